@@ -1,0 +1,45 @@
+// What a running body can ask the engine.
+//
+//     engine.push([&](rwflow::Context& context) {
+//         std::span<std::byte> block = context.scratch(1 << 20);
+//         while (!context.cancelled() && copy_next(block)) {}
+//     }, {rwflow::write(file)}, {.group = download});
+#pragma once
+
+#include <cstddef>
+#include <exception>
+#include <rwflow/detail/fwd.hpp>
+#include <span>
+
+namespace rwflow {
+
+/// Given to a body that takes it, and valid until that body returns.
+class RWFLOW_API Context {
+public:
+    Context(const Context&) = delete;
+    Context& operator=(const Context&) = delete;
+
+    /// The index of the calling thread, which no other running thread of the engine has.
+    /// It is below `Engine::workers()`, except on the blocking lane and on a thread that stands in
+    /// for a worker whose operation waits.
+    [[nodiscard]] int worker() const noexcept;
+
+    /// Whether a group of this operation has been cancelled (rule 10).
+    [[nodiscard]] bool cancelled() const noexcept;
+
+    /// For a push marked `always`: the `OpError` that would have skipped it. Otherwise null.
+    [[nodiscard]] std::exception_ptr error() const;
+
+    /// Uninitialised memory, aligned to 64 bytes, that is yours until the body returns (inside
+    /// `parallel_for`, until the call of the loop's function returns). The thread reuses it.
+    [[nodiscard]] std::span<std::byte> scratch(std::size_t size_bytes);
+
+private:
+    friend struct detail::Frame;
+    explicit Context(detail::Frame& frame) noexcept : frame_{frame} {}
+    ~Context() = default;
+
+    detail::Frame& frame_;
+};
+
+}  // namespace rwflow

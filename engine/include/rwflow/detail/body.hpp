@@ -1,0 +1,82 @@
+// How a closure of any type crosses into the library.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <new>
+#include <rwflow/completion.hpp>
+#include <rwflow/context.hpp>
+#include <type_traits>
+#include <utility>
+
+namespace rwflow::detail {
+
+struct BodyType {
+    void (*invoke)(void* closure, Context& context);
+    void (*construct)(void* closure, void* source);  // Null: copying the bytes will do.
+    void (*destroy)(void* closure) noexcept;         // Null: there is nothing to destroy.
+    std::size_t size_bytes;
+    std::size_t alignment_bytes;
+    bool async;
+};
+
+/// A closure that the caller still owns. The engine moves or copies it once it has accepted the push.
+struct BodyRef {
+    const BodyType* type;
+    void* source;
+};
+
+RWFLOW_API Completion take_completion(Context& context) noexcept;
+
+template <class Source, bool Async>
+struct BodyOf {
+    using Closure = std::decay_t<Source>;
+    static_assert(std::is_constructible_v<Closure, Source>, "a move-only body must be pushed with std::move");
+    static_assert(std::is_nothrow_destructible_v<Closure>, "the destructor of a body must not throw");
+
+    static void invoke(void* closure, Context& context) {
+        Closure& body = *std::launder(static_cast<Closure*>(closure));
+        if constexpr (Async && std::is_invocable_v<Closure&, Completion>) {
+            static_cast<void>(body(take_completion(context)));
+        } else if constexpr (Async) {
+            static_assert(std::is_invocable_v<Closure&, Context&, Completion>,
+                          "an asynchronous body takes (Completion) or (Context&, Completion)");
+            static_cast<void>(body(context, take_completion(context)));
+        } else if constexpr (std::is_invocable_v<Closure&>) {
+            static_cast<void>(body());
+        } else {
+            static_assert(std::is_invocable_v<Closure&, Context&>, "a body takes no argument, or a Context&");
+            static_cast<void>(body(context));
+        }
+    }
+    static void construct(void* closure, void* source) {
+        if constexpr (is_function) {
+            ::new (closure) Closure(reinterpret_cast<Closure>(source));
+        } else {
+            ::new (closure) Closure(std::forward<Source>(*static_cast<std::remove_reference_t<Source>*>(source)));
+        }
+    }
+    static void destroy(void* closure) noexcept { std::destroy_at(std::launder(static_cast<Closure*>(closure))); }
+
+    static constexpr bool is_function = std::is_function_v<std::remove_reference_t<Source>>;
+    static constexpr bool is_bytes =
+        !is_function && std::is_trivially_copyable_v<Closure> && std::is_trivially_constructible_v<Closure, Source>;
+    static constexpr BodyType type{&invoke,
+                                   is_bytes ? nullptr : &construct,
+                                   std::is_trivially_destructible_v<Closure> ? nullptr : &destroy,
+                                   is_bytes && std::is_empty_v<Closure> ? 0 : sizeof(Closure),
+                                   alignof(Closure),
+                                   Async};
+};
+
+template <bool Async, class Source>
+BodyRef refer_to(Source&& body) noexcept {
+    using Body = BodyOf<Source&&, Async>;
+    if constexpr (Body::is_function) {
+        return {&Body::type, reinterpret_cast<void*>(&body)};
+    } else {
+        return {&Body::type, const_cast<std::remove_cvref_t<Source>*>(std::addressof(body))};
+    }
+}
+
+}  // namespace rwflow::detail

@@ -1,0 +1,81 @@
+// The settings of an engine and of a push. Fields are only ever appended.
+//
+//     rwflow::Engine engine{rwflow::Options{.workers = 4, .pinning = rwflow::Pinning::core}};
+//     engine.push(load, {rwflow::overwrite(batch)}, {.name = "load", .lane = rwflow::Lane::blocking});
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <rwflow/errors.hpp>
+#include <rwflow/group.hpp>
+#include <rwflow/resource.hpp>
+#include <string_view>
+
+namespace rwflow {
+
+/// Who runs the operations.
+enum class Schedule : std::uint8_t {
+    threaded,  ///< The workers, in parallel.
+    serial,    ///< The calling thread, in push order: for debugging.
+    seeded,    ///< The calling thread, in one legal order that `Options::seed` chooses: for tests.
+};
+
+/// What each worker is bound to.
+enum class Pinning : std::uint8_t {
+    automatic,  ///< `l3` where that cannot crowd another process or confine a thread to one core, else `none`.
+    core,       ///< Its home core.
+    l3,         ///< The cores that share an L3 cache with its home core.
+    none,       ///< Every CPU that the process is granted.
+};
+
+enum class LogLevel : std::uint8_t { debug, info, warning, error };
+
+struct Options {
+    /// 0: `RWFLOW_WORKERS`, or else as many as the machine grants. At most 4,096.
+    int workers = 0;
+    /// `RWFLOW_SCHEDULE` replaces these two.
+    Schedule schedule = Schedule::threaded;
+    std::uint64_t seed = 0;
+    Pinning pinning = Pinning::automatic;
+    /// How many operations of the blocking lane run at once. Its threads start when they are needed.
+    int blocking_threads = 16;
+    /// A pusher waits when this many operations are pending, or when they hold this many bytes (rule 13).
+    std::size_t max_pending_ops = 8192;
+    std::size_t max_pending_bytes = std::size_t{1} << 30;
+    /// After so long with no operation ending, a waiting pusher doubles those limits.
+    std::chrono::milliseconds stall_interval{100};
+    /// The stack of each thread that the engine starts. 0: the system's default.
+    std::size_t stack_bytes = 0;
+    /// Called on each thread that the engine starts, first and last, with its `Context::worker()`.
+    /// What they throw is logged.
+    std::function<void(int worker)> on_worker_start{};
+    std::function<void(int worker)> on_worker_stop{};
+    /// Receives the log in place of stderr, from any thread. `RWFLOW_LOG` sets the level.
+    std::function<void(LogLevel level, std::string_view message)> log{};
+};
+
+/// One of a device's queues.
+enum class Lane : std::uint8_t {
+    compute,
+    blocking,  ///< For bodies that sleep, as in a file read. They never hold a compute worker.
+};
+
+struct PushOptions {
+    /// Shown in errors. It is copied.
+    std::string_view name{};
+    /// Of the operations that are ready, higher ones start first. Only a hint.
+    int priority = 0;
+    Group group{};
+    ResourceList resources{};
+    Lane lane = Lane::compute;
+    /// Runs although a variable is poisoned, and finds the error in `Context::error()` (rule 6).
+    bool always = false;
+    /// Memory that the operation keeps alive until it ends, counted against `max_pending_bytes`.
+    std::size_t held_bytes = 0;
+    /// Replaces the place of the call, for bindings. The file name is copied.
+    SourceLocation location{};
+};
+
+}  // namespace rwflow

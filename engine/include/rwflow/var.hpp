@@ -1,0 +1,88 @@
+// Variables, and the ways in which an operation can use one.
+//
+//     rwflow::Var input = engine.var("input"), total = engine.var("total");
+//     engine.push([&] { sum += x; }, {rwflow::read(input), rwflow::commute(total)});
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <initializer_list>
+#include <rwflow/detail/fwd.hpp>
+#include <span>
+#include <string_view>
+#include <utility>
+
+namespace rwflow {
+
+/// What operations are ordered on. It holds no data: it stands for data of yours.
+///
+/// Copies refer to the same variable. Any thread may drop a copy at any time, also while operations
+/// that use it are pending, or after the engine is gone (rules 14 and 16).
+class RWFLOW_API Var {
+public:
+    /// Refers to no variable. The engine refuses it with `std::invalid_argument`.
+    Var() noexcept = default;
+    Var(const Var& other) noexcept;
+    Var(Var&& other) noexcept : state_{std::exchange(other.state_, nullptr)} {}
+    Var& operator=(Var other) noexcept {
+        std::swap(state_, other.state_);
+        return *this;
+    }
+    ~Var();
+
+    /// The number of writers that have ended, however they ended (rule 4). Never blocks.
+    [[nodiscard]] std::uint64_t version() const noexcept;
+    [[nodiscard]] std::string_view name() const noexcept;
+
+    explicit operator bool() const noexcept { return state_ != nullptr; }
+    friend bool operator==(const Var&, const Var&) noexcept = default;
+
+private:
+    friend class Access;
+    friend struct detail::Internals;
+    detail::Variable* state_ = nullptr;
+};
+
+enum class AccessMode : std::uint8_t { read, write, overwrite, commute };
+
+/// One use of one variable. It borrows the variable, which must live until the push returns.
+class Access {
+public:
+    Access() noexcept = default;
+    Access(const Var& var, AccessMode mode) noexcept : variable_{var.state_}, mode_{mode} {}
+
+    [[nodiscard]] AccessMode mode() const noexcept { return mode_; }
+
+private:
+    friend struct detail::Internals;
+    detail::Variable* variable_ = nullptr;
+    AccessMode mode_ = AccessMode::read;
+};
+
+/// Sees the value. Readers of one version run together.
+inline Access read(const Var& var) noexcept { return {var, AccessMode::read}; }
+/// May read the value, and changes it.
+inline Access write(const Var& var) noexcept { return {var, AccessMode::write}; }
+/// Replaces the value unread, and so heals a poisoned variable.
+inline Access overwrite(const Var& var) noexcept { return {var, AccessMode::overwrite}; }
+/// A write that may swap places with the `commute`s next to it. They run one at a time.
+inline Access commute(const Var& var) noexcept { return {var, AccessMode::commute}; }
+
+namespace detail {
+
+/// A parameter that takes a braced list of accesses, or anything that converts to a span of them.
+class AccessList {
+public:
+    AccessList() noexcept = default;
+    AccessList(std::initializer_list<Access> list) noexcept : span_{list.begin(), list.size()} {}
+    template <std::convertible_to<std::span<const Access>> Range>
+    AccessList(Range&& range) noexcept : span_(std::forward<Range>(range)) {}  // NOLINT(*-forwarding-*): constrained
+
+    [[nodiscard]] std::span<const Access> span() const noexcept { return span_; }
+
+private:
+    std::span<const Access> span_;
+};
+
+}  // namespace detail
+}  // namespace rwflow

@@ -1,0 +1,30 @@
+engine_include = include_directories('include')
+threads = dependency('threads')
+engine_dependencies = [
+  threads,
+  dependency('hwloc', version: '>= 2.4', include_type: 'system'),
+  dependency('spdlog', include_type: 'system'),
+  cpp.find_library('dl', required: false),
+]
+
+engine_sources = files(
+)
+subdir('device')
+
+rwflow_libraries = both_libraries('rwflow', engine_sources,
+  include_directories: [engine_include, root_include],
+  dependencies: engine_dependencies,
+  gnu_symbol_visibility: 'inlineshidden',
+  version: meson.project_version(),
+  install: true)
+
+# The program and the tests link statically, and so can reach `rwflow::detail`.
+rwflow_internal = declare_dependency(
+  link_with: rwflow_libraries.get_static_lib(),
+  include_directories: [engine_include, root_include],
+  dependencies: engine_dependencies)
+
+install_subdir('include/rwflow', install_dir: get_option('includedir'))
+import('pkgconfig').generate(rwflow_libraries,
+  description: 'A dependency-tracking asynchronous execution engine',
+  libraries: threads)
