@@ -1,1 +1,6 @@
+# Each command adds to these two lists. cli/command.hpp shows how to write one.
+tool_sources = []
+tool_dependencies = []
+subdir('cli')
 
+rwflow_program = executable('rwflow', tool_sources, dependencies: tool_dependencies, install: true)

@@ -1,0 +1,39 @@
+// The options that a command takes, free of any parsing library.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace rwflow::cli {
+
+/// A name such as "--size" declares an option, and one such as "FILE" an optional positional argument.
+/// A target keeps its value unless the user gives one, and must live until the command has run.
+class Arguments {
+public:
+    struct Entry {
+        std::string name;
+        std::string placeholder;  ///< Stands for the value in the help, as "N" does.
+        std::string help;
+        bool takes_value;
+        /// Throws `std::invalid_argument` for a bad value.
+        std::function<void(const std::string& value)> store;
+    };
+
+    void flag(std::string name, std::string help, bool& target);
+    void text(std::string name, std::string placeholder, std::string help, std::optional<std::string>& target);
+    /// Both refuse a value outside [min, max].
+    void integer(std::string name, std::string placeholder, std::string help, int& target, int min, int max);
+    void number(std::string name, std::string placeholder, std::string help, std::optional<double>& target, double min,
+                double max);
+    /// `--workers N`. Start `target` at 0, which leaves the choice to the engine.
+    void workers(int& target);
+
+    [[nodiscard]] const std::vector<Entry>& entries() const noexcept { return entries_; }
+
+private:
+    std::vector<Entry> entries_;
+};
+
+}  // namespace rwflow::cli

@@ -1,0 +1,119 @@
+// The only file that includes CLI11.
+#include "tools/cli/command_line.hpp"
+
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+#include <algorithm>
+#include <sstream>
+#include <stdexcept>
+#include <utility>
+
+#include "tools/cli/text.hpp"
+
+namespace rwflow::cli {
+namespace {
+
+class Print final : public Command {
+public:
+    explicit Print(Result result) : result_{std::move(result)} {}
+    void declare(Arguments& /*arguments*/) override {}
+    Result run() override { return result_; }
+
+private:
+    Result result_;
+};
+
+std::string footer(const std::string& examples) {
+    std::string text = "Examples:";
+    std::istringstream lines{examples};
+    for (std::string line; std::getline(lines, line);) {
+        text += "\n  " + line;
+    }
+    return text + "\n\nExit status: 0 fine, 1 the work or a check failed, 2 bad usage or input.";
+}
+
+// CLI11 2.1's plain `add_flag` does not compile as C++20.
+const CLI::Option* add_flag(CLI::App& app, const std::string& name, const std::string& help) {
+    const auto ignore = [] {};
+    return app.add_flag_callback(name, ignore, help)->disable_flag_override();
+}
+
+void add_json_flag(CLI::App& app) { add_flag(app, "--json", "Print one JSON object on stdout, and nothing else"); }
+
+void add_options(CLI::App& app, const Arguments& arguments) {
+    for (const Arguments::Entry& entry : arguments.entries()) {
+        if (entry.takes_value) {
+            app.add_option_function<std::string>(entry.name, entry.store, entry.help)->type_name(entry.placeholder);
+        } else {
+            const auto set = [store = entry.store] { store({}); };
+            app.add_flag_callback(entry.name, set, entry.help)->disable_flag_override();
+        }
+    }
+    add_json_flag(app);
+}
+
+[[noreturn]] void refuse(const CLI::App& app, const std::string& cause) {
+    const std::vector<CLI::App*> chosen = app.get_subcommands();
+    const std::string command = chosen.empty() ? "" : chosen.front()->get_name() + " ";
+    throw std::invalid_argument{cause + ". See \"rwflow " + command + "--help\"."};
+}
+
+void refuse_unknown_words(const CLI::App& app) {
+    for (const std::string& word : app.remaining(true)) {
+        if (word != "--") {
+            const char* kind = app.get_subcommands().empty() ? "unknown command " : "unexpected argument ";
+            refuse(app, (word.starts_with('-') ? "unknown option " : kind) + detail::quote(word));
+        }
+    }
+}
+
+}  // namespace
+
+std::unique_ptr<Command> parse_command_line(const std::vector<std::string>& words) {
+    CLI::App app{"Runs workloads on the rwflow execution engine, and shows how it uses this machine.", "rwflow"};
+    app.allow_extras();  // They are refused below, where the user's words can be quoted.
+    app.require_subcommand(0, 1);
+    app.footer(footer("rwflow run\nrwflow run --help"));
+    const CLI::Option* version = add_flag(app, "--version", "Print the version and exit");
+    add_json_flag(app);
+
+    std::vector<std::pair<CLI::App*, std::unique_ptr<Command>>> commands;
+    for (const Registration* registration : Registration::all()) {
+        CLI::App* parser = app.add_subcommand(registration->name, registration->summary);
+        parser->footer(footer(registration->examples));
+        Arguments arguments;
+        commands.emplace_back(parser, registration->create()).second->declare(arguments);
+        add_options(*parser, arguments);
+    }
+
+    try {
+        app.parse(std::vector<std::string>{words.rbegin(), words.rend()});
+    } catch (const CLI::CallForHelp&) {
+        return std::make_unique<Print>(Result{.text = app.help(), .json = {{"help", app.help()}}});
+    } catch (const CLI::ParseError& error) {
+        refuse(app, error.what());
+    }
+    refuse_unknown_words(app);
+    if (version->count() > 0) {
+        return std::make_unique<Print>(
+            Result{.text = "rwflow " RWFLOW_VERSION "\n", .json = {{"version", RWFLOW_VERSION}}});
+    }
+    for (auto& [parser, command] : commands) {
+        if (parser->parsed()) {
+            return std::move(command);
+        }
+    }
+    std::string names;
+    for (const Registration* registration : Registration::all()) {
+        names += (names.empty() ? "" : ", ") + std::string{registration->name};
+    }
+    refuse(app, "no command given. Choose one of: " + names);
+}
+
+bool wants_json(const std::vector<std::string>& words) {
+    const auto end_of_options = std::find(words.begin(), words.end(), "--");
+    return std::find(words.begin(), end_of_options, "--json") != end_of_options;
+}
+
+}  // namespace rwflow::cli
