@@ -9,3 +9,4 @@ test_dependencies = [rwflow_internal, catch2]
 # Optimising Catch2's macros takes much longer than running them.
 test_options = ['optimization=0']
 
+subdir('unit')
