@@ -8,7 +8,36 @@ engine_dependencies = [
 ]
 
 engine_sources = files(
+  'core/api.cpp',
+  'core/back_pressure.cpp',
+  'core/fork.cpp',
+  'core/lifetime.cpp',
+  'core/push.cpp',
+  'core/run.cpp',
+  'core/wait.cpp',
+  'exec/blocking_lane.cpp',
+  'exec/caller_executor.cpp',
+  'exec/open_loops.cpp',
+  'exec/threaded_executor.cpp',
+  'exec/threads.cpp',
+  'graph/arena.cpp',
+  'graph/claims.cpp',
+  'graph/deadlock.cpp',
+  'graph/failures.cpp',
+  'graph/graph.cpp',
+  'graph/operation.cpp',
+  'graph/records.cpp',
+  'os/thread.cpp',
+  'support/log.cpp',
+  'support/settings.cpp',
+  'support/text.cpp',
 )
+if get_option('tbb')
+  engine_dependencies += dependency('tbb', version: '>= 2021.5', include_type: 'system')
+  engine_sources += files('exec/loop_team_tbb.cpp')
+else
+  engine_sources += files('exec/loop_team_plain.cpp')
+endif
 subdir('device')
 
 rwflow_libraries = both_libraries('rwflow', engine_sources,

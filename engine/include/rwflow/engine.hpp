@@ -110,7 +110,8 @@ public:
     template <class Callback>
     void on_ready(Access access, Callback&& callback, detail::Caller caller = detail::here()) {
         auto body = [call = std::forward<Callback>(callback)](Context& context) mutable { call(context.error()); };
-        submit(detail::refer_to<false>(std::move(body)), {&access, 1}, nullptr, caller, Mode::on_ready);
+        const Access wanted = access.mode() == AccessMode::read ? access : access.as(AccessMode::write);
+        submit(detail::refer_to<false>(std::move(body)), {&wanted, 1}, nullptr, caller, Mode::on_ready);
     }
     template <class Callback>
     void on_ready(const Var& var, Callback&& callback, detail::Caller caller = detail::here()) {

@@ -45,7 +45,7 @@ struct Options {
     std::size_t max_pending_ops = 8192;
     std::size_t max_pending_bytes = std::size_t{1} << 30;
     /// After so long with no operation ending, a waiting pusher doubles those limits.
-    std::chrono::milliseconds stall_interval{100};
+    std::chrono::milliseconds stall_interval{250};
     /// The stack of each thread that the engine starts. 0: the system's default.
     std::size_t stack_bytes = 0;
     /// Called on each thread that the engine starts, first and last, with its `Context::worker()`.

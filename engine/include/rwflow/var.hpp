@@ -54,7 +54,14 @@ public:
     [[nodiscard]] AccessMode mode() const noexcept { return mode_; }
 
 private:
+    friend class Engine;
     friend struct detail::Internals;
+    [[nodiscard]] Access as(AccessMode mode) const noexcept {
+        Access changed = *this;
+        changed.mode_ = mode;
+        return changed;
+    }
+
     detail::Variable* variable_ = nullptr;
     AccessMode mode_ = AccessMode::read;
 };

@@ -64,7 +64,7 @@ struct BodyOf {
     static constexpr BodyType type{&invoke,
                                    is_bytes ? nullptr : &construct,
                                    std::is_trivially_destructible_v<Closure> ? nullptr : &destroy,
-                                   is_bytes && std::is_empty_v<Closure> ? 0 : sizeof(Closure),
+                                   is_bytes&& std::is_empty_v<Closure> ? 0 : sizeof(Closure),
                                    alignof(Closure),
                                    Async};
 };

@@ -1,0 +1,198 @@
+// The public classes: thin handles on the core.
+#include <stdexcept>
+
+#include "engine/core/core.hpp"
+#include "engine/exec/loop.hpp"
+#include "engine/graph/internals.hpp"
+
+namespace rwflow {
+
+using detail::Frame;
+using detail::Internals;
+
+Engine::Engine() : Engine{Options{}} {}
+
+Engine::Engine(const Options& options) : core_{std::make_shared<detail::Core>(options)} { core_->start(); }
+
+Engine::~Engine() {
+    try {
+        core_->shutdown(detail::never);
+        core_->log_unseen_errors();
+    } catch (const std::exception& error) {
+        detail::die(error.what(), __FILE__, __LINE__);
+    }
+}
+
+Var Engine::var(std::string_view name) { return Internals::handle<Var>(core_->new_variable(name)); }
+
+Group Engine::group(std::string_view name) {
+    auto state = std::make_shared<detail::GroupState>();
+    auto alone = std::make_shared<const detail::GroupSet>(detail::GroupSet{{state}});
+    state->core = core_;
+    state->name = name;
+    state->handles = alone;
+    return Internals::handle<Group>(std::move(alone));
+}
+
+Resource Engine::resource(int units, std::string_view name) {
+    if (units < 1) {
+        throw std::invalid_argument{"cannot make resource " + detail::quote(name) + ": it needs 1 unit or more, not " +
+                                    std::to_string(units)};
+    }
+    return Internals::handle<Resource>(
+        std::make_shared<detail::ResourceState>(detail::ResourceState{core_, std::string{name}, {units}}));
+}
+
+bool Engine::submit(detail::BodyRef body, std::span<const Access> accesses, const PushOptions* options,
+                    detail::Caller caller, Mode mode) {
+    return core_->push(body, accesses, options, caller.location, mode);
+}
+
+void Engine::wait(Access access) { core_->wait(access, detail::never); }
+
+bool Engine::wait_for(Access access, std::chrono::duration<double> timeout) {
+    return core_->wait(access, detail::deadline_after(timeout));
+}
+
+void Engine::wait_all() { core_->wait_all(nullptr, detail::never); }
+
+bool Engine::wait_all_for(std::chrono::duration<double> timeout) {
+    return core_->wait_all(nullptr, detail::deadline_after(timeout));
+}
+
+void Engine::clear_error(const Var& var) { core_->clear_error(write(var)); }
+
+void Engine::shutdown(std::chrono::duration<double> timeout) { core_->shutdown(detail::deadline_after(timeout)); }
+
+int Engine::workers() const noexcept { return core_->workers(); }
+
+bool Engine::reproducible() const noexcept { return core_->executor().reproducible(); }
+
+Var::Var(const Var& other) noexcept : state_{other.state_} {
+    if (state_ != nullptr) {
+        state_->handles.fetch_add(1, std::memory_order_relaxed);
+    }
+}
+
+Var::~Var() {
+    // Acquire and release: the last handle comes after every use of the others.
+    if (state_ != nullptr && state_->handles.fetch_sub(1, std::memory_order_acq_rel) == 1) {
+        state_->core->drop(*state_);
+    }
+}
+
+std::uint64_t Var::version() const noexcept {
+    return state_ != nullptr ? state_->version.load(std::memory_order_acquire) : 0;
+}
+
+std::string_view Var::name() const noexcept { return state_ != nullptr ? state_->name : std::string_view{}; }
+
+void Group::wait() const { static_cast<void>(wait_for(std::chrono::duration<double>::max())); }
+
+bool Group::wait_for(std::chrono::duration<double> timeout) const {
+    detail::GroupState* group = state_ != nullptr ? state_->members.front().get() : nullptr;
+    const auto core = group != nullptr ? group->core.lock() : nullptr;
+    return core == nullptr || core->wait_all(group, detail::deadline_after(timeout));
+}
+
+void Group::cancel() const noexcept {
+    if (state_ != nullptr) {
+        state_->members.front()->cancelled.store(true, std::memory_order_release);
+    }
+}
+
+bool Group::cancelled() const noexcept { return state_ != nullptr && state_->first_cancelled() != nullptr; }
+
+Completion& Completion::operator=(Completion&& other) noexcept {
+    Completion incoming{std::move(other)};
+    std::swap(core_, incoming.core_);
+    std::swap(operation_, incoming.operation_);
+    std::swap(ticket_, incoming.ticket_);
+    return *this;
+}
+
+Completion::~Completion() {
+    if (core_ != nullptr) {
+        settle(std::make_exception_ptr(Abandoned{"its Completion was dropped without finish or fail"}));
+    }
+}
+
+void Completion::finish() noexcept { settle(nullptr); }
+
+void Completion::fail(std::exception_ptr error) noexcept {
+    if (error == nullptr) {
+        error = std::make_exception_ptr(Abandoned{"Completion::fail was given no exception"});
+    }
+    settle(std::exchange(error, nullptr));
+}
+
+void Completion::settle(std::exception_ptr error) noexcept {
+    // Ending the operation may destroy this handle, with the closure, and let the engine be destroyed.
+    if (const auto core = std::exchange(core_, nullptr)) {
+        core->settle(*operation_, ticket_, std::exchange(error, nullptr));
+    }
+}
+
+Completion detail::take_completion(Context& context) noexcept {
+    const Frame& frame = Frame::of(context);
+    frame.operation.ticket.store(frame.operation.seq, std::memory_order_release);  // See `Core::settle`.
+    return Internals::completion(frame.core.shared_from_this(), frame.operation, frame.operation.seq);
+}
+
+namespace {
+
+// Inside `parallel_for`, a context is used from several threads, each in a frame of its own.
+Frame& on_this_thread(Frame& body) noexcept {
+    Frame* frame = Frame::current;
+    return frame != nullptr && &frame->operation == &body.operation ? *frame : body;
+}
+
+}  // namespace
+
+int Context::worker() const noexcept { return on_this_thread(frame_).runner->index; }
+
+bool Context::cancelled() const noexcept {
+    const detail::GroupSet* groups = frame_.operation.groups();
+    return groups != nullptr && groups->first_cancelled() != nullptr;
+}
+
+std::exception_ptr Context::error() const {
+    return frame_.poison != nullptr ? std::make_exception_ptr(detail::Failures::error_for(*frame_.poison)) : nullptr;
+}
+
+std::span<std::byte> Context::scratch(std::size_t size_bytes) {
+    Frame& frame = on_this_thread(frame_);
+    if (!frame.scratch_mark) {
+        frame.scratch_mark = frame.runner->scratch.mark();
+    }
+    return frame.runner->scratch.take(size_bytes);
+}
+
+void detail::run_loop(std::size_t first, std::size_t last, std::size_t grain, LoopBody body) {
+    const Frame* frame = Frame::current;
+    if (first >= last) {
+        return;
+    }
+    if (frame == nullptr || frame->runner == nullptr) {
+        body.invoke(body.function, first, last);
+        return;
+    }
+    Loop loop{*frame, first, last, std::max<std::size_t>(grain, 1), body};
+    if (last - first <= loop.grain) {
+        loop.run_range(first, last);
+    } else {
+        frame->runner->executor.run_loop(loop);
+    }
+    loop.rethrow();
+}
+
+OpError::OpError(const std::string& message, std::shared_ptr<const detail::Cause> cause, std::size_t others)
+    : std::runtime_error{message}, cause_{std::move(cause)}, others_{others} {}
+
+std::exception_ptr OpError::cause() const noexcept { return cause_->exception; }
+
+std::string_view OpError::operation() const noexcept { return cause_->name; }
+
+SourceLocation OpError::location() const noexcept { return {cause_->file.c_str(), cause_->line}; }
+
+}  // namespace rwflow

@@ -1,0 +1,104 @@
+#include "engine/core/back_pressure.hpp"
+
+#include <algorithm>
+#include <bit>
+
+namespace rwflow::detail {
+namespace {
+
+// Small enough that sums of limits and counts do not wrap.
+constexpr std::uint64_t unlimited = std::uint64_t{1} << 62;
+
+std::uint64_t scaled(std::uint64_t limit, unsigned doublings) noexcept {
+    return limit > unlimited >> doublings ? unlimited : limit << doublings;
+}
+
+}  // namespace
+
+// Each worker checks often enough that the wake-up comes before another eighth of the backlog has ended.
+BackPressure::BackPressure(const Options& options, int workers)
+    : options_{options},
+      tallies_(static_cast<std::size_t>(workers) + 1),
+      check_mask_{std::bit_floor(std::max<std::uint64_t>(options.max_pending_ops / 8 / tallies_.size(), 1)) - 1} {
+    throttled_.reserve(tallies_.size());
+}
+
+std::uint64_t BackPressure::ended() const noexcept {
+    std::uint64_t sum = 0;
+    for (const Tally& tally : tallies_) {
+        sum += tally.ended.load(std::memory_order_relaxed);
+    }
+    return sum;
+}
+
+bool BackPressure::has_room(std::size_t bytes) noexcept {
+    const std::size_t pending_bytes = pending_bytes_.load(std::memory_order_relaxed);
+    if (!has_credit()) {
+        const std::uint64_t count = ended();
+        if (pushed_ - count <= options_.max_pending_ops / 2 && pending_bytes <= options_.max_pending_bytes / 2) {
+            doublings_ = 0;
+        }
+        const std::uint64_t limit = count + scaled(options_.max_pending_ops, doublings_);
+        if (pushed_ >= limit) {
+            return false;
+        }
+        credit_ = doublings_ == 0 ? limit : 0;  // While the limits are raised, each push looks for the drain.
+    }
+    // One operation alone may hold any amount.
+    const std::uint64_t limit_bytes = scaled(options_.max_pending_bytes, doublings_);
+    return bytes == 0 || pending_bytes == 0 || (pending_bytes <= limit_bytes && bytes <= limit_bytes - pending_bytes);
+}
+
+bool BackPressure::enlist(Signal& signal, Clock::time_point waiting_since) {
+    const auto now = Clock::now();
+    const std::uint64_t count = ended();
+    if (std::exchange(last_ended_, count) != count) {
+        last_progress_ = now;
+    }
+    if (std::chrono::duration<double>{now - std::max(last_progress_, waiting_since)} >= options_.stall_interval) {
+        doublings_ = std::min(doublings_ + 1, 62U);
+        credit_ = 0;
+        last_progress_ = now;
+        return false;
+    }
+    const std::lock_guard guard{mutex};
+    throttled_.push_back(&signal);
+    const std::uint64_t half = scaled(options_.max_pending_ops, doublings_) / 2;
+    wake_at_.store(std::max(pushed_ - std::min(pushed_, half), count + 1), std::memory_order_relaxed);
+    return true;
+}
+
+void BackPressure::delist(Signal& signal) noexcept {
+    const std::lock_guard guard{mutex};
+    std::erase(throttled_, &signal);
+    if (throttled_.empty()) {
+        wake_at_.store(0, std::memory_order_relaxed);
+    }
+}
+
+void BackPressure::wake_pushers(std::size_t freed_bytes, Executor& executor) noexcept {
+    if (freed_bytes != 0) {
+        pending_bytes_.fetch_sub(freed_bytes, std::memory_order_relaxed);
+    }
+    const std::uint64_t wake_at = wake_at_.load(std::memory_order_relaxed);
+    if (wake_at == 0 || (freed_bytes == 0 && ended() < wake_at)) {
+        return;
+    }
+    const std::lock_guard guard{mutex};
+    for (Signal* signal : throttled_) {
+        executor.raise(*signal);
+    }
+    throttled_.clear();
+    wake_at_.store(0, std::memory_order_relaxed);
+}
+
+void BackPressure::reset() noexcept {
+    pushed_ = ended();
+    credit_ = 0;
+    doublings_ = 0;
+    pending_bytes_.store(0, std::memory_order_relaxed);
+    wake_at_.store(0, std::memory_order_relaxed);
+    throttled_.clear();
+}
+
+}  // namespace rwflow::detail

@@ -1,0 +1,80 @@
+// How far a pusher may run ahead (rule 13).
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <mutex>
+#include <rwflow/options.hpp>
+#include <vector>
+
+#include "engine/exec/executor.hpp"
+
+namespace rwflow::detail {
+
+/// A count of ended operations. Each worker has its own, so that ending one writes no shared line.
+struct alignas(2 * cache_line_bytes) Tally {
+    std::atomic<std::uint64_t> ended{0};
+};
+
+// All counts are relaxed: they publish nothing, and a stale one only makes a pusher look again. A wake-up can
+// be missed, which is why a throttled pusher also looks every `throttle_tick`.
+class BackPressure {
+public:
+    BackPressure(const Options& options, int workers);
+
+    // For pushers, who hold the graph's lock.
+
+    /// Whether a push that holds no bytes may go ahead without a look at the workers' counts.
+    [[nodiscard]] bool has_credit() const noexcept { return pushed_ < credit_; }
+    [[nodiscard]] bool has_room(std::size_t bytes) noexcept;
+    void count_push(std::size_t bytes) noexcept {
+        ++pushed_;
+        if (bytes != 0) [[unlikely]] {
+            pending_bytes_.fetch_add(bytes, std::memory_order_relaxed);
+        }
+    }
+    /// Has `signal` raised when it is worth trying again; or doubles the limits, and returns false, if no
+    /// operation has ended for the stall interval since `waiting_since`.
+    bool enlist(Signal& signal, Clock::time_point waiting_since);
+    void delist(Signal& signal) noexcept;
+    /// Forgets what is pending: in a forked child, none of it will end.
+    void reset() noexcept;
+
+    // For whoever ends an operation.
+
+    Tally& tally_of(int worker) noexcept { return tallies_[static_cast<std::size_t>(worker)]; }
+    void count_end(Tally* own, std::size_t bytes, Executor& executor) noexcept {
+        std::uint64_t count = 0;
+        if (own != nullptr) [[likely]] {
+            count = own->ended.load(std::memory_order_relaxed) + 1;
+            own->ended.store(count, std::memory_order_relaxed);
+        } else {
+            count = tallies_.back().ended.fetch_add(1, std::memory_order_relaxed) + 1;
+        }
+        if (bytes != 0 || (count & check_mask_) == 0) [[unlikely]] {
+            wake_pushers(bytes, executor);
+        }
+    }
+
+    std::mutex mutex;  // Guards `throttled_`. After the graph's lock.
+
+private:
+    [[nodiscard]] std::uint64_t ended() const noexcept;
+    void wake_pushers(std::size_t freed_bytes, Executor& executor) noexcept;
+
+    const Options& options_;
+    std::vector<Tally> tallies_;  // The last is shared by all threads that have none.
+    const std::uint64_t check_mask_;
+    std::atomic<std::uint64_t> wake_at_{0};  // The count of ended operations; 0 if nobody is throttled.
+    std::vector<Signal*> throttled_;
+
+    alignas(2 * cache_line_bytes) std::uint64_t pushed_ = 0;
+    std::uint64_t credit_ = 0;
+    unsigned doublings_ = 0;
+    std::uint64_t last_ended_ = 0;
+    Clock::time_point last_progress_;
+
+    alignas(2 * cache_line_bytes) std::atomic<std::size_t> pending_bytes_{0};
+};
+
+}  // namespace rwflow::detail

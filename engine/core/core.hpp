@@ -1,0 +1,173 @@
+// What an `Engine` is. It joins the graph, the error model and an executor. Handles keep it alive, inert, after
+// its engine has gone (rule 16).
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <rwflow/engine.hpp>
+#include <vector>
+
+#include "engine/core/back_pressure.hpp"
+#include "engine/device/placement.hpp"
+#include "engine/exec/frame.hpp"
+#include "engine/graph/claims.hpp"
+#include "engine/graph/deadlock.hpp"
+#include "engine/graph/failures.hpp"
+#include "engine/graph/graph.hpp"
+#include "engine/support/log.hpp"
+
+namespace rwflow::detail {
+
+// Note [Waits that give up]
+// A `wait` step keeps the address of its waiter in `ticket`. Whoever performs the step takes it with an
+// exchange; a waiter that times out takes it back with another, so exactly one of them gets it. The step that
+// is left behind cannot be unlinked. The next such wait adopts it, so that polling piles up no records.
+struct Waiter {
+    static constexpr std::uint64_t tag = std::uint64_t{1} << 63;  // No `seq` has it.
+    static constexpr std::uint64_t given_up = tag;
+
+    [[nodiscard]] std::uint64_t ticket() const noexcept { return tag | reinterpret_cast<std::uintptr_t>(this); }
+    static Waiter* of(std::uint64_t ticket) noexcept {
+        return reinterpret_cast<Waiter*>(ticket & ~tag);  // NOLINT(performance-no-int-to-ptr)
+    }
+
+    Signal signal;
+    PoisonPtr poison;
+};
+
+// Lock order: the graph's, then `Claims` or `BackPressure`, then the executor's. That of `Failures` is a leaf.
+// No code of the user's runs under any of them.
+class Core : public std::enable_shared_from_this<Core> {
+public:
+    // lifetime.cpp
+    explicit Core(const Options& chosen);
+    Core(const Core&) = delete;
+    Core& operator=(const Core&) = delete;
+    ~Core();
+
+    void start();
+    /// Drains and joins. From `fail_at` on, it fails the unsettled `Completion`s.
+    void shutdown(Deadline fail_at);
+    void log_unseen_errors();
+
+    // push.cpp
+    Variable* new_variable(std::string_view name);
+    void drop(Variable& variable) noexcept;
+    bool push(BodyRef body, std::span<const Access> accesses, const PushOptions* extra, SourceLocation location,
+              PushMode mode);
+    void clear_error(Access access);
+
+    // run.cpp
+    /// Runs or skips a ready operation. Returns one successor that is now ready, for the caller to run or submit.
+    Operation* run(Operation& operation, Runner& runner) noexcept;
+    void run_and_submit(Operation& operation, Runner& runner, Executor::Source source) noexcept;
+    /// Does nothing unless `ticket` is that of the operation's unsettled `Completion`.
+    void settle(Operation& operation, std::uint64_t ticket, std::exception_ptr error) noexcept;
+
+    // wait.cpp
+    bool wait(Access access, Deadline deadline);
+    bool wait_all(GroupState* group, Deadline deadline);
+
+    [[nodiscard]] int workers() const noexcept { return static_cast<int>(placement_.workers.size()); }
+    [[nodiscard]] std::size_t expected_backlog() const noexcept {
+        return std::min(options.max_pending_ops, tuning::max_reserved_ops);
+    }
+    [[nodiscard]] Executor& executor() const noexcept { return *executor_; }
+    Tally& tally_of(int worker) noexcept { return back_pressure_.tally_of(worker); }
+
+    const Options options;
+    const Log log;
+    const std::vector<int> granted_cpus;
+
+private:
+    friend class ForkHandler;
+    class Edit;
+    class Released;
+    enum class State : std::uint8_t {
+        unstarted,  // Also in a forked child, until its first push.
+        open,
+        closing,  // Only operations may still push.
+        closed,
+    };
+
+    // lifetime.cpp
+    [[nodiscard]] std::unique_ptr<Executor> make_executor();
+    bool try_close();
+    std::vector<Ref> unsettled_completions(bool refuse_pushes);
+    bool log_unsettled_completions();
+
+    // push.cpp
+    Variable& own_variable(Access access, const char* action) const;
+    void check_options(const PushOptions& extra) const;
+    void require_open();
+    bool admit(Edit& edit, std::size_t bytes, PushMode mode);
+    void apply_options(Operation& operation, const PushOptions& extra);
+
+    // run.cpp
+    bool screen(Operation& operation, Frame& frame, Outcome& outcome) noexcept;
+    Operation* end(Operation& operation, Outcome& outcome, Runner* runner) noexcept;
+    void perform(Operation& step) noexcept;
+    void perform_steps(Operation* steps) noexcept;
+    void free_variable(Variable& variable) noexcept;
+    [[nodiscard]] Runner* own_runner() const noexcept;
+
+    // wait.cpp
+    bool await(Edit& edit, Ref step, Waiter& waiter, Deadline deadline, Ref& given_up);
+    void check_for_deadlock(Blocked waiter);
+    void block(Signal& signal, const Operation* step, Deadline deadline);
+    bool await_ended(GroupState* group, Deadline deadline, std::uint64_t& horizon);
+
+    const Placement placement_;
+    std::unique_ptr<Executor> executor_;
+    const bool runs_on_callers_;  // Whether the executor needs `after_push`.
+    std::weak_ptr<Core> self_;
+    Failures failures_;
+    BackPressure back_pressure_;
+    alignas(2 * cache_line_bytes) Claims claims_;
+
+    // Guarded by the graph's lock.
+    alignas(2 * cache_line_bytes) State state_ = State::unstarted;
+    Graph graph_;
+    std::vector<Blocked> blocked_;
+    Ref given_up_wait_;
+
+    std::atomic<std::uint64_t> variables_made_{0};
+    Core* next_engine_ = nullptr;              // For `ForkHandler`.
+    std::vector<Executor*> forked_executors_;  // Those of parent processes, which cannot be destroyed.
+};
+
+/// Holds the graph's lock. On letting go, performs the steps that became ready meanwhile.
+class Core::Edit {
+public:
+    explicit Edit(Core& core) noexcept : core_{core} { lock(); }
+    Edit(const Edit&) = delete;
+    Edit& operator=(const Edit&) = delete;
+    ~Edit() { unlock(); }
+
+    /// Both do nothing if it is so already.
+    void lock() noexcept {
+        if (!std::exchange(held_, true)) {
+            core_.graph_.lock.lock();
+        }
+    }
+    void unlock() noexcept {
+        if (std::exchange(held_, false)) {
+            Operation* steps = core_.graph_.take_ready_steps();
+            core_.graph_.lock.unlock();
+            if (steps != nullptr) [[unlikely]] {
+                core_.perform_steps(steps);
+            }
+        }
+    }
+
+private:
+    Core& core_;
+    bool held_ = false;
+};
+
+inline Runner* Core::own_runner() const noexcept {
+    Runner* runner = Frame::current != nullptr ? Frame::current->runner : nullptr;
+    return runner != nullptr && &runner->executor == executor_.get() ? runner : nullptr;
+}
+
+}  // namespace rwflow::detail

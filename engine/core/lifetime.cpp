@@ -1,0 +1,144 @@
+// Starting an engine, and shutting it down (rule 15).
+#include <stdexcept>
+
+#include "engine/core/core.hpp"
+#include "engine/core/fork.hpp"
+#include "engine/exec/caller_executor.hpp"
+#include "engine/exec/threaded_executor.hpp"
+#include "engine/support/settings.hpp"
+
+namespace rwflow::detail {
+namespace {
+
+using namespace std::chrono_literals;
+
+Placement place(const Options& options) {
+    if (options.schedule == Schedule::threaded) {
+        return place_workers(options.workers, options.pinning);
+    }
+    Placement alone;
+    alone.workers.resize(1);
+    return alone;
+}
+
+}  // namespace
+
+Core::Core(const Options& chosen)
+    : options{resolve_options(chosen)},
+      log{options},
+      granted_cpus{os::this_thread_cpus()},
+      placement_{place(options)},
+      runs_on_callers_{options.schedule != Schedule::threaded},
+      back_pressure_{options, workers()},
+      graph_{expected_backlog()} {
+    executor_ = make_executor();
+    if (!placement_.warning.empty()) {
+        log.write(LogLevel::warning, placement_.warning);
+    }
+    ForkHandler::add(*this);
+}
+
+Core::~Core() {
+    ForkHandler::remove(*this);
+    graph_.records.sweep();
+}
+
+std::unique_ptr<Executor> Core::make_executor() {
+    if (options.schedule == Schedule::threaded) {
+        return std::make_unique<ThreadedExecutor>(*this, placement_);
+    }
+    const bool seeded = options.schedule == Schedule::seeded;
+    return std::make_unique<CallerExecutor>(*this, seeded ? std::optional{options.seed} : std::nullopt);
+}
+
+void Core::start() {
+    self_ = weak_from_this();
+    try {
+        const Edit edit{*this};
+        require_open();
+    } catch (...) {
+        executor_->stop();
+        throw;
+    }
+}
+
+void Core::shutdown(Deadline fail_at) {
+    for (const Frame* frame = Frame::current; frame != nullptr; frame = frame->outer) {
+        if (&frame->core == this) {
+            throw Deadlock{"cannot shut down or destroy an engine inside its own operation " +
+                           frame->operation.describe()};
+        }
+    }
+    std::chrono::duration<double> log_period = 100ms;
+    Deadline log_at = deadline_after(log_period);
+    while (!try_close()) {
+        std::uint64_t horizon = 0;
+        const bool failing = has_passed(fail_at);
+        if (failing) {
+            for (const Ref each : unsettled_completions(true)) {
+                settle(
+                    *each.operation, each.seq,
+                    std::make_exception_ptr(Abandoned{"the engine was shut down before its Completion was settled"}));
+            }
+        }
+        // Operations that start later may bring new `Completion`s.
+        await_ended(nullptr, failing ? deadline_after(100us) : std::min(log_at, fail_at), horizon);
+        if (!failing && has_passed(log_at)) {
+            log_period *= log_unsettled_completions() ? 4 : 1;
+            log_at = deadline_after(log_period);
+        }
+    }
+    executor_->stop();
+}
+
+bool Core::try_close() {
+    const Edit edit{*this};
+    graph_.records.sweep();
+    if (!graph_.records.live().empty()) {
+        return false;
+    }
+    state_ = State::closed;
+    return true;
+}
+
+std::vector<Ref> Core::unsettled_completions(bool refuse_pushes) {
+    const Edit edit{*this};
+    if (refuse_pushes && state_ == State::open) {
+        state_ = State::closing;
+    }
+    std::vector<Ref> found;
+    for (std::size_t index = 0; index < graph_.records.live().size(); ++index) {
+        Operation* operation = graph_.records.live()[index];
+        if (operation->ticket.load(std::memory_order_relaxed) == operation->seq) {
+            found.push_back({operation, operation->seq});
+        }
+    }
+    return found;
+}
+
+bool Core::log_unsettled_completions() {
+    const std::vector<Ref> unsettled = unsettled_completions(false);
+    if (unsettled.empty()) {
+        return false;
+    }
+    std::string message = "the engine is stopping, and waits for the Completion of:";
+    {
+        const Edit edit{*this};
+        for (const Ref each : std::span{unsettled}.first(std::min(unsettled.size(), Failures::max_listed))) {
+            message += each.pending() ? "\n  operation " + each.operation->describe() : "";
+        }
+    }
+    if (unsettled.size() > Failures::max_listed) {
+        message += "\n  and " + std::to_string(unsettled.size() - Failures::max_listed) + " more";
+    }
+    log.write(LogLevel::warning, message + "\n  Settle them, or call Engine::shutdown with a timeout.");
+    return true;
+}
+
+void Core::log_unseen_errors() {
+    if (const auto error = failures_.take_unseen({})) {
+        log.write(LogLevel::error, std::string{"nobody waited for this error: "} + error->what());
+    }
+}
+
+}  // namespace rwflow::detail

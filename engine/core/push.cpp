@@ -1,0 +1,245 @@
+// Everything that adds to the graph, but for waits.
+#include <cstring>
+#include <stdexcept>
+
+#include "engine/core/core.hpp"
+#include "engine/graph/internals.hpp"
+#include "engine/support/scope_exit.hpp"
+
+namespace rwflow::detail {
+namespace {
+
+// Smaller closures are bounded well enough by the limit on operations.
+constexpr std::size_t counted_closure_bytes = 1024;
+
+// An operation joins its own group and those of its pusher (rule 10).
+std::shared_ptr<const GroupSet> join_groups(const PushOptions* extra, const Operation* pusher) {
+    const auto* own = extra != nullptr && extra->group ? &Internals::state(extra->group) : nullptr;
+    const GroupSet* inherited = pusher != nullptr ? pusher->groups() : nullptr;
+    if (inherited == nullptr) {
+        return own != nullptr ? *own : nullptr;
+    }
+    if (own == nullptr || inherited->contains((*own)->members.front().get())) {
+        return pusher->extras->groups;
+    }
+    auto joined = std::make_shared<GroupSet>(**own);
+    for (const auto& group : inherited->members) {
+        // Leaving out those that can no longer matter keeps an endless chain of new groups from growing.
+        if (!group->handles.expired() || group->cancelled.load(std::memory_order_acquire)) {
+            joined->members.push_back(group);
+        }
+    }
+    return joined;
+}
+
+// The usual sizes need no call.
+void copy_closure(void* to, const void* from, std::size_t size_bytes) noexcept {
+    if (size_bytes == 16) {
+        std::memcpy(to, from, 16);
+    } else if (size_bytes == 8) {
+        std::memcpy(to, from, 8);
+    } else {
+        std::memcpy(to, from, size_bytes);
+    }
+}
+
+[[noreturn, gnu::cold]] void refuse(const char* action, const std::string& reason) {
+    throw std::invalid_argument{std::string{"cannot "} + action + ": " + reason};
+}
+
+[[noreturn, gnu::cold]] void refuse_variable(const char* action, const Variable* variable) {
+    refuse(action, variable == nullptr ? "a Var is empty or moved from. Get one from Engine::var."
+                                       : variable->label() + " belongs to another engine");
+}
+
+}  // namespace
+
+Variable* Core::new_variable(std::string_view name) {
+    auto variable = std::make_unique<Variable>();
+    variable->core = this;
+    variable->owner = shared_from_this();
+    variable->id = variables_made_.fetch_add(1, std::memory_order_relaxed) + 1;
+    variable->name = name;
+    return variable.release();
+}
+
+void Core::drop(Variable& variable) noexcept {
+    const std::shared_ptr<Core> keep_alive = std::move(variable.owner);
+    try {
+        Edit edit{*this};
+        if (!graph_.drop(variable)) {
+            edit.unlock();
+            free_variable(variable);
+        }
+    } catch (const std::bad_alloc&) {
+        log.write(LogLevel::error, "out of memory: a variable that was dropped cannot be freed");
+    }
+}
+
+Variable& Core::own_variable(Access access, const char* action) const {
+    Variable* variable = Internals::variable(access);
+    if (variable == nullptr || variable->core != this) [[unlikely]] {
+        refuse_variable(action, variable);
+    }
+    return *variable;
+}
+
+void Core::check_options(const PushOptions& extra) const {
+    const auto foreign = [this](const std::weak_ptr<Core>& core) {
+        return core.owner_before(self_) || self_.owner_before(core);
+    };
+    if (extra.group) {
+        if (const GroupState& group = *Internals::state(extra.group)->members.front(); foreign(group.core)) {
+            refuse("push", "group " + quote(group.name) + " belongs to another engine");
+        }
+    }
+    for (const Resource& resource : Internals::items(extra.resources)) {
+        if (resource && foreign(Internals::state(resource)->core)) {
+            refuse("push", "resource " + quote(Internals::state(resource)->name) + " belongs to another engine");
+        }
+    }
+}
+
+void Core::require_open() {
+    if (state_ == State::unstarted) {
+        executor_->start();
+        state_ = State::open;
+    }
+    if (state_ == State::closed || (state_ == State::closing && Frame::of(*this) == nullptr)) {
+        throw std::logic_error{"cannot push: the engine has been shut down"};
+    }
+}
+
+// Returns with the lock held.
+[[gnu::noinline]] bool Core::admit(Edit& edit, std::size_t bytes, PushMode mode) {
+    const bool exempt = Frame::current != nullptr || mode == PushMode::on_ready;
+    for (Clock::time_point since{};;) {
+        require_open();
+        if (exempt || back_pressure_.has_room(bytes)) {
+            return true;
+        }
+        if (mode == PushMode::try_push) {
+            return false;
+        }
+        since = since == Clock::time_point{} ? Clock::now() : since;
+        Signal signal;
+        if (back_pressure_.enlist(signal, since)) {
+            const ScopeExit delist{[&] { back_pressure_.delist(signal); }};
+            if (back_pressure_.has_room(bytes)) {  // The last operation may have ended before it could see us.
+                return true;
+            }
+            edit.unlock();
+            executor_->wait(signal, Clock::now() + tuning::throttle_tick);
+        }
+        edit.lock();
+    }
+}
+
+void Core::apply_options(Operation& operation, const PushOptions& extra) {
+    operation.priority = extra.priority;
+    operation.flags |= (extra.priority != 0 ? routed : 0) | (extra.lane == Lane::blocking ? routed | blocking : 0) |
+                       (extra.always ? always : 0);
+    if (extra.location.file != nullptr) {
+        operation.line = extra.location.line;
+    }
+    graph_.records.set_text(operation, extra.name, extra.location.file);
+    std::size_t count = 0;
+    for (const Resource& resource : Internals::items(extra.resources)) {
+        if (resource) {
+            auto& taken = graph_.records.extras(operation).resources;
+            operation.flags |= claims;
+            if (std::ranges::find(taken, Internals::state(resource)) == taken.end()) {
+                taken[count++] = Internals::state(resource);
+            }
+        }
+    }
+}
+
+bool Core::push(BodyRef body, std::span<const Access> accesses, const PushOptions* extra, SourceLocation location,
+                PushMode mode) {
+    const BodyType& type = *body.type;
+    for (const Access& access : accesses) {
+        own_variable(access, "push");
+    }
+    std::size_t bytes = type.size_bytes > counted_closure_bytes ? type.size_bytes : 0;
+    if (extra != nullptr) {
+        check_options(*extra);
+        bytes += std::min(extra->held_bytes, SIZE_MAX - bytes);
+    }
+    const Frame* frame = Frame::of(*this);
+    const Operation* pusher = frame != nullptr ? &frame->operation : nullptr;
+    std::shared_ptr<const GroupSet> groups;
+    if ((extra != nullptr || pusher != nullptr) && mode != PushMode::on_ready) {
+        groups = join_groups(extra, pusher);
+    }
+
+    Edit edit{*this};
+    if (state_ != State::open || !back_pressure_.has_credit() || bytes != 0) [[unlikely]] {
+        if (!admit(edit, bytes, mode)) {
+            edit.unlock();
+            executor_->after_push();  // A program that only ever tries must get on under every executor.
+            return false;
+        }
+    }
+
+    Operation& operation = graph_.records.take(Kind::body);
+    bool constructed = false;
+    bool ready = false;
+    try {
+        operation.body = &type;
+        operation.file = location.file;
+        operation.line = location.line;
+        if (mode == PushMode::on_ready) [[unlikely]] {
+            operation.flags = always | observer;
+        }
+        if (extra != nullptr) {
+            apply_options(operation, *extra);
+        }
+        if (type.async || bytes != 0 || groups != nullptr) [[unlikely]] {
+            Extras& more = graph_.records.extras(operation);
+            more.held_bytes = bytes;
+            more.groups = std::move(groups);
+        }
+        if (type.size_bytes > operation.small_closure.size() ||
+            type.alignment_bytes > Operation::closure_alignment_bytes) [[unlikely]] {
+            graph_.records.add_closure_block(operation);
+        }
+        graph_.set_uses(operation, accesses);
+        if (type.construct == nullptr) {
+            copy_closure(operation.closure(), body.source, type.size_bytes);
+        } else {
+            edit.unlock();  // The constructor is the user's code: it may drop a variable, or push.
+            type.construct(operation.closure(), body.source);
+            constructed = true;
+            edit.lock();
+            require_open();
+        }
+        ready = graph_.insert(operation, pusher != nullptr ? pusher->origin : 0);
+    } catch (...) {
+        edit.unlock();
+        if (constructed && type.destroy != nullptr) {
+            type.destroy(operation.closure());
+        }
+        edit.lock();
+        graph_.records.give_back(operation);
+        throw;
+    }
+    back_pressure_.count_push(bytes);
+    edit.unlock();
+
+    if (ready) {
+        executor_->submit(std::array{&operation}, own_runner(), Executor::Source::pushed);
+    }
+    if (runs_on_callers_ && frame == nullptr) [[unlikely]] {
+        executor_->after_push();
+    }
+    return true;
+}
+
+void Core::clear_error(Access access) {
+    Variable& variable = own_variable(access, "clear the error");
+    const Edit edit{*this};
+    graph_.add_step(Kind::clear_error, variable);
+}
+
+}  // namespace rwflow::detail

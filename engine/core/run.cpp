@@ -1,0 +1,226 @@
+// From "ready" to "ended": running a body, and releasing what waited for it.
+#include <array>
+
+#include "engine/core/core.hpp"
+
+namespace rwflow::detail {
+namespace {
+
+// Acquire and release: the part that finishes last sees the other's writes, its error among them.
+bool finish_part(Extras& extras, Outcome& outcome) noexcept {
+    if (extras.unfinished_parts.fetch_sub(1, std::memory_order_acq_rel) != 1) {
+        return false;
+    }
+    const std::exception_ptr from_completion = std::exchange(extras.completion_error, nullptr);
+    outcome.error = extras.body_error != nullptr ? std::exchange(extras.body_error, nullptr) : from_completion;
+    return true;
+}
+
+void destroy_closure(Operation& operation) noexcept {
+    if (operation.body->destroy != nullptr) {
+        operation.body->destroy(operation.closure());
+    }
+}
+
+}  // namespace
+
+/// Collects what becomes ready. Steps are performed here, in a loop, so that no chain of them recurses.
+class Core::Released {
+public:
+    /// With a runner, it keeps one successor back for that to run next.
+    Released(Core& core, Runner* runner) noexcept : core_{core}, runner_{runner} {}
+
+    void add(Operation& ready) noexcept {
+        if (ready.kind != Kind::body) [[unlikely]] {
+            ready.next = std::exchange(steps_, &ready);
+        } else if (kept_ == nullptr && runner_ != nullptr && !ready.has(routed)) {
+            kept_ = &ready;
+        } else {
+            batch_[count_++] = &ready;
+            if (count_ == batch_.size()) {
+                flush();
+            }
+        }
+    }
+    void add_list(Operation* list) noexcept {
+        while (list != nullptr) {
+            add(*std::exchange(list, list->next));
+        }
+    }
+
+    void close(Operation& operation) noexcept {
+        operation.for_each_successor(operation.close(), [&](std::span<Operation* const> successors) {
+            for (const Operation* successor : successors) {
+                successor->prefetch();
+            }
+            for (Operation* successor : successors) {
+                if (successor->meet_dependencies()) {
+                    add(*successor);
+                }
+            }
+        });
+        operation.retire();
+    }
+
+    Operation* finish() noexcept {
+        while (steps_ != nullptr)
+            [[unlikely]] {
+                Operation& step = *std::exchange(steps_, steps_->next);
+                core_.perform(step);
+                close(step);
+            }
+        if (count_ != 0) {
+            flush();
+        }
+        return kept_;
+    }
+
+private:
+    void flush() noexcept {
+        const std::span ready{batch_.data(), std::exchange(count_, 0)};
+        core_.executor_->submit(ready, runner_ != nullptr ? runner_ : core_.own_runner(), Executor::Source::released);
+    }
+
+    Core& core_;
+    Runner* runner_;
+    Operation* kept_ = nullptr;
+    Operation* steps_ = nullptr;
+    std::size_t count_ = 0;
+    std::array<Operation*, tuning::steal_batch> batch_;
+};
+
+Operation* Core::run(Operation& operation, Runner& runner) noexcept {
+    if (operation.has(claims) && !claims_.acquire(operation)) [[unlikely]] {
+        return nullptr;
+    }
+    Outcome outcome;
+    {
+        Frame frame{*this, operation, &runner};
+        const bool suspect = failures_.any_poison() || operation.has(has_extras);
+        if (!suspect || screen(operation, frame, outcome)) [[likely]] {
+            try {
+                operation.body->invoke(operation.closure(), frame.context);
+            } catch (...) {
+                outcome.error = std::current_exception();
+            }
+            if (operation.body->async) [[unlikely]] {
+                operation.extras->body_error = std::exchange(outcome.error, nullptr);
+                if (!finish_part(*operation.extras, outcome)) {
+                    return nullptr;
+                }
+            }
+        }
+        destroy_closure(operation);
+    }
+    return end(operation, outcome, &runner);
+}
+
+void Core::run_and_submit(Operation& operation, Runner& runner, Executor::Source source) noexcept {
+    if (Operation* successor = run(operation, runner)) {
+        executor_->submit(std::array{successor}, &runner, source);
+    }
+}
+
+// Returns whether the body is to run.
+[[gnu::noinline]] bool Core::screen(Operation& operation, Frame& frame, Outcome& outcome) noexcept {
+    if (PoisonPtr poison = failures_.any_poison() ? Failures::find_poison(operation) : nullptr) {
+        if (!operation.has(always)) {
+            outcome.skipped_for = std::move(poison);
+            return false;
+        }
+        frame.poison = poison.get();  // The variable keeps it until this operation ends.
+        if (operation.has(observer)) {
+            failures_.mark_seen(*poison);
+        }
+    }
+    const GroupSet* groups = operation.groups();
+    if (const GroupState* group = groups != nullptr ? groups->first_cancelled() : nullptr) {
+        const std::string which = group->name.empty() ? "its group" : "group " + quote(group->name);
+        outcome.error = std::make_exception_ptr(Cancelled{which + " was cancelled before it started"});
+        return false;
+    }
+    return true;
+}
+
+void Core::settle(Operation& operation, std::uint64_t ticket, std::exception_ptr error) noexcept {
+    // Acquire pairs with `take_completion`, for `shutdown`, which has the ticket from the record alone.
+    if (!operation.ticket.compare_exchange_strong(ticket, 0, std::memory_order_acquire, std::memory_order_relaxed)) {
+        return;
+    }
+    operation.extras->completion_error = std::exchange(error, nullptr);
+    Outcome outcome;
+    if (finish_part(*operation.extras, outcome)) {
+        {
+            const Frame frame{*this, operation, Frame::current != nullptr ? Frame::current->runner : nullptr, true};
+            destroy_closure(operation);
+        }
+        end(operation, outcome, nullptr);
+    }
+}
+
+// Closing comes last: it publishes all the rest to successors and waiters, who may then free the variables.
+inline Operation* Core::end(Operation& operation, Outcome& outcome, Runner* runner) noexcept {
+    if (outcome.error != nullptr || failures_.any_poison()) [[unlikely]] {
+        failures_.apply(operation, std::exchange(outcome, {}));
+    }
+    if (!operation.has(observer)) [[likely]] {
+        for (const Use use : operation.uses()) {
+            if (use.writes()) {
+                // Writers take turns, so this needs no atomic step. Release: who reads the version sees the data.
+                auto& version = use.variable().version;
+                version.store(version.load(std::memory_order_relaxed) + 1, std::memory_order_release);
+            }
+        }
+    }
+    Released released{*this, runner};
+    std::size_t bytes = 0;
+    if (operation.has(has_extras)) [[unlikely]] {
+        bytes = operation.extras->held_bytes;
+        if (operation.has(claims)) {
+            released.add_list(claims_.release(operation));
+        }
+    }
+    back_pressure_.count_end(runner != nullptr ? runner->tally : nullptr, bytes, *executor_);
+    released.close(operation);
+    return released.finish();
+}
+
+void Core::perform_steps(Operation* steps) noexcept {
+    Released released{*this, nullptr};
+    released.add_list(steps);
+    released.finish();
+}
+
+void Core::perform(Operation& step) noexcept {
+    Variable* variable = step.use_count != 0 ? &step.uses()[0].variable() : nullptr;
+    switch (step.kind) {
+        case Kind::wait:
+            // Acquire shows us a waiter that adopted the step after it was linked.
+            if (Waiter* waiter = Waiter::of(step.ticket.exchange(0, std::memory_order_acquire))) {
+                if (variable != nullptr && failures_.any_poison()) {
+                    waiter->poison = variable->poison;
+                }
+                executor_->raise(waiter->signal);
+            }
+            break;
+        case Kind::end_commutes:
+            failures_.end_commutes(step.uses()[0].variable());
+            break;
+        case Kind::clear_error:
+            failures_.heal(step.uses()[0].variable());
+            break;
+        case Kind::release:
+            free_variable(step.uses()[0].variable());
+            break;
+        case Kind::open_commutes:
+        case Kind::body:
+            break;
+    }
+}
+
+void Core::free_variable(Variable& variable) noexcept {
+    const std::unique_ptr<Variable> owned{&variable};
+    failures_.heal(variable);
+}
+
+}  // namespace rwflow::detail

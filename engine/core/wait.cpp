@@ -1,0 +1,163 @@
+// Waits, from outside and from inside an operation (rules 11 and 12).
+#include "engine/core/core.hpp"
+#include "engine/support/scope_exit.hpp"
+
+namespace rwflow::detail {
+namespace {
+
+// Release shows the waiter to whoever performs the step.
+bool adopt(Ref step, const Waiter& waiter) noexcept {
+    std::uint64_t expected = Waiter::given_up;
+    return step.pending() && step.operation->ticket.compare_exchange_strong(
+                                 expected, waiter.ticket(), std::memory_order_release, std::memory_order_relaxed);
+}
+
+// Whether the step that was left behind follows just what a new one would.
+bool still_fits(const Variable& variable, AccessMode mode) noexcept {
+    const Ref step = variable.given_up_wait;
+    if (!step.pending() || step.seq < variable.writer.seq || variable.commuting ||
+        step.operation->uses()[0].mode() != mode) {
+        return false;
+    }
+    return mode == AccessMode::read || variable.sharers[variable.sharer_count - 1].seq == step.seq;
+}
+
+Ref refer_to(Operation* step) noexcept { return step != nullptr ? Ref{step, step->seq} : Ref{}; }
+
+}  // namespace
+
+bool Core::wait(Access access, Deadline deadline) {
+    Variable& variable = own_variable(access, "wait");
+    const AccessMode mode = access.mode() == AccessMode::read ? AccessMode::read : AccessMode::write;
+    Waiter waiter;
+    {
+        Edit edit{*this};
+        const bool adopted = still_fits(variable, mode) && adopt(variable.given_up_wait, waiter);
+        const Ref step = adopted ? variable.given_up_wait : refer_to(graph_.add_wait(variable, mode, waiter.ticket()));
+        if (step.operation == nullptr) {
+            waiter.poison = failures_.any_poison() ? variable.poison : nullptr;
+        } else if (!await(edit, step, waiter, deadline, variable.given_up_wait)) {
+            return false;
+        }
+    }
+    if (waiter.poison != nullptr) {
+        failures_.mark_seen(*waiter.poison);
+        throw Failures::error_for(*waiter.poison);
+    }
+    return true;
+}
+
+bool Core::wait_all(GroupState* group, Deadline deadline) {
+    std::uint64_t horizon = 0;
+    if (!await_ended(group, deadline, horizon)) {
+        return false;
+    }
+    if (const auto error = failures_.take_unseen({group, horizon})) {
+        throw OpError{*error};
+    }
+    return true;
+}
+
+// An operation's pushes are in the graph before it ends. So when a round finds nothing pending in the scope,
+// nothing more can enter it; and pushes from other threads lie beyond the horizon.
+bool Core::await_ended(GroupState* group, Deadline deadline, std::uint64_t& horizon) {
+    Ref& given_up = group != nullptr ? group->given_up_wait : given_up_wait_;
+    Edit edit{*this};
+    horizon = graph_.records.last_seq();
+    for (bool first = true;; first = false) {
+        Waiter waiter;
+        const bool adopted = first && adopt(given_up, waiter);  // It covers a part of this wait.
+        const Ref step = adopted ? given_up : refer_to(graph_.add_wait({group, horizon}, waiter.ticket()));
+        if (step.operation == nullptr) {
+            return true;
+        }
+        if (!await(edit, step, waiter, deadline, given_up)) {
+            return false;
+        }
+        edit.lock();
+    }
+}
+
+// Entered with the lock held. However it is left, the step no longer knows the waiter.
+bool Core::await(Edit& edit, Ref step, Waiter& waiter, Deadline deadline, Ref& given_up) {
+    const Frame* frame = Frame::of(*this);
+    bool listed = false;
+    {
+        const ScopeExit withdraw{[&] {
+            if (!listed && waiter.signal.raised()) {
+                return;
+            }
+            edit.lock();
+            if (listed) {
+                const auto own = std::find_if(blocked_.rbegin(), blocked_.rend(),
+                                              [&](const Blocked& each) { return each.step.seq == step.seq; });
+                blocked_.erase(std::next(own).base());
+            }
+            std::uint64_t ticket = waiter.ticket();
+            const bool withdrawn = step.pending() && step.operation->ticket.compare_exchange_strong(
+                                                         ticket, Waiter::given_up, std::memory_order_relaxed);
+            if (withdrawn) {
+                given_up = step;
+            }
+            edit.unlock();
+            if (!withdrawn) {
+                waiter.signal.sleep();  // The step is being performed right now.
+            }
+        }};
+        if (frame != nullptr && !has_passed(deadline)) {
+            check_for_deadlock({&frame->operation, step});
+            if (deadline == never) {
+                blocked_.push_back({&frame->operation, step});
+                listed = true;
+            }
+        }
+        edit.unlock();
+        block(waiter.signal, listed && !frame->in_loop ? step.operation : nullptr, deadline);
+    }
+    return waiter.signal.raised();
+}
+
+void Core::check_for_deadlock(Blocked waiter) {
+    // A cycle must pass through the waiter, another waiting operation, or a claim.
+    const auto is_ancestor = [&](const Blocked& each) { return graph_.is_marked(*each.operation); };
+    if (graph_.mark_ancestors(*waiter.step.operation) || is_ancestor(waiter) ||
+        std::ranges::any_of(blocked_, is_ancestor)) {
+        if (const auto cycle = find_deadlock(waiter, blocked_, graph_.records, claims_)) {
+            throw Deadlock{"this wait could never return: " + *cycle +
+                           "\n  Wait outside the operation, or push the rest of its work as another operation."};
+        }
+    }
+}
+
+// `step` is given if the thread may run what that depends on. It is only compared, since it may be recycled.
+void Core::block(Signal& signal, const Operation* step, Deadline deadline) {
+    Runner* const own = own_runner();
+    if (own != nullptr && step != nullptr && own->help_depth < tuning::max_help_depth && os::stack_is_mostly_free()) {
+        while (Operation* dependency = signal.raised() ? nullptr : executor_->take_dependency(*own, *step)) {
+            if (signal.raised()) {  // Then the record that was found may be another by now.
+                executor_->submit(std::array{dependency}, own, Executor::Source::pushed);
+                break;
+            }
+            ++own->help_depth;
+            run_and_submit(*dependency, *own, Executor::Source::pushed);
+            --own->help_depth;
+        }
+    }
+    if (signal.raised() || (own != nullptr && !runs_on_callers_ && signal.spin(deadline))) {
+        return;
+    }
+    Runner* const runner = Frame::current != nullptr ? Frame::current->runner : nullptr;  // Of any engine.
+    if (runner != nullptr) {
+        runner->executor.suspend(*runner, signal);
+    }
+    if (own != nullptr) {
+        signal.sleep(deadline);
+    } else {
+        executor_->wait(signal, deadline);
+    }
+    if (runner != nullptr) {
+        runner->executor.resume(*runner, signal);
+    }
+}
+
+}  // namespace rwflow::detail

@@ -1,0 +1,67 @@
+// The line between tracking and policy. The core says "this is ready"; an executor decides who runs it, and when.
+#pragma once
+
+#include <memory>
+#include <rwflow/options.hpp>
+#include <rwflow/parallel_for.hpp>
+#include <span>
+
+#include "engine/exec/scratch.hpp"
+#include "engine/graph/operation.hpp"
+#include "engine/support/signal.hpp"
+
+namespace rwflow::detail {
+
+class Executor;
+class Loop;
+struct Tally;
+
+/// A thread while it runs operations for an executor. Only that thread touches it.
+struct Runner {
+    Executor& executor;
+    int index = 0;           // `Context::worker()`.
+    Tally* tally = nullptr;  // Its own count of ended operations, if it has one.
+    int help_depth = 0;      // How many waiting operations lie under the running one.
+    Scratch scratch{};
+};
+
+class Executor {
+public:
+    /// `pushed`: by the running body, which may well wait for it next.
+    enum class Source : std::uint8_t { pushed, released };
+
+    Executor() = default;
+    Executor(const Executor&) = delete;
+    Executor& operator=(const Executor&) = delete;
+    virtual ~Executor() = default;
+
+    /// Starts the threads that have not started. May be called again after it has thrown.
+    virtual void start() = 0;
+    /// Joins them. Nothing is pending, and nothing will be. Several threads may call it at once.
+    virtual void stop() noexcept = 0;
+
+    /// Takes ready operations, each of which it passes to `Core::run` once. It runs none inside this call.
+    /// `from` is the calling thread, if that is one of this executor's.
+    virtual void submit(std::span<Operation* const> ready, Runner* from, Source source) noexcept = 0;
+    /// Called after a push from outside an operation, for an executor that has no workers.
+    virtual void after_push() noexcept {}
+
+    /// For a thread that is not this executor's: returns once `signal` is raised (true) or the deadline has passed.
+    virtual bool wait(Signal& signal, Deadline deadline) noexcept = 0;
+    /// How the core raises a signal that a waiter of this engine may sleep on.
+    virtual void raise(Signal& signal) noexcept { signal.raise(); }
+
+    /// For a body that is about to wait: a ready operation that `step` depends on, if one is easy to find.
+    virtual Operation* take_dependency(Runner& runner, const Operation& step) noexcept = 0;
+    /// Bracket the time for which a body sleeps on `signal`, so that another thread can stand in for it.
+    /// @throws std::system_error  if no thread can.
+    virtual void suspend(Runner& runner, Signal& signal) = 0;
+    virtual void resume(Runner& runner, Signal& signal) noexcept = 0;
+
+    /// Runs the loop to its end on the calling thread, and on any others that it can spare.
+    virtual void run_loop(Loop& loop) = 0;
+
+    [[nodiscard]] virtual bool reproducible() const noexcept = 0;
+};
+
+}  // namespace rwflow::detail

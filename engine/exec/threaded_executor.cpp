@@ -1,0 +1,275 @@
+#include "engine/exec/threaded_executor.hpp"
+
+#include <array>
+
+#include "engine/core/core.hpp"
+
+namespace rwflow::detail {
+
+using End = WorkQueue::End;
+
+ThreadedExecutor::ThreadedExecutor(Core& core, const Placement& placement)
+    : core_{core},
+      placement_{placement},
+      slots_(placement.workers.size()),
+      idle_{slots_.size()},
+      loops_{static_cast<int>(slots_.size()), idle_},
+      spares_{core},
+      blocking_lane_{core, spares_, [this](int index) {
+                         Worker self{{*this, index}};
+                         blocking_lane_.drain(self);
+                     }} {
+    incoming_.reserve(core.expected_backlog());
+    prioritised_.reserve(core.expected_backlog());
+    for (int index = 0; Slot & slot : slots_) {
+        slot.queue.reserve(core.expected_backlog());
+        slot.index = index++;
+        slot.victims = steal_order(placement, slot.index);
+    }
+}
+
+void ThreadedExecutor::start() {
+    for (Slot& slot : slots_) {
+        if (!slot.thread.started()) {
+            slot.thread.start(core_.options.stack_bytes, [this, &slot] {
+                run_engine_thread(core_, slot.index, placement_.workers[slot.index].cpus, [&] {
+                    work({{*this, slot.index, &core_.tally_of(slot.index)}, &slot});
+                });
+            });
+        }
+    }
+}
+
+void ThreadedExecutor::stop() noexcept {
+    const std::lock_guard guard{stop_mutex_};
+    stopping_.store(true, std::memory_order_relaxed);
+    idle_.wake_if([](const Idle::Sleeper&) { return true; });
+    for (Slot& slot : slots_) {
+        slot.thread.join();
+    }
+    spares_.join();
+}
+
+void ThreadedExecutor::submit(std::span<Operation* const> ready, Runner* from, Source source) noexcept {
+    Slot* slot = from != nullptr ? static_cast<Worker*>(from)->slot : nullptr;
+    WorkQueue& queue = slot != nullptr ? slot->queue : incoming_;
+    if (std::ranges::any_of(ready, [](const Operation* each) { return each->has(routed); })) [[unlikely]] {
+        for (Operation* operation : ready) {
+            route(*operation, queue);
+        }
+        return;
+    }
+    // What a body pushes comes first, so that recursion goes depth first and its backlog stays small.
+    enqueue(queue, ready, slot != nullptr && source == Source::pushed ? End::front : End::back);
+}
+
+void ThreadedExecutor::enqueue(WorkQueue& queue, std::span<Operation* const> operations, End end) noexcept {
+    queue.push(operations, end);
+    idle_.notify();
+}
+
+[[gnu::noinline]] void ThreadedExecutor::route(Operation& operation, WorkQueue& otherwise) noexcept {
+    if (operation.has(blocking)) {
+        if (blocking_lane_.submit(operation)) {
+            return;
+        }
+        if (!warned_of_threads_.exchange(true, std::memory_order_relaxed)) {
+            core_.log.write(LogLevel::warning, "cannot start a thread for the blocking lane; a worker does its work");
+        }
+    }
+    if (operation.has(routed) && operation.priority != 0) {
+        prioritised_.push(operation);
+        idle_.notify();
+    } else {
+        enqueue(otherwise, std::array{&operation}, End::back);
+    }
+}
+
+void ThreadedExecutor::work(Worker self) noexcept {
+    Operation* next = nullptr;
+    while (true) {
+        next = choose(self, next);
+        if (next == nullptr) {
+            next = search(self);
+        }
+        if (next != nullptr) {
+            next = core_.run(*next, self);
+        }
+        if (should_leave(self)) [[unlikely]] {
+            if (next != nullptr) {
+                enqueue(self.slot->queue, std::array{std::exchange(next, nullptr)}, End::front);
+            }
+            if (leave(self)) {
+                return;
+            }
+        }
+    }
+}
+
+// The successor of the last operation finds its inputs warm, and passes through no queue.
+inline Operation* ThreadedExecutor::choose(Worker& self, Operation* successor) noexcept {
+    if (++self.turn % tuning::fairness_period == 0) [[unlikely]] {
+        return be_fair(self, successor != nullptr ? successor : self.slot->queue.pop());
+    }
+    if (prioritised_.top_priority() > 0) [[unlikely]] {
+        if (Operation* urgent = prioritised_.pop()) {
+            if (successor != nullptr) {
+                enqueue(self.slot->queue, std::array{successor}, End::front);
+            }
+            return urgent;
+        }
+    }
+    return successor != nullptr ? successor : self.slot->queue.pop();
+}
+
+// Work that keeps renewing itself must not starve the rest. It goes to the back of the worker's queue, behind
+// some work from each place that a busy worker would never look at.
+Operation* ThreadedExecutor::be_fair(Worker& self, Operation* next) noexcept {
+    WorkQueue& own = self.slot->queue;
+    std::array<Operation*, 4> waiting{};
+    std::size_t count = incoming_.steal(std::span{waiting}.first(1), End::front).size();
+    if (const auto& victims = self.slot->victims; !victims.empty()) {
+        WorkQueue& victim = slots_[victims[self.turn / tuning::fairness_period % victims.size()]].queue;
+        count += victim.steal(std::span{waiting}.subspan(count, 1), End::front).size();
+    }
+    Operation* oldest = prioritised_.top_priority() != 0 ? prioritised_.pop(true) : nullptr;
+    if (count == 0 && oldest == nullptr && own.looks_empty()) {
+        return next;
+    }
+    if (next != nullptr) {
+        waiting[count++] = next;
+    }
+    if (count != 0) {
+        enqueue(own, std::span{waiting}.first(count), End::back);
+    }
+    return oldest != nullptr ? oldest : own.pop();
+}
+
+// Returns null if it has helped with a loop instead, or should leave.
+Operation* ThreadedExecutor::search(Worker& self) noexcept {
+    Spinner spinner{tuning::search_time};
+    if (Operation* found = look_around(self, spinner.now())) {
+        return found;
+    }
+    Operation* found = nullptr;
+    OpenLoops::Entry* loop = nullptr;
+    idle_.start_searching();
+    while (!should_leave(self)) {
+        if (!spinner.spin()) {
+            Idle::Sleeper sleeper{self.slot->index, self.stand_in, {}};
+            idle_.sleep(sleeper, [&] { return should_leave(self) || any_work(); });
+            spinner = Spinner{tuning::search_time};
+        }
+        found = look_around(self, spinner.now());
+        loop = found == nullptr ? loops_.reserve() : nullptr;
+        if (found != nullptr || loop != nullptr) {
+            break;
+        }
+    }
+    idle_.stop_searching([&] { return any_work(); });
+    if (loop != nullptr) {
+        loops_.help(*loop, self);
+    }
+    return found;
+}
+
+// Note [Polling]
+// A worker that takes each operation the moment it is pushed makes every push wait for cache lines. So it
+// looks at the pushers' queue only every few microseconds, and then finds a batch, unless somebody waits.
+Operation* ThreadedExecutor::look_around(Worker& self, Clock::time_point now) noexcept {
+    const int priority = prioritised_.top_priority();
+    if (priority > 0) {
+        return prioritised_.pop();
+    }
+    if (Operation* own = self.slot->queue.pop()) {  // A stand-in may have left it there.
+        return own;
+    }
+    const unsigned urge = urge_.load(std::memory_order_acquire);  // Shows the pushes before that wait.
+    if (now >= self.poll_at || urge != self.seen_urge || priority < 0) {
+        self.seen_urge = urge;
+        Operation* pushed = steal(self, incoming_, End::front);
+        self.poll_at = incoming_.looks_empty() ? now + tuning::poll_pause : now;
+        if (pushed != nullptr) {
+            return pushed;
+        }
+    }
+    for (const int victim : self.slot->victims) {
+        if (Operation* stolen = steal(self, slots_[victim].queue, End::back)) {
+            return stolen;
+        }
+    }
+    return priority < 0 ? prioritised_.pop() : nullptr;
+}
+
+Operation* ThreadedExecutor::steal(Worker& self, WorkQueue& victim, End end) noexcept {
+    std::array<Operation*, tuning::steal_batch> room;  // NOLINT(*-member-init): only the part taken is read.
+    const auto taken = victim.steal(room, end);
+    for (const Operation* operation : taken) {
+        operation->prefetch();
+    }
+    if (taken.size() > 1) {
+        enqueue(self.slot->queue, taken.subspan(1), End::back);
+    }
+    return taken.empty() ? nullptr : taken.front();
+}
+
+bool ThreadedExecutor::any_work() noexcept {
+    return !incoming_.surely_empty() || !prioritised_.surely_empty() || loops_.want_help() ||
+           std::ranges::any_of(slots_, [](const Slot& slot) { return !slot.queue.surely_empty(); });
+}
+
+// Relaxed: whoever changes either then calls `wake_if`, whose lock shows it to a thread that is going to sleep.
+bool ThreadedExecutor::should_leave(const Worker& self) const noexcept {
+    return stopping_.load(std::memory_order_relaxed) ||
+           (self.stand_in && self.slot->threads.load(std::memory_order_relaxed) > 1);
+}
+
+bool ThreadedExecutor::leave(Worker& self) noexcept {
+    const std::lock_guard guard{self.slot->mutex};
+    if (!should_leave(self)) {
+        return false;
+    }
+    self.slot->threads.fetch_sub(1, std::memory_order_relaxed);
+    return true;
+}
+
+bool ThreadedExecutor::wait(Signal& signal, Deadline deadline) noexcept {
+    urge_.fetch_add(1, std::memory_order_release);
+    return signal.spin(deadline) || signal.sleep(deadline);
+}
+
+Operation* ThreadedExecutor::take_dependency(Runner& runner, const Operation& step) noexcept {
+    Slot* slot = static_cast<Worker&>(runner).slot;
+    return slot != nullptr ? slot->queue.take_dependency(step) : nullptr;
+}
+
+void ThreadedExecutor::suspend(Runner& runner, Signal& /*signal*/) {
+    Slot* slot = static_cast<Worker&>(runner).slot;
+    if (slot == nullptr) {
+        blocking_lane_.suspend();
+        return;
+    }
+    const std::lock_guard guard{slot->mutex};
+    if (slot->threads.load(std::memory_order_relaxed) > 1) {
+        slot->threads.fetch_sub(1, std::memory_order_relaxed);
+    } else {
+        spares_.run([this, slot](int index) { work({{*this, index}, slot, true}); });
+    }
+}
+
+void ThreadedExecutor::resume(Runner& runner, Signal& /*signal*/) noexcept {
+    Slot* slot = static_cast<Worker&>(runner).slot;
+    if (slot == nullptr) {
+        blocking_lane_.resume();
+        return;
+    }
+    {
+        const std::lock_guard guard{slot->mutex};
+        slot->threads.fetch_add(1, std::memory_order_relaxed);
+    }
+    idle_.wake_if([&](const Idle::Sleeper& sleeper) { return sleeper.stand_in && sleeper.slot == slot->index; });
+}
+
+void ThreadedExecutor::run_loop(Loop& loop) { loops_.run(loop); }
+
+}  // namespace rwflow::detail

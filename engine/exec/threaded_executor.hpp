@@ -1,0 +1,81 @@
+// The work-stealing workers. docs/scheduler.md gives the whole picture.
+#pragma once
+
+#include <atomic>
+#include <mutex>
+#include <vector>
+
+#include "engine/device/placement.hpp"
+#include "engine/exec/blocking_lane.hpp"
+#include "engine/exec/executor.hpp"
+#include "engine/exec/idle.hpp"
+#include "engine/exec/open_loops.hpp"
+#include "engine/exec/threads.hpp"
+#include "engine/exec/work_queue.hpp"
+
+namespace rwflow::detail {
+
+class ThreadedExecutor final : public Executor {
+public:
+    ThreadedExecutor(Core& core, const Placement& placement);
+
+    void start() override;
+    void stop() noexcept override;
+    void submit(std::span<Operation* const> ready, Runner* from, Source source) noexcept override;
+    bool wait(Signal& signal, Deadline deadline) noexcept override;
+    Operation* take_dependency(Runner& runner, const Operation& step) noexcept override;
+    void suspend(Runner& runner, Signal& signal) override;
+    void resume(Runner& runner, Signal& signal) noexcept override;
+    void run_loop(Loop& loop) override;
+    [[nodiscard]] bool reproducible() const noexcept override { return false; }
+
+private:
+    // Note [Standing in]
+    // A slot is one worker's share of the machine. When its last thread blocks in a wait, a spare takes it
+    // over. The waiter goes on the moment its wait ends, without asking for the slot back, since the stand-in's
+    // body may in turn be waiting for it; the stand-in leaves when that body has ended.
+    struct Slot {
+        WorkQueue queue;
+        int index = 0;
+        std::vector<int> victims;
+        os::Thread thread;
+        std::mutex mutex;  // Held to change `threads`.
+        std::atomic<int> threads{1};
+    };
+    struct Worker : Runner {
+        Slot* slot = nullptr;  // Null on the blocking lane.
+        bool stand_in = false;
+        unsigned turn = 0;
+        unsigned seen_urge = 0;
+        Clock::time_point poll_at{};
+    };
+
+    void work(Worker self) noexcept;
+    Operation* choose(Worker& self, Operation* successor) noexcept;
+    Operation* be_fair(Worker& self, Operation* next) noexcept;
+    Operation* search(Worker& self) noexcept;
+    Operation* look_around(Worker& self, Clock::time_point now) noexcept;
+    Operation* steal(Worker& self, WorkQueue& victim, WorkQueue::End end) noexcept;
+    void enqueue(WorkQueue& queue, std::span<Operation* const> operations, WorkQueue::End end) noexcept;
+    void route(Operation& operation, WorkQueue& otherwise) noexcept;
+    [[nodiscard]] bool any_work() noexcept;
+    [[nodiscard]] bool should_leave(const Worker& self) const noexcept;
+    bool leave(Worker& self) noexcept;
+
+    Core& core_;
+    const Placement& placement_;
+    std::vector<Slot> slots_;
+    std::atomic<bool> stopping_{false};
+
+    WorkQueue incoming_;  // From threads that have no slot.
+    PriorityQueue prioritised_;
+    Idle idle_;
+    OpenLoops loops_;
+    alignas(2 * cache_line_bytes) std::atomic<unsigned> urge_{0};  // Changes when somebody starts to wait.
+    alignas(2 * cache_line_bytes) SpareThreads spares_;
+    BlockingLane blocking_lane_;
+    std::atomic<bool> warned_of_threads_{false};
+    std::mutex stop_mutex_;
+};
+
+}  // namespace rwflow::detail

@@ -1,0 +1,169 @@
+// The queues of ready operations.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <mutex>
+#include <span>
+#include <tuple>
+#include <vector>
+
+#include "engine/graph/operation.hpp"
+#include "engine/support/ring.hpp"
+#include "engine/support/spin_lock.hpp"
+#include "engine/support/tuning.hpp"
+
+namespace rwflow::detail {
+
+// A lock rather than a lock-free deque: it costs one atomic step, as that does, and lets a thief take a
+// batch, a stand-in share the queue, and a waiter take its dependency from the middle. The lock also orders
+// each record's hand-over, so the sizes, which are hints read without it, are relaxed.
+class alignas(2 * cache_line_bytes) WorkQueue {
+public:
+    enum class End : std::uint8_t { front, back };
+
+    void reserve(std::size_t count) { ring_.reserve(count); }
+
+    void push(std::span<Operation* const> operations, End end) noexcept {
+        const std::lock_guard guard{lock_};
+        ring_.reserve(ring_.size() + operations.size());
+        for (Operation* operation : operations) {
+            end == End::front ? ring_.push_front(operation) : ring_.push_back(operation);
+        }
+        note_size();
+    }
+
+    Operation* pop() noexcept {
+        if (looks_empty()) {
+            return nullptr;
+        }
+        const std::lock_guard guard{lock_};
+        if (ring_.empty()) {
+            return nullptr;
+        }
+        Operation* operation = ring_.pop_front();
+        note_size();
+        return operation;
+    }
+
+    /// From the front as many as fit, or from the back up to half. Gives up if the lock is held.
+    std::span<Operation*> steal(std::span<Operation*> room, End end) noexcept {
+        if (looks_empty() || !lock_.try_lock()) {
+            return {};
+        }
+        const std::lock_guard guard{lock_, std::adopt_lock};
+        const auto taken = room.first(std::min(room.size(), end == End::front ? ring_.size() : (ring_.size() + 1) / 2));
+        if (end == End::front) {
+            std::generate(taken.begin(), taken.end(), [&] { return ring_.pop_front(); });
+        } else {
+            std::generate(taken.rbegin(), taken.rend(), [&] { return ring_.pop_back(); });
+        }
+        note_size();
+        return taken;
+    }
+
+    Operation* take_dependency(const Operation& step) noexcept {
+        const std::lock_guard guard{lock_};
+        for (std::size_t index = 0; index < std::min(ring_.size(), tuning::help_candidates); ++index) {
+            if (leads_to(*ring_[index], step)) {
+                std::swap(ring_[index], ring_[0]);
+                Operation* operation = ring_.pop_front();
+                note_size();
+                return operation;
+            }
+        }
+        return nullptr;
+    }
+
+    [[nodiscard]] bool looks_empty() const noexcept { return size_.load(std::memory_order_relaxed) == 0; }
+    /// The look that a worker must take before it sleeps: see Note [Sleeping].
+    [[nodiscard]] bool surely_empty() const noexcept {
+        lock_.wait_until_free();
+        return looks_empty();
+    }
+
+private:
+    void note_size() noexcept { size_.store(ring_.size(), std::memory_order_relaxed); }
+
+    SpinLock lock_;
+    std::atomic<std::size_t> size_{0};
+    Ring<Operation*> ring_;
+};
+
+/// Highest priority first, and within one priority in push order. Not thread-safe.
+class RankedOperations {
+public:
+    void reserve(std::size_t count) { heap_.reserve(count); }
+    [[nodiscard]] bool empty() const noexcept { return heap_.empty(); }
+    [[nodiscard]] std::size_t size() const noexcept { return heap_.size(); }
+    [[nodiscard]] int top_priority() const noexcept { return heap_.empty() ? 0 : heap_.front().priority; }
+    Operation& operator[](std::size_t index) const noexcept { return *heap_[index].operation; }
+
+    void push(Operation& operation, int priority) {
+        heap_.push_back({priority, operation.seq, &operation});
+        std::push_heap(heap_.begin(), heap_.end());
+    }
+    /// Index 0 is the best.
+    Operation& take(std::size_t index = 0) noexcept {
+        for (; index > 0; index = (index - 1) / 2) {  // Its ancestors move down, which keeps them in order.
+            std::swap(heap_[index], heap_[(index - 1) / 2]);
+        }
+        Operation& operation = *heap_.front().operation;
+        std::pop_heap(heap_.begin(), heap_.end());
+        heap_.pop_back();
+        return operation;
+    }
+    /// Every so often the oldest instead of the best, so that a low priority is not starved.
+    Operation& take_fairly() noexcept { return ++turn_ % tuning::fairness_period == 0 ? take_oldest() : take(); }
+    Operation& take_oldest() noexcept {
+        const auto oldest = std::ranges::min_element(heap_, {}, &Entry::seq);
+        return take(static_cast<std::size_t>(oldest - heap_.begin()));
+    }
+
+private:
+    struct Entry {
+        int priority;
+        std::uint64_t seq;
+        Operation* operation;
+        bool operator<(const Entry& other) const noexcept {
+            return std::tie(priority, other.seq) < std::tie(other.priority, seq);
+        }
+    };
+    std::vector<Entry> heap_;
+    unsigned turn_ = 0;
+};
+
+/// One queue for all workers, of the operations whose priority is not 0.
+class alignas(2 * cache_line_bytes) PriorityQueue {
+public:
+    void reserve(std::size_t count) { ranked_.reserve(count); }
+
+    void push(Operation& operation) noexcept {
+        const std::lock_guard guard{lock_};
+        ranked_.push(operation, operation.priority);
+        top_.store(ranked_.top_priority(), std::memory_order_relaxed);
+    }
+    Operation* pop(bool oldest = false) noexcept {
+        const std::lock_guard guard{lock_};
+        if (ranked_.empty()) {
+            return nullptr;
+        }
+        Operation& operation = oldest ? ranked_.take_oldest() : ranked_.take();
+        top_.store(ranked_.top_priority(), std::memory_order_relaxed);
+        return &operation;
+    }
+
+    /// A hint; 0 if it is empty.
+    [[nodiscard]] int top_priority() const noexcept { return top_.load(std::memory_order_relaxed); }
+    [[nodiscard]] bool surely_empty() const noexcept {
+        lock_.wait_until_free();
+        return top_priority() == 0;
+    }
+
+private:
+    SpinLock lock_;
+    std::atomic<int> top_{0};
+    RankedOperations ranked_;
+};
+
+}  // namespace rwflow::detail

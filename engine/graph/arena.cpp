@@ -1,0 +1,56 @@
+#include "engine/graph/arena.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <new>
+
+#include "engine/support/cpu.hpp"
+
+namespace rwflow::detail {
+namespace {
+
+constexpr std::align_val_t alignment{Arena::max_alignment_bytes};
+
+std::size_t size_class(std::size_t size_bytes) noexcept {
+    return static_cast<std::size_t>(std::bit_width(std::max(size_bytes, cache_line_bytes) - 1));
+}
+
+}  // namespace
+
+Arena::~Arena() {
+    for (std::byte* slab : slabs_) {
+        ::operator delete(slab, alignment);
+    }
+}
+
+void* Arena::allocate(std::size_t size_bytes) {
+    if (size_bytes > max_block_bytes) {
+        return ::operator new(size_bytes, alignment);
+    }
+    const std::size_t index = size_class(size_bytes);
+    if (FreeBlock* block = free_[index]) {
+        free_[index] = block->next;
+        return block;
+    }
+    const std::size_t block_bytes = std::size_t{1} << index;
+    const std::size_t step = std::min(block_bytes, max_alignment_bytes);
+    std::size_t offset = (used_bytes_ + step - 1) & ~(step - 1);
+    if (offset + block_bytes > slab_bytes) {
+        slabs_.reserve(slabs_.size() + 1);
+        slabs_.push_back(static_cast<std::byte*>(::operator new(slab_bytes, alignment)));
+        offset = 0;
+    }
+    used_bytes_ = offset + block_bytes;
+    return slabs_.back() + offset;
+}
+
+void Arena::release(void* block, std::size_t size_bytes) noexcept {
+    if (size_bytes > max_block_bytes) {
+        ::operator delete(block, alignment);
+        return;
+    }
+    FreeBlock*& head = free_[size_class(size_bytes)];
+    head = ::new (block) FreeBlock{head};
+}
+
+}  // namespace rwflow::detail

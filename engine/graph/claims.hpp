@@ -1,0 +1,37 @@
+// Mutual exclusion that is not an order: counted resources, and the turn to commute on a variable.
+#pragma once
+
+#include <mutex>
+
+#include "engine/graph/variable.hpp"
+
+namespace rwflow::detail {
+
+/// Calls `visit(Units&, name)` for all that an operation with the flag `claims` needs.
+template <class Visit>
+void for_each_claim(const Operation& operation, Visit&& visit) {
+    for (const Use use : operation.uses()) {
+        if (use.mode() == AccessMode::commute) {
+            visit(use.variable().commute_turn, use.variable().name);
+        }
+    }
+    for (const auto& resource : operation.extras->resources) {
+        if (resource != nullptr) {
+            visit(resource->units, resource->name);
+        }
+    }
+}
+
+/// An operation takes all its units or none, and only once its dependencies are met. So claims alone cannot
+/// deadlock, and one that must wait is parked here instead of holding a worker.
+class Claims {
+public:
+    /// Returns false if it is now parked. A later `release` hands it back, with its units.
+    bool acquire(Operation& operation) noexcept;
+    /// Returns the operations that got their units through this, linked by `next`.
+    Operation* release(Operation& operation) noexcept;
+
+    std::mutex mutex;  // After the graph's lock, if both are held.
+};
+
+}  // namespace rwflow::detail

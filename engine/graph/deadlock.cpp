@@ -1,0 +1,148 @@
+// Note [Finding a deadlock]
+// Suppose that the waiter never ends, and spread that: to successors, from a `wait` step to the operation
+// that waits for it, and to all who need a resource whose every unit is held by such operations. If it
+// reaches the waiter's own step, the supposition proves itself.
+//
+// Holders of one resource can be stuck together though none depends on another alone. So every blocked
+// holder is supposed stuck as well; those whose step is not reached are acquitted, and the search repeats.
+//
+// Only a new wait can close a cycle, since a push adds no edge to an earlier operation.
+#include "engine/graph/deadlock.hpp"
+
+#include <algorithm>
+#include <unordered_map>
+#include <unordered_set>
+
+namespace rwflow::detail {
+namespace {
+
+bool has_claim(const Operation& operation, Extras::Claim claim) noexcept {
+    return operation.has(claims) && operation.extras->claim == claim;
+}
+
+class Search {
+public:
+    Search(const std::vector<Blocked>& roots, const std::vector<Blocked>& blocked, const Records& records)
+        : roots_{roots}, records_{records} {
+        for (const Blocked& each : blocked) {
+            if (each.step.pending()) {
+                waiting_for_.emplace(each.step.operation, each.operation);
+            }
+        }
+        for (const Blocked& root : roots) {
+            reach(root.operation, {});
+        }
+        while (!frontier_.empty()) {
+            const Operation* operation = frontier_.back();
+            frontier_.pop_back();
+            spread_from(*operation);
+        }
+    }
+
+    [[nodiscard]] bool reached(Ref step) const { return step.pending() && reasons_.contains(step.operation); }
+
+    [[nodiscard]] std::string describe_cycle(Blocked waiter) const {
+        constexpr std::size_t max_lines = 12;
+        std::string text = "operation " + waiter.operation->describe();
+        std::unordered_set<const Operation*> seen{waiter.operation};
+        std::size_t lines = 0;
+        std::string how;
+        for (const Operation* at = waiter.step.operation;;) {
+            if (at->kind == Kind::body) {
+                const bool closes = !seen.insert(at).second;
+                if (++lines <= max_lines || closes) {
+                    text += lines > max_lines + 1 ? "\n  ..." : "";
+                    text += "\n  " + (how.empty() ? "comes after" : how) + " operation " + at->describe();
+                }
+                if (closes) {
+                    return text;
+                }
+                how.clear();
+            } else if (at->kind == Kind::wait && how.empty()) {
+                how =
+                    at->use_count == 0 ? "waits for" : "waits for " + at->uses()[0].variable().label() + ", and so for";
+            }
+            const Reason& reason = reasons_.at(at);
+            if (reason.resource != nullptr) {
+                how = "needs " + (reason.resource->empty() ? "a unit" : quote(*reason.resource)) + ", held by";
+            }
+            at = reason.operation != nullptr ? reason.operation : step_of_root(at);
+        }
+    }
+
+private:
+    struct Reason {
+        const Operation* operation = nullptr;  // Null for a root.
+        const std::string* resource = nullptr;
+    };
+
+    [[nodiscard]] const Operation* step_of_root(const Operation* root) const {
+        const auto is_root = [&](const Blocked& each) { return each.operation == root; };
+        return std::find_if(roots_.begin(), roots_.end(), is_root)->step.operation;
+    }
+
+    void reach(const Operation* operation, Reason reason) {
+        if (reasons_.try_emplace(operation, reason).second) {
+            frontier_.push_back(operation);
+        }
+    }
+
+    void spread_from(const Operation& operation) {
+        operation.for_each_successor(operation.successor_count(), [&](auto successors) {
+            for (const Operation* successor : successors) {
+                reach(successor, {&operation});
+            }
+        });
+        if (const auto waiter = waiting_for_.find(&operation); waiter != waiting_for_.end()) {
+            reach(waiter->second, {&operation});
+        }
+        if (has_claim(operation, Extras::Claim::held)) {
+            for_each_claim(operation, [&](const Units& units, const std::string& name) {
+                if (++stuck_units_[&units] == units.capacity) {
+                    reach_all_who_need(units, {&operation, &name});
+                }
+            });
+        }
+    }
+
+    void reach_all_who_need(const Units& exhausted, Reason reason) {
+        for (std::size_t index = 0; index < records_.live().size(); ++index) {
+            const Operation* operation = records_.live()[index];
+            if (has_claim(*operation, Extras::Claim::wanted) && !operation->ended()) {
+                for_each_claim(*operation, [&](const Units& units, const std::string&) {
+                    if (&units == &exhausted) {
+                        reach(operation, reason);
+                    }
+                });
+            }
+        }
+    }
+
+    const std::vector<Blocked>& roots_;
+    const Records& records_;
+    std::unordered_map<const Operation*, const Operation*> waiting_for_;
+    std::unordered_map<const Operation*, Reason> reasons_;
+    std::unordered_map<const Units*, int> stuck_units_;
+    std::vector<const Operation*> frontier_;
+};
+
+}  // namespace
+
+std::optional<std::string> find_deadlock(Blocked waiter, const std::vector<Blocked>& blocked, const Records& records,
+                                         Claims& claims) {
+    const std::lock_guard guard{claims.mutex};
+    std::vector<Blocked> roots{waiter};
+    std::copy_if(blocked.begin(), blocked.end(), std::back_inserter(roots),
+                 [](const Blocked& each) { return has_claim(*each.operation, Extras::Claim::held); });
+    while (true) {
+        const Search search{roots, blocked, records};
+        if (!search.reached(waiter.step)) {
+            return std::nullopt;
+        }
+        if (std::erase_if(roots, [&](const Blocked& root) { return !search.reached(root.step); }) == 0) {
+            return search.describe_cycle(waiter);
+        }
+    }
+}
+
+}  // namespace rwflow::detail

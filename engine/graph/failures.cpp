@@ -1,0 +1,190 @@
+#include "engine/graph/failures.hpp"
+
+#include <vector>
+
+#include "engine/graph/internals.hpp"
+#include "engine/support/text.hpp"
+
+namespace rwflow::detail {
+namespace {
+
+constexpr std::uint64_t kept_hops = 4;  // At the start of a path. Its last hop is kept as well.
+
+std::shared_ptr<Cause> make_cause(const Operation& operation, std::exception_ptr error) {
+    auto cause = std::make_shared<Cause>();
+    cause->exception = std::move(error);
+    cause->seq = operation.seq;
+    cause->origin = operation.origin;
+    cause->groups = operation.has(has_extras) ? operation.extras->groups : nullptr;
+    cause->name = operation.name();
+    cause->file = operation.file;
+    cause->line = operation.line;
+    cause->description = operation.describe();
+    return cause;
+}
+
+PoisonPtr make_poison(std::shared_ptr<Cause> cause, const PoisonPtr& from, const Operation& operation,
+                      const Variable& variable) {
+    auto poison = std::make_shared<Poison>();
+    poison->cause = std::move(cause);
+    if (from != nullptr) {
+        poison->before = from->hops <= kept_hops ? from : from->before;
+        poison->hops = from->hops + 1;
+    }
+    poison->operation = operation.name().empty() ? operation.describe() : quote(operation.name());
+    poison->variable = variable.label();
+    return poison;
+}
+
+std::string path_of(const Poison& last) {
+    std::string path;
+    for (const Poison* hop = &last; hop != nullptr; hop = hop->before.get()) {
+        path.insert(0, hop->operation + " -> " + hop->variable);
+        if (hop->before != nullptr) {
+            const std::uint64_t left_out = hop->hops - hop->before->hops - 1;
+            path.insert(0, left_out == 0 ? " -> " : " -> (" + std::to_string(left_out) + " more operations) -> ");
+        }
+    }
+    return path;
+}
+
+std::string summary_of(const Cause& cause) {
+    return "operation " + cause.description + " failed: " + describe(cause.exception);
+}
+
+bool is_earlier(const Cause& cause, const PoisonPtr& than) noexcept {
+    return than == nullptr || cause.seq < than->cause->seq;
+}
+
+}  // namespace
+
+PoisonPtr Failures::find_poison(const Operation& operation) noexcept {
+    PoisonPtr earliest;
+    for (const Use use : operation.uses()) {
+        const PoisonPtr& poison = use.variable().poison;
+        if (use.mode() != AccessMode::overwrite && poison != nullptr && is_earlier(*poison->cause, earliest)) {
+            earliest = poison;
+        }
+    }
+    return earliest;
+}
+
+void Failures::apply(const Operation& operation, const Outcome& outcome) {
+    std::shared_ptr<Cause> cause = outcome.skipped_for != nullptr ? outcome.skipped_for->cause : nullptr;
+    if (outcome.error != nullptr) {
+        cause = make_cause(operation, outcome.error);
+        add_unseen(cause);
+    }
+    if (operation.has(observer)) {
+        return;
+    }
+    for (const Use use : operation.uses()) {
+        Variable& variable = use.variable();
+        PoisonPtr& slot = use.mode() == AccessMode::commute ? variable.commute_poison : variable.poison;
+        const bool replaces = use.mode() == AccessMode::overwrite;
+        if (cause != nullptr && use.writes() && (replaces || is_earlier(*cause, slot))) {
+            set(variable, slot, make_poison(cause, outcome.skipped_for, operation, variable));
+        } else if (replaces && slot != nullptr) {
+            set(variable, slot, nullptr);
+        }
+    }
+}
+
+void Failures::end_commutes(Variable& variable) noexcept {
+    if (variable.commute_poison != nullptr) {
+        if (is_earlier(*variable.commute_poison->cause, variable.poison)) {
+            set(variable, variable.poison, variable.commute_poison);
+        }
+        set(variable, variable.commute_poison, nullptr);
+    }
+}
+
+void Failures::heal(Variable& variable) noexcept {
+    if (variable.poison != nullptr) {
+        set(variable, variable.poison, nullptr);
+    }
+}
+
+void Failures::set(Variable& variable, PoisonPtr& slot, PoisonPtr poison) noexcept {
+    const std::lock_guard guard{mutex};
+    if (&slot == &variable.poison && (slot == nullptr) != (poison == nullptr)) {
+        poisoned_.fetch_add(poison != nullptr ? 1 : SIZE_MAX, std::memory_order_relaxed);
+    }
+    slot.swap(poison);  // The old one goes with the parameter, after the guard.
+}
+
+// A program that never calls `wait_all` must not keep every error for ever. A cause that poisons nothing can
+// only be reported by `wait_all` or by its groups, together with the earlier ones of those groups. So behind
+// as many of those as a report lists, it is enough to count it.
+void Failures::add_unseen(std::shared_ptr<Cause> cause) {
+    std::vector<std::shared_ptr<Cause>> dropped;
+    const std::lock_guard guard{mutex};
+    const std::uint64_t seq = cause->seq;
+    unseen_.try_emplace(seq, std::move(cause));
+    if (unseen_.size() < fold_size_) {
+        return;
+    }
+    struct Kept {
+        std::size_t count = 0;
+        Cause* last = nullptr;
+    };
+    std::map<const GroupSet*, Kept> kept_by_groups;
+    for (auto entry = unseen_.begin(); entry != unseen_.end();) {
+        const std::shared_ptr<Cause>& each = entry->second;
+        if (each.use_count() == 1) {
+            Kept& kept = kept_by_groups[each->groups.get()];
+            if (kept.count > max_listed) {
+                dropped.push_back(each);
+                kept.last->folded += 1 + each->folded;
+                entry = unseen_.erase(entry);
+                continue;
+            }
+            kept = {kept.count + 1, each.get()};
+        }
+        ++entry;
+    }
+    fold_size_ = std::max(fold_size_, 2 * unseen_.size());
+}
+
+OpError Failures::error_for(const Poison& poison) {
+    return Internals::error("cannot read " + poison.variable + ": " + summary_of(*poison.cause) +
+                                "\n  path: " + path_of(poison) + "\n  Fix the cause, then overwrite " +
+                                poison.variable + " or call clear_error on it.",
+                            poison.cause, 0);
+}
+
+void Failures::mark_seen(const Poison& poison) noexcept {
+    const std::lock_guard guard{mutex};
+    unseen_.erase(poison.cause->seq);  // The poison keeps the cause alive.
+}
+
+std::optional<OpError> Failures::take_unseen(Scope scope) {
+    decltype(unseen_) taken;
+    std::size_t total = 0;
+    {
+        const std::lock_guard guard{mutex};
+        for (auto entry = unseen_.begin(); entry != unseen_.end();) {
+            const Cause& cause = *entry->second;
+            if (scope.covers(cause.origin, cause.groups.get())) {
+                total += 1 + cause.folded;
+                taken.insert(taken.end(), unseen_.extract(entry++));
+            } else {
+                ++entry;
+            }
+        }
+    }
+    if (taken.empty()) {
+        return std::nullopt;
+    }
+    std::string message = summary_of(*taken.begin()->second);
+    std::size_t listed = 0;
+    for (auto entry = std::next(taken.begin()); entry != taken.end() && listed < max_listed; ++entry, ++listed) {
+        message += "\n  also: " + summary_of(*entry->second);
+    }
+    if (total - 1 > listed) {
+        message += "\n  and " + std::to_string(total - 1 - listed) + " more";
+    }
+    return Internals::error(message, taken.begin()->second, total - 1);
+}
+
+}  // namespace rwflow::detail

@@ -1,0 +1,254 @@
+#include "engine/graph/graph.hpp"
+
+#include <algorithm>
+
+#include "engine/graph/internals.hpp"
+#include "engine/support/scope_exit.hpp"
+
+namespace rwflow::detail {
+
+Graph::Graph(std::size_t expected_backlog) : records{arena, expected_backlog} {
+    predecessors_.reserve(2 * expected_backlog);
+}
+
+void Graph::set_uses(Operation& operation, std::span<const Access> accesses) {
+    const bool many = accesses.size() > Operation::inline_uses;
+    const std::size_t size_bytes = accesses.size() * sizeof(Use);
+    Use* uses = many ? static_cast<Use*>(arena.allocate(size_bytes)) : operation.few_uses.data();
+    const std::uint64_t mark = ++mark_;
+    std::uint32_t count = 0;
+    for (const Access& access : accesses) {
+        Variable* variable = Internals::variable(access);
+        if (variable->mark != mark) [[likely]] {
+            variable->mark = mark;
+            variable->mark_index = count;
+            uses[count++] = {variable, access.mode()};
+        } else if (Use& first = uses[variable->mark_index]; first.mode() != access.mode()) {
+            first = {variable, AccessMode::write};
+        }
+    }
+    if (count > Operation::inline_uses) {
+        operation.many_uses = {uses, accesses.size()};
+    } else if (many) {
+        std::copy_n(uses, count, operation.few_uses.begin());
+        arena.release(uses, size_bytes);
+    }
+    operation.use_count = count;
+}
+
+// Inserting has two halves. The first finds the predecessors and takes all the memory, and may throw. The
+// second, `link`, changes the graph and cannot fail. No record is taken between them, so none is recycled.
+[[gnu::flatten]] bool Graph::insert(Operation& operation, std::uint64_t origin) {
+    for (const Use use : operation.uses()) {
+        const bool commutes = use.mode() == AccessMode::commute;
+        if (commutes) [[unlikely]] {
+            records.extras(operation);
+            operation.flags |= claims;
+        }
+        if (commutes != use.variable().commuting) [[unlikely]] {
+            switch_phase(use.variable());
+        }
+    }
+    begin();
+    for (const Use use : operation.uses()) {
+        follow(use);
+        if (!use.exclusive() && use.variable().sharer_count == use.variable().sharer_room) [[unlikely]] {
+            make_room_for_sharer(use.variable());
+        }
+    }
+    return link(operation, origin);
+}
+
+void Graph::begin() noexcept {
+    predecessors_.clear();
+    ++mark_;
+}
+
+void Graph::follow(Ref predecessor) {
+    if (predecessor.seq < records.floor()) {
+        return;
+    }
+    Operation& operation = *predecessor.operation;
+    if (operation.seq != predecessor.seq || operation.mark == mark_) {
+        return;
+    }
+    operation.mark = mark_;
+    if (operation.ended()) {
+        return;
+    }
+    if (operation.linked == operation.link_room) [[unlikely]] {
+        records.add_successor_chunk(operation);
+    }
+    predecessors_.push_back(&operation);
+}
+
+void Graph::follow(Use use) {
+    const Variable& variable = use.variable();
+    if (!use.exclusive() || variable.sharer_count == 0) {
+        follow(variable.writer);
+        return;
+    }
+    for (const Ref sharer : std::span{variable.sharers, variable.sharer_count}) {  // Each follows the writer.
+        follow(sharer);
+    }
+}
+
+bool Graph::link(Operation& operation, std::uint64_t origin) noexcept {
+    const auto count = static_cast<std::uint32_t>(predecessors_.size());
+    // Relaxed: whatever hands the record to another thread publishes these.
+    operation.links.store(0, std::memory_order_relaxed);
+    operation.unmet.store(count, std::memory_order_relaxed);
+    records.enter(operation);
+    operation.origin = origin != 0 ? origin : operation.seq;
+
+    const Ref self{&operation, operation.seq};
+    const bool counts_as_writer = operation.kind == Kind::body && !operation.has(observer);
+    for (const Use use : operation.uses()) {
+        Variable& variable = use.variable();
+        if (use.exclusive() && operation.kind != Kind::wait) {
+            variable.writer = self;
+            variable.sharer_count = 0;
+        } else {
+            variable.sharers[variable.sharer_count++] = self;
+        }
+        variable.writers_pushed += counts_as_writer && use.writes() ? 1 : 0;
+    }
+
+    std::uint32_t ended = 0;
+    for (Operation* predecessor : predecessors_) {
+        ended += predecessor->add_successor(operation) ? 0 : 1;
+    }
+    return ended == count || (ended != 0 && operation.meet_dependencies(ended));
+}
+
+// A variable that is only ever read must not remember every reader. Doubling unless half of them are gone
+// keeps the cost per push constant.
+[[gnu::noinline]] void Graph::make_room_for_sharer(Variable& variable) {
+    const auto gone = [&](Ref sharer) { return sharer.seq < records.floor() || !sharer.pending(); };
+    Ref* const old = variable.sharers;
+    variable.sharer_count = static_cast<std::uint32_t>(std::remove_if(old, old + variable.sharer_count, gone) - old);
+    if (2 * variable.sharer_count < variable.sharer_room) {
+        return;
+    }
+    const std::uint32_t room = std::max(2 * variable.sharer_room, std::uint32_t{4});
+    variable.sharers = static_cast<Ref*>(arena.allocate(room * sizeof(Ref)));
+    if (old != nullptr) {
+        std::copy_n(old, variable.sharer_count, variable.sharers);
+        arena.release(old, variable.sharer_room * sizeof(Ref));
+    }
+    variable.sharer_room = room;
+}
+
+// A run of commutes shares the variable as readers do. A step that counts as its writer stands before the
+// run, and another after it. Neither changes a result, so they may stay if the push then fails.
+[[gnu::noinline]] void Graph::switch_phase(Variable& variable) {
+    if (variable.commuting || variable.sharer_count != 0) {
+        Operation& step =
+            take_step(variable.commuting ? Kind::end_commutes : Kind::open_commutes, &variable, AccessMode::write);
+        link_step(step);
+    }
+    variable.commuting = !variable.commuting;
+}
+
+// Also does the first half of inserting it.
+Operation& Graph::take_step(Kind kind, Variable* variable, AccessMode mode) {
+    Operation& step = records.take(kind);
+    ScopeExit undo{[&] { records.give_back(step); }};
+    begin();
+    if (variable != nullptr) {
+        step.few_uses[0] = {variable, mode};
+        step.use_count = 1;
+        follow(step.few_uses[0]);
+    }
+    undo.dismiss();
+    return step;
+}
+
+void Graph::link_step(Operation& step) noexcept {
+    if (link(step, 0)) {
+        step.next = std::exchange(ready_steps_, &step);
+    }
+}
+
+void Graph::add_step(Kind kind, Variable& variable) {
+    if (variable.commuting) {
+        switch_phase(variable);
+    }
+    link_step(take_step(kind, &variable, AccessMode::write));
+}
+
+Operation* Graph::add_wait(Variable& variable, AccessMode mode, std::uint64_t ticket) {
+    if (variable.commuting) {
+        switch_phase(variable);
+    }
+    if (variable.sharer_count == variable.sharer_room) {
+        make_room_for_sharer(variable);
+    }
+    Operation& step = take_step(Kind::wait, &variable, mode);
+    if (predecessors_.empty()) {
+        records.give_back(step);
+        return nullptr;
+    }
+    step.ticket.store(ticket, std::memory_order_relaxed);
+    link_step(step);
+    return &step;
+}
+
+Operation* Graph::add_wait(Scope scope, std::uint64_t ticket) {
+    records.sweep();
+    Operation& step = take_step(Kind::wait, nullptr, AccessMode::read);
+    ScopeExit undo{[&] { records.give_back(step); }};
+    // If the scope is everything, each operation that has a successor ends before one that has none.
+    const bool everything = scope.group == nullptr && scope.horizon >= records.last_seq();
+    for (std::size_t index = 0; index < records.live().size(); ++index) {
+        Operation& operation = *records.live()[index];
+        if (everything ? operation.linked == 0 : scope.covers(operation.origin, operation.groups())) {
+            follow(Ref{&operation, operation.seq});
+        }
+    }
+    if (predecessors_.empty()) {
+        return nullptr;
+    }
+    undo.dismiss();
+    step.ticket.store(ticket, std::memory_order_relaxed);
+    link_step(step);
+    return &step;
+}
+
+// Edges point forwards, so one pass backwards finds them all. It stops once every unmet dependency is
+// accounted for: soon, in the usual case of a body that waits for what it has just pushed.
+bool Graph::mark_ancestors(Operation& step) noexcept {
+    step.mark = ++mark_;
+    bool any_claims = false;
+    // A predecessor that ends meanwhile leaves this too high, which only makes the pass longer. Acquire: one
+    // that the count no longer includes is seen to have ended.
+    std::uint64_t unexplained = step.unmet.load(std::memory_order_acquire);
+    for (std::size_t index = records.live().size(); index-- > 0 && unexplained != 0;) {
+        Operation& operation = *records.live()[index];
+        std::uint64_t edges = 0;
+        operation.for_each_successor(operation.successor_count(), [&](auto successors) {
+            edges += std::ranges::count_if(successors, [&](const Operation* each) { return is_marked(*each); });
+        });
+        if (edges != 0) {
+            operation.mark = mark_;
+            any_claims |= operation.has(claims);
+            unexplained += operation.unmet.load(std::memory_order_acquire) - edges;
+        }
+    }
+    return any_claims;
+}
+
+bool Graph::drop(Variable& variable) {
+    Operation& step = take_step(Kind::release, &variable, AccessMode::write);
+    if (variable.sharers != nullptr) {
+        arena.release(variable.sharers, variable.sharer_room * sizeof(Ref));
+    }
+    if (predecessors_.empty()) {
+        records.give_back(step);
+        return false;
+    }
+    link_step(step);
+    return true;
+}
+
+}  // namespace rwflow::detail

@@ -1,0 +1,67 @@
+// Who waits for whom. The graph derives edges from accesses; it neither runs nor schedules anything.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "engine/graph/records.hpp"
+#include "engine/graph/variable.hpp"
+#include "engine/support/spin_lock.hpp"
+
+namespace rwflow::detail {
+
+/// Every member needs `lock`. Holding it through a push is what makes the push atomic (rule 2). A worker
+/// takes it only when a body pushes or waits. If a member throws, the record is not in the graph.
+class Graph {
+public:
+    explicit Graph(std::size_t expected_backlog);
+
+    SpinLock lock;
+    Arena arena;
+    Records records;
+
+    /// Fills in the record's uses, merging those of one variable (rule 3).
+    void set_uses(Operation& operation, std::span<const Access> accesses);
+
+    /// Orders it after the earlier operations that conflict with it. `origin` is 0 for a push from outside.
+    /// Returns whether it is ready, and so the caller's to hand on.
+    [[nodiscard]] bool insert(Operation& operation, std::uint64_t origin);
+
+    /// Pushes a step on one variable.
+    void add_step(Kind kind, Variable& variable);
+
+    /// Pushes a `wait` step that follows what the access would, or returns null if that has all ended.
+    /// It holds off later writers, so that it finds the poison of its place in push order, but no readers.
+    Operation* add_wait(Variable& variable, AccessMode mode, std::uint64_t ticket);
+    /// Pushes a `wait` step that follows the pending operations in `scope`, or returns null if there are none.
+    Operation* add_wait(Scope scope, std::uint64_t ticket);
+
+    /// Marks the pending operations that `step` depends on, for `is_marked`, until the graph is next used.
+    /// Returns whether one of them has claims.
+    bool mark_ancestors(Operation& step) noexcept;
+    [[nodiscard]] bool is_marked(const Operation& operation) const noexcept { return operation.mark == mark_; }
+
+    /// Ends the graph's hold on a variable, and returns whether an operation on it may be pending.
+    /// If so, a `release` step now owns it.
+    bool drop(Variable& variable);
+
+    /// The steps that were ready when they were pushed, linked by `next`, for the caller to perform once it
+    /// has let go of the lock.
+    Operation* take_ready_steps() noexcept { return std::exchange(ready_steps_, nullptr); }
+
+private:
+    Operation& take_step(Kind kind, Variable* variable, AccessMode mode);
+    void switch_phase(Variable& variable);
+    void begin() noexcept;
+    void follow(Ref predecessor);
+    void follow(Use use);
+    void make_room_for_sharer(Variable& variable);
+    bool link(Operation& operation, std::uint64_t origin) noexcept;
+    void link_step(Operation& step) noexcept;
+
+    std::vector<Operation*> predecessors_;  // Of the record that is being inserted.
+    std::uint64_t mark_ = 0;
+    Operation* ready_steps_ = nullptr;
+};
+
+}  // namespace rwflow::detail

@@ -1,0 +1,37 @@
+// The library's way into the private parts of the public handles.
+#pragma once
+
+#include <rwflow/rwflow.hpp>
+#include <utility>
+
+namespace rwflow::detail {
+
+struct Internals {
+    static Variable* variable(const Access& access) noexcept { return access.variable_; }
+    template <class Handle>
+    static const auto& state(const Handle& handle) noexcept {
+        return handle.state_;
+    }
+    static std::span<const Resource> items(const ResourceList& list) noexcept {
+        return std::span{list.items_}.first(list.size_);
+    }
+
+    template <class Handle, class State>
+    static Handle handle(State state) noexcept {
+        Handle made;
+        made.state_ = std::move(state);
+        return made;
+    }
+    static Completion completion(std::shared_ptr<Core> core, Operation& operation, std::uint64_t ticket) noexcept {
+        Completion made;
+        made.core_ = std::move(core);
+        made.operation_ = &operation;
+        made.ticket_ = ticket;
+        return made;
+    }
+    static OpError error(const std::string& message, std::shared_ptr<const Cause> cause, std::size_t others) {
+        return {message, std::move(cause), others};
+    }
+};
+
+}  // namespace rwflow::detail

@@ -1,0 +1,39 @@
+#include "engine/graph/operation.hpp"
+
+#include "engine/support/text.hpp"
+#include "engine/support/tuning.hpp"
+
+namespace rwflow::detail {
+
+std::string_view Operation::name() const noexcept {
+    if (has(has_extras) && extras->name_bytes != 0) {
+        return {extras->text.data(), extras->name_bytes};
+    }
+    return {short_name.data(), name_bytes};
+}
+
+std::string Operation::describe() const {
+    const std::string place = printable(file) + ':' + std::to_string(line) + ", cpu)";
+    return name().empty() ? '(' + place : quote(name()) + " (" + place;
+}
+
+bool leads_to(const Operation& from, const Operation& to) noexcept {
+    // Nothing that follows `from` can end, so no record on the way is recycled.
+    std::array<const Operation*, tuning::help_edges> queue{&from};
+    std::size_t size = 1;
+    for (std::size_t index = 0; index < size; ++index) {
+        const Operation& operation = *queue[index];
+        if (&operation == &to) {
+            return true;
+        }
+        const auto room = static_cast<std::uint32_t>(queue.size() - size);
+        operation.for_each_successor(std::min(operation.successor_count(), room), [&](auto successors) {
+            for (const Operation* successor : successors) {
+                queue[size++] = successor;
+            }
+        });
+    }
+    return false;
+}
+
+}  // namespace rwflow::detail

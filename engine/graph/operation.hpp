@@ -1,0 +1,232 @@
+// The record of one operation, or of one of the engine's own steps that is ordered like one.
+//
+// Note [Who touches a record]
+// 1. The pusher fills it in, under the graph's lock, before it links it to anything.
+// 2. From then on only `links`, `unmet` and `ticket` are shared. Pushers append successors under the lock.
+// 3. Whoever meets its last dependency owns it: runs or hands it on, closes it, releases its successors,
+//    and retires it. After that it must not touch it.
+// 4. Only a holder of the graph's lock recycles a retired record. So a holder may look at any record.
+// 5. Its memory stays a record until the engine and all its handles are gone. `Ref` and `ticket` tell a
+//    recycled one from the one that they mean.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <exception>
+#include <memory>
+#include <rwflow/detail/body.hpp>
+#include <rwflow/errors.hpp>
+#include <rwflow/resource.hpp>
+#include <rwflow/var.hpp>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "engine/support/assert.hpp"
+#include "engine/support/cpu.hpp"
+
+namespace rwflow::detail {
+
+/// A variable and how it is accessed, in one word.
+class Use {
+public:
+    Use() = default;
+    Use(Variable* variable, AccessMode mode) noexcept
+        : bits_{reinterpret_cast<std::uintptr_t>(variable) | static_cast<std::uintptr_t>(mode)} {}
+
+    [[nodiscard]] Variable& variable() const noexcept {
+        return *reinterpret_cast<Variable*>(bits_ & ~mode_mask);  // NOLINT(performance-no-int-to-ptr)
+    }
+    [[nodiscard]] AccessMode mode() const noexcept { return static_cast<AccessMode>(bits_ & mode_mask); }
+    [[nodiscard]] bool writes() const noexcept { return mode() != AccessMode::read; }
+    /// Whether it is ordered against every other access. Commutes, like reads, are not ordered among themselves.
+    [[nodiscard]] bool exclusive() const noexcept { return writes() && mode() != AccessMode::commute; }
+
+private:
+    static constexpr std::uintptr_t mode_mask = 3;
+    std::uintptr_t bits_;
+};
+
+/// All kinds but `body` are steps: whoever makes one ready performs it on the spot.
+enum class Kind : std::uint8_t {
+    body,
+    wait,           // Wakes a waiter.
+    open_commutes,  // Stands for the readers before a run of commutes, so that each needs one edge.
+    end_commutes,   // Follows a run of commutes, and applies their poison.
+    clear_error,
+    release,  // Frees a variable whose last handle is gone.
+};
+
+enum Flag : std::uint8_t {
+    routed = 1U << 0,    // Has a priority or is on the blocking lane, so a worker may not just run it next.
+    blocking = 1U << 1,  // Is on the blocking lane.
+    always = 1U << 2,
+    observer = 1U << 3,  // From `on_ready`: changes no version and no poison.
+    claims = 1U << 4,    // Commutes, or takes counted resources.
+    has_extras = 1U << 5,
+    spilled_closure = 1U << 6,
+};
+
+/// What few operations need.
+struct Extras {
+    enum class Claim : std::uint8_t { wanted, held, returned };
+
+    std::shared_ptr<const GroupSet> groups;
+    std::array<std::shared_ptr<ResourceState>, ResourceList::max_size> resources;
+    Claim claim = Claim::wanted;  // Guarded by the lock of `Claims`.
+    std::size_t held_bytes = 0;
+    std::span<char> text;  // A long name, then a copied file name.
+    std::size_t name_bytes = 0;
+
+    // Of an asynchronous operation: its body and its `Completion`. The one that finishes last ends it.
+    std::atomic<int> unfinished_parts{2};
+    std::exception_ptr body_error;
+    std::exception_ptr completion_error;
+};
+
+struct SuccessorChunk {
+    SuccessorChunk* next;
+    std::array<Operation*, 15> items;
+};
+
+/// The four cache lines are split by who uses them: two cross to the worker for a small closure.
+struct alignas(4 * cache_line_bytes) Operation {
+    static constexpr std::uint32_t closed = 1U << 31;
+    static constexpr std::uint32_t retired = 1U << 30;
+    static constexpr std::size_t inline_uses = 4;
+    static constexpr std::size_t closure_alignment_bytes = 16;
+
+    // Shared between the pusher and the workers.
+    std::atomic<std::uint32_t> links{closed | retired};  // How many successors it has, until it is closed.
+    std::atomic<std::uint32_t> unmet{0};
+    std::atomic<std::uint64_t> ticket{0};  // `seq` while its `Completion` is unsettled; see also `Waiter`.
+    std::array<Operation*, 4> successors;
+    SuccessorChunk* more_successors = nullptr;
+    Operation* next = nullptr;  // For the owner, to queue it.
+
+    // Written by the pusher, read by the worker.
+    const BodyType* body = nullptr;
+    Kind kind = Kind::body;
+    std::uint8_t flags = 0;
+    std::uint8_t name_bytes = 0;
+    std::uint32_t use_count = 0;
+    union {
+        std::array<Use, inline_uses> few_uses;
+        std::span<Use> many_uses{};
+    };
+    union {
+        alignas(closure_alignment_bytes) std::array<std::byte, 48> small_closure;
+        std::span<std::byte> closure_block{};
+    };
+    std::array<char, 32> short_name;
+
+    // The pusher's. A worker reads them only to report an error, to push, or when a flag says so.
+    std::uint64_t seq = 0;     // Its place in push order, from 1.
+    std::uint64_t origin = 0;  // `seq` of the push from outside any operation that led to this one.
+    std::uint64_t mark = 0;    // Keeps it from being listed twice as a predecessor.
+    SuccessorChunk* last_chunk = nullptr;
+    Extras* extras = nullptr;
+    const char* file = nullptr;
+    int line = 0;
+    int priority = 0;
+    std::uint32_t linked = 0;     // The pushers' copy of the count in `links`.
+    std::uint32_t link_room = 0;  // How many successors fit.
+
+    [[nodiscard]] bool has(unsigned any_of) const noexcept { return (flags & any_of) != 0; }
+    [[nodiscard]] std::span<const Use> uses() const noexcept {
+        return {use_count <= inline_uses ? few_uses.data() : many_uses.data(), use_count};
+    }
+    [[nodiscard]] void* closure() noexcept;
+    [[nodiscard]] std::string_view name() const noexcept;
+    [[nodiscard]] const GroupSet* groups() const noexcept { return has(has_extras) ? extras->groups.get() : nullptr; }
+    /// Fetches the lines that a worker needs.
+    void prefetch() const noexcept {
+        prefetch_to_write(&links);
+        prefetch_to_read(&body);
+    }
+    /// `"name" (file:line, cpu)`, for messages.
+    [[nodiscard]] std::string describe() const;
+
+    // Note [Linking and ending]
+    // A pusher stores a successor and then counts it in `links`; the owner ends the operation by exchanging
+    // `links` for `closed`. Both change one word, so either the owner sees the successor or the pusher sees
+    // `closed`. Exactly one of them meets the successor's dependency.
+
+    /// Returns false if it has ended. There must be room.
+    bool add_successor(Operation& successor) noexcept {
+        constexpr std::size_t few = std::tuple_size_v<decltype(successors)>;
+        if (linked < few) {
+            successors[linked] = &successor;
+        } else {
+            last_chunk->items[(linked - few) % last_chunk->items.size()] = &successor;
+        }
+        // Release publishes the successor's record to the owner. Acquire, if it has ended, takes over
+        // what it wrote, for this pusher to hand on to the successor.
+        if ((links.fetch_add(1, std::memory_order_acq_rel) & closed) != 0) {
+            return false;
+        }
+        ++linked;
+        return true;
+    }
+    /// Ends it, and returns the number of successors. The orders pair with those of `add_successor`.
+    std::uint32_t close() noexcept { return links.exchange(closed, std::memory_order_acq_rel); }
+    /// Release: the owner's last reads come before the writes of whoever recycles it.
+    void retire() noexcept { links.store(closed | retired, std::memory_order_release); }
+
+    [[nodiscard]] bool ended() const noexcept { return (links.load(std::memory_order_acquire) & closed) != 0; }
+    [[nodiscard]] bool recyclable() const noexcept { return (links.load(std::memory_order_acquire) & retired) != 0; }
+
+    // Note [Becoming ready]
+    // `unmet` is set to the number of predecessors before the first is linked, and each is met once. So it
+    // reaches zero once, and not before the last link is made.
+    bool meet_dependencies(std::uint32_t count = 1) noexcept {
+        // Release publishes this caller's writes. Acquire shows the last caller the writes of all earlier
+        // ones, so the body sees every input.
+        const auto before = unmet.fetch_sub(count, std::memory_order_acq_rel);
+        RWFLOW_ASSERT(before >= count);
+        return before == count;  // If false, the record may already be retired.
+    }
+
+    /// `count` comes from `close` or `successor_count`.
+    template <class Visit>
+    void for_each_successor(std::uint32_t count, Visit&& visit) const {
+        std::span<Operation* const> items = successors;
+        const SuccessorChunk* chunk = nullptr;
+        while (count > items.size()) {
+            visit(items);
+            count -= static_cast<std::uint32_t>(items.size());
+            chunk = chunk == nullptr ? more_successors : chunk->next;
+            items = chunk->items;
+        }
+        visit(items.first(count));
+    }
+    /// 0 once it has ended.
+    [[nodiscard]] std::uint32_t successor_count() const noexcept {
+        const auto word = links.load(std::memory_order_acquire);
+        return (word & closed) != 0 ? 0 : word;
+    }
+};
+static_assert(sizeof(Operation) == 4 * cache_line_bytes);
+
+inline void* Operation::closure() noexcept {
+    if (!has(spilled_closure)) [[likely]] {
+        return small_closure.data();
+    }
+    void* start = closure_block.data();
+    std::size_t room_bytes = closure_block.size();
+    return std::align(body->alignment_bytes, body->size_bytes, start, room_bytes);
+}
+
+/// Names a record that may have been recycled since. Only a holder of the graph's lock may follow it.
+struct Ref {
+    Operation* operation = nullptr;
+    std::uint64_t seq = 0;
+
+    [[nodiscard]] bool pending() const noexcept { return seq != 0 && operation->seq == seq && !operation->ended(); }
+};
+
+/// Whether a short search finds a path of dependencies from `from` to `to`. The caller keeps `from` from starting.
+bool leads_to(const Operation& from, const Operation& to) noexcept;
+
+}  // namespace rwflow::detail

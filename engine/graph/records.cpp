@@ -1,0 +1,127 @@
+#include "engine/graph/records.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <new>
+
+namespace rwflow::detail {
+
+Records::Records(Arena& arena, std::size_t expected_backlog) : arena_{arena} {
+    const std::size_t count = 2 * (expected_backlog + 4 * tuning::sweep_period);
+    free_.reserve(count);
+    live_.reserve(count);
+}
+
+void Records::refill() {
+    until_sweep_ = tuning::sweep_period;
+
+    std::size_t count = 0;
+    const std::size_t most = std::min(live_.size(), 2 * tuning::sweep_period);
+    while (count < most && live_[count]->recyclable()) {
+        ++count;
+    }
+    for (std::size_t index = count; index-- > 0;) {  // Backwards, so that they are reused in the same order.
+        give_back(*live_[index]);
+    }
+    for (; count > 0; --count) {
+        live_.pop_front();
+    }
+    raise_floor();
+
+    if (free_.empty() && live_.size() >= std::max(full_sweep_size_, 4 * tuning::sweep_period)) {
+        sweep();
+    }
+    if (free_.empty()) {
+        free_.reserve(created_ + tuning::sweep_period);
+        live_.reserve(created_ + tuning::sweep_period);
+        for (std::size_t index = 0; index < tuning::sweep_period; ++index, ++created_) {
+            free_.push_back(::new (arena_.allocate(sizeof(Operation))) Operation{});
+        }
+    }
+}
+
+void Records::sweep() noexcept {
+    std::size_t kept = 0;
+    for (std::size_t index = 0; index < live_.size(); ++index) {
+        Operation* operation = live_[index];
+        if (operation->recyclable()) {
+            strip(*operation);
+            free_.push_back(operation);
+        } else {
+            live_[kept++] = operation;
+        }
+    }
+    live_.truncate(kept);
+    full_sweep_size_ = 2 * kept;
+    raise_floor();
+}
+
+void Records::give_back(Operation& operation) noexcept {
+    strip(operation);
+    free_.push_front(&operation);
+}
+
+void Records::strip(Operation& operation) noexcept {
+    if (operation.last_chunk != nullptr) {
+        for (SuccessorChunk* chunk = operation.more_successors; chunk != nullptr;) {
+            arena_.release(std::exchange(chunk, chunk->next), sizeof(SuccessorChunk));
+        }
+        operation.last_chunk = nullptr;
+    }
+    if (operation.use_count > Operation::inline_uses) {
+        arena_.release(operation.many_uses.data(), operation.many_uses.size_bytes());
+    }
+    if (operation.has(spilled_closure)) {
+        arena_.release(operation.closure_block.data(), operation.closure_block.size());
+    }
+    if (operation.has(has_extras)) {
+        // The errors were moved out when it ended, so no destructor of the user's runs under the lock.
+        if (const auto text = operation.extras->text; !text.empty()) {
+            arena_.release(text.data(), text.size());
+        }
+        std::destroy_at(operation.extras);
+        arena_.release(operation.extras, sizeof(Extras));
+    }
+}
+
+Extras& Records::extras(Operation& operation) {
+    if (!operation.has(has_extras)) {
+        operation.extras = ::new (arena_.allocate(sizeof(Extras))) Extras{};
+        operation.flags |= has_extras;
+    }
+    return *operation.extras;
+}
+
+void Records::add_closure_block(Operation& operation) {
+    const BodyType& body = *operation.body;
+    const bool overaligned = body.alignment_bytes > Arena::max_alignment_bytes;
+    const std::size_t size_bytes =
+        std::max(body.size_bytes, body.alignment_bytes) + (overaligned ? body.alignment_bytes : 0);
+    operation.closure_block = {static_cast<std::byte*>(arena_.allocate(size_bytes)), size_bytes};
+    operation.flags |= spilled_closure;
+}
+
+void Records::add_successor_chunk(Operation& operation) {
+    auto* chunk = ::new (arena_.allocate(sizeof(SuccessorChunk))) SuccessorChunk;
+    chunk->next = nullptr;
+    // The owner follows this pointer only if its count says that a successor lies behind it.
+    (operation.last_chunk != nullptr ? operation.last_chunk->next : operation.more_successors) = chunk;
+    operation.last_chunk = chunk;
+    operation.link_room += static_cast<std::uint32_t>(chunk->items.size());
+}
+
+void Records::set_text(Operation& operation, std::string_view name, const char* file_to_copy) {
+    if (file_to_copy == nullptr && name.size() <= operation.short_name.size()) {
+        operation.name_bytes = static_cast<std::uint8_t>(name.copy(operation.short_name.data(), name.size()));
+        return;
+    }
+    Extras& more = extras(operation);
+    const std::size_t file_bytes = file_to_copy != nullptr ? std::strlen(file_to_copy) + 1 : 0;
+    more.text = {static_cast<char*>(arena_.allocate(name.size() + file_bytes)), name.size() + file_bytes};
+    more.name_bytes = name.copy(more.text.data(), name.size());
+    if (file_to_copy != nullptr) {
+        operation.file = static_cast<char*>(std::memcpy(&more.text[name.size()], file_to_copy, file_bytes));
+    }
+}
+
+}  // namespace rwflow::detail

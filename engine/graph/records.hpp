@@ -1,0 +1,81 @@
+// Hands out operation records, knows which are in use, and recycles those that have retired.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "engine/graph/arena.hpp"
+#include "engine/graph/operation.hpp"
+#include "engine/support/ring.hpp"
+#include "engine/support/tuning.hpp"
+
+namespace rwflow::detail {
+
+// Note [Recycling]
+// A worker frees nothing and counts nothing shared: it marks the record as retired, in a line that it holds
+// anyway. The pusher collects such records in batches, oldest first. When a slow operation holds up the
+// front, it sweeps the whole list, and then lets it double before it does so again.
+//
+// Not thread-safe: the graph's lock guards it.
+class Records {
+public:
+    Records(Arena& arena, std::size_t expected_backlog);
+    Records(const Records&) = delete;
+    Records& operator=(const Records&) = delete;
+
+    /// A blank record, which must be passed to `enter` or `give_back`.
+    Operation& take(Kind kind) {
+        if (--until_sweep_ == 0 || free_.empty()) [[unlikely]] {
+            refill();
+        }
+        Operation& operation = *free_.pop_front();
+        if (free_.size() >= tuning::prefetch_distance) {
+            const auto* ahead = reinterpret_cast<const char*>(free_[tuning::prefetch_distance - 1]);
+            prefetch_to_write(ahead);
+            prefetch_to_write(ahead + cache_line_bytes);
+            prefetch_to_write(ahead + 3 * cache_line_bytes);
+        }
+        operation.kind = kind;
+        operation.flags = 0;
+        operation.name_bytes = 0;
+        operation.use_count = 0;
+        operation.linked = 0;
+        operation.link_room = static_cast<std::uint32_t>(operation.successors.size());
+        return operation;
+    }
+    /// Gives it the next place in push order.
+    void enter(Operation& operation) noexcept {
+        operation.seq = ++last_seq_;
+        live_.push_back(&operation);
+    }
+    void give_back(Operation& operation) noexcept;
+
+    /// These attach memory to a record, until it is recycled.
+    Extras& extras(Operation& operation);
+    void add_closure_block(Operation& operation);
+    void add_successor_chunk(Operation& operation);
+    void set_text(Operation& operation, std::string_view name, const char* file_to_copy);
+
+    /// Recycles all that have retired. The rest, in push order, is what `live` then gives.
+    void sweep() noexcept;
+    [[nodiscard]] const Ring<Operation*>& live() const noexcept { return live_; }
+    [[nodiscard]] std::uint64_t last_seq() const noexcept { return last_seq_; }
+    /// Every operation below this place has ended, so there is no need to look at its record.
+    [[nodiscard]] std::uint64_t floor() const noexcept { return floor_; }
+
+private:
+    void refill();
+    void strip(Operation& operation) noexcept;
+    void raise_floor() noexcept { floor_ = live_.empty() ? last_seq_ + 1 : live_[0]->seq; }
+
+    std::uint64_t last_seq_ = 0;
+    std::uint64_t floor_ = 1;
+    std::size_t until_sweep_ = 1;
+    Ring<Operation*> free_;
+    Ring<Operation*> live_;
+    std::size_t full_sweep_size_ = 0;
+    std::size_t created_ = 0;
+    Arena& arena_;
+};
+
+}  // namespace rwflow::detail

@@ -1,0 +1,98 @@
+// The state behind the handles `Var`, `Resource` and `Group`.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "engine/graph/operation.hpp"
+#include "engine/support/text.hpp"
+
+namespace rwflow::detail {
+
+struct Poison;
+using PoisonPtr = std::shared_ptr<const Poison>;
+
+/// What at most `capacity` operations hold at once. Guarded by the lock of `Claims`.
+struct Units {
+    int capacity = 1;
+    int held = 0;
+    Operation* first_parked = nullptr;
+    Operation* last_parked = nullptr;
+};
+
+/// Operations hold no reference: the last handle pushes a `release` step, which follows them all.
+struct alignas(cache_line_bytes) Variable {
+    // The pushers' line. Guarded by the graph's lock, but for `core`, which is constant.
+    Core* core = nullptr;
+    Ref writer;
+    Ref* sharers = nullptr;  // The reads or commutes since `writer`. Some that have ended may be left out.
+    std::uint32_t sharer_count = 0;
+    std::uint32_t sharer_room = 0;
+    std::uint64_t writers_pushed = 0;
+    std::uint64_t mark = 0;  // With `mark_index`, finds it when one push names it twice.
+    std::uint32_t mark_index = 0;
+    bool commuting = false;
+
+    // Rarely touched.
+    alignas(cache_line_bytes) std::atomic<std::size_t> handles{1};
+    std::shared_ptr<Core> owner;
+    std::uint64_t id = 0;
+    std::string name;
+
+    // The workers' line. Only a writer changes it, so the order of operations protects it.
+    alignas(cache_line_bytes) std::atomic<std::uint64_t> version{0};
+    PoisonPtr poison;
+    PoisonPtr commute_poison;  // Becomes `poison` when the run of commutes ends.
+    Units commute_turn;
+
+    Ref given_up_wait;  // Guarded by the graph's lock. See Note [Waits that give up].
+
+    [[nodiscard]] std::string label() const { return name.empty() ? "variable #" + std::to_string(id) : quote(name); }
+};
+
+struct ResourceState {
+    std::weak_ptr<Core> core;
+    std::string name;
+    Units units;
+};
+
+struct GroupState {
+    std::weak_ptr<Core> core;
+    std::string name;
+    std::weak_ptr<const GroupSet> handles;  // Expires when nobody can wait for it or cancel it any more.
+    std::atomic<bool> cancelled{false};
+    Ref given_up_wait;  // Guarded by the graph's lock.
+};
+
+/// The groups of an operation: its own first, then those of the operation that pushed it. Never changed.
+struct GroupSet {
+    std::vector<std::shared_ptr<GroupState>> members;
+
+    [[nodiscard]] bool contains(const GroupState* group) const noexcept {
+        return std::any_of(members.begin(), members.end(), [&](const auto& each) { return each.get() == group; });
+    }
+    [[nodiscard]] const GroupState* first_cancelled() const noexcept {
+        for (const auto& group : members) {
+            // Acquire: a body that sees the cancellation sees what the canceller wrote before.
+            if (group->cancelled.load(std::memory_order_acquire)) {
+                return group.get();
+            }
+        }
+        return nullptr;
+    }
+};
+
+/// What `wait_all` (no group) or `Group::wait` covers: the pushes up to `horizon`, and what they push.
+struct Scope {
+    const GroupState* group = nullptr;
+    std::uint64_t horizon = UINT64_MAX;
+
+    [[nodiscard]] bool covers(std::uint64_t origin, const GroupSet* groups) const noexcept {
+        return origin <= horizon && (group == nullptr || (groups != nullptr && groups->contains(group)));
+    }
+};
+
+}  // namespace rwflow::detail

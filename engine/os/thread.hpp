@@ -1,0 +1,53 @@
+// Threads, futexes and fork handlers, as Linux has them.
+#pragma once
+
+#include <pthread.h>
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "engine/support/deadline.hpp"
+
+namespace rwflow::detail::os {
+
+/// A thread whose stack size can be chosen. It must be joined before it is destroyed or started again.
+class Thread {
+public:
+    Thread() = default;
+    Thread(const Thread&) = delete;
+    Thread& operator=(const Thread&) = delete;
+
+    /// @throws std::system_error  if the system refuses.
+    void start(std::size_t stack_bytes, std::function<void()> main);
+    /// Does nothing if it is not started.
+    void join() noexcept;
+    [[nodiscard]] bool started() const noexcept { return started_; }
+
+private:
+    std::function<void()> main_;
+    pthread_t handle_{};
+    bool started_ = false;
+};
+
+void name_this_thread(const std::string& name) noexcept;
+/// The OS indexes of the CPUs that the calling thread may use; empty if the system does not say.
+std::vector<int> this_thread_cpus();
+/// Returns false if the system refuses.
+bool bind_this_thread(std::span<const int> cpus) noexcept;
+/// Whether more than half of the calling thread's stack is unused.
+bool stack_is_mostly_free() noexcept;
+
+/// Sleeps if `word` holds `expected`. May return early for no reason.
+void futex_wait(const std::atomic<std::uint32_t>& word, std::uint32_t expected, Deadline deadline) noexcept;
+/// Does not touch `word`, which may be gone by now: that costs some other sleeper an early return at worst.
+void futex_wake(const std::atomic<std::uint32_t>* word) noexcept;
+
+/// @throws std::system_error  if the system refuses.
+void on_fork(void (*before)(), void (*in_parent)(), void (*in_child)());
+
+}  // namespace rwflow::detail::os

@@ -1,0 +1,98 @@
+#include "engine/support/settings.hpp"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cstdlib>
+#include <optional>
+#include <stdexcept>
+#include <string>
+
+#include "engine/support/text.hpp"
+
+namespace rwflow::detail {
+namespace {
+
+constexpr std::size_t min_stack_bytes = std::size_t{64} << 10;
+
+// Without the white space that a quoted value or a CRLF file leaves. Empty counts as unset.
+std::string_view environment(const char* name) {
+    const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): we never change the environment.
+    const std::string_view text = value != nullptr ? value : "";
+    const auto first = text.find_first_not_of(" \t\r\n");
+    return first == std::string_view::npos ? "" : text.substr(first, text.find_last_not_of(" \t\r\n") + 1 - first);
+}
+
+std::optional<std::uint64_t> parse_number(std::string_view text) {
+    std::uint64_t value = 0;
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+    return error == std::errc{} && end == text.data() + text.size() ? std::optional{value} : std::nullopt;
+}
+
+[[noreturn]] void refuse(const std::string& name, const std::string& value, const std::string& advice) {
+    throw std::invalid_argument{"cannot start the engine: " + name + " is " + value + ", " + advice};
+}
+
+template <class Number>
+void require(bool valid, const std::string& name, Number value, const std::string& expected) {
+    if (!valid) {
+        refuse("Options::" + name, std::to_string(value), "not " + expected + ".");
+    }
+}
+
+void read_workers(Options& options) {
+    const auto text = environment("RWFLOW_WORKERS");
+    if (options.workers != 0 || text.empty()) {
+        return;
+    }
+    const auto count = parse_number(text);
+    if (!count || *count < 1 || *count > max_workers) {
+        refuse("RWFLOW_WORKERS", quote(text), "not a number from 1 to 4096. Give a count, such as 4, or unset it.");
+    }
+    options.workers = static_cast<int>(*count);
+}
+
+void read_schedule(Options& options) {
+    constexpr std::string_view prefix = "seed:";
+    const auto text = environment("RWFLOW_SCHEDULE");
+    if (text == "threaded") {
+        options.schedule = Schedule::threaded;
+    } else if (text == "serial") {
+        options.schedule = Schedule::serial;
+    } else if (!text.empty()) {
+        const auto seed = text.starts_with(prefix) ? parse_number(text.substr(prefix.size())) : std::nullopt;
+        if (!seed) {
+            refuse("RWFLOW_SCHEDULE", quote(text), "not a schedule. Give threaded, serial or seed:N, or unset it.");
+        }
+        options.schedule = Schedule::seeded;
+        options.seed = *seed;
+    }
+}
+
+}  // namespace
+
+Options resolve_options(Options options) {
+    const auto stall_ms = options.stall_interval.count();
+    require(options.workers >= 0 && options.workers <= max_workers, "workers", options.workers, "from 0 to 4096");
+    require(options.blocking_threads >= 1, "blocking_threads", options.blocking_threads, "1 or more");
+    require(options.max_pending_ops >= 1, "max_pending_ops", options.max_pending_ops, "1 or more");
+    require(options.max_pending_bytes >= 1, "max_pending_bytes", options.max_pending_bytes, "1 or more");
+    require(stall_ms >= 1, "stall_interval", stall_ms, "1 ms or more");
+    require(options.stack_bytes == 0 || options.stack_bytes >= min_stack_bytes, "stack_bytes", options.stack_bytes,
+            "0, or 65536 or more");
+    read_workers(options);
+    read_schedule(options);
+    return options;
+}
+
+int least_log_level() {
+    constexpr std::array<std::string_view, 5> names{"debug", "info", "warning", "error", "off"};
+    const auto text = environment("RWFLOW_LOG");
+    const auto* found = std::find(names.begin(), names.end(), text.empty() || text == "warn" ? "warning" : text);
+    if (found == names.end()) {
+        refuse("RWFLOW_LOG", quote(text), "not a level. Give debug, info, warning, error or off, or unset it.");
+    }
+    return static_cast<int>(found - names.begin());
+}
+
+}  // namespace rwflow::detail

@@ -1,0 +1,17 @@
+// Checks the options, and merges in the RWFLOW_* environment variables.
+#pragma once
+
+#include <rwflow/options.hpp>
+
+namespace rwflow::detail {
+
+inline constexpr int max_workers = 4096;
+
+/// `workers` stays 0 if neither the options nor the environment give a count.
+/// @throws std::invalid_argument  naming the option or variable that is bad.
+Options resolve_options(Options options);
+
+/// The least `LogLevel` that `RWFLOW_LOG` lets through; above them all for `off`.
+int least_log_level();
+
+}  // namespace rwflow::detail

@@ -1,0 +1,46 @@
+// The constants that trade one cost for another. docs/performance.md has the benchmarks that set them.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+
+namespace rwflow::detail::tuning {
+
+using namespace std::chrono_literals;
+
+/// Pushes between two looks for records to recycle. Fewer reuse warmer memory; more overlap their cache misses.
+inline constexpr std::size_t sweep_period = 64;
+/// How many pushes ahead a record's cache lines are fetched.
+inline constexpr std::size_t prefetch_distance = 4;
+/// Queues are reserved for a backlog of `max_pending_ops`, but for no more than this.
+inline constexpr std::size_t max_reserved_ops = 65536;
+
+/// The most operations that one steal takes. More touch the victim's lock less often.
+inline constexpr std::size_t steal_batch = 64;
+/// Operations between two turns of the oldest work, which a long chain would otherwise starve.
+inline constexpr unsigned fairness_period = 256;
+
+/// How long an idle worker looks for work before it sleeps. Waking it costs the waker several microseconds.
+inline constexpr auto search_time = 100us;
+/// How long an idle worker leaves the pushers' queue alone. Polling takes its cache line from the pusher.
+inline constexpr auto poll_pause = 2us;
+/// A spinning thread offers its CPU this often, in case the thread that it waits for is queued behind it.
+inline constexpr auto yield_period = 2us;
+/// How long a waiter spins before it sleeps.
+inline constexpr auto wait_spin_time = 30us;
+
+/// A throttled pusher is woken when half the backlog has ended, and otherwise looks this often.
+inline constexpr auto throttle_tick = 10ms;
+/// A spare thread that nobody has needed for so long exits.
+inline constexpr auto spare_linger = 5s;
+
+/// An operation that waits runs what it waits for itself, down to this depth, if it finds that among so
+/// many queued operations, by following so many edges from each.
+inline constexpr int max_help_depth = 32;
+inline constexpr std::size_t help_candidates = 8;
+inline constexpr int help_edges = 64;
+
+/// The most pushes that the seeded executor lets the program run ahead of it.
+inline constexpr std::size_t seeded_window = 256;
+
+}  // namespace rwflow::detail::tuning
