@@ -1,7 +1,6 @@
 // Libraries are recognised by the functions that they define, since Python wheels rename the files.
 #include <algorithm>
 #include <array>
-#include <cstdio>
 #include <optional>
 #include <rwflow/library_threads.hpp>
 #include <sstream>
@@ -11,6 +10,8 @@
 
 #include "engine/device/machine.hpp"
 #include "engine/os/loaded_libraries.hpp"
+#include "engine/support/log.hpp"
+#include "engine/support/settings.hpp"
 
 namespace rwflow {
 namespace {
@@ -121,7 +122,8 @@ std::optional<LibraryReport> limit_mkl(const LoadedLibrary& library, int threads
     if (auto* get_version = library.function<void(char*, int)>("MKL_Get_Version_String")) {
         std::array<char, 256> text{};
         get_version(text.data(), static_cast<int>(text.size()) - 1);
-        report->version = word_after(text.data(), "Version ");
+        const std::string version = word_after(text.data(), "Version ");  // As in "2024.2.2-Product".
+        report->version = version.substr(0, version.find('-'));
     }
     report->threading = mkl_threading();
     if (report->threading == "tbb") {
@@ -150,7 +152,8 @@ std::vector<LibraryReport> limit_library_threads(Options& options, int threads) 
         throw std::invalid_argument{"cannot limit library threads: threads is " + std::to_string(threads) +
                                     ". Give 1 or more."};
     }
-    const int asked = options.workers;
+    const detail::Log log{options};
+    const int asked = detail::resolve_options(options).workers;
     const int workers = asked > 0 ? asked : detail::default_workers(detail::this_machine());
 
     // MKL goes first, since its first call loads its OpenMP runtime. OpenBLAS goes last, since its OpenMP
@@ -185,7 +188,7 @@ std::vector<LibraryReport> limit_library_threads(Options& options, int threads) 
     }
     for (const LibraryReport& report : reports) {
         if (!report.warning.empty()) {
-            std::fprintf(stderr, "%s\n", report.warning.c_str());
+            log.write(LogLevel::warning, report.warning);
         }
     }
     return reports;

@@ -5,11 +5,10 @@
 #include <utility>
 
 #include "engine/os/cpu_grant.hpp"
+#include "engine/support/settings.hpp"
 
 namespace rwflow::detail {
 namespace {
-
-constexpr double most_workers = 4096;
 
 void require_cpus(const Topology& topology, const std::vector<int>& granted) {
     const std::vector<int> known = all_cpus(topology);
@@ -55,7 +54,7 @@ Machine whole_machine(Topology topology) {
 
 int default_workers(const Machine& machine) {
     const auto cpus = static_cast<double>(machine.granted_cpus.size());
-    return static_cast<int>(std::min({cpus, std::ceil(machine.quota_cpus.value_or(cpus)), most_workers}));
+    return static_cast<int>(std::min({cpus, std::ceil(machine.quota_cpus.value_or(cpus)), double{max_workers}}));
 }
 
 }  // namespace rwflow::detail

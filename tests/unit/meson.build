@@ -4,3 +4,20 @@ test('placement', executable('placement_test', 'placement_test.cpp',
 test('placement on real machines', executable('placement_real_machines_test', 'placement_real_machines_test.cpp',
     dependencies: test_dependencies, override_options: test_options),
   suite: 'data', env: {'RWFLOW_DATA': meson.project_source_root() / '..' / 'shared' / 'data'})
+
+stand_ins = [
+  shared_module('mkl_stand_in', '../support/mkl_stand_in.cpp'),
+  shared_module('serial_stand_in', '../support/openblas_stand_in.cpp', cpp_args: '-DSERIAL'),
+  shared_module('wheel_stand_in', '../support/openblas_stand_in.cpp'),
+]
+test('library threads', executable('library_threads_test', 'library_threads_test.cpp',
+    cpp_args: '-DRWFLOW_STAND_INS="@0@"'.format(meson.current_build_dir()),
+    dependencies: test_dependencies, override_options: test_options),
+  depends: stand_ins)
+
+test('pinning', executable('pinning_test', 'pinning_test.cpp',
+  dependencies: test_dependencies, override_options: test_options))
+
+if get_option('tools')
+  test('topo', find_program('python3'), args: [files('../cli/topo_test.py'), rwflow_program])
+endif
