@@ -2,5 +2,6 @@
 tool_sources = []
 tool_dependencies = []
 subdir('cli')
+subdir('bench')
 
 rwflow_program = executable('rwflow', tool_sources, dependencies: tool_dependencies, install: true)

@@ -1,0 +1,138 @@
+// `rwflow bench`. docs/performance.md gives the method.
+#include "tools/cli/command.hpp"
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdlib>
+#include <rwflow/engine.hpp>
+#include <sstream>
+#include <system_error>
+
+#include "tools/bench/comparison_report.hpp"
+#include "tools/bench/machine.hpp"
+#include "tools/bench/memory.hpp"
+#include "tools/cli/text.hpp"
+
+namespace rwflow::bench {
+namespace {
+
+using Names = std::vector<std::string_view>;
+
+Names part_names() {
+    return {"chain", "wide", "fanout", "stencil", "random", "cholesky", "roundtrip", "metg", "memory"};
+}
+
+/// The peers, and "none".
+Names peer_names() {
+    Names names;
+    for (const RuntimeTraits& peer : peer_traits) {
+        names.push_back(peer.name);
+    }
+    names.emplace_back("none");
+    return names;
+}
+
+std::string join(const Names& names) {
+    std::string text;
+    for (const std::string_view name : names) {
+        text.append(text.empty() ? "" : ", ").append(name);
+    }
+    return text;
+}
+
+bool has(const Names& names, std::string_view name) {
+    return std::find(names.begin(), names.end(), name) != names.end();
+}
+
+/// Those of `known` that the comma-separated `list` names; all of them if there is no list.
+Names choose(const std::string& option, const std::optional<std::string>& list, Names known) {
+    if (!list) {
+        return known;
+    }
+    std::vector<std::string> words;
+    std::istringstream stream{*list + ','};
+    for (std::string word; std::getline(stream, word, ',');) {
+        if (!has(known, word)) {
+            throw std::invalid_argument{option + " names " + detail::quote(word) + ". Choose from " + join(known) +
+                                        ", with commas between them."};
+        }
+        words.push_back(word);
+    }
+    std::erase_if(known, [&](std::string_view name) { return std::count(words.begin(), words.end(), name) == 0; });
+    return known;
+}
+
+class ScratchFolder {
+public:
+    ScratchFolder() {
+        std::string name = (std::filesystem::temp_directory_path() / "rwflow-bench-XXXXXX").string();
+        if (mkdtemp(name.data()) == nullptr) {
+            throw std::system_error{errno, std::generic_category(), "cannot make the folder " + name};
+        }
+        path_ = name;
+    }
+    ScratchFolder(const ScratchFolder&) = delete;
+    ScratchFolder& operator=(const ScratchFolder&) = delete;
+    ~ScratchFolder() {
+        std::error_code ignored;
+        std::filesystem::remove_all(path_, ignored);
+    }
+
+    [[nodiscard]] const std::filesystem::path& path() const noexcept { return path_; }
+
+private:
+    std::filesystem::path path_;
+};
+
+class Bench final : public cli::Command {
+public:
+    void declare(cli::Arguments& arguments) override {
+        const auto by_default = [](int value) { return " (default: " + std::to_string(value) + ')'; };
+        arguments.text("--parts", "A,B", "What to measure (default: all): " + join(part_names()), parts_);
+        arguments.text("--peers", "A,B", "What to compare with (default: all at hand): " + join(peer_names()), peers_);
+        arguments.integer("--rounds", "N", "Samples for each median" + by_default(settings_.rounds), settings_.rounds,
+                          1, 1000);
+        arguments.integer("--ops", "N", "Operations in each pattern" + by_default(settings_.ops), settings_.ops, 100,
+                          10'000'000);
+        arguments.integer("--timeout", "SECONDS", "When to give up on one sample" + by_default(timeout_seconds_),
+                          timeout_seconds_, 1, 86'400);
+        arguments.workers(settings_.workers);
+    }
+
+    cli::Result run() override {
+        Names patterns = choose("--parts", parts_, part_names());
+        const bool with_memory = std::erase(patterns, "memory") > 0;
+        const Names chosen_peers = choose("--peers", peers_, peer_names());
+        std::vector<RuntimeTraits> peers{peer_traits.begin(), peer_traits.end()};
+        std::erase_if(peers, [&](const RuntimeTraits& peer) { return !has(chosen_peers, peer.name); });
+
+        unsetenv("RWFLOW_SCHEDULE");  // The figures are those of the threaded executor.
+        settings_.workers = Engine{Options{.workers = settings_.workers}}.workers();
+
+        cli::Result result;
+        report_machine(settings_.workers, result);
+        if (!patterns.empty()) {
+            const ScratchFolder scratch;
+            const Field field = assemble_field(peers, scratch.path(), timeout_seconds_);
+            report_comparison(field, compare(field.contenders, patterns, settings_), settings_, result);
+        }
+        if (with_memory) {
+            measure_memory(settings_.workers, timeout_seconds_, result);
+        }
+        return result;
+    }
+
+private:
+    std::optional<std::string> parts_;
+    std::optional<std::string> peers_;
+    ComparisonSettings settings_;
+    int timeout_seconds_ = 30;
+};
+
+const cli::Registration registration{"bench", "Measure the cost of an operation, side by side with other runtimes",
+                                     "rwflow bench\n"
+                                     "rwflow bench --parts chain,metg --peers libgomp,tbb --rounds 3 --json",
+                                     cli::make<Bench>};
+
+}  // namespace
+}  // namespace rwflow::bench

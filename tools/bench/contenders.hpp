@@ -1,0 +1,62 @@
+// The runtimes that `rwflow bench` compares, and which of them are at hand.
+#pragma once
+
+#include <array>
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tools/bench/driver.hpp"
+
+namespace rwflow::bench {
+
+struct RuntimeTraits {
+    std::string_view name;
+    /// It derives dependencies from accesses, as rwflow does. The others are handed their edges.
+    bool tracks_accesses = false;
+    /// The pushing thread is one of its workers, so a round trip would never leave that thread.
+    bool pusher_is_worker = false;
+    std::string_view how_to_get{};
+};
+
+inline constexpr RuntimeTraits own_traits{.name = "rwflow", .tracks_accesses = true};
+
+inline constexpr std::array<RuntimeTraits, 5> peer_traits{{
+    {.name = "libgomp", .tracks_accesses = true, .pusher_is_worker = true, .how_to_get = "apt-get install g++"},
+    {.name = "libomp",
+     .tracks_accesses = true,
+     .pusher_is_worker = true,
+     .how_to_get = "apt-get install clang libomp-dev"},
+    {.name = "starpu", .tracks_accesses = true, .how_to_get = "apt-get install libstarpu-dev"},
+    {.name = "tbb", .pusher_is_worker = true, .how_to_get = "apt-get install libtbb-dev"},
+    {.name = "taskflow", .how_to_get = "put the folder that holds taskflow/taskflow.hpp in CPLUS_INCLUDE_PATH"},
+}};
+
+struct Contender {
+    RuntimeTraits traits;
+    Driver driver;
+    std::string version;
+
+    [[nodiscard]] bool is_peer() const noexcept { return traits.name != own_traits.name; }
+};
+
+struct Absence {
+    std::string_view name;
+    std::string reason;
+};
+
+struct Field {
+    std::vector<Contender> contenders;  ///< rwflow is the first.
+    std::vector<Absence> left_out;
+};
+
+/// A driver that every build has.
+/// @throws std::runtime_error  if it is missing, and says how to build it.
+Driver own_driver(std::string_view name, int timeout_seconds);
+
+/// rwflow, and those of `peers` whose drivers start. Peers keep their files in `scratch_folder`.
+Field assemble_field(const std::vector<RuntimeTraits>& peers, const std::filesystem::path& scratch_folder,
+                     int timeout_seconds);
+
+}  // namespace rwflow::bench

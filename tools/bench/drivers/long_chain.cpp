@@ -1,0 +1,73 @@
+// The `memory` part of `rwflow bench`: runs one long chain, and prints "result " and its peak resident bytes.
+//
+//     DRIVER succeed|fail OPS WORKERS
+#include <chrono>
+#include <cstdint>
+#include <fstream>
+#include <iostream>
+#include <rwflow/rwflow.hpp>
+#include <stdexcept>
+#include <string>
+#include <thread>
+#include <vector>
+
+namespace rwflow::bench {
+namespace {
+
+// getrusage would not do: its figure starts from that of the parent process.
+std::uint64_t peak_resident_bytes() {
+    std::ifstream status{"/proc/self/status"};
+    std::uint64_t kibibytes = 0;
+    for (std::string word; status >> word;) {
+        if (word == "VmHWM:" && status >> kibibytes) {
+            return kibibytes * 1024;
+        }
+    }
+    throw std::runtime_error{"cannot read VmHWM from /proc/self/status"};
+}
+
+void run_chain(bool first_fails, std::uint64_t ops, int workers) {
+    std::uint64_t bodies_run = 0;
+    Engine engine{Options{.workers = workers}};
+    const Var link = engine.var("link");
+    const auto first = [&bodies_run, first_fails] {
+        // Lets the pusher get as far ahead as it may, so that the longest run of skips follows a failure.
+        std::this_thread::sleep_for(std::chrono::milliseconds{20});
+        ++bodies_run;
+        if (first_fails) {
+            throw std::runtime_error{"failing on purpose"};
+        }
+    };
+    engine.push(first, {write(link)});
+    for (std::uint64_t pushed = 1; pushed < ops; ++pushed) {
+        engine.push([&bodies_run] { ++bodies_run; }, {write(link)});
+    }
+    bool reported = false;
+    try {
+        engine.wait(link);
+    } catch (const OpError&) {
+        reported = true;
+    }
+    if (reported != first_fails || link.version() != ops || bodies_run != (first_fails ? 1 : ops)) {
+        throw std::runtime_error{"the chain did not end as serial execution would"};
+    }
+}
+
+}  // namespace
+}  // namespace rwflow::bench
+
+int main(int argc, char** argv) {
+    try {
+        const std::vector<std::string> words{argv, argv + argc};
+        if (words.size() != 4) {
+            throw std::invalid_argument{"this program is a part of \"rwflow bench\". Run that instead."};
+        }
+        rwflow::bench::run_chain(words[1] == "fail", std::stoull(words[2]), std::stoi(words[3]));
+        const std::uint64_t peak_bytes = rwflow::bench::peak_resident_bytes();
+        std::cout << "result " << peak_bytes << '\n';
+        return 0;
+    } catch (const std::exception& error) {
+        std::cerr << error.what() << '\n';
+        return 1;
+    }
+}

@@ -1,0 +1,47 @@
+// rwflow, through its public API and with default options.
+#include <rwflow/rwflow.hpp>
+
+#include "tools/bench/harness/runtime.hpp"
+
+namespace rwflow::bench {
+namespace {
+
+class Rwflow final : public Runtime {
+public:
+    Rwflow(Workload& workload, int workers) : workload_{workload}, engine_{Options{.workers = workers}} {
+        while (vars_.size() < workload.slots.size()) {
+            vars_.push_back(engine_.var());
+        }
+    }
+
+    void run() override {
+        std::array<Access, 1 + Step::max_inputs> accesses;
+        for (const Step& step : workload_.steps) {
+            std::size_t count = 0;
+            accesses[count++] = write(vars_[step.output]);
+            for (const int input : step.inputs()) {
+                accesses[count++] = read(vars_[input]);
+            }
+            engine_.push([&workload = workload_, &step] { workload.execute(step); }, std::span{accesses}.first(count));
+            if (workload_.one_at_a_time) {
+                engine_.wait(vars_[step.output]);
+            }
+        }
+        engine_.wait_all();
+    }
+
+private:
+    Workload& workload_;
+    Engine engine_;
+    std::vector<Var> vars_;
+};
+
+}  // namespace
+
+std::unique_ptr<Runtime> start_runtime(Workload& workload, int workers) {
+    return std::make_unique<Rwflow>(workload, workers);
+}
+
+std::string runtime_version() { return "rwflow " RWFLOW_VERSION; }
+
+}  // namespace rwflow::bench

@@ -1,0 +1,89 @@
+#include "tools/bench/harness/timing.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <limits>
+#include <optional>
+#include <stdexcept>
+
+namespace rwflow::bench {
+namespace {
+
+/// A fast runtime repeats its pass for this long, so that one interrupt does not decide its figure.
+constexpr double least_timed_ns = 20e6;
+constexpr int plain_loop_passes = 3;
+
+constexpr double metg_efficiency = 0.5;
+constexpr int fewest_spins = 16;
+constexpr int most_spins = 1 << 20;  // A millisecond or two.
+
+template <class Work>
+double elapsed_ns(const Work& work) {
+    const auto start = std::chrono::steady_clock::now();
+    work();
+    return std::chrono::duration<double, std::nano>{std::chrono::steady_clock::now() - start}.count();
+}
+
+}  // namespace
+
+Cost measure_cost(Workload& workload, const StartRuntime& start) {
+    const auto plain_loop = [&workload] {
+        for (const Step& step : workload.steps) {
+            workload.execute(step);
+        }
+    };
+    // The best pass counts, before any worker exists: a disturbed one would flatter the efficiency.
+    double plain_loop_ns = std::numeric_limits<double>::infinity();
+    std::vector<std::uint64_t> expected;
+    for (int pass = 0; pass < plain_loop_passes; ++pass) {
+        plain_loop_ns = std::min(plain_loop_ns, elapsed_ns(plain_loop));
+        expected = workload.take_results();
+    }
+
+    const std::unique_ptr<Runtime> runtime = start(workload);
+    const auto checked_pass_ns = [&] {
+        const double pass_ns = elapsed_ns([&runtime] { runtime->run(); });
+        if (workload.take_results() != expected) {
+            throw std::runtime_error{"its results differ from those of a plain loop"};
+        }
+        return pass_ns;
+    };
+    checked_pass_ns();  // Starts threads, and fills caches and free lists.
+    double total_ns = 0;
+    int passes = 0;
+    for (; total_ns < least_timed_ns; ++passes) {
+        total_ns += checked_pass_ns();
+    }
+    const auto ops = static_cast<double>(workload.steps.size());
+    return {.wall_ns = total_ns / passes / ops, .plain_loop_ns = plain_loop_ns / ops};
+}
+
+double find_metg_ns(int cores, const std::function<Cost(int spins)>& cost_at) {
+    struct Point {
+        double core_ns;
+        double efficiency;
+    };
+    std::optional<Point> last_miss;
+    std::optional<double> crossing_ns;
+    for (int spins = fewest_spins; spins <= most_spins; spins *= 2) {
+        const Cost cost = cost_at(spins);
+        const double core_ns = cost.wall_ns * cores;
+        const double efficiency = cost.plain_loop_ns / core_ns;
+        if (efficiency < metg_efficiency) {
+            last_miss = Point{core_ns, efficiency};
+            crossing_ns.reset();
+        } else if (crossing_ns) {
+            // Two sizes in a row must pass. On two cores, a runtime that uses only one is a hair below
+            // 50% at every size, and noise would sometimes lift it over.
+            return *crossing_ns;
+        } else if (last_miss) {
+            const double share = (metg_efficiency - last_miss->efficiency) / (efficiency - last_miss->efficiency);
+            crossing_ns = last_miss->core_ns + share * (core_ns - last_miss->core_ns);
+        } else {
+            crossing_ns = core_ns;
+        }
+    }
+    return crossing_ns.value_or(std::numeric_limits<double>::infinity());
+}
+
+}  // namespace rwflow::bench

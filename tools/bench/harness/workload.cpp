@@ -1,0 +1,186 @@
+#include "tools/bench/harness/workload.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <initializer_list>
+#include <optional>
+#include <random>
+#include <set>
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+namespace rwflow::bench {
+namespace {
+
+constexpr int wide_variables = 1024;
+constexpr int fanout_readers = 63;
+constexpr int stencil_width = 16;
+constexpr int random_variables = 256;
+
+/// A bijection, so that a wrong input is never forgotten.
+constexpr std::uint64_t scramble(std::uint64_t bits) noexcept { return std::rotl(bits, 23) * 6364136223846793005U + 1; }
+
+Workload with_variables(int count) {
+    Workload workload;
+    workload.slots.resize(count);
+    return workload;
+}
+
+void append(Workload& workload, int output, std::initializer_list<int> inputs = {}) {
+    Step step{.output = output};
+    for (const int input : inputs) {
+        if (input != output && std::count(step.inputs().begin(), step.inputs().end(), input) == 0) {
+            step.input.at(step.input_count++) = input;
+        }
+    }
+    workload.steps.push_back(step);
+}
+
+Workload make_chains(int chains, int ops) {
+    Workload workload = with_variables(chains);
+    for (int i = 0; i < ops; ++i) {
+        append(workload, i % chains);
+    }
+    return workload;
+}
+
+Workload make_fanout(int ops) {
+    constexpr int source = 0;
+    Workload workload = with_variables(1 + fanout_readers);
+    while (std::ssize(workload.steps) < ops) {
+        append(workload, source);
+        for (int reader = 1; reader <= fanout_readers; ++reader) {
+            append(workload, reader, {source});
+        }
+    }
+    return workload;
+}
+
+Workload make_random(int ops) {
+    Workload workload = with_variables(random_variables);
+    std::mt19937_64 generator;  // The standard fixes its sequence, so every driver gets the same program.
+    for (int i = 0; i < ops; ++i) {
+        const std::uint64_t bits = generator();
+        const auto variable = [bits](int shift) { return static_cast<int>((bits >> shift) % random_variables); };
+        append(workload, variable(0), {variable(16), variable(32)});
+    }
+    return workload;
+}
+
+Workload make_cholesky(int ops) {
+    // A matrix of one more tile a side takes one more operation for each tile of its lower triangle.
+    int side = 0;
+    int tiles = 0;
+    for (int total = 0; total < ops; total += tiles) {
+        tiles += ++side;
+    }
+    const auto tile = [](int row, int column) { return row * (row + 1) / 2 + column; };
+    Workload workload = with_variables(tiles);
+    for (int pivot = 0; pivot < side; ++pivot) {
+        append(workload, tile(pivot, pivot));  // potrf
+        for (int row = pivot + 1; row < side; ++row) {
+            append(workload, tile(row, pivot), {tile(pivot, pivot)});  // trsm
+        }
+        for (int row = pivot + 1; row < side; ++row) {
+            for (int column = pivot + 1; column <= row; ++column) {
+                append(workload, tile(row, column), {tile(row, pivot), tile(column, pivot)});  // gemm or syrk
+            }
+        }
+    }
+    return workload;
+}
+
+}  // namespace
+
+void Workload::execute(const Step& step) noexcept {
+    // Mixing in the position makes two writers of one variable give another result when they swap.
+    std::uint64_t state = scramble(slots[step.output].state ^ static_cast<std::uint64_t>(&step - steps.data()));
+    for (const int input : step.inputs()) {
+        state = scramble(state + slots[input].state);
+    }
+    for (int left = spins; left > 0; --left) {
+        state = scramble(state);
+    }
+    slots[step.output].state = state;
+}
+
+std::vector<std::uint64_t> Workload::take_results() {
+    std::vector<std::uint64_t> results;
+    results.reserve(slots.size());
+    for (Slot& slot : slots) {
+        results.push_back(std::exchange(slot.state, 0));
+    }
+    return results;
+}
+
+Workload make_stencil(int width, int ops) {
+    Workload workload = with_variables(2 * width);
+    int old_row = 0;
+    int new_row = width;
+    while (std::ssize(workload.steps) < ops) {
+        const auto above = [&](int column) { return old_row + std::clamp(column, 0, width - 1); };
+        for (int column = 0; column < width; ++column) {
+            append(workload, new_row + column, {above(column - 1), above(column), above(column + 1)});
+        }
+        std::swap(old_row, new_row);
+    }
+    return workload;
+}
+
+Workload make_workload(std::string_view pattern, int ops) {
+    if (pattern == "chain") {
+        return make_chains(1, ops);
+    }
+    if (pattern == "wide") {
+        return make_chains(wide_variables, ops);
+    }
+    if (pattern == "fanout") {
+        return make_fanout(ops);
+    }
+    if (pattern == "stencil") {
+        return make_stencil(stencil_width, ops);
+    }
+    if (pattern == "random") {
+        return make_random(ops);
+    }
+    if (pattern == "cholesky") {
+        return make_cholesky(ops);
+    }
+    if (pattern == "roundtrip") {
+        Workload workload = make_chains(1, ops);
+        workload.one_at_a_time = true;
+        return workload;
+    }
+    throw std::invalid_argument{"there is no pattern \"" + std::string{pattern} + '"'};
+}
+
+std::vector<std::vector<std::size_t>> predecessors(const Workload& workload) {
+    struct History {
+        std::optional<std::size_t> writer;
+        std::vector<std::size_t> readers;  // Of the version that `writer` made.
+    };
+    std::vector<History> histories(workload.slots.size());
+    std::vector<std::vector<std::size_t>> result;
+    result.reserve(workload.steps.size());
+    for (const Step& step : workload.steps) {
+        const std::size_t self = result.size();
+        History& written = histories[step.output];
+        std::set<std::size_t> earlier{written.readers.begin(), written.readers.end()};
+        if (earlier.empty() && written.writer) {  // Otherwise the readers already follow the writer.
+            earlier.insert(*written.writer);
+        }
+        written = History{.writer = self, .readers = {}};
+        for (const int input : step.inputs()) {
+            History& read = histories[input];
+            if (read.writer) {
+                earlier.insert(*read.writer);
+            }
+            read.readers.push_back(self);
+        }
+        result.emplace_back(earlier.begin(), earlier.end());
+    }
+    return result;
+}
+
+}  // namespace rwflow::bench

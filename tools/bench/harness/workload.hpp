@@ -1,0 +1,55 @@
+// The programs that `rwflow bench` times, in a form that every runtime can take.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string_view>
+#include <vector>
+
+namespace rwflow::bench {
+
+/// An operation. It writes one variable, and reads up to three others that all differ.
+struct Step {
+    static constexpr int max_inputs = 3;
+
+    int output = 0;
+    int input_count = 0;
+    std::array<int, max_inputs> input{};
+
+    [[nodiscard]] std::span<const int> inputs() const noexcept {
+        return {input.data(), static_cast<std::size_t>(input_count)};
+    }
+};
+
+/// The data of one variable. Two cache lines, since processors fetch lines in pairs.
+struct alignas(128) Slot {
+    std::uint64_t state = 0;
+};
+
+struct Workload {
+    std::vector<Step> steps;
+    std::vector<Slot> slots;
+    /// The length of each body, in rounds of a serial computation of a nanosecond or two.
+    int spins = 0;
+    /// Whether the pusher waits for each operation before it pushes the next.
+    bool one_at_a_time = false;
+
+    /// The body of `step`, which is an element of `steps`. Every runtime calls this same machine code.
+    void execute(const Step& step) noexcept;
+    /// The data of every variable, which then starts afresh. It differs if conflicting steps were reordered.
+    std::vector<std::uint64_t> take_results();
+};
+
+/// About `ops` operations, of one of the patterns in docs/performance.md.
+/// @throws std::invalid_argument  for an unknown pattern.
+Workload make_workload(std::string_view pattern, int ops);
+
+/// Rows of `width` operations, each of which reads its three neighbours in the row before.
+Workload make_stencil(int width, int ops);
+
+/// For each step, the earlier steps that it must follow. For runtimes that do not derive them.
+std::vector<std::vector<std::size_t>> predecessors(const Workload& workload);
+
+}  // namespace rwflow::bench

@@ -1,0 +1,51 @@
+#include "tools/bench/machine.hpp"
+
+#include <sys/utsname.h>
+
+#include <cstdlib>
+#include <fstream>
+#include <iomanip>
+#include <sstream>
+#include <thread>
+
+namespace rwflow::bench {
+namespace {
+
+/// Many Arm kernels name no model; the architecture then stands in.
+std::string processor_name(const utsname& system) {
+    std::ifstream cpuinfo{"/proc/cpuinfo"};
+    for (std::string line; std::getline(cpuinfo, line);) {
+        const std::size_t colon = line.find(": ");
+        if (line.starts_with("model name") && colon != std::string::npos) {
+            return line.substr(colon + 2);
+        }
+    }
+    return system.machine;
+}
+
+}  // namespace
+
+void report_machine(int workers, cli::Result& result) {
+    utsname system{};
+    uname(&system);
+    const std::string processor = processor_name(system);
+    const std::string kernel = std::string{system.sysname} + ' ' + system.release;
+    const unsigned hardware_threads = std::thread::hardware_concurrency();
+    double load = 0;
+    getloadavg(&load, 1);
+
+    std::ostringstream text;
+    text << "Machine:  " << processor << ", " << hardware_threads << " hardware threads, " << kernel
+         << ", load average " << std::fixed << std::setprecision(2) << load << '\n'
+         << "Build:    " << RWFLOW_BUILD << '\n'
+         << "Workers:  " << workers << '\n';
+    result.text += text.str();
+    result.json.emplace_back("machine", cli::Json::Object{{"processor", processor},
+                                                          {"hardware_threads", hardware_threads},
+                                                          {"kernel", kernel},
+                                                          {"load_average", load},
+                                                          {"build", RWFLOW_BUILD}});
+    result.json.emplace_back("workers", workers);
+}
+
+}  // namespace rwflow::bench

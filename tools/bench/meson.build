@@ -1,0 +1,93 @@
+# `rwflow bench` measures each runtime in a small program of its own, a driver. So the rwflow program
+# links no peer, and no runtime's threads disturb another's.
+driver_dir = get_option('libexecdir') / 'rwflow'
+sanitized = get_option('b_sanitize') != 'none'
+
+bench_library = static_library('rwflow_bench',
+  'comparison.cpp',
+  'comparison_report.cpp',
+  'contenders.cpp',
+  'driver.cpp',
+  'machine.cpp',
+  'memory.cpp',
+  cpp_args: [
+    '-DRWFLOW_BIN_DIR="@0@"'.format(get_option('prefix') / get_option('bindir')),
+    '-DRWFLOW_DRIVER_DIR="@0@"'.format(get_option('prefix') / driver_dir),
+    '-DRWFLOW_BUILD="@0@ @1@, -O@2@@3@"'.format(
+      cpp.get_id(), cpp.version(), get_option('optimization'), sanitized ? ', with sanitizers' : ''),
+  ],
+  # It only waits for the drivers, and every first build of the program compiles it.
+  override_options: ['optimization=0'],
+  dependencies: rwflow_cli)
+tool_sources += files('command.cpp')
+tool_dependencies += declare_dependency(link_with: bench_library)
+
+harness_library = static_library('bench_harness', 'harness/timing.cpp', 'harness/workload.cpp',
+  include_directories: root_include)
+harness_main = static_library('bench_main', 'harness/main.cpp', include_directories: root_include)
+harness = declare_dependency(link_with: [harness_main, harness_library], include_directories: root_include)
+
+# Each entry: the driver's name, its source file and its dependencies.
+drivers = [
+  ['long-chain', 'long_chain.cpp', rwflow_internal],
+  ['rwflow', 'rwflow.cpp', [
+    harness,
+    rwflow_internal,
+    declare_dependency(compile_args: '-DRWFLOW_VERSION="@0@"'.format(meson.project_version())),
+  ]],
+]
+bench_drivers = []
+
+# The peers are not built for sanitizers, which would report on their insides.
+if not sanitized
+  # Meson remembers that a header or a library was absent. These probes run the compiler instead, so
+  # that reconfiguring finds a peer that has been installed since.
+  foreach openmp : [['libgomp', 'gcc', 'g++'], ['libomp', 'clang', 'clang++']]
+    compiler = find_program(openmp[2], required: false)
+    if not compiler.found() or run_command(compiler, '-fopenmp', '-shared', '-x', 'c++', '/dev/null',
+        '-o', meson.current_build_dir() / 'openmp-probe', check: false).returncode() != 0
+      continue
+    endif
+    if cpp.get_id() == openmp[1]
+      openmp_flag = declare_dependency(compile_args: '-fopenmp', link_args: '-fopenmp')
+      drivers += [[openmp[0], 'openmp.cpp', [harness, openmp_flag]]]
+    else
+      # Each runtime is at its best with the code that its own compiler emits.
+      bench_drivers += custom_target('bench-' + openmp[0],
+        input: ['drivers/openmp.cpp', harness_main, harness_library],
+        output: 'bench-' + openmp[0],
+        depfile: 'bench-' + openmp[0] + '.d',
+        command: [compiler, '-std=c++20', '-O3', '-fopenmp', '-I', meson.project_source_root(),
+                  '-MD', '-MF', '@DEPFILE@', '@INPUT@', '-o', '@OUTPUT@'],
+        install: true,
+        install_dir: driver_dir)
+    endif
+  endforeach
+
+  foreach peer : [['starpu', ['starpu-1.4', 'starpu-1.3']], ['tbb', ['tbb']]]
+    library = dependency(peer[1], required: false, method: 'pkg-config', include_type: 'system')
+    if library.found()
+      drivers += [[peer[0], peer[0] + '.cpp', [harness, library, threads]]]
+    endif
+  endforeach
+
+  # Taskflow has no pkg-config file. Its folder is recorded, so that only configuring needs CPLUS_INCLUDE_PATH.
+  taskflow_header = '/taskflow/taskflow.hpp'
+  foreach word : run_command(cpp.cmd_array(), '-std=c++20', '-M', '-x', 'c++', '/dev/null',
+      '-include', taskflow_header.substring(1), check: false).stdout().split()
+    if word.endswith(taskflow_header)
+      # Unlike -isystem, -idirafter is harmless if the folder is /usr/include.
+      taskflow = declare_dependency(compile_args: '-idirafter' + word.replace(taskflow_header, ''))
+      drivers += [['taskflow', 'taskflow.cpp', [harness, taskflow, threads]]]
+      break
+    endif
+  endforeach
+endif
+
+foreach driver : drivers
+  bench_drivers += executable('bench-' + driver[0], 'drivers' / driver[1],
+    dependencies: driver[2],
+    install: true,
+    install_dir: driver_dir)
+endforeach
+alias_target('bench-drivers', bench_drivers)
