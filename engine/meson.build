@@ -54,6 +54,25 @@ rwflow_internal = declare_dependency(
   dependencies: engine_dependencies)
 
 install_subdir('include/rwflow', install_dir: get_option('includedir'))
-import('pkgconfig').generate(rwflow_libraries,
+
+# With the search path, a program finds the shared library without LD_LIBRARY_PATH or ldconfig.
+public_libraries = ['-L${libdir}', '-lrwflow', threads]
+if get_option('prefix') != '/usr'
+  public_libraries += '-Wl,-rpath,${libdir}'
+endif
+# Link flags, not `Requires.private`. That would hand spdlog's macros to the user's compiler, and make a
+# static link need what hwloc itself links, such as libudev.
+private_libraries = []
+foreach library : engine_dependencies
+  if library.type_name() == 'pkgconfig'
+    private_libraries += run_command('pkg-config', '--libs', library.name(), check: true,
+      env: {'PKG_CONFIG_PATH': ':'.join(get_option('pkg_config_path'))}).stdout().split()
+  else
+    private_libraries += library
+  endif
+endforeach
+import('pkgconfig').generate(
+  name: 'rwflow',
   description: 'A dependency-tracking asynchronous execution engine',
-  libraries: threads)
+  libraries: public_libraries,
+  libraries_private: private_libraries)

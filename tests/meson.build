@@ -10,3 +10,7 @@ test_dependencies = [rwflow_internal, catch2]
 test_options = ['optimization=0']
 
 subdir('unit')
+subdir('project')
+if get_option('tools')
+  subdir('bench')
+endif

@@ -1,0 +1,90 @@
+"""Who may include whom. Run by `meson test`, or directly."""
+
+import os
+import re
+import shlex
+import subprocess
+import unittest
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+LIBRARY = ["engine", "storage", "ops"]
+# A layer may include itself and those before it.
+LAYERS = [*LIBRARY, "tools", "tests"]
+PUBLIC_FOLDERS = [ROOT / layer / "include" for layer in LIBRARY]
+THIRD_PARTY = {"hwloc": r"hwloc[./]", "oneTBB": r"(oneapi/)?tbb[./]", "spdlog": r"spdlog/"}
+
+
+def sources(*folders: Path) -> list[Path]:
+    suffixes = {".cpp", ".hpp", ".h", ".cu", ".cuh"}
+    return sorted(path for folder in folders for path in folder.rglob("*") if path.suffix in suffixes)
+
+
+def includes(source: Path) -> list[str]:
+    return re.findall(r'^\s*#\s*include\s*[<"]([^>"]+)[>"]', source.read_text(encoding="utf-8"), re.MULTILINE)
+
+
+def locate(source: Path, name: str) -> Path | None:
+    """The file of this project that `source` gets by including `name`, if any."""
+    candidates = ((folder / name).resolve() for folder in [source.parent, ROOT, *PUBLIC_FOLDERS])
+    return next((path for path in candidates if path.is_file() and path.is_relative_to(ROOT)), None)
+
+
+def layer_of(path: Path) -> int:
+    return LAYERS.index(path.relative_to(ROOT).parts[0])
+
+
+def is_public(path: Path | None) -> bool:
+    return path is not None and any(path.is_relative_to(folder) for folder in PUBLIC_FOLDERS)
+
+
+def is_standard(name: str) -> bool:
+    return re.fullmatch("[a-z_]+", name) is not None
+
+
+class Layering(unittest.TestCase):
+    def test_includes_point_one_way(self) -> None:
+        links = [
+            (source, target)
+            for source in sources(*(ROOT / layer for layer in LAYERS))
+            for name in includes(source)
+            if (target := locate(source, name))
+        ]
+        self.assertTrue(links)
+        upward = [f"{source} includes {target}" for source, target in links if layer_of(target) > layer_of(source)]
+        self.assertEqual(upward, [])
+
+    def test_public_headers_include_only_public_and_standard_headers(self) -> None:
+        leaks = [
+            f"{header} includes {name}"
+            for header in sources(*PUBLIC_FOLDERS)
+            for name in includes(header)
+            if not is_standard(name) and not is_public(locate(header, name))
+        ]
+        self.assertEqual(leaks, [])
+
+    def test_each_third_party_library_is_included_in_one_file(self) -> None:
+        for library, pattern in THIRD_PARTY.items():
+            with self.subTest(library):
+                users = [
+                    str(source)
+                    for source in sources(*(ROOT / layer for layer in LIBRARY))
+                    if any(re.match(pattern, name) for name in includes(source))
+                ]
+                self.assertEqual(len(users), 1, users)
+
+    def test_each_public_header_compiles_on_its_own(self) -> None:
+        headers = sources(*PUBLIC_FOLDERS)
+        self.assertTrue(headers)
+        command = [*shlex.split(os.environ.get("CXX", "c++")), "-std=c++20", "-fsyntax-only", "-xc++", "-"]
+        command += ["-Wall", "-Wextra", "-Wpedantic", "-Werror", *(f"-I{folder}" for folder in PUBLIC_FOLDERS)]
+        for header in headers:
+            with self.subTest(header.name):
+                # Twice, which also needs its guard.
+                text = f'#include "{header}"\n' * 2
+                compiled = subprocess.run(command, input=text, capture_output=True, text=True, check=False)
+                self.assertEqual(compiled.returncode, 0, compiled.stderr)
+
+
+if __name__ == "__main__":
+    unittest.main()
