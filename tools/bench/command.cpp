@@ -8,10 +8,10 @@
 #include <sstream>
 #include <system_error>
 
+#include "engine/support/text.hpp"
 #include "tools/bench/comparison_report.hpp"
 #include "tools/bench/machine.hpp"
 #include "tools/bench/memory.hpp"
-#include "tools/cli/text.hpp"
 
 namespace rwflow::bench {
 namespace {

@@ -15,7 +15,7 @@
 #include <sstream>
 #include <utility>
 
-#include "tools/cli/text.hpp"
+#include "engine/support/text.hpp"
 
 namespace rwflow::bench {
 namespace {
