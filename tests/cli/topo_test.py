@@ -31,7 +31,7 @@ def topo(*words: str, **variables: str) -> subprocess.CompletedProcess[str]:
     return subprocess.run([PROGRAM, "topo", *words], env=env, capture_output=True, encoding="utf-8", check=False)
 
 
-def report(*words: str, **variables: str) -> Any:
+def report(*words: str, **variables: str) -> dict[str, Any]:
     result = topo("--json", *words, **variables)
     result.check_returncode()
     return json.loads(result.stdout)
