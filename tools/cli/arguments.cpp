@@ -6,7 +6,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "tools/cli/text.hpp"
+#include "engine/support/text.hpp"
 
 namespace rwflow::cli {
 namespace {

@@ -9,7 +9,7 @@
 #include <stdexcept>
 #include <utility>
 
-#include "tools/cli/text.hpp"
+#include "engine/support/text.hpp"
 
 namespace rwflow::cli {
 namespace {
@@ -92,7 +92,7 @@ std::unique_ptr<Command> parse_command_line(const std::vector<std::string>& word
     } catch (const CLI::CallForHelp&) {
         return std::make_unique<Print>(Result{.text = app.help(), .json = {{"help", app.help()}}});
     } catch (const CLI::ParseError& error) {
-        refuse(app, error.what());
+        refuse(app, detail::printable(error.what()));
     }
     refuse_unknown_words(app);
     if (version->count() > 0) {

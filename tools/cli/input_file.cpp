@@ -14,7 +14,7 @@
 #include <string_view>
 #include <system_error>
 
-#include "tools/cli/text.hpp"
+#include "engine/support/text.hpp"
 
 namespace rwflow::cli {
 namespace {

@@ -6,7 +6,8 @@
 #include <nlohmann/json.hpp>
 #include <stdexcept>
 
-#include "tools/cli/text.hpp"
+#include "engine/support/text.hpp"
+#include "tools/cli/concat.hpp"
 
 namespace rwflow::cli {
 namespace {
@@ -43,8 +44,16 @@ public:
         if (read_bytes > text_.size()) {
             refuse(open_.empty() ? "it holds no JSON" : "the JSON is truncated: it ends" + place());
         }
-        refuse((error.id == number_overflow ? "a number is out of range" : "invalid JSON") +
-               position(std::max<std::size_t>(read_bytes, 1) - 1) + (open_.empty() ? "" : "," + place()));
+        const std::size_t offset = std::max<std::size_t>(read_bytes, 1) - 1;
+        if (error.id == number_overflow) {
+            refuse_at(offset, "a number is out of range");
+        }
+        const bool bad_encoding = std::string_view{error.what()}.find("ill-formed UTF-8") != std::string_view::npos;
+        refuse_at(offset, bad_encoding ? "the text is not UTF-8" : "invalid JSON");
+    }
+
+    [[noreturn]] void refuse_at(std::size_t offset, const char* cause) const {
+        refuse(concat(cause, position(offset), open_.empty() ? "" : concat(',', place())));
     }
 
     Json take() noexcept { return std::move(root_); }
@@ -156,6 +165,9 @@ Library convert(const Json& value) {
 Json Json::parse(std::string_view text) {
     Builder builder{text};
     Library::sax_parse(text.data(), text.data() + text.size(), &builder);
+    if (const std::size_t zero = text.find('\0'); zero != std::string_view::npos) {  // The parser stops there.
+        builder.refuse_at(zero, "invalid JSON");
+    }
     return builder.take();
 }
 

@@ -41,11 +41,10 @@ Progress::~Progress() {
 }
 
 void Progress::show(double done, double total) {
-    const auto now = std::chrono::steady_clock::now();
-    if (!visible_ || now < next_draw_) {
+    if (!due()) {
         return;
     }
-    next_draw_ = now + interval / 2;
+    next_draw_ = std::chrono::steady_clock::now() + interval / 2;
     const double fraction = total > 0 ? std::clamp(done / total, 0.0, 1.0) : 0.0;
     const auto filled = static_cast<std::size_t>(fraction * bar_columns);
     std::string line = label_ + " [" + std::string(filled, '#') + std::string(bar_columns - filled, '.') + "] " +

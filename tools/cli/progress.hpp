@@ -23,6 +23,8 @@ public:
 
     /// False if `show` will never draw.
     [[nodiscard]] bool visible() const noexcept { return visible_; }
+    /// Whether `show` would draw now: for a caller to whom its arguments cost something.
+    [[nodiscard]] bool due() const noexcept { return visible_ && std::chrono::steady_clock::now() >= next_draw_; }
     void show(double done, double total);
 
 private:
