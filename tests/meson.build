@@ -13,4 +13,5 @@ subdir('unit')
 subdir('project')
 if get_option('tools')
   subdir('bench')
+  subdir('cli')
 endif

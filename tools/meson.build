@@ -3,5 +3,6 @@ tool_sources = []
 tool_dependencies = []
 subdir('cli')
 subdir('bench')
+subdir('workloads')
 
 rwflow_program = executable('rwflow', tool_sources, dependencies: tool_dependencies, install: true)

@@ -1,0 +1,15 @@
+test('workloads',
+  executable('workloads_test', 'workloads_test.cpp',
+    dependencies: [test_dependencies, rwflow_workloads], override_options: test_options),
+  suite: 'cli')
+
+cli_python = find_program('python3')
+cli_environment = {
+  'RWFLOW_PROGRAM': rwflow_program.full_path(),
+  'RWFLOW_DATA': meson.project_source_root() / '..' / 'shared' / 'data',
+  'PYTHONDONTWRITEBYTECODE': '1',
+}
+foreach name, suite : {'conventions': 'cli', 'run': 'cli', 'run_bad_input': 'cli', 'real_workflows': 'data'}
+  test(name, cli_python, args: files('test_@0@.py'.format(name)),
+    env: cli_environment, depends: rwflow_program, suite: suite, timeout: 120)
+endforeach

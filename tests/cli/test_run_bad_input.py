@@ -1,0 +1,119 @@
+"""`rwflow run` refuses a bad file with a message that names the file, the task and the cause."""
+
+import gzip
+import json
+import unittest
+from pathlib import Path
+
+from program import JsonObject, ProgramTest, task, workflow
+
+GOOD = json.dumps(workflow(task("a"), task("b", 2, ["a"])), indent=1).encode()
+
+
+class BadInput(ProgramTest):
+    def refused(self, content: JsonObject | bytes, *parts: str) -> str:
+        path = self.save(content, "bad.json")
+        return self.assert_refused(["run", path, "--time-scale", "0"], f'cannot read "{path}": ', *parts)
+
+    def test_a_cycle_is_spelled_out_without_the_tasks_around_it(self) -> None:
+        tasks = [task("after", 1, ["a"]), task("before"), task("a", 1, ["before", "b"]), task("b", 1, ["a"])]
+        message = self.refused(workflow(*tasks), 'cycle: task "a" has the parent "b", which has the parent "a"')
+        self.assertNotRegex(message, '"before"|"after"')
+
+    def test_a_task_that_is_its_own_parent(self) -> None:
+        self.refused(workflow(task("a", 1, ["a"])), 'cycle: task "a" has the parent "a"')
+
+    def test_a_cycle_of_files(self) -> None:
+        tasks = [task("a", reads=["x"], writes=["y"]), task("b", reads=["y"], writes=["x"])]
+        self.refused(workflow(*tasks), 'cycle: task "a" reads "x" from "b", which reads "y" from "a"')
+
+    def test_a_long_cycle_is_abridged(self) -> None:
+        count = 30_000
+        tasks = [task(str(i), 1, [str((i + 1) % count)]) for i in range(count)]
+        self.assertLess(len(self.refused(workflow(*tasks), "cycle", "30000 tasks")), 1000)
+
+    def test_unknown_tasks(self) -> None:
+        self.refused(workflow(task("a", 1, ["ghost"])), 'task "a" has an unknown parent', '"ghost"')
+        self.refused(workflow(task("a", children=["ghost"])), 'task "a" has an unknown child', '"ghost"')
+        content = workflow(task("a"))
+        content["workflow"]["execution"]["tasks"][0]["id"] = "ghost"
+        self.refused(content, 'unknown task "ghost"', "execution record")
+
+    def test_duplicate_ids(self) -> None:
+        self.refused(workflow(task("a"), task("b"), task("a")), 'duplicate task id "a"', "[0] and [2]")
+        content = workflow(task("a"))
+        content["workflow"]["execution"]["tasks"] *= 2
+        self.refused(content, 'duplicate task id "a"', "two execution records")
+
+    def test_bad_times(self) -> None:
+        for seconds, cause in [
+            (-0.5, "negative time"),
+            (1e308, "limit is 1e+12"),
+            (2**64 - 1, "limit is 1e+12"),
+            (10**400, "out of range"),
+            (float("nan"), "NaN"),
+            (float("inf"), "Infinity"),
+            ("1.5", "not a number"),
+            (True, "not a number"),
+        ]:
+            with self.subTest(cause):
+                self.refused(workflow(task("fine"), task("odd", seconds)), '"odd"', "runtimeInSeconds", cause)
+        self.refused(GOOD.replace(b"runtimeInSeconds", b"runtime"), '"a"', 'without "runtimeInSeconds"')
+
+    def test_values_of_the_wrong_type(self) -> None:
+        self.refused(workflow(task("a"), task("b", 1, "a")), '"b"', '"parents"', "list of strings")
+        self.refused(workflow(task("a", inputFiles=[{"id": "f"}])), '"a"', '"inputFiles"', "list of strings")
+        self.refused(workflow(task("a"), task("b", id=7)), 'specification.tasks[1] has no "id"')
+
+    def test_a_key_given_twice(self) -> None:
+        self.refused(GOOD.replace(b'"children"', b'"parents"'), '"parents" appears twice')
+
+    def test_other_schemas(self) -> None:
+        self.refused(workflow() | {"schemaVersion": "1.4"}, '"1.4"', "WfFormat 1.5")
+        self.refused({"schema": "1.0.1", "nodes": []}, "schemaVersion", "WfFormat 1.5")
+        self.refused(b"[1, 2]", "schemaVersion")
+        self.refused({"schemaVersion": "1.5", "workflow": {"tasks": []}}, "workflow.specification.tasks")
+        content = workflow(task("a"))
+        content["workflow"]["execution"] = []
+        self.refused(content, "workflow.execution")
+
+    def test_truncated_json(self) -> None:
+        for length in range(1, len(GOOD), 41):
+            with self.subTest(length):
+                self.refused(GOOD[:length], "truncated")
+        self.refused(GOOD[: GOOD.rindex(b"parents")], "workflow.specification.tasks[1]", '(id "b")')
+
+    def test_broken_json_is_located(self) -> None:
+        self.refused(b'{\n  "a": [1,,2]\n}', "invalid JSON at line 2, column 11", '"a[1]"')
+        self.refused(GOOD + b"{}", "invalid JSON")
+        self.refused(GOOD + b"\0{}", "invalid JSON")
+        self.refused(b"", "no JSON")
+        self.refused(b'{"a": "\xe9"}', "UTF-8")
+
+    def test_the_limit_of_nesting(self) -> None:
+        self.refused(b"[" * 100 + b"]" * 100, "schemaVersion")
+        self.refused(b"[" * 101 + b"]" * 101, "nested more than 100 deep")
+        self.refused(b'{"a":' * 1_000_000, "nested more than 100 deep")
+
+    def test_damaged_containers(self) -> None:
+        packed = gzip.compress(GOOD)
+        self.refused(packed[:-4], "gzip data is truncated")
+        self.refused(packed[:-8] + bytes(8), "gzip data is damaged")
+        self.refused(GOOD.decode().encode("utf-16")[:-1], "UTF-16 text is truncated")
+        self.refused(b"\xff\xfe\x00\xdc{\x00", "UTF-16")
+        self.refused(GOOD.decode().encode("utf-32"), "UTF-32")
+        self.refused(b"PK\3\4", "zip archive")
+
+    def test_what_is_no_file(self) -> None:
+        folder = str(Path(self.save(GOOD)).parent)
+        self.assert_refused(["run", folder], folder, "Is a directory")
+        self.assert_refused(["run", f"{folder}/absent.json"], "absent.json", "No such file")
+
+    def test_names_stay_text(self) -> None:
+        message = self.refused(workflow(task("a\x1b[2J\n", 1, ["b" * 100_000])), "unknown parent")
+        self.assertTrue(message.isprintable())
+        self.assertLess(len(message), 2000)
+
+
+if __name__ == "__main__":
+    unittest.main()

@@ -1,0 +1,4 @@
+// `detail::quote` and `detail::printable`.
+#pragma once
+
+#include "engine/support/text.hpp"

@@ -1,0 +1,63 @@
+// The Cholesky factorisation A = L Lᵀ of a symmetric positive definite matrix, one tile at a time.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstdlib>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "tools/workloads/workflow.hpp"
+
+namespace rwflow::workloads {
+
+class Cholesky {
+public:
+    /// Generates the matrix, which depends only on `size`.
+    Cholesky(int size, int tile_size);
+
+    /// One task for each kernel call, in the order of the plain loop. The files are the tiles, and a
+    /// task's time is its share of the floating-point operations.
+    [[nodiscard]] Workflow workflow() const;
+    /// Calls OpenBLAS for that task. Tasks that the workflow does not order may run at once.
+    /// @throws std::runtime_error  if a diagonal tile is not positive definite.
+    void perform(Index task);
+
+    [[nodiscard]] double flop() const noexcept;
+    /// ‖Ax − L Lᵀx‖ / (‖A‖ ‖x‖) in the maximum norm, for a pseudo-random x. It takes quadratic time.
+    [[nodiscard]] double residual() const;
+    /// A correct factor's residual is below this.
+    [[nodiscard]] double residual_limit() const noexcept;
+    /// A checksum of every bit of L.
+    [[nodiscard]] std::uint64_t digest() const;
+
+    /// The processor family whose kernels OpenBLAS has chosen.
+    static std::string kernel_family();
+
+private:
+    /// Applies tile column `k` to the tile at (`row`, `column`), where row >= column >= k.
+    struct Step {
+        int row;
+        int column;
+        int k;
+    };
+    struct Free {
+        void operator()(double* memory) const noexcept { std::free(memory); }
+    };
+
+    [[nodiscard]] int extent(int tile_index) const noexcept;
+    [[nodiscard]] double* tile(int row, int column) const noexcept;
+    /// Calls `visit(i, j, element)` for the lower triangle.
+    template <class Visit>
+    void for_each_element(Visit visit) const;
+
+    int size_;
+    int tile_size_;
+    int tiles_per_side_;
+    /// The lower triangle's tiles, row by row. Each is column-major and has its full size, even at the edge.
+    std::unique_ptr<double, Free> elements_;
+    std::vector<Step> steps_;
+};
+
+}  // namespace rwflow::workloads

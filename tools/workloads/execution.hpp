@@ -1,0 +1,31 @@
+// Runs a plan on an engine, and compares the outcome with serial execution.
+#pragma once
+
+#include <functional>
+#include <rwflow/engine.hpp>
+#include <string>
+#include <vector>
+
+#include "tools/workloads/plan.hpp"
+
+namespace rwflow::workloads {
+
+struct Execution {
+    /// From the first push until the last operation has ended.
+    double makespan_seconds = 0;
+    /// Wall time inside bodies, for each operation and for each worker.
+    std::vector<double> op_seconds;
+    std::vector<double> busy_seconds;
+    /// The first difference from serial execution. Empty if there is none.
+    std::string mismatch;
+};
+
+/// Engine options that let the whole plan be pending at once, so that its priorities are all known.
+Options options_for(const Plan& plan, int workers);
+
+/// Pushes the operations in the order of `ranking`, with falling priority, and waits for them.
+/// Each body reads the checksums of its inputs, calls `work` with its index, and then writes its outputs'.
+Execution execute(Engine& engine, const Plan& plan, const std::vector<Index>& ranking,
+                  const std::function<void(Index op)>& work, const ResourceList& resources = {});
+
+}  // namespace rwflow::workloads

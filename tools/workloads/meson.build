@@ -1,0 +1,15 @@
+workloads_library = static_library('rwflow_workloads',
+  'analysis.cpp',
+  'cholesky.cpp',
+  'compute.cpp',
+  'execution.cpp',
+  'graph.cpp',
+  'plan.cpp',
+  'report.cpp',
+  'serial_order.cpp',
+  'wfformat.cpp',
+  dependencies: [rwflow_cli, dependency('openblas', include_type: 'system')])
+rwflow_workloads = declare_dependency(link_with: workloads_library, dependencies: rwflow_cli)
+
+tool_sources += files('run_command.cpp')
+tool_dependencies += rwflow_workloads

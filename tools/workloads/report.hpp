@@ -1,0 +1,21 @@
+// What `rwflow run` says about any workload.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tools/cli/command.hpp"
+#include "tools/workloads/analysis.hpp"
+#include "tools/workloads/execution.hpp"
+
+namespace rwflow::workloads {
+
+/// `seconds` gives each operation's time in the workload's own terms, and `time_scale` turns that into wall time.
+cli::Result report(const Plan& plan, const std::vector<double>& seconds, const Analysis& analysis, double time_scale,
+                   const Execution& execution);
+
+/// One line of a report's text.
+std::string report_line(std::string_view label, const std::string& value);
+
+}  // namespace rwflow::workloads
