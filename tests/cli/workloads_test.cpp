@@ -85,6 +85,16 @@ TEST_CASE("the simulation can exceed the lower bound", "[run]") {
     CHECK(simulate_seconds(plan.predecessors, plan.seconds, analysis.ranking, 2) == 4);
 }
 
+TEST_CASE("the report tells when tasks took longer than their CPU time", "[run]") {
+    const Plan plan = make_plan({{{"a", 2}}, {}});
+    const auto text_if_it_took = [&](double seconds) {
+        const Execution execution{seconds, {seconds}, {seconds}, {}};
+        return report(plan, plan.seconds, analyse(plan.predecessors, plan.seconds), 0.5, execution).text;
+    };
+    CHECK_FALSE(contains(text_if_it_took(1.01), "preempted"));
+    CHECK(contains(text_if_it_took(4), "75% of the busy time"));
+}
+
 TEST_CASE("parents decide only in the knot that holds them", "[run]") {
     // "update" replaces what its parent read. "late" is outside that knot, and still waits for its producer.
     const Plan plan = make_plan({{{.id = "late", .inputs = {0}},

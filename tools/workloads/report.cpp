@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <iomanip>
+#include <numeric>
 
 #include "tools/cli/concat.hpp"
 
@@ -34,6 +35,19 @@ std::string worker_lines(const Execution& execution) {
         text += report_line(concat("worker ", worker++), concat(bar, std::setw(6), fixed(share * 100, 1), "% busy"));
     }
     return text;
+}
+
+/// A preempted worker looks busy, so without this line a crowded machine would pass for a slow engine.
+std::string preemption_line(const Execution& execution, double cpu_seconds) {
+    constexpr double shortest_task_seconds = 100e-6;  // In shorter ones, reading the clocks shows as well.
+    constexpr double share_worth_telling = 0.05;
+    const double busy_seconds = std::accumulate(execution.busy_seconds.begin(), execution.busy_seconds.end(), 0.0);
+    if (cpu_seconds <= shortest_task_seconds * static_cast<double>(execution.op_seconds.size()) ||
+        busy_seconds - cpu_seconds < share_worth_telling * busy_seconds) {
+        return {};
+    }
+    return report_line("preempted", concat(fixed(100 * (1 - cpu_seconds / busy_seconds), 0),
+                                           "% of the busy time: the workers did not have their cores to themselves"));
 }
 
 }  // namespace
@@ -82,6 +96,7 @@ cli::Result report(const Plan& plan, const std::vector<double>& seconds, const A
         text += report_line("with no overhead", compared(simulated_seconds, execution.makespan_seconds));
     }
     text += worker_lines(execution);
+    text += preemption_line(execution, analysis.work_seconds * time_scale);
     text += report_line("matches serial", matches_serial ? "yes" : "NO");
     return result;
 }
