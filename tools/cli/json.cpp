@@ -162,6 +162,12 @@ Library convert(const Json& value) {
 
 }  // namespace
 
+Json::Json(const Json& other) = default;
+Json::Json(Json&& other) noexcept = default;
+Json& Json::operator=(const Json& other) = default;
+Json& Json::operator=(Json&& other) noexcept = default;
+Json::~Json() = default;
+
 Json Json::parse(std::string_view text) {
     Builder builder{text};
     Library::sax_parse(text.data(), text.data() + text.size(), &builder);

@@ -38,6 +38,13 @@ public:
     Json(Array value) noexcept : value_{std::move(value)} {}
     Json(Object value) noexcept : value_{std::move(value)} {}
 
+    // Inline, these make g++ 12 warn of uninitialised alternatives that it never reads.
+    Json(const Json& other);
+    Json(Json&& other) noexcept;
+    Json& operator=(const Json& other);
+    Json& operator=(Json&& other) noexcept;
+    ~Json();
+
     template <class Range>
     static Array array_of(const Range& range) {
         return Array(range.begin(), range.end());
