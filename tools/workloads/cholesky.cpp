@@ -17,6 +17,9 @@
 // NOLINTNEXTLINE(readability-identifier-naming)
 extern "C" void dpotrf_(const char* triangle, const blasint* size, double* matrix, const blasint* stride,
                         blasint* status, std::size_t triangle_length);
+// What OpenBLAS itself calls before a fork. Its serial build has none.
+// NOLINTNEXTLINE(readability-identifier-naming)
+extern "C" [[gnu::weak]] int blas_thread_shutdown_();
 
 namespace rwflow::workloads {
 namespace {
@@ -36,6 +39,12 @@ double element_of_a(std::size_t i, std::size_t j, int size) noexcept {
 }
 
 }  // namespace
+
+void stop_openblas_threads() noexcept {
+    if (blas_thread_shutdown_ != nullptr) {
+        blas_thread_shutdown_();
+    }
+}
 
 int Cholesky::extent(int tile_index) const noexcept { return std::min(tile_size_, size_ - tile_index * tile_size_); }
 

@@ -12,6 +12,10 @@
 
 namespace rwflow::workloads {
 
+/// Ends the threads that OpenBLAS starts when it is loaded. They spin for some 70 ms, which takes cores
+/// from a run that starts at once. No thread may be inside OpenBLAS; it starts them again if it needs them.
+void stop_openblas_threads() noexcept;
+
 class Cholesky {
 public:
     /// Generates the matrix, which depends only on `size`.

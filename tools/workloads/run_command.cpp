@@ -47,6 +47,7 @@ double default_time_scale(const Analysis& analysis, int workers) {
 }
 
 cli::Result run_workflow(const std::string& path, int workers, std::optional<double> chosen_scale) {
+    stop_openblas_threads();
     const Plan plan = load_plan(path);
     for (const std::string& warning : plan.warnings) {
         std::cerr << "rwflow: warning: " << warning << '\n';
@@ -65,6 +66,7 @@ cli::Result run_workflow(const std::string& path, int workers, std::optional<dou
 Execution factor(Cholesky& cholesky, const Plan& plan, int workers) {
     Options options = options_for(plan, workers);
     const std::vector<LibraryReport> libraries = limit_library_threads(options);
+    stop_openblas_threads();
     Engine engine{options};
     Resource blas;
     for (const LibraryReport& library : libraries) {
