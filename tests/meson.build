@@ -9,6 +9,8 @@ test_dependencies = [rwflow_internal, catch2]
 # Optimising Catch2's macros takes much longer than running them.
 test_options = ['optimization=0']
 
+subdir('conformance')
+subdir('stress')
 subdir('unit')
 subdir('project')
 if get_option('tools')

@@ -181,7 +181,7 @@ void detail::run_loop(std::size_t first, std::size_t last, std::size_t grain, Lo
     if (last - first <= loop.grain) {
         loop.run_range(first, last);
     } else {
-        frame->runner->executor.run_loop(loop);
+        frame->runner->executor.run_loop(*frame->runner, loop);
     }
     loop.rethrow();
 }

@@ -13,10 +13,8 @@ bool adopt(Ref step, const Waiter& waiter) noexcept {
 }
 
 // Whether the step that was left behind follows just what a new one would.
-bool still_fits(const Variable& variable, AccessMode mode) noexcept {
-    const Ref step = variable.given_up_wait;
-    if (!step.pending() || step.seq < variable.writer.seq || variable.commuting ||
-        step.operation->uses()[0].mode() != mode) {
+bool still_fits(Ref step, const Variable& variable, AccessMode mode) noexcept {
+    if (!step.pending() || step.seq < variable.writer.seq || variable.commuting) {
         return false;
     }
     return mode == AccessMode::read || variable.sharers[variable.sharer_count - 1].seq == step.seq;
@@ -32,11 +30,12 @@ bool Core::wait(Access access, Deadline deadline) {
     Waiter waiter;
     {
         Edit edit{*this};
-        const bool adopted = still_fits(variable, mode) && adopt(variable.given_up_wait, waiter);
-        const Ref step = adopted ? variable.given_up_wait : refer_to(graph_.add_wait(variable, mode, waiter.ticket()));
+        Ref& given_up = variable.given_up_waits[mode == AccessMode::read ? 0 : 1];
+        const bool adopted = still_fits(given_up, variable, mode) && adopt(given_up, waiter);
+        const Ref step = adopted ? given_up : refer_to(graph_.add_wait(variable, mode, waiter.ticket()));
         if (step.operation == nullptr) {
             waiter.poison = failures_.any_poison() ? variable.poison : nullptr;
-        } else if (!await(edit, step, waiter, deadline, variable.given_up_wait)) {
+        } else if (!await(edit, step, waiter, deadline, given_up)) {
             return false;
         }
     }

@@ -210,6 +210,6 @@ void CallerExecutor::watch(int index) noexcept {
     }
 }
 
-void CallerExecutor::run_loop(Loop& loop) { loop.run_range(loop.first, loop.last); }
+void CallerExecutor::run_loop(Runner& /*runner*/, Loop& loop) { loop.run_range(loop.first, loop.last); }
 
 }  // namespace rwflow::detail

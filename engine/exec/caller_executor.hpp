@@ -31,7 +31,7 @@ public:
     Operation* take_dependency(Runner& runner, const Operation& step) noexcept override;
     void suspend(Runner& runner, Signal& signal) override;
     void resume(Runner& runner, Signal& signal) noexcept override;
-    void run_loop(Loop& loop) override;
+    void run_loop(Runner& runner, Loop& loop) override;
     [[nodiscard]] bool reproducible() const noexcept override;
 
 private:

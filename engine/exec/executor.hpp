@@ -59,7 +59,7 @@ public:
     virtual void resume(Runner& runner, Signal& signal) noexcept = 0;
 
     /// Runs the loop to its end on the calling thread, and on any others that it can spare.
-    virtual void run_loop(Loop& loop) = 0;
+    virtual void run_loop(Runner& runner, Loop& loop) = 0;
 
     [[nodiscard]] virtual bool reproducible() const noexcept = 0;
 };

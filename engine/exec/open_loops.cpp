@@ -4,8 +4,8 @@
 
 namespace rwflow::detail {
 
-void OpenLoops::run(Loop& loop) {
-    Entry entry{loop, nullptr};
+void OpenLoops::run(Loop& loop, int leaders) {
+    Entry entry{loop, leaders, nullptr};
     std::unique_lock lock{lock_};
     if (unused_teams_.empty()) {
         lock.unlock();

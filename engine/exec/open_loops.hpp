@@ -16,6 +16,7 @@ class alignas(2 * cache_line_bytes) OpenLoops {
 public:
     struct Entry {
         Loop& loop;
+        int leaders;  // See Note [Standing in].
         std::unique_ptr<LoopTeam> team;
         int helpers = 0;
         bool closed = false;
@@ -24,7 +25,7 @@ public:
 
     OpenLoops(int workers, Idle& idle) : workers_{workers}, idle_{idle} {}
 
-    void run(Loop& loop);
+    void run(Loop& loop, int leaders);
 
     /// A loop that wants help, if there is one. It stays until it has been passed to `help`.
     Entry* reserve() noexcept;

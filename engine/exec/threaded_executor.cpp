@@ -3,6 +3,7 @@
 #include <array>
 
 #include "engine/core/core.hpp"
+#include "engine/support/scope_exit.hpp"
 
 namespace rwflow::detail {
 
@@ -122,18 +123,25 @@ inline Operation* ThreadedExecutor::choose(Worker& self, Operation* successor) n
     return successor != nullptr ? successor : self.slot->queue.pop();
 }
 
-// Work that keeps renewing itself must not starve the rest. It goes to the back of the worker's queue, behind
-// some work from each place that a busy worker would never look at.
+// Work that keeps renewing itself must not starve the rest. Every other time, the oldest operation that has a
+// priority runs. In between, the worker's queue moves on, and takes in one operation from places that a busy
+// worker never looks at.
 Operation* ThreadedExecutor::be_fair(Worker& self, Operation* next) noexcept {
     WorkQueue& own = self.slot->queue;
-    std::array<Operation*, 4> waiting{};
+    const unsigned round = self.turn / tuning::fairness_period;
+    if (round % 2 == 0 && prioritised_.top_priority() != 0) {
+        if (next != nullptr) {
+            enqueue(own, std::array{next}, End::front);
+        }
+        return prioritised_.pop(true);
+    }
+    std::array<Operation*, 3> waiting{};
     std::size_t count = incoming_.steal(std::span{waiting}.first(1), End::front).size();
     if (const auto& victims = self.slot->victims; !victims.empty()) {
-        WorkQueue& victim = slots_[victims[self.turn / tuning::fairness_period % victims.size()]].queue;
+        WorkQueue& victim = slots_[victims[round / 2 % victims.size()]].queue;
         count += victim.steal(std::span{waiting}.subspan(count, 1), End::front).size();
     }
-    Operation* oldest = prioritised_.top_priority() != 0 ? prioritised_.pop(true) : nullptr;
-    if (count == 0 && oldest == nullptr && own.looks_empty()) {
+    if (count == 0 && own.looks_empty()) {
         return next;
     }
     if (next != nullptr) {
@@ -142,7 +150,7 @@ Operation* ThreadedExecutor::be_fair(Worker& self, Operation* next) noexcept {
     if (count != 0) {
         enqueue(own, std::span{waiting}.first(count), End::back);
     }
-    return oldest != nullptr ? oldest : own.pop();
+    return own.pop();
 }
 
 // Returns null if it has helped with a loop instead, or should leave.
@@ -168,7 +176,9 @@ Operation* ThreadedExecutor::search(Worker& self) noexcept {
     }
     idle_.stop_searching([&] { return any_work(); });
     if (loop != nullptr) {
+        self.leaders = loop->leaders;
         loops_.help(*loop, self);
+        self.leaders = 0;
     }
     return found;
 }
@@ -221,7 +231,7 @@ bool ThreadedExecutor::any_work() noexcept {
 // Relaxed: whoever changes either then calls `wake_if`, whose lock shows it to a thread that is going to sleep.
 bool ThreadedExecutor::should_leave(const Worker& self) const noexcept {
     return stopping_.load(std::memory_order_relaxed) ||
-           (self.stand_in && self.slot->threads.load(std::memory_order_relaxed) > 1);
+           (self.stand_in && self.slot->surplus.load(std::memory_order_relaxed) > 0);
 }
 
 bool ThreadedExecutor::leave(Worker& self) noexcept {
@@ -229,7 +239,7 @@ bool ThreadedExecutor::leave(Worker& self) noexcept {
     if (!should_leave(self)) {
         return false;
     }
-    self.slot->threads.fetch_sub(1, std::memory_order_relaxed);
+    self.slot->surplus.fetch_sub(1, std::memory_order_relaxed);
     return true;
 }
 
@@ -244,32 +254,44 @@ Operation* ThreadedExecutor::take_dependency(Runner& runner, const Operation& st
 }
 
 void ThreadedExecutor::suspend(Runner& runner, Signal& /*signal*/) {
-    Slot* slot = static_cast<Worker&>(runner).slot;
+    const auto& self = static_cast<Worker&>(runner);
+    Slot* slot = self.slot;
     if (slot == nullptr) {
         blocking_lane_.suspend();
         return;
     }
     const std::lock_guard guard{slot->mutex};
-    if (slot->threads.load(std::memory_order_relaxed) > 1) {
-        slot->threads.fetch_sub(1, std::memory_order_relaxed);
-    } else {
+    // Stand-ins that come are surplus until the last step, but cannot leave before it: that takes the lock.
+    while (slot->surplus.load(std::memory_order_relaxed) <= self.leaders) {
         spares_.run([this, slot](int index) { work({{*this, index}, slot, true}); });
+        slot->surplus.fetch_add(1, std::memory_order_relaxed);
     }
+    slot->surplus.fetch_sub(1 + self.leaders, std::memory_order_relaxed);
 }
 
 void ThreadedExecutor::resume(Runner& runner, Signal& /*signal*/) noexcept {
-    Slot* slot = static_cast<Worker&>(runner).slot;
+    const auto& self = static_cast<Worker&>(runner);
+    Slot* slot = self.slot;
     if (slot == nullptr) {
         blocking_lane_.resume();
         return;
     }
     {
         const std::lock_guard guard{slot->mutex};
-        slot->threads.fetch_add(1, std::memory_order_relaxed);
+        slot->surplus.fetch_add(1 + self.leaders, std::memory_order_relaxed);
     }
     idle_.wake_if([&](const Idle::Sleeper& sleeper) { return sleeper.stand_in && sleeper.slot == slot->index; });
 }
 
-void ThreadedExecutor::run_loop(Loop& loop) { loops_.run(loop); }
+void ThreadedExecutor::run_loop(Runner& runner, Loop& loop) {
+    const auto& self = static_cast<Worker&>(runner);
+    if (self.slot != nullptr) {
+        loops_.run(loop, self.leaders + 1);
+        return;
+    }
+    blocking_lane_.suspend();  // An iteration on a worker may wait for this lane.
+    const ScopeExit back{[&] { blocking_lane_.resume(); }};
+    loops_.run(loop, 0);
+}
 
 }  // namespace rwflow::detail

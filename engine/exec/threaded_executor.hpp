@@ -26,7 +26,7 @@ public:
     Operation* take_dependency(Runner& runner, const Operation& step) noexcept override;
     void suspend(Runner& runner, Signal& signal) override;
     void resume(Runner& runner, Signal& signal) noexcept override;
-    void run_loop(Loop& loop) override;
+    void run_loop(Runner& runner, Loop& loop) override;
     [[nodiscard]] bool reproducible() const noexcept override { return false; }
 
 private:
@@ -34,17 +34,21 @@ private:
     // A slot is one worker's share of the machine. When its last thread blocks in a wait, a spare takes it
     // over. The waiter goes on the moment its wait ends, without asking for the slot back, since the stand-in's
     // body may in turn be waiting for it; the stand-in leaves when that body has ended.
+    //
+    // A thread that blocks while it helps with a loop also holds up the loop's leader, who cannot know, and
+    // the leaders of the loops around that. It gets a stand-in for each of them too.
     struct Slot {
         WorkQueue queue;
         int index = 0;
         std::vector<int> victims;
         os::Thread thread;
-        std::mutex mutex;  // Held to change `threads`.
-        std::atomic<int> threads{1};
+        std::mutex mutex;             // Held to change `surplus`.
+        std::atomic<int> surplus{0};  // How many of its stand-ins should leave.
     };
     struct Worker : Runner {
         Slot* slot = nullptr;  // Null on the blocking lane.
         bool stand_in = false;
+        int leaders = 0;  // How many cannot finish their loops without this thread.
         unsigned turn = 0;
         unsigned seen_urge = 0;
         Clock::time_point poll_at{};

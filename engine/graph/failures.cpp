@@ -19,7 +19,6 @@ std::shared_ptr<Cause> make_cause(const Operation& operation, std::exception_ptr
     cause->name = operation.name();
     cause->file = operation.file;
     cause->line = operation.line;
-    cause->description = operation.describe();
     return cause;
 }
 
@@ -31,15 +30,20 @@ PoisonPtr make_poison(std::shared_ptr<Cause> cause, const PoisonPtr& from, const
         poison->before = from->hops <= kept_hops ? from : from->before;
         poison->hops = from->hops + 1;
     }
-    poison->operation = operation.name().empty() ? operation.describe() : quote(operation.name());
-    poison->variable = variable.label();
+    poison->operation = operation.name();
+    poison->file = poison->operation.empty() ? operation.file : "";
+    poison->line = operation.line;
+    poison->variable = variable.name;
+    poison->variable_id = variable.id;
     return poison;
 }
 
 std::string path_of(const Poison& last) {
     std::string path;
     for (const Poison* hop = &last; hop != nullptr; hop = hop->before.get()) {
-        path.insert(0, hop->operation + " -> " + hop->variable);
+        const std::string operation =
+            hop->operation.empty() ? operation_label("", hop->file, hop->line) : quote(hop->operation);
+        path.insert(0, operation + " -> " + variable_label(hop->variable, hop->variable_id));
         if (hop->before != nullptr) {
             const std::uint64_t left_out = hop->hops - hop->before->hops - 1;
             path.insert(0, left_out == 0 ? " -> " : " -> (" + std::to_string(left_out) + " more operations) -> ");
@@ -49,7 +53,7 @@ std::string path_of(const Poison& last) {
 }
 
 std::string summary_of(const Cause& cause) {
-    return "operation " + cause.description + " failed: " + describe(cause.exception);
+    return "operation " + operation_label(cause.name, cause.file, cause.line) + " failed: " + describe(cause.exception);
 }
 
 bool is_earlier(const Cause& cause, const PoisonPtr& than) noexcept {
@@ -147,9 +151,10 @@ void Failures::add_unseen(std::shared_ptr<Cause> cause) {
 }
 
 OpError Failures::error_for(const Poison& poison) {
-    return Internals::error("cannot read " + poison.variable + ": " + summary_of(*poison.cause) +
-                                "\n  path: " + path_of(poison) + "\n  Fix the cause, then overwrite " +
-                                poison.variable + " or call clear_error on it.",
+    const std::string variable = variable_label(poison.variable, poison.variable_id);
+    return Internals::error("cannot read " + variable + ": " + summary_of(*poison.cause) +
+                                "\n  path: " + path_of(poison) + "\n  Fix the cause, then overwrite " + variable +
+                                " or call clear_error on it.",
                             poison.cause, 0);
 }
 

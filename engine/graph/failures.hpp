@@ -22,8 +22,7 @@ struct Cause {
     std::string name;
     std::string file;
     int line = 0;
-    std::string description;  // Of the operation.
-    std::size_t folded = 0;   // Later causes that are only counted. Guarded by the lock of `Failures`.
+    std::size_t folded = 0;  // Later causes that are only counted. Guarded by the lock of `Failures`.
 };
 
 /// The last hop of a path from a cause to a variable. A long path keeps its start and its end.
@@ -32,7 +31,10 @@ struct Poison {
     PoisonPtr before;
     std::uint64_t hops = 1;
     std::string operation;
+    std::string file;  // With `line`, only for an operation that has no name.
+    int line = 0;
     std::string variable;
+    std::uint64_t variable_id = 0;
 };
 
 /// What an operation leaves in the variables that it writes.

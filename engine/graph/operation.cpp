@@ -12,9 +12,9 @@ std::string_view Operation::name() const noexcept {
     return {short_name.data(), name_bytes};
 }
 
-std::string Operation::describe() const {
+std::string operation_label(std::string_view name, std::string_view file, int line) {
     const std::string place = printable(file) + ':' + std::to_string(line) + ", cpu)";
-    return name().empty() ? '(' + place : quote(name()) + " (" + place;
+    return name.empty() ? '(' + place : quote(name) + " (" + place;
 }
 
 bool leads_to(const Operation& from, const Operation& to) noexcept {

@@ -85,6 +85,9 @@ struct Extras {
     std::exception_ptr completion_error;
 };
 
+/// `"name" (file:line, cpu)`, for messages.
+std::string operation_label(std::string_view name, std::string_view file, int line);
+
 struct SuccessorChunk {
     SuccessorChunk* next;
     std::array<Operation*, 15> items;
@@ -145,8 +148,7 @@ struct alignas(4 * cache_line_bytes) Operation {
         prefetch_to_write(&links);
         prefetch_to_read(&body);
     }
-    /// `"name" (file:line, cpu)`, for messages.
-    [[nodiscard]] std::string describe() const;
+    [[nodiscard]] std::string describe() const { return operation_label(name(), file, line); }
 
     // Note [Linking and ending]
     // A pusher stores a successor and then counts it in `links`; the owner ends the operation by exchanging

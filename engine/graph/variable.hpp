@@ -23,6 +23,10 @@ struct Units {
     Operation* last_parked = nullptr;
 };
 
+inline std::string variable_label(std::string_view name, std::uint64_t id) {
+    return name.empty() ? "variable #" + std::to_string(id) : quote(name);
+}
+
 /// Operations hold no reference: the last handle pushes a `release` step, which follows them all.
 struct alignas(cache_line_bytes) Variable {
     // The pushers' line. Guarded by the graph's lock, but for `core`, which is constant.
@@ -48,9 +52,10 @@ struct alignas(cache_line_bytes) Variable {
     PoisonPtr commute_poison;  // Becomes `poison` when the run of commutes ends.
     Units commute_turn;
 
-    Ref given_up_wait;  // Guarded by the graph's lock. See Note [Waits that give up].
+    // For reading and for writing. Guarded by the graph's lock. See Note [Waits that give up].
+    std::array<Ref, 2> given_up_waits;
 
-    [[nodiscard]] std::string label() const { return name.empty() ? "variable #" + std::to_string(id) : quote(name); }
+    [[nodiscard]] std::string label() const { return variable_label(name, id); }
 };
 
 struct ResourceState {

@@ -1,0 +1,299 @@
+// What the rules leave open: resources, the blocking lane, loops, closures, contexts and options.
+#include <array>
+#include <cstdlib>
+#include <latch>
+#include <set>
+
+#include "tests/support/executors.hpp"
+
+namespace rwflow::test {
+namespace {
+
+class SetVariable {
+public:
+    SetVariable(const char* name, const char* value) : name_{name} { setenv(name, value, 1); }
+    SetVariable(const SetVariable&) = delete;
+    SetVariable& operator=(const SetVariable&) = delete;
+    ~SetVariable() { unsetenv(name_); }
+
+private:
+    const char* name_;
+};
+
+template <std::size_t Size, std::size_t Alignment>
+bool survives_the_push(Engine& engine) {
+    struct alignas(Alignment) Payload {
+        std::array<unsigned char, Size> bytes;
+    };
+    Payload payload{};
+    payload.bytes.fill(0x5a);
+    bool plain = false, with_destructor = false;
+    const auto intact = [](const Payload& copy) {
+        return reinterpret_cast<std::uintptr_t>(&copy) % Alignment == 0 && std::ranges::count(copy.bytes, 0x5a) == Size;
+    };
+    engine.push([&plain, intact, payload] { plain = intact(payload); });
+    engine.push([&, payload, text = std::string(99, 'x')] { with_destructor = intact(payload) && text.size() == 99; });
+    engine.wait_all();
+    return plain && with_destructor;
+}
+
+}  // namespace
+
+TEST_CASE("a counted resource admits its number of operations, and no more", "[resources]") {
+    Engine engine{Options{.workers = 8}};
+    const Resource three = engine.resource(3), one = engine.resource(1);
+    Crowd on_three, on_one;
+    std::latch three_at_once{3};
+    for (int i = 0; i < 3; ++i) {
+        engine.push([&] { three_at_once.arrive_and_wait(); }, {}, {.resources = {three, three}});
+    }
+    engine.wait_all();
+    for (int i = 0; i < 500; ++i) {
+        engine.push([&] { on_three.visit(); }, {}, {.resources = {three}});
+        engine.push([&] { on_three.visit(), on_one.visit(); }, {}, {.resources = {three, one}});
+        engine.push([&] { on_one.visit(), on_three.visit(); }, {}, {.resources = {one, three}});
+    }
+    engine.wait_all();
+    CHECK(on_three.most <= 3);
+    CHECK(on_one.most == 1);
+    CHECK_THROWS_AS(engine.resource(0), std::invalid_argument);
+    CHECK_THROWS_AS(ResourceList({one, one, one, one, one}), std::invalid_argument);
+}
+
+TEST_CASE("a unit is held until the operation ends, however it ends; waiting for it holds no worker", "[resources]") {
+    ON_EVERY_EXECUTOR(options);
+    Engine engine{options};
+    const Resource one = engine.resource(1);
+    const Var a = engine.var(), b = engine.var();
+    std::optional<Completion> holder;
+    std::atomic<bool> held{false};
+    engine.push_async([&](Completion done) { holder = std::move(done), held = true; }, {}, {.resources = {one}});
+    spin_until([&] { return !engine.wait_all_for(0s) && held; });
+    engine.push(throws("bad"), {write(a)}, {.resources = {one}});
+    engine.push(nothing, {write(b)});
+    engine.wait(b);
+    CHECK_FALSE(engine.wait_for(a, 2ms));
+    holder->finish();
+    engine.push(nothing, {write(a)}, {.resources = {one}});
+    engine.push(nothing, {overwrite(a)}, {.resources = {one}});
+    CHECK_NOTHROW(engine.wait(a));
+    CHECK_THROWS_AS(engine.wait_all(), OpError);
+}
+
+TEST_CASE("the blocking lane holds no compute worker, and keeps to its limit", "[lanes]") {
+    Engine engine{Options{.workers = 1, .blocking_threads = 3}};
+    const Var a = engine.var();
+    std::latch all_blocked{4};
+    std::atomic<int> on_worker{0};
+    Crowd crowd;
+    for (int i = 0; i < 3; ++i) {
+        engine.push([&] { all_blocked.arrive_and_wait(); }, {}, {.lane = Lane::blocking});
+    }
+    engine.push([&] { all_blocked.arrive_and_wait(); });
+    for (int i = 0; i < 200; ++i) {
+        engine.push([&](Context& context) { on_worker += context.worker() == 0 ? 1 : 0, crowd.visit(); }, {read(a)},
+                    {.lane = Lane::blocking});
+        if (i % 20 == 0) {
+            engine.push([&](Context& context) { on_worker += context.worker() == 0 ? 1000 : 0; }, {write(a)});
+        }
+    }
+    engine.wait_all();
+    CHECK(on_worker == 10'000);
+    CHECK(crowd.most <= 3);
+}
+
+TEST_CASE("parallel_for covers each index once, also nested and outside an operation", "[loops]") {
+    ON_EVERY_EXECUTOR(options);
+    Engine engine{options};
+    std::vector<std::vector<int>> hits(20, std::vector<int>(1001));
+    const auto fill = [](std::vector<int>& row) {
+        parallel_for(5, 5, [&](std::size_t i) { row[i] += 100; });
+        parallel_for(0, 11, [&](std::size_t block) {
+            const auto range = [&](std::size_t begin, std::size_t end) {
+                std::for_each(row.begin() + begin, row.begin() + end, [](int& hit) { ++hit; });
+            };
+            parallel_for(block * 91, block * 91 + 91, range, 8);
+        });
+    };
+    fill(hits[0]);
+    for (std::size_t row = 1; row < hits.size(); ++row) {
+        engine.push([&, row] { fill(hits[row]); }, {}, {.lane = row % 3 == 0 ? Lane::blocking : Lane::compute});
+    }
+    engine.wait_all();
+    CHECK(hits == std::vector(20, std::vector<int>(1001, 1)));
+}
+
+TEST_CASE("parallel_for uses every idle worker, and no other thread", "[loops]") {
+    Engine engine{Options{.workers = 4}};
+    for (int round = 0; round < 20; ++round) {
+        std::latch together{4};
+        std::array<int, 4> workers{};
+        engine.push([&](Context& context) {
+            parallel_for(0, 4, [&](std::size_t i) { together.arrive_and_wait(), workers[i] = context.worker(); });
+        });
+        engine.wait_all();
+        CHECK(std::set(workers.begin(), workers.end()) == std::set{0, 1, 2, 3});
+    }
+}
+
+TEST_CASE("a worker leaves a loop once all of it has started", "[loops]") {
+    Engine engine{Options{.workers = 2}};
+    std::latch both_in{2}, other_ran{1};
+    engine.push([&](Context& context) {
+        const int leader = context.worker();
+        parallel_for(0, 2, [&](std::size_t) {
+            both_in.arrive_and_wait();
+            if (context.worker() == leader) {
+                engine.push([&] { other_ran.count_down(); });
+                other_ran.wait();
+            }
+        });
+    });
+    engine.wait_all();
+    CHECK(other_ran.try_wait());
+}
+
+TEST_CASE("no operation runs nested in a loop, even where an iteration waits", "[loops]") {
+    ON_EVERY_EXECUTOR(options);
+    Engine engine{options};
+    static thread_local int depth = 0;
+    std::atomic<int> nested{0}, runs{0};
+    const auto check = [&] { nested += depth, ++runs; };
+    for (int i = 0; i < 20; ++i) {
+        engine.push([&] {
+            check();
+            ++depth;
+            parallel_for(0, 8, [&](std::size_t) {
+                const Var a = engine.var();
+                ++depth;
+                engine.push(check, {write(a)});
+                engine.wait(a);
+                --depth;
+            });
+            --depth;
+        });
+    }
+    engine.wait_all();
+    CHECK(nested == 0);
+    CHECK(runs == 20 * 9);
+}
+
+TEST_CASE("if iterations throw, the operation fails with one of their exceptions", "[loops]") {
+    ON_EVERY_EXECUTOR(options);
+    Engine engine{options};
+    const auto fail_some = [](std::size_t i) {
+        if (i % 100 == 99) {
+            throw std::out_of_range{"iteration"};
+        }
+    };
+    for (int round = 0; round < 10; ++round) {
+        engine.push([&] { parallel_for(0, 1000, fail_some); });
+        CHECK(fails_with<std::out_of_range>([&] { engine.wait_all(); }));
+    }
+}
+
+TEST_CASE("closures of any size and alignment arrive intact", "[closures]") {
+    ON_EVERY_EXECUTOR(options);
+    Engine engine{options};
+    CHECK(survives_the_push<1, 1>(engine));
+    CHECK(survives_the_push<32, 16>(engine));
+    CHECK(survives_the_push<8, 32>(engine));
+    CHECK(survives_the_push<300, 8>(engine));
+    CHECK(survives_the_push<5000, 1024>(engine));
+    CHECK(survives_the_push<1'100'000, 8>(engine));
+}
+
+TEST_CASE("a push whose closure cannot be copied has no effect", "[closures]") {
+    struct Body {
+        Body() = default;
+        Body(const Body& /*other*/) { throw std::length_error{"copy"}; }
+        void operator()() const {}
+    };
+    ON_EVERY_EXECUTOR(options);
+    options.max_pending_ops = 2;
+    Engine engine{options};
+    const Var a = engine.var();
+    const Body body;
+    for (int i = 0; i < 5; ++i) {
+        CHECK_THROWS_AS(engine.try_push(body, {write(a)}, {.name = std::string(100, 'x')}), std::length_error);
+    }
+    engine.wait_all();
+    CHECK(a.version() == 0);
+}
+
+TEST_CASE("scratch memory is aligned, and a body's own until it returns", "[context]") {
+    ON_EVERY_EXECUTOR(options);
+    Engine engine{options};
+    std::atomic<int> faults{0};
+    const auto use = [&](Context& context, std::size_t size_bytes, std::byte value, auto&& meanwhile) {
+        const auto block = context.scratch(size_bytes);
+        std::ranges::fill(block, value);
+        meanwhile();
+        const bool aligned = reinterpret_cast<std::uintptr_t>(block.data()) % 64 == 0;
+        faults += aligned && static_cast<std::size_t>(std::ranges::count(block, value)) == size_bytes ? 0 : 1;
+    };
+    for (std::size_t size_bytes = 1; size_bytes < 300'000; size_bytes *= 7) {
+        engine.push([&, size_bytes](Context& context) {
+            use(context, size_bytes, std::byte{1}, [&] {
+                const Var a = engine.var();
+                engine.push([&](Context& inner) { use(inner, 70'000, std::byte{2}, nothing); }, {write(a)});
+                engine.wait(a);
+                parallel_for(0, 8, [&](std::size_t i) { use(context, 100, std::byte(3 + i), nothing); });
+            });
+        });
+    }
+    engine.wait_all();
+    CHECK(faults == 0);
+}
+
+TEST_CASE("each thread runs the hooks once, and a hook that throws is logged", "[options]") {
+    std::mutex mutex;
+    std::multiset<int> started, stopped;
+    Options options{.workers = 3};
+    LogBook log{options};
+    options.on_worker_start = [&](int worker) {
+        const std::lock_guard guard{mutex};
+        started.insert(worker);
+    };
+    options.on_worker_stop = [&](int worker) {
+        const std::lock_guard guard{mutex};
+        stopped.insert(worker);
+        throw std::runtime_error{"from the hook"};
+    };
+    Engine{options}.push(nothing, {}, {.lane = Lane::blocking});
+    CHECK(started == std::multiset{0, 1, 2, 3});
+    CHECK(stopped == started);
+    CHECK(contains(log.text(), "on_worker_stop failed on worker 2: from the hook"));
+}
+
+TEST_CASE("options in code win over the environment, but for RWFLOW_SCHEDULE", "[options]") {
+    const SetVariable workers{"RWFLOW_WORKERS", " 3\r"};
+    CHECK(Engine{}.workers() == 3);
+    CHECK(Engine{Options{.workers = 2}}.workers() == 2);
+    const SetVariable schedule{"RWFLOW_SCHEDULE", GENERATE("serial", "seed:18446744073709551615")};
+    CHECK(Engine{Options{.workers = 2}}.reproducible());
+}
+
+TEST_CASE("a bad setting is an error that names it", "[options]") {
+    const auto refusal = [](const Options& options) {
+        return message_of<std::invalid_argument>([&] { const Engine engine{options}; });
+    };
+    const std::vector<std::pair<const char*, const char*>> bad{
+        {"RWFLOW_WORKERS", "many"}, {"RWFLOW_WORKERS", "0"},      {"RWFLOW_WORKERS", "-1"},
+        {"RWFLOW_WORKERS", "2x"},   {"RWFLOW_WORKERS", "99999"},  {"RWFLOW_SCHEDULE", "seed:"},
+        {"RWFLOW_LOG", "loud"},     {"RWFLOW_SCHEDULE", "random"}};
+    for (const auto& [name, value] : bad) {
+        const SetVariable variable{name, value};
+        CHECK(contains(refusal({}), std::string{name} + " is \"" + value + '"'));
+    }
+    CHECK(contains(refusal({.workers = -1}), "Options::workers is -1"));
+    CHECK(contains(refusal({.blocking_threads = 0}), "blocking_threads"));
+    CHECK(contains(refusal({.max_pending_ops = 0}), "max_pending_ops"));
+    CHECK(contains(refusal({.stall_interval = 0ms}), "stall_interval"));
+    CHECK(contains(refusal({.stack_bytes = 100}), "stack_bytes"));
+#ifndef __SANITIZE_THREAD__  // Its pthread_create does not return this error.
+    CHECK_THROWS_AS(Engine(Options{.stack_bytes = std::size_t{1} << 60}), std::system_error);
+#endif
+}
+
+}  // namespace rwflow::test

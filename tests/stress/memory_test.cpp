@@ -1,0 +1,151 @@
+// What the engine allocates. This program replaces operator new, so it is one of its own.
+#include <sys/resource.h>
+
+#include <array>
+#include <cstdlib>
+#include <new>
+
+#include "tests/support/executors.hpp"
+
+namespace {
+
+std::atomic<std::size_t> allocations{0};
+std::atomic<std::size_t> allocated_bytes{0};
+thread_local long allocations_until_failure = -1;
+
+void* allocate(std::size_t size_bytes, std::size_t alignment_bytes) {
+    ++allocations;
+    allocated_bytes += size_bytes;
+    void* block = nullptr;
+    if (allocations_until_failure-- == 0 || posix_memalign(&block, alignment_bytes, size_bytes) != 0) {
+        throw std::bad_alloc{};
+    }
+    return block;
+}
+
+}  // namespace
+
+// Not inlined: the compiler would take `free` for the wrong partner of `new`.
+#define REPLACEMENT [[gnu::noinline]]
+constexpr std::size_t usual = alignof(std::max_align_t);
+REPLACEMENT void* operator new(std::size_t size) { return allocate(size, usual); }
+REPLACEMENT void* operator new[](std::size_t size) { return allocate(size, usual); }
+REPLACEMENT void* operator new(std::size_t size, const std::nothrow_t&) noexcept { return std::malloc(size); }
+REPLACEMENT void* operator new(std::size_t size, std::align_val_t to) { return allocate(size, std::size_t(to)); }
+REPLACEMENT void operator delete(void* block) noexcept { std::free(block); }
+REPLACEMENT void operator delete[](void* block) noexcept { std::free(block); }
+REPLACEMENT void operator delete(void* block, std::size_t) noexcept { std::free(block); }
+REPLACEMENT void operator delete[](void* block, std::size_t) noexcept { std::free(block); }
+REPLACEMENT void operator delete(void* block, std::align_val_t) noexcept { std::free(block); }
+REPLACEMENT void operator delete(void* block, std::size_t, std::align_val_t) noexcept { std::free(block); }
+
+namespace rwflow::test {
+
+TEST_CASE("a steady-state push makes no heap allocation", "[allocations]") {
+    ON_EVERY_EXECUTOR(options);
+    Engine engine{options};
+    std::array<Var, 16> vars;
+    std::generate(vars.begin(), vars.end(), [&] { return engine.var(); });
+    const Group group = engine.group();
+    const Resource pair = engine.resource(2);
+    const std::string long_name(100, 'x');
+    const auto round = [&](std::size_t count) {
+        for (std::size_t i = 0; i < count; ++i) {
+            const auto var = [&](std::size_t offset) -> const Var& { return vars[1 + (i + offset) % 15]; };
+            engine.push([i] { static_cast<void>(i); }, {write(var(0)), read(vars[0])});
+            engine.push([large = std::array<char, 200>{}, own = var(0)] {}, {commute(var(1))}, {.name = long_name});
+            engine.push(nothing, {read(var(0)), read(var(1)), read(var(2)), read(var(3)), write(var(4))},
+                        {.name = "five", .priority = 1, .group = group, .resources = {pair}, .held_bytes = 8});
+            engine.push_async([](Completion done) { done.finish(); }, {overwrite(var(5))});
+            if (i % 5000 == 0) {
+                engine.wait(var(0));
+            }
+        }
+        engine.wait_all();
+    };
+    {
+        // The steady state is reached when the backlog has been as long as it can get.
+        Gate gate{engine, {write(vars[0])}};
+        const std::jthread opener{[&] { std::this_thread::sleep_for(50ms), gate.open(); }};
+        round(4999);
+    }
+    const std::size_t before = allocations;
+    round(20'000);
+    const std::size_t made = allocations - before;
+    CHECK(made == 0);
+}
+
+TEST_CASE("polling with a timeout piles nothing up", "[allocations]") {
+    ON_EVERY_EXECUTOR(options);
+    Engine engine{options};
+    const Var a = engine.var();
+    const Group group = engine.group();
+    const Gate gate{engine, {write(a)}, {.group = group}};
+    const std::size_t before = allocated_bytes;
+    int ready = 0;
+    for (int i = 0; i < 40'000; ++i) {
+        ready +=
+            engine.wait_for(a, 0s) || engine.wait_for(write(a), 0s) || engine.wait_all_for(0s) || group.wait_for(0s)
+                ? 1
+                : 0;
+    }
+    const std::size_t grown_bytes = allocated_bytes - before;
+    CHECK(ready == 0);
+    CHECK(grown_bytes < 100'000);
+}
+
+TEST_CASE("a push that runs out of memory has no effect", "[allocations]") {
+    Engine engine{Options{.workers = 1, .max_pending_ops = 1, .stall_interval = 1ms}};
+    const Var a = engine.var(), sum = engine.var(), pusher = engine.var();
+    Gate gate{engine, {write(a)}};
+    std::uint64_t runs = 0, pushed = 0, refused = 0;
+    engine.push(
+        [&] {
+            for (long failures = 0; pushed < 100'000;) {  // Fails each allocation in turn.
+                allocations_until_failure = failures;
+                try {
+                    engine.push([&runs, large = std::array<char, 100>{}] { ++runs; },
+                                {read(a), pushed % 3 == 0 ? write(sum) : commute(sum)});
+                    ++pushed, failures = 0;
+                } catch (const std::bad_alloc&) {
+                    ++refused, ++failures;
+                }
+            }
+            allocations_until_failure = -1;
+        },
+        {write(pusher)});
+    engine.wait(pusher);
+    gate.open();
+    engine.wait_all();
+    CHECK(refused > 10);
+    CHECK(runs == pushed);
+    CHECK(sum.version() == pushed);
+}
+
+// A sanitizer's own memory would be measured too, and it is some twenty times slower.
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+constexpr std::uint64_t chain_length = 200'000;
+constexpr long max_resident_kilobytes = 2'000'000;
+#else
+constexpr std::uint64_t chain_length = 10'000'000;
+constexpr long max_resident_kilobytes = 64'000;
+#endif
+
+TEST_CASE("a long chain needs little memory and little stack, also when its first operation fails", "[chain]") {
+    const bool fails = GENERATE(false, true);
+    Engine engine{Options{.workers = 2, .stall_interval = 1h, .stack_bytes = std::size_t{1} << 20}};
+    const Var a = engine.var(), b = engine.var();
+    std::uint64_t runs = 0;
+    fails ? engine.push(throws("first"), {write(a)}) : engine.push(nothing, {write(a)});
+    for (std::uint64_t i = 0; i < chain_length; i += 2) {
+        engine.push([&] { ++runs; }, {read(a), overwrite(b)});
+        engine.push([&] { ++runs; }, {read(b), overwrite(a)});
+    }
+    CHECK(contains(message_of([&] { engine.wait(a); }), "first") == fails);
+    CHECK(runs == (fails ? 0 : chain_length));
+    rusage usage{};
+    getrusage(RUSAGE_SELF, &usage);
+    CHECK(usage.ru_maxrss < max_resident_kilobytes);
+}
+
+}  // namespace rwflow::test
