@@ -18,6 +18,7 @@ engine_sources = files(
   'exec/blocking_lane.cpp',
   'exec/caller_executor.cpp',
   'exec/open_loops.cpp',
+  'exec/steering.cpp',
   'exec/threaded_executor.cpp',
   'exec/threads.cpp',
   'graph/arena.cpp',

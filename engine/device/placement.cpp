@@ -12,6 +12,11 @@ struct Home : CpuCore {
     int core = 0;
 };
 
+struct Seat {
+    const Home* home;
+    int cpu;
+};
+
 // Fastest kind first. Within a kind, hwloc's logical order fills one L3 domain before the next.
 std::vector<Home> granted_cores(const Machine& machine) {
     const std::vector<int>& granted = machine.granted_cpus;
@@ -31,37 +36,32 @@ std::vector<Home> granted_cores(const Machine& machine) {
 
 // One seat for each granted CPU: the first hardware thread of every core, then the second, and so on.
 // So an efficiency core comes before a performance core's sibling, which would slow a worker that is there.
-std::vector<const Home*> seats_in_order(const std::vector<Home>& homes, std::size_t cpus) {
-    std::vector<const Home*> seats;
+std::vector<Seat> seats_in_order(const std::vector<Home>& homes, std::size_t cpus) {
+    std::vector<Seat> seats;
     for (std::size_t thread = 0; seats.size() < cpus; ++thread) {
         for (const Home& home : homes) {
             if (thread < home.cpus.size()) {
-                seats.push_back(&home);
+                seats.push_back({&home, home.cpus[thread]});
             }
         }
     }
     return seats;
 }
 
-// The CPUs of the smallest domain around `home` that has `least_cores` cores: L3, NUMA node, package or all.
-std::vector<int> domain_cpus(const Machine& machine, const std::vector<Home>& homes, const Home& home,
-                             int least_cores) {
+// The CPUs of the smallest domain around `home` that the machine has: L3, NUMA node, package or all.
+std::vector<int> domain_cpus(const Machine& machine, const std::vector<Home>& homes, const Home& home) {
     for (const auto level : {&CpuCore::l3, &CpuCore::numa, &CpuCore::package}) {
         if (home.*level < 0) {
             continue;
         }
         std::vector<int> cpus;
-        int cores = 0;
         for (const Home& other : homes) {
             if (other.*level == home.*level) {
                 cpus.insert(cpus.end(), other.cpus.begin(), other.cpus.end());
-                ++cores;
             }
         }
-        if (cores >= least_cores) {
-            std::sort(cpus.begin(), cpus.end());
-            return cpus;
-        }
+        std::sort(cpus.begin(), cpus.end());
+        return cpus;
     }
     return machine.granted_cpus;
 }
@@ -84,26 +84,28 @@ Distance distance(const Placement& placement, const WorkerPlace& from, const Wor
 Placement place_workers(int workers, Pinning pinning) { return place_workers(this_machine(), workers, pinning); }
 
 // Note [Automatic pinning]
-// Every process picks the same homes. If it bound fewer workers than there are cores, two processes would
-// crowd the first L3 domain and leave the others idle, so then the kernel places them. With a worker for
-// every core, no domain is left out. A thread that a body starts inherits the binding of its worker, so
-// `automatic` never binds to a single core while more are granted.
+// Every process picks the same homes. Two that were bound to them, or to their L3 domains, would crowd the first
+// domain whenever each had work for only a few workers. And a thread that a body starts inherits the binding.
+// So `automatic` binds nothing. If the workers fill several domains, each starts at its home, where the kernel
+// tends to leave it; see also Note [Steering].
 Placement place_workers(const Machine& machine, int workers, Pinning pinning) {
     const auto count = static_cast<std::size_t>(workers > 0 ? workers : default_workers(machine));
     const std::vector<Home> homes = granted_cores(machine);
-    const std::vector<const Home*> seats = seats_in_order(homes, machine.granted_cpus.size());
+    const std::vector<Seat> seats = seats_in_order(homes, machine.granted_cpus.size());
 
-    Placement placement{{}, machine.warning, pinning, machine.topology.numa_distances};
-    if (pinning == Pinning::automatic) {
-        placement.pinning = count >= homes.size() && !machine.topology.l3_bytes.empty() ? Pinning::l3 : Pinning::none;
-    }
+    const bool several_domains = std::ranges::any_of(
+        homes, [&](const Home& home) { return home.l3 != homes[0].l3 || home.numa != homes[0].numa; });
+    const bool starts_at_home = pinning == Pinning::automatic && count >= homes.size() && several_domains;
+
+    Placement placement{{}, machine.warning, pinning, starts_at_home, machine.topology.numa_distances};
     for (std::size_t worker = 0; worker < count; ++worker) {
-        const Home& home = *seats[worker % seats.size()];
-        WorkerPlace place{home.core, home.l3, home.numa, home.package, {}};
+        const auto [seat, cpu] = seats[worker % seats.size()];
+        const Home& home = *seat;
+        WorkerPlace place{home.core, home.l3, home.numa, home.package, cpu, {}};
         if (placement.pinning == Pinning::core) {
             place.cpus = home.cpus;
         } else if (placement.pinning == Pinning::l3) {
-            place.cpus = domain_cpus(machine, homes, home, pinning == Pinning::automatic ? 2 : 1);
+            place.cpus = domain_cpus(machine, homes, home);
         } else {
             place.cpus = machine.granted_cpus;
         }

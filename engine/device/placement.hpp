@@ -14,13 +14,15 @@ struct WorkerPlace {
     int l3 = 0;
     int numa = 0;
     int package = 0;
+    int home_cpu = 0;       // OS index.
     std::vector<int> cpus;  // OS indexes that it is bound to, ascending.
 };
 
 struct Placement {
     std::vector<WorkerPlace> workers;  // Never empty.
     std::string warning;               // Set if the topology is broken, and the placement is a fallback.
-    Pinning pinning = Pinning::none;   // What was asked for, or what `automatic` chose.
+    Pinning pinning = Pinning::none;
+    bool starts_at_home = false;  // See Note [Automatic pinning].
     NumaDistances numa_distances;
 };
 

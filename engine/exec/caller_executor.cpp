@@ -117,7 +117,7 @@ bool CallerExecutor::wait(Signal& signal, Deadline deadline) noexcept {
         }
         if (deadline == never) {
             changed_.wait(lock, can_go_on);
-        } else if (!changed_.wait_until(lock, deadline, can_go_on)) {
+        } else if (!can_go_on() && (has_passed(deadline) || !changed_.wait_until(lock, deadline, can_go_on))) {
             break;
         }
         if (!done()) {

@@ -15,6 +15,7 @@ ThreadedExecutor::ThreadedExecutor(Core& core, const Placement& placement)
       slots_(placement.workers.size()),
       idle_{slots_.size()},
       loops_{static_cast<int>(slots_.size()), idle_},
+      steering_{placement},
       spares_{core},
       blocking_lane_{core, spares_, [this](int index) {
                          Worker self{{*this, index}};
@@ -87,8 +88,13 @@ void ThreadedExecutor::enqueue(WorkQueue& queue, std::span<Operation* const> ope
 }
 
 void ThreadedExecutor::work(Worker self) noexcept {
+    if (!self.stand_in) {
+        self.seat.worker = self.index;
+        steering_.start(self.seat);
+    }
     Operation* next = nullptr;
     while (true) {
+        steering_.between_operations(self.seat);
         next = choose(self, next);
         if (next == nullptr) {
             next = search(self);
@@ -165,9 +171,12 @@ Operation* ThreadedExecutor::search(Worker& self) noexcept {
     while (!should_leave(self)) {
         if (!spinner.spin()) {
             Idle::Sleeper sleeper{self.slot->index, self.stand_in, {}};
+            steering_.leave(self.seat);
             idle_.sleep(sleeper, [&] { return should_leave(self) || any_work(); });
+            steering_.sit(self.seat);
             spinner = Spinner{tuning::search_time};
         }
+        steering_.between_operations(self.seat);
         found = look_around(self, spinner.now());
         loop = found == nullptr ? loops_.reserve() : nullptr;
         if (found != nullptr || loop != nullptr) {
@@ -245,7 +254,12 @@ bool ThreadedExecutor::leave(Worker& self) noexcept {
 
 bool ThreadedExecutor::wait(Signal& signal, Deadline deadline) noexcept {
     urge_.fetch_add(1, std::memory_order_release);
-    return signal.spin(deadline) || signal.sleep(deadline);
+    if (!signal.spin(deadline) && !has_passed(deadline)) {
+        steering_.waiter_sleeps();
+        signal.sleep(deadline);
+        steering_.waiter_wakes();
+    }
+    return signal.raised();
 }
 
 Operation* ThreadedExecutor::take_dependency(Runner& runner, const Operation& step) noexcept {

@@ -10,6 +10,7 @@
 #include "engine/exec/executor.hpp"
 #include "engine/exec/idle.hpp"
 #include "engine/exec/open_loops.hpp"
+#include "engine/exec/steering.hpp"
 #include "engine/exec/threads.hpp"
 #include "engine/exec/work_queue.hpp"
 
@@ -52,6 +53,7 @@ private:
         unsigned turn = 0;
         unsigned seen_urge = 0;
         Clock::time_point poll_at{};
+        Steering::Seat seat{};
     };
 
     void work(Worker self) noexcept;
@@ -75,6 +77,7 @@ private:
     PriorityQueue prioritised_;
     Idle idle_;
     OpenLoops loops_;
+    Steering steering_;
     alignas(2 * cache_line_bytes) std::atomic<unsigned> urge_{0};  // Changes when somebody starts to wait.
     alignas(2 * cache_line_bytes) SpareThreads spares_;
     BlockingLane blocking_lane_;

@@ -65,6 +65,8 @@ std::vector<int> this_thread_cpus() {
     return cpus;
 }
 
+int current_cpu() noexcept { return sched_getcpu(); }
+
 bool bind_this_thread(std::span<const int> cpus) noexcept {
     CpuMask mask{};
     for (const int cpu : cpus) {
@@ -73,6 +75,14 @@ bool bind_this_thread(std::span<const int> cpus) noexcept {
         }
     }
     return sched_setaffinity(0, sizeof mask, mask.data()) == 0;
+}
+
+void move_this_thread(int cpu) noexcept {
+    CpuMask mask{};
+    if (sched_getaffinity(0, sizeof mask, mask.data()) == 0 && CPU_ISSET_S(cpu, sizeof mask, mask.data()) &&
+        bind_this_thread(std::array{cpu})) {
+        sched_setaffinity(0, sizeof mask, mask.data());
+    }
 }
 
 bool stack_is_mostly_free() noexcept {

@@ -37,8 +37,12 @@ private:
 void name_this_thread(const std::string& name) noexcept;
 /// The OS indexes of the CPUs that the calling thread may use; empty if the system does not say.
 std::vector<int> this_thread_cpus();
+/// -1 if the system does not say.
+int current_cpu() noexcept;
 /// Returns false if the system refuses.
 bool bind_this_thread(std::span<const int> cpus) noexcept;
+/// Moves the calling thread to `cpu`, if its affinity allows that, and leaves the affinity as it was.
+void move_this_thread(int cpu) noexcept;
 /// Whether more than half of the calling thread's stack is unused.
 bool stack_is_mostly_free() noexcept;
 

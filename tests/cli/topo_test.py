@@ -57,7 +57,7 @@ class Topo(unittest.TestCase):
         self.assertEqual(found["workers"][4:], [{"core": 4, "l3": 1, "numa": 0, "package": 0, "cpus": [8, 9]}])
 
     def test_the_drawing_shows_homes_and_bindings(self) -> None:
-        text = topo("--topology", RYZEN, "--workers", "9").stdout
+        text = topo("--topology", RYZEN, "--workers", "9", "--pinning", "l3").stdout
         self.assertIn("L3 cache 1 (8 MiB), workers bound to CPUs 8-15", text)
         self.assertRegex(text, r"workers │ 0,8 +│ 1 +│ 2 +│ 3 +│\n")
         self.assertIn("9, from --workers", text)

@@ -83,11 +83,11 @@ TEST_CASE("by default a thread started inside a body is not confined to one core
 }
 
 // Which core the kernel picks depends on the load, so this checks that the kernel is free to part them.
-TEST_CASE("by default two processes that leave cores free may both use them all", "[pinning]") {
+TEST_CASE("by default two processes may both use every core", "[pinning]") {
     const std::vector<int> granted = granted_cpus();
     const ScopedVariable synthetic{"HWLOC_SYNTHETIC", private_caches(granted).c_str()};
     const ScopedVariable this_system{"HWLOC_THISSYSTEM", "1"};
-    const int workers = std::max(1, static_cast<int>(granted.size()) / 2);
+    const int workers = GENERATE_COPY(1, static_cast<int>(granted.size()));
     const Masks unconfined(static_cast<std::size_t>(workers), granted);
 
     const pid_t child = fork();

@@ -57,12 +57,12 @@ inline void check_steal_orders(const detail::Placement& placement) {
     CHECK(first_victims.size() == placement.workers.size());
 }
 
-/// For a machine that is granted whole, and whose every L3 domain has several cores.
+/// For a machine that is granted whole.
 inline void check_any_machine(const detail::Machine& machine) {
     const std::vector<detail::CpuCore>& cores = machine.topology.cores;
     const int core_count = static_cast<int>(cores.size());
 
-    const detail::Placement full = place_workers(machine, 0, Pinning::automatic);
+    const detail::Placement full = place_workers(machine, 0, Pinning::l3);
     REQUIRE(full.workers.size() == machine.granted_cpus.size());
     const std::vector<int> homes = home_cores(full);
     CHECK(std::set<int>(homes.begin(), homes.begin() + core_count).size() == cores.size());
@@ -78,9 +78,16 @@ inline void check_any_machine(const detail::Machine& machine) {
     }
     check_steal_orders(full);
 
-    for (const detail::WorkerPlace& place : place_workers(machine, core_count - 1, Pinning::automatic).workers) {
+    const detail::Placement by_default = place_workers(machine, 0, Pinning::automatic);
+    std::set<int> home_cpus;
+    for (const detail::WorkerPlace& place : by_default.workers) {
         CHECK(place.cpus == machine.granted_cpus);
+        CHECK(std::ranges::count(cores.at(place.core).cpus, place.home_cpu) == 1);
+        home_cpus.insert(place.home_cpu);
     }
+    CHECK(home_cpus.size() == machine.granted_cpus.size());
+    CHECK(by_default.starts_at_home == (machine.topology.l3_bytes.size() > 1));
+    CHECK_FALSE(place_workers(machine, core_count - 1, Pinning::automatic).starts_at_home);
     for (const detail::WorkerPlace& place : place_workers(machine, 0, Pinning::core).workers) {
         CHECK(place.cpus == cores.at(place.core).cpus);
     }

@@ -53,7 +53,7 @@ TEST_CASE("two Broadwell Xeons in one NUMA node: each package is a domain", "[pl
     CHECK(counts(machine.topology) == std::vector{2, 1, 2, 28, 56});
     check_any_machine(machine);
 
-    const Placement placement = place_workers(machine, 28, Pinning::automatic);
+    const Placement placement = place_workers(machine, 28, Pinning::l3);
     CHECK(placement.workers[13].package == 0);
     CHECK(placement.workers[14].package == 1);
     CHECK(placement.workers[14].numa == 0);

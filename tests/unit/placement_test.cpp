@@ -47,8 +47,9 @@ TEST_CASE("a Ryzen 7 2700 is used whole by default", "[placement]") {
     check_any_machine(machine);
     const Placement placement = place_workers(machine, 0, Pinning::automatic);
     CHECK(home_cores(placement) == from_to(0, 7) + from_to(0, 7));
-    CHECK(placement.workers[3].cpus == from_to(0, 7));
-    CHECK(placement.workers[4].cpus == from_to(8, 15));
+    CHECK(placement.workers[4].home_cpu == 8);
+    CHECK(placement.workers[12].home_cpu == 9);
+    CHECK(place_workers(machine, 0, Pinning::l3).workers[4].cpus == from_to(8, 15));
 }
 
 TEST_CASE("a Core i7-6700 numbers its siblings apart", "[placement]") {
@@ -98,19 +99,14 @@ TEST_CASE("workers stay on the granted CPUs", "[placement]") {
 
     const Placement placement = place_workers(machine, 0, Pinning::automatic);
     CHECK(home_cores(placement) == std::vector{1, 2, 4, 1});
-    CHECK(placement.workers[0].cpus == std::vector{2, 3, 5});
-    CHECK(placement.workers[2].cpus == machine.granted_cpus);  // Its L3 domain would be one core.
+    CHECK(placement.workers[2].cpus == machine.granted_cpus);
+    CHECK(place_workers(machine, 0, Pinning::l3).workers[0].cpus == std::vector{2, 3, 5});
     CHECK(place_workers(machine, 0, Pinning::l3).workers[2].cpus == std::vector{8});
     CHECK(place_workers(machine, 0, Pinning::core).workers[1].cpus == std::vector{5});
     CHECK(place_workers(machine, 0, Pinning::none).workers[0].cpus == machine.granted_cpus);
 }
 
-TEST_CASE("a domain of one core, or with no L3, is widened", "[placement]") {
-    const Machine private_caches = described("pack:2 [numa] l3:2 core:1 pu:2");
-    CHECK(place_workers(private_caches, 0, Pinning::automatic).workers[0].cpus == from_to(0, 3));
-    const Machine lone_cores = described("pack:2 [numa] l3:1 core:1 pu:2");
-    CHECK(place_workers(lone_cores, 0, Pinning::automatic).workers[0].cpus == from_to(0, 3));
-
+TEST_CASE("a core with no L3 is bound to its NUMA node", "[placement]") {
     const WorkerPlace uncached = place_workers(described("pack:2 [numa] core:2 pu:1"), 0, Pinning::l3).workers[2];
     CHECK(uncached.l3 == -1);
     CHECK(uncached.cpus == std::vector{2, 3});

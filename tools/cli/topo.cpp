@@ -8,8 +8,8 @@
 
 #include "engine/device/placement.hpp"
 #include "engine/support/settings.hpp"
+#include "engine/support/text.hpp"
 #include "tools/cli/command.hpp"
-#include "tools/cli/text.hpp"
 #include "tools/cli/topo_drawing.hpp"
 #include "tools/cli/topo_input.hpp"
 
@@ -76,7 +76,7 @@ std::string explain_homes(const Machine& machine, const Placement& placement) {
     return text;
 }
 
-std::string explain_pinning(const Machine& machine, const Placement& placement, Pinning asked) {
+std::string explain_pinning(const Placement& placement) {
     std::string text{name_of(placement.pinning)};
     if (placement.pinning == Pinning::core) {
         text += ": each worker is bound to its core, and so is a thread that a body starts";
@@ -85,15 +85,12 @@ std::string explain_pinning(const Machine& machine, const Placement& placement, 
     } else {
         text += ": each worker may run on every granted CPU";
     }
-    if (asked != Pinning::automatic) {
-        return text;
+    if (placement.pinning == Pinning::automatic) {
+        text += ", so that another process cannot crowd it;\n         ";
+        text += placement.starts_at_home ? "it starts at its home, and " : "it ";
+        text += "moves to a free home if it meets another worker";
     }
-    text += ",\n         chosen because ";
-    if (placement.pinning == Pinning::l3) {
-        return text + "every granted core has a worker (an L3 domain of one core is widened)";
-    }
-    return text + (machine.topology.l3_bytes.empty() ? "no L3 cache is known"
-                                                     : "some cores have no worker, and another process could use them");
+    return text;
 }
 
 Json::Object to_json(const Machine& machine, const Placement& placement) {
@@ -142,7 +139,7 @@ class Topo final : public Command {
         text += "\nGranted  " + explain_grant(machine);
         text += "\nWorkers  " + explain_count(machine, placement.workers.size(), source);
         text += "\nHomes    " + explain_homes(machine, placement);
-        text += "\nPinning  " + explain_pinning(machine, placement, pinning) + '\n';
+        text += "\nPinning  " + explain_pinning(placement) + '\n';
         return {.text = std::move(text), .json = to_json(machine, placement)};
     }
 

@@ -8,8 +8,8 @@
 #include <stdexcept>
 #include <string_view>
 
+#include "engine/support/text.hpp"
 #include "tools/cli/input_file.hpp"
-#include "tools/cli/text.hpp"
 #include "tools/cli/topo_trial.hpp"
 
 namespace rwflow::cli {

@@ -24,10 +24,10 @@ enum class Schedule : std::uint8_t {
 
 /// What each worker is bound to.
 enum class Pinning : std::uint8_t {
-    automatic,  ///< `l3` where that cannot crowd another process or confine a thread to one core, else `none`.
+    automatic,  ///< Nothing, but the engine steers the workers towards their homes and apart.
     core,       ///< Its home core.
     l3,         ///< The cores that share an L3 cache with its home core.
-    none,       ///< Every CPU that the process is granted.
+    none,       ///< Nothing: the kernel alone places them.
 };
 
 enum class LogLevel : std::uint8_t { debug, info, warning, error };

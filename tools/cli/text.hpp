@@ -1,4 +1,0 @@
-// `detail::quote` and `detail::printable`.
-#pragma once
-
-#include "engine/support/text.hpp"
