@@ -1,4 +1,3 @@
-engine_include = include_directories('include')
 threads = dependency('threads')
 engine_dependencies = [
   threads,
@@ -28,6 +27,7 @@ engine_sources = files(
   'graph/graph.cpp',
   'graph/operation.cpp',
   'graph/records.cpp',
+  'os/fork.cpp',
   'os/thread.cpp',
   'support/log.cpp',
   'support/settings.cpp',
@@ -40,40 +40,3 @@ else
   engine_sources += files('exec/loop_team_plain.cpp')
 endif
 subdir('device')
-
-rwflow_libraries = both_libraries('rwflow', engine_sources,
-  include_directories: [engine_include, root_include],
-  dependencies: engine_dependencies,
-  gnu_symbol_visibility: 'inlineshidden',
-  version: meson.project_version(),
-  install: true)
-
-# The program and the tests link statically, and so can reach `rwflow::detail`.
-rwflow_internal = declare_dependency(
-  link_with: rwflow_libraries.get_static_lib(),
-  include_directories: [engine_include, root_include],
-  dependencies: engine_dependencies)
-
-install_subdir('include/rwflow', install_dir: get_option('includedir'))
-
-# With the search path, a program finds the shared library without LD_LIBRARY_PATH or ldconfig.
-public_libraries = ['-L${libdir}', '-lrwflow', threads]
-if get_option('prefix') != '/usr'
-  public_libraries += '-Wl,-rpath,${libdir}'
-endif
-# Link flags, not `Requires.private`. That would hand spdlog's macros to the user's compiler, and make a
-# static link need what hwloc itself links, such as libudev.
-private_libraries = []
-foreach library : engine_dependencies
-  if library.type_name() == 'pkgconfig'
-    private_libraries += run_command('pkg-config', '--libs', library.name(), check: true,
-      env: {'PKG_CONFIG_PATH': ':'.join(get_option('pkg_config_path'))}).stdout().split()
-  else
-    private_libraries += library
-  endif
-endforeach
-import('pkgconfig').generate(
-  name: 'rwflow',
-  description: 'A dependency-tracking asynchronous execution engine',
-  libraries: public_libraries,
-  libraries_private: private_libraries)

@@ -1,7 +1,7 @@
 // The library's way into the private parts of the public handles.
 #pragma once
 
-#include <rwflow/rwflow.hpp>
+#include <rwflow/engine.hpp>
 #include <utility>
 
 namespace rwflow::detail {

@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <rwflow/device.hpp>
 #include <rwflow/errors.hpp>
 #include <rwflow/group.hpp>
 #include <rwflow/resource.hpp>
@@ -76,6 +77,8 @@ struct PushOptions {
     std::size_t held_bytes = 0;
     /// Replaces the place of the call, for bindings. The file name is copied.
     SourceLocation location{};
+    /// For `Storage::push`: where the body finds its buffers.
+    Device device{};
 };
 
 }  // namespace rwflow

@@ -15,5 +15,7 @@
 #include <rwflow/library_threads.hpp>
 #include <rwflow/options.hpp>
 #include <rwflow/parallel_for.hpp>
+#include <rwflow/pool.hpp>
 #include <rwflow/resource.hpp>
+#include <rwflow/storage.hpp>
 #include <rwflow/var.hpp>

@@ -1,0 +1,33 @@
+// Objects that must stay usable in a forked child. Their list is the library's only global state.
+#pragma once
+
+namespace rwflow::detail::os {
+
+/// Participants are locked newest first, so one may take the locks of an older one while it holds its own.
+class ForkParticipant {
+public:
+    ForkParticipant() = default;
+    ForkParticipant(const ForkParticipant&) = delete;
+    ForkParticipant& operator=(const ForkParticipant&) = delete;
+
+    /// Take and release every lock whose data the child needs. Both processes release them.
+    virtual void lock_for_fork() noexcept = 0;
+    virtual void unlock_after_fork() noexcept = 0;
+    /// Called in the child, newest first, once all are unlocked. It may destroy participants.
+    virtual void recover_in_child() noexcept {}
+
+protected:
+    ~ForkParticipant() = default;
+
+    /// For the end of the constructor. The first call of all installs the fork handler.
+    void join_forks();
+    /// For the start of the destructor.
+    void leave_forks() noexcept;
+
+private:
+    friend struct ForkList;
+    ForkParticipant* older_ = nullptr;
+    bool recovered_ = true;
+};
+
+}  // namespace rwflow::detail::os

@@ -1,0 +1,127 @@
+// Typed memory that carries its own variable.
+//
+//     rwflow::Buffer<float> image = storage.buffer<float>(width * height, "image");
+//     for (const rwflow::Buffer<float>& band : image.split(8)) {
+//         storage.push(render, rwflow::overwrite(band));  // In parallel.
+//     }
+//     storage.push(encode, rwflow::read(image));          // After all eight.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <rwflow/detail/buffer_task.hpp>
+#include <rwflow/device.hpp>
+#include <string_view>
+#include <type_traits>
+#include <vector>
+
+namespace rwflow {
+namespace detail {
+
+struct Buffers;
+RWFLOW_API std::string_view name_of(const BufferRange& range) noexcept;
+RWFLOW_API bool is_on(const BufferRange& range, Device device);
+RWFLOW_API BufferRange slice(const BufferRange& range, std::size_t element_bytes, std::size_t first, std::size_t count);
+RWFLOW_API std::vector<BufferRange> split(const BufferRange& range, std::size_t element_bytes, std::size_t parts);
+
+}  // namespace detail
+
+/// An array of `T`, or a part of one. Copies refer to the same elements.
+///
+/// It takes its block when its first writer is about to run. Any thread may drop it at any time: the block is
+/// returned once, when the last copy and the last part are gone and their operations have ended (rule 14).
+template <class T>
+class Buffer {
+    static_assert(std::is_trivially_copyable_v<T> && !std::is_const_v<T>, "elements are copied as bytes");
+
+public:
+    /// Refers to no buffer. A `Storage` refuses it with `std::invalid_argument`.
+    Buffer() noexcept = default;
+
+    /// The number of elements; nothing for a buffer whose writers decide it.
+    [[nodiscard]] std::optional<std::size_t> size() const noexcept {
+        return range_.size_bytes == detail::unknown_size ? std::nullopt : std::optional{range_.size_bytes / sizeof(T)};
+    }
+    [[nodiscard]] std::string_view name() const noexcept { return detail::name_of(range_); }
+    /// Whether `device` holds what the writers that have ended left in it. Never blocks.
+    [[nodiscard]] bool is_on(Device device) const { return detail::is_on(range_, device); }
+
+    /// The elements [first, first + count). Operations on parts are ordered only where the parts overlap.
+    /// The first cut at a place is itself ordered like a writer of what it cuts.
+    /// @throws std::out_of_range      if they are not all in the buffer.
+    /// @throws std::invalid_argument  for a buffer whose writers decide its size.
+    [[nodiscard]] Buffer slice(std::size_t first, std::size_t count) const {
+        return Buffer{detail::slice(range_, sizeof(T), first, count)};
+    }
+    /// `parts` slices that cover it, and whose sizes differ by one at most.
+    [[nodiscard]] std::vector<Buffer> split(std::size_t parts) const {
+        std::vector<Buffer> made;
+        for (detail::BufferRange& range : detail::split(range_, sizeof(T), parts)) {
+            made.push_back(Buffer{std::move(range)});
+        }
+        return made;
+    }
+
+    explicit operator bool() const noexcept { return range_.handle != nullptr; }
+
+private:
+    friend struct detail::Buffers;
+    explicit Buffer(detail::BufferRange range) noexcept : range_{std::move(range)} {}
+
+    detail::BufferRange range_;
+};
+
+namespace detail {
+
+struct Buffers {
+    template <class T>
+    static Buffer<T> make(BufferRange range) noexcept {
+        return Buffer<T>{std::move(range)};
+    }
+    template <class T>
+    static BufferArgument argument(const Buffer<T>& buffer, AccessMode mode, Caller caller, bool produces = false) noexcept {
+        return {&buffer.range_, mode, produces, caller.location};
+    }
+};
+
+/// These borrow the buffer until the push returns. For one, the body gets a `View<T>`; for the other, an `Output<T>`.
+template <class T>
+struct ViewAccess : BufferArgument {};
+template <class T>
+struct OutputAccess : BufferArgument {};
+
+}  // namespace detail
+
+/// The body gets a `View<const T>`. It fails with `Unwritten` if an element has never been written.
+template <class T>
+detail::ViewAccess<const T> read(const Buffer<T>& buffer, detail::Caller caller = detail::here()) noexcept {
+    return {detail::Buffers::argument(buffer, AccessMode::read, caller)};
+}
+/// The body gets a `View<T>` of the current elements, so these must have been written too.
+template <class T>
+detail::ViewAccess<T> write(const Buffer<T>& buffer, detail::Caller caller = detail::here()) noexcept {
+    return {detail::Buffers::argument(buffer, AccessMode::write, caller)};
+}
+/// As `write`, in any order with the `commute`s next to it.
+template <class T>
+detail::ViewAccess<T> commute(const Buffer<T>& buffer, detail::Caller caller = detail::here()) noexcept {
+    return {detail::Buffers::argument(buffer, AccessMode::commute, caller)};
+}
+/// The body gets a `View<T>` of unspecified elements, and must set them all. A buffer's first writer uses this.
+template <class T>
+detail::ViewAccess<T> overwrite(const Buffer<T>& buffer, detail::Caller caller = detail::here()) noexcept {
+    return {detail::Buffers::argument(buffer, AccessMode::overwrite, caller)};
+}
+/// An `overwrite` that also decides the size, for a buffer from `Storage::unsized`. The body gets an `Output<T>`.
+template <class T>
+detail::OutputAccess<T> produce(const Buffer<T>& buffer, detail::Caller caller = detail::here()) noexcept {
+    return {detail::Buffers::argument(buffer, AccessMode::overwrite, caller, true)};
+}
+
+/// The cause of an `OpError` whose operation would have seen elements that nothing has written.
+class RWFLOW_API Unwritten : public std::logic_error {
+public:
+    using std::logic_error::logic_error;
+};
+
+}  // namespace rwflow

@@ -1,0 +1,2 @@
+storage_sources = files()
+subdir('pool')
