@@ -9,7 +9,29 @@
 namespace rwflow::workloads {
 namespace {
 
-/// Rule 1, worked out without the engine: a reader waits for the last writer, and a writer for the readers too.
+/// The engine orders operations by their variables alone, so a declared edge that no file carries needs one.
+void add_variables_for_parents(Plan& plan, const Graph& parents) {
+    std::vector<std::optional<Index>> variable_of(plan.ops.size());
+    for (Index op = 0; op < plan.ops.size(); ++op) {
+        const std::vector<Index> through_files = plan.predecessors[op];
+        for (const Index parent : parents[op]) {
+            if (std::binary_search(through_files.begin(), through_files.end(), parent)) {
+                continue;
+            }
+            if (!variable_of[parent]) {
+                variable_of[parent] = static_cast<Index>(plan.variables.size());
+                plan.variables.push_back("end of " + plan.ops[parent].name);
+                plan.ops[parent].writes.push_back(*variable_of[parent]);
+            }
+            plan.ops[op].reads.push_back(*variable_of[parent]);
+            plan.predecessors[op].push_back(parent);
+        }
+        sort_and_deduplicate(plan.ops[op].reads);
+    }
+}
+
+}  // namespace
+
 Graph dependencies(const std::vector<PlannedOp>& ops, std::size_t variable_count) {
     struct Users {
         std::optional<Index> writer;
@@ -36,29 +58,6 @@ Graph dependencies(const std::vector<PlannedOp>& ops, std::size_t variable_count
     }
     return graph;
 }
-
-/// The engine orders operations by their variables alone, so a declared edge that no file carries needs one.
-void add_variables_for_parents(Plan& plan, const Graph& parents) {
-    std::vector<std::optional<Index>> variable_of(plan.ops.size());
-    for (Index op = 0; op < plan.ops.size(); ++op) {
-        const std::vector<Index> through_files = plan.predecessors[op];
-        for (const Index parent : parents[op]) {
-            if (std::binary_search(through_files.begin(), through_files.end(), parent)) {
-                continue;
-            }
-            if (!variable_of[parent]) {
-                variable_of[parent] = static_cast<Index>(plan.variables.size());
-                plan.variables.push_back("end of " + plan.ops[parent].name);
-                plan.ops[parent].writes.push_back(*variable_of[parent]);
-            }
-            plan.ops[op].reads.push_back(*variable_of[parent]);
-            plan.predecessors[op].push_back(parent);
-        }
-        sort_and_deduplicate(plan.ops[op].reads);
-    }
-}
-
-}  // namespace
 
 Plan make_plan(Workflow workflow) {
     for (Task& task : workflow.tasks) {

@@ -1,6 +1,8 @@
-// A workflow turned into operations on variables.
+// A workload turned into operations on variables.
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -11,7 +13,7 @@ namespace rwflow::workloads {
 
 struct PlannedOp {
     std::string name;
-    Index task = 0;  ///< Its position in the workflow.
+    Index task = 0;  ///< Its position among the workflow's tasks, or the trace's calls.
     /// Variables, in ascending order. One in both lists is changed in place.
     std::vector<Index> reads{};
     std::vector<Index> writes{};
@@ -23,10 +25,16 @@ struct Plan {
     std::vector<double> seconds;
     /// The earlier operations that each one waits for, by its accesses.
     Graph predecessors;
-    /// The files, then one variable for each parent that some child does not depend on through a file.
+    /// A trace's storages. Or a workflow's files, then one variable for each parent that some child does not
+    /// depend on through a file.
     std::vector<std::string> variables;
+    /// For a trace, whose variables are buffers: the size of each. One whose first user reads it is an input.
+    std::vector<std::uint64_t> sizes_bytes;
     std::vector<std::string> warnings;
 };
+
+/// Rule 1, worked out without the engine: a reader waits for the last writer, and a writer for the readers too.
+Graph dependencies(const std::vector<PlannedOp>& ops, std::size_t variable_count);
 
 /// @throws std::invalid_argument  for a cycle.
 Plan make_plan(Workflow workflow);

@@ -1,13 +1,12 @@
 #include "tools/workloads/wfformat.hpp"
 
 #include <algorithm>
-#include <stdexcept>
 #include <string_view>
 #include <unordered_map>
 #include <utility>
 
 #include "engine/support/text.hpp"
-#include "tools/cli/concat.hpp"
+#include "tools/workloads/document.hpp"
 
 namespace rwflow::workloads {
 namespace {
@@ -15,17 +14,6 @@ namespace {
 using cli::concat;
 using cli::Json;
 using detail::quote;
-
-template <class... Parts>
-[[noreturn]] void refuse(const Parts&... parts) {
-    throw std::invalid_argument{concat(parts...)};
-}
-
-template <class Type>
-const Type* member(const Json* object, std::string_view key) {
-    const Json* value = object != nullptr ? object->find(key) : nullptr;
-    return value != nullptr ? value->as<Type>() : nullptr;
-}
 
 void check_version(const Json& document) {
     const Json* version = document.find("schemaVersion");
