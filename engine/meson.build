@@ -28,6 +28,8 @@ engine_sources = files(
   'graph/operation.cpp',
   'graph/records.cpp',
   'os/fork.cpp',
+  'os/pages.cpp',
+  'os/process.cpp',
   'os/thread.cpp',
   'support/log.cpp',
   'support/settings.cpp',

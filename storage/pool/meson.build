@@ -1,1 +1,9 @@
-storage_sources += files()
+storage_sources += files(
+  'arena.cpp',
+  'heap.cpp',
+  'page_set.cpp',
+  'pool.cpp',
+  'pool_state.cpp',
+  'resources.cpp',
+  'thread_cache.cpp',
+)
