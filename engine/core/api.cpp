@@ -26,12 +26,14 @@ Engine::~Engine() {
 Var Engine::var(std::string_view name) { return Internals::handle<Var>(core_->new_variable(name)); }
 
 Group Engine::group(std::string_view name) {
-    auto state = std::make_shared<detail::GroupState>();
-    auto alone = std::make_shared<const detail::GroupSet>(detail::GroupSet{{state}});
-    state->core = core_;
-    state->name = name;
-    state->handles = alone;
-    return Internals::handle<Group>(std::move(alone));
+    const auto alone = std::make_shared<detail::GroupSet>();
+    alone->members.push_back({std::make_shared<detail::GroupState>()});
+    // The handles have a count of their own, apart from the operations and errors that share the set.
+    const auto handles = std::make_shared<std::shared_ptr<detail::GroupSet>>(alone);
+    alone->first().core = core_;
+    alone->first().name = name;
+    alone->first().handles = handles;
+    return Internals::handle<Group>(std::shared_ptr<const detail::GroupSet>{handles, alone.get()});
 }
 
 Resource Engine::resource(int units, std::string_view name) {
@@ -90,14 +92,14 @@ std::string_view Var::name() const noexcept { return state_ != nullptr ? state_-
 void Group::wait() const { static_cast<void>(wait_for(std::chrono::duration<double>::max())); }
 
 bool Group::wait_for(std::chrono::duration<double> timeout) const {
-    detail::GroupState* group = state_ != nullptr ? state_->members.front().get() : nullptr;
+    detail::GroupState* group = state_ != nullptr ? &state_->first() : nullptr;
     const auto core = group != nullptr ? group->core.lock() : nullptr;
     return core == nullptr || core->wait_all(group, detail::deadline_after(timeout));
 }
 
 void Group::cancel() const noexcept {
     if (state_ != nullptr) {
-        state_->members.front()->cancelled.store(true, std::memory_order_release);
+        state_->first().cancelled.store(true, std::memory_order_release);
     }
 }
 

@@ -9,6 +9,8 @@ namespace {
 // Small enough that sums of limits and counts do not wrap.
 constexpr std::uint64_t unlimited = std::uint64_t{1} << 62;
 
+constexpr unsigned max_doublings = 62;
+
 std::uint64_t scaled(std::uint64_t limit, unsigned doublings) noexcept {
     return limit > unlimited >> doublings ? unlimited : limit << doublings;
 }
@@ -33,9 +35,14 @@ std::uint64_t BackPressure::ended() const noexcept {
 
 bool BackPressure::has_room(std::size_t bytes) noexcept {
     const std::size_t pending_bytes = pending_bytes_.load(std::memory_order_relaxed);
+    const auto fits = [&](std::uint64_t limit_bytes) {  // One operation alone may hold any amount.
+        return bytes == 0 || pending_bytes == 0 ||
+               (pending_bytes <= limit_bytes && bytes <= limit_bytes - pending_bytes);
+    };
     if (!has_credit()) {
         const std::uint64_t count = ended();
-        if (pushed_ - count <= options_.max_pending_ops / 2 && pending_bytes <= options_.max_pending_bytes / 2) {
+        if (pushed_ - count <= options_.max_pending_ops / 2 && pending_bytes <= options_.max_pending_bytes / 2 &&
+            fits(options_.max_pending_bytes)) {
             doublings_ = 0;
         }
         const std::uint64_t limit = count + scaled(options_.max_pending_ops, doublings_);
@@ -44,9 +51,8 @@ bool BackPressure::has_room(std::size_t bytes) noexcept {
         }
         credit_ = doublings_ == 0 ? limit : 0;  // While the limits are raised, each push looks for the drain.
     }
-    // One operation alone may hold any amount.
     const std::uint64_t limit_bytes = scaled(options_.max_pending_bytes, doublings_);
-    return bytes == 0 || pending_bytes == 0 || (pending_bytes <= limit_bytes && bytes <= limit_bytes - pending_bytes);
+    return limit_bytes == unlimited || fits(limit_bytes);
 }
 
 bool BackPressure::enlist(Signal& signal, Clock::time_point waiting_since) {
@@ -56,7 +62,7 @@ bool BackPressure::enlist(Signal& signal, Clock::time_point waiting_since) {
         last_progress_ = now;
     }
     if (std::chrono::duration<double>{now - std::max(last_progress_, waiting_since)} >= options_.stall_interval) {
-        doublings_ = std::min(doublings_ + 1, 62U);
+        doublings_ = std::min(doublings_ + 1, max_doublings);
         credit_ = 0;
         last_progress_ = now;
         return false;

@@ -115,6 +115,7 @@ private:
     bool await(Edit& edit, Ref step, Waiter& waiter, Deadline deadline, Ref& given_up);
     void check_for_deadlock(Blocked waiter);
     void block(Signal& signal, const Operation* step, Deadline deadline);
+    void sleep(Signal& signal, Deadline deadline);
     bool await_ended(GroupState* group, Deadline deadline, std::uint64_t& horizon);
 
     const Placement placement_;

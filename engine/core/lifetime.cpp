@@ -63,11 +63,8 @@ void Core::start() {
 }
 
 void Core::shutdown(Deadline fail_at) {
-    for (const Frame* frame = Frame::current; frame != nullptr; frame = frame->outer) {
-        if (&frame->core == this) {
-            throw Deadlock{"cannot shut down or destroy an engine inside its own operation " +
-                           frame->operation.describe()};
-        }
+    if (const Frame* frame = Frame::find(*this)) {
+        throw Deadlock{"cannot shut down or destroy an engine inside its own operation " + frame->operation.describe()};
     }
     std::chrono::duration<double> log_period = 100ms;
     Deadline log_at = deadline_after(log_period);

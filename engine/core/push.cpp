@@ -12,24 +12,29 @@ namespace {
 // Smaller closures are bounded well enough by the limit on operations.
 constexpr std::size_t counted_closure_bytes = 1024;
 
+struct Membership {
+    std::shared_ptr<const GroupSet> groups;
+    std::uint64_t joined = 0;  // 0: with this very push.
+};
+
 // An operation joins its own group and those of its pusher (rule 10).
-std::shared_ptr<const GroupSet> join_groups(const PushOptions* extra, const Operation* pusher) {
-    const auto* own = extra != nullptr && extra->group ? &Internals::state(extra->group) : nullptr;
+Membership join_groups(const PushOptions* extra, const Operation* pusher) {
+    const GroupSet* own = extra != nullptr ? Internals::state(extra->group).get() : nullptr;
     const GroupSet* inherited = pusher != nullptr ? pusher->groups() : nullptr;
     if (inherited == nullptr) {
-        return own != nullptr ? *own : nullptr;
+        return {own != nullptr ? own->shared_from_this() : nullptr};
     }
-    if (own == nullptr || inherited->contains((*own)->members.front().get())) {
-        return pusher->extras->groups;
+    if (own == nullptr || inherited->find(&own->first()) != nullptr) {
+        return {pusher->extras->groups, pusher->extras->joined};
     }
-    auto joined = std::make_shared<GroupSet>(**own);
-    for (const auto& group : inherited->members) {
+    auto both = std::make_shared<GroupSet>(*own);
+    for (const auto& [group, joined] : inherited->members) {
         // Leaving out those that can no longer matter keeps an endless chain of new groups from growing.
         if (!group->handles.expired() || group->cancelled.load(std::memory_order_acquire)) {
-            joined->members.push_back(group);
+            both->members.push_back({group, joined != 0 ? joined : pusher->extras->joined});
         }
     }
-    return joined;
+    return {std::move(both)};
 }
 
 // The usual sizes need no call.
@@ -89,7 +94,7 @@ void Core::check_options(const PushOptions& extra) const {
         return core.owner_before(self_) || self_.owner_before(core);
     };
     if (extra.group) {
-        if (const GroupState& group = *Internals::state(extra.group)->members.front(); foreign(group.core)) {
+        if (const GroupState& group = Internals::state(extra.group)->first(); foreign(group.core)) {
             refuse("push", "group " + quote(group.name) + " belongs to another engine");
         }
     }
@@ -168,9 +173,9 @@ bool Core::push(BodyRef body, std::span<const Access> accesses, const PushOption
     }
     const Frame* frame = Frame::of(*this);
     const Operation* pusher = frame != nullptr ? &frame->operation : nullptr;
-    std::shared_ptr<const GroupSet> groups;
+    Membership membership;
     if ((extra != nullptr || pusher != nullptr) && mode != PushMode::on_ready) {
-        groups = join_groups(extra, pusher);
+        membership = join_groups(extra, pusher);
     }
 
     Edit edit{*this};
@@ -195,10 +200,11 @@ bool Core::push(BodyRef body, std::span<const Access> accesses, const PushOption
         if (extra != nullptr) {
             apply_options(operation, *extra);
         }
-        if (type.async || bytes != 0 || groups != nullptr) [[unlikely]] {
+        if (type.async || bytes != 0 || membership.groups != nullptr) [[unlikely]] {
             Extras& more = graph_.records.extras(operation);
             more.held_bytes = bytes;
-            more.groups = std::move(groups);
+            more.groups = std::move(membership.groups);
+            more.joined = membership.joined;
         }
         if (type.size_bytes > operation.small_closure.size() ||
             type.alignment_bytes > Operation::closure_alignment_bytes) [[unlikely]] {
@@ -230,7 +236,7 @@ bool Core::push(BodyRef body, std::span<const Access> accesses, const PushOption
     if (ready) {
         executor_->submit(std::array{&operation}, own_runner(), Executor::Source::pushed);
     }
-    if (runs_on_callers_ && frame == nullptr) [[unlikely]] {
+    if (runs_on_callers_ && Frame::find(*this) == nullptr) [[unlikely]] {
         executor_->after_push();
     }
     return true;

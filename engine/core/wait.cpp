@@ -145,17 +145,36 @@ void Core::block(Signal& signal, const Operation* step, Deadline deadline) {
     if (signal.raised() || (own != nullptr && !runs_on_callers_ && signal.spin(deadline))) {
         return;
     }
-    Runner* const runner = Frame::current != nullptr ? Frame::current->runner : nullptr;  // Of any engine.
-    if (runner != nullptr) {
-        runner->executor.suspend(*runner, signal);
+    sleep(signal, deadline);
+}
+
+// Every executor that has a body on this thread must do without the thread. There are several only where
+// the serial or seeded executor of one engine has run inside a body of another.
+void Core::sleep(Signal& signal, Deadline deadline) {
+    std::vector<Runner*> suspended;
+    const ScopeExit resume{[&] {
+        std::ranges::sort(suspended, {}, [](const Runner* each) { return &each->executor; });  // A lock order.
+        for (Runner* runner : suspended) {
+            runner->executor.resume(*runner, signal);
+            runner->suspended = false;
+        }
+    }};
+    bool inside = false;
+    for (const Frame* frame = Frame::current; frame != nullptr; frame = frame->outer) {
+        Runner* runner = frame->runner;
+        const bool own = runner != nullptr && &runner->executor == executor_.get();
+        inside |= own;
+        if (runner != nullptr && !runner->suspended) {
+            suspended.reserve(suspended.size() + 1);
+            runner->executor.suspend(*runner, signal, own);
+            runner->suspended = true;
+            suspended.push_back(runner);
+        }
     }
-    if (own != nullptr) {
+    if (inside) {
         signal.sleep(deadline);
     } else {
         executor_->wait(signal, deadline);
-    }
-    if (runner != nullptr) {
-        runner->executor.resume(*runner, signal);
     }
 }
 

@@ -50,9 +50,27 @@ std::uint64_t CallerExecutor::draw() noexcept {
     return value ^ (value >> 31U);
 }
 
-const CallerExecutor::Suspended* CallerExecutor::next_to_resume() const noexcept {
-    const auto found = std::ranges::find_if(suspended_, [](const Suspended& each) { return each.signal->raised(); });
-    return found != suspended_.end() ? &*found : nullptr;
+void CallerExecutor::note_work() noexcept {
+    changed_.notify_all();
+    if (std::exchange(watchdog_idle_, false)) {
+        watchdog_.notify_one();
+    }
+}
+
+void CallerExecutor::enter() noexcept {
+    note_call();
+    ++callers_;
+    changed_.notify_all();
+}
+
+void CallerExecutor::leave() noexcept {
+    --callers_;
+    ++calls_;
+}
+
+const Signal* CallerExecutor::next_to_resume() const noexcept {
+    const auto found = std::ranges::find_if(suspended_, &Signal::raised);
+    return found != suspended_.end() ? *found : nullptr;
 }
 
 bool CallerExecutor::turn_is_free() const noexcept { return running_ == 0 && next_to_resume() == nullptr; }
@@ -67,10 +85,7 @@ void CallerExecutor::submit(std::span<Operation* const> ready, Runner* from, Sou
     for (Operation* operation : ready) {
         ready_.push(*operation, 0);
     }
-    changed_.notify_all();
-    if (std::exchange(watchdog_idle_, false)) {
-        watchdog_.notify_one();
-    }
+    note_work();
 }
 
 void CallerExecutor::run_one(Lock& lock, Runner& runner) noexcept {
@@ -92,12 +107,13 @@ bool CallerExecutor::runs_more_now() noexcept {
 void CallerExecutor::after_push() noexcept {
     Runner runner{*this};
     Lock lock{mutex_};
-    note_call();
+    enter();
     ++held_;
     while (true) {
         // With several callers, the one that has the turn may be in a body that waits for this one.
         changed_.wait(lock, [&] { return callers_turn() || !reproducible_; });
         if (!callers_turn() || !runs_more_now()) {
+            leave();
             return;
         }
         run_one(lock, runner);
@@ -108,7 +124,7 @@ bool CallerExecutor::wait(Signal& signal, Deadline deadline) noexcept {
     constexpr unsigned ops_per_clock_reading = 1024;  // A timeout should seldom decide the order.
     Runner runner{*this};
     Lock lock{mutex_};
-    note_call();
+    enter();
     const auto done = [&] { return signal.raised() && (callers_turn() || !reproducible_); };
     const auto can_go_on = [&] { return done() || (callers_turn() && !ready_.empty()); };
     for (unsigned count = 1; !done(); ++count) {
@@ -126,60 +142,63 @@ bool CallerExecutor::wait(Signal& signal, Deadline deadline) noexcept {
     }
     if (!done() && (!callers_turn() || !ready_.empty())) {
         reproducible_ = false;
+        changed_.notify_all();
     }
+    leave();
     return signal.raised();
 }
 
 void CallerExecutor::raise(Signal& signal) noexcept {
     const Lock lock{mutex_};
-    if (Frame::of(core_) == nullptr && running_ == 0) {
+    if (running_ == 0) {
         note_call();
     }
     signal.raise();
-    changed_.notify_all();
+    note_work();
 }
 
 Operation* CallerExecutor::take_dependency(Runner& /*runner*/, const Operation& step) noexcept {
     const Lock lock{mutex_};
-    // What the body has just pushed is at the end.
-    for (std::size_t back = 1; back <= std::min(ready_.size(), tuning::help_candidates); ++back) {
-        if (leads_to(ready_[ready_.size() - back], step)) {
-            return &ready_.take(ready_.size() - back);
-        }
-    }
-    return nullptr;
+    return ready_.take_dependency(step);
 }
 
-void CallerExecutor::suspend(Runner& /*runner*/, Signal& signal) {
+void CallerExecutor::suspend(Runner& /*runner*/, Signal& signal, bool own_signal) {
     const Lock lock{mutex_};
-    const std::uint64_t id = ++suspensions_;
-    spares_.run([this, id](int index) { stand_in(index, id); });
-    suspended_.push_back({id, &signal});
+    if (idle_stand_ins_ == 0) {
+        spares_.run([this](int index) { stand_in(index); });
+        ++idle_stand_ins_;
+    }
+    suspended_.push_back(&signal);
+    reproducible_ &= own_signal;
     --running_;
     changed_.notify_all();
 }
 
-void CallerExecutor::stand_in(int index, std::uint64_t id) noexcept {
+void CallerExecutor::stand_in(int index) noexcept {
     Runner runner{*this, index};
     Lock lock{mutex_};
-    const auto needed = [&] { return std::ranges::binary_search(suspended_, id, {}, &Suspended::id); };
     while (true) {
-        changed_.wait(lock, [&] { return !needed() || (!ready_.empty() && turn_is_free()); });
-        if (!needed()) {
+        changed_.wait(lock, [&] { return suspended_.empty() || (!ready_.empty() && turn_is_free() && attended()); });
+        --idle_stand_ins_;
+        if (suspended_.empty()) {
             return;
         }
         run_one(lock, runner);
+        if (idle_stand_ins_ != 0) {
+            return;
+        }
+        ++idle_stand_ins_;
     }
 }
 
 void CallerExecutor::resume(Runner& /*runner*/, Signal& signal) noexcept {
     Lock lock{mutex_};
     if (signal.raised()) {
-        changed_.wait(lock, [&] { return running_ == 0 && next_to_resume()->signal == &signal; });
-    } else if (running_ != 0 || !ready_.empty()) {
+        changed_.wait(lock, [&] { return running_ == 0 && next_to_resume() == &signal && attended(); });
+    } else if (running_ != 0 || !ready_.empty() || callers_ == 0) {
         reproducible_ = false;  // A timeout is not made to wait for its turn.
     }
-    std::erase_if(suspended_, [&](const Suspended& each) { return each.signal == &signal; });
+    std::erase(suspended_, &signal);
     ++running_;
     changed_.notify_all();
 }
@@ -187,24 +206,25 @@ void CallerExecutor::resume(Runner& /*runner*/, Signal& signal) noexcept {
 // Rule 5: a program may wait for held work outside the engine, on a latch say, and must not hang for it.
 void CallerExecutor::watch(int index) noexcept {
     const auto patience = 4 * std::chrono::duration<double>{core_.options.stall_interval};
+    const auto holds_work = [&] { return !ready_.empty() || next_to_resume() != nullptr; };
     Runner runner{*this, index};
     Lock lock{mutex_};
     while (!stopping_) {
-        watchdog_idle_ = ready_.empty();
+        watchdog_idle_ = !holds_work();
         watchdog_.wait(lock, [&] { return stopping_ || !watchdog_idle_; });
         const std::uint64_t calls = calls_;
-        const bool was_free = callers_turn();
         watchdog_.wait_until(lock, std::min(deadline_after(patience), never - std::chrono::hours{1}),
                              [&] { return stopping_; });
-        const auto stalled = [&] { return calls_ == calls && callers_turn() && !ready_.empty(); };
-        if (was_free && stalled() && std::exchange(reproducible_, false) && seeded_) {
+        if (calls_ == calls && callers_ == 0 && holds_work() && reproducible_) {
+            reproducible_ = false;
             lock.unlock();
-            core_.log.write(LogLevel::warning,
+            core_.log.write(seeded_ ? LogLevel::warning : LogLevel::debug,
                             "the program has stalled outside the engine, so the operations that were held back "
                             "run now; the seed no longer reproduces this run");
             lock.lock();
+            changed_.notify_all();
         }
-        while (was_free && stalled()) {
+        while (calls_ == calls && !reproducible_ && callers_turn() && !ready_.empty()) {
             run_one(lock, runner);
         }
     }

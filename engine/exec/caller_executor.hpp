@@ -16,7 +16,8 @@ namespace rwflow::detail {
 // Note [Taking turns]
 // Several threads can be involved: the caller, and a stand-in for each body that waits. Which of them runs
 // next must not depend on timing. So while nothing runs, the turn goes to the earliest waiting body whose wait
-// has ended; failing that, if a body waits, to a stand-in; and only then to the caller.
+// has ended; failing that, if a body waits, to a stand-in; and only then to the caller. Nobody gets it
+// while the caller is outside the engine, where it would race with them.
 class CallerExecutor final : public Executor {
 public:
     /// Without a seed, it is the serial executor.
@@ -29,26 +30,26 @@ public:
     bool wait(Signal& signal, Deadline deadline) noexcept override;
     void raise(Signal& signal) noexcept override;
     Operation* take_dependency(Runner& runner, const Operation& step) noexcept override;
-    void suspend(Runner& runner, Signal& signal) override;
+    void suspend(Runner& runner, Signal& signal, bool own_signal) override;
     void resume(Runner& runner, Signal& signal) noexcept override;
     void run_loop(Runner& runner, Loop& loop) override;
     [[nodiscard]] bool reproducible() const noexcept override;
 
 private:
     using Lock = std::unique_lock<std::mutex>;
-    struct Suspended {
-        std::uint64_t id;
-        const Signal* signal;
-    };
 
     void note_call() noexcept;
-    [[nodiscard]] const Suspended* next_to_resume() const noexcept;
+    void note_work() noexcept;
+    void enter() noexcept;
+    void leave() noexcept;
+    [[nodiscard]] bool attended() const noexcept { return callers_ > 0 || !reproducible_; }
+    [[nodiscard]] const Signal* next_to_resume() const noexcept;
     [[nodiscard]] bool turn_is_free() const noexcept;
     [[nodiscard]] bool callers_turn() const noexcept;
     bool runs_more_now() noexcept;
     std::uint64_t draw() noexcept;
     void run_one(Lock& lock, Runner& runner) noexcept;
-    void stand_in(int index, std::uint64_t id) noexcept;
+    void stand_in(int index) noexcept;
     void watch(int index) noexcept;
 
     Core& core_;
@@ -60,12 +61,13 @@ private:
     std::condition_variable changed_;
     std::condition_variable watchdog_;
     RankedOperations ready_;  // All at one priority, and so in push order.
-    std::vector<Suspended> suspended_;
+    std::vector<const Signal*> suspended_;
     std::uint64_t random_state_;
-    std::uint64_t suspensions_ = 0;
     std::uint64_t calls_ = 0;
     std::size_t held_ = 0;  // How far the pushes are ahead.
     int running_ = 0;
+    int callers_ = 0;  // Threads in `after_push` or `wait`.
+    int idle_stand_ins_ = 0;
     std::thread::id caller_;
     bool reproducible_ = true;
     bool watching_ = false;

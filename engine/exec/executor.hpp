@@ -22,6 +22,7 @@ struct Runner {
     int index = 0;           // `Context::worker()`.
     Tally* tally = nullptr;  // Its own count of ended operations, if it has one.
     int help_depth = 0;      // How many waiting operations lie under the running one.
+    bool suspended = false;
     Scratch scratch{};
 };
 
@@ -54,8 +55,9 @@ public:
     /// For a body that is about to wait: a ready operation that `step` depends on, if one is easy to find.
     virtual Operation* take_dependency(Runner& runner, const Operation& step) noexcept = 0;
     /// Bracket the time for which a body sleeps on `signal`, so that another thread can stand in for it.
+    /// `own_signal`: this engine will raise it, not another.
     /// @throws std::system_error  if no thread can.
-    virtual void suspend(Runner& runner, Signal& signal) = 0;
+    virtual void suspend(Runner& runner, Signal& signal, bool own_signal) = 0;
     virtual void resume(Runner& runner, Signal& signal) noexcept = 0;
 
     /// Runs the loop to its end on the calling thread, and on any others that it can spare.

@@ -34,6 +34,14 @@ struct Frame {
     static Frame* of(const Core& engine) noexcept {
         return current != nullptr && &current->core == &engine ? current : nullptr;
     }
+    /// The innermost frame of `engine`, which another engine's serial executor may have buried.
+    static const Frame* find(const Core& engine) noexcept {
+        const Frame* frame = current;
+        while (frame != nullptr && &frame->core != &engine) {
+            frame = frame->outer;
+        }
+        return frame;
+    }
     static Frame& of(Context& context) noexcept { return context.frame_; }
 
     Core& core;

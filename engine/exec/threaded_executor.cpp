@@ -264,10 +264,14 @@ bool ThreadedExecutor::wait(Signal& signal, Deadline deadline) noexcept {
 
 Operation* ThreadedExecutor::take_dependency(Runner& runner, const Operation& step) noexcept {
     Slot* slot = static_cast<Worker&>(runner).slot;
-    return slot != nullptr ? slot->queue.take_dependency(step) : nullptr;
+    if (slot == nullptr) {
+        return nullptr;
+    }
+    Operation* own = slot->queue.take_dependency(step);
+    return own != nullptr ? own : prioritised_.take_dependency(step);
 }
 
-void ThreadedExecutor::suspend(Runner& runner, Signal& /*signal*/) {
+void ThreadedExecutor::suspend(Runner& runner, Signal& /*signal*/, bool /*own_signal*/) {
     const auto& self = static_cast<Worker&>(runner);
     Slot* slot = self.slot;
     if (slot == nullptr) {

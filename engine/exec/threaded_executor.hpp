@@ -25,7 +25,7 @@ public:
     void submit(std::span<Operation* const> ready, Runner* from, Source source) noexcept override;
     bool wait(Signal& signal, Deadline deadline) noexcept override;
     Operation* take_dependency(Runner& runner, const Operation& step) noexcept override;
-    void suspend(Runner& runner, Signal& signal) override;
+    void suspend(Runner& runner, Signal& signal, bool own_signal) override;
     void resume(Runner& runner, Signal& signal) noexcept override;
     void run_loop(Runner& runner, Loop& loop) override;
     [[nodiscard]] bool reproducible() const noexcept override { return false; }

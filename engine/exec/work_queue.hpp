@@ -97,7 +97,6 @@ public:
     [[nodiscard]] bool empty() const noexcept { return heap_.empty(); }
     [[nodiscard]] std::size_t size() const noexcept { return heap_.size(); }
     [[nodiscard]] int top_priority() const noexcept { return heap_.empty() ? 0 : heap_.front().priority; }
-    Operation& operator[](std::size_t index) const noexcept { return *heap_[index].operation; }
 
     void push(Operation& operation, int priority) {
         heap_.push_back({priority, operation.seq, &operation});
@@ -112,6 +111,17 @@ public:
         std::pop_heap(heap_.begin(), heap_.end());
         heap_.pop_back();
         return operation;
+    }
+    /// Looks only where the last few pushes can be: on the paths from the last leaves to the root.
+    Operation* take_dependency(const Operation& step) noexcept {
+        for (std::size_t back = 0; back < std::min(heap_.size(), tuning::help_candidates); ++back) {
+            for (std::size_t place = heap_.size() - back; place > 0; place /= 2) {
+                if (leads_to(*heap_[place - 1].operation, step)) {
+                    return &take(place - 1);
+                }
+            }
+        }
+        return nullptr;
     }
     /// Every so often the oldest instead of the best, so that a low priority is not starved.
     Operation& take_fairly() noexcept { return ++turn_ % tuning::fairness_period == 0 ? take_oldest() : take(); }
@@ -151,6 +161,13 @@ public:
         Operation& operation = oldest ? ranked_.take_oldest() : ranked_.take();
         top_.store(ranked_.top_priority(), std::memory_order_relaxed);
         return &operation;
+    }
+
+    Operation* take_dependency(const Operation& step) noexcept {
+        const std::lock_guard guard{lock_};
+        Operation* operation = ranked_.take_dependency(step);
+        top_.store(ranked_.top_priority(), std::memory_order_relaxed);
+        return operation;
     }
 
     /// A hint; 0 if it is empty.

@@ -15,7 +15,10 @@ std::shared_ptr<Cause> make_cause(const Operation& operation, std::exception_ptr
     cause->exception = std::move(error);
     cause->seq = operation.seq;
     cause->origin = operation.origin;
-    cause->groups = operation.has(has_extras) ? operation.extras->groups : nullptr;
+    if (operation.has(has_extras)) {
+        cause->groups = operation.extras->groups;
+        cause->joined = operation.extras->joined;
+    }
     cause->name = operation.name();
     cause->file = operation.file;
     cause->line = operation.line;
@@ -54,6 +57,20 @@ std::string path_of(const Poison& last) {
 
 std::string summary_of(const Cause& cause) {
     return "operation " + operation_label(cause.name, cause.file, cause.line) + " failed: " + describe(cause.exception);
+}
+
+std::span<const GroupSet::Member> groups_of(const Cause& cause) noexcept {
+    return cause.groups != nullptr ? std::span{cause.groups->members} : std::span<const GroupSet::Member>{};
+}
+
+std::vector<const GroupState*> groups_with_handles(const Cause& cause) {
+    std::vector<const GroupState*> groups;
+    for (const GroupSet::Member& member : groups_of(cause)) {
+        if (!member.group->handles.expired()) {
+            groups.push_back(member.group.get());
+        }
+    }
+    return groups;
 }
 
 bool is_earlier(const Cause& cause, const PoisonPtr& than) noexcept {
@@ -124,7 +141,10 @@ void Failures::add_unseen(std::shared_ptr<Cause> cause) {
     std::vector<std::shared_ptr<Cause>> dropped;
     const std::lock_guard guard{mutex};
     const std::uint64_t seq = cause->seq;
-    unseen_.try_emplace(seq, std::move(cause));
+    for (const GroupSet::Member& member : groups_of(*cause)) {
+        member.group->has_failed = true;
+    }
+    unseen_.emplace(seq, std::move(cause));
     if (unseen_.size() < fold_size_) {
         return;
     }
@@ -132,11 +152,11 @@ void Failures::add_unseen(std::shared_ptr<Cause> cause) {
         std::size_t count = 0;
         Cause* last = nullptr;
     };
-    std::map<const GroupSet*, Kept> kept_by_groups;
+    std::map<std::vector<const GroupState*>, Kept> kept_by_groups;
     for (auto entry = unseen_.begin(); entry != unseen_.end();) {
         const std::shared_ptr<Cause>& each = entry->second;
         if (each.use_count() == 1) {
-            Kept& kept = kept_by_groups[each->groups.get()];
+            Kept& kept = kept_by_groups[groups_with_handles(*each)];
             if (kept.count > max_listed) {
                 dropped.push_back(each);
                 kept.last->folded += 1 + each->folded;
@@ -168,9 +188,12 @@ std::optional<OpError> Failures::take_unseen(Scope scope) {
     std::size_t total = 0;
     {
         const std::lock_guard guard{mutex};
+        if (scope.group != nullptr && !scope.group->has_failed) {
+            return std::nullopt;
+        }
         for (auto entry = unseen_.begin(); entry != unseen_.end();) {
             const Cause& cause = *entry->second;
-            if (scope.covers(cause.origin, cause.groups.get())) {
+            if (scope.covers(cause.origin, cause.groups.get(), cause.joined)) {
                 total += 1 + cause.folded;
                 taken.insert(taken.end(), unseen_.extract(entry++));
             } else {

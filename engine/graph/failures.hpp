@@ -19,6 +19,7 @@ struct Cause {
     std::uint64_t seq = 0;
     std::uint64_t origin = 0;
     std::shared_ptr<const GroupSet> groups;
+    std::uint64_t joined = 0;
     std::string name;
     std::string file;
     int line = 0;

@@ -101,13 +101,21 @@ bool Graph::link(Operation& operation, std::uint64_t origin) noexcept {
     records.enter(operation);
     operation.origin = origin != 0 ? origin : operation.seq;
 
+    if (operation.groups() != nullptr && operation.extras->joined == 0) [[unlikely]] {
+        GroupState& group = operation.groups()->first();
+        group.first_seq = std::min(group.first_seq, operation.seq);
+        operation.extras->joined = operation.seq;
+    }
+
     const Ref self{&operation, operation.seq};
     const bool counts_as_writer = operation.kind == Kind::body && !operation.has(observer);
     for (const Use use : operation.uses()) {
         Variable& variable = use.variable();
+        if (use.exclusive()) {
+            variable.sharer_count = 0;
+        }
         if (use.exclusive() && operation.kind != Kind::wait) {
             variable.writer = self;
-            variable.sharer_count = 0;
         } else {
             variable.sharers[variable.sharer_count++] = self;
         }
@@ -195,14 +203,18 @@ Operation* Graph::add_wait(Variable& variable, AccessMode mode, std::uint64_t ti
 }
 
 Operation* Graph::add_wait(Scope scope, std::uint64_t ticket) {
-    records.sweep();
+    if (scope.group == nullptr) {
+        records.sweep();  // Or the next call would visit those that have ended again.
+    }
     Operation& step = take_step(Kind::wait, nullptr, AccessMode::read);
     ScopeExit undo{[&] { records.give_back(step); }};
     // If the scope is everything, each operation that has a successor ends before one that has none.
     const bool everything = scope.group == nullptr && scope.horizon >= records.last_seq();
-    for (std::size_t index = 0; index < records.live().size(); ++index) {
+    const std::uint64_t first_seq = scope.group != nullptr ? scope.group->first_seq : 0;
+    for (std::size_t index = records.live().size(); index-- > 0 && records.live()[index]->seq >= first_seq;) {
         Operation& operation = *records.live()[index];
-        if (everything ? operation.linked == 0 : scope.covers(operation.origin, operation.groups())) {
+        const std::uint64_t joined = operation.has(has_extras) ? operation.extras->joined : 0;
+        if (everything ? operation.linked == 0 : scope.covers(operation.origin, operation.groups(), joined)) {
             follow(Ref{&operation, operation.seq});
         }
     }

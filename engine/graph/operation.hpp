@@ -73,6 +73,7 @@ struct Extras {
     enum class Claim : std::uint8_t { wanted, held, returned };
 
     std::shared_ptr<const GroupSet> groups;
+    std::uint64_t joined = 0;  // For the first of `groups`: see `GroupSet::Member`.
     std::array<std::shared_ptr<ResourceState>, ResourceList::max_size> resources;
     Claim claim = Claim::wanted;  // Guarded by the lock of `Claims`.
     std::size_t held_bytes = 0;

@@ -1,6 +1,7 @@
 // The state behind the handles `Var`, `Resource` and `Group`.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <memory>
@@ -67,23 +68,35 @@ struct ResourceState {
 struct GroupState {
     std::weak_ptr<Core> core;
     std::string name;
-    std::weak_ptr<const GroupSet> handles;  // Expires when nobody can wait for it or cancel it any more.
+    std::weak_ptr<const void> handles;  // Expires when nobody can wait for it or cancel it any more.
     std::atomic<bool> cancelled{false};
-    Ref given_up_wait;  // Guarded by the graph's lock.
+    bool has_failed = false;  // Guarded by the lock of `Failures`.
+
+    // Guarded by the graph's lock.
+    std::uint64_t first_seq = UINT64_MAX;
+    Ref given_up_wait;
 };
 
 /// The groups of an operation: its own first, then those of the operation that pushed it. Never changed.
-struct GroupSet {
-    std::vector<std::shared_ptr<GroupState>> members;
+struct GroupSet : std::enable_shared_from_this<GroupSet> {
+    struct Member {
+        std::shared_ptr<GroupState> group;
+        /// `seq` of the push from outside the group that led to the operation. For the first member it is kept
+        /// with the operation, so that all of a group's operations can share one set.
+        std::uint64_t joined = 0;
+    };
+    std::vector<Member> members;
 
-    [[nodiscard]] bool contains(const GroupState* group) const noexcept {
-        return std::any_of(members.begin(), members.end(), [&](const auto& each) { return each.get() == group; });
+    [[nodiscard]] GroupState& first() const noexcept { return *members.front().group; }
+    [[nodiscard]] const Member* find(const GroupState* group) const noexcept {
+        const auto found = std::ranges::find(members, group, [](const Member& each) { return each.group.get(); });
+        return found != members.end() ? &*found : nullptr;
     }
     [[nodiscard]] const GroupState* first_cancelled() const noexcept {
-        for (const auto& group : members) {
+        for (const Member& member : members) {
             // Acquire: a body that sees the cancellation sees what the canceller wrote before.
-            if (group->cancelled.load(std::memory_order_acquire)) {
-                return group.get();
+            if (member.group->cancelled.load(std::memory_order_acquire)) {
+                return member.group.get();
             }
         }
         return nullptr;
@@ -95,8 +108,12 @@ struct Scope {
     const GroupState* group = nullptr;
     std::uint64_t horizon = UINT64_MAX;
 
-    [[nodiscard]] bool covers(std::uint64_t origin, const GroupSet* groups) const noexcept {
-        return origin <= horizon && (group == nullptr || (groups != nullptr && groups->contains(group)));
+    [[nodiscard]] bool covers(std::uint64_t origin, const GroupSet* groups, std::uint64_t joined) const noexcept {
+        if (group == nullptr) {
+            return origin <= horizon;
+        }
+        const GroupSet::Member* member = groups != nullptr ? groups->find(group) : nullptr;
+        return member != nullptr && (member->joined != 0 ? member->joined : joined) <= horizon;
     }
 };
 

@@ -244,6 +244,33 @@ TEST_CASE("rule 10: a group waits for its own operations and what they push, and
     CHECK(contains(message_of([&] { engine.wait_all(); }), "of no group"));
 }
 
+TEST_CASE("rule 10: a group's wait returns while a body outside the group keeps pushing to it", "[errors]") {
+    Engine engine{Options{.workers = 2}};
+    const Group group = engine.group();
+    std::atomic<bool> stop{false};
+    std::atomic<int> rounds{0};
+    engine.push([&] {
+        for (std::unique_ptr<Gate> last; !stop; ++rounds) {  // One is always pending.
+            last = std::make_unique<Gate>(engine, detail::AccessList{}, PushOptions{.group = group});
+            std::this_thread::sleep_for(100us);
+        }
+    });
+    spin_until([&] { return rounds > 0; });
+    CHECK_NOTHROW(group.wait());
+    stop = true;
+    engine.wait_all();
+}
+
+TEST_CASE("rule 9: errors of groups that nobody can wait for are counted, not kept", "[errors]") {
+    Engine engine{Options{.schedule = Schedule::serial}};
+    const auto alive = std::make_shared<int>();
+    for (int i = 0; i < 5000; ++i) {
+        engine.push([&] { throw std::shared_ptr<int>{alive}; }, {}, {.group = engine.group()});
+    }
+    CHECK(alive.use_count() < 2000);
+    CHECK(caught([&] { engine.wait_all(); }).value().others() == 4999);
+}
+
 TEST_CASE("rule 10: cancelling skips what has not started", "[errors]") {
     ON_EVERY_EXECUTOR(options);
     Engine engine{options};

@@ -101,6 +101,20 @@ TEST_CASE("rule 15: engines coexist, and an operation of one may wait for anothe
     CHECK(a.version() == 2);
 }
 
+TEST_CASE("rule 15: two engines may push to and wait for each other", "[guest]") {
+    ON_EVERY_EXECUTOR(options);
+    Engine first{options}, second{options};
+    const Var a = first.var();
+    first.push([&] {
+        for (int i = 0; i < 20; ++i) {
+            second.push([&] { first.push(nothing, {write(a)}), first.wait(a); });
+        }
+    });
+    first.wait_all();
+    second.wait_all();
+    CHECK(a.version() == 20);
+}
+
 TEST_CASE("rule 15: an idle worker sleeps, also while another is busy", "[guest]") {
     Engine engine{Options{.workers = 4}};
     std::atomic<bool> stop{false};

@@ -68,6 +68,17 @@ TEST_CASE("rule 13: try_push refuses, and leaves the body alone; bodies are neve
     CHECK(seen == 7);
 }
 
+TEST_CASE("rule 13: the byte limit doubles however the bytes are divided", "[limits]") {
+    const std::size_t first_bytes = GENERATE(1, 400, 600, 5000);
+    const std::size_t second_bytes = GENERATE(as<std::size_t>{}, 700, 100'000, SIZE_MAX);
+    Engine engine{Options{.workers = 1, .max_pending_bytes = 1000, .stall_interval = 1ms}};
+    const Var a = engine.var();
+    const Gate gate{engine, {}, {.held_bytes = first_bytes}};
+    engine.push(nothing, {write(a)}, {.held_bytes = second_bytes});
+    engine.wait(a);
+    CHECK(a.version() == 1);
+}
+
 TEST_CASE("rule 13: one operation alone may hold more than the byte limit", "[limits]") {
     ON_EVERY_EXECUTOR(options);
     Engine engine{options};

@@ -266,6 +266,32 @@ TEST_CASE("rule 5: work makes progress though nobody waits", "[order]") {
     engine.wait_all();
 }
 
+TEST_CASE("rule 5: a body whose wait ends does not race with a seeded caller", "[order]") {
+    Engine engine{
+        Options{.schedule = Schedule::seeded, .seed = GENERATE(as<unsigned>{}, 1, 2, 3), .stall_interval = 1h}};
+    const Var slow = engine.var(), started = engine.var();
+    std::atomic<bool> waiting{false}, resumed{false};
+    Gate gate{engine, {write(slow)}};
+    // A timed wait leaves the inner operation to a stand-in, which stays in it after the outer one has ended.
+    engine.push(
+        [&] {
+            engine.push([&] { waiting = true, engine.wait(slow), resumed = true; });
+            const Var done = engine.var();
+            while (!waiting) {
+                engine.push(nothing, {write(done)});
+                engine.wait_for(done, 1h);
+            }
+        },
+        {write(started)});
+    engine.wait(started);
+    CHECK_FALSE(engine.wait_for(slow, 0s));
+    gate.open();
+    std::this_thread::sleep_for(5ms);
+    CHECK_FALSE(resumed);
+    engine.wait_all();
+    CHECK(engine.reproducible());
+}
+
 TEST_CASE("rule 5: a seed gives one order, also with waits inside operations", "[order]") {
     const auto order_of = [](Schedule schedule, std::uint64_t seed) {
         Engine engine{Options{.schedule = schedule, .seed = seed, .stall_interval = 1h}};

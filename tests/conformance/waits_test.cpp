@@ -143,6 +143,21 @@ TEST_CASE("rule 12: waits inside operations nest, on any number of workers", "[w
     CHECK(fibonacci(10) == 55);
 }
 
+TEST_CASE("rule 12: a waiter runs its own child, whatever its priority, and needs no spare thread", "[waits]") {
+    const int priority = GENERATE(-1, 0, 1);
+    std::atomic<int> threads{0};
+    Engine engine{Options{.workers = 1, .on_worker_start = [&](int) { ++threads; }}};
+    for (int i = 0; i < 500; ++i) {
+        engine.push([&] {
+            const Var a = engine.var();
+            engine.push(nothing, {write(a)}, {.priority = priority});
+            engine.wait(a);
+        });
+    }
+    engine.wait_all();
+    CHECK(threads == 1);
+}
+
 TEST_CASE("rule 12: deep nesting does not overflow a small stack", "[waits]") {
     Engine engine{Options{.workers = 1, .stack_bytes = std::size_t{1} << 20}};
     const std::function<int(int)> descend = [&](int depth) {

@@ -53,7 +53,8 @@ TEST_CASE("a steady-state push makes no heap allocation", "[allocations]") {
         for (std::size_t i = 0; i < count; ++i) {
             const auto var = [&](std::size_t offset) -> const Var& { return vars[1 + (i + offset) % 15]; };
             engine.push([i] { static_cast<void>(i); }, {write(var(0)), read(vars[0])});
-            engine.push([large = std::array<char, 200>{}, own = var(0)] {}, {commute(var(1))}, {.name = long_name});
+            engine.push([large = std::array<char, 200>{}, own = var(0)] { return large[0]; }, {commute(var(1))},
+                        {.name = long_name});
             engine.push(nothing, {read(var(0)), read(var(1)), read(var(2)), read(var(3)), write(var(4))},
                         {.name = "five", .priority = 1, .group = group, .resources = {pair}, .held_bytes = 8});
             engine.push_async([](Completion done) { done.finish(); }, {overwrite(var(5))});
@@ -94,6 +95,19 @@ TEST_CASE("polling with a timeout piles nothing up", "[allocations]") {
     CHECK(grown_bytes < 100'000);
 }
 
+TEST_CASE("waits that give up between pushes take linear memory", "[allocations]") {
+    Engine engine{Options{.workers = 1}};
+    const Var a = engine.var();
+    const Gate gate{engine, {write(a)}};
+    const std::size_t before = allocated_bytes;
+    for (int i = 0; i < 4000; ++i) {
+        engine.push(nothing, {read(a)});
+        engine.wait_for(write(a), 0s);
+    }
+    const std::size_t grown_bytes = allocated_bytes - before;
+    CHECK(grown_bytes < 10'000'000);
+}
+
 TEST_CASE("a push that runs out of memory has no effect", "[allocations]") {
     Engine engine{Options{.workers = 1, .max_pending_ops = 1, .stall_interval = 1ms}};
     const Var a = engine.var(), sum = engine.var(), pusher = engine.var();
@@ -104,7 +118,7 @@ TEST_CASE("a push that runs out of memory has no effect", "[allocations]") {
             for (long failures = 0; pushed < 100'000;) {  // Fails each allocation in turn.
                 allocations_until_failure = failures;
                 try {
-                    engine.push([&runs, large = std::array<char, 100>{}] { ++runs; },
+                    engine.push([&runs, large = std::array<char, 100>{}] { runs += 1 + large[0]; },
                                 {read(a), pushed % 3 == 0 ? write(sum) : commute(sum)});
                     ++pushed, failures = 0;
                 } catch (const std::bad_alloc&) {

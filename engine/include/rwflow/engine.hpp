@@ -106,7 +106,8 @@ public:
     bool wait_all_for(std::chrono::duration<double> timeout);
 
     /// A wait that does not block: calls `callback(std::exception_ptr)` on a worker, with the `OpError`
-    /// that the wait would throw, or null. Later operations that conflict with the access wait for it.
+    /// that the wait would throw, or null. It is ordered like an operation with that access, so what
+    /// conflicts with it, a wait too, comes after it. It changes no version.
     template <class Callback>
     void on_ready(Access access, Callback&& callback, detail::Caller caller = detail::here()) {
         auto body = [call = std::forward<Callback>(callback)](Context& context) mutable { call(context.error()); };
