@@ -40,6 +40,10 @@ public:
     /// Forgets what is pending: in a forked child, none of it will end.
     void reset() noexcept;
 
+    /// For any thread: memory that is freed once pending operations have ended.
+    void add_bytes(std::size_t bytes) noexcept { pending_bytes_.fetch_add(bytes, std::memory_order_relaxed); }
+    void remove_bytes(std::size_t bytes, Executor& executor) noexcept { wake_pushers(bytes, executor); }
+
     // For whoever ends an operation.
 
     Tally& tally_of(int worker) noexcept { return tallies_[static_cast<std::size_t>(worker)]; }

@@ -5,6 +5,7 @@
 #include <memory>
 #include <mutex>
 #include <rwflow/engine.hpp>
+#include <thread>
 #include <vector>
 
 #include "engine/core/back_pressure.hpp"
@@ -14,6 +15,7 @@
 #include "engine/graph/deadlock.hpp"
 #include "engine/graph/failures.hpp"
 #include "engine/graph/graph.hpp"
+#include "engine/os/fork.hpp"
 #include "engine/support/log.hpp"
 
 namespace rwflow::detail {
@@ -35,9 +37,18 @@ struct Waiter {
     PoisonPtr poison;
 };
 
+/// Lists accesses under the graph's lock, for a layer whose variables can change until then.
+class AccessSource {
+public:
+    virtual std::span<const Access> list(Graph& graph) = 0;
+
+protected:
+    ~AccessSource() = default;
+};
+
 // Lock order: the graph's, then `Claims` or `BackPressure`, then the executor's. That of `Failures` is a leaf.
 // No code of the user's runs under any of them.
-class Core : public std::enable_shared_from_this<Core> {
+class Core final : public std::enable_shared_from_this<Core>, os::ForkParticipant {
 public:
     // lifetime.cpp
     explicit Core(const Options& chosen);
@@ -54,8 +65,14 @@ public:
     Variable* new_variable(std::string_view name);
     void drop(Variable& variable) noexcept;
     bool push(BodyRef body, std::span<const Access> accesses, const PushOptions* extra, SourceLocation location,
-              PushMode mode);
+              PushMode mode, AccessSource* source = nullptr);
     void clear_error(Access access);
+    Variable& own_variable(Access access, const char* action) const;
+    /// Calls `change(Graph&)` under the graph's lock.
+    template <class Change>
+    auto with_graph(Change&& change);
+    /// Under the graph's lock: holds off later writers until the step is passed to `settle`.
+    Ref add_hold(std::span<const Access> reads, SourceLocation location);
 
     // run.cpp
     /// Runs or skips a ready operation. Returns one successor that is now ready, for the caller to run or submit.
@@ -66,13 +83,20 @@ public:
 
     // wait.cpp
     bool wait(Access access, Deadline deadline);
+    bool wait(AccessSource& source, Deadline deadline);
     bool wait_all(GroupState* group, Deadline deadline);
+    /// Sleeps until `signal` is raised through the executor, while another thread stands in for this one.
+    void sleep(Signal& signal, Deadline deadline);
+    /// For an operation that is starved of memory; `horizon` is filled in at the first call.
+    Outlook outlook(const Operation& starved, std::uint64_t& horizon);
 
     [[nodiscard]] int workers() const noexcept { return static_cast<int>(placement_.workers.size()); }
     [[nodiscard]] std::size_t expected_backlog() const noexcept {
         return std::min(options.max_pending_ops, tuning::max_reserved_ops);
     }
     [[nodiscard]] Executor& executor() const noexcept { return *executor_; }
+    BackPressure& back_pressure() noexcept { return back_pressure_; }
+    [[nodiscard]] Runner* own_runner() const noexcept;
     Tally& tally_of(int worker) noexcept { return back_pressure_.tally_of(worker); }
 
     const Options options;
@@ -80,7 +104,6 @@ public:
     const std::vector<int> granted_cpus;
 
 private:
-    friend class ForkHandler;
     class Edit;
     class Released;
     enum class State : std::uint8_t {
@@ -97,26 +120,34 @@ private:
     bool log_unsettled_completions();
 
     // push.cpp
-    Variable& own_variable(Access access, const char* action) const;
     void check_options(const PushOptions& extra) const;
     void require_open();
     bool admit(Edit& edit, std::size_t bytes, PushMode mode);
     void apply_options(Operation& operation, const PushOptions& extra);
 
     // run.cpp
+    [[nodiscard]] bool is_admitted(Operation& operation) noexcept;
     bool screen(Operation& operation, Frame& frame, Outcome& outcome) noexcept;
     Operation* end(Operation& operation, Outcome& outcome, Runner* runner) noexcept;
     void perform(Operation& step) noexcept;
     void perform_steps(Operation* steps) noexcept;
     void free_variable(Variable& variable) noexcept;
-    [[nodiscard]] Runner* own_runner() const noexcept;
 
     // wait.cpp
     bool await(Edit& edit, Ref step, Waiter& waiter, Deadline deadline, Ref& given_up);
+    void check_for_own_hold(Operation& step);
     void check_for_deadlock(Blocked waiter);
     void block(Signal& signal, const Operation* step, Deadline deadline);
-    void sleep(Signal& signal, Deadline deadline);
-    bool await_ended(GroupState* group, Deadline deadline, std::uint64_t& horizon);
+    bool await_ended(Scope& scope, Ref& given_up, Deadline deadline);
+    bool wait(Edit& edit, Access access, Deadline deadline);
+    void throw_poison(const PoisonPtr& poison);
+    std::vector<Ref> holds_of_this_thread();
+
+    // fork.cpp
+    void lock_for_fork() noexcept override;
+    void unlock_after_fork() noexcept override;
+    void recover_in_child() noexcept override;
+    void abandon(Operation& operation, const std::exception_ptr& error);
 
     const Placement placement_;
     std::unique_ptr<Executor> executor_;
@@ -130,10 +161,11 @@ private:
     alignas(2 * cache_line_bytes) State state_ = State::unstarted;
     Graph graph_;
     std::vector<Blocked> blocked_;
+    std::vector<std::pair<Ref, std::thread::id>> holds_;  // Some may have ended.
     Ref given_up_wait_;
+    Ref given_up_shutdown_;
 
     std::atomic<std::uint64_t> variables_made_{0};
-    Core* next_engine_ = nullptr;              // For `ForkHandler`.
     std::vector<Executor*> forked_executors_;  // Those of parent processes, which cannot be destroyed.
 };
 
@@ -165,6 +197,12 @@ private:
     Core& core_;
     bool held_ = false;
 };
+
+template <class Change>
+auto Core::with_graph(Change&& change) {
+    const Edit held{*this};
+    return change(graph_);
+}
 
 inline Runner* Core::own_runner() const noexcept {
     Runner* runner = Frame::current != nullptr ? Frame::current->runner : nullptr;

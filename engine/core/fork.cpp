@@ -3,19 +3,10 @@
 // the workers: they take no lock to end an operation, and the child may find one half ended. That is harmless,
 // because the child trusts only `closed`, and computes again all that an operation without it may have
 // changed. The executor's state is not repaired but dropped.
-#include "engine/core/fork.hpp"
-
 #include "engine/core/core.hpp"
 
 namespace rwflow::detail {
 namespace {
-
-// Constant-initialised and never destroyed, so an engine may live in a static object.
-struct Registry {
-    SpinLock lock;
-    Core* first = nullptr;
-};
-constinit Registry registry;
 
 std::vector<Ref> unfinished(Graph& graph) {
     const std::lock_guard guard{graph.lock};
@@ -33,82 +24,51 @@ std::vector<Ref> unfinished(Graph& graph) {
 
 }  // namespace
 
-void ForkHandler::add(Core& core) {
-    static std::once_flag installed;
-    std::call_once(installed, os::on_fork, before, in_parent, in_child);
-    const std::lock_guard guard{registry.lock};
-    core.next_engine_ = std::exchange(registry.first, &core);
+void Core::lock_for_fork() noexcept {
+    graph_.lock.lock();
+    claims_.mutex.lock();
+    back_pressure_.mutex.lock();
+    failures_.mutex.lock();
 }
 
-void ForkHandler::remove(Core& core) noexcept {
-    const std::lock_guard guard{registry.lock};
-    Core** link = &registry.first;
-    while (*link != &core) {
-        link = &(*link)->next_engine_;
-    }
-    *link = core.next_engine_;
+void Core::unlock_after_fork() noexcept {
+    failures_.mutex.unlock();
+    back_pressure_.mutex.unlock();
+    claims_.mutex.unlock();
+    graph_.lock.unlock();
 }
 
-void ForkHandler::before() noexcept {
-    registry.lock.lock();
-    for (Core* core = registry.first; core != nullptr; core = core->next_engine_) {
-        core->graph_.lock.lock();
-        core->claims_.mutex.lock();
-        core->back_pressure_.mutex.lock();
-        core->failures_.mutex.lock();
-    }
-}
-
-void ForkHandler::in_parent() noexcept {
-    for (Core* core = registry.first; core != nullptr; core = core->next_engine_) {
-        core->failures_.mutex.unlock();
-        core->back_pressure_.mutex.unlock();
-        core->claims_.mutex.unlock();
-        core->graph_.lock.unlock();
-    }
-    registry.lock.unlock();
-}
-
-void ForkHandler::in_child() noexcept {
+void Core::recover_in_child() noexcept {
     Frame::current = nullptr;
-    in_parent();
-    std::vector<std::shared_ptr<Core>> cores;
-    for (Core* core = registry.first; core != nullptr; core = core->next_engine_) {
-        if (auto alive = core->weak_from_this().lock()) {
-            cores.push_back(std::move(alive));
-        }
+    const auto keep_alive = weak_from_this().lock();
+    if (keep_alive == nullptr) {
+        return;  // Another thread was making or destroying it.
     }
-    for (const auto& core : cores) {
-        recover(*core);
-    }
-}
-
-void ForkHandler::recover(Core& core) {
     // Its threads are gone, and its locks may be held. The new one starts no thread before the first push.
-    core.forked_executors_.push_back(std::exchange(core.executor_, core.make_executor()).release());
-    if (core.state_ == Core::State::open) {
-        core.state_ = Core::State::unstarted;
+    forked_executors_.push_back(std::exchange(executor_, make_executor()).release());
+    if (state_ == State::open) {
+        state_ = State::unstarted;
     }
-    core.blocked_.clear();
-    core.back_pressure_.reset();
+    blocked_.clear();
+    back_pressure_.reset();
 
     const auto error = std::make_exception_ptr(Abandoned{"the process forked before it had ended"});
     // Replacing poison can destroy an exception, which can drop a variable, which pushes a step.
-    for (auto pending = unfinished(core.graph_); !pending.empty(); pending = unfinished(core.graph_)) {
+    for (auto pending = unfinished(graph_); !pending.empty(); pending = unfinished(graph_)) {
         for (const Ref each : pending) {
-            abandon(core, *each.operation, error);
+            abandon(*each.operation, error);
         }
     }
 }
 
 // Its closure may be in mid-call, and its variable half freed: both are left as they are.
-void ForkHandler::abandon(Core& core, Operation& operation, const std::exception_ptr& error) {
+void Core::abandon(Operation& operation, const std::exception_ptr& error) {
     operation.ticket.store(0, std::memory_order_relaxed);
     if (operation.kind == Kind::body) {
         Outcome outcome;
         outcome.skipped_for = Failures::find_poison(operation);
         outcome.error = outcome.skipped_for == nullptr ? error : nullptr;
-        core.failures_.apply(operation, outcome);
+        failures_.apply(operation, outcome);
         for (const Use use : operation.uses()) {
             use.variable().version.store(use.variable().writers_pushed, std::memory_order_relaxed);
         }
@@ -119,8 +79,9 @@ void ForkHandler::abandon(Core& core, Operation& operation, const std::exception
             std::construct_at(&operation.extras->body_error);
             std::construct_at(&operation.extras->completion_error);
         }
-    } else if (operation.kind == Kind::end_commutes || operation.kind == Kind::clear_error) {
-        core.perform(operation);
+    } else if (operation.kind == Kind::end_commutes || operation.kind == Kind::clear_error ||
+               operation.kind == Kind::cut) {
+        perform(operation);
     }
     operation.retire();
 }

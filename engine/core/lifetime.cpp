@@ -2,7 +2,6 @@
 #include <stdexcept>
 
 #include "engine/core/core.hpp"
-#include "engine/core/fork.hpp"
 #include "engine/exec/caller_executor.hpp"
 #include "engine/exec/threaded_executor.hpp"
 #include "engine/support/settings.hpp"
@@ -35,11 +34,11 @@ Core::Core(const Options& chosen)
     if (!placement_.warning.empty()) {
         log.write(LogLevel::warning, placement_.warning);
     }
-    ForkHandler::add(*this);
+    join_forks();
 }
 
 Core::~Core() {
-    ForkHandler::remove(*this);
+    leave_forks();
     graph_.records.sweep();
 }
 
@@ -66,10 +65,15 @@ void Core::shutdown(Deadline fail_at) {
     if (const Frame* frame = Frame::find(*this)) {
         throw Deadlock{"cannot shut down or destroy an engine inside its own operation " + frame->operation.describe()};
     }
+    Edit edit{*this};
+    const std::vector<Ref> own_holds = holds_of_this_thread();
+    edit.unlock();
+    for (const Ref hold : own_holds) {
+        settle(*hold.operation, hold.seq, nullptr);  // Or the writers behind it could never run.
+    }
     std::chrono::duration<double> log_period = 100ms;
     Deadline log_at = deadline_after(log_period);
     while (!try_close()) {
-        std::uint64_t horizon = 0;
         const bool failing = has_passed(fail_at);
         if (failing) {
             for (const Ref each : unsettled_completions(true)) {
@@ -79,7 +83,8 @@ void Core::shutdown(Deadline fail_at) {
             }
         }
         // Operations that start later may bring new `Completion`s.
-        await_ended(nullptr, failing ? deadline_after(100us) : std::min(log_at, fail_at), horizon);
+        Scope scope{.with_holds = true};
+        await_ended(scope, given_up_shutdown_, failing ? deadline_after(100us) : std::min(log_at, fail_at));
         if (!failing && has_passed(log_at)) {
             log_period *= log_unsettled_completions() ? 4 : 1;
             log_at = deadline_after(log_period);

@@ -148,6 +148,9 @@ void Core::apply_options(Operation& operation, const PushOptions& extra) {
         operation.line = extra.location.line;
     }
     graph_.records.set_text(operation, extra.name, extra.location.file);
+    if (extra.device != Device{}) {
+        graph_.records.extras(operation).device = Internals::state(extra.device);
+    }
     std::size_t count = 0;
     for (const Resource& resource : Internals::items(extra.resources)) {
         if (resource) {
@@ -161,7 +164,7 @@ void Core::apply_options(Operation& operation, const PushOptions& extra) {
 }
 
 bool Core::push(BodyRef body, std::span<const Access> accesses, const PushOptions* extra, SourceLocation location,
-                PushMode mode) {
+                PushMode mode, AccessSource* source) {
     const BodyType& type = *body.type;
     for (const Access& access : accesses) {
         own_variable(access, "push");
@@ -210,7 +213,6 @@ bool Core::push(BodyRef body, std::span<const Access> accesses, const PushOption
             type.alignment_bytes > Operation::closure_alignment_bytes) [[unlikely]] {
             graph_.records.add_closure_block(operation);
         }
-        graph_.set_uses(operation, accesses);
         if (type.construct == nullptr) {
             copy_closure(operation.closure(), body.source, type.size_bytes);
         } else {
@@ -220,6 +222,7 @@ bool Core::push(BodyRef body, std::span<const Access> accesses, const PushOption
             edit.lock();
             require_open();
         }
+        graph_.set_uses(operation, source != nullptr ? source->list(graph_) : accesses);
         ready = graph_.insert(operation, pusher != nullptr ? pusher->origin : 0);
     } catch (...) {
         edit.unlock();
@@ -243,9 +246,20 @@ bool Core::push(BodyRef body, std::span<const Access> accesses, const PushOption
 }
 
 void Core::clear_error(Access access) {
-    Variable& variable = own_variable(access, "clear the error");
+    own_variable(access, "clear the error");
     const Edit edit{*this};
-    graph_.add_step(Kind::clear_error, variable);
+    graph_.add_step(Kind::clear_error, {&access, 1});
+}
+
+Ref Core::add_hold(std::span<const Access> reads, SourceLocation location) {
+    std::erase_if(holds_, [](const auto& hold) { return !hold.first.pending(); });
+    holds_.reserve(holds_.size() + 1);
+    Operation& step = graph_.add_step(Kind::hold, reads);
+    graph_.records.set_text(step, "host guard", nullptr);
+    step.file = location.file;
+    step.line = location.line;
+    step.ticket.store(step.seq, std::memory_order_release);  // As in `take_completion`.
+    return holds_.emplace_back(Ref{&step, step.seq}, std::this_thread::get_id()).first;
 }
 
 }  // namespace rwflow::detail

@@ -16,7 +16,10 @@ bool finish_part(Extras& extras, Outcome& outcome) noexcept {
     return true;
 }
 
-void destroy_closure(Operation& operation) noexcept {
+void destroy_closure(Operation& operation, const Outcome& outcome) noexcept {
+    if (operation.body->finish != nullptr) {
+        operation.body->finish(operation.closure(), outcome.error == nullptr && outcome.skipped_for == nullptr);
+    }
     if (operation.body->destroy != nullptr) {
         operation.body->destroy(operation.closure());
     }
@@ -90,6 +93,10 @@ private:
 };
 
 Operation* Core::run(Operation& operation, Runner& runner) noexcept {
+    // Before the claims: waiting for memory with a unit in hand could starve an operation that would free some.
+    if (operation.body->admit != nullptr && !is_admitted(operation)) {
+        return nullptr;
+    }
     if (operation.has(claims) && !claims_.acquire(operation)) [[unlikely]] {
         return nullptr;
     }
@@ -110,7 +117,7 @@ Operation* Core::run(Operation& operation, Runner& runner) noexcept {
                 }
             }
         }
-        destroy_closure(operation);
+        destroy_closure(operation, outcome);
     }
     return end(operation, outcome, &runner);
 }
@@ -119,6 +126,14 @@ void Core::run_and_submit(Operation& operation, Runner& runner, Executor::Source
     if (Operation* successor = run(operation, runner)) {
         executor_->submit(std::array{successor}, &runner, source);
     }
+}
+
+// One that will be skipped needs nothing. Poison and cancellation that are there now will be there in `screen`.
+bool Core::is_admitted(Operation& operation) noexcept {
+    const bool poisoned =
+        failures_.any_poison() && !operation.has(always) && Failures::find_poison(operation) != nullptr;
+    const bool cancelled = operation.groups() != nullptr && operation.groups()->first_cancelled() != nullptr;
+    return poisoned || cancelled || operation.body->admit(operation.closure(), operation);
 }
 
 // Returns whether the body is to run.
@@ -147,12 +162,19 @@ void Core::settle(Operation& operation, std::uint64_t ticket, std::exception_ptr
     if (!operation.ticket.compare_exchange_strong(ticket, 0, std::memory_order_acquire, std::memory_order_relaxed)) {
         return;
     }
+    if (operation.kind == Kind::hold) {
+        if (operation.meet_dependencies()) {
+            operation.next = nullptr;
+            perform_steps(&operation);
+        }
+        return;
+    }
     operation.extras->completion_error = std::exchange(error, nullptr);
     Outcome outcome;
     if (finish_part(*operation.extras, outcome)) {
         {
             const Frame frame{*this, operation, Frame::current != nullptr ? Frame::current->runner : nullptr, true};
-            destroy_closure(operation);
+            destroy_closure(operation, outcome);
         }
         end(operation, outcome, nullptr);
     }
@@ -192,13 +214,12 @@ void Core::perform_steps(Operation* steps) noexcept {
 }
 
 void Core::perform(Operation& step) noexcept {
-    Variable* variable = step.use_count != 0 ? &step.uses()[0].variable() : nullptr;
     switch (step.kind) {
         case Kind::wait:
             // Acquire shows us a waiter that adopted the step after it was linked.
             if (Waiter* waiter = Waiter::of(step.ticket.exchange(0, std::memory_order_acquire))) {
-                if (variable != nullptr && failures_.any_poison()) {
-                    waiter->poison = variable->poison;
+                if (failures_.any_poison()) {
+                    waiter->poison = Failures::find_poison(step);
                 }
                 executor_->raise(waiter->signal);
             }
@@ -207,11 +228,17 @@ void Core::perform(Operation& step) noexcept {
             failures_.end_commutes(step.uses()[0].variable());
             break;
         case Kind::clear_error:
-            failures_.heal(step.uses()[0].variable());
+            for (const Use use : step.uses()) {
+                failures_.heal(use.variable());
+            }
+            break;
+        case Kind::cut:
+            failures_.copy_poison(step.uses()[0].variable(), step.uses()[1].variable());
             break;
         case Kind::release:
             free_variable(step.uses()[0].variable());
             break;
+        case Kind::hold:
         case Kind::open_commutes:
         case Kind::body:
             break;

@@ -1,5 +1,6 @@
 // Waits, from outside and from inside an operation (rules 11 and 12).
 #include "engine/core/core.hpp"
+#include "engine/graph/internals.hpp"
 #include "engine/support/scope_exit.hpp"
 
 namespace rwflow::detail {
@@ -25,33 +26,56 @@ Ref refer_to(Operation* step) noexcept { return step != nullptr ? Ref{step, step
 }  // namespace
 
 bool Core::wait(Access access, Deadline deadline) {
-    Variable& variable = own_variable(access, "wait");
+    own_variable(access, "wait");
+    Edit edit{*this};
+    return wait(edit, access, deadline);
+}
+
+bool Core::wait(Edit& edit, Access access, Deadline deadline) {
+    Variable& variable = *Internals::variable(access);
     const AccessMode mode = access.mode() == AccessMode::read ? AccessMode::read : AccessMode::write;
     Waiter waiter;
-    {
-        Edit edit{*this};
-        Ref& given_up = variable.given_up_waits[mode == AccessMode::read ? 0 : 1];
-        const bool adopted = still_fits(given_up, variable, mode) && adopt(given_up, waiter);
-        const Ref step = adopted ? given_up : refer_to(graph_.add_wait(variable, mode, waiter.ticket()));
-        if (step.operation == nullptr) {
-            waiter.poison = failures_.any_poison() ? variable.poison : nullptr;
-        } else if (!await(edit, step, waiter, deadline, given_up)) {
-            return false;
-        }
+    Ref& given_up = variable.given_up_waits[mode == AccessMode::read ? 0 : 1];
+    const bool adopted = still_fits(given_up, variable, mode) && adopt(given_up, waiter);
+    const Ref step = adopted ? given_up : refer_to(graph_.add_wait(variable, mode, waiter.ticket()));
+    if (step.operation == nullptr) {
+        waiter.poison = failures_.any_poison() ? variable.poison : nullptr;
+    } else if (!await(edit, step, waiter, deadline, given_up)) {
+        return false;
     }
-    if (waiter.poison != nullptr) {
-        failures_.mark_seen(*waiter.poison);
-        throw Failures::error_for(*waiter.poison);
-    }
+    edit.unlock();
+    throw_poison(waiter.poison);
     return true;
 }
 
-bool Core::wait_all(GroupState* group, Deadline deadline) {
-    std::uint64_t horizon = 0;
-    if (!await_ended(group, deadline, horizon)) {
+bool Core::wait(AccessSource& source, Deadline deadline) {
+    Edit edit{*this};
+    const std::span<const Access> accesses = source.list(graph_);
+    if (accesses.size() == 1) {
+        return wait(edit, accesses[0], deadline);
+    }
+    Waiter waiter;
+    Ref given_up;
+    if (!await(edit, refer_to(&graph_.add_step(Kind::wait, accesses, waiter.ticket())), waiter, deadline, given_up)) {
         return false;
     }
-    if (const auto error = failures_.take_unseen({group, horizon})) {
+    throw_poison(waiter.poison);
+    return true;
+}
+
+void Core::throw_poison(const PoisonPtr& poison) {
+    if (poison != nullptr) {
+        failures_.mark_seen(*poison);
+        throw Failures::error_for(*poison);
+    }
+}
+
+bool Core::wait_all(GroupState* group, Deadline deadline) {
+    Scope scope{group};
+    if (!await_ended(scope, group != nullptr ? group->given_up_wait : given_up_wait_, deadline)) {
+        return false;
+    }
+    if (const auto error = failures_.take_unseen(scope)) {
         throw OpError{*error};
     }
     return true;
@@ -59,14 +83,14 @@ bool Core::wait_all(GroupState* group, Deadline deadline) {
 
 // An operation's pushes are in the graph before it ends. So when a round finds nothing pending in the scope,
 // nothing more can enter it; and pushes from other threads lie beyond the horizon.
-bool Core::await_ended(GroupState* group, Deadline deadline, std::uint64_t& horizon) {
-    Ref& given_up = group != nullptr ? group->given_up_wait : given_up_wait_;
+bool Core::await_ended(Scope& scope, Ref& given_up, Deadline deadline) {
     Edit edit{*this};
-    horizon = graph_.records.last_seq();
+    scope.horizon = graph_.records.last_seq();
+    scope.with_holds |= std::ranges::none_of(holds_, [](const auto& hold) { return hold.first.pending(); });
     for (bool first = true;; first = false) {
         Waiter waiter;
         const bool adopted = first && adopt(given_up, waiter);  // It covers a part of this wait.
-        const Ref step = adopted ? given_up : refer_to(graph_.add_wait({group, horizon}, waiter.ticket()));
+        const Ref step = adopted ? given_up : refer_to(graph_.add_wait(scope, waiter.ticket()));
         if (step.operation == nullptr) {
             return true;
         }
@@ -75,6 +99,37 @@ bool Core::await_ended(GroupState* group, Deadline deadline, std::uint64_t& hori
         }
         edit.lock();
     }
+}
+
+std::vector<Ref> Core::holds_of_this_thread() {
+    std::vector<Ref> own;
+    for (const auto& [hold, thread] : holds_) {
+        if (thread == std::this_thread::get_id() && hold.pending() &&
+            hold.operation->ticket.load(std::memory_order_relaxed) == hold.seq) {
+            own.push_back(hold);
+        }
+    }
+    return own;
+}
+
+void Core::check_for_own_hold(Operation& step) {
+    const std::vector<Ref> own = holds_of_this_thread();
+    if (!own.empty()) {
+        graph_.mark_ancestors(step);
+    }
+    for (const Ref hold : own) {
+        if (graph_.is_marked(*hold.operation)) {
+            throw Deadlock{"this wait could never return: it depends on the end of this thread's own " +
+                           hold.operation->describe() + " of " + hold.operation->uses()[0].variable().label() +
+                           "\n  Let the guard go out of scope first."};
+        }
+    }
+}
+
+Outlook Core::outlook(const Operation& starved, std::uint64_t& horizon) {
+    const Edit edit{*this};
+    horizon = horizon != 0 ? horizon : graph_.records.last_seq();
+    return find_outlook(starved, horizon, blocked_, graph_.records, claims_);
 }
 
 // Entered with the lock held. However it is left, the step no longer knows the waiter.
@@ -103,6 +158,9 @@ bool Core::await(Edit& edit, Ref step, Waiter& waiter, Deadline deadline, Ref& g
                 waiter.signal.sleep();  // The step is being performed right now.
             }
         }};
+        if (deadline == never && !holds_.empty()) {
+            check_for_own_hold(*step.operation);
+        }
         if (frame != nullptr && !has_passed(deadline)) {
             check_for_deadlock({&frame->operation, step});
             if (deadline == never) {

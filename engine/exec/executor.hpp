@@ -63,6 +63,10 @@ public:
     /// Runs the loop to its end on the calling thread, and on any others that it can spare.
     virtual void run_loop(Runner& runner, Loop& loop) = 0;
 
+    /// Runs `job` on a spare thread. It must end once nothing is pending.
+    /// @throws std::system_error  if there is none to be had.
+    virtual void spawn(std::function<void(int index)> job) = 0;
+
     [[nodiscard]] virtual bool reproducible() const noexcept = 0;
 };
 

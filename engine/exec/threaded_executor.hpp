@@ -28,6 +28,7 @@ public:
     void suspend(Runner& runner, Signal& signal, bool own_signal) override;
     void resume(Runner& runner, Signal& signal) noexcept override;
     void run_loop(Runner& runner, Loop& loop) override;
+    void spawn(SpareThreads::Job job) override { spares_.run(std::move(job)); }
     [[nodiscard]] bool reproducible() const noexcept override { return false; }
 
 private:

@@ -64,9 +64,10 @@ void SpareThreads::run(Job job) {
 void SpareThreads::serve(Spare& self) noexcept {
     std::unique_lock lock{mutex_};
     while (self.job) {
-        const Job job = std::exchange(self.job, nullptr);
+        Job job = std::exchange(self.job, nullptr);
         lock.unlock();
         job(self.index);
+        job = nullptr;
         lock.lock();
         waiting_.push_back(&self);
         self.wake.wait_for(lock, tuning::spare_linger, [&] { return self.job || stopping_; });

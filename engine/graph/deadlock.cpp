@@ -10,6 +10,7 @@
 #include "engine/graph/deadlock.hpp"
 
 #include <algorithm>
+#include <tuple>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -39,7 +40,8 @@ public:
         }
     }
 
-    [[nodiscard]] bool reached(Ref step) const { return step.pending() && reasons_.contains(step.operation); }
+    [[nodiscard]] bool reached(const Operation& operation) const { return reasons_.contains(&operation); }
+    [[nodiscard]] bool reached(Ref step) const { return step.pending() && reached(*step.operation); }
 
     [[nodiscard]] std::string describe_cycle(Blocked waiter) const {
         constexpr std::size_t max_lines = 12;
@@ -143,6 +145,45 @@ std::optional<std::string> find_deadlock(Blocked waiter, const std::vector<Block
             return search.describe_cycle(waiter);
         }
     }
+}
+
+// The marks of other starved operations, and the tickets, may be stale. That can only hide a later operation's
+// progress, on which no promise rests, or call progress `completions` until the next look.
+Outlook find_outlook(const Operation& starved, std::uint64_t horizon, const std::vector<Blocked>& blocked,
+                     const Records& records, Claims& claims) {
+    std::vector<Blocked> starving;
+    std::vector<Blocked> unsettled;
+    std::vector<const Operation*> helpful;
+    for (std::size_t index = 0; index < records.live().size(); ++index) {
+        const Operation& operation = *records.live()[index];
+        if (operation.ended()) {
+            continue;
+        }
+        if (operation.starved.load(std::memory_order_relaxed) != 0) {
+            if (std::tie(operation.origin, operation.seq) < std::tie(starved.origin, starved.seq)) {
+                return Outlook::progress;  // On another device or in another storage. Its fate is decided first.
+            }
+            starving.push_back({&operation, {}});
+        } else if (operation.ticket.load(std::memory_order_relaxed) == operation.seq) {
+            unsettled.push_back({&operation, {}});
+        }
+        if (operation.kind == Kind::body ? operation.seq < starved.seq
+                                         : operation.has(frees) && operation.seq <= horizon) {
+            helpful.push_back(&operation);
+        }
+    }
+    unsettled.insert(unsettled.end(), starving.begin(), starving.end());
+    const std::lock_guard guard{claims.mutex};
+    const Search stuck{starving, blocked, records};
+    const Search held_up{unsettled, blocked, records};
+    Outlook outlook = Outlook::none;
+    for (const Operation* operation : helpful) {
+        if (!held_up.reached(*operation)) {
+            return Outlook::progress;
+        }
+        outlook = stuck.reached(*operation) ? outlook : Outlook::completions;
+    }
+    return outlook;
 }
 
 }  // namespace rwflow::detail

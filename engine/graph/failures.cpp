@@ -22,6 +22,7 @@ std::shared_ptr<Cause> make_cause(const Operation& operation, std::exception_ptr
     cause->name = operation.name();
     cause->file = operation.file;
     cause->line = operation.line;
+    cause->device = operation.device();
     return cause;
 }
 
@@ -36,6 +37,7 @@ PoisonPtr make_poison(std::shared_ptr<Cause> cause, const PoisonPtr& from, const
     poison->operation = operation.name();
     poison->file = poison->operation.empty() ? operation.file : "";
     poison->line = operation.line;
+    poison->device = operation.device();
     poison->variable = variable.name;
     poison->variable_id = variable.id;
     return poison;
@@ -45,7 +47,7 @@ std::string path_of(const Poison& last) {
     std::string path;
     for (const Poison* hop = &last; hop != nullptr; hop = hop->before.get()) {
         const std::string operation =
-            hop->operation.empty() ? operation_label("", hop->file, hop->line) : quote(hop->operation);
+            hop->operation.empty() ? operation_label("", hop->file, hop->line, hop->device) : quote(hop->operation);
         path.insert(0, operation + " -> " + variable_label(hop->variable, hop->variable_id));
         if (hop->before != nullptr) {
             const std::uint64_t left_out = hop->hops - hop->before->hops - 1;
@@ -56,7 +58,8 @@ std::string path_of(const Poison& last) {
 }
 
 std::string summary_of(const Cause& cause) {
-    return "operation " + operation_label(cause.name, cause.file, cause.line) + " failed: " + describe(cause.exception);
+    return "operation " + operation_label(cause.name, cause.file, cause.line, cause.device) +
+           " failed: " + describe(cause.exception);
 }
 
 std::span<const GroupSet::Member> groups_of(const Cause& cause) noexcept {
@@ -117,6 +120,12 @@ void Failures::end_commutes(Variable& variable) noexcept {
             set(variable, variable.poison, variable.commute_poison);
         }
         set(variable, variable.commute_poison, nullptr);
+    }
+}
+
+void Failures::copy_poison(const Variable& from, Variable& to) noexcept {
+    if (from.poison != nullptr) {
+        set(to, to.poison, from.poison);
     }
 }
 

@@ -23,6 +23,7 @@ struct Cause {
     std::string name;
     std::string file;
     int line = 0;
+    int device = 0;
     std::size_t folded = 0;  // Later causes that are only counted. Guarded by the lock of `Failures`.
 };
 
@@ -34,6 +35,7 @@ struct Poison {
     std::string operation;
     std::string file;  // With `line`, only for an operation that has no name.
     int line = 0;
+    int device = 0;
     std::string variable;
     std::uint64_t variable_id = 0;
 };
@@ -57,6 +59,7 @@ public:
     /// Poisons or heals what the operation writes, and notes a new error as unseen.
     void apply(const Operation& operation, const Outcome& outcome);
     void end_commutes(Variable& variable) noexcept;
+    void copy_poison(const Variable& from, Variable& to) noexcept;
     void heal(Variable& variable) noexcept;
 
     /// The error for a waiter on a poisoned variable.

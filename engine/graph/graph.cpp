@@ -94,7 +94,7 @@ void Graph::follow(Use use) {
 }
 
 bool Graph::link(Operation& operation, std::uint64_t origin) noexcept {
-    const auto count = static_cast<std::uint32_t>(predecessors_.size());
+    const auto count = static_cast<std::uint32_t>(predecessors_.size()) + (operation.kind == Kind::hold ? 1 : 0);
     // Relaxed: whatever hands the record to another thread publishes these.
     operation.links.store(0, std::memory_order_relaxed);
     operation.unmet.store(count, std::memory_order_relaxed);
@@ -178,11 +178,19 @@ void Graph::link_step(Operation& step) noexcept {
     }
 }
 
-void Graph::add_step(Kind kind, Variable& variable) {
-    if (variable.commuting) {
-        switch_phase(variable);
+Operation& Graph::add_step(Kind kind, std::span<const Access> accesses, std::uint64_t ticket) {
+    Operation& step = records.take(kind);
+    ScopeExit undo{[&] {
+        step.ticket.store(0, std::memory_order_relaxed);
+        records.give_back(step);
+    }};
+    step.ticket.store(ticket, std::memory_order_relaxed);
+    set_uses(step, accesses);
+    if (insert(step, 0)) {
+        step.next = std::exchange(ready_steps_, &step);
     }
-    link_step(take_step(kind, &variable, AccessMode::write));
+    undo.dismiss();
+    return step;
 }
 
 Operation* Graph::add_wait(Variable& variable, AccessMode mode, std::uint64_t ticket) {
@@ -209,12 +217,14 @@ Operation* Graph::add_wait(Scope scope, std::uint64_t ticket) {
     Operation& step = take_step(Kind::wait, nullptr, AccessMode::read);
     ScopeExit undo{[&] { records.give_back(step); }};
     // If the scope is everything, each operation that has a successor ends before one that has none.
-    const bool everything = scope.group == nullptr && scope.horizon >= records.last_seq();
+    const bool everything = scope.group == nullptr && scope.with_holds && scope.horizon >= records.last_seq();
     const std::uint64_t first_seq = scope.group != nullptr ? scope.group->first_seq : 0;
     for (std::size_t index = records.live().size(); index-- > 0 && records.live()[index]->seq >= first_seq;) {
         Operation& operation = *records.live()[index];
         const std::uint64_t joined = operation.has(has_extras) ? operation.extras->joined : 0;
-        if (everything ? operation.linked == 0 : scope.covers(operation.origin, operation.groups(), joined)) {
+        const bool left_out = operation.kind == Kind::wait || (operation.kind == Kind::hold && !scope.with_holds);
+        if (everything ? operation.linked == 0
+                       : !left_out && scope.covers(operation.origin, operation.groups(), joined)) {
             follow(Ref{&operation, operation.seq});
         }
     }
@@ -259,6 +269,7 @@ bool Graph::drop(Variable& variable) {
         records.give_back(step);
         return false;
     }
+    step.flags = variable.payload != nullptr ? frees : 0;
     link_step(step);
     return true;
 }

@@ -27,8 +27,8 @@ public:
     /// Returns whether it is ready, and so the caller's to hand on.
     [[nodiscard]] bool insert(Operation& operation, std::uint64_t origin);
 
-    /// Pushes a step on one variable.
-    void add_step(Kind kind, Variable& variable);
+    /// Pushes a step. Its accesses are reads and writes.
+    Operation& add_step(Kind kind, std::span<const Access> accesses, std::uint64_t ticket = 0);
 
     /// Pushes a `wait` step that follows what the access would, or returns null if that has all ended.
     /// It holds off later writers, so that it finds the poison of its place in push order, but no readers.

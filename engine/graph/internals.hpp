@@ -22,6 +22,7 @@ struct Internals {
         made.state_ = std::move(state);
         return made;
     }
+    static const std::shared_ptr<Core>& core(const Engine& engine) noexcept { return engine.core_; }
     static Completion completion(std::shared_ptr<Core> core, Operation& operation, std::uint64_t ticket) noexcept {
         Completion made;
         made.core_ = std::move(core);

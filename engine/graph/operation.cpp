@@ -12,8 +12,9 @@ std::string_view Operation::name() const noexcept {
     return {short_name.data(), name_bytes};
 }
 
-std::string operation_label(std::string_view name, std::string_view file, int line) {
-    const std::string place = printable(file) + ':' + std::to_string(line) + ", cpu)";
+std::string operation_label(std::string_view name, std::string_view file, int line, int device) {
+    const std::string place = printable(file) + ':' + std::to_string(line) +
+                              (device == 0 ? ", cpu)" : ", device " + std::to_string(device) + ")");
     return name.empty() ? '(' + place : quote(name) + " (" + place;
 }
 

@@ -55,6 +55,8 @@ enum class Kind : std::uint8_t {
     open_commutes,  // Stands for the readers before a run of commutes, so that each needs one edge.
     end_commutes,   // Follows a run of commutes, and applies their poison.
     clear_error,
+    cut,      // Its second variable takes over a part of what the first stood for, and so its poison.
+    hold,     // A reader that also waits for `Core::settle`: a host thread is reading.
     release,  // Frees a variable whose last handle is gone.
 };
 
@@ -66,6 +68,7 @@ enum Flag : std::uint8_t {
     claims = 1U << 4,    // Commutes, or takes counted resources.
     has_extras = 1U << 5,
     spilled_closure = 1U << 6,
+    frees = 1U << 7,  // A `release` step whose variable has a payload.
 };
 
 /// What few operations need.
@@ -76,6 +79,7 @@ struct Extras {
     std::uint64_t joined = 0;  // For the first of `groups`: see `GroupSet::Member`.
     std::array<std::shared_ptr<ResourceState>, ResourceList::max_size> resources;
     Claim claim = Claim::wanted;  // Guarded by the lock of `Claims`.
+    int device = 0;
     std::size_t held_bytes = 0;
     std::span<char> text;  // A long name, then a copied file name.
     std::size_t name_bytes = 0;
@@ -87,7 +91,7 @@ struct Extras {
 };
 
 /// `"name" (file:line, cpu)`, for messages.
-std::string operation_label(std::string_view name, std::string_view file, int line);
+std::string operation_label(std::string_view name, std::string_view file, int line, int device);
 
 struct SuccessorChunk {
     SuccessorChunk* next;
@@ -114,6 +118,7 @@ struct alignas(4 * cache_line_bytes) Operation {
     Kind kind = Kind::body;
     std::uint8_t flags = 0;
     std::uint8_t name_bytes = 0;
+    std::atomic<std::uint8_t> starved{0};  // How many of its requests for memory wait. Relaxed: see `find_outlook`.
     std::uint32_t use_count = 0;
     union {
         std::array<Use, inline_uses> few_uses;
@@ -149,7 +154,8 @@ struct alignas(4 * cache_line_bytes) Operation {
         prefetch_to_write(&links);
         prefetch_to_read(&body);
     }
-    [[nodiscard]] std::string describe() const { return operation_label(name(), file, line); }
+    [[nodiscard]] std::string describe() const { return operation_label(name(), file, line, device()); }
+    [[nodiscard]] int device() const noexcept { return has(has_extras) ? extras->device : 0; }
 
     // Note [Linking and ending]
     // A pusher stores a successor and then counts it in `links`; the owner ends the operation by exchanging

@@ -44,6 +44,7 @@ struct alignas(cache_line_bytes) Variable {
     // Rarely touched.
     alignas(cache_line_bytes) std::atomic<std::size_t> handles{1};
     std::shared_ptr<Core> owner;
+    std::shared_ptr<void> payload;  // Lives until the variable is released.
     std::uint64_t id = 0;
     std::string name;
 
@@ -107,6 +108,7 @@ struct GroupSet : std::enable_shared_from_this<GroupSet> {
 struct Scope {
     const GroupState* group = nullptr;
     std::uint64_t horizon = UINT64_MAX;
+    bool with_holds = false;  // A `hold` is no operation: only `shutdown` must wait for it.
 
     [[nodiscard]] bool covers(std::uint64_t origin, const GroupSet* groups, std::uint64_t joined) const noexcept {
         if (group == nullptr) {

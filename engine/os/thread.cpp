@@ -113,10 +113,4 @@ void futex_wake(const std::atomic<std::uint32_t>* word) noexcept {
     syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, 1, nullptr, nullptr, 0);
 }
 
-void on_fork(void (*before)(), void (*in_parent)(), void (*in_child)()) {
-    if (const int error = pthread_atfork(before, in_parent, in_child); error != 0) {
-        throw std::system_error{error, std::generic_category(), "cannot install the fork handler"};
-    }
-}
-
 }  // namespace rwflow::detail::os

@@ -1,4 +1,4 @@
-// Threads, futexes and fork handlers, as Linux has them.
+// Threads and futexes, as Linux has them.
 #pragma once
 
 #include <pthread.h>
@@ -50,8 +50,5 @@ bool stack_is_mostly_free() noexcept;
 void futex_wait(const std::atomic<std::uint32_t>& word, std::uint32_t expected, Deadline deadline) noexcept;
 /// Does not touch `word`, which may be gone by now: that costs some other sleeper an early return at worst.
 void futex_wake(const std::atomic<std::uint32_t>* word) noexcept;
-
-/// @throws std::system_error  if the system refuses.
-void on_fork(void (*before)(), void (*in_parent)(), void (*in_child)());
 
 }  // namespace rwflow::detail::os

@@ -134,6 +134,7 @@ public:
     [[nodiscard]] bool reproducible() const noexcept;
 
 private:
+    friend struct detail::Internals;
     using Mode = detail::PushMode;
     bool submit(detail::BodyRef body, std::span<const Access> accesses, const PushOptions* options,
                 detail::Caller caller, Mode mode);

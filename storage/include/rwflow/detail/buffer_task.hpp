@@ -40,14 +40,14 @@ struct BufferUse {
     std::size_t size_bytes = 0;
     AccessMode mode = AccessMode::read;
     bool produces = false;
-    bool planned = false;  // It is the first on its device, so the budget expects it to take the block.
-    bool started = false;
+    bool started = false;  // The body has had its view.
 };
 
 /// The start of every closure that `Storage` pushes.
 struct BufferTask {
     StorageCore* storage = nullptr;
     Ticket* ticket = nullptr;
+    Operation* operation = nullptr;
     int device = 0;
     std::span<BufferUse> uses;
 };

@@ -1,0 +1,128 @@
+// The public `Storage`, and what its templates call.
+#include <bit>
+#include <stdexcept>
+
+#include "engine/graph/internals.hpp"
+#include "engine/support/scope_exit.hpp"
+#include "storage/buffers/storage_core.hpp"
+
+namespace rwflow {
+
+using detail::BufferHandle;
+using detail::BufferState;
+
+Storage::Storage(Engine& engine, const StorageOptions& options)
+    : core_{std::make_shared<detail::StorageCore>(detail::Internals::core(engine), options)} {}
+
+Storage::~Storage() = default;
+
+detail::BufferRange Storage::make(std::size_t size_bytes, std::string_view name, std::size_t alignment_bytes,
+                                  std::size_t least_alignment_bytes) {
+    const std::size_t alignment = std::max(alignment_bytes, least_alignment_bytes);
+    if (!std::has_single_bit(alignment_bytes) || alignment > Pool::max_alignment_bytes) {
+        throw std::invalid_argument{"cannot make buffer " + detail::quote(name) + ": its alignment is " +
+                                    std::to_string(alignment_bytes) + ", not a power of two up to 2097152"};
+    }
+    return {std::make_shared<BufferHandle>(std::make_shared<BufferState>(core_, size_bytes, alignment, name)), 0,
+            size_bytes};
+}
+
+detail::BufferRange Storage::adopt(std::span<std::byte> memory, std::string_view name, std::shared_ptr<void> owner,
+                                   std::size_t alignment_bytes) {
+    if ((memory.data() == nullptr && !memory.empty()) ||
+        reinterpret_cast<std::uintptr_t>(memory.data()) % alignment_bytes != 0) {
+        throw std::invalid_argument{"cannot wrap " + detail::quote(name) + ": its memory is null, or not aligned to " +
+                                    std::to_string(alignment_bytes) + " bytes as its elements must be"};
+    }
+    detail::BufferRange range = make(memory.size(), name, default_alignment_bytes, alignment_bytes);
+    BufferState& buffer = *range.handle->state;
+    buffer.keeper = std::move(owner);
+    buffer.host.borrowed = true;
+    buffer.host.block.store(memory.data(), std::memory_order_relaxed);
+    buffer.host.granted.store(true, std::memory_order_relaxed);
+    buffer.copies.reset(memory.size(), detail::only(0));
+    return range;
+}
+
+void Storage::submit(detail::BodyRef body, detail::BufferTask& task, std::span<const detail::BufferArgument> arguments,
+                     const PushOptions& options) {
+    core_->push(body, task, arguments, options);
+}
+
+void Storage::wait(const detail::BufferArgument& access) { core_->wait(access, detail::never); }
+
+bool Storage::wait_for(const detail::BufferArgument& access, std::chrono::duration<double> timeout) {
+    return core_->wait(access, detail::deadline_after(timeout));
+}
+
+void Storage::heal(const detail::BufferArgument& access) { core_->clear_error(access); }
+
+Device Storage::add_device(DeviceOptions options) { return core_->add_device(std::move(options)); }
+
+PoolStatistics Storage::statistics(Device device) const {
+    return core_->space(core_->index_of(device)).pool.statistics();
+}
+
+void Storage::trim() {
+    for (int device = 0; device < core_->device_count(); ++device) {
+        core_->space(device).pool.trim();
+    }
+}
+
+namespace detail {
+
+// An operation brings the buffer to the host, and a `hold` step that is pushed with it keeps it there.
+Hold::Hold(StorageCore& storage, const BufferArgument& argument) : handle_{argument.range->handle} {
+    const Var ready = Internals::handle<Var>(storage.core->new_variable(name_of(*argument.range)));
+    const ViewAccess<const std::byte> source{argument};
+    const auto body = [](View<const std::byte>) {};
+    BufferBody<decltype(body), ViewAccess<const std::byte>, Access> closure{body, source, overwrite(ready)};
+    BufferTask& task = closure.task();
+    Ref hold;
+    try {
+        const ScopeExit keep{[&] { std::tie(step_, ticket_) = std::tie(hold.operation, hold.seq); }};
+        storage.push(refer_to<false>(std::move(closure)), task,
+                     std::array{argument, BufferArgument{.bare = overwrite(ready)}}, {.name = "host_read"}, &hold);
+        storage.core->wait(read(ready), never);
+    } catch (...) {
+        release();
+        throw;
+    }
+    bytes_ = bytes_of({}, {handle_->state.get(), argument.range->offset_bytes, argument.range->size_bytes});
+}
+
+Hold::~Hold() { release(); }
+
+void Hold::release() noexcept {
+    if (step_ != nullptr) {
+        handle_->state->storage->core->settle(*step_, ticket_, nullptr);
+    }
+}
+
+std::size_t size_in_bytes(std::size_t count, std::size_t element_bytes) {
+    if (count > PTRDIFF_MAX / element_bytes) {
+        throw std::length_error{"a buffer cannot have " + std::to_string(count) + " elements of " +
+                                std::to_string(element_bytes) + " bytes: its size overflows"};
+    }
+    return count * element_bytes;
+}
+
+bool admit_task(BufferTask& task, Operation& operation) noexcept { return task.storage->admit(task, operation); }
+
+void start_task(BufferTask& task) { task.storage->start(task); }
+
+std::span<std::byte> bytes_of(const BufferTask& task, const BufferUse& use) noexcept {
+    const ByteRange range = use.state->range(use.offset_bytes, use.size_bytes);
+    return {use.state->replica_on(task.device)->block.load(std::memory_order_acquire) + range.begin,
+            range.end - range.begin};
+}
+
+std::span<std::byte> allocate_output(BufferTask& task, BufferUse& use, std::size_t size_bytes) {
+    task.storage->allocate_output(task, use, size_bytes);
+    return bytes_of(task, use);
+}
+
+void finish_task(BufferTask& task, bool succeeded) noexcept { task.storage->finish(task, succeeded); }
+
+}  // namespace detail
+}  // namespace rwflow

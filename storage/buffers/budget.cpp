@@ -1,0 +1,354 @@
+#include "storage/buffers/budget.hpp"
+
+#include <algorithm>
+#include <array>
+#include <rwflow/pool.hpp>
+
+namespace rwflow::detail {
+namespace {
+
+using namespace std::chrono_literals;
+
+// After a free, so many requests that do not fit end the search. A review looks at all.
+constexpr std::size_t quick_refusals = 4;
+constexpr std::size_t listed_buffers = 5;
+
+std::pair<std::uint64_t, std::uint64_t> key_of(const Request& request) noexcept {
+    return {request.task->operation->origin, request.task->operation->seq};
+}
+
+bool is_late(const Request& request) noexcept {
+    return request.task->ticket != nullptr && request.task->ticket->taking.late;
+}
+
+std::size_t narrowed(Wide bytes) noexcept { return static_cast<std::size_t>(std::min<Wide>(bytes, SIZE_MAX)); }
+
+std::string in_words(Wide bytes) { return std::to_string(narrowed(bytes)) + " bytes"; }
+
+}  // namespace
+
+Budget::Budget(Core& core, std::size_t limit_bytes, std::string device_label)
+    : core_{core}, limit_bytes_{limit_bytes != 0 ? limit_bytes : SIZE_MAX}, device_label_{std::move(device_label)} {}
+
+// One that can never fit fails at once, and must not hold up the others until then.
+std::size_t Budget::planned_bytes(const Replica& replica) const noexcept {
+    return replica.buffer.unsized || replica.buffer.size_bytes > limit_bytes_ ? 0 : replica.buffer.size_bytes;
+}
+
+void Budget::plan(BufferTask& task) {
+    auto ticket = std::make_unique<Ticket>();
+    ticket->taking.late = std::ranges::any_of(task.uses, &BufferUse::produces);
+    timeline_.append(ticket->taking);
+    task.ticket = ticket.release();
+    Wide bytes = 0;
+    for (const BufferUse& use : task.uses) {
+        Replica* replica = use.state != nullptr ? use.state->replica_on(task.device) : nullptr;
+        if (replica != nullptr && !replica->granted.load(std::memory_order_relaxed) && replica->planner == nullptr) {
+            replica->planner = task.ticket;
+            bytes += planned_bytes(*replica);
+        }
+    }
+    timeline_.set_bytes(task.ticket->taking, bytes);
+}
+
+void Budget::unplan(Replica& replica) noexcept {
+    if (Ticket* planner = std::exchange(replica.planner, nullptr)) {
+        timeline_.set_bytes(planner->taking, planner->taking.bytes - planned_bytes(replica));
+    }
+}
+
+void Budget::forget(BufferTask& task) noexcept {
+    for (const BufferUse& use : task.uses) {
+        Replica* replica = use.state != nullptr ? use.state->replica_on(task.device) : nullptr;
+        if (replica != nullptr && replica->planner == task.ticket) {  // It was skipped, or has failed.
+            unplan(*replica);
+            timeline_.remove(replica->free);
+        }
+    }
+    const std::unique_ptr<Ticket> ticket{std::exchange(task.ticket, nullptr)};
+    if (ticket->taking.listed()) {
+        timeline_.remove(ticket->taking);
+        grant_waiting(quick_refusals);
+    }
+}
+
+void Budget::expect_free(Replica& replica) noexcept {
+    const bool counted = replica.granted.load(std::memory_order_relaxed) || replica.planner != nullptr;
+    if (limited() && counted && !replica.borrowed && planned_bytes(replica) != 0) {
+        try {
+            replica.free.bytes = -Wide{planned_bytes(replica)};
+            timeline_.append(replica.free);
+        } catch (const std::bad_alloc&) {  // Without the event, later operations only wait longer.
+            return;
+        }
+    }
+}
+
+void Budget::release(Replica& replica) noexcept {
+    timeline_.remove(replica.free);
+    if (!replica.borrowed && replica.granted.exchange(false, std::memory_order_relaxed)) {
+        granted_.back()->index = replica.index;
+        granted_[replica.index] = granted_.back();
+        granted_.pop_back();
+        held_bytes_ -= replica.buffer.size_bytes;
+        ++frees_;
+        grant_waiting(quick_refusals);
+    }
+}
+
+// The replicas that are not granted yet, each once.
+template <class Visit>
+void Budget::for_each_wanted(const Request& request, Visit&& visit) {
+    const std::uint64_t mark = ++mark_;
+    const auto offer = [&](Replica& replica) {
+        if (!replica.granted.load(std::memory_order_relaxed) && replica.buffer.known_bytes() != 0 &&
+            std::exchange(replica.mark, mark) != mark) {
+            visit(replica);
+        }
+    };
+    if (request.single != nullptr) {
+        offer(*request.single);
+        return;
+    }
+    for (const BufferUse& use : request.task->uses) {
+        if (use.state != nullptr && !use.produces) {
+            offer(*use.state->replica_on(request.task->device));
+        }
+    }
+}
+
+Wide Budget::wanted_bytes(const Request& request) {
+    Wide bytes = 0;
+    for_each_wanted(request, [&](const Replica& replica) { bytes += replica.buffer.size_bytes; });
+    return bytes;
+}
+
+// The events before the request, without the takings that it would do in their place: any writer of a part
+// may be the one that takes the whole block.
+Timeline::Summary Budget::before(const Request& request) {
+    if (request.task->ticket == nullptr) {
+        return {};
+    }
+    const auto shift = [&](int sign) {
+        for_each_wanted(request, [&](const Replica& replica) {
+            if (replica.planner != nullptr && replica.planner != request.task->ticket) {
+                Timeline::Event& taking = replica.planner->taking;
+                timeline_.set_bytes(taking, taking.bytes + sign * Wide{planned_bytes(replica)});
+            }
+        });
+    };
+    shift(-1);
+    const Timeline::Summary summary = timeline_.before(request.task->ticket->taking);
+    shift(+1);
+    return summary;
+}
+
+// Without `in_order`, it is enough that there is room now.
+bool Budget::may_grant(const Request& request, bool in_order) {
+    if (request.exhausted_at) {
+        return frees_ != *request.exhausted_at;
+    }
+    const Wide bytes = wanted_bytes(request);
+    const Wide level = held_bytes_ + bytes;
+    if (level > limit_bytes_) {
+        return false;
+    }
+    if (!in_order || (bytes == 0 && !is_late(request))) {
+        return true;
+    }
+    // A body that waits holds a thread. Starting more that will wait as well would only add threads.
+    if (request.signal == nullptr && !waiting_bodies_.empty() && *waiting_bodies_.begin() < key_of(request)) {
+        return false;
+    }
+    // Nobody knows what an earlier `produce` will need, so it is left half.
+    const Timeline::Summary earlier = before(request);
+    return bytes == 0 || (level + earlier.peak <= limit_bytes_ && (!earlier.late || level <= limit_bytes_ / 2));
+}
+
+bool Budget::serial_run_fits(const Request& request) {
+    const Timeline::Summary earlier = before(request);
+    const Wide peak = std::max(earlier.peak, earlier.change + wanted_bytes(request));
+    return request.signal == nullptr && !is_late(request) && !earlier.late && held_bytes_ + peak <= limit_bytes_;
+}
+
+void Budget::grant(Request& request) noexcept {
+    request.state = Request::State::granted;
+    for_each_wanted(request, [&](Replica& replica) {
+        unplan(replica);
+        held_bytes_ += replica.buffer.size_bytes;
+        replica.index = granted_.size();
+        granted_.push_back(&replica);
+        replica.granted.store(true, std::memory_order_release);
+    });
+    if (request.task->ticket != nullptr && !is_late(request)) {
+        timeline_.remove(request.task->ticket->taking);
+    }
+}
+
+void Budget::refuse(Request& request) noexcept {
+    const Wide bytes = request.exhausted_at ? request.single->buffer.size_bytes : wanted_bytes(request);
+    request.state = Request::State::refused;
+    request.error =
+        std::make_exception_ptr(OutOfMemory{explain(request), narrowed(bytes), limited() ? limit_bytes_ : 0});
+}
+
+std::string Budget::explain(const Request& request) {
+    Wide bytes = 0;
+    std::string names;
+    std::size_t count = 0;
+    const auto add = [&](const Replica& replica) {
+        bytes += replica.buffer.size_bytes;
+        names += ++count > listed_buffers ? "" : (count > 1 ? ", " : "") + replica.buffer.label();
+    };
+    request.exhausted_at ? add(*request.single) : for_each_wanted(request, add);
+
+    std::vector<const Replica*> live;
+    std::ranges::copy_if(granted_, std::back_inserter(live),
+                         [&](const Replica* each) { return each != request.single; });
+    const auto listed = live.begin() + static_cast<std::ptrdiff_t>(std::min(live.size(), listed_buffers));
+    std::partial_sort(live.begin(), listed, live.end(), [](const Replica* a, const Replica* b) {
+        return std::tie(b->buffer.size_bytes, a->buffer.name) < std::tie(a->buffer.size_bytes, b->buffer.name);
+    });
+
+    std::string text = "cannot allocate " + in_words(bytes) + " for " + names +
+                       (count > listed_buffers ? " and more" : "") + " on " + device_label_ + ": ";
+    text += request.exhausted_at ? "its memory resource has no room. " : "";
+    text += limited() ? "the budget is " + in_words(limit_bytes_) : "there is no budget";
+    text += ", and " + in_words(held_bytes_ - (request.exhausted_at ? bytes : 0)) + " are in use";
+    for (auto each = live.begin(); each != listed; ++each) {
+        text += (each == live.begin() ? ". The largest live buffers: " : ", ") + (*each)->buffer.label() + " (" +
+                in_words((*each)->buffer.size_bytes) + ")";
+    }
+    return text + (request.exhausted_at ? ". Drop buffers sooner." : ". Drop buffers sooner, or raise budget_bytes.");
+}
+
+void Budget::submit(Request& request) {
+    if (may_grant(request, true)) {
+        grant(request);
+        grant_waiting(quick_refusals);  // Those that waited for this one to go first, or for the same block.
+        return;
+    }
+    if (wanted_bytes(request) > limit_bytes_) {
+        refuse(request);
+        return;
+    }
+    const auto entry = waiting_.emplace(key_of(request), &request);
+    if (request.signal != nullptr) {
+        waiting_bodies_.insert(entry->first);
+    }
+    request.state = Request::State::waiting;
+    request.task->operation->starved.fetch_add(1, std::memory_order_relaxed);
+    // Where it is plain already, there is no need to wait for a review; the serial executor never does.
+    if (std::string warning; entry == waiting_.begin() && judge(request, warning)) {
+        unlist(request);
+        grant_waiting(quick_refusals);
+    }
+}
+
+void Budget::withdraw(Request& request) noexcept {
+    if (request.state == Request::State::waiting) {
+        refuse(request);
+        unlist(request);
+    }
+}
+
+void Budget::unlist(Request& request) noexcept {
+    auto entry = waiting_.lower_bound(key_of(request));
+    while (entry->second != &request) {
+        ++entry;
+    }
+    if (request.signal != nullptr) {
+        waiting_bodies_.erase(waiting_bodies_.find(entry->first));
+    }
+    waiting_.erase(entry);
+    request.task->operation->starved.fetch_sub(1, std::memory_order_relaxed);
+}
+
+// The request lives on, since its owner needs the storage's lock before it lets go of it.
+void Budget::wake(Request& request) noexcept {
+    unlist(request);
+    if (request.signal != nullptr) {
+        core_.executor().raise(*request.signal);
+    } else {
+        core_.executor().submit(std::array{request.task->operation}, core_.own_runner(), Executor::Source::released);
+    }
+}
+
+void Budget::grant_waiting(std::size_t most_refusals) noexcept {
+    for (auto entry = waiting_.begin(); entry != waiting_.end() && most_refusals > 0;) {
+        Request& request = *(entry++)->second;
+        if (may_grant(request, true)) {
+            grant(request);
+            wake(request);
+        } else {
+            --most_refusals;
+        }
+    }
+}
+
+// Returns whether it has granted or refused the request.
+bool Budget::judge(Request& request, std::string& warning) {
+    const auto now = Clock::now();
+    const std::chrono::duration<double> stall_interval = core_.options.stall_interval;
+    const bool fits = serial_run_fits(request);
+    const bool first_look = request.next_review == Clock::time_point{};
+    if (now < request.next_review) {
+        return false;
+    }
+    // Looking at the graph takes time in proportion to the backlog, and one that fits is almost always granted.
+    request.next_review =
+        fits ? deadline_after(std::min<std::chrono::duration<double>>(stall_interval, 250ms)) : now + 2ms;
+    if (fits && first_look) {
+        return false;
+    }
+    const Outlook outlook = core_.outlook(*request.task->operation, request.horizon);
+    request.next_review = std::max(request.next_review, now + 20 * (Clock::now() - now));
+    if (outlook == Outlook::progress) {
+        request.held_up_since = {};
+        return false;
+    }
+    if (outlook == Outlook::completions) {
+        request.held_up_since = request.held_up_since == Clock::time_point{} ? now : request.held_up_since;
+        if (now - request.held_up_since < 4 * stall_interval) {
+            return false;
+        }
+        if (fits) {
+            if (!std::exchange(request.warned, true)) {
+                warning = "operation " + request.task->operation->describe() + " waits for memory on " + device_label_ +
+                          ", behind operations that wait for a Completion or a host guard";
+            }
+            return false;
+        }
+    }
+    may_grant(request, false) ? grant(request) : refuse(request);
+    return true;
+}
+
+std::string Budget::review() {
+    std::string warning;
+    if (!waiting_.empty()) {
+        const Request& first = *waiting_.begin()->second;
+        if (first.next_review != Clock::time_point{} && Clock::now() >= first.next_review) {
+            grant_waiting(SIZE_MAX);
+        }
+    }
+    if (!waiting_.empty()) {
+        if (Request& first = *waiting_.begin()->second; judge(first, warning)) {
+            wake(first);
+            grant_waiting(quick_refusals);
+        }
+    }
+    return warning;
+}
+
+// The operations that were pending never run, and the buffers that they would have freed stay.
+void Budget::recover_in_child() noexcept {
+    for (const auto& [key, request] : waiting_) {
+        request->task->operation->starved.store(0, std::memory_order_relaxed);
+    }
+    waiting_.clear();
+    waiting_bodies_.clear();
+    timeline_.clear();
+}
+
+}  // namespace rwflow::detail

@@ -1,0 +1,231 @@
+// The pusher's side of the storage, and the end of buffers.
+#include "storage/buffers/storage_core.hpp"
+
+#include <stdexcept>
+
+#include "engine/graph/internals.hpp"
+#include "engine/support/scope_exit.hpp"
+
+namespace rwflow::detail {
+
+Space::Space(Core& core, DeviceOptions chosen, bool pooled, std::string label)
+    : options{std::move(chosen)},
+      pool{options.resource, {.limit_bytes = options.budget_bytes, .pooled = pooled}},
+      budget{core, options.budget_bytes, std::move(label)} {}
+
+/// Turns accesses to buffers into accesses to the variables of their segments.
+class StorageCore::Segments final : public AccessSource {
+public:
+    Segments(StorageCore& storage, std::span<const BufferArgument> arguments, Ref* hold = nullptr) noexcept
+        : storage_{storage}, arguments_{arguments}, hold_{hold} {}
+
+    std::span<const Access> list(Graph& /*graph*/) override {
+        std::vector<Access>& accesses = storage_.listed_;
+        accesses.clear();
+        for (const BufferArgument& argument : arguments_) {
+            if (argument.range != nullptr) {
+                const BufferRange& range = *argument.range;
+                const auto& segments = range.handle->segments;
+                auto segment = segments.find(range.offset_bytes);
+                do {
+                    accesses.emplace_back(segment->second, argument.mode);
+                } while (++segment != segments.end() && segment->first - range.offset_bytes < range.size_bytes);
+            }
+        }
+        if (hold_ != nullptr) {
+            *hold_ = storage_.core->add_hold(accesses, arguments_.front().location);
+        }
+        for (const BufferArgument& argument : arguments_) {
+            if (argument.range == nullptr) {
+                accesses.push_back(argument.bare);
+            }
+        }
+        return accesses;
+    }
+
+private:
+    StorageCore& storage_;
+    std::span<const BufferArgument> arguments_;
+    Ref* hold_;
+};
+
+StorageCore::StorageCore(std::shared_ptr<Core> engine, const StorageOptions& options)
+    : core{std::move(engine)}, pooled_{options.pooled} {
+    DeviceOptions host{.resource = options.resource != nullptr ? options.resource : host_memory(),
+                       .budget_bytes = options.budget_bytes};
+    spaces_[0] = std::make_unique<Space>(*core, std::move(host), pooled_, "the host");
+    join_forks();
+}
+
+StorageCore::~StorageCore() { leave_forks(); }
+
+void StorageCore::recover_in_child() noexcept {
+    std::construct_at(&not_busy_);  // The old one may count waiters that are gone.
+    ++generation_;
+    reviewing_ = false;
+    for (int device = 0; device < device_count(); ++device) {
+        space(device).budget.recover_in_child();
+    }
+}
+
+Device StorageCore::add_device(DeviceOptions options) {
+    const std::string label = options.name.empty() ? "an unnamed device" : "device " + quote(options.name);
+    if (options.resource == nullptr || !options.copy_in || !options.copy_out) {
+        throw std::invalid_argument{"cannot add " + label + ": it needs a resource, copy_in and copy_out"};
+    }
+    auto added = std::make_unique<Space>(*core, std::move(options), pooled_, label);
+    const Lock lock{mutex_};
+    const int index = device_count();
+    if (index == max_devices) {
+        throw std::length_error{"cannot add " + label + ": a Storage has room for 31 devices"};
+    }
+    spaces_[index] = std::move(added);
+    device_count_.store(index + 1, std::memory_order_release);
+    return Internals::handle<Device>(index);
+}
+
+int StorageCore::index_of(Device device) const {
+    const int index = Internals::state(device);
+    if (index >= device_count()) {
+        throw std::invalid_argument{"device " + std::to_string(index) + " belongs to another Storage"};
+    }
+    return index;
+}
+
+void StorageCore::check(const BufferArgument& argument, const char* action) const {
+    const auto refuse = [&](const std::string& reason) {
+        throw std::invalid_argument{std::string{"cannot "} + action + ": " + reason};
+    };
+    if (argument.range == nullptr) {
+        core->own_variable(argument.bare, action);
+    } else if (argument.range->handle == nullptr) {
+        refuse("a Buffer is empty or moved from. Get one from Storage::buffer.");
+    } else if (const BufferState& buffer = *argument.range->handle->state; buffer.storage.get() != this) {
+        refuse(buffer.label() + " belongs to another " + (buffer.storage->core != core ? "engine" : "Storage"));
+    } else if (argument.produces && !buffer.unsized) {
+        refuse(buffer.label() + " has a fixed size. Use overwrite, or make it with Storage::unsized.");
+    }
+}
+
+void StorageCore::push(BodyRef body, BufferTask& task, std::span<const BufferArgument> arguments,
+                       const PushOptions& options, Ref* hold) {
+    task.storage = this;
+    task.device = index_of(options.device);
+    SourceLocation location{"unknown", 0};
+    bool in_place = true;
+    for (std::size_t index = arguments.size(); index-- > 0;) {
+        const BufferArgument& argument = arguments[index];
+        check(argument, "push");
+        if (const BufferRange* range = argument.range) {
+            BufferState& buffer = *range->handle->state;
+            task.uses[index] = {&buffer, range->offset_bytes, range->size_bytes, argument.mode, argument.produces};
+            location = argument.location;
+            const Replica* replica = buffer.replica_on(task.device);
+            in_place &= !buffer.unsized && replica != nullptr && replica->granted.load(std::memory_order_acquire);
+        }
+    }
+    for (const BufferUse& use : task.uses) {
+        if (use.produces && std::ranges::count(task.uses, use.state, &BufferUse::state) > 1) {
+            throw std::invalid_argument{"cannot push: produce replaces the memory of " + use.state->label() +
+                                        ", so the push cannot name it again. Produce another buffer."};
+        }
+    }
+
+    std::optional<PushOptions> throttled;
+    if (!in_place) {
+        plan(task);
+        if (task.ticket == nullptr && options.held_bytes == 0) {
+            throttled = options;  // Without a budget, it must look at the bytes of dropped buffers: see `expect_free`.
+            throttled->held_bytes = 1;
+        }
+    }
+    // The closure is moved before the push can fail, but a ticket is freed only by `finish` or here.
+    std::vector<BufferUse> spare_uses;
+    BufferTask planned = task;
+    if (task.ticket != nullptr) {
+        spare_uses.assign(task.uses.begin(), task.uses.end());
+        planned.uses = spare_uses;
+    }
+    ScopeExit undo{[&] {
+        if (planned.ticket != nullptr) {
+            const Lock lock{mutex_};
+            space(planned.device).budget.forget(planned);
+        }
+    }};
+    Segments segments{*this, arguments, hold};
+    core->push(body, {}, throttled ? &*throttled : &options, location, PushMode::push, &segments);
+    undo.dismiss();
+}
+
+void StorageCore::plan(BufferTask& task) {
+    const Lock lock{mutex_};
+    for (const BufferUse& use : task.uses) {
+        if (use.state != nullptr && use.state->replica_on(task.device) == nullptr) {
+            std::atomic<Replica*>& first = use.state->host.next;
+            auto replica = std::make_unique<Replica>(*use.state, task.device);
+            replica->next.store(first.load(std::memory_order_relaxed), std::memory_order_relaxed);
+            first.store(replica.release(), std::memory_order_release);
+        }
+    }
+    if (Budget& budget = space(task.device).budget; budget.limited()) {
+        budget.plan(task);
+    }
+}
+
+bool StorageCore::wait(BufferArgument access, Deadline deadline) {
+    check(access, "wait");
+    access.mode = access.mode == AccessMode::read ? AccessMode::read : AccessMode::write;
+    Segments segments{*this, {&access, 1}};
+    return core->wait(segments, deadline);
+}
+
+void StorageCore::clear_error(const BufferArgument& access) {
+    check(access, "clear the error");
+    core->with_graph([&](Graph& graph) {
+        graph.add_step(Kind::clear_error, Segments{*this, {&access, 1}}.list(graph));
+    });
+}
+
+bool StorageCore::is_on(const BufferRange& range, Device device) {
+    const BufferState& buffer = *range.handle->state;
+    const DeviceSet wanted = only(index_of(device));
+    const Lock lock{mutex_};
+    return buffer.size_bytes != unknown_size &&
+           !buffer.copies.first_missing(buffer.range(range.offset_bytes, range.size_bytes), wanted);
+}
+
+// Where no budget holds producers back, the engine's back-pressure does: a buffer that was dropped counts as
+// pending bytes until it is freed.
+void StorageCore::expect_free(BufferState& buffer) noexcept {
+    const Lock lock{mutex_};
+    bool unbudgeted = false;
+    buffer.for_each_replica([&](Replica& replica) {
+        Budget& budget = space(replica.device).budget;
+        budget.expect_free(replica);
+        unbudgeted |= !budget.limited() && !replica.borrowed;
+    });
+    if (unbudgeted) {
+        buffer.doomed_bytes = std::min(buffer.known_bytes(), core->options.max_pending_bytes / 2);
+        buffer.doomed_in = generation_;
+        core->back_pressure().add_bytes(buffer.doomed_bytes);
+    }
+}
+
+void StorageCore::free_blocks(BufferState& buffer) noexcept {
+    // The pool first: an operation that the budget grants must find the room there.
+    buffer.for_each_replica([&](Replica& replica) {
+        std::byte* block = replica.block.exchange(nullptr, std::memory_order_relaxed);
+        if (block != nullptr && !replica.borrowed) {
+            space(replica.device).pool.release(block, buffer.size_bytes, buffer.alignment_bytes);
+        }
+    });
+    const Lock lock{mutex_};
+    buffer.for_each_replica([&](Replica& replica) { space(replica.device).budget.release(replica); });
+    buffer.size_bytes = unknown_size;
+    buffer.copies.reset(0, 0);
+    if (buffer.doomed_bytes != 0 && buffer.doomed_in == generation_) {
+        core->back_pressure().remove_bytes(buffer.doomed_bytes, core->executor());
+    }
+}
+
+}  // namespace rwflow::detail

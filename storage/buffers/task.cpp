@@ -1,0 +1,259 @@
+// The worker's side of the storage: before a body, memory and copies; after it, where the new version is.
+#include <bit>
+#include <thread>
+
+#include "engine/support/scope_exit.hpp"
+#include "storage/buffers/storage_core.hpp"
+
+namespace rwflow::detail {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr std::size_t relay_bytes = std::size_t{1} << 20;
+
+ByteRange range_of(const BufferUse& use) noexcept { return use.state->range(use.offset_bytes, use.size_bytes); }
+
+bool sees_data(const BufferUse& use) noexcept { return use.mode != AccessMode::overwrite; }
+
+// The usual case, which needs no lock. No other operation can take away what this one has found.
+bool is_in_place(const BufferUse& use, int device) noexcept {
+    const DeviceSet devices = use.state->copies.everywhere();
+    return !use.produces && (use.mode == AccessMode::read ? (devices & only(device)) != 0 : devices == only(device));
+}
+
+const BufferUse* first_unwritten(const BufferTask& task) noexcept {
+    const auto found = std::ranges::find_if(task.uses, [](const BufferUse& use) {
+        return use.state != nullptr && !use.produces &&
+               (use.state->size_bytes == unknown_size ||
+                (sees_data(use) && use.state->copies.first_missing(range_of(use), ~DeviceSet{0})));
+    });
+    return found != task.uses.end() ? &*found : nullptr;
+}
+
+[[noreturn]] void refuse_unwritten(const BufferUse& use) {
+    const BufferState& buffer = *use.state;
+    if (buffer.size_bytes == unknown_size) {
+        throw Unwritten{buffer.label() + " has no size yet. Its first writer must use produce, and call allocate."};
+    }
+    const ByteRange missing = buffer.copies.first_missing(range_of(use), ~DeviceSet{0}).value().range;
+    const std::string part =
+        "bytes " + std::to_string(missing.begin) + " to " + std::to_string(missing.end - 1) + " of ";
+    const bool whole = missing.end - missing.begin == buffer.size_bytes;
+    throw Unwritten{(whole ? buffer.label() + " has" : part + buffer.label() + " have") +
+                    " never been written. The first writer must use overwrite."};
+}
+
+}  // namespace
+
+bool StorageCore::admit(BufferTask& task, Operation& operation) noexcept {
+    task.operation = &operation;
+    if (task.ticket == nullptr) {
+        return true;
+    }
+    const Lock lock{mutex_};
+    Request& wish = task.ticket->request;
+    if (wish.state == Request::State::open && first_unwritten(task) == nullptr) {
+        wish.task = &task;
+        request(wish);
+    }
+    return wish.state != Request::State::waiting;
+}
+
+void StorageCore::request(Request& wish) noexcept {
+    Budget& budget = space(wish.task->device).budget;
+    budget.submit(wish);
+    try {
+        if (wish.state == Request::State::waiting && !reviewing_) {
+            core->executor().spawn([self = shared_from_this()](int) { self->review_while_waiting(); });
+            reviewing_ = true;
+        }
+    } catch (const std::exception&) {
+        budget.withdraw(wish);  // With nobody to judge it, it could wait for ever.
+    }
+}
+
+// Frees grant requests by themselves. This thread only notices when no more are coming.
+void StorageCore::review_while_waiting() noexcept {
+    for (auto pause = 250us;; pause = std::min<std::chrono::microseconds>(2 * pause, 8ms)) {
+        std::this_thread::sleep_for(pause);
+        std::vector<std::string> warnings;
+        Lock lock{mutex_};
+        bool any = false;
+        for (int device = 0; device < device_count(); ++device) {
+            if (std::string warning = space(device).budget.review(); !warning.empty()) {
+                warnings.push_back(std::move(warning));
+            }
+            any |= space(device).budget.has_waiting();
+        }
+        reviewing_ = any;
+        lock.unlock();
+        for (const std::string& warning : warnings) {
+            core->log.write(LogLevel::warning, warning);
+        }
+        if (!any) {
+            return;
+        }
+    }
+}
+
+void StorageCore::request_in_body(Lock& lock, Request wish) {
+    Signal signal;
+    wish.signal = &signal;
+    request(wish);
+    if (wish.state == Request::State::waiting) {
+        const ScopeExit back{[&] {
+            lock.lock();
+            space(wish.task->device).budget.withdraw(wish);  // In case no thread could stand in.
+        }};
+        lock.unlock();
+        core->sleep(signal, never);
+    }
+    if (wish.error != nullptr) {
+        std::rethrow_exception(wish.error);
+    }
+}
+
+// Operations on parts of one buffer, and its readers, run together; one at a time allocates or copies for it.
+template <class Work>
+void StorageCore::while_busy(Lock& lock, BufferState& buffer, Work&& work) {
+    buffer.busy_in = generation_;
+    lock.unlock();
+    const ScopeExit done{[&] {
+        lock.lock();
+        buffer.busy_in = 0;
+        not_busy_.notify_all();
+    }};
+    work();
+}
+
+void StorageCore::take_block(Lock& lock, BufferTask& task, Replica& replica) {
+    BufferState& buffer = replica.buffer;
+    Space& memory = space(task.device);
+    while (buffer.size_bytes != 0 && replica.block.load(std::memory_order_relaxed) == nullptr) {
+        if (buffer.busy_in == generation_) {
+            not_busy_.wait(lock);
+        } else if (!replica.granted.load(std::memory_order_relaxed)) {
+            request_in_body(lock, {.task = &task, .single = &replica});
+        } else {
+            const std::uint64_t frees = memory.budget.frees();
+            void* block = nullptr;
+            while_busy(lock, buffer,
+                       [&] { block = memory.pool.try_allocate(buffer.size_bytes, buffer.alignment_bytes); });
+            replica.block.store(static_cast<std::byte*>(block), std::memory_order_release);
+            if (block == nullptr) {
+                request_in_body(lock, {.task = &task, .single = &replica, .exhausted_at = frees});
+            }
+        }
+    }
+}
+
+void StorageCore::bring(Lock& lock, BufferState& buffer, ByteRange range, int device) {
+    while (const auto missing = buffer.copies.first_missing(range, only(device))) {
+        if (buffer.busy_in == generation_) {
+            not_busy_.wait(lock);
+            continue;
+        }
+        const int from = std::countr_zero(missing->devices);  // The host, if it has them.
+        while_busy(lock, buffer, [&] { copy(buffer, missing->range, from, device); });
+        buffer.copies.change(missing->range, [&](DeviceSet devices) { return devices | only(device); });
+        range.begin = missing->range.end;
+    }
+}
+
+void StorageCore::copy(BufferState& buffer, ByteRange range, int from, int to) const {
+    const std::byte* source = buffer.replica_on(from)->block.load(std::memory_order_acquire) + range.begin;
+    std::byte* target = buffer.replica_on(to)->block.load(std::memory_order_acquire) + range.begin;
+    const std::size_t size_bytes = range.end - range.begin;
+    if (from == 0) {
+        space(to).options.copy_in(target, source, size_bytes);
+    } else if (to == 0) {
+        space(from).options.copy_out(target, source, size_bytes);
+    } else {  // Through the worker's scratch memory, so that the host needs no room for it.
+        const std::span<std::byte> relay = Frame::current->context.scratch(relay_bytes);
+        for (std::size_t done = 0; done < size_bytes; done += relay.size()) {
+            const std::size_t step_bytes = std::min(relay.size(), size_bytes - done);
+            space(from).options.copy_out(relay.data(), source + done, step_bytes);
+            space(to).options.copy_in(target + done, relay.data(), step_bytes);
+        }
+    }
+}
+
+void StorageCore::start(BufferTask& task) {
+    const auto in_place = [&](const BufferUse& use) { return use.state == nullptr || is_in_place(use, task.device); };
+    if (task.ticket == nullptr && std::ranges::all_of(task.uses, in_place)) {
+        return;
+    }
+    Lock lock{mutex_};
+    if (const BufferUse* use = first_unwritten(task)) {
+        refuse_unwritten(*use);
+    }
+    if (task.ticket != nullptr && task.ticket->request.error != nullptr) {
+        std::rethrow_exception(std::exchange(task.ticket->request.error, nullptr));
+    }
+    for (const BufferUse& use : task.uses) {
+        if (use.state != nullptr && !use.produces) {
+            take_block(lock, task, *use.state->replica_on(task.device));
+            if (sees_data(use)) {
+                bring(lock, *use.state, range_of(use), task.device);
+            }
+        }
+    }
+    // Only now that nothing more can fail. Where this device has the version, the body is about to change it.
+    const DeviceSet here = only(task.device);
+    for (BufferUse& use : task.uses) {
+        if (use.produces) {
+            lock.unlock();
+            free_blocks(*use.state);
+            lock.lock();
+        } else if (use.state != nullptr && use.mode != AccessMode::read) {
+            use.state->copies.change(range_of(use),
+                                     [&](DeviceSet devices) { return (devices & here) != 0 ? here : devices; });
+            use.started = true;
+        }
+    }
+}
+
+void StorageCore::allocate_output(BufferTask& task, BufferUse& use, std::size_t size_bytes) {
+    BufferState& buffer = *use.state;
+    Lock lock{mutex_};
+    if (buffer.size_bytes != unknown_size) {
+        throw std::logic_error{"cannot allocate " + buffer.label() + " twice in one operation"};
+    }
+    buffer.size_bytes = size_bytes;
+    buffer.copies.reset(size_bytes, 0);
+    ScopeExit undo{[&] {  // The body may try again with less.
+        space(task.device).budget.release(*buffer.replica_on(task.device));
+        buffer.size_bytes = unknown_size;
+    }};
+    take_block(lock, task, *buffer.replica_on(task.device));
+    undo.dismiss();
+    use.started = true;
+}
+
+void StorageCore::finish(BufferTask& task, bool succeeded) noexcept {
+    const auto overwritten = [](const BufferUse& use) { return use.started && !sees_data(use); };
+    const bool was_admitted = task.operation != nullptr;
+    if (task.ticket == nullptr && (succeeded ? std::ranges::none_of(task.uses, overwritten) : !was_admitted)) {
+        return;
+    }
+    const Lock lock{mutex_};
+    Budget& budget = space(task.device).budget;
+    for (const BufferUse& use : task.uses) {
+        if (succeeded && overwritten(use)) {
+            use.state->copies.change(range_of(use), [&](DeviceSet) { return only(task.device); });
+        } else if (!succeeded && use.state != nullptr && use.state->busy_in != generation_) {
+            // A grant that came to nothing goes back. Another operation that counted on it asks again.
+            Replica& replica = *use.state->replica_on(task.device);
+            if (replica.granted.load(std::memory_order_relaxed) &&
+                replica.block.load(std::memory_order_relaxed) == nullptr) {
+                budget.release(replica);
+            }
+        }
+    }
+    if (task.ticket != nullptr) {
+        budget.forget(task);
+    }
+}
+
+}  // namespace rwflow::detail

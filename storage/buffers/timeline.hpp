@@ -1,0 +1,52 @@
+// The takings and frees of memory that are still to come, in push order.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+namespace rwflow::detail {
+
+/// Sums of up to 2^64 sizes, with a sign.
+__extension__ using Wide = __int128;
+
+/// A tree of sums, so that every call takes logarithmic time. Not thread-safe.
+class Timeline {
+public:
+    /// Its owner keeps it at one address while it is listed.
+    struct Event {
+        Wide bytes = 0;     // Negative for a free.
+        bool late = false;  // It also takes an amount that is not known yet.
+        std::size_t index = unlisted;
+
+        [[nodiscard]] bool listed() const noexcept { return index != unlisted; }
+    };
+    /// Of a run of events, counted from its start.
+    struct Summary {
+        Wide change = 0;
+        Wide peak = no_peak;  // The highest level just after a taking.
+        bool late = false;
+    };
+
+    void append(Event& event);
+    /// Both may be called for an event that is not listed.
+    void set_bytes(Event& event, Wide bytes) noexcept;
+    void remove(Event& event) noexcept;
+    void clear() noexcept;
+
+    /// Empty for an event that is not listed.
+    [[nodiscard]] Summary before(const Event& event) const noexcept;
+
+private:
+    static constexpr std::size_t unlisted = SIZE_MAX;
+    static constexpr Wide no_peak = -(Wide{1} << 120);
+
+    void update(std::size_t index) noexcept;
+    void compact();
+
+    std::vector<Event*> events_;  // Null where one was removed. Its size is a power of two.
+    std::vector<Summary> tree_;   // Node n sums 2n and 2n + 1; the leaves start at `events_.size()`.
+    std::size_t end_ = 0;
+};
+
+}  // namespace rwflow::detail
