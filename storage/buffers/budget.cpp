@@ -205,6 +205,10 @@ std::string Budget::explain(const Request& request) {
     std::vector<const Replica*> live;
     std::ranges::copy_if(granted_, std::back_inserter(live),
                          [&](const Replica* each) { return each != request.single; });
+    Wide used_bytes = 0;
+    for (const Replica* each : live) {
+        used_bytes += each->buffer.size_bytes;
+    }
     const auto listed = live.begin() + static_cast<std::ptrdiff_t>(std::min(live.size(), listed_buffers));
     std::partial_sort(live.begin(), listed, live.end(), [](const Replica* a, const Replica* b) {
         return std::tie(b->buffer.size_bytes, a->buffer.name) < std::tie(a->buffer.size_bytes, b->buffer.name);
@@ -214,7 +218,7 @@ std::string Budget::explain(const Request& request) {
                        (count > listed_buffers ? " and more" : "") + " on " + device_label_ + ": ";
     text += request.exhausted_at ? "its memory resource has no room. " : "";
     text += limited() ? "the budget is " + in_words(limit_bytes_) : "there is no budget";
-    text += ", and " + in_words(held_bytes_ - (request.exhausted_at ? bytes : 0)) + " are in use";
+    text += ", and " + in_words(used_bytes) + " are in use";
     for (auto each = live.begin(); each != listed; ++each) {
         text += (each == live.begin() ? ". The largest live buffers: " : ", ") + (*each)->buffer.label() + " (" +
                 in_words((*each)->buffer.size_bytes) + ")";

@@ -131,21 +131,20 @@ void StorageCore::push(BodyRef body, BufferTask& task, std::span<const BufferArg
         }
     }
 
+    // A push can fail after it has moved the closure, and with it the list of uses that undoing the plan needs.
+    std::vector<BufferUse> spare_uses;
     std::optional<PushOptions> throttled;
     if (!in_place) {
-        plan(task);
-        if (task.ticket == nullptr && options.held_bytes == 0) {
-            throttled = options;  // Without a budget, it must look at the bytes of dropped buffers: see `expect_free`.
+        if (space(task.device).budget.limited()) {
+            spare_uses.assign(task.uses.begin(), task.uses.end());
+        } else if (options.held_bytes == 0) {
+            throttled = options;  // So that it looks at the bytes of dropped buffers: see `expect_free`.
             throttled->held_bytes = 1;
         }
+        plan(task);
     }
-    // The closure is moved before the push can fail, but a ticket is freed only by `finish` or here.
-    std::vector<BufferUse> spare_uses;
     BufferTask planned = task;
-    if (task.ticket != nullptr) {
-        spare_uses.assign(task.uses.begin(), task.uses.end());
-        planned.uses = spare_uses;
-    }
+    planned.uses = spare_uses;
     ScopeExit undo{[&] {
         if (planned.ticket != nullptr) {
             const Lock lock{mutex_};
@@ -224,7 +223,7 @@ void StorageCore::free_blocks(BufferState& buffer) noexcept {
     buffer.size_bytes = unknown_size;
     buffer.copies.reset(0, 0);
     if (buffer.doomed_bytes != 0 && buffer.doomed_in == generation_) {
-        core->back_pressure().remove_bytes(buffer.doomed_bytes, core->executor());
+        core->back_pressure().remove_bytes(std::exchange(buffer.doomed_bytes, 0), core->executor());
     }
 }
 

@@ -242,7 +242,7 @@ void StorageCore::finish(BufferTask& task, bool succeeded) noexcept {
     for (const BufferUse& use : task.uses) {
         if (succeeded && overwritten(use)) {
             use.state->copies.change(range_of(use), [&](DeviceSet) { return only(task.device); });
-        } else if (!succeeded && use.state != nullptr && use.state->busy_in != generation_) {
+        } else if (!succeeded && was_admitted && use.state != nullptr && use.state->busy_in != generation_) {
             // A grant that came to nothing goes back. Another operation that counted on it asks again.
             Replica& replica = *use.state->replica_on(task.device);
             if (replica.granted.load(std::memory_order_relaxed) &&
