@@ -10,6 +10,7 @@ test_dependencies = [rwflow_internal, catch2]
 test_options = ['optimization=0']
 
 subdir('conformance')
+subdir('storage')
 subdir('stress')
 subdir('unit')
 subdir('project')

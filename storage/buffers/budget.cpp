@@ -4,6 +4,8 @@
 #include <array>
 #include <rwflow/pool.hpp>
 
+#include "engine/support/scope_exit.hpp"
+
 namespace rwflow::detail {
 namespace {
 
@@ -66,6 +68,7 @@ void Budget::forget(BufferTask& task) noexcept {
         }
     }
     const std::unique_ptr<Ticket> ticket{std::exchange(task.ticket, nullptr)};
+    note_start(ticket->request);
     if (ticket->taking.listed()) {
         timeline_.remove(ticket->taking);
         grant_waiting(quick_refusals);
@@ -157,11 +160,15 @@ bool Budget::may_grant(const Request& request, bool in_order) {
         return true;
     }
     // A body that waits holds a thread. Starting more that will wait as well would only add threads.
-    if (request.signal == nullptr && !waiting_bodies_.empty() && *waiting_bodies_.begin() < key_of(request)) {
+    const Timeline::Summary earlier = before(request);
+    if (request.signal == nullptr && !waiting_bodies_.empty() &&
+        (*waiting_bodies_.begin() < key_of(request) || (is_late(request) && earlier.late))) {
+        return false;
+    }
+    if (request.signal == nullptr && is_late(request) && earlier.late && woken_late_ >= core_.workers()) {
         return false;
     }
     // Nobody knows what an earlier `produce` will need, so it is left half.
-    const Timeline::Summary earlier = before(request);
     return bytes == 0 || (level + earlier.peak <= limit_bytes_ && (!earlier.late || level <= limit_bytes_ / 2));
 }
 
@@ -227,6 +234,11 @@ std::string Budget::explain(const Request& request) {
 }
 
 void Budget::submit(Request& request) {
+    const ScopeExit started{[&] {
+        if (request.signal != nullptr && request.task->ticket != nullptr) {
+            note_start(request.task->ticket->request);
+        }
+    }};
     if (may_grant(request, true)) {
         grant(request);
         grant_waiting(quick_refusals);  // Those that waited for this one to go first, or for the same block.
@@ -274,7 +286,16 @@ void Budget::wake(Request& request) noexcept {
     if (request.signal != nullptr) {
         core_.executor().raise(*request.signal);
     } else {
+        request.woken_late = is_late(request);
+        woken_late_ += request.woken_late ? 1 : 0;
         core_.executor().submit(std::array{request.task->operation}, core_.own_runner(), Executor::Source::released);
+    }
+}
+
+void Budget::note_start(Request& request) noexcept {
+    if (std::exchange(request.woken_late, false)) {
+        --woken_late_;
+        grant_waiting(quick_refusals);
     }
 }
 
@@ -352,6 +373,7 @@ void Budget::recover_in_child() noexcept {
     }
     waiting_.clear();
     waiting_bodies_.clear();
+    woken_late_ = 0;
     timeline_.clear();
 }
 

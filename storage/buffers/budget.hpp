@@ -39,6 +39,7 @@ struct Request {
     Clock::time_point next_review{};
     Clock::time_point held_up_since{};
     bool warned = false;
+    bool woken_late = false;
 };
 
 /// An operation's place in the timeline.
@@ -90,6 +91,7 @@ private:
     void refuse(Request& request) noexcept;
     void unlist(Request& request) noexcept;
     void wake(Request& request) noexcept;
+    void note_start(Request& request) noexcept;
     void grant_waiting(std::size_t most_refusals) noexcept;
     bool judge(Request& request, std::string& warning);
     std::string explain(const Request& request);
@@ -104,6 +106,7 @@ private:
     Timeline timeline_;
     std::multimap<Key, Request*> waiting_;  // By origin, then push order: what an earlier body waits for is first.
     std::multiset<Key> waiting_bodies_;
+    int woken_late_ = 0;  // Producers of unknown size that were woken, and have not asked for theirs yet.
 };
 
 }  // namespace rwflow::detail

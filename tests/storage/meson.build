@@ -1,0 +1,8 @@
+storage_test = executable('storage_test', 'budget_test.cpp', 'buffer_test.cpp', 'device_test.cpp',
+  dependencies: test_dependencies, override_options: test_options)
+foreach tag : ['buffers', 'budget', 'devices', 'stream']
+  test(tag, storage_test, args: '[@0@]'.format(tag), suite: 'storage', timeout: 300)
+endforeach
+
+test('random buffers', executable('random_buffers_test', 'random_buffers_test.cpp', dependencies: test_dependencies),
+  args: ['--rng-seed', '1'], suite: 'storage', timeout: 600)
