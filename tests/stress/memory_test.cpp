@@ -49,6 +49,11 @@ TEST_CASE("a steady-state push makes no heap allocation", "[allocations]") {
     const Group group = engine.group();
     const Resource pair = engine.resource(2);
     const std::string long_name(100, 'x');
+    Storage storage{engine, {.budget_bytes = 1000}};
+    const Buffer<int> whole = storage.buffer<int>(8);
+    const auto halves = whole.split(2);
+    storage.push([](View<int> out) { std::ranges::fill(out, 1); }, overwrite(whole));
+    storage.wait(whole);
     const auto round = [&](std::size_t count) {
         for (std::size_t i = 0; i < count; ++i) {
             const auto var = [&](std::size_t offset) -> const Var& { return vars[1 + (i + offset) % 15]; };
@@ -58,6 +63,7 @@ TEST_CASE("a steady-state push makes no heap allocation", "[allocations]") {
             engine.push(nothing, {read(var(0)), read(var(1)), read(var(2)), read(var(3)), write(var(4))},
                         {.name = "five", .priority = 1, .group = group, .resources = {pair}, .held_bytes = 8});
             engine.push_async([](Completion done) { done.finish(); }, {overwrite(var(5))});
+            storage.push([](auto in, auto out) { out[0] = in[0]; }, read(whole), overwrite(halves[i % 2]));
             if (i % 5000 == 0) {
                 engine.wait(var(0));
             }
