@@ -124,6 +124,7 @@ Range* Heap::add_segment(Zone& zone, std::size_t size_bytes, std::size_t alignme
     segment.size_bytes = size_bytes;
     segment.alignment_bytes = std::max(alignment_bytes, layout_.page_bytes);
     if (paged_ != nullptr) {
+        release_empty_segments(0, &zone);  // They are too small, and growing shapes would leave ever more of them.
         if (!last_resort) {
             segment.size_bytes = std::max(size_bytes, layout_.reservation_bytes);
         }
@@ -168,11 +169,11 @@ void Heap::return_to_resource(const Segment& segment) noexcept {
 }
 
 // The oldest go first.
-void Heap::release_empty_segments(std::size_t target_bytes) noexcept {
+void Heap::release_empty_segments(std::size_t target_bytes, const Zone* only) noexcept {
     for (auto segment = segments_.begin();
          segment != segments_.end() && (footprint_bytes_ > target_bytes || target_bytes == 0);) {
         Range& range = *segment->first;
-        if (!range.free || range.after != nullptr) {
+        if (!range.free || range.after != nullptr || (only != nullptr && segment->zone != only)) {
             ++segment;
             continue;
         }
@@ -242,6 +243,10 @@ void Heap::mark_resident(const Range& range) noexcept {
         };
         first = is_empty(first & -step) ? first & -step : first;
         end = is_empty((end - 1) & -step) ? std::min(round_up(end, step), pages(segment.size_bytes)) : end;
+        if (const std::size_t whole = round_up(first, step); segment.has_split_pages && whole + step <= end) {
+            paged_->use_huge_pages(to_pointer(segment.start + (whole << page_shift_)),
+                                   ((end & -step) - whole) << page_shift_, true);
+        }
     }
     footprint_bytes_ += segment.resident.assign(first, end, true) << page_shift_;
     ++growths_;
@@ -275,10 +280,22 @@ void Heap::discard_in(const Range& range, std::size_t target_bytes, std::size_t 
         // At least a slab, so that a small excess does not crawl through a large empty range.
         const std::size_t from = (end - std::min(end - first, std::max(excess, pages(tuning::slab_bytes)))) & -unit;
         if (const std::size_t count = segment.resident.assign(from, end, false); count != 0) {
+            split_huge_page_at(segment, from << page_shift_);
+            split_huge_page_at(segment, end << page_shift_);
             paged_->discard(to_pointer(segment.start + (from << page_shift_)), (end - from) << page_shift_);
             footprint_bytes_ -= count << page_shift_;
         }
         end = from;
+    }
+}
+
+// Otherwise the system would bring the discarded part back, along with the part that stays.
+void Heap::split_huge_page_at(Segment& segment, std::size_t offset_bytes) noexcept {
+    if (segment.zone->large && offset_bytes % huge_page_bytes != 0) {
+        const std::size_t start = offset_bytes & -huge_page_bytes;
+        paged_->use_huge_pages(to_pointer(segment.start + start), std::min(huge_page_bytes, segment.size_bytes - start),
+                               false);
+        segment.has_split_pages = true;
     }
 }
 

@@ -55,7 +55,7 @@ private:
                                   bool last_resort) const noexcept;
     Range* add_segment(Zone& zone, std::size_t size_bytes, std::size_t alignment_bytes, bool last_resort);
     void return_to_resource(const Segment& segment) noexcept;
-    void release_empty_segments(std::size_t target_bytes) noexcept;
+    void release_empty_segments(std::size_t target_bytes, const Zone* only = nullptr) noexcept;
 
     Range& split(Range& range, std::size_t head_bytes) noexcept;
     void absorb_next(Range& range) noexcept;
@@ -65,6 +65,7 @@ private:
     void mark_resident(const Range& range) noexcept;
     void discard_down_to(std::size_t target_bytes, bool split_huge_pages) noexcept;
     void discard_in(const Range& range, std::size_t target_bytes, std::size_t unit_bytes) noexcept;
+    void split_huge_page_at(Segment& segment, std::size_t offset_bytes) noexcept;
     [[nodiscard]] std::size_t pages(std::size_t size_bytes) const noexcept { return size_bytes >> page_shift_; }
 
     MemoryResource& resource_;

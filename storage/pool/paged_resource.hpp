@@ -25,6 +25,7 @@ public:
     virtual void* reserve(std::size_t size_bytes, unsigned node, bool huge_pages) noexcept = 0;
     virtual void unreserve(void* start, std::size_t size_bytes) noexcept = 0;
     virtual void discard(void* start, std::size_t size_bytes) noexcept = 0;
+    virtual void use_huge_pages(void* start, std::size_t size_bytes, bool wanted) noexcept = 0;
 };
 
 }  // namespace rwflow::detail

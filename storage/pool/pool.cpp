@@ -71,7 +71,8 @@ Pool::Pool(std::shared_ptr<MemoryResource> resource, const PoolOptions& options)
 Pool::~Pool() = default;
 
 void* Pool::try_allocate(std::size_t size_bytes, std::size_t alignment_bytes) {
-    detail::ThreadCache* cache = state_->quick_cache();
+    detail::PoolState& state = *state_;
+    detail::ThreadCache* cache = state.quick_cache();
     if (cache != nullptr && is_plainly_small(size_bytes, alignment_bytes) &&
         (alignment_bytes & (alignment_bytes - 1)) == 0) [[likely]] {
         const std::size_t size_class = detail::class_of_offset(detail::last_offset(size_bytes, alignment_bytes));
@@ -81,7 +82,7 @@ void* Pool::try_allocate(std::size_t size_bytes, std::size_t alignment_bytes) {
             return block;
         }
     }
-    return check_and_allocate(*state_, size_bytes, alignment_bytes);
+    return check_and_allocate(state, size_bytes, alignment_bytes);
 }
 
 void* Pool::allocate(std::size_t size_bytes, std::size_t alignment_bytes) {
@@ -93,7 +94,8 @@ void* Pool::allocate(std::size_t size_bytes, std::size_t alignment_bytes) {
 }
 
 void Pool::release(void* block, std::size_t size_bytes, std::size_t alignment_bytes) noexcept {
-    detail::ThreadCache* cache = state_->quick_cache();
+    detail::PoolState& state = *state_;
+    detail::ThreadCache* cache = state.quick_cache();
     if (cache != nullptr && is_plainly_small(size_bytes, alignment_bytes)) [[likely]] {
         const std::size_t size_class = detail::class_of_offset(detail::last_offset(size_bytes, alignment_bytes));
         const bool kept = cache->enter<false>() && cache->push(size_class, block, size_bytes);
@@ -102,7 +104,7 @@ void Pool::release(void* block, std::size_t size_bytes, std::size_t alignment_by
             return;
         }
     }
-    state_->release(block, size_bytes, alignment_bytes);
+    state.release(block, size_bytes, alignment_bytes);
 }
 
 void Pool::trim() { state_->trim(); }

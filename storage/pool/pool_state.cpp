@@ -22,8 +22,6 @@ PoolState::PoolState(std::shared_ptr<MemoryResource> resource, const PoolOptions
       poisoner_{resource_->host_accessible()},
       can_fence_all_{os::can_fence_all_threads()},
       arena_{*resource_, limit_bytes_} {
-    const bool quick = can_fence_all_ && !poisoner_.active() && arena_.heap().nodes() == 1;
-    quick_tag_ = quick ? static_cast<const void*>(this) : &mutex_;
     join_forks();
 }
 
@@ -126,6 +124,10 @@ ThreadCache* PoolState::cache_of_this_thread() noexcept try {
     }
     (*cache)->abandoned.store(false, std::memory_order_relaxed);  // The lock orders it.
     own_cache(*cache);
+    if (can_fence_all_ && !poisoner_.active() && arena_.heap().nodes() == 1) {
+        // Release shows a finished cache to the threads that share the slot.
+        quick_caches_[quick_slot(thread_identity())].store(cache->get(), std::memory_order_release);
+    }
     return cache->get();
 } catch (const std::bad_alloc&) {
     return nullptr;
@@ -173,6 +175,10 @@ void* PoolState::allocate_locked(ThreadCache* cache, std::size_t size_bytes, std
             std::min({tuning::thread_slack_bytes / 2, peak_live_bytes_ - live, (limit_bytes_ - charged_bytes_) / 2});
         cache->credit_bytes.set(credit);
         charged_bytes_ += credit;
+    } else if (charged_bytes_ > peak_live_bytes_) {
+        if (ThreadCache* own = find_own_cache(this)) {
+            settle(*own);  // For the same reason.
+        }
     }
     return block;
 }
@@ -218,7 +224,6 @@ void PoolState::release_locked(ThreadCache* cache, void* block, std::size_t size
     if (std::count(bin.blocks.begin(), bin.blocks.begin() + bin.count.get(), block) != 0) {
         die_of_bad_release(block);
     }
-    // With one node and no parent, any segment will do, so one that was released since does no harm.
     cache->home_start = segment.start;
     cache->home_bytes = segment.size_bytes;
     if (cache->credit_bytes.get() + size_bytes > tuning::thread_slack_bytes) {
@@ -343,7 +348,10 @@ void PoolState::unlock_after_fork() noexcept {
         for (const auto& cache : caches_) {
             // Relaxed: there is no other thread. One may have been on its way out of `enter`.
             cache->busy.store(false, std::memory_order_relaxed);
-            cache->abandoned.store(cache.get() != own, std::memory_order_relaxed);
+            if (cache.get() != own) {
+                cache->thread.store(0, std::memory_order_relaxed);
+                cache->abandoned.store(true, std::memory_order_relaxed);
+            }
             flush_from(*cache, 0);
             cache->home_bytes = 0;
         }

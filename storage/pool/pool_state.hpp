@@ -1,6 +1,8 @@
 // What is behind a `Pool`: the arena under one lock, the threads' caches, and the count of live bytes.
 #pragma once
 
+#include <array>
+#include <atomic>
 #include <cstddef>
 #include <memory>
 #include <mutex>
@@ -20,9 +22,10 @@ public:
 
     /// The calling thread's cache, if it is at hand and needs no more than `pop` and `push`.
     [[nodiscard]] ThreadCache* quick_cache() const noexcept {
-        ThreadCache* cache = recent_cache;
-        // Relaxed: see `ThreadCache::pool`.
-        return cache != nullptr && cache->pool.load(std::memory_order_relaxed) == quick_tag_ ? cache : nullptr;
+        const std::uintptr_t self = thread_identity();
+        // Acquire, because another thread may have made the cache. Relaxed: see `ThreadCache::thread`.
+        ThreadCache* cache = quick_caches_[quick_slot(self)].load(std::memory_order_acquire);
+        return cache != nullptr && cache->thread.load(std::memory_order_relaxed) == self ? cache : nullptr;
     }
 
     /// These serve every case, also that of a quick cache.
@@ -34,6 +37,11 @@ public:
     [[nodiscard]] const PoolOptions& options() const noexcept { return options_; }
 
 private:
+    static constexpr int quick_slot_bits = 10;
+    static std::size_t quick_slot(std::uintptr_t thread) noexcept {
+        return (std::uint64_t{thread} * 0x9e3779b97f4a7c15U) >> (64 - quick_slot_bits);
+    }
+
     void* allocate_unpooled(std::size_t size_bytes, std::size_t alignment_bytes);
     void release_unpooled(void* block, std::size_t size_bytes, std::size_t alignment_bytes) noexcept;
     ThreadCache* cache_of_this_thread() noexcept;
@@ -54,8 +62,8 @@ private:
     void claim_caches() noexcept;
     void unclaim_caches() noexcept;
 
-    /// What a cache's `pool` must equal for it to be quick: this, or else an address that is no pool's.
-    const void* quick_tag_ = nullptr;
+    /// The newest thread has the slot that several hash to. The others find their caches in `allocate`.
+    std::array<std::atomic<ThreadCache*>, std::size_t{1} << quick_slot_bits> quick_caches_{};
     const std::shared_ptr<MemoryResource> resource_;
     const PoolOptions options_;
     const std::size_t limit_bytes_;

@@ -25,6 +25,8 @@ struct Segment {
     /// The pages that may take memory, if it is paged.
     PageSet resident;
     Range* first = nullptr;
+    /// Part of it had to do without huge pages.
+    bool has_split_pages = false;
     /// The parent process may still use it, so nothing new is put there and none of it is discarded.
     bool inherited = false;
 };

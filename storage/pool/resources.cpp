@@ -46,6 +46,9 @@ public:
     void discard(void* start, std::size_t size_bytes) noexcept override {
         os::discard_pages(start, size_bytes, shared_);
     }
+    void use_huge_pages(void* start, std::size_t size_bytes, bool wanted) noexcept override {
+        os::advise_huge_pages(start, size_bytes, wanted);
+    }
 
 private:
     [[nodiscard]] bool is_mapped(std::size_t size_bytes) const noexcept {

@@ -20,8 +20,8 @@ struct OwnCaches {
     ~OwnCaches() {
         exiting = true;
         own_caches = nullptr;
-        recent_cache = nullptr;
         for (const auto& cache : list) {
+            cache->thread.store(0, std::memory_order_relaxed);        // See `ThreadCache::thread`.
             cache->abandoned.store(true, std::memory_order_release);  // Shows its next thread what this one did.
         }
     }
@@ -50,7 +50,7 @@ ThreadCache* find_own_cache(const PoolState* pool) noexcept {
     if (own_caches != nullptr) {
         for (const auto& cache : own_caches->list) {
             if (cache->pool.load(std::memory_order_relaxed) == pool) {  // See `ThreadCache::pool`.
-                return recent_cache = cache.get();
+                return cache.get();
             }
         }
     }
@@ -62,7 +62,6 @@ bool make_room_for_cache() noexcept try {
         return false;
     }
     thread_local OwnCaches caches;
-    recent_cache = nullptr;
     // Relaxed: the reference count orders the cache's destruction.
     std::erase_if(caches.list,
                   [](const auto& cache) { return cache->pool.load(std::memory_order_relaxed) == nullptr; });
@@ -73,7 +72,7 @@ bool make_room_for_cache() noexcept try {
 }
 
 void own_cache(std::shared_ptr<ThreadCache> cache) noexcept {
-    recent_cache = cache.get();
+    cache->thread.store(thread_identity(), std::memory_order_relaxed);  // See `ThreadCache::thread`.
     own_caches->list.push_back(std::move(cache));
 }
 

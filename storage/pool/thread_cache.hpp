@@ -59,7 +59,7 @@ struct alignas(cache_line_bytes) ThreadCache {
         busy.store(true, fenced ? std::memory_order_seq_cst : std::memory_order_relaxed);
         std::atomic_signal_fence(std::memory_order_seq_cst);
         // At least acquire, to see what the last claimer did.
-        return !claimed.load(fenced ? std::memory_order_seq_cst : std::memory_order_acquire);
+        return __builtin_expect(!claimed.load(fenced ? std::memory_order_seq_cst : std::memory_order_acquire), 1);
     }
     // Release shows the next claimer what this thread did.
     void leave() noexcept { busy.store(false, std::memory_order_release); }
@@ -100,12 +100,14 @@ struct alignas(cache_line_bytes) ThreadCache {
 
     /// Relaxed: it is only compared, and whoever makes a new pool at the same address has seen the old one die.
     std::atomic<const PoolState*> pool;
+    /// The `thread_identity` of its thread, or 0. Relaxed: a thread only looks for its own, which it wrote itself.
+    std::atomic<std::uintptr_t> thread{0};
     std::atomic<bool> busy{false};
     std::atomic<bool> claimed{false};
     std::atomic<bool> abandoned{false};
     /// Where all its blocks are.
     unsigned node = 0;
-    /// A segment of that node.
+    /// A segment of that node. If it has been released since, `push` only notices less.
     std::uintptr_t home_start = 0;
     std::size_t home_bytes = 0;
     Gauge<std::size_t> credit_bytes;
@@ -113,8 +115,10 @@ struct alignas(cache_line_bytes) ThreadCache {
     std::array<Bin, class_count> bins;
 };
 
-/// The cache that this thread used last, of whichever pool, or null.
-inline constinit thread_local ThreadCache* recent_cache = nullptr;
+/// Differs between threads that exist at one time. In a shared library, a `thread_local` would cost a call.
+inline std::uintptr_t thread_identity() noexcept {
+    return reinterpret_cast<std::uintptr_t>(__builtin_thread_pointer());
+}
 
 /// The calling thread's cache for `pool`, or null.
 ThreadCache* find_own_cache(const PoolState* pool) noexcept;
