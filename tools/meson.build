@@ -2,7 +2,7 @@
 tool_sources = []
 tool_dependencies = []
 subdir('cli')
-subdir('bench')
 subdir('workloads')
+subdir('bench')
 
 rwflow_program = executable('rwflow', tool_sources, dependencies: tool_dependencies, install: true)

@@ -14,3 +14,9 @@ test('command', find_program('python3'), args: files('test_command.py'),
   depends: [rwflow_program, bench_drivers],
   suite: 'bench',
   timeout: 300)
+
+test('allocators', find_program('python3'), args: files('test_allocators.py'),
+  env: {'RWFLOW_PROGRAM': rwflow_program.full_path()},
+  depends: [rwflow_program, bench_drivers],
+  suite: 'bench',
+  timeout: 300)

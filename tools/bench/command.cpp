@@ -5,10 +5,12 @@
 #include <cerrno>
 #include <cstdlib>
 #include <rwflow/engine.hpp>
+#include <span>
 #include <sstream>
 #include <system_error>
 
 #include "engine/support/text.hpp"
+#include "tools/bench/allocators/measure.hpp"
 #include "tools/bench/comparison_report.hpp"
 #include "tools/bench/machine.hpp"
 #include "tools/bench/memory.hpp"
@@ -19,13 +21,17 @@ namespace {
 using Names = std::vector<std::string_view>;
 
 Names part_names() {
-    return {"chain", "wide", "fanout", "stencil", "random", "cholesky", "roundtrip", "metg", "memory"};
+    return {"chain",     "wide", "fanout", "stencil", "random", "cholesky",
+            "roundtrip", "metg", "memory", "sizes",   "replay"};
 }
 
 /// The peers, and "none".
 Names peer_names() {
     Names names;
     for (const RuntimeTraits& peer : peer_traits) {
+        names.push_back(peer.name);
+    }
+    for (const RuntimeTraits& peer : allocator_peers) {
         names.push_back(peer.name);
     }
     names.emplace_back("none");
@@ -62,6 +68,12 @@ Names choose(const std::string& option, const std::optional<std::string>& list, 
     return known;
 }
 
+std::vector<RuntimeTraits> among(std::span<const RuntimeTraits> all, const Names& names) {
+    std::vector<RuntimeTraits> peers{all.begin(), all.end()};
+    std::erase_if(peers, [&](const RuntimeTraits& peer) { return !has(names, peer.name); });
+    return peers;
+}
+
 class ScratchFolder {
 public:
     ScratchFolder() {
@@ -96,6 +108,11 @@ public:
                           10'000'000);
         arguments.integer("--timeout", "SECONDS", "When to give up on one sample" + by_default(timeout_seconds_),
                           timeout_seconds_, 1, 86'400);
+        arguments.text("--lifetimes", "A,B", "What to replay: CSV files, PyTorch traces, or folders of them",
+                       lifetimes_);
+        arguments.integer("--size-scale", "N", "Multiplies the sizes in CSV files" + by_default(size_scale_),
+                          size_scale_, 1, 1 << 30);
+        arguments.integer("--passes", "N", "Replays in each process" + by_default(passes_), passes_, 1, 1000);
         arguments.workers(settings_.workers);
     }
 
@@ -103,8 +120,10 @@ public:
         Names patterns = choose("--parts", parts_, part_names());
         const bool with_memory = std::erase(patterns, "memory") > 0;
         const Names chosen_peers = choose("--peers", peers_, peer_names());
-        std::vector<RuntimeTraits> peers{peer_traits.begin(), peer_traits.end()};
-        std::erase_if(peers, [&](const RuntimeTraits& peer) { return !has(chosen_peers, peer.name); });
+        const AllocatorPlan allocator_plan{.sizes = std::erase(patterns, "sizes") > 0,
+                                           .replays = replays(std::erase(patterns, "replay") > 0),
+                                           .rounds = settings_.rounds,
+                                           .passes = passes_};
 
         unsetenv("RWFLOW_SCHEDULE");  // The figures are those of the threaded executor.
         settings_.workers = Engine{Options{.workers = settings_.workers}}.workers();
@@ -113,25 +132,45 @@ public:
         report_machine(settings_.workers, result);
         if (!patterns.empty()) {
             const ScratchFolder scratch;
-            const Field field = assemble_field(peers, scratch.path(), timeout_seconds_);
+            const Field field = assemble_field(among(peer_traits, chosen_peers), scratch.path(), timeout_seconds_);
             report_comparison(field, compare(field.contenders, patterns, settings_), settings_, result);
         }
         if (with_memory) {
             measure_memory(settings_.workers, timeout_seconds_, result);
         }
+        if (allocator_plan.sizes || !allocator_plan.replays.empty()) {
+            const ScratchFolder scratch;
+            const Field field =
+                assemble_field(among(allocator_peers, chosen_peers), scratch.path(), timeout_seconds_, "alloc-");
+            measure_allocators(field, allocator_plan, scratch.path(), result);
+        }
         return result;
     }
 
 private:
+    [[nodiscard]] std::vector<Replay> replays(bool chosen) const {
+        if (chosen && parts_ && !lifetimes_) {
+            throw std::invalid_argument{"the part replay has nothing to replay. Name files with --lifetimes."};
+        }
+        if (!chosen && lifetimes_) {
+            throw std::invalid_argument{"--lifetimes is for the part replay. Add that to --parts."};
+        }
+        return lifetimes_ ? read_replays(*lifetimes_, size_scale_) : std::vector<Replay>{};
+    }
+
+    std::optional<std::string> lifetimes_;
+    int size_scale_ = 1;
+    int passes_ = 1;
     std::optional<std::string> parts_;
     std::optional<std::string> peers_;
     ComparisonSettings settings_;
     int timeout_seconds_ = 30;
 };
 
-const cli::Registration registration{"bench", "Measure the cost of an operation, side by side with other runtimes",
+const cli::Registration registration{"bench", "Measure operations and allocations, side by side with other libraries",
                                      "rwflow bench\n"
-                                     "rwflow bench --parts chain,metg --peers libgomp,tbb --rounds 3 --json",
+                                     "rwflow bench --parts chain,metg --peers libgomp,tbb --rounds 3 --json\n"
+                                     "rwflow bench --parts sizes,replay --lifetimes model.csv,trace.json.gz",
                                      cli::make<Bench>};
 
 }  // namespace

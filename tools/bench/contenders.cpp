@@ -28,16 +28,16 @@ Driver own_driver(std::string_view name, int timeout_seconds) {
 }
 
 Field assemble_field(const std::vector<RuntimeTraits>& peers, const std::filesystem::path& scratch_folder,
-                     int timeout_seconds) {
+                     int timeout_seconds, const std::string& prefix) {
     Field field;
-    const Driver own = own_driver(own_traits.name, timeout_seconds);
+    const Driver own = own_driver(prefix + std::string{own_traits.name}, timeout_seconds);
     try {
         field.contenders.push_back({own_traits, own, own.ask({"version"})});
     } catch (const DriverError& error) {
         throw std::runtime_error{"cannot measure: " + own.program.string() + ": " + error.what()};
     }
     for (const RuntimeTraits& peer : peers) {
-        const auto program = find_driver(peer.name);
+        const auto program = find_driver(prefix + std::string{peer.name});
         if (!program) {
             field.left_out.push_back({peer.name, "it was not found when rwflow was built. To add it, " +
                                                      std::string{peer.how_to_get} + ", then run \"tools/run bench\"."});

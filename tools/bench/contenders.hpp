@@ -56,7 +56,8 @@ struct Field {
 Driver own_driver(std::string_view name, int timeout_seconds);
 
 /// rwflow, and those of `peers` whose drivers start. Peers keep their files in `scratch_folder`.
+/// A driver's name is `prefix` and then its contender's.
 Field assemble_field(const std::vector<RuntimeTraits>& peers, const std::filesystem::path& scratch_folder,
-                     int timeout_seconds);
+                     int timeout_seconds, const std::string& prefix = {});
 
 }  // namespace rwflow::bench

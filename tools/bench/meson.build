@@ -4,6 +4,8 @@ driver_dir = get_option('libexecdir') / 'rwflow'
 sanitized = get_option('b_sanitize') != 'none'
 
 bench_library = static_library('rwflow_bench',
+  'allocators/lifetime_files.cpp',
+  'allocators/measure.cpp',
   'comparison.cpp',
   'comparison_report.cpp',
   'contenders.cpp',
@@ -18,7 +20,7 @@ bench_library = static_library('rwflow_bench',
   ],
   # It only waits for the drivers, and every first build of the program compiles it.
   override_options: ['optimization=0'],
-  dependencies: rwflow_cli)
+  dependencies: rwflow_workloads)
 tool_sources += files('command.cpp')
 tool_dependencies += declare_dependency(link_with: bench_library)
 
@@ -27,14 +29,14 @@ harness_library = static_library('bench_harness', 'harness/timing.cpp', 'harness
 harness_main = static_library('bench_main', 'harness/main.cpp', include_directories: root_include)
 harness = declare_dependency(link_with: [harness_main, harness_library], include_directories: root_include)
 
+own_version = declare_dependency(compile_args: '-DRWFLOW_VERSION="@0@"'.format(meson.project_version()))
+allocator_harness = declare_dependency(include_directories: root_include)
+
 # Each entry: the driver's name, its source file and its dependencies.
 drivers = [
   ['long-chain', 'long_chain.cpp', rwflow_internal],
-  ['rwflow', 'rwflow.cpp', [
-    harness,
-    rwflow_internal,
-    declare_dependency(compile_args: '-DRWFLOW_VERSION="@0@"'.format(meson.project_version())),
-  ]],
+  ['rwflow', 'rwflow.cpp', [harness, rwflow_internal, own_version]],
+  ['alloc-rwflow', 'alloc_rwflow.cpp', [rwflow_internal, own_version]],
 ]
 bench_drivers = []
 
@@ -68,6 +70,16 @@ if not sanitized
     library = dependency(peer[1], required: false, method: 'pkg-config', include_type: 'system')
     if library.found()
       drivers += [[peer[0], peer[0] + '.cpp', [harness, library, threads]]]
+    endif
+  endforeach
+
+  # Each entry: the allocator's name, its header and its link flags.
+  foreach peer : [['glibc', 'gnu/libc-version.h', []], ['mimalloc', 'mimalloc.h', ['-lmimalloc']],
+                  ['jemalloc', 'jemalloc/jemalloc.h', ['-ljemalloc']]]
+    if run_command(cpp.cmd_array(), '-shared', '-x', 'c++', '/dev/null', '-include', peer[1], peer[2],
+        '-o', meson.current_build_dir() / 'allocator-probe', check: false).returncode() == 0
+      library = declare_dependency(link_args: peer[2])
+      drivers += [['alloc-' + peer[0], 'alloc_' + peer[0] + '.cpp', [allocator_harness, library]]]
     endif
   endforeach
 

@@ -1,0 +1,277 @@
+#include "tools/bench/allocators/measure.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <fstream>
+#include <iomanip>
+#include <sstream>
+
+#include "engine/support/text.hpp"
+#include "tools/cli/concat.hpp"
+#include "tools/cli/progress.hpp"
+
+namespace rwflow::bench {
+namespace {
+
+using cli::concat;
+using cli::fixed;
+using cli::Json;
+
+constexpr std::size_t smallest_bytes = 16;
+constexpr std::size_t largest_bytes = std::size_t{256} << 20;
+constexpr double megabyte = 1e6;
+/// An allocator that returns what is freed to the system has a page fault for every page that a replay touches.
+constexpr double bytes_per_timeout = 5e9;
+constexpr double max_timeout_seconds = 86'400;
+constexpr int cell_columns = 10;
+
+/// The numbers of a driver's result, in their order. The `sizes` part has only the first.
+enum Figure : std::size_t { time_ns, resident_bytes, high_water_bytes, figure_count };
+
+/// One allocator's samples of one case.
+struct Samples {
+    std::array<std::vector<double>, figure_count> of{};
+    std::string failure{};  ///< If set, it has stopped and does not count.
+
+    [[nodiscard]] double median(Figure figure) const {
+        std::vector<double> sorted = of[figure];
+        std::sort(sorted.begin(), sorted.end());
+        return (sorted[(sorted.size() - 1) / 2] + sorted[sorted.size() / 2]) / 2;
+    }
+    [[nodiscard]] double spread(Figure figure) const {
+        const auto [least, most] = std::minmax_element(of[figure].begin(), of[figure].end());
+        return (*most - *least) / 2 / median(figure);
+    }
+};
+
+struct Case {
+    std::string name;
+    std::vector<std::string> arguments;
+    std::vector<Samples> samples;  ///< One for each contender.
+    std::size_t size_bytes = 0;    ///< Of a block, or the most that a replay has live.
+    std::size_t best_fit_bytes = 0;
+    std::size_t blocks = 0;
+    double timeouts = 1;  ///< How many times `--timeout` a sample may take.
+
+    [[nodiscard]] bool is_replay() const noexcept { return blocks != 0; }
+    /// 0, which is rwflow, unless both it and a peer have a figure.
+    [[nodiscard]] std::size_t best_peer(Figure figure) const {
+        std::size_t best = 0;
+        for (std::size_t peer = 1; peer < samples.size() && samples[0].failure.empty(); ++peer) {
+            if (samples[peer].failure.empty() &&
+                (best == 0 || samples[peer].median(figure) < samples[best].median(figure))) {
+                best = peer;
+            }
+        }
+        return best;
+    }
+    [[nodiscard]] double ratio(Figure figure) const {
+        return samples[0].median(figure) / samples[best_peer(figure)].median(figure);
+    }
+};
+
+std::vector<Case> plan_cases(const AllocatorPlan& plan, std::size_t contenders, const std::filesystem::path& folder) {
+    std::vector<Case> cases;
+    for (std::size_t size = smallest_bytes; plan.sizes && size <= largest_bytes; size *= 4) {
+        const std::string name = size >> 20 != 0   ? concat(size >> 20, " MiB")
+                                 : size >> 10 != 0 ? concat(size >> 10, " KiB")
+                                                   : concat(size, " B");
+        cases.push_back({name, {"size", concat(size)}, std::vector<Samples>(contenders), size});
+    }
+    for (const Replay& replay : plan.replays) {
+        const std::filesystem::path path = folder / concat("events-", cases.size());
+        std::ofstream file{path};
+        double touched_bytes = 0;
+        for (const Event& event : replay.events) {
+            touched_bytes += event.allocates ? static_cast<double>(event.size_bytes) * plan.passes : 0;
+            file << event.allocates << ' ' << event.block << ' ' << event.size_bytes << '\n';
+        }
+        if (!file.flush()) {
+            throw std::runtime_error{"cannot write " + path.string()};
+        }
+        cases.push_back({replay.name,
+                         {"replay", path.string(), concat(plan.passes)},
+                         std::vector<Samples>(contenders),
+                         peak_live_bytes(replay.events),
+                         best_fit_bytes(replay.events),
+                         replay.events.size() / 2,
+                         1 + touched_bytes / bytes_per_timeout});
+    }
+    return cases;
+}
+
+void take_sample(Driver driver, const Case& each, Samples& samples) try {
+    driver.timeout_seconds = static_cast<int>(std::min(driver.timeout_seconds * each.timeouts, max_timeout_seconds));
+    const std::string answer = driver.ask(each.arguments);
+    std::istringstream numbers{answer};
+    for (std::size_t figure = 0; figure < (each.is_replay() ? figure_count : resident_bytes); ++figure) {
+        if (!(numbers >> samples.of[figure].emplace_back())) {
+            throw DriverError{"gave " + detail::quote(answer) + " in place of its figures"};
+        }
+    }
+} catch (const DriverError& error) {
+    samples.failure = error.what();
+}
+
+struct Table {
+    const char* title;
+    bool of_replays;
+    Figure figure;
+    double unit;
+};
+constexpr std::array<Table, 3> tables{{
+    {"Nanoseconds to allocate a block, touch each page and free it", false, time_ns, 1},
+    {"Milliseconds for one pass over the lifetimes", true, time_ns, 1e6},
+    {"Peak resident memory of that, in MB", true, resident_bytes, megabyte},
+}};
+
+std::string cell(const std::string& text) { return concat(' ', std::setw(cell_columns), text); }
+
+void print_row(std::ostream& out, const Table& table, const Case& each) {
+    for (const Samples& samples : each.samples) {
+        if (!samples.failure.empty()) {
+            out << cell("failed") << "      ";
+            continue;
+        }
+        const double value = samples.median(table.figure) / table.unit;
+        const long percent = std::min(std::lround(100 * samples.spread(table.figure)), 999L);
+        out << cell(fixed(value, value < 1000 ? 1 : 0)) << " ±" << std::setw(4) << concat(percent, '%');
+    }
+    out << cell(each.best_peer(table.figure) != 0 ? fixed(each.ratio(table.figure), 2) : "-") << '\n';
+}
+
+std::string text_of(const Field& field, const std::vector<Case>& cases, int rounds) {
+    std::ostringstream out;
+    out << "\nAllocators: ";
+    for (const Contender& contender : field.contenders) {
+        out << (contender.is_peer() ? ", " : "") << contender.version;
+    }
+    out << "\nEach figure is the median of " << rounds << (rounds == 1 ? " round" : " rounds")
+        << " ± half of the range. Lower is better.\n"
+        << std::left;
+    int name_columns = 0;
+    for (const Case& each : cases) {
+        name_columns = std::max(name_columns, static_cast<int>(each.name.size()));
+    }
+    for (const Table& table : tables) {
+        if ((table.of_replays ? cases.back() : cases.front()).is_replay() != table.of_replays) {
+            continue;
+        }
+        out << '\n' << table.title << '\n' << std::setw(name_columns) << "";
+        for (const Contender& contender : field.contenders) {
+            out << cell(std::string{contender.traits.name}) << "      ";
+        }
+        out << cell("/best") << '\n';
+        for (const Case& each : cases) {
+            if (each.is_replay() == table.of_replays) {
+                print_row(out << std::setw(name_columns) << each.name, table, each);
+            }
+        }
+    }
+    if (cases.back().is_replay()) {
+        out << "\nHigh-water mark of the address space, in MB\n"
+            << std::setw(name_columns) << "" << cell("peak live") << cell("best fit") << cell("rwflow")
+            << cell("/best fit") << '\n';
+    }
+    for (const Case& each : cases) {
+        if (each.is_replay() && each.samples[0].failure.empty()) {
+            const double own = each.samples[0].median(high_water_bytes);
+            const auto model = static_cast<double>(each.best_fit_bytes);
+            out << std::setw(name_columns) << each.name
+                << cell(fixed(static_cast<double>(each.size_bytes) / megabyte, 1)) << cell(fixed(model / megabyte, 1))
+                << cell(fixed(own / megabyte, 1)) << cell(fixed(own / model, 2)) << '\n';
+        }
+    }
+    return out.str();
+}
+
+Json figure_json(const Field& field, const Case& each, Figure figure) {
+    Json::Object json;
+    for (std::size_t i = 0; i < each.samples.size(); ++i) {
+        if (const Samples& samples = each.samples[i]; samples.failure.empty()) {
+            json.emplace_back(field.contenders[i].traits.name,
+                              Json::Object{{"median", samples.median(figure)},
+                                           {"spread", samples.spread(figure)},
+                                           {"samples", Json::array_of(samples.of[figure])}});
+        }
+    }
+    const std::size_t best = each.best_peer(figure);
+    json.emplace_back(
+        "best_peer",
+        best == 0 ? Json{} : Json::Object{{"peer", field.contenders[best].traits.name}, {"ratio", each.ratio(figure)}});
+    return json;
+}
+
+Json case_json(const Field& field, const Case& each) {
+    if (!each.is_replay()) {
+        return Json::Object{{"size_bytes", each.size_bytes}, {"time_ns", figure_json(field, each, time_ns)}};
+    }
+    const Samples& own = each.samples[0];
+    return Json::Object{
+        {"name", each.name},
+        {"blocks", each.blocks},
+        {"peak_live_bytes", each.size_bytes},
+        {"best_fit_bytes", each.best_fit_bytes},
+        {"high_water_bytes", own.failure.empty() ? Json{std::llround(own.median(high_water_bytes))} : Json{}},
+        {"time_ns", figure_json(field, each, time_ns)},
+        {"peak_resident_bytes", figure_json(field, each, resident_bytes)}};
+}
+
+void report(const Field& field, const std::vector<Case>& cases, const AllocatorPlan& plan, cli::Result& result) {
+    result.text += text_of(field, cases, plan.rounds);
+    Json::Object versions;
+    for (const Contender& contender : field.contenders) {
+        versions.emplace_back(contender.traits.name, contender.version);
+    }
+    Json::Object left_out;
+    for (const Absence& absence : field.left_out) {
+        left_out.emplace_back(absence.name, absence.reason);
+        result.text += concat("Left out ", absence.name, ": ", absence.reason, '\n');
+    }
+    Json::Array sizes;
+    Json::Array replays;
+    Json::Array failures;
+    for (const Case& each : cases) {
+        (each.is_replay() ? replays : sizes).push_back(case_json(field, each));
+        for (std::size_t i = 0; i < each.samples.size(); ++i) {
+            const std::string_view name = field.contenders[i].traits.name;
+            if (const std::string& reason = each.samples[i].failure; !reason.empty()) {
+                failures.emplace_back(Json::Object{{"allocator", name}, {"case", each.name}, {"reason", reason}});
+                const std::string line = concat(name, " on ", each.name, ": ", reason);
+                result.text += "Failed: " + line + '\n';
+                result.failure = i == 0 && result.failure.empty() ? line : result.failure;
+            }
+        }
+    }
+    result.json.emplace_back("allocators", Json::Object{{"rounds", plan.rounds},
+                                                        {"passes", plan.passes},
+                                                        {"versions", std::move(versions)},
+                                                        {"left_out", std::move(left_out)},
+                                                        {"sizes", std::move(sizes)},
+                                                        {"replays", std::move(replays)},
+                                                        {"failures", std::move(failures)}});
+}
+
+}  // namespace
+
+void measure_allocators(const Field& field, const AllocatorPlan& plan, const std::filesystem::path& scratch_folder,
+                        cli::Result& result) {
+    const std::size_t contenders = field.contenders.size();
+    std::vector<Case> cases = plan_cases(plan, contenders, scratch_folder);
+    cli::Progress progress{"measuring allocators"};
+    double runs = 0;
+    for (int round = 0; round < plan.rounds; ++round) {
+        for (Case& each : cases) {
+            for (std::size_t turn = 0; turn < contenders; ++turn) {
+                // Each round starts one place further on, so that nobody is always first.
+                if (const std::size_t i = (turn + round) % contenders; each.samples[i].failure.empty()) {
+                    take_sample(field.contenders[i].driver, each, each.samples[i]);
+                }
+                progress.show(++runs, static_cast<double>(cases.size() * contenders) * plan.rounds);
+            }
+        }
+    }
+    report(field, cases, plan, result);
+}
+
+}  // namespace rwflow::bench
