@@ -40,10 +40,8 @@ struct Waiter {
 /// Lists accesses under the graph's lock, for a layer whose variables can change until then.
 class AccessSource {
 public:
+    virtual ~AccessSource() = default;
     virtual std::span<const Access> list(Graph& graph) = 0;
-
-protected:
-    ~AccessSource() = default;
 };
 
 // Lock order: the graph's, then `Claims` or `BackPressure`, then the executor's. That of `Failures` is a leaf.
@@ -54,7 +52,7 @@ public:
     explicit Core(const Options& chosen);
     Core(const Core&) = delete;
     Core& operator=(const Core&) = delete;
-    ~Core();
+    ~Core() override;
 
     void start();
     /// Drains and joins. From `fail_at` on, it fails the unsettled `Completion`s.

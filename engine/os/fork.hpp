@@ -9,6 +9,7 @@ public:
     ForkParticipant() = default;
     ForkParticipant(const ForkParticipant&) = delete;
     ForkParticipant& operator=(const ForkParticipant&) = delete;
+    virtual ~ForkParticipant() = default;
 
     /// Take and release every lock whose data the child needs. Both processes release them.
     virtual void lock_for_fork() noexcept = 0;
@@ -17,8 +18,6 @@ public:
     virtual void recover_in_child() noexcept {}
 
 protected:
-    ~ForkParticipant() = default;
-
     /// For the end of the constructor. The first call of all installs the fork handler.
     void join_forks();
     /// For the start of the destructor.

@@ -27,7 +27,7 @@ public:
     StorageCore(std::shared_ptr<Core> engine, const StorageOptions& options);
     StorageCore(const StorageCore&) = delete;
     StorageCore& operator=(const StorageCore&) = delete;
-    ~StorageCore();
+    ~StorageCore() override;
 
     Device add_device(DeviceOptions options);
     /// @throws std::invalid_argument  for a device that it does not have.

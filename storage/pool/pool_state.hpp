@@ -18,7 +18,7 @@ namespace rwflow::detail {
 class PoolState final : os::ForkParticipant {
 public:
     PoolState(std::shared_ptr<MemoryResource> resource, const PoolOptions& options);
-    ~PoolState();
+    ~PoolState() override;
 
     /// The calling thread's cache, if it is at hand and needs no more than `pop` and `push`.
     [[nodiscard]] ThreadCache* quick_cache() const noexcept {

@@ -84,7 +84,8 @@ public:
     template <class T>
     [[nodiscard]] Buffer<T> buffer(std::size_t count, std::string_view name = {},
                                    std::size_t alignment_bytes = default_alignment_bytes) {
-        return detail::Buffers::make<T>(make(detail::size_in_bytes(count, sizeof(T)), name, alignment_bytes, alignof(T)));
+        return detail::Buffers::make<T>(
+            make(detail::size_in_bytes(count, sizeof(T)), name, alignment_bytes, alignof(T)));
     }
     /// A buffer whose size each `produce` decides.
     template <class T>
@@ -94,8 +95,9 @@ public:
     /// A buffer on host memory of yours, which counts as written and is outside the budget. The memory must
     /// outlive the buffer's operations; `owner` is kept that long. Wrap it once, and slice for parts.
     template <class T>
-    [[nodiscard]] Buffer<T> wrap(std::span<T> memory, std::string_view name = {}, std::shared_ptr<void> owner = {}) {
-        return detail::Buffers::make<T>(adopt(std::as_writable_bytes(memory), name, std::move(owner), alignof(T)));
+    [[nodiscard]] Buffer<T> wrap(std::span<T> memory, std::string_view name = {},
+                                 const std::shared_ptr<void>& owner = {}) {
+        return detail::Buffers::make<T>(adopt(std::as_writable_bytes(memory), name, owner, alignof(T)));
     }
 
     /// As `Engine::push`. The body takes a `Context&` if it likes, and then one view for each access to a buffer.
