@@ -63,6 +63,7 @@ Range* Heap::take(std::size_t size_bytes, std::size_t alignment_bytes, unsigned 
     range->free = false;
     taken_.insert(*range);
     taken_bytes_ += size_bytes;
+    small_taken_bytes_ += large ? 0 : size_bytes;
     peak_taken_bytes_ = std::max(peak_taken_bytes_, taken_bytes_);
     if (paged_ != nullptr) {
         mark_resident(*range);
@@ -73,6 +74,7 @@ Range* Heap::take(std::size_t size_bytes, std::size_t alignment_bytes, unsigned 
 void Heap::give(Range& range) noexcept {
     taken_.erase(range);
     taken_bytes_ -= range.size_bytes;
+    small_taken_bytes_ -= range.segment->zone->large ? 0 : range.size_bytes;
     range.free = true;
     Segment& segment = *range.segment;
     Range* joined = &range;
@@ -135,7 +137,8 @@ Range* Heap::add_segment(Zone& zone, std::size_t size_bytes, std::size_t alignme
                 std::max(size_bytes, std::min(tuning::segment_bytes, limit_bytes_ / 8) & -layout_.page_bytes);
         }
         const std::size_t needed = std::max(peak_taken_bytes_, taken_bytes_ + size_bytes);
-        const std::size_t allowed = std::min(limit_bytes_, needed * tuning::max_footprint_ratio + tuning::spare_bytes);
+        const std::size_t allowed =
+            std::min(limit_bytes_, needed * tuning::max_footprint_ratio + tuning::min_kept_bytes);
         release_empty_segments(allowed - std::min(allowed, segment.size_bytes));
         segment.start = to_address(resource_.allocate(segment.size_bytes, segment.alignment_bytes));
     }
@@ -251,9 +254,8 @@ void Heap::mark_resident(const Range& range) noexcept {
     footprint_bytes_ += segment.resident.assign(first, end, true) << page_shift_;
     ++growths_;
     // The new pages are untouched so far, so the process never holds both them and what goes now.
-    discard_down_to(peak_taken_bytes_ + std::max(tuning::spare_bytes, peak_taken_bytes_ / tuning::spare_divisor),
-                    false);
-    shrink_to_limit();
+    const std::size_t spare_bytes = tuning::spare_bytes + small_taken_bytes_ / tuning::small_spare_divisor;
+    shrink_to(std::min(limit_bytes_, std::max(peak_taken_bytes_ + spare_bytes, tuning::min_kept_bytes)));
 }
 
 // Best fit comes to the largest ranges last, so they go first.
@@ -299,12 +301,12 @@ void Heap::split_huge_page_at(Segment& segment, std::size_t offset_bytes) noexce
     }
 }
 
-void Heap::shrink_to_limit() noexcept {
+void Heap::shrink_to(std::size_t target_bytes) noexcept {
     if (paged_ == nullptr) {
-        release_empty_segments(limit_bytes_);
+        release_empty_segments(target_bytes);
     } else {
-        discard_down_to(limit_bytes_, false);
-        discard_down_to(limit_bytes_, true);
+        discard_down_to(target_bytes, false);
+        discard_down_to(target_bytes, true);
     }
 }
 

@@ -37,7 +37,7 @@ public:
     /// Gives back all that it can.
     void trim() noexcept;
     /// Gives back what it can of the excess over the limit.
-    void shrink_to_limit() noexcept;
+    void shrink_to_limit() noexcept { shrink_to(limit_bytes_); }
     [[nodiscard]] bool over_limit() const noexcept { return footprint_bytes_ > limit_bytes_; }
     /// For a forked child. Returns false, and does nothing, if the child has its own copy of the memory.
     bool disown_segments() noexcept;
@@ -62,6 +62,7 @@ private:
     Range& new_record() noexcept;
     void recycle(Range& record) noexcept;
 
+    void shrink_to(std::size_t target_bytes) noexcept;
     void mark_resident(const Range& range) noexcept;
     void discard_down_to(std::size_t target_bytes, bool split_huge_pages) noexcept;
     void discard_in(const Range& range, std::size_t target_bytes, std::size_t unit_bytes) noexcept;
@@ -83,7 +84,8 @@ private:
     std::size_t spare_count_ = 0;
 
     std::size_t taken_bytes_ = 0;
-    std::size_t peak_taken_bytes_ = 0;  // Since the last trim.
+    std::size_t small_taken_bytes_ = 0;  // The part of that outside the zones of large blocks.
+    std::size_t peak_taken_bytes_ = 0;   // Since the last trim.
     std::size_t footprint_bytes_ = 0;
     std::size_t peak_footprint_bytes_ = 0;
     std::size_t reach_bytes_ = 0;

@@ -19,10 +19,13 @@ inline constexpr std::size_t thread_slack_bytes = 2 * mib;
 /// within one reservation.
 inline constexpr std::size_t reservation_bytes = 16 * (1024 * mib);
 inline constexpr std::size_t scarce_reservation_bytes = 32 * mib;
-/// Paged memory may pass the most that was ever in use by this much, or by this fraction if that is more.
-/// More saves page faults on varying shapes, and costs resident memory.
-inline constexpr std::size_t spare_bytes = 8 * mib;
-inline constexpr std::size_t spare_divisor = 128;
+/// Paged memory may pass the most that was ever in use by this much. More saves page faults on varying shapes,
+/// and costs resident memory.
+inline constexpr std::size_t spare_bytes = mib;
+/// Small blocks leave many small gaps, each of which would cost a system call. So this fraction of them is added.
+inline constexpr std::size_t small_spare_divisor = 4;
+/// A footprint up to this is not worth a system call.
+inline constexpr std::size_t min_kept_bytes = 16 * mib;
 
 /// What is taken at once for small blocks from a resource that is not paged.
 inline constexpr std::size_t segment_bytes = 2 * mib;

@@ -78,6 +78,7 @@ class RealDrivers(AllocatorTest):
             (header + "a,0,1\n", "line 2: it has 3 cells, and the header has 4"),
             (header + "a,0,1,1,024\n", "line 2: it has 5 cells"),
             (header + "\na,0,1,1.000\n", 'line 3: size is "1.000"'),
+            (header + "a,0,1,8\nTotal,0,1,8\n", "line 3: it looks like a row of totals"),
             (header + "a,-1,1,8\n", 'line 2: lower is "-1"'),
             (header + "a,3,3,8\n", "line 2: lower is 3 and upper is 3"),
             (header + "a,0,1,0\n", "line 2: size is 0"),

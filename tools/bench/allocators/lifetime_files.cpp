@@ -94,6 +94,9 @@ Lifetime parse_row(Cells cells, const Header& header, std::uint64_t size_scale) 
         cells.size() <= *std::max_element(header.columns.begin(), header.columns.end())) {
         throw std::invalid_argument{concat("it has ", cells.size(), " cells, and the header has ", header.width, '.')};
     }
+    if (const std::string first = lowercase(cells[0]); first == "total" || first == "sum") {
+        throw std::invalid_argument{"it looks like a row of totals. Remove it, or give that block another id."};
+    }
     const auto number = [&](std::size_t i) { return whole_number(column_names[i], cells[header.columns[i]]); };
     Lifetime lifetime{number(0), number(1), number(2)};
     if (lifetime.lower >= lifetime.upper) {
