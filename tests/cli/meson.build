@@ -1,5 +1,5 @@
 test('workloads',
-  executable('workloads_test', 'workloads_test.cpp',
+  executable('workloads_test', 'workloads_test.cpp', 'buffers_test.cpp',
     dependencies: [test_dependencies, rwflow_workloads], override_options: test_options),
   suite: 'cli')
 
@@ -9,7 +9,16 @@ cli_environment = {
   'RWFLOW_DATA': meson.project_source_root() / '..' / 'shared' / 'data',
   'PYTHONDONTWRITEBYTECODE': '1',
 }
-foreach name, suite : {'conventions': 'cli', 'run': 'cli', 'run_bad_input': 'cli', 'real_workflows': 'data'}
+cli_suites = {
+  'conventions': 'cli',
+  'run': 'cli',
+  'run_bad_input': 'cli',
+  'run_trace': 'cli',
+  'run_trace_bad_input': 'cli',
+  'real_traces': 'data',
+  'real_workflows': 'data',
+}
+foreach name, suite : cli_suites
   test(name, cli_python, args: files('test_@0@.py'.format(name)),
     env: cli_environment, depends: rwflow_program, suite: suite, timeout: 120)
 endforeach

@@ -70,7 +70,7 @@ class BadInput(ProgramTest):
 
     def test_other_schemas(self) -> None:
         self.refused(workflow() | {"schemaVersion": "1.4"}, '"1.4"', "WfFormat 1.5")
-        self.refused({"schema": "1.0.1", "nodes": []}, "schemaVersion", "WfFormat 1.5")
+        self.refused({"traceEvents": []}, "schemaVersion", "WfFormat 1.5", "PyTorch")
         self.refused(b"[1, 2]", "schemaVersion")
         self.refused({"schemaVersion": "1.5", "workflow": {"tasks": []}}, "workflow.specification.tasks")
         content = workflow(task("a"))

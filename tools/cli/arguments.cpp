@@ -1,8 +1,12 @@
 #include "tools/cli/arguments.hpp"
 
+#include <algorithm>
+#include <cctype>
 #include <charconv>
+#include <cmath>
 #include <sstream>
 #include <stdexcept>
+#include <string_view>
 #include <type_traits>
 #include <utility>
 
@@ -27,6 +31,28 @@ Number parse_number(const std::string& name, const std::string& text, Number min
     throw std::invalid_argument{message.str()};
 }
 
+std::uint64_t parse_bytes(const std::string& name, const std::string& text) {
+    constexpr double max_bytes = 0x1p50;  // A double holds every whole number up to there.
+    constexpr std::string_view prefixes = "KMGT";
+    double value = 0;
+    const char* end = text.data() + text.size();
+    const auto [stop, error] = std::from_chars(text.data(), end, value, std::chars_format::fixed);
+    std::string unit{stop, end};
+    unit.erase(0, unit.find_first_not_of(' '));
+    std::transform(unit.begin(), unit.end(), unit.begin(), [](unsigned char letter) { return std::toupper(letter); });
+    if (const std::size_t power = unit.empty() ? std::string::npos : prefixes.find(unit[0]);
+        power != std::string::npos) {
+        value = std::floor(std::ldexp(value, 10 * static_cast<int>(power + 1)));
+        unit.erase(0, unit.ends_with("IB") && unit.size() == 3 ? 2 : 1);
+    }
+    if (error == std::errc{} && (unit.empty() || unit == "B") && value >= 1 && value <= max_bytes &&
+        value == std::floor(value)) {
+        return static_cast<std::uint64_t>(value);
+    }
+    throw std::invalid_argument{name + " is " + detail::quote(text) +
+                                ". Give a size from 1 byte to 1024T, such as 4096, 512M or 1.5G."};
+}
+
 }  // namespace
 
 void Arguments::flag(std::string name, std::string help, bool& target) {
@@ -47,6 +73,11 @@ void Arguments::number(std::string name, std::string placeholder, std::string he
                        double min, double max) {
     const auto store = [=, &target](const std::string& value) { target = parse_number(name, value, min, max); };
     entries_.push_back({std::move(name), std::move(placeholder), std::move(help), true, store});
+}
+
+void Arguments::bytes(std::string name, std::string help, std::optional<std::uint64_t>& target) {
+    const auto store = [=, &target](const std::string& value) { target = parse_bytes(name, value); };
+    entries_.push_back({std::move(name), "BYTES", std::move(help), true, store});
 }
 
 void Arguments::workers(int& target) {

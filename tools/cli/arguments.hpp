@@ -1,6 +1,7 @@
 // The options that a command takes, free of any parsing library.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <optional>
 #include <string>
@@ -27,6 +28,8 @@ public:
     void integer(std::string name, std::string placeholder, std::string help, int& target, int min, int max);
     void number(std::string name, std::string placeholder, std::string help, std::optional<double>& target, double min,
                 double max);
+    /// A positive size, such as 4096, 512M or 1.5GiB. K, M, G and T are powers of 1,024, however they are spelt.
+    void bytes(std::string name, std::string help, std::optional<std::uint64_t>& target);
     /// `--workers N`. Start `target` at 0, which leaves the choice to the engine.
     void workers(int& target);
 

@@ -4,11 +4,11 @@
 #include <atomic>
 #include <chrono>
 #include <numeric>
+#include <utility>
 
-#include "engine/support/text.hpp"
-#include "tools/cli/concat.hpp"
 #include "tools/cli/progress.hpp"
-#include "tools/workloads/checksum.hpp"
+#include "tools/workloads/checksums.hpp"
+#include "tools/workloads/lifetimes.hpp"
 
 namespace rwflow::workloads {
 namespace {
@@ -17,56 +17,10 @@ using Clock = std::chrono::steady_clock;
 
 double seconds_since(Clock::time_point start) { return std::chrono::duration<double>{Clock::now() - start}.count(); }
 
-// Note [Comparing with serial execution]
-// An operation folds the checksums of what it reads before it works, and writes its outputs' after. So if it
-// starts before an input is complete, or after a later writer has replaced one, its own checksum differs.
-// Checksums do not depend on the work, which the serial run therefore leaves out.
-// The memory is plain: only the engine orders these reads and writes, and ThreadSanitizer checks that it does.
-class Checksums {
-public:
-    explicit Checksums(const Plan& plan)
-        : plan_{plan}, of_ops_(plan.ops.size()), of_variables_(plan.variables.size()) {}
-
-    void read_inputs(Index op) noexcept {
-        std::uint64_t checksum = fold(0, op);
-        for (const Index variable : plan_.ops[op].reads) {
-            checksum = fold(checksum, of_variables_[variable]);
-        }
-        of_ops_[op] += checksum;  // Running twice shows, too.
-    }
-
-    void write_outputs(Index op) noexcept {
-        for (const Index variable : plan_.ops[op].writes) {
-            of_variables_[variable] = fold(of_ops_[op], variable);
-        }
-    }
-
-    [[nodiscard]] std::string difference_from_serial() const {
-        Checksums serial{plan_};
-        for (Index op = 0; op < plan_.ops.size(); ++op) {
-            serial.read_inputs(op);
-            serial.write_outputs(op);
-            if (serial.of_ops_[op] != of_ops_[op]) {
-                return cli::concat("operation ", detail::quote(plan_.ops[op].name), " read other data");
-            }
-        }
-        for (Index variable = 0; variable < plan_.variables.size(); ++variable) {
-            if (serial.of_variables_[variable] != of_variables_[variable]) {
-                return cli::concat(detail::quote(plan_.variables[variable]), " ended with other data");
-            }
-        }
-        return {};
-    }
-
-private:
-    const Plan& plan_;
-    std::vector<std::uint64_t> of_ops_;
-    std::vector<std::uint64_t> of_variables_;
-};
-
 /// What one worker has done. Only that worker writes it, so it has a cache line to itself.
 struct alignas(64) Tally {
     double busy_seconds = 0;
+    double touching_seconds = 0;
     /// Relaxed: the progress bar may see it late, and reads nothing else.
     std::atomic<double> planned_seconds{0};
 };
@@ -80,23 +34,35 @@ public:
           checksums_{plan},
           op_seconds_(plan.ops.size()),
           tallies_(static_cast<std::size_t>(engine.workers())),
-          planned_seconds_{std::accumulate(plan.seconds.begin(), plan.seconds.end(), 0.0)} {
-        variables_.reserve(plan.variables.size());
-        for (const std::string& name : plan.variables) {
-            variables_.push_back(engine.var(name));
+          planned_seconds_{std::accumulate(plan.seconds.begin(), plan.seconds.end(), 0.0)} {}
+
+    /// Calls `push_all`, and waits for what that has pushed.
+    template <class PushAll>
+    Execution time(PushAll push_all) {
+        const Clock::time_point start = Clock::now();
+        try {
+            push_all();
+        } catch (...) {
+            engine_.wait_all();  // What has been pushed still uses this object.
+            throw;
         }
+        while (progress_.visible() && !engine_.wait_all_for(cli::Progress::interval)) {
+            show_progress();
+        }
+        engine_.wait_all();
+        return result(seconds_since(start));
     }
 
-    void push_all(const std::vector<Index>& ranking, const ResourceList& resources) {
+    void push_on(const std::vector<Var>& variables, const std::vector<Index>& ranking, const ResourceList& resources) {
         PushOptions options{.priority = static_cast<int>(ranking.size()), .resources = resources};
         std::vector<Access> accesses;
         for (const Index op : ranking) {
             accesses.clear();
             for (const Index variable : plan_.ops[op].reads) {
-                accesses.push_back(read(variables_[variable]));
+                accesses.push_back(read(variables[variable]));
             }
             for (const Index variable : plan_.ops[op].writes) {
-                accesses.push_back(overwrite(variables_[variable]));  // With a `read`, it counts as `write` (rule 3).
+                accesses.push_back(overwrite(variables[variable]));  // With a `read`, it counts as `write` (rule 3).
             }
             options.name = plan_.ops[op].name;
             engine_.push([this, op](Context& context) { perform(op, context.worker()); }, accesses, options);
@@ -105,31 +71,91 @@ public:
         }
     }
 
-    void wait() {
-        while (progress_.visible() && !engine_.wait_all_for(cli::Progress::interval)) {
+    void push_on(Storage& storage, std::vector<Buffer<std::byte>> buffers, const std::vector<Index>& ranking) {
+        const std::vector<Lifetime> lifetimes = lifetimes_of(plan_);
+        std::vector<int> priorities(plan_.ops.size());
+        for (std::size_t rank = 0; rank < ranking.size(); ++rank) {
+            priorities[ranking[rank]] = static_cast<int>(ranking.size() - rank);
+        }
+        for (Index op = 0; op < plan_.ops.size(); ++op) {
+            const PlannedOp& planned = plan_.ops[op];
+            for (const Index variable : planned.reads) {
+                if (lifetimes[variable].lower == op) {
+                    const auto fill = [variable](View<std::byte> bytes) { Checksums::fill_input(variable, bytes); };
+                    const std::string name = "input of " + planned.name;
+                    storage.push({.name = name, .priority = priorities[op]}, fill, overwrite(buffers[variable]));
+                }
+            }
+            push(storage, buffers, op, priorities[op]);
+            for (const std::vector<Index>* variables : {&planned.reads, &planned.writes}) {
+                for (const Index variable : *variables) {
+                    if (lifetimes[variable].upper == op + 1) {
+                        buffers[variable] = {};
+                    }
+                }
+            }
             show_progress();
         }
-        engine_.wait_all();
+    }
+
+private:
+    void push(Storage& storage, const std::vector<Buffer<std::byte>>& buffers, Index op, int priority) {
+        const PlannedOp& planned = plan_.ops[op];
+        std::vector<decltype(read(buffers[0]))> reads;
+        std::vector<decltype(write(buffers[0]))> writes;
+        std::vector<decltype(overwrite(buffers[0]))> overwrites;
+        for (const Index variable : planned.reads) {
+            if (planned.writes_to(variable)) {
+                writes.push_back(write(buffers[variable]));
+            } else {
+                reads.push_back(read(buffers[variable]));
+            }
+        }
+        for (const Index variable : planned.writes) {
+            if (!planned.reads_from(variable)) {
+                overwrites.push_back(overwrite(buffers[variable]));
+            }
+        }
+        const auto body = [this, op](Context& context, std::vector<View<const std::byte>> only_read,
+                                     std::vector<View<std::byte>> changed, std::vector<View<std::byte>> created) {
+            perform(op, context.worker(), Operands{std::move(only_read), std::move(changed), std::move(created)});
+        };
+        storage.push({.name = planned.name, .priority = priority}, body, reads, writes, overwrites);
     }
 
     [[nodiscard]] Execution result(double makespan_seconds) const {
         Execution execution{makespan_seconds, op_seconds_, {}, checksums_.difference_from_serial()};
         for (const Tally& tally : tallies_) {
             execution.busy_seconds.push_back(tally.busy_seconds);
+            execution.touching_seconds += tally.touching_seconds;
         }
         return execution;
     }
 
-private:
     void perform(Index op, int worker) {
         const Clock::time_point start = Clock::now();
-        checksums_.read_inputs(op);
+        checksums_.begin(op);
         work_(op);
-        checksums_.write_outputs(op);
-        op_seconds_[op] = seconds_since(start);
+        checksums_.end(op);
+        count(op, worker, seconds_since(start), 0);
+    }
 
+    void perform(Index op, int worker, const Operands& operands) {
+        const Clock::time_point start = Clock::now();
+        checksums_.begin(op, operands);
+        const Clock::time_point work_start = Clock::now();
+        work_(op);
+        const double work_seconds = seconds_since(work_start);
+        checksums_.end(op, operands);
+        const double seconds = seconds_since(start);
+        count(op, worker, seconds, seconds - work_seconds);
+    }
+
+    void count(Index op, int worker, double seconds, double touching_seconds) {
+        op_seconds_[op] = seconds;
         Tally& tally = tallies_.at(static_cast<std::size_t>(worker));
-        tally.busy_seconds += op_seconds_[op];
+        tally.touching_seconds += touching_seconds;
+        tally.busy_seconds += seconds;
         const double done_seconds = tally.planned_seconds.load(std::memory_order_relaxed) + plan_.seconds[op];
         tally.planned_seconds.store(done_seconds, std::memory_order_relaxed);
     }
@@ -147,7 +173,6 @@ private:
     Engine& engine_;
     const Plan& plan_;
     const std::function<void(Index)>& work_;
-    std::vector<Var> variables_;
     Checksums checksums_;
     std::vector<double> op_seconds_;
     std::vector<Tally> tallies_;
@@ -159,22 +184,30 @@ private:
 
 Options options_for(const Plan& plan, int workers) {
     Options options{.workers = workers};
-    options.max_pending_ops += plan.ops.size();
+    options.max_pending_ops += plan.ops.size() + plan.sizes_bytes.size();  // Each input takes one to fill it.
     return options;
 }
 
 Execution execute(Engine& engine, const Plan& plan, const std::vector<Index>& ranking,
                   const std::function<void(Index op)>& work, const ResourceList& resources) {
-    Run run{engine, plan, work};
-    const Clock::time_point start = Clock::now();
-    try {
-        run.push_all(ranking, resources);
-    } catch (...) {
-        engine.wait_all();  // What has been pushed still uses `run`.
-        throw;
+    std::vector<Var> variables;
+    variables.reserve(plan.variables.size());
+    for (const std::string& name : plan.variables) {
+        variables.push_back(engine.var(name));
     }
-    run.wait();
-    return run.result(seconds_since(start));
+    Run run{engine, plan, work};
+    return run.time([&] { run.push_on(variables, ranking, resources); });
+}
+
+Execution execute(Engine& engine, Storage& storage, const Plan& plan, const std::vector<Index>& ranking,
+                  const std::function<void(Index op)>& work) {
+    std::vector<Buffer<std::byte>> buffers;
+    buffers.reserve(plan.variables.size());
+    for (Index variable = 0; variable < plan.variables.size(); ++variable) {
+        buffers.push_back(storage.buffer<std::byte>(plan.sizes_bytes[variable], plan.variables[variable]));
+    }
+    Run run{engine, plan, work};
+    return run.time([&] { run.push_on(storage, std::move(buffers), ranking); });
 }
 
 }  // namespace rwflow::workloads

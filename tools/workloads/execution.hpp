@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <rwflow/engine.hpp>
+#include <rwflow/storage.hpp>
 #include <string>
 #include <vector>
 
@@ -18,6 +19,8 @@ struct Execution {
     std::vector<double> busy_seconds;
     /// The first difference from serial execution. Empty if there is none.
     std::string mismatch;
+    /// The part of all busy time that went into the memory of buffers, page faults included.
+    double touching_seconds = 0;
 };
 
 /// Engine options that let the whole plan be pending at once, so that its priorities are all known.
@@ -27,5 +30,11 @@ Options options_for(const Plan& plan, int workers);
 /// Each body reads the checksums of its inputs, calls `work` with its index, and then writes its outputs'.
 Execution execute(Engine& engine, const Plan& plan, const std::vector<Index>& ranking,
                   const std::function<void(Index op)>& work, const ResourceList& resources = {});
+
+/// The same on buffers, for a plan with sizes. It pushes in serial order, which is the one that a budget is sure
+/// to admit, and `ranking` gives only the priorities. An input is filled by an operation of its own just before
+/// its first reader, and a buffer is dropped once its last user is pushed.
+Execution execute(Engine& engine, Storage& storage, const Plan& plan, const std::vector<Index>& ranking,
+                  const std::function<void(Index op)>& work);
 
 }  // namespace rwflow::workloads

@@ -1,6 +1,7 @@
 // A workload turned into operations on variables.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -17,6 +18,13 @@ struct PlannedOp {
     /// Variables, in ascending order. One in both lists is changed in place.
     std::vector<Index> reads{};
     std::vector<Index> writes{};
+
+    [[nodiscard]] bool reads_from(Index variable) const noexcept {
+        return std::binary_search(reads.begin(), reads.end(), variable);
+    }
+    [[nodiscard]] bool writes_to(Index variable) const noexcept {
+        return std::binary_search(writes.begin(), writes.end(), variable);
+    }
 };
 
 struct Plan {

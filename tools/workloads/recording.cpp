@@ -18,10 +18,6 @@ Recording load_recording(const std::string& path) {
             const Trace trace = read_pytorch_trace(std::exchange(document, {}));
             return {plan_trace(trace), trace.schema};
         }
-        if (document.find("schemaVersion") == nullptr) {
-            refuse("it is neither a WfFormat 1.5 workflow, which has a \"schemaVersion\", ",
-                   "nor a PyTorch execution trace, which has a \"schema\"");
-        }
         Workflow workflow = read_wfformat(std::exchange(document, {}));
         return {make_plan(std::move(workflow))};
     } catch (const std::invalid_argument& error) {

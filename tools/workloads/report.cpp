@@ -19,6 +19,12 @@ std::string duration(double seconds) {
                                                         : concat(fixed(seconds, 3), " s");
 }
 
+std::string size_text(std::uint64_t size_bytes) {
+    constexpr double mebibyte = 1 << 20;
+    const double mebibytes = static_cast<double>(size_bytes) / mebibyte;
+    return mebibytes < 1 ? concat(size_bytes, " bytes") : concat(fixed(mebibytes, 1), " MiB");
+}
+
 std::string compared(double reference_seconds, double makespan_seconds) {
     return concat(duration(reference_seconds), " (the run took ", fixed(makespan_seconds / reference_seconds, 3),
                   " times that)");
@@ -41,7 +47,8 @@ std::string worker_lines(const Execution& execution) {
 std::string preemption_line(const Execution& execution, double cpu_seconds) {
     constexpr double shortest_task_seconds = 100e-6;  // In shorter ones, reading the clocks shows as well.
     constexpr double share_worth_telling = 0.05;
-    const double busy_seconds = std::accumulate(execution.busy_seconds.begin(), execution.busy_seconds.end(), 0.0);
+    const double busy_seconds =
+        std::accumulate(execution.busy_seconds.begin(), execution.busy_seconds.end(), -execution.touching_seconds);
     if (cpu_seconds <= shortest_task_seconds * static_cast<double>(execution.op_seconds.size()) ||
         busy_seconds - cpu_seconds < share_worth_telling * busy_seconds) {
         return {};
@@ -51,6 +58,24 @@ std::string preemption_line(const Execution& execution, double cpu_seconds) {
 }
 
 }  // namespace
+
+void add_memory(cli::Result& result, const MemoryUse& memory) {
+    const auto minimum_bytes = static_cast<double>(memory.serial_minimum_bytes);
+    const double ratio = minimum_bytes > 0 ? static_cast<double>(memory.peak_bytes) / minimum_bytes : 1.0;
+    result.json.insert(result.json.end(),
+                       {{"buffers", memory.buffers},
+                        {"serial_minimum_bytes", memory.serial_minimum_bytes},
+                        {"peak_bytes", memory.peak_bytes},
+                        {"budget_bytes", memory.budget_bytes ? cli::Json{*memory.budget_bytes} : cli::Json{}}});
+    result.text += report_line("buffers", concat(memory.buffers));
+    result.text += report_line("serial minimum", concat(size_text(memory.serial_minimum_bytes), " (--budget ",
+                                                        memory.serial_minimum_bytes, ")"));
+    if (memory.budget_bytes) {
+        result.text += report_line("budget", size_text(*memory.budget_bytes));
+    }
+    result.text += report_line(
+        "peak memory", concat(size_text(memory.peak_bytes), " (", fixed(ratio, 3), " times the serial minimum)"));
+}
 
 std::string report_line(std::string_view label, const std::string& value) {
     constexpr int label_columns = 18;
@@ -63,6 +88,8 @@ cli::Result report(const Plan& plan, const std::vector<double>& seconds, const A
     const double bound_seconds = lower_bound_seconds(analysis, workers) * time_scale;
     const double simulated_seconds =
         simulate_seconds(plan.predecessors, seconds, analysis.ranking, workers) * time_scale;
+    const double parallelism =
+        analysis.critical_path_seconds > 0 ? analysis.work_seconds / analysis.critical_path_seconds : 1.0;
     const bool matches_serial = execution.mismatch.empty();
 
     cli::Result result{.json = {{"ops", plan.ops.size()},
@@ -71,6 +98,7 @@ cli::Result report(const Plan& plan, const std::vector<double>& seconds, const A
                                 {"critical_path_seconds", analysis.critical_path_seconds},
                                 {"makespan_seconds", execution.makespan_seconds},
                                 {"matches_serial", matches_serial},
+                                {"parallelism", parallelism},
                                 {"workers", workers},
                                 {"time_scale", time_scale},
                                 {"lower_bound_seconds", bound_seconds},
@@ -87,6 +115,7 @@ cli::Result report(const Plan& plan, const std::vector<double>& seconds, const A
     text += report_line("edges", concat(analysis.edges));
     text += report_line("work", duration(analysis.work_seconds));
     text += report_line("critical path", duration(analysis.critical_path_seconds));
+    text += report_line("parallelism", fixed(parallelism, 2));
     if (time_scale != 1) {
         text += report_line("time scale", concat(time_scale));
     }
@@ -96,6 +125,9 @@ cli::Result report(const Plan& plan, const std::vector<double>& seconds, const A
         text += report_line("with no overhead", compared(simulated_seconds, execution.makespan_seconds));
     }
     text += worker_lines(execution);
+    if (execution.touching_seconds > 0) {
+        text += report_line("touching memory", concat(duration(execution.touching_seconds), " of the busy time"));
+    }
     text += preemption_line(execution, analysis.work_seconds * time_scale);
     text += report_line("matches serial", matches_serial ? "yes" : "NO");
     return result;

@@ -1,4 +1,6 @@
-// `rwflow run`: a recorded workflow, or without a file, a tiled Cholesky factorisation.
+// `rwflow run`: a recorded workflow or PyTorch trace, or without a file, a tiled Cholesky factorisation.
+#include <unistd.h>
+
 #include <algorithm>
 #include <iomanip>
 #include <iostream>
@@ -11,11 +13,11 @@
 #include "engine/support/text.hpp"
 #include "tools/cli/command.hpp"
 #include "tools/cli/concat.hpp"
-#include "tools/cli/input_file.hpp"
 #include "tools/workloads/cholesky.hpp"
 #include "tools/workloads/compute.hpp"
+#include "tools/workloads/lifetimes.hpp"
+#include "tools/workloads/recording.hpp"
 #include "tools/workloads/report.hpp"
-#include "tools/workloads/wfformat.hpp"
 
 namespace rwflow::workloads {
 namespace {
@@ -28,17 +30,7 @@ constexpr int default_matrix_size = 6144;
 constexpr int max_matrix_size = 32768;
 // Large enough for OpenBLAS to near its peak, and small enough to feed dozens of workers at the default size.
 constexpr int tile_size = 256;
-
-Plan load_plan(const std::string& path) {
-    std::string text = cli::read_text_file(path);
-    try {
-        // Two statements, so that the text and the document are freed before planning starts.
-        Workflow workflow = read_wfformat(cli::Json::parse(std::exchange(text, {})));
-        return make_plan(std::move(workflow));
-    } catch (const std::invalid_argument& error) {
-        throw std::invalid_argument{cli::unreadable(path) + error.what()};
-    }
-}
+constexpr const char* misplaced_budget = "--budget applies only to a PyTorch trace. Give one as FILE, or leave it out.";
 
 double default_time_scale(const Analysis& analysis, int workers) {
     const auto granted = static_cast<int>(detail::place_workers(0, Pinning::none).workers.size());
@@ -46,20 +38,75 @@ double default_time_scale(const Analysis& analysis, int workers) {
     return bound_seconds > default_run_seconds ? default_run_seconds / bound_seconds : 1.0;
 }
 
-cli::Result run_workflow(const std::string& path, int workers, std::optional<double> chosen_scale) {
+struct FileOptions {
+    int workers = 0;
+    std::optional<double> time_scale;
+    std::optional<std::uint64_t> budget_bytes;
+};
+
+std::string source(const std::string& path) { return path == "-" ? "from stdin" : detail::quote(path); }
+
+std::uint64_t machine_memory_bytes() {
+    return static_cast<std::uint64_t>(sysconf(_SC_PHYS_PAGES)) * static_cast<std::uint64_t>(sysconf(_SC_PAGESIZE));
+}
+
+/// Runs a trace's plan on buffers. `memory` brings the budget, and takes the figures.
+Execution execute_trace(const std::string& path, Engine& engine, const Plan& plan, const std::vector<Index>& ranking,
+                        const std::function<void(Index)>& work, MemoryUse& memory) {
+    const Peak minimum = serial_peak(plan);
+    const auto need = [&] {
+        return concat("its buffers need ", minimum.size_bytes, " bytes at once, during ",
+                      detail::quote(plan.ops[minimum.op].name));
+    };
+    const std::uint64_t machine_bytes = machine_memory_bytes();
+    if (minimum.size_bytes > machine_bytes) {
+        throw std::invalid_argument{
+            concat("cannot run the trace ", source(path), ": ", need(), ", and this machine has ", machine_bytes)};
+    }
+    const std::uint64_t budget_bytes = std::min(memory.budget_bytes.value_or(machine_bytes), machine_bytes);
+    Storage storage{engine, {.budget_bytes = budget_bytes}};
+    try {
+        Execution execution = execute(engine, storage, plan, ranking, work);
+        memory = {plan.variables.size(), minimum.size_bytes, storage.statistics().peak_live_bytes, memory.budget_bytes};
+        return execution;
+    } catch (const OpError& error) {
+        if (budget_bytes >= minimum.size_bytes) {
+            throw;
+        }
+        throw std::runtime_error{
+            concat(error.what(), "\n  --budget is below the serial minimum of this trace: ", need(), '.')};
+    }
+}
+
+cli::Result run_file(const std::string& path, const FileOptions& options) {
     stop_openblas_threads();
-    const Plan plan = load_plan(path);
+    const Recording recording = load_recording(path);
+    const Plan& plan = recording.plan;
+    if (options.budget_bytes && !recording.trace_schema) {
+        throw std::invalid_argument{misplaced_budget};
+    }
     for (const std::string& warning : plan.warnings) {
         std::cerr << "rwflow: warning: " << warning << '\n';
     }
     const Analysis analysis = analyse(plan.predecessors, plan.seconds);
-    Engine engine{options_for(plan, workers)};
-    const double scale = chosen_scale ? *chosen_scale : default_time_scale(analysis, engine.workers());
+    Engine engine{options_for(plan, options.workers)};
+    const double scale = options.time_scale ? *options.time_scale : default_time_scale(analysis, engine.workers());
     const auto work = [&](Index op) { compute_for(plan.seconds[op] * scale); };
+    MemoryUse memory{.budget_bytes = options.budget_bytes};
+    const Execution execution = recording.trace_schema
+                                    ? execute_trace(path, engine, plan, analysis.ranking, work, memory)
+                                    : execute(engine, plan, analysis.ranking, work);
 
-    cli::Result result = report(plan, plan.seconds, analysis, scale, execute(engine, plan, analysis.ranking, work));
-    result.text = concat("Workflow ", path == "-" ? "from stdin" : detail::quote(path), '\n', result.text);
-    result.json.emplace_back("workload", "wfformat");
+    cli::Result result = report(plan, plan.seconds, analysis, scale, execution);
+    if (recording.trace_schema) {
+        result.text = concat("PyTorch trace ", source(path), ", schema ", *recording.trace_schema,
+                             ", with estimated times\n", result.text);
+        result.json.insert(result.json.end(), {{"workload", "pytorch"}, {"schema", *recording.trace_schema}});
+        add_memory(result, memory);
+    } else {
+        result.text = concat("Workflow ", source(path), '\n', result.text);
+        result.json.emplace_back("workload", "wfformat");
+    }
     return result;
 }
 
@@ -113,12 +160,17 @@ cli::Result run_cholesky(int size, int workers) {
 class RunCommand final : public cli::Command {
 public:
     void declare(cli::Arguments& arguments) override {
-        arguments.text("FILE", "", "A WfFormat 1.5 workflow, gzipped or not; - is stdin", file_);
-        arguments.workers(workers_);
+        arguments.text("FILE", "", "A WfFormat 1.5 workflow or a PyTorch execution trace, gzipped or not; - is stdin",
+                       file_);
+        arguments.workers(options_.workers);
         arguments.number("--time-scale", "X",
-                         "With FILE: each task computes for X times its recorded time; 0 is no work "
+                         "With FILE: each operation computes for X times its recorded or estimated time; 0 is no work "
                          "(default: a run of about 3 seconds)",
-                         time_scale_, 0, max_time_scale);
+                         options_.time_scale, 0, max_time_scale);
+        arguments.bytes(
+            "--budget",
+            "With a trace: the most memory that its buffers hold at once, such as 512M (default: the machine's)",
+            options_.budget_bytes);
         arguments.integer("--size", "N",
                           concat("Without FILE: rows of the matrix (default: ", default_matrix_size, ")"), size_, 1,
                           max_matrix_size);
@@ -128,26 +180,30 @@ public:
         if (file_ && size_ != 0) {
             throw std::invalid_argument{"--size applies only to the built-in workload. Leave it out, or the FILE."};
         }
-        if (!file_ && time_scale_) {
+        if (!file_ && options_.time_scale) {
             throw std::invalid_argument{
                 "--time-scale applies only to a recorded workflow. Give a FILE, or leave it out."};
         }
-        return file_ ? run_workflow(*file_, workers_, time_scale_)
-                     : run_cholesky(size_ != 0 ? size_ : default_matrix_size, workers_);
+        if (!file_ && options_.budget_bytes) {
+            throw std::invalid_argument{misplaced_budget};
+        }
+        return file_ ? run_file(*file_, options_)
+                     : run_cholesky(size_ != 0 ? size_ : default_matrix_size, options_.workers);
     }
 
 private:
     std::optional<std::string> file_;
-    int workers_ = 0;
-    std::optional<double> time_scale_;
+    FileOptions options_;
     int size_ = 0;
 };
 
-const cli::Registration registration{"run", "Run a recorded workflow; without a file, a tiled Cholesky factorisation",
-                                     "rwflow run\n"
-                                     "rwflow run montage.json --workers 4\n"
-                                     "rwflow run montage.json.gz --time-scale 0.001 --json",
-                                     cli::make<RunCommand>};
+const cli::Registration registration{
+    "run", "Run a workflow or a PyTorch trace; without a file, a tiled Cholesky factorisation",
+    "rwflow run\n"
+    "rwflow run montage.json --workers 4\n"
+    "rwflow run montage.json.gz --time-scale 0.001 --json\n"
+    "rwflow run resnet_et.json.gz --budget 3G",
+    cli::make<RunCommand>};
 
 }  // namespace
 }  // namespace rwflow::workloads

@@ -193,8 +193,7 @@ private:
         adopt_temporaries(op, frame);
         sort_and_deduplicate(op.writes);
         // A write may cover only a part, so it keeps whatever contents there are.
-        std::erase_if(op.reads,
-                      [&](Index index) { return std::binary_search(op.writes.begin(), op.writes.end(), index); });
+        std::erase_if(op.reads, [&](Index index) { return op.writes_to(index); });
         const std::size_t ops = plan_.ops.size() + 1;
         for (const Index index : op.writes) {
             if (allocations_[index].has_contents) {

@@ -18,7 +18,8 @@ using detail::quote;
 void check_version(const Json& document) {
     const Json* version = document.find("schemaVersion");
     if (version == nullptr) {
-        refuse("it has no \"schemaVersion\", so it is not a WfFormat 1.5 workflow");
+        refuse(
+            "it has no \"schemaVersion\", as a WfFormat 1.5 workflow has, and no \"schema\", as a PyTorch trace has");
     }
     const auto* text = version->as<std::string>();
     // A conversion from YAML turns the version into a number.
