@@ -225,6 +225,12 @@ class Budget(TraceTest):
                     ]:
                         self.assertIn(part, json.loads(process.stdout)["error"])
 
+    def test_less_is_refused_even_if_another_order_would_fit(self) -> None:
+        for seed in range(6):
+            content, expected = random_program(seed)
+            process = rwflow("run", self.save(content), f"--budget={expected['serial_minimum_bytes'] - 1}")
+            self.assertEqual(process.returncode, 1, seed)
+
     def test_suffixes(self) -> None:
         sizes = {"4096": 4096, "4096B": 4096, "2k": 2048, "512M": 2**29, "1.5GiB": 3 * 2**29, "3 MB": 3 * 2**20}
         for text, size in (sizes | {"1024T": 2**50}).items():

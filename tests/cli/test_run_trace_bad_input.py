@@ -65,7 +65,7 @@ class BadTraces(ProgramTest):
         self.refused(trace(fill(tensor(101, 2**40 + 1, 0, 1))), "aten::fill_ (node 3)", f"limit is {2**40}")
 
     def test_more_than_the_machine_has(self) -> None:
-        terabytes = [tensor(storage, 2**38) for storage in range(1, 1025)]
+        terabytes = [tensor(storage, 2**38) for storage in range(1000, 2024)]
         content = trace(neg(A, B), call("aten::cat(Tensor[] tensors) -> Tensor", [terabytes], [B]))
         self.refused(content, f"{2**50 + 400} bytes", "aten::cat (node 4)", "this machine has")
 

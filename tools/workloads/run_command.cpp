@@ -89,7 +89,12 @@ cli::Result run_file(const std::string& path, const FileOptions& options) {
         std::cerr << "rwflow: warning: " << warning << '\n';
     }
     const Analysis analysis = analyse(plan.predecessors, plan.seconds);
-    Engine engine{options_for(plan, options.workers)};
+    Options engine_options = options_for(plan, options.workers);
+    if (options.budget_bytes && *options.budget_bytes < serial_peak(plan).size_bytes) {
+        // Workers may or may not find another order that fits. In this one, the outcome does not depend on them.
+        engine_options.schedule = Schedule::serial;
+    }
+    Engine engine{engine_options};
     const double scale = options.time_scale ? *options.time_scale : default_time_scale(analysis, engine.workers());
     const auto work = [&](Index op) { compute_for(plan.seconds[op] * scale); };
     MemoryUse memory{.budget_bytes = options.budget_bytes};
