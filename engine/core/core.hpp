@@ -85,7 +85,7 @@ public:
     bool wait_all(GroupState* group, Deadline deadline);
     /// Sleeps until `signal` is raised through the executor, while another thread stands in for this one.
     void sleep(Signal& signal, Deadline deadline);
-    /// For an operation that is starved of memory; `horizon` is filled in at the first call.
+    /// For an operation that is starved of memory: see `find_outlook`.
     Outlook outlook(const Operation& starved, std::uint64_t& horizon);
 
     [[nodiscard]] int workers() const noexcept { return static_cast<int>(placement_.workers.size()); }
@@ -137,8 +137,7 @@ private:
     void check_for_deadlock(Blocked waiter);
     void block(Signal& signal, const Operation* step, Deadline deadline);
     bool await_ended(Scope& scope, Ref& given_up, Deadline deadline);
-    bool wait(Edit& edit, Access access, Deadline deadline);
-    void throw_poison(const PoisonPtr& poison);
+    bool wait(Edit& edit, std::span<const Access> accesses, Deadline deadline);
     std::vector<Ref> holds_of_this_thread();
 
     // fork.cpp

@@ -14,11 +14,13 @@ bool adopt(Ref step, const Waiter& waiter) noexcept {
 }
 
 // Whether the step that was left behind follows just what a new one would.
-bool still_fits(Ref step, const Variable& variable, AccessMode mode) noexcept {
-    if (!step.pending() || step.seq < variable.writer.seq || variable.commuting) {
-        return false;
-    }
-    return mode == AccessMode::read || variable.sharers[variable.sharer_count - 1].seq == step.seq;
+bool still_fits(Ref step, std::span<const Access> accesses) noexcept {
+    const auto fits = [&](Use use, const Access& access) {
+        const Variable& variable = use.variable();
+        return &variable == Internals::variable(access) && step.seq > variable.writer.seq && !variable.commuting &&
+               (!use.writes() || variable.sharers[variable.sharer_count - 1].seq == step.seq);
+    };
+    return step.pending() && std::ranges::equal(step.operation->uses(), accesses, fits);
 }
 
 Ref refer_to(Operation* step) noexcept { return step != nullptr ? Ref{step, step->seq} : Ref{}; }
@@ -28,46 +30,36 @@ Ref refer_to(Operation* step) noexcept { return step != nullptr ? Ref{step, step
 bool Core::wait(Access access, Deadline deadline) {
     own_variable(access, "wait");
     Edit edit{*this};
-    return wait(edit, access, deadline);
-}
-
-bool Core::wait(Edit& edit, Access access, Deadline deadline) {
-    Variable& variable = *Internals::variable(access);
-    const AccessMode mode = access.mode() == AccessMode::read ? AccessMode::read : AccessMode::write;
-    Waiter waiter;
-    Ref& given_up = variable.given_up_waits[mode == AccessMode::read ? 0 : 1];
-    const bool adopted = still_fits(given_up, variable, mode) && adopt(given_up, waiter);
-    const Ref step = adopted ? given_up : refer_to(graph_.add_wait(variable, mode, waiter.ticket()));
-    if (step.operation == nullptr) {
-        waiter.poison = failures_.any_poison() ? variable.poison : nullptr;
-    } else if (!await(edit, step, waiter, deadline, given_up)) {
-        return false;
-    }
-    edit.unlock();
-    throw_poison(waiter.poison);
-    return true;
+    return wait(edit, {&access, 1}, deadline);
 }
 
 bool Core::wait(AccessSource& source, Deadline deadline) {
     Edit edit{*this};
-    const std::span<const Access> accesses = source.list(graph_);
-    if (accesses.size() == 1) {
-        return wait(edit, accesses[0], deadline);
-    }
-    Waiter waiter;
-    Ref given_up;
-    if (!await(edit, refer_to(&graph_.add_step(Kind::wait, accesses, waiter.ticket())), waiter, deadline, given_up)) {
-        return false;
-    }
-    throw_poison(waiter.poison);
-    return true;
+    return wait(edit, source.list(graph_), deadline);
 }
 
-void Core::throw_poison(const PoisonPtr& poison) {
-    if (poison != nullptr) {
-        failures_.mark_seen(*poison);
-        throw Failures::error_for(*poison);
+// Several accesses are all reads or all writes, of different variables.
+bool Core::wait(Edit& edit, std::span<const Access> accesses, Deadline deadline) {
+    Variable& first = *Internals::variable(accesses[0]);
+    const AccessMode mode = accesses[0].mode() == AccessMode::read ? AccessMode::read : AccessMode::write;
+    Waiter waiter;
+    Ref& given_up = first.given_up_waits[mode == AccessMode::read ? 0 : 1];
+    Ref step = given_up;
+    if (!still_fits(given_up, accesses) || !adopt(given_up, waiter)) {
+        step = refer_to(accesses.size() == 1 ? graph_.add_wait(first, mode, waiter.ticket())
+                                             : &graph_.add_step(Kind::wait, accesses, waiter.ticket()));
     }
+    if (step.operation == nullptr) {
+        waiter.poison = failures_.any_poison() ? first.poison : nullptr;
+    } else if (!await(edit, step, waiter, deadline, given_up)) {
+        return false;
+    }
+    edit.unlock();
+    if (waiter.poison != nullptr) {
+        failures_.mark_seen(*waiter.poison);
+        throw Failures::error_for(*waiter.poison);
+    }
+    return true;
 }
 
 bool Core::wait_all(GroupState* group, Deadline deadline) {
@@ -128,7 +120,6 @@ void Core::check_for_own_hold(Operation& step) {
 
 Outlook Core::outlook(const Operation& starved, std::uint64_t& horizon) {
     const Edit edit{*this};
-    horizon = horizon != 0 ? horizon : graph_.records.last_seq();
     return find_outlook(starved, horizon, blocked_, graph_.records, claims_);
 }
 

@@ -149,8 +149,10 @@ std::optional<std::string> find_deadlock(Blocked waiter, const std::vector<Block
 
 // The marks of other starved operations, and the tickets, may be stale. That can only hide a later operation's
 // progress, on which no promise rests, or call progress `completions` until the next look.
-Outlook find_outlook(const Operation& starved, std::uint64_t horizon, const std::vector<Blocked>& blocked,
+Outlook find_outlook(const Operation& starved, std::uint64_t& horizon, const std::vector<Blocked>& blocked,
                      const Records& records, Claims& claims) {
+    const std::uint64_t last_release = horizon != 0 ? horizon : records.last_seq();
+    horizon = 0;
     std::vector<Blocked> starving;
     std::vector<Blocked> unsettled;
     std::vector<const Operation*> helpful;
@@ -159,6 +161,7 @@ Outlook find_outlook(const Operation& starved, std::uint64_t horizon, const std:
         if (operation.ended()) {
             continue;
         }
+        const bool earlier = operation.kind == Kind::body && operation.seq < starved.seq;
         if (operation.starved.load(std::memory_order_relaxed) != 0) {
             if (std::tie(operation.origin, operation.seq) < std::tie(starved.origin, starved.seq)) {
                 return Outlook::progress;  // On another device or in another storage. Its fate is decided first.
@@ -166,23 +169,29 @@ Outlook find_outlook(const Operation& starved, std::uint64_t horizon, const std:
             starving.push_back({&operation, {}});
         } else if (operation.ticket.load(std::memory_order_relaxed) == operation.seq) {
             unsettled.push_back({&operation, {}});
+        } else if (earlier && operation.unmet.load(std::memory_order_relaxed) == 0 && !operation.has(detail::claims) &&
+                   blocked.empty()) {
+            return Outlook::progress;  // The usual case, which needs no search: it is queued or running.
         }
-        if (operation.kind == Kind::body ? operation.seq < starved.seq
-                                         : operation.has(frees) && operation.seq <= horizon) {
+        if (earlier || (operation.has(frees) && operation.seq <= last_release)) {
             helpful.push_back(&operation);
         }
     }
-    unsettled.insert(unsettled.end(), starving.begin(), starving.end());
-    const std::lock_guard guard{claims.mutex};
-    const Search stuck{starving, blocked, records};
-    const Search held_up{unsettled, blocked, records};
     Outlook outlook = Outlook::none;
-    for (const Operation* operation : helpful) {
-        if (!held_up.reached(*operation)) {
-            return Outlook::progress;
+    bool more_releases = false;
+    if (!helpful.empty()) {
+        unsettled.insert(unsettled.end(), starving.begin(), starving.end());
+        const std::lock_guard guard{claims.mutex};
+        const Search stuck{starving, blocked, records};
+        const Search held_up{unsettled, blocked, records};
+        for (const Operation* operation : helpful) {
+            if (!stuck.reached(*operation)) {
+                outlook = std::min(outlook, held_up.reached(*operation) ? Outlook::completions : Outlook::progress);
+                more_releases |= operation->kind == Kind::body;
+            }
         }
-        outlook = stuck.reached(*operation) ? outlook : Outlook::completions;
     }
+    horizon = more_releases ? 0 : last_release;
     return outlook;
 }
 

@@ -29,8 +29,9 @@ enum class Outlook : std::uint8_t {
 };
 
 /// Earlier operations count, since their closures may hold buffers, and so do the releases up to `horizon`.
+/// That starts at 0, and stays where it is once no earlier operation can add one.
 /// The caller holds the graph's lock, and keeps `starved` waiting.
-Outlook find_outlook(const Operation& starved, std::uint64_t horizon, const std::vector<Blocked>& blocked,
+Outlook find_outlook(const Operation& starved, std::uint64_t& horizon, const std::vector<Blocked>& blocked,
                      const Records& records, Claims& claims);
 
 }  // namespace rwflow::detail

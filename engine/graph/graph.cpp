@@ -52,7 +52,8 @@ void Graph::set_uses(Operation& operation, std::span<const Access> accesses) {
     begin();
     for (const Use use : operation.uses()) {
         follow(use);
-        if (!use.exclusive() && use.variable().sharer_count == use.variable().sharer_room) [[unlikely]] {
+        const bool shares = !use.exclusive() || operation.kind == Kind::wait;
+        if (shares && use.variable().sharer_count == use.variable().sharer_room) [[unlikely]] {
             make_room_for_sharer(use.variable());
         }
     }

@@ -72,8 +72,10 @@ void Storage::trim() {
 namespace detail {
 
 // An operation brings the buffer to the host, and a `hold` step that is pushed with it keeps it there.
-Hold::Hold(StorageCore& storage, const BufferArgument& argument) : handle_{argument.range->handle} {
-    const Var ready = Internals::handle<Var>(storage.core->new_variable(name_of(*argument.range)));
+Hold::Hold(StorageCore& storage, const BufferArgument& argument) {
+    storage.check(argument, "read");
+    handle_ = argument.handle->shared_from_this();
+    const Var ready = Internals::handle<Var>(storage.core->new_variable(handle_->state->name));
     const ViewAccess<const std::byte> source{argument};
     const auto body = [](View<const std::byte>) {};
     BufferBody<decltype(body), ViewAccess<const std::byte>, Access> closure{body, source, overwrite(ready)};
@@ -88,7 +90,7 @@ Hold::Hold(StorageCore& storage, const BufferArgument& argument) : handle_{argum
         release();
         throw;
     }
-    bytes_ = bytes_of({}, {handle_->state.get(), argument.range->offset_bytes, argument.range->size_bytes});
+    bytes_ = bytes_of({}, {handle_->state.get(), argument.offset_bytes, argument.size_bytes});
 }
 
 Hold::~Hold() { release(); }

@@ -23,6 +23,10 @@ bool is_late(const Request& request) noexcept {
     return request.task->ticket != nullptr && request.task->ticket->taking.late;
 }
 
+bool is_counted(const Replica& replica) noexcept {
+    return replica.granted.load(std::memory_order_relaxed) || replica.planner != nullptr;
+}
+
 std::size_t narrowed(Wide bytes) noexcept { return static_cast<std::size_t>(std::min<Wide>(bytes, SIZE_MAX)); }
 
 std::string in_words(Wide bytes) { return std::to_string(narrowed(bytes)) + " bytes"; }
@@ -38,46 +42,58 @@ std::size_t Budget::planned_bytes(const Replica& replica) const noexcept {
 }
 
 void Budget::plan(BufferTask& task) {
-    auto ticket = std::make_unique<Ticket>();
-    ticket->taking.late = std::ranges::any_of(task.uses, &BufferUse::produces);
-    timeline_.append(ticket->taking);
-    task.ticket = ticket.release();
-    Wide bytes = 0;
+    task.ticket = new Ticket{++tickets_};
+    ScopeExit undo{[&] { forget(task); }};
+    task.ticket->taking.late = std::ranges::any_of(task.uses, &BufferUse::produces);
+    timeline_.append(task.ticket->taking);
     for (const BufferUse& use : task.uses) {
-        Replica* replica = use.state != nullptr ? use.state->replica_on(task.device) : nullptr;
-        if (replica != nullptr && !replica->granted.load(std::memory_order_relaxed) && replica->planner == nullptr) {
-            replica->planner = task.ticket;
-            bytes += planned_bytes(*replica);
+        if (use.state != nullptr) {
+            Replica& replica = *use.state->replica_on(task.device);
+            replica.users.emplace(task.ticket->number, task.ticket);
+            replan(replica);
         }
     }
-    timeline_.set_bytes(task.ticket->taking, bytes);
+    undo.dismiss();
 }
 
-void Budget::unplan(Replica& replica) noexcept {
-    if (Ticket* planner = std::exchange(replica.planner, nullptr)) {
-        timeline_.set_bytes(planner->taking, planner->taking.bytes - planned_bytes(replica));
+// The earliest pending operation on it is expected to take it.
+void Budget::replan(Replica& replica) noexcept {
+    replica.users.erase(replica.users.begin(), replica.users.upper_bound(tickets_at_fork_));
+    const bool wanted = !replica.granted.load(std::memory_order_relaxed) && !replica.users.empty();
+    Ticket* const planner = wanted ? replica.users.begin()->second : nullptr;
+    if (Ticket* const old = std::exchange(replica.planner, planner); old != planner) {
+        if (old != nullptr) {
+            timeline_.set_bytes(old->taking, old->taking.bytes - planned_bytes(replica));
+        }
+        if (planner != nullptr) {
+            timeline_.set_bytes(planner->taking, planner->taking.bytes + planned_bytes(replica));
+        }
     }
 }
 
 void Budget::forget(BufferTask& task) noexcept {
+    const std::unique_ptr<Ticket> ticket{std::exchange(task.ticket, nullptr)};
     for (const BufferUse& use : task.uses) {
-        Replica* replica = use.state != nullptr ? use.state->replica_on(task.device) : nullptr;
-        if (replica != nullptr && replica->planner == task.ticket) {  // It was skipped, or has failed.
-            unplan(*replica);
-            timeline_.remove(replica->free);
+        if (use.state != nullptr) {
+            Replica& replica = *use.state->replica_on(task.device);
+            replica.users.erase(ticket->number);
+            replan(replica);
+            if (!is_counted(replica)) {  // All who could have taken it were skipped, or have failed.
+                timeline_.remove(replica.free);
+            }
         }
     }
-    const std::unique_ptr<Ticket> ticket{std::exchange(task.ticket, nullptr)};
+    const bool was_listed = ticket->taking.listed();
+    timeline_.remove(ticket->taking);
     note_start(ticket->request);
-    if (ticket->taking.listed()) {
-        timeline_.remove(ticket->taking);
+    if (was_listed) {
         grant_waiting(quick_refusals);
     }
 }
 
 void Budget::expect_free(Replica& replica) noexcept {
-    const bool counted = replica.granted.load(std::memory_order_relaxed) || replica.planner != nullptr;
-    if (limited() && counted && !replica.borrowed && planned_bytes(replica) != 0) {
+    replan(replica);
+    if (limited() && is_counted(replica) && !replica.borrowed && planned_bytes(replica) != 0) {
         try {
             replica.free.bytes = -Wide{planned_bytes(replica)};
             timeline_.append(replica.free);
@@ -181,11 +197,11 @@ bool Budget::serial_run_fits(const Request& request) {
 void Budget::grant(Request& request) noexcept {
     request.state = Request::State::granted;
     for_each_wanted(request, [&](Replica& replica) {
-        unplan(replica);
         held_bytes_ += replica.buffer.size_bytes;
         replica.index = granted_.size();
         granted_.push_back(&replica);
         replica.granted.store(true, std::memory_order_release);
+        replan(replica);
     });
     if (request.task->ticket != nullptr && !is_late(request)) {
         timeline_.remove(request.task->ticket->taking);
@@ -321,8 +337,7 @@ bool Budget::judge(Request& request, std::string& warning) {
         return false;
     }
     // Looking at the graph takes time in proportion to the backlog, and one that fits is almost always granted.
-    request.next_review =
-        fits ? deadline_after(std::min<std::chrono::duration<double>>(stall_interval, 250ms)) : now + 2ms;
+    request.next_review = fits ? deadline_after(std::min<std::chrono::duration<double>>(stall_interval, 250ms)) : now;
     if (fits && first_look) {
         return false;
     }
@@ -349,21 +364,18 @@ bool Budget::judge(Request& request, std::string& warning) {
     return true;
 }
 
-std::string Budget::review() {
-    std::string warning;
-    if (!waiting_.empty()) {
-        const Request& first = *waiting_.begin()->second;
-        if (first.next_review != Clock::time_point{} && Clock::now() >= first.next_review) {
-            grant_waiting(SIZE_MAX);
-        }
+bool Budget::review(std::string& warning) {
+    if (Clock::now() >= next_search_) {
+        grant_waiting(SIZE_MAX);
+        next_search_ = Clock::now() + 50ms;
     }
-    if (!waiting_.empty()) {
-        if (Request& first = *waiting_.begin()->second; judge(first, warning)) {
-            wake(first);
-            grant_waiting(quick_refusals);
-        }
+    Request* first = waiting_.empty() ? nullptr : waiting_.begin()->second;
+    if (first == nullptr || !judge(*first, warning)) {
+        return false;
     }
-    return warning;
+    wake(*first);
+    grant_waiting(quick_refusals);
+    return true;
 }
 
 // The operations that were pending never run, and the buffers that they would have freed stay.
@@ -375,6 +387,7 @@ void Budget::recover_in_child() noexcept {
     waiting_bodies_.clear();
     woken_late_ = 0;
     timeline_.clear();
+    tickets_at_fork_ = tickets_;
 }
 
 }  // namespace rwflow::detail

@@ -44,8 +44,9 @@ struct Request {
 
 /// An operation's place in the timeline.
 struct Ticket {
-    Timeline::Event taking;
-    Request request;
+    std::uint64_t number = 0;
+    Timeline::Event taking{};
+    Request request{};
 };
 
 /// The storage's lock guards it.
@@ -71,8 +72,8 @@ public:
     void submit(Request& request);
     /// Takes back a request that waits, and refuses it.
     void withdraw(Request& request) noexcept;
-    /// Judges the earliest request, if it is time to. Returns a warning for the log, or nothing.
-    std::string review();
+    /// Judges the earliest request, if it is time to. Returns whether it has come to a verdict.
+    bool review(std::string& warning);
 
     void recover_in_child() noexcept;
 
@@ -83,7 +84,7 @@ private:
     void for_each_wanted(const Request& request, Visit&& visit);
     Wide wanted_bytes(const Request& request);
     [[nodiscard]] std::size_t planned_bytes(const Replica& replica) const noexcept;
-    void unplan(Replica& replica) noexcept;
+    void replan(Replica& replica) noexcept;
     Timeline::Summary before(const Request& request);
     bool may_grant(const Request& request, bool in_order);
     bool serial_run_fits(const Request& request);
@@ -102,6 +103,9 @@ private:
     Wide held_bytes_ = 0;
     std::uint64_t frees_ = 0;
     std::uint64_t mark_ = 0;
+    std::uint64_t tickets_ = 0;
+    std::uint64_t tickets_at_fork_ = 0;
+    Clock::time_point next_search_;
     std::vector<Replica*> granted_;
     Timeline timeline_;
     std::multimap<Key, Request*> waiting_;  // By origin, then push order: what an earlier body waits for is first.

@@ -31,11 +31,12 @@ struct Replica {
     std::atomic<std::byte*> block{nullptr};
     bool borrowed = false;  // The user's memory, which is neither counted nor freed.
 
-    std::atomic<bool> granted{false};  // The budget counts it. The block may follow a little later.
-    std::size_t index = 0;             // Among the granted ones.
-    Ticket* planner = nullptr;         // The operation that the budget expects to take it.
-    Timeline::Event free;              // Listed once the last handle is gone.
-    std::uint64_t mark = 0;            // Keeps it from being counted twice for one operation.
+    std::atomic<bool> granted{false};        // The budget counts it. The block may follow a little later.
+    std::size_t index = 0;                   // Among the granted ones.
+    Ticket* planner = nullptr;               // The operation that the budget expects to take it.
+    std::map<std::uint64_t, Ticket*> users;  // The pending operations that have a ticket, in push order.
+    Timeline::Event free;                    // Listed once the last handle is gone.
+    std::uint64_t mark = 0;                  // Keeps it from being counted twice for one operation.
 };
 
 struct BufferState {
@@ -79,7 +80,7 @@ struct BufferState {
     std::uint64_t doomed_in = 0;   // since this generation.
 };
 
-struct BufferHandle {
+struct BufferHandle : std::enable_shared_from_this<BufferHandle> {
     explicit BufferHandle(std::shared_ptr<BufferState> shared);
     BufferHandle(const BufferHandle&) = delete;
     BufferHandle& operator=(const BufferHandle&) = delete;

@@ -23,20 +23,19 @@ public:
         std::vector<Access>& accesses = storage_.listed_;
         accesses.clear();
         for (const BufferArgument& argument : arguments_) {
-            if (argument.range != nullptr) {
-                const BufferRange& range = *argument.range;
-                const auto& segments = range.handle->segments;
-                auto segment = segments.find(range.offset_bytes);
+            if (argument.is_buffer) {
+                const auto& segments = argument.handle->segments;
+                auto segment = segments.find(argument.offset_bytes);
                 do {
                     accesses.emplace_back(segment->second, argument.mode);
-                } while (++segment != segments.end() && segment->first - range.offset_bytes < range.size_bytes);
+                } while (++segment != segments.end() && segment->first - argument.offset_bytes < argument.size_bytes);
             }
         }
         if (hold_ != nullptr) {
             *hold_ = storage_.core->add_hold(accesses, arguments_.front().location);
         }
         for (const BufferArgument& argument : arguments_) {
-            if (argument.range == nullptr) {
+            if (!argument.is_buffer) {
                 accesses.push_back(argument.bare);
             }
         }
@@ -96,11 +95,11 @@ void StorageCore::check(const BufferArgument& argument, const char* action) cons
     const auto refuse = [&](const std::string& reason) {
         throw std::invalid_argument{std::string{"cannot "} + action + ": " + reason};
     };
-    if (argument.range == nullptr) {
+    if (!argument.is_buffer) {
         core->own_variable(argument.bare, action);
-    } else if (argument.range->handle == nullptr) {
+    } else if (argument.handle == nullptr) {
         refuse("a Buffer is empty or moved from. Get one from Storage::buffer.");
-    } else if (const BufferState& buffer = *argument.range->handle->state; buffer.storage.get() != this) {
+    } else if (const BufferState& buffer = *argument.handle->state; buffer.storage.get() != this) {
         refuse(buffer.label() + " belongs to another " + (buffer.storage->core != core ? "engine" : "Storage"));
     } else if (argument.produces && !buffer.unsized) {
         refuse(buffer.label() + " has a fixed size. Use overwrite, or make it with Storage::unsized.");
@@ -116,9 +115,9 @@ void StorageCore::push(BodyRef body, BufferTask& task, std::span<const BufferArg
     for (std::size_t index = arguments.size(); index-- > 0;) {
         const BufferArgument& argument = arguments[index];
         check(argument, "push");
-        if (const BufferRange* range = argument.range) {
-            BufferState& buffer = *range->handle->state;
-            task.uses[index] = {&buffer, range->offset_bytes, range->size_bytes, argument.mode, argument.produces};
+        if (argument.is_buffer) {
+            BufferState& buffer = *argument.handle->state;
+            task.uses[index] = {&buffer, argument.offset_bytes, argument.size_bytes, argument.mode, argument.produces};
             location = argument.location;
             const Replica* replica = buffer.replica_on(task.device);
             in_place &= !buffer.unsized && replica != nullptr && replica->granted.load(std::memory_order_acquire);

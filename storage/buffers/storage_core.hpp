@@ -35,6 +35,8 @@ public:
     [[nodiscard]] int device_count() const noexcept { return device_count_.load(std::memory_order_acquire); }
     [[nodiscard]] Space& space(int device) const noexcept { return *spaces_[device]; }
 
+    /// @throws std::invalid_argument  if it is not for this storage.
+    void check(const BufferArgument& argument, const char* action) const;
     /// With `hold`, also holds off later writers of the buffers, from the same moment on.
     void push(BodyRef body, BufferTask& task, std::span<const BufferArgument> arguments, const PushOptions& options,
               Ref* hold = nullptr);
@@ -59,7 +61,6 @@ private:
     class Segments;
 
     // storage_core.cpp
-    void check(const BufferArgument& argument, const char* action) const;
     void plan(BufferTask& task);
     void lock_for_fork() noexcept override { mutex_.lock(); }
     void unlock_after_fork() noexcept override { mutex_.unlock(); }
@@ -67,7 +68,7 @@ private:
 
     // task.cpp
     void request(Request& wish) noexcept;
-    void request_in_body(Lock& lock, Request wish);
+    std::exception_ptr request_in_body(Lock& lock, Request wish);
     void review_while_waiting() noexcept;
     void take_block(Lock& lock, BufferTask& task, Replica& replica);
     void bring(Lock& lock, BufferState& buffer, ByteRange range, int device);

@@ -75,21 +75,24 @@ void StorageCore::request(Request& wish) noexcept {
 
 // Frees grant requests by themselves. This thread only notices when no more are coming.
 void StorageCore::review_while_waiting() noexcept {
-    for (auto pause = 250us;; pause = std::min<std::chrono::microseconds>(2 * pause, 8ms)) {
+    constexpr auto shortest = 20us;  // After a verdict, more may be due.
+    constexpr auto longest = 8000us;
+    std::array<std::string, max_devices> warnings;
+    for (auto pause = 10 * shortest;;) {
         std::this_thread::sleep_for(pause);
-        std::vector<std::string> warnings;
+        pause = std::min(2 * pause, longest);
         Lock lock{mutex_};
         bool any = false;
         for (int device = 0; device < device_count(); ++device) {
-            if (std::string warning = space(device).budget.review(); !warning.empty()) {
-                warnings.push_back(std::move(warning));
-            }
+            pause = space(device).budget.review(warnings[device]) ? shortest : pause;
             any |= space(device).budget.has_waiting();
         }
         reviewing_ = any;
         lock.unlock();
-        for (const std::string& warning : warnings) {
-            core->log.write(LogLevel::warning, warning);
+        for (std::string& warning : warnings) {
+            if (!warning.empty()) {
+                core->log.write(LogLevel::warning, std::exchange(warning, {}));
+            }
         }
         if (!any) {
             return;
@@ -97,7 +100,8 @@ void StorageCore::review_while_waiting() noexcept {
     }
 }
 
-void StorageCore::request_in_body(Lock& lock, Request wish) {
+// Returns the error, if it is refused.
+std::exception_ptr StorageCore::request_in_body(Lock& lock, Request wish) {
     Signal signal;
     wish.signal = &signal;
     request(wish);
@@ -109,9 +113,7 @@ void StorageCore::request_in_body(Lock& lock, Request wish) {
         lock.unlock();
         core->sleep(signal, never);
     }
-    if (wish.error != nullptr) {
-        std::rethrow_exception(wish.error);
-    }
+    return wish.error;
 }
 
 // Operations on parts of one buffer, and its readers, run together; one at a time allocates or copies for it.
@@ -130,19 +132,25 @@ void StorageCore::while_busy(Lock& lock, BufferState& buffer, Work&& work) {
 void StorageCore::take_block(Lock& lock, BufferTask& task, Replica& replica) {
     BufferState& buffer = replica.buffer;
     Space& memory = space(task.device);
+    std::exception_ptr refusal;
     while (buffer.size_bytes != 0 && replica.block.load(std::memory_order_relaxed) == nullptr) {
         if (buffer.busy_in == generation_) {
             not_busy_.wait(lock);
         } else if (!replica.granted.load(std::memory_order_relaxed)) {
-            request_in_body(lock, {.task = &task, .single = &replica});
+            if (const auto error = request_in_body(lock, {.task = &task, .single = &replica})) {
+                std::rethrow_exception(error);
+            }
         } else {
             const std::uint64_t frees = memory.budget.frees();
             void* block = nullptr;
             while_busy(lock, buffer,
                        [&] { block = memory.pool.try_allocate(buffer.size_bytes, buffer.alignment_bytes); });
             replica.block.store(static_cast<std::byte*>(block), std::memory_order_release);
-            if (block == nullptr) {
-                request_in_body(lock, {.task = &task, .single = &replica, .exhausted_at = frees});
+            if (block == nullptr && refusal != nullptr) {
+                std::rethrow_exception(refusal);
+            }
+            if (block == nullptr) {  // Even a refusal gets one more try: others may share the resource.
+                refusal = request_in_body(lock, {.task = &task, .single = &replica, .exhausted_at = frees});
             }
         }
     }
@@ -170,7 +178,9 @@ void StorageCore::copy(BufferState& buffer, ByteRange range, int from, int to) c
     } else if (to == 0) {
         space(from).options.copy_out(target, source, size_bytes);
     } else {  // Through the worker's scratch memory, so that the host needs no room for it.
-        const std::span<std::byte> relay = Frame::current->context.scratch(relay_bytes);
+        Scratch& scratch = Frame::current->runner->scratch;
+        const ScopeExit rewind{[&, mark = scratch.mark()] { scratch.rewind(mark); }};
+        const std::span<std::byte> relay = scratch.take(std::min(size_bytes, relay_bytes));
         for (std::size_t done = 0; done < size_bytes; done += relay.size()) {
             const std::size_t step_bytes = std::min(relay.size(), size_bytes - done);
             space(from).options.copy_out(relay.data(), source + done, step_bytes);
@@ -239,20 +249,19 @@ void StorageCore::finish(BufferTask& task, bool succeeded) noexcept {
     }
     const Lock lock{mutex_};
     Budget& budget = space(task.device).budget;
+    if (task.ticket != nullptr) {
+        budget.forget(task);
+    }
     for (const BufferUse& use : task.uses) {
         if (succeeded && overwritten(use)) {
             use.state->copies.change(range_of(use), [&](DeviceSet) { return only(task.device); });
-        } else if (!succeeded && was_admitted && use.state != nullptr && use.state->busy_in != generation_) {
-            // A grant that came to nothing goes back. Another operation that counted on it asks again.
+        } else if (!succeeded && use.state != nullptr && use.state->busy_in != generation_) {
+            // A grant that came to nothing goes back, unless another operation has planned on it.
             Replica& replica = *use.state->replica_on(task.device);
-            if (replica.granted.load(std::memory_order_relaxed) &&
-                replica.block.load(std::memory_order_relaxed) == nullptr) {
+            if (replica.users.empty() && replica.block.load(std::memory_order_relaxed) == nullptr) {
                 budget.release(replica);
             }
         }
-    }
-    if (task.ticket != nullptr) {
-        budget.forget(task);
     }
 }
 

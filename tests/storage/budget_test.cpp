@@ -105,6 +105,43 @@ TEST_CASE("no grant starves an earlier operation, and one that starves none goes
     CHECK(storage.statistics().peak_live_bytes == 1000);
 }
 
+TEST_CASE("when the first writer is skipped, the room is kept for the next", "[budget]") {
+    ON_EVERY_EXECUTOR(options);
+    options.stall_interval = 1h;
+    Engine engine{options};
+    Storage storage{engine, {.budget_bytes = 1000}};
+    const Var bad = engine.var(), slow = engine.var(), skipped = engine.var();
+    Gate fails_late{engine, {write(bad)}}, gate{engine, {write(slow)}};
+    engine.push(throws("bad"), {write(bad)});
+    {
+        const Buffer<char> first = storage.buffer<char>(600);
+        storage.push(ignore, overwrite(first), read(bad), write(skipped));
+        storage.push(ignore, overwrite(first), read(slow));
+    }
+    const Buffer<char> second = written(storage, 600);
+    fails_late.open();
+    CHECK_THROWS_AS(engine.wait(skipped), OpError);
+    CHECK_FALSE(storage.wait_for(second, 5ms));
+    gate.open();
+    CHECK_NOTHROW(engine.wait_all());
+}
+
+TEST_CASE("a slow free that an operation's own closure starts is waited for", "[budget]") {
+    struct SlowMemory : WatchedMemory {
+        void release(void* block, std::size_t size_bytes, std::size_t alignment_bytes) noexcept override {
+            std::this_thread::sleep_for(20ms);
+            WatchedMemory::release(block, size_bytes, alignment_bytes);
+        }
+    };
+    Engine engine{Options{.workers = 2}};
+    Storage storage{engine, {.budget_bytes = 1000, .resource = std::make_shared<SlowMemory>(), .pooled = false}};
+    {
+        const Buffer<char> first = written(storage, 600);
+        storage.push([first](View<const char>) { std::this_thread::sleep_for(10ms); }, read(first));
+    }
+    CHECK_NOTHROW(storage.wait(written(storage, 600)));
+}
+
 TEST_CASE("waiting for memory holds no unit of a resource, and a skipped operation needs none", "[budget]") {
     ON_EVERY_EXECUTOR(options);
     options.stall_interval = 1h;

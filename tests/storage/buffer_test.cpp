@@ -5,6 +5,8 @@
 #include <latch>
 #include <numeric>
 
+#include "engine/core/core.hpp"
+#include "engine/graph/internals.hpp"
 #include "tests/storage/memory_spaces.hpp"
 
 namespace rwflow::test {
@@ -181,6 +183,35 @@ TEST_CASE("parts are ordered, and poisoned, only where they overlap", "[buffers]
     storage.push(fill(1), overwrite(thirds[0]));
     storage.wait(write(whole));
     CHECK(contents(storage, whole) == std::vector{1, 1, 1, 2, 2, 2, 2, 2, 2});
+}
+
+TEST_CASE("a wait covers every part, and polling it piles nothing up", "[buffers]") {
+    ON_EVERY_EXECUTOR(options);
+    Engine engine{options};
+    Storage storage{engine};
+    const Buffer<int> whole = storage.buffer<int>(6);
+    const Var start = engine.var();
+    Gate gate{engine, {write(start)}};
+    std::vector<decltype(overwrite(whole))> parts;
+    for (const Buffer<int>& part : whole.split(6)) {
+        parts.push_back(overwrite(part));  // The access outlives this handle, but not the buffer.
+    }
+    storage.push(fill(1), parts[0]);
+    storage.push([](const std::vector<View<int>>& all) { std::ranges::for_each(all, fill(2)); }, parts, read(start));
+    CHECK_FALSE(storage.wait_for(whole, 0s));
+    CHECK_FALSE(storage.wait_for(write(whole), 0s));
+    const auto pushed = [&] {
+        return detail::Internals::core(engine)->with_graph(
+            [](detail::Graph& graph) { return graph.records.last_seq(); });
+    };
+    const std::uint64_t before = pushed();
+    CHECK_FALSE((storage.wait_for(whole, 0s) || storage.wait_for(write(whole), 0s)));
+    CHECK(pushed() == before);
+    gate.open();
+    storage.wait(write(whole));
+    CHECK(contents(storage, whole) == std::vector<int>(6, 2));
+    static_assert(!std::is_convertible_v<HostGuard<int>, View<const int>>);
+    static_assert(std::is_convertible_v<const HostGuard<int>&, View<const int>>);
 }
 
 TEST_CASE("one thread may cut a buffer while another pushes on it", "[buffers]") {

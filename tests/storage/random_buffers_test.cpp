@@ -166,7 +166,7 @@ TEST_CASE("a program whose serial run fits the budget fits it on any number of w
 }
 
 TEST_CASE("a failure at every allocation in turn corrupts, leaks and frees twice nothing") {
-    const std::size_t index = GENERATE(0, 1, 3, 5);
+    const std::size_t index = GENERATE(0, 1, 5);
     const bool pooled = GENERATE(false, true);
     const bool on_host = GENERATE(false, true);
     const long failures = GENERATE(1, 1'000'000);

@@ -79,12 +79,15 @@ struct Buffers {
         return Buffer<T>{std::move(range)};
     }
     template <class T>
-    static BufferArgument argument(const Buffer<T>& buffer, AccessMode mode, Caller caller, bool produces = false) noexcept {
-        return {&buffer.range_, mode, produces, caller.location};
+    static BufferArgument argument(const Buffer<T>& buffer, AccessMode mode, Caller caller,
+                                   bool produces = false) noexcept {
+        const BufferRange& range = buffer.range_;
+        return {true, range.handle.get(), range.offset_bytes, range.size_bytes, mode, produces, caller.location};
     }
 };
 
-/// These borrow the buffer until the push returns. For one, the body gets a `View<T>`; for the other, an `Output<T>`.
+/// These borrow the buffer: some copy or part of it must live until the push returns.
+/// For one, the body gets a `View<T>`; for the other, an `Output<T>`.
 template <class T>
 struct ViewAccess : BufferArgument {};
 template <class T>

@@ -59,10 +59,25 @@ private:
 /// A view for the thread that asked for it. While it lives, later writers of the buffer wait, and a wait of
 /// that thread that depends on one of them throws `Deadlock`.
 template <class T>
-class HostGuard : private detail::Hold, public View<const T> {
+class HostGuard {
+public:
+    [[nodiscard]] const T* data() const noexcept { return view_.data(); }
+    [[nodiscard]] std::size_t size() const noexcept { return view_.size(); }
+    [[nodiscard]] bool empty() const noexcept { return view_.empty(); }
+    [[nodiscard]] const T* begin() const noexcept { return view_.begin(); }
+    [[nodiscard]] const T* end() const noexcept { return view_.end(); }
+    const T& operator[](std::size_t index) const noexcept { return view_[index]; }
+
+    operator View<const T>() const& noexcept { return view_; }
+    operator View<const T>() const&& = delete;  // The view would outlive its guard.
+
+private:
     friend class Storage;
     HostGuard(detail::StorageCore& storage, const detail::BufferArgument& argument)
-        : Hold{storage, argument}, View<const T>{detail::Views::view<const T>(bytes())} {}
+        : hold_{storage, argument}, view_{detail::Views::view<const T>(hold_.bytes())} {}
+
+    detail::Hold hold_;
+    View<const T> view_;
 };
 
 /// Makes buffers, and pushes the operations on them to an engine.

@@ -26,7 +26,10 @@ struct BufferRange {
 
 /// One argument of a push, while that lasts: an access to a buffer, or to a bare variable.
 struct BufferArgument {
-    const BufferRange* range = nullptr;
+    bool is_buffer = false;
+    BufferHandle* handle = nullptr;
+    std::size_t offset_bytes = 0;
+    std::size_t size_bytes = 0;
     AccessMode mode = AccessMode::read;
     bool produces = false;
     SourceLocation location{};
