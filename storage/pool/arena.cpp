@@ -15,7 +15,7 @@ void die_of_bad_release(const void* block) noexcept {
     std::abort();
 }
 
-void* Arena::take(std::size_t size_bytes, std::size_t alignment_bytes, unsigned node, bool last_resort) try {
+void* PoolArena::take(std::size_t size_bytes, std::size_t alignment_bytes, unsigned node, bool last_resort) try {
     const std::size_t size_class = class_of(size_bytes, alignment_bytes);
     if (size_class == no_class) {
         Range* range = heap_.take(std::max<std::size_t>(size_bytes, 1), alignment_bytes, node,
@@ -42,7 +42,7 @@ void* Arena::take(std::size_t size_bytes, std::size_t alignment_bytes, unsigned 
     return nullptr;
 }
 
-void* Arena::take_from_slab(std::size_t size_class, unsigned node) noexcept {
+void* PoolArena::take_from_slab(std::size_t size_class, unsigned node) noexcept {
     Range* slab = slabs_[node][size_class];
     if (slab == nullptr) {
         return nullptr;
@@ -59,7 +59,7 @@ void* Arena::take_from_slab(std::size_t size_class, unsigned node) noexcept {
     return to_pointer(slab->start + (word * 64 + bit) * class_bytes(size_class));
 }
 
-Range& Arena::range_of(const void* block, std::size_t size_class) const noexcept {
+Range& PoolArena::range_of(const void* block, std::size_t size_class) const noexcept {
     Range* range = heap_.find(to_address(block));
     if (range == nullptr || range->size_class != size_class) {
         die_of_bad_release(block);
@@ -77,7 +77,7 @@ Range& Arena::range_of(const void* block, std::size_t size_class) const noexcept
     return *range;
 }
 
-void Arena::give(Range& range, const void* block) noexcept {
+void PoolArena::give(Range& range, const void* block) noexcept {
     if (range.size_class != no_class) {
         const std::size_t index = (to_address(block) - range.start) / class_bytes(range.size_class);
         range.taken[index / 64] &= ~(std::uint64_t{1} << (index % 64));
@@ -92,7 +92,7 @@ void Arena::give(Range& range, const void* block) noexcept {
     heap_.give(range);
 }
 
-void Arena::disown_segments() noexcept {
+void PoolArena::disown_segments() noexcept {
     if (heap_.disown_segments()) {
         for (auto& of_node : slabs_) {
             of_node.fill(nullptr);
@@ -100,7 +100,7 @@ void Arena::disown_segments() noexcept {
     }
 }
 
-void Arena::list(Range& slab) noexcept {
+void PoolArena::list(Range& slab) noexcept {
     if (slab.segment->inherited) {
         return;
     }
@@ -111,7 +111,7 @@ void Arena::list(Range& slab) noexcept {
     }
 }
 
-void Arena::unlist(Range& slab) noexcept {
+void PoolArena::unlist(Range& slab) noexcept {
     if (slab.segment->inherited) {
         return;
     }

@@ -13,9 +13,9 @@ namespace rwflow::detail {
 [[noreturn, gnu::cold]] void die_of_bad_release(const void* block) noexcept;
 
 /// Not thread-safe.
-class Arena {
+class PoolArena {
 public:
-    Arena(MemoryResource& resource, std::size_t limit_bytes) : heap_{resource, limit_bytes}, slabs_(heap_.nodes()) {}
+    PoolArena(MemoryResource& resource, std::size_t limit_bytes) : heap_{resource, limit_bytes}, slabs_(heap_.nodes()) {}
 
     /// Null if the resource, or the process's own heap, has no room. See `Heap::take`.
     void* take(std::size_t size_bytes, std::size_t alignment_bytes, unsigned node, bool last_resort);

@@ -72,7 +72,7 @@ private:
 
     /// Only the resource is called under it.
     alignas(cache_line_bytes) std::mutex mutex_;
-    Arena arena_;
+    PoolArena arena_;
     std::vector<std::shared_ptr<ThreadCache>> caches_;
     std::size_t charged_bytes_ = 0;  // See Note [Credit].
     std::size_t peak_live_bytes_ = 0;

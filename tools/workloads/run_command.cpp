@@ -1,6 +1,4 @@
 // `rwflow run`: a recorded workflow or PyTorch trace, or without a file, a tiled Cholesky factorisation.
-#include <unistd.h>
-
 #include <algorithm>
 #include <iomanip>
 #include <iostream>
@@ -10,6 +8,7 @@
 #include <utility>
 
 #include "engine/device/placement.hpp"
+#include "engine/os/pages.hpp"
 #include "engine/support/text.hpp"
 #include "tools/cli/command.hpp"
 #include "tools/cli/concat.hpp"
@@ -46,10 +45,6 @@ struct FileOptions {
 
 std::string source(const std::string& path) { return path == "-" ? "from stdin" : detail::quote(path); }
 
-std::uint64_t machine_memory_bytes() {
-    return static_cast<std::uint64_t>(sysconf(_SC_PHYS_PAGES)) * static_cast<std::uint64_t>(sysconf(_SC_PAGESIZE));
-}
-
 /// Runs a trace's plan on buffers. `memory` brings the budget, and takes the figures.
 Execution execute_trace(const std::string& path, Engine& engine, const Plan& plan, const std::vector<Index>& ranking,
                         const std::function<void(Index)>& work, MemoryUse& memory) {
@@ -58,7 +53,7 @@ Execution execute_trace(const std::string& path, Engine& engine, const Plan& pla
         return concat("its buffers need ", minimum.size_bytes, " bytes at once, during ",
                       detail::quote(plan.ops[minimum.op].name));
     };
-    const std::uint64_t machine_bytes = machine_memory_bytes();
+    const std::uint64_t machine_bytes = detail::os::machine_memory_bytes();
     if (minimum.size_bytes > machine_bytes) {
         throw std::invalid_argument{
             concat("cannot run the trace ", source(path), ": ", need(), ", and this machine has ", machine_bytes)};
