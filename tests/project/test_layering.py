@@ -85,6 +85,15 @@ class Layering(unittest.TestCase):
                 compiled = subprocess.run(command, input=text, capture_output=True, text=True, check=False)
                 self.assertEqual(compiled.returncode, 0, compiled.stderr)
 
+    def test_no_two_headers_of_the_library_define_one_name(self) -> None:
+        # Apart, both would compile, and the linker would mix up their members.
+        headers = [path for path in sources(*(ROOT / layer for layer in LIBRARY)) if path.suffix == ".hpp"]
+        command = [*shlex.split(os.environ.get("CXX", "c++")), "-std=c++20", "-fsyntax-only", "-xc++", "-"]
+        command += [f"-I{folder}" for folder in [ROOT, *PUBLIC_FOLDERS]]
+        text = "".join(f'#include "{header}"\n' for header in headers)
+        compiled = subprocess.run(command, input=text, capture_output=True, text=True, check=False)
+        self.assertEqual(compiled.returncode, 0, compiled.stderr)
+
 
 if __name__ == "__main__":
     unittest.main()
