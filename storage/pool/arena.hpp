@@ -15,7 +15,8 @@ namespace rwflow::detail {
 /// Not thread-safe.
 class PoolArena {
 public:
-    PoolArena(MemoryResource& resource, std::size_t limit_bytes) : heap_{resource, limit_bytes}, slabs_(heap_.nodes()) {}
+    PoolArena(MemoryResource& resource, std::size_t limit_bytes)
+        : heap_{resource, limit_bytes}, slabs_(heap_.nodes()) {}
 
     /// Null if the resource, or the process's own heap, has no room. See `Heap::take`.
     void* take(std::size_t size_bytes, std::size_t alignment_bytes, unsigned node, bool last_resort);

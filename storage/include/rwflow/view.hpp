@@ -19,8 +19,8 @@ class View {
 public:
     View() noexcept = default;
     template <class Mutable>
-        requires std::is_same_v<const Mutable, T> && (!std::is_const_v<Mutable>)
-    View(View<Mutable> other) noexcept : span_{other.data(), other.size()} {}
+    requires std::is_same_v<const Mutable, T> &&(!std::is_const_v<Mutable>)View(View<Mutable> other) noexcept
+        : span_{other.data(), other.size()} {}
 
     [[nodiscard]] T* data() const noexcept { return span_.data(); }
     [[nodiscard]] std::size_t size() const noexcept { return span_.size(); }

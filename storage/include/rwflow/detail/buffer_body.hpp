@@ -59,7 +59,9 @@ struct Passing<std::vector<ViewAccess<T>>> {
 };
 
 template <class Argument>
-concept PushArgument = requires { Passing<Argument>::fixed; };
+concept PushArgument = requires {
+    Passing<Argument>::fixed;
+};
 
 /// One `T` for each access: on the stack or in the closure, unless an argument is a list.
 template <class T, class... Arguments>
