@@ -210,6 +210,8 @@ TEST_CASE("a wait covers every part, and polling it piles nothing up", "[buffers
     gate.open();
     storage.wait(write(whole));
     CHECK(contents(storage, whole) == std::vector<int>(6, 2));
+    static_assert(std::is_convertible_v<View<int>, View<const int>>);
+    static_assert(!std::is_convertible_v<View<const int>, View<int>>);
     static_assert(!std::is_convertible_v<HostGuard<int>, View<const int>>);
     static_assert(std::is_convertible_v<const HostGuard<int>&, View<const int>>);
 }

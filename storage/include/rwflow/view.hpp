@@ -5,6 +5,7 @@
 //     }, rwflow::read(values), rwflow::produce(selection));
 #pragma once
 
+#include <concepts>
 #include <cstddef>
 #include <ranges>
 #include <rwflow/detail/buffer_task.hpp>
@@ -18,9 +19,8 @@ template <class T>
 class View {
 public:
     View() noexcept = default;
-    template <class Mutable>
-    requires std::is_same_v<const Mutable, T> &&(!std::is_const_v<Mutable>)View(View<Mutable> other) noexcept
-        : span_{other.data(), other.size()} {}
+    template <std::same_as<std::remove_const_t<T>> Mutable>
+    View(View<Mutable> other) noexcept : span_{other.data(), other.size()} {}
 
     [[nodiscard]] T* data() const noexcept { return span_.data(); }
     [[nodiscard]] std::size_t size() const noexcept { return span_.size(); }
