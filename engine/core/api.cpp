@@ -153,6 +153,8 @@ Frame& on_this_thread(Frame& body) noexcept {
 
 int Context::worker() const noexcept { return on_this_thread(frame_).runner->index; }
 
+Device Context::device() const noexcept { return Internals::handle<Device>(frame_.operation.device()); }
+
 bool Context::cancelled() const noexcept {
     const detail::GroupSet* groups = frame_.operation.groups();
     return groups != nullptr && groups->first_cancelled() != nullptr;

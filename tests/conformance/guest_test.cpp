@@ -232,7 +232,9 @@ TEST_CASE("rule 16: a variable of another engine is refused, and the push has no
 TEST_CASE("rule 16: in a forked child, unfinished operations poison their outputs and the engine works", "[guest]") {
     ON_EVERY_EXECUTOR(options);
     options.stall_interval = 1h;
+    StartedThreads threads{options};
     Engine engine{options};
+    threads.wait();
     const Var ended = engine.var(), pending = engine.var(), later = engine.var(), sum = engine.var();
     const Resource only = engine.resource(1);
     int runs = 0;
@@ -260,7 +262,9 @@ TEST_CASE("rule 16: in a forked child, unfinished operations poison their output
 
 TEST_CASE("rule 16: a fork may come at any moment of another thread's pushing", "[guest]") {
     ON_EVERY_EXECUTOR(options);
+    StartedThreads threads{options};
     Engine engine{options};
+    threads.wait();
     const std::vector<Var> vars{engine.var(), engine.var(), engine.var()};
     const Resource only = engine.resource(1);
     std::uint64_t count = 0;

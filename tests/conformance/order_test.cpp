@@ -249,7 +249,7 @@ TEST_CASE("rule 5: push never throws the body's error", "[order]") {
 
 TEST_CASE("rule 5: work makes progress though nobody waits", "[order]") {
     ON_EVERY_EXECUTOR(options);
-    options.stall_interval = 5ms;
+    options.stall_interval = options.schedule == Schedule::seeded ? 5ms : 1h;
     LogBook log{options};
     Engine engine{options};
     const Var a = engine.var();

@@ -323,7 +323,9 @@ TEST_CASE("overflow, a zero size, a bad alignment and a stranger's buffer have d
 
 TEST_CASE("a forked loader fills a buffer in shared memory, and has a working storage of its own", "[buffers]") {
     ON_EVERY_EXECUTOR(options);
+    StartedThreads threads{options};
     Engine engine{options};
+    threads.wait();
     Storage shared{engine, {.resource = shared_memory()}}, own{engine, {.budget_bytes = 1000}};
     const Var start = engine.var();
     Gate gate{engine, {write(start)}};

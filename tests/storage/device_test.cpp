@@ -22,11 +22,14 @@ TEST_CASE("a buffer moves when an operation elsewhere needs it, and only then", 
     const Device far = add_far_device(storage, memory);
     const Buffer<int> a = storage.buffer<int>(100);
 
+    std::atomic<int> on_far{0};
     storage.push(fill(1), overwrite(a));
     for (int reader = 0; reader < 10; ++reader) {
-        storage.push({.device = far}, ignore, read(a));
+        storage.push(
+            {.device = far}, [&](Context& context, auto) { on_far += context.device() == far ? 1 : 0; }, read(a));
     }
     engine.wait_all();
+    CHECK(on_far == 10);
     CHECK((a.is_on(Device{}) && a.is_on(far)));
     storage.push({.device = far}, add_one_far, write(a));
     storage.push({.device = far}, add_one_far, commute(a));

@@ -107,6 +107,21 @@ void spin_until(Condition&& condition) {
     }
 }
 
+/// For tests that fork: AddressSanitizer leaves its own locks held in the child of a thread that is just starting.
+class StartedThreads {
+public:
+    explicit StartedThreads(Options& options) : expected_{std::max(options.workers, 1)} {
+        options.on_worker_start = [this](int) { ++started_; };
+    }
+    void wait() const {
+        spin_until([this] { return started_ >= expected_; });
+    }
+
+private:
+    int expected_;
+    std::atomic<int> started_{0};
+};
+
 /// Counts how many threads are inside `visit` at once.
 struct Crowd {
     std::atomic<int> inside{0};

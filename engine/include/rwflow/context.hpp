@@ -9,6 +9,7 @@
 #include <cstddef>
 #include <exception>
 #include <rwflow/detail/fwd.hpp>
+#include <rwflow/device.hpp>
 #include <span>
 
 namespace rwflow {
@@ -23,6 +24,9 @@ public:
     /// It is below `Engine::workers()`, except on the blocking lane and on a thread that stands in
     /// for a worker whose operation waits.
     [[nodiscard]] int worker() const noexcept;
+
+    /// `PushOptions::device`.
+    [[nodiscard]] Device device() const noexcept;
 
     /// Whether a group of this operation has been cancelled (rule 10).
     [[nodiscard]] bool cancelled() const noexcept;
