@@ -4,6 +4,7 @@
 #include "engine/core/core.hpp"
 #include "engine/exec/caller_executor.hpp"
 #include "engine/exec/threaded_executor.hpp"
+#include "engine/os/cpu_grant.hpp"
 #include "engine/support/settings.hpp"
 
 namespace rwflow::detail {
@@ -25,7 +26,7 @@ Placement place(const Options& options) {
 Core::Core(const Options& chosen)
     : options{resolve_options(chosen)},
       log{options},
-      granted_cpus{os::this_thread_cpus()},
+      granted_cpus{detail::granted_cpus()},
       placement_{place(options)},
       runs_on_callers_{options.schedule != Schedule::threaded},
       back_pressure_{options, workers()},

@@ -51,20 +51,6 @@ void name_this_thread(const std::string& name) noexcept {
     pthread_setname_np(pthread_self(), shortened.data());
 }
 
-std::vector<int> this_thread_cpus() {
-    CpuMask mask{};
-    std::vector<int> cpus;
-    if (sched_getaffinity(0, sizeof mask, mask.data()) == 0) {
-        const auto count = static_cast<std::size_t>(CPU_COUNT_S(sizeof mask, mask.data()));
-        for (int cpu = 0; cpus.size() < count; ++cpu) {
-            if (CPU_ISSET_S(cpu, sizeof mask, mask.data())) {
-                cpus.push_back(cpu);
-            }
-        }
-    }
-    return cpus;
-}
-
 int current_cpu() noexcept { return sched_getcpu(); }
 
 bool bind_this_thread(std::span<const int> cpus) noexcept {

@@ -9,7 +9,6 @@
 #include <functional>
 #include <span>
 #include <string>
-#include <vector>
 
 #include "engine/support/deadline.hpp"
 
@@ -35,8 +34,6 @@ private:
 };
 
 void name_this_thread(const std::string& name) noexcept;
-/// The OS indexes of the CPUs that the calling thread may use; empty if the system does not say.
-std::vector<int> this_thread_cpus();
 /// -1 if the system does not say.
 int current_cpu() noexcept;
 /// Returns false if the system refuses.
