@@ -49,6 +49,9 @@ import('pkgconfig').generate(
   libraries: public_libraries,
   libraries_private: private_libraries)
 
+if get_option('ops')
+  subdir('ops')
+endif
 if get_option('tools')
   subdir('tools')
 endif

@@ -42,3 +42,4 @@ else
   engine_sources += files('exec/loop_team_plain.cpp')
 endif
 subdir('device')
+subdir('gpu')

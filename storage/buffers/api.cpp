@@ -27,6 +27,11 @@ detail::BufferRange Storage::make(std::size_t size_bytes, std::string_view name,
             size_bytes};
 }
 
+detail::BufferRange Storage::pin(detail::BufferRange range) noexcept {
+    range.handle->state->wants_pinned = true;
+    return range;
+}
+
 detail::BufferRange Storage::adopt(std::span<std::byte> memory, std::string_view name, std::shared_ptr<void> owner,
                                    std::size_t alignment_bytes) {
     if ((memory.data() == nullptr && !memory.empty()) ||

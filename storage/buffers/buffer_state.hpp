@@ -70,6 +70,7 @@ struct BufferState {
     const std::size_t alignment_bytes;
     const bool unsized;
     std::shared_ptr<void> keeper;  // Of borrowed memory.
+    bool wants_pinned = false;
 
     // Guarded by the storage's lock. Operations also read the size without it: only a `produce` changes it.
     std::size_t size_bytes;

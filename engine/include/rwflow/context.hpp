@@ -10,6 +10,7 @@
 #include <exception>
 #include <rwflow/detail/fwd.hpp>
 #include <rwflow/device.hpp>
+#include <rwflow/gpu.hpp>
 #include <span>
 
 namespace rwflow {
@@ -21,12 +22,14 @@ public:
     Context& operator=(const Context&) = delete;
 
     /// The index of the calling thread, which no other running thread of the engine has.
-    /// It is below `Engine::workers()`, except on the blocking lane and on a thread that stands in
-    /// for a worker whose operation waits.
+    /// It is below `Engine::workers()`, except on the blocking lane, on a GPU's worker, and on a thread that
+    /// stands in for a worker whose operation waits.
     [[nodiscard]] int worker() const noexcept;
 
     /// `PushOptions::device`.
     [[nodiscard]] Device device() const noexcept;
+    /// On a GPU, where the body must put all its device work; that GPU is the thread's current one. Otherwise null.
+    [[nodiscard]] Stream stream() const noexcept;
 
     /// Whether a group of this operation has been cancelled (rule 10).
     [[nodiscard]] bool cancelled() const noexcept;

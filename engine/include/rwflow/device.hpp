@@ -1,18 +1,29 @@
-// Where an operation finds its buffers.
+// Where an operation runs, and finds its buffers.
 //
-//     storage.push({.device = accelerator}, launch, rwflow::read(input), rwflow::overwrite(output));
+//     storage.push({.device = engine.device("cuda:0")}, launch, rwflow::read(input), rwflow::overwrite(output));
 #pragma once
 
 #include <rwflow/detail/fwd.hpp>
 
 namespace rwflow {
+namespace detail {
 
-/// The CPU with host memory, or a device from `Storage::add_device`.
+/// Devices are numbered: the CPU, those of `Storage::add_device`, and then the GPUs.
+inline constexpr int first_gpu = 32;
+inline constexpr int max_gpus = 32;
+
+}  // namespace detail
+
+/// The CPU with host memory, a GPU from `Engine::device`, or a device from `Storage::add_device`.
 class Device {
 public:
     /// The CPU.
     constexpr Device() noexcept = default;
     friend constexpr bool operator==(Device, Device) noexcept = default;
+
+    [[nodiscard]] constexpr bool is_gpu() const noexcept { return state_ >= detail::first_gpu; }
+    /// CUDA's index; -1 unless it is a GPU.
+    [[nodiscard]] constexpr int gpu_index() const noexcept { return is_gpu() ? state_ - detail::first_gpu : -1; }
 
 private:
     friend struct detail::Internals;

@@ -55,6 +55,10 @@ public:
     [[nodiscard]] Group group(std::string_view name = {});
     /// @throws std::invalid_argument  if `units` is below 1.
     [[nodiscard]] Resource resource(int units, std::string_view name = {});
+    /// `cpu`, or a GPU as `cuda:N` (`cuda` is `cuda:0`), which the first call starts.
+    /// @throws std::invalid_argument  for any other name.
+    /// @throws GpuError               if that GPU cannot be used. The message says what to do.
+    [[nodiscard]] Device device(std::string_view name);
 
     /// Runs `body()` or `body(Context&)` once the earlier operations that conflict with `accesses` have
     /// ended. Waits first if too much is pending (rule 13). What the body throws goes to the waiters.
@@ -118,6 +122,15 @@ public:
     void on_ready(const Var& var, Callback&& callback, detail::Caller caller = detail::here()) {
         on_ready(read(var), std::forward<Callback>(callback), caller);
     }
+
+    /// A wait for a stream of yours on `gpu`: what you put on `stream` afterwards comes after what `wait(access)`
+    /// waits for. It blocks only until those operations are issued, or on the CPU have ended. Inside an
+    /// operation it is `wait`.
+    /// @throws OpError  as `wait`, for a failure that is known by then.
+    void stream_wait(Device gpu, Stream stream, Access access, detail::Caller caller = detail::here());
+    /// Pushes an operation that stands for the work before `event`, as that is recorded now. Does not wait for it.
+    /// @throws GpuError  if CUDA refuses the event.
+    void gate(Device gpu, Event event, detail::AccessList accesses, detail::Caller caller = detail::here());
 
     /// Heals `var` for later pushes and waits. Ordered like a writer, but leaves the version alone.
     /// Does not block. An error that no waiter has seen still reaches `wait_all`.

@@ -55,12 +55,18 @@ struct Options {
     std::function<void(int worker)> on_worker_stop{};
     /// Receives the log in place of stderr, from any thread. `RWFLOW_LOG` sets the level.
     std::function<void(LogLevel level, std::string_view message)> log{};
+    /// The compute streams of each GPU, from 1 to 32.
+    int gpu_streams = 4;
+    /// Waits for the GPU after each operation, so that a fault names the one that caused it. Slow.
+    /// `RWFLOW_GPU_SYNC=1` also turns it on.
+    bool gpu_sync = false;
 };
 
 /// One of a device's queues.
 enum class Lane : std::uint8_t {
     compute,
-    blocking,  ///< For bodies that sleep, as in a file read. They never hold a compute worker.
+    blocking,  ///< For bodies that sleep, as in a file read. They never hold a compute worker. Not for a GPU.
+    copy,      ///< On a GPU, the stream of copies to it, which runs beside the kernels. Elsewhere as `compute`.
 };
 
 struct PushOptions {
@@ -77,7 +83,8 @@ struct PushOptions {
     std::size_t held_bytes = 0;
     /// Replaces the place of the call, for bindings. The file name is copied.
     SourceLocation location{};
-    /// For `Storage::push`: where the body finds its buffers.
+    /// On a GPU the body only issues work, and the operation ends when that is complete. For `Storage::push`, also
+    /// where the body finds its buffers.
     Device device{};
 };
 

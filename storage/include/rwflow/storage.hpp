@@ -21,6 +21,8 @@ struct StorageOptions {
     std::shared_ptr<MemoryResource> resource{};
     /// False: every buffer goes straight to its resource, on every device.
     bool pooled = true;
+    /// The most that the buffers hold at once on each GPU; idle ones move to the host beyond it. 0: all that it has.
+    std::size_t gpu_budget_bytes = 0;
 };
 
 /// A memory space besides the host's. The bodies of its operations run on the CPU workers, and drive it.
@@ -102,6 +104,14 @@ public:
         return detail::Buffers::make<T>(
             make(detail::size_in_bytes(count, sizeof(T)), name, alignment_bytes, alignof(T)));
     }
+    /// As `buffer`, and on the host in page-locked memory, so that copies to and from a GPU hold up no thread.
+    /// Without a GPU it is an ordinary buffer.
+    template <class T>
+    [[nodiscard]] Buffer<T> pinned(std::size_t count, std::string_view name = {},
+                                   std::size_t alignment_bytes = default_alignment_bytes) {
+        return detail::Buffers::make<T>(
+            pin(make(detail::size_in_bytes(count, sizeof(T)), name, alignment_bytes, alignof(T))));
+    }
     /// A buffer whose size each `produce` decides.
     template <class T>
     [[nodiscard]] Buffer<T> unsized(std::string_view name = {}, std::size_t alignment_bytes = default_alignment_bytes) {
@@ -133,6 +143,13 @@ public:
     template <class Body, detail::PushArgument... Accesses>
     void push_async(Body&& body, const Accesses&... accesses) {
         push_as<true>({}, std::forward<Body>(body), accesses...);
+    }
+
+    /// Pushes a reader that only brings the buffer to `device`, ahead of the operations that need it there.
+    template <class T>
+    void prefetch(const Buffer<T>& buffer, Device device, detail::Caller caller = detail::here()) {
+        push(
+            {.name = "prefetch", .lane = Lane::copy, .device = device}, [](View<const T>) {}, read(buffer, caller));
     }
 
     /// Waits for the buffer's writers, brings it to the host, and holds later writers off.
@@ -180,6 +197,7 @@ private:
 
     detail::BufferRange make(std::size_t size_bytes, std::string_view name, std::size_t alignment_bytes,
                              std::size_t least_alignment_bytes);
+    static detail::BufferRange pin(detail::BufferRange range) noexcept;
     detail::BufferRange adopt(std::span<std::byte> memory, std::string_view name, std::shared_ptr<void> owner,
                               std::size_t alignment_bytes);
     void submit(detail::BodyRef body, detail::BufferTask& task, std::span<const detail::BufferArgument> arguments,

@@ -1,0 +1,32 @@
+# The CUDA toolkit is found through nvcc. Meson's own `cuda` language is not used: it does not rebuild a kernel
+# when a header changes.
+nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', required: get_option('cuda'))
+have_cuda = nvcc.found()
+if have_cuda
+  cuda_root = run_command('sh', '-c', 'dirname "$(dirname "$(realpath "$1")")"', 'sh', nvcc.full_path(),
+    check: true).stdout().strip()
+  cuda_library_dirs = []
+  cuda_compile_args = []
+  cuda_link_args = []
+  if cuda_root != '/usr'
+    cuda_library_dirs = [cuda_root / (import('fs').is_dir(cuda_root / 'lib64') ? 'lib64' : 'lib')]
+    cuda_compile_args = ['-isystem', cuda_root / 'include']
+    cuda_link_args = ['-Wl,-rpath,' + cuda_library_dirs[0]]
+  endif
+  # Shared: a launch error is seen only by the copy of the runtime that launched.
+  cudart = declare_dependency(compile_args: cuda_compile_args, link_args: cuda_link_args,
+    dependencies: cpp.find_library('cudart', dirs: cuda_library_dirs))
+  cublas = declare_dependency(dependencies: [cudart, cpp.find_library('cublas', dirs: cuda_library_dirs)])
+
+  # `cuda_compiler.process('kernels.cu')` gives an object, for a target that depends on `cudart`.
+  nvcc_arguments = ['-std=c++20', '-O2', '-lineinfo', '-arch=' + get_option('cuda_arch'), '--expt-relaxed-constexpr',
+    '-ccbin', cpp.cmd_array()[-1], '-Xcompiler', '-fPIC,-Wall,-Wextra']
+  if get_option('werror')
+    nvcc_arguments += ['-Werror', 'all-warnings']
+  endif
+  foreach folder : ['.', 'engine/include', 'storage/include', 'ops/include']
+    nvcc_arguments += '-I' + meson.project_source_root() / folder
+  endforeach
+  cuda_compiler = generator(nvcc, output: '@PLAINNAME@.o', depfile: '@PLAINNAME@.d',
+    arguments: nvcc_arguments + ['@EXTRA_ARGS@', '-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@'])
+endif
