@@ -1,0 +1,117 @@
+#include "ops/cpu/blas.hpp"
+
+#include <cblas.h>
+
+#include <algorithm>
+#include <condition_variable>
+#include <cstdlib>
+#include <cstring>
+#include <limits>
+#include <memory>
+#include <mutex>
+#include <stdexcept>
+#include <string>
+
+#include "engine/os/fork.hpp"
+
+namespace rwflow::ops::cpu {
+namespace {
+
+// As `LibraryReport::max_concurrent_calls`. `limit_library_threads` would tell, but would also limit the MKL and
+// the OpenMP of a program that has not asked for it.
+int safe_calls() {
+    if (openblas_get_parallel() == OPENBLAS_SEQUENTIAL) {
+        return 1;
+    }
+    const char* setting = std::strstr(openblas_get_config(), "MAX_THREADS=");
+    return setting != nullptr ? static_cast<int>(std::strtol(std::strchr(setting, '=') + 1, nullptr, 10)) : 0;
+}
+
+class Gate final : rwflow::detail::os::ForkParticipant {
+public:
+    /// Never destroyed: an engine with static storage may still run operations at exit.
+    static Gate& get() {
+        static Gate& gate = *new Gate;
+        return gate;
+    }
+
+    void enter() {
+        std::unique_lock lock{mutex_};
+        room_.wait(lock, [this] { return limit_ == 0 || inside_ < limit_; });
+        peak_ = std::max(peak_, ++inside_);
+        // Threads of its own would exceed the budget, and change the last bits. With OpenMP the setting is per thread.
+        if (openblas_get_num_threads() != 1 || openblas_get_parallel() == OPENBLAS_OPENMP) {
+            openblas_set_num_threads(1);
+        }
+    }
+    void leave() {
+        const std::lock_guard guard{mutex_};
+        --inside_;
+        room_.notify_one();
+    }
+    void set_limit(int calls) {
+        const std::lock_guard guard{mutex_};
+        limit_ = calls;
+        peak_ = inside_;
+        room_.notify_all();
+    }
+    int limit() {
+        const std::lock_guard guard{mutex_};
+        return limit_;
+    }
+    int peak() {
+        const std::lock_guard guard{mutex_};
+        return peak_;
+    }
+
+private:
+    Gate() { join_forks(); }
+
+    void lock_for_fork() noexcept override { mutex_.lock(); }
+    void unlock_after_fork() noexcept override { mutex_.unlock(); }
+    void recover_in_child() noexcept override {
+        inside_ = 0;
+        std::construct_at(&room_);  // Its waiters were left in the parent.
+    }
+
+    std::mutex mutex_;  // Guards all below.
+    std::condition_variable room_;
+    int limit_ = safe_calls();
+    int inside_ = 0;
+    int peak_ = 0;
+};
+
+blasint narrow(std::size_t size) {
+    constexpr blasint most = std::numeric_limits<blasint>::max();
+    if (size > static_cast<std::size_t>(most)) {
+        throw std::length_error{"cannot multiply: a matrix has a side of " + std::to_string(size) +
+                                ", and OpenBLAS takes at most " + std::to_string(most) + ". Multiply it in parts."};
+    }
+    return static_cast<blasint>(size);
+}
+
+template <class T, class Gemm>
+void call(Gemm gemm, const Product<T>& p) {
+    if (p.rows == 0 || p.columns == 0) {
+        return;
+    }
+    const auto form = [](const Factor<T>& factor) { return factor.transposed ? CblasTrans : CblasNoTrans; };
+    const auto stride = [](const Factor<T>& factor) { return narrow(std::max<std::size_t>(factor.stride, 1)); };
+    const BlasTurn turn;
+    gemm(CblasRowMajor, form(p.a), form(p.b), narrow(p.rows), narrow(p.columns), narrow(p.depth), T{1}, p.a.data,
+         stride(p.a), p.b.data, stride(p.b), T{0}, p.c, narrow(p.c_stride));
+}
+
+}  // namespace
+
+void blas_multiply(const Product<float>& product) { call(cblas_sgemm, product); }
+void blas_multiply(const Product<double>& product) { call(cblas_dgemm, product); }
+
+BlasTurn::BlasTurn() { Gate::get().enter(); }
+BlasTurn::~BlasTurn() { Gate::get().leave(); }
+
+int blas_limit() { return Gate::get().limit(); }
+void set_blas_limit(int calls) { Gate::get().set_limit(calls); }
+int blas_peak() { return Gate::get().peak(); }
+
+}  // namespace rwflow::ops::cpu
