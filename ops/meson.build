@@ -1,1 +1,57 @@
 # The operator library, apart so that the engine needs none of its dependencies.
+ops_includes = include_directories('include')
+
+# Each folder adds to these lists. Only a build with CUDA compiles `ops_cuda_kernels`, the .cu files.
+ops_sources = []
+ops_dependencies = []
+ops_cuda_kernels = []
+subdir('array')
+
+ops_arguments = ['-DRWFLOW_OPS_CUDA=@0@'.format(have_cuda.to_int())]
+if have_cuda
+  ops_dependencies += cudart
+  foreach kernels : ops_cuda_kernels
+    ops_sources += cuda_compiler.process(kernels)
+  endforeach
+endif
+
+# Fused multiply-adds would make results depend on the processor.
+rwflow_ops_static = static_library('rwflow-ops', ops_sources,
+  cpp_args: [ops_arguments, '-ffp-contract=off'],
+  include_directories: [public_includes, ops_includes, root_include],
+  dependencies: ops_dependencies,
+  gnu_symbol_visibility: 'inlineshidden',
+  pic: true,
+  install: true)
+rwflow_ops_shared = shared_library('rwflow-ops',
+  link_whole: rwflow_ops_static,
+  link_with: rwflow_libraries.get_shared_lib(),
+  dependencies: [ops_dependencies, threads],
+  version: meson.project_version(),
+  install_rpath: '$ORIGIN',
+  install: true)
+
+rwflow_ops_internal = declare_dependency(
+  compile_args: ops_arguments,
+  link_with: rwflow_ops_static,
+  include_directories: ops_includes,
+  dependencies: [rwflow_internal, ops_dependencies])
+
+install_subdir('include/rwflow', install_dir: get_option('includedir'))
+
+# Link flags, not `Requires.private`, as for the engine.
+ops_private_libraries = []
+foreach library : ops_dependencies
+  if library.type_name() == 'pkgconfig'
+    ops_private_libraries += run_command('pkg-config', '--libs', library.name(), check: true,
+      env: {'PKG_CONFIG_PATH': ':'.join(get_option('pkg_config_path'))}).stdout().split()
+  else
+    ops_private_libraries += library
+  endif
+endforeach
+import('pkgconfig').generate(
+  name: 'rwflow-ops',
+  description: 'Asynchronous arrays and operators on rwflow',
+  requires: 'rwflow',
+  libraries: ['-L${libdir}', '-lrwflow-ops'],
+  libraries_private: ops_private_libraries)

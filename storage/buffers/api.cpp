@@ -14,6 +14,13 @@ using detail::BufferState;
 Storage::Storage(Engine& engine, const StorageOptions& options)
     : core_{std::make_shared<detail::StorageCore>(detail::Internals::core(engine), options)} {}
 
+Storage::Storage(const detail::BufferRange& range) {
+    if (range.handle == nullptr) {
+        throw std::invalid_argument{"cannot find the storage of a Buffer that is empty or moved from"};
+    }
+    core_ = range.handle->state->storage;
+}
+
 Storage::~Storage() = default;
 
 detail::BufferRange Storage::make(std::size_t size_bytes, std::string_view name, std::size_t alignment_bytes,

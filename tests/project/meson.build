@@ -7,6 +7,9 @@ if get_option('b_sanitize') == 'none'
     'RWFLOW_BUILD_DIR': meson.project_build_root(),
   }
   installed = [rwflow_libraries.get_shared_lib(), rwflow_libraries.get_static_lib()]
+  if get_option('ops')
+    installed += [rwflow_ops_shared, rwflow_ops_static]
+  endif
   if get_option('tools')
     installed += [rwflow_program, bench_drivers]
   endif

@@ -79,6 +79,10 @@ struct Buffers {
         return Buffer<T>{std::move(range)};
     }
     template <class T>
+    static const BufferRange& range(const Buffer<T>& buffer) noexcept {
+        return buffer.range_;
+    }
+    template <class T>
     static BufferArgument argument(const Buffer<T>& buffer, AccessMode mode, Caller caller,
                                    bool produces = false) noexcept {
         const BufferRange& range = buffer.range_;

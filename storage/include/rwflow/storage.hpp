@@ -95,6 +95,13 @@ public:
     Storage& operator=(const Storage&) = delete;
     ~Storage();
 
+    /// Another handle on the storage that made `buffer`, also after the first one is gone.
+    /// @throws std::invalid_argument  for an empty handle.
+    template <class T>
+    [[nodiscard]] static Storage of(const Buffer<T>& buffer) {
+        return Storage{detail::Buffers::range(buffer)};
+    }
+
     /// `count` elements, not yet written. A buffer of none takes no block, and counts as written.
     /// @throws std::length_error      if their size overflows.
     /// @throws std::invalid_argument  unless the alignment is a power of two, up to 2 MiB.
@@ -184,6 +191,8 @@ public:
     void trim();
 
 private:
+    explicit Storage(const detail::BufferRange& range);
+
     template <bool Async, class Body, class... Accesses>
     void push_as(const PushOptions& options, Body&& body, const Accesses&... accesses) {
         static_assert((!std::is_same_v<Accesses, Access> || ...), "without a buffer, use Engine::push");

@@ -1,0 +1,207 @@
+// Arrays as handles: making them, views of them, and what a kernel gets for them.
+#include <algorithm>
+#include <rwflow/ops/kernel.hpp>
+#include <stdexcept>
+
+namespace rwflow {
+namespace {
+
+using ops::Call;
+using ops::Shape;
+using ops::unknown;
+
+std::string said(const Call& call, std::string_view problem) {
+    const SourceLocation place = call.caller.location;
+    const std::string_view path = place.file != nullptr ? place.file : "unknown";
+    std::string text{call.name};
+    text.append(" (").append(path.substr(path.rfind('/') + 1)).append(":").append(std::to_string(place.line));
+    return text.append("): ").append(problem);
+}
+
+void check_device(Device device, const Call& call) {
+    if (device != Device{} && !device.is_gpu()) {
+        call.refuse("operators have no kernels for a device from Storage::add_device. Use the CPU or a GPU.");
+    }
+}
+
+// `wanted`, with its unknown extent worked out if `from` allows that.
+Shape reshaped(const Shape& from, const Shape& wanted, const Call& call) {
+    if (std::ranges::count(wanted, unknown) > 1) {
+        call.refuse(from, wanted, "only one extent can be worked out");
+    }
+    const auto open = static_cast<std::size_t>(std::ranges::find(wanted, unknown) - wanted.begin());
+    const std::size_t given = wanted.known() ? wanted.size() : wanted.with(open, 1).size();
+    if (!wanted.known() && given == 0) {
+        call.refuse(from, wanted, "an extent cannot be worked out beside one that is 0");
+    }
+    if (from.known() && (wanted.known() ? from.size() != given : from.size() % given != 0)) {
+        call.refuse(from, wanted, "they must have as many elements");
+    }
+    return from.known() && !wanted.known() ? wanted.with(open, from.size() / given) : wanted;
+}
+
+}  // namespace
+
+namespace detail {
+
+Shape ArrayShape::find() const {
+    return reshaped_at ? reshaped(made->value(), declared, {"reshape", *reshaped_at}) : made->value();
+}
+
+ops::Array Arrays::make(Storage& storage, const Shape& shape, ops::DType dtype, Device device, std::string_view name,
+                        Caller caller) {
+    check_device(device, {"array", caller});
+    if (dtype > ops::DType::boolean) {
+        Call{"array", caller}.refuse(std::to_string(static_cast<int>(dtype)) + " is not a DType");
+    }
+    ops::Array array;
+    if (shape.known()) {
+        array.bytes_ = storage.buffer<std::byte>(shape.size() * element_bytes(dtype), name);
+    } else {
+        array.bytes_ = storage.unsized<std::byte>(name);
+        array.shape_.made = std::make_shared<std::optional<Shape>>();
+    }
+    array.shape_.declared = shape;
+    array.device_ = device;
+    array.dtype_ = dtype;
+    return array;
+}
+
+void Arrays::check(const ops::Array& array, const Call& call) {
+    if (!array) {
+        call.refuse("an Array is empty or moved from");
+    }
+}
+
+std::span<std::byte> allocate_result(ArrayUse use, const ArrayShape& shape, const Shape& actual,
+                                     std::size_t element_bytes) {
+    if (!actual.known() || !may_match(shape.declared, actual)) {
+        throw std::logic_error{"cannot give the shape " + to_string(actual) + " to a result that was made as " +
+                               to_string(shape.declared)};
+    }
+    if (shape.made == nullptr) {
+        return bytes_of(*use.task, *use.use);
+    }
+    if (shape.made->has_value()) {
+        throw std::logic_error{"an array is a result only once. To set its elements again, use output."};
+    }
+    const std::span<std::byte> bytes = allocate_output(*use.task, *use.use, actual.size() * element_bytes);
+    *shape.made = actual;
+    return bytes;
+}
+
+ops::Array upload(Storage& storage, std::span<const std::byte> bytes, ops::DType dtype, const Shape& shape,
+                  Device device, Caller caller) {
+    const Shape actual = reshaped({bytes.size() / element_bytes(dtype)}, shape, {"from_host", caller});
+    ops::Array array = Arrays::make(storage, actual, dtype, device, {}, caller);
+    storage.push(
+        {.name = "from_host", .held_bytes = bytes.size()},
+        [kept = std::vector(bytes.begin(), bytes.end())](View<std::byte> out) { std::ranges::copy(kept, out.begin()); },
+        overwrite(Buffers::make<std::byte>(Arrays::range(array)), caller));
+    return array;
+}
+
+}  // namespace detail
+
+namespace ops {
+
+using detail::Arrays;
+
+void Call::refuse(std::string_view problem) const { throw std::invalid_argument{said(*this, problem)}; }
+
+void Call::refuse(const Shape& a, const Shape& b, std::string_view rule) const {
+    refuse("the shapes " + to_string(a) + " and " + to_string(b) + " do not match: " + std::string{rule});
+}
+
+Array::Array(detail::BufferRange range, DType dtype, const Shape& shape, Device device, Caller caller)
+    : bytes_{detail::Buffers::make<std::byte>(std::move(range))}, device_{device}, dtype_{dtype} {
+    const Call call{"Array", caller};
+    check_device(device, call);
+    if (!bytes_ || !bytes_.size()) {
+        call.refuse("the Buffer is an empty handle, or has no fixed size");
+    }
+    shape_.declared = reshaped({*bytes_.size() / element_bytes(dtype)}, shape, call);
+}
+
+Array Array::on(Device device, Caller caller) const {
+    Arrays::check(*this, {"on", caller});
+    check_device(device, {"on", caller});
+    Array moved = *this;
+    moved.device_ = device;
+    return moved;
+}
+
+Array Array::reshape(const Shape& shape, Caller caller) const {
+    const Call call{"reshape", caller};
+    Arrays::check(*this, call);
+    Array view = *this;
+    view.shape_.declared = reshaped(shape_.declared, shape, call);
+    view.shape_.reshaped_at = caller;
+    return view;
+}
+
+Array Array::rows(std::size_t first, std::size_t count, Caller caller) const {
+    const Call call{"rows", caller};
+    Arrays::check(*this, call);
+    if (shape_.made != nullptr) {
+        call.refuse("an operation decides the size of this array. Assign it to one of known shape, and slice that.");
+    }
+    if (shape().rank() == 0) {
+        call.refuse("the shape () has no rows");
+    }
+    if (first > shape()[0] || count > shape()[0] - first) {
+        throw std::out_of_range{said(call, "the shape " + to_string(shape()) + " has no " + std::to_string(count) +
+                                               " rows from row " + std::to_string(first) + " on")};
+    }
+    const std::size_t row_bytes = shape().with(0, 1).size() * element_bytes(dtype_);
+    Array view = *this;
+    view.bytes_ = bytes_.slice(first * row_bytes, count * row_bytes);
+    view.shape_.declared = shape().with(0, count);
+    return view;
+}
+
+bool Array::overlaps(const Array& other) const noexcept {
+    const detail::BufferRange& a = Arrays::range(*this);
+    const detail::BufferRange& b = Arrays::range(other);
+    // A buffer of unknown size has no parts, so its offset is 0 and the sums do not wrap.
+    return a.handle != nullptr && a.handle == b.handle && a.offset_bytes < b.offset_bytes + b.size_bytes &&
+           b.offset_bytes < a.offset_bytes + a.size_bytes;
+}
+
+void Array::wait() const { storage().wait(bytes_); }
+
+Shape Array::wait_shape() const {
+    wait();
+    if (shape_.made != nullptr && !shape_.made->has_value()) {
+        throw Unwritten{"the array has no shape yet. Its first writer must take it as a result, and call allocate."};
+    }
+    return shape_.actual();
+}
+
+void Array::expect(DType dtype, std::string_view action, Caller caller) const {
+    const Call call{action, caller};
+    Arrays::check(*this, call);
+    if (dtype != dtype_) {
+        call.refuse("the array of shape " + to_string(shape()) + " is " + std::string{to_string(dtype_)} + ", not " +
+                    std::string{to_string(dtype)} + ". Cast it first.");
+    }
+}
+
+void Array::expect_one_element(Caller caller) const {
+    if (const Shape actual = shape_.made == nullptr ? shape() : wait_shape(); actual.size() != 1) {
+        Call{"item", caller}.refuse("the shape " + to_string(actual) + " has not one element. Use to_vector.");
+    }
+}
+
+Array empty(Storage& storage, const Shape& shape, DType dtype, Device device, std::string_view name, Caller caller) {
+    return Arrays::make(storage, shape, dtype, device, name, caller);
+}
+
+Array empty_beside(const Array& other, const Shape& shape, DType dtype, std::string_view name, Caller caller) {
+    Arrays::check(other, {name.empty() ? "empty_beside" : name, caller});
+    Storage storage = other.storage();
+    return Arrays::make(storage, shape, dtype, other.device(), name, caller);
+}
+
+}  // namespace ops
+}  // namespace rwflow

@@ -1,0 +1,1 @@
+ops_sources += files('array.cpp', 'shape.cpp')

@@ -1,0 +1,11 @@
+// The operator library (docs/arrays.md). Link it with `pkg-config --libs rwflow-ops`.
+//
+//     rwflow::ops::Array x = rwflow::ops::normal(storage, {1000, 3}, {.seed = 7});
+//     std::cout << mean(x * x).item<float>();
+#pragma once
+
+#include <rwflow/ops/array.hpp>
+#include <rwflow/ops/kernel.hpp>
+#include <rwflow/ops/operators.hpp>
+#include <rwflow/ops/random.hpp>
+#include <rwflow/rwflow.hpp>

@@ -1,0 +1,138 @@
+// An n-dimensional array on a buffer. Calls push operations and return at once; only those that say so wait.
+//
+//     rwflow::ops::Array x = rwflow::ops::from_host(storage, std::vector<float>{1, 2, 3, 4}, {2, 2});
+//     std::vector<float> last = x.rows(1, 1).to_vector<float>();  // 3 4
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <ranges>
+#include <rwflow/ops/shape.hpp>
+#include <rwflow/storage.hpp>
+#include <vector>
+
+namespace rwflow::detail {
+
+struct Arrays;
+struct Operands;
+
+/// An array's shape, for its operations. The one that makes the array sets `made`, once. The others are ordered
+/// after it by the buffer, also on a GPU, where a body runs after those of its predecessors.
+struct RWFLOW_API ArrayShape {
+    ops::Shape declared;
+    std::shared_ptr<std::optional<ops::Shape>> made{};  // Null if the shape was known from the start.
+    std::optional<Caller> reshaped_at{};
+
+    /// Only once the array has been made.
+    [[nodiscard]] ops::Shape actual() const { return made == nullptr ? declared : find(); }
+
+private:
+    [[nodiscard]] ops::Shape find() const;
+};
+
+}  // namespace rwflow::detail
+
+namespace rwflow::ops {
+
+/// The last parameter of an operator, `Caller caller = here()`, is the line that errors name.
+using detail::Caller;
+using detail::here;
+
+/// Contiguous elements in row-major order. Copies refer to the same elements.
+///
+/// Any thread may use it and drop it at any time. It may outlive its `Storage`.
+class RWFLOW_API Array {
+public:
+    /// Refers to no array. Operators refuse it with `std::invalid_argument`.
+    Array() noexcept = default;
+    /// The elements of `buffer`, not copied. Its bytes must all be 0 or 1 if they are `bool`.
+    /// @throws std::invalid_argument  unless it has as many as `shape`, or for a device from `Storage::add_device`.
+    template <Element T>
+    Array(const Buffer<T>& buffer, const Shape& shape, Device device = {}, Caller caller = here())
+        : Array{detail::Buffers::range(buffer), dtype_of<T>, shape, device, caller} {}
+
+    [[nodiscard]] DType dtype() const noexcept { return dtype_; }
+    /// What was known when it was made: extents that an operation decides stay `unknown`.
+    [[nodiscard]] const Shape& shape() const noexcept { return shape_.declared; }
+    /// Where the operators run whose first array it is.
+    [[nodiscard]] Device device() const noexcept { return device_; }
+    [[nodiscard]] Storage storage() const { return Storage::of(bytes_); }
+    /// @throws std::invalid_argument  unless `T` is its type.
+    template <Element T>
+    [[nodiscard]] Buffer<T> buffer(Caller caller = here()) const {
+        expect(dtype_of<T>, "buffer", caller);
+        return detail::Buffers::make<T>(detail::Buffers::range(bytes_));
+    }
+    explicit operator bool() const noexcept { return static_cast<bool>(bytes_); }
+
+    /// The same elements, for operators on another device. They move there when one needs them.
+    [[nodiscard]] Array on(Device device, Caller caller = here()) const;
+    /// The same elements in another shape, of which one extent may be `unknown`.
+    /// @throws std::invalid_argument  if the sizes differ. Where that shows only later, what uses the result fails.
+    [[nodiscard]] Array reshape(const Shape& shape, Caller caller = here()) const;
+    /// The same elements, from `first` to `first + count - 1` of the first axis. See `Buffer::slice`.
+    /// @throws std::out_of_range      if they are not all in the array.
+    /// @throws std::invalid_argument  if it has no axis, or an operation decides its shape.
+    [[nodiscard]] Array rows(std::size_t first, std::size_t count, Caller caller = here()) const;
+    /// Whether they share an element.
+    [[nodiscard]] bool overlaps(const Array& other) const noexcept;
+
+    /// These wait for its writers.
+    /// @throws OpError  if one has failed.
+    void wait() const;
+    [[nodiscard]] Shape wait_shape() const;
+    template <Element T>
+    [[nodiscard]] std::vector<T> to_vector(Caller caller = here()) const {
+        expect(dtype_of<T>, "to_vector", caller);
+        const HostGuard<T> elements = storage().host_read(buffer<T>(), caller);
+        static_cast<void>(shape_.actual());  // A late reshape may not fit.
+        return {elements.begin(), elements.end()};
+    }
+    /// @throws std::invalid_argument  unless it has one element.
+    template <Element T>
+    [[nodiscard]] T item(Caller caller = here()) const {
+        expect(dtype_of<T>, "item", caller);
+        expect_one_element(caller);
+        return storage().host_read(buffer<T>(), caller)[0];
+    }
+
+private:
+    friend struct detail::Arrays;
+    Array(detail::BufferRange range, DType dtype, const Shape& shape, Device device, Caller caller);
+    void expect(DType dtype, std::string_view action, Caller caller) const;
+    void expect_one_element(Caller caller) const;
+
+    Buffer<std::byte> bytes_;
+    detail::ArrayShape shape_;
+    Device device_;
+    DType dtype_ = DType::float32;
+};
+
+/// An array that nothing has written yet. With an `unknown` extent, its first writer must take it as a `result`.
+[[nodiscard]] RWFLOW_API Array empty(Storage& storage, const Shape& shape, DType dtype = DType::float32,
+                                     Device device = {}, std::string_view name = {}, Caller caller = here());
+/// The same, in the storage and on the device of `other`.
+[[nodiscard]] RWFLOW_API Array empty_beside(const Array& other, const Shape& shape, DType dtype,
+                                            std::string_view name = {}, Caller caller = here());
+
+}  // namespace rwflow::ops
+
+namespace rwflow::detail {
+
+RWFLOW_API ops::Array upload(Storage& storage, std::span<const std::byte> bytes, ops::DType dtype,
+                             const ops::Shape& shape, Device device, Caller caller);
+
+}  // namespace rwflow::detail
+
+namespace rwflow::ops {
+
+/// An array of `values`, which are copied before it returns. To copy nothing, make the array on `Storage::wrap`.
+/// @throws std::invalid_argument  unless there are as many as `shape` has.
+template <std::ranges::contiguous_range Values>
+[[nodiscard]] Array from_host(Storage& storage, const Values& values, const Shape& shape, Device device = {},
+                              Caller caller = here()) {
+    return detail::upload(storage, std::as_bytes(std::span{values}), dtype_of<std::ranges::range_value_t<Values>>,
+                          shape, device, caller);
+}
+
+}  // namespace rwflow::ops
