@@ -30,4 +30,23 @@ struct Product {
     std::size_t c_stride = 0;
 };
 
+/// What happens to each sum of a product on its way into `c`, in this order. Each part may be left out.
+template <class T>
+struct Epilogue {
+    /// One for each column, to add.
+    const T* bias = nullptr;
+    bool relu = false;
+    /// Laid out as `c`: where it is not positive, the result is 0.
+    const T* gate = nullptr;
+    /// Laid out as `c`. With it the result is not stored, but is the gradient of a step of SGD on `c`.
+    T* velocity = nullptr;
+    T learning_rate = 0;
+    T momentum = 0;
+};
+
+/// A velocity or a probability below this becomes 0. Left to decay they would turn subnormal, and each use of a
+/// subnormal number costs an x86 core more than a hundred cycles.
+template <class T>
+inline constexpr T negligible = sizeof(T) == sizeof(float) ? T(1e-25) : T(1e-250);
+
 }  // namespace rwflow::ops
