@@ -9,6 +9,9 @@ test_dependencies = [rwflow_internal, catch2]
 # Optimising Catch2's macros takes much longer than running them.
 test_options = ['optimization=0']
 
+if have_cuda
+  subdir('support/cuda')
+endif
 subdir('conformance')
 subdir('storage')
 subdir('stress')

@@ -35,3 +35,9 @@ test('pool on real lifetimes', executable('pool_real_lifetimes_test', 'pool_real
 if get_option('tools')
   test('topo', find_program('python3'), args: [files('../cli/topo_test.py'), rwflow_program])
 endif
+
+if have_cuda
+  stand_in_test = executable('stand_in_test', 'stand_in_test.cpp',
+    dependencies: [catch2, threads, test_kernels], include_directories: root_include, override_options: test_options)
+  test('CUDA stand-in', stand_in_test, suite: 'gpu', env: stand_in_env, depends: stand_in_targets)
+endif
