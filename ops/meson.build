@@ -6,6 +6,7 @@ ops_sources = []
 ops_dependencies = []
 ops_cuda_kernels = []
 subdir('array')
+subdir('cuda')
 subdir('layers')
 
 ops_arguments = ['-DRWFLOW_OPS_CUDA=@0@'.format(have_cuda.to_int())]
