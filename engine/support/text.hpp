@@ -2,6 +2,7 @@
 #pragma once
 
 #include <exception>
+#include <rwflow/detail/fwd.hpp>
 #include <string>
 #include <string_view>
 
@@ -12,9 +13,9 @@ namespace rwflow::detail {
 std::string printable(std::string_view text);
 
 /// As `printable`, in double quotes, and abridged if it is very long.
-std::string quote(std::string_view text);
+RWFLOW_API std::string quote(std::string_view text);
 
 /// The printable message of an exception of any type.
-std::string describe(const std::exception_ptr& error);
+RWFLOW_API std::string describe(const std::exception_ptr& error);
 
 }  // namespace rwflow::detail

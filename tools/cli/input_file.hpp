@@ -1,20 +1,12 @@
-// Reads the text files that users give to commands.
+// Reads the text files that users give to commands, with the reader that the loader uses too.
 #pragma once
 
-#include <cstddef>
-#include <string>
+#include "ops/io/text_file.hpp"
 
 namespace rwflow::cli {
 
-inline constexpr std::size_t max_input_bytes = std::size_t{512} << 20;
-
-/// The text of a file or pipe, or of stdin for "-". It inflates gzip, converts UTF-16 to UTF-8 and drops a
-/// byte order mark, all by content and not by name. The limit applies before and after inflating.
-///
-/// @throws std::invalid_argument  with a message that starts as `unreadable` does.
-std::string read_text_file(const std::string& path, std::size_t limit_bytes = max_input_bytes);
-
-/// The start of an error message about a file: `cannot read "PATH": `.
-std::string unreadable(const std::string& path);
+using detail::max_input_bytes;
+using detail::read_text_file;
+using detail::unreadable;
 
 }  // namespace rwflow::cli

@@ -3,9 +3,11 @@
 cli_library = static_library('rwflow_cli',
   'arguments.cpp',
   'command.cpp',
-  'input_file.cpp',
   'json.cpp',
   'progress.cpp',
+  # Not through the operator library, which the benchmarks' drivers must not load.
+  '../../ops/io/input_stream.cpp',
+  '../../ops/io/text_file.cpp',
   dependencies: [
     rwflow_internal,
     dependency('nlohmann_json', required: false, include_type: 'system'),
