@@ -7,7 +7,9 @@ ops_dependencies = []
 ops_cuda_kernels = []
 subdir('array')
 subdir('cuda')
+subdir('io')
 subdir('layers')
+subdir('loader')
 
 ops_arguments = ['-DRWFLOW_OPS_CUDA=@0@'.format(have_cuda.to_int())]
 if have_cuda
