@@ -16,6 +16,11 @@ if get_option('b_sanitize') == 'none'
 
   test('layering', find_program('python3'), args: files('test_layering.py'),
     env: project_environment, suite: 'project', timeout: 120)
+  if have_cuda
+    test('CUDA tooling', find_program('python3'),
+      args: [files('test_cuda_tooling.py'), meson.project_build_root(), stand_in_test, stand_in_dir],
+      depends: stand_in_targets, suite: 'project')
+  endif
   test('install', find_program('python3'), args: files('test_install.py'),
     env: project_environment, depends: installed, suite: 'project', timeout: 180)
 endif

@@ -52,7 +52,9 @@ def commands(program: str, arguments: list[str], sanitizer: list[str]) -> list[l
 
     runs = [[*sanitizer, program, narrowed("~[sticky]"), *options]] if names("~[sticky]") else []
     if not sanitizer:
-        runs += [[program, re.sub(r'([\\,\[\]"])', r"\\\1", name), "--warn", "NoTests" if len(listing) == 1 else "UnmatchedTestSpec", *options] for name in names("[sticky]")]
+        # Catch2 2 would pass if the name matched nothing.
+        strict = ["--warn", "NoTests"] if len(listing) == 1 else []
+        runs += [[program, re.sub(r'([\\,\[\]"])', r"\\\1", name), *strict, *options] for name in names("[sticky]")]
     return runs
 
 

@@ -13,7 +13,8 @@
 // Progress. Work runs only inside queries and synchronisations: what the answer needs, in a seeded order, and a seeded
 // little of the rest. Copies with page-locked memory happen that late too. A copy from pageable memory reads its source
 // in the call, and one to pageable memory blocks. As in CUDA, `cudaMemcpy` from pageable or device memory to device
-// memory may return before the data has landed.
+// memory may return before the data has landed. A graph runs its nodes in the order in which they were added: its
+// edges are not checked.
 //
 // Memory. Device memory faults when the host touches it, is aligned to 256 bytes and no more, and starts as seeded
 // NaNs. A copy may not run past the end of one registration of host memory.
@@ -48,6 +49,7 @@
 #include <functional>
 #include <stdexcept>
 #include <string>
+#include <tuple>
 #include <type_traits>
 #include <utility>
 
@@ -139,7 +141,9 @@ protected:
 
 namespace detail {
 
-using ErasedTwin = std::function<Work(Launch&, void** arguments)>;
+using BoundTwin = std::function<Work(Launch&)>;
+/// Copies the arguments.
+using ErasedTwin = std::function<BoundTwin(void** arguments)>;
 
 class Control {
 public:
@@ -176,10 +180,22 @@ inline Control& control() {
     throw std::logic_error{"this test needs the CUDA stand-in: tag it [stand-in], and run it through meson test"};
 }
 
+template <class Function, class... Parameters>
+struct Bound {
+    Work operator()(Launch& launch) const {
+        std::tuple<Parameters...> copies = arguments;
+        return std::apply([&](Parameters&... each) -> Work { return function(launch, each...); }, copies);
+    }
+
+    Function function;
+    std::tuple<Parameters...> arguments;
+};
+
 template <class... Parameters, class Function, std::size_t... index>
 ErasedTwin erase_types(Function function, std::index_sequence<index...>) {
-    return [function](Launch& launch, [[maybe_unused]] void** arguments) -> Work {
-        return function(launch, *static_cast<std::remove_cvref_t<Parameters>*>(arguments[index])...);
+    return [function]([[maybe_unused]] void** arguments) -> BoundTwin {
+        return Bound<Function, std::remove_cvref_t<Parameters>...>{
+            function, {*static_cast<std::remove_cvref_t<Parameters>*>(arguments[index])...}};
     };
 }
 

@@ -99,16 +99,45 @@ void require_valid(const Configuration& launch) {
     require(shared_bytes <= std::size_t{48} * 1024);
 }
 
-void launch_kernel(Machine& machine, const void* function, const Configuration& launch, void** arguments) {
-    Stream& stream = machine.stream(launch.stream);
-    require(stream.device == this_thread().device, cudaErrorInvalidResourceHandle);
+struct Node {
+    const Kernel* kernel;
+    dim3 grid, block;
+    detail::BoundTwin twin;
+};
+using Graph = std::vector<Node>;
+
+Node make_node(const Machine& machine, const void* function, const Configuration& launch, void** arguments) {
     require_valid(launch);
     const Kernel& kernel = find_kernel(machine, function);
-    Submission submission{machine, stream, kernel.name.c_str(), false};
-    submission.name = kernel.name;
-    submission.grid = {launch.grid.x, launch.grid.y, launch.grid.z};
-    submission.block = {launch.block.x, launch.block.y, launch.block.z};
-    submission.issue((*kernel.twin)(submission, arguments));
+    return {&kernel, launch.grid, launch.block, (*kernel.twin)(arguments)};
+}
+
+void launch_node(Machine& machine, const Node& node, cudaStream_t handle) {
+    Stream& stream = machine.stream(handle);
+    require(stream.device == this_thread().device, cudaErrorInvalidResourceHandle);
+    Submission submission{machine, stream, node.kernel->name.c_str(), false};
+    submission.name = node.kernel->name;
+    submission.grid = {node.grid.x, node.grid.y, node.grid.z};
+    submission.block = {node.block.x, node.block.y, node.block.z};
+    submission.issue(node.twin(submission));
+}
+
+Graph& graph_of(void* handle) {
+    require(handle != nullptr);
+    return *static_cast<Graph*>(handle);
+}
+
+template <class Handle>
+Handle new_graph(Machine& machine, const Graph& nodes) {
+    ++machine.graphs;
+    return reinterpret_cast<Handle>(new Graph{nodes});
+}
+
+cudaError_t destroy_graph(const char* name, void* handle) {
+    return call(name, {.releases = true}, [&](Machine& machine) {
+        delete &graph_of(handle);
+        --machine.graphs;
+    });
 }
 
 }  // namespace
@@ -172,7 +201,7 @@ STAND_IN_EXPORT cudaError_t cudaLaunchKernel(const void* function, dim3 grid, di
                                              std::size_t shared_bytes, cudaStream_t stream) {
     load_twin_libraries();
     return call(__func__, {.stream = stream}, [&](Machine& machine) {
-        launch_kernel(machine, function, {grid, block, shared_bytes, stream}, arguments);
+        launch_node(machine, make_node(machine, function, {grid, block, shared_bytes, stream}, arguments), stream);
     });
 }
 
@@ -180,5 +209,35 @@ STAND_IN_EXPORT cudaError_t __cudaLaunchKernel(cudaKernel_t kernel, dim3 grid, d
                                                std::size_t shared_bytes, cudaStream_t stream) {
     return cudaLaunchKernel(kernel, grid, block, arguments, shared_bytes, stream);
 }
+
+STAND_IN_EXPORT cudaError_t cudaGraphCreate(cudaGraph_t* graph, unsigned) {
+    return call(__func__, {}, [&](Machine& machine) { *graph = new_graph<cudaGraph_t>(machine, {}); });
+}
+
+STAND_IN_EXPORT cudaError_t cudaGraphAddKernelNode(cudaGraphNode_t* node, cudaGraph_t graph, const cudaGraphNode_t*,
+                                                   std::size_t, const cudaKernelNodeParams* kernel) {
+    load_twin_libraries();
+    return call(__func__, {}, [&](Machine& machine) {
+        const Configuration launch{kernel->gridDim, kernel->blockDim, kernel->sharedMemBytes};
+        graph_of(graph).push_back(make_node(machine, kernel->func, launch, kernel->kernelParams));
+        *node = new_handle<cudaGraphNode_t>();
+    });
+}
+
+STAND_IN_EXPORT cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* ready, cudaGraph_t graph,
+                                                          unsigned long long) {
+    return call(__func__, {}, [&](Machine& machine) { *ready = new_graph<cudaGraphExec_t>(machine, graph_of(graph)); });
+}
+
+STAND_IN_EXPORT cudaError_t cudaGraphLaunch(cudaGraphExec_t ready, cudaStream_t stream) {
+    return call(__func__, {.stream = stream}, [&](Machine& machine) {
+        for (const Node& node : graph_of(ready)) {
+            launch_node(machine, node, stream);
+        }
+    });
+}
+
+STAND_IN_EXPORT cudaError_t cudaGraphDestroy(cudaGraph_t graph) { return destroy_graph(__func__, graph); }
+STAND_IN_EXPORT cudaError_t cudaGraphExecDestroy(cudaGraphExec_t ready) { return destroy_graph(__func__, ready); }
 
 // NOLINTEND(readability-identifier-naming,readability-inconsistent-declaration-parameter-name)

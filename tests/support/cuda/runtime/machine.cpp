@@ -82,15 +82,22 @@ std::unique_ptr<Machine> machine_from_environment() {
                    });
 }
 
-[[gnu::destructor]] void finish() {
+bool report_at_exit() {
     const Lock lock;
     if (const std::string leaks = process().machine->leaks();
         setting("LEAKS") == "1" && !leaks.empty() && !process().forked) {
         report_violation("leaked " + leaks);
     }
-    if (!process().violations.empty()) {
-        std::fprintf(stderr, "CUDA stand-in: %zu violations were not taken. The first: %s\n",
-                     process().violations.size(), process().violations.front().c_str());
+    const std::vector<std::string>& violations = process().violations;
+    if (!violations.empty()) {
+        std::fprintf(stderr, "CUDA stand-in: %zu violations were not taken. The first: %s\n", violations.size(),
+                     violations.front().c_str());
+    }
+    return !violations.empty();
+}
+
+[[gnu::destructor]] void finish() {
+    if (report_at_exit()) {
         std::fflush(nullptr);
         _exit(violation_status);
     }

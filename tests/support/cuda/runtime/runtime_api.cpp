@@ -367,6 +367,41 @@ STAND_IN_EXPORT cudaError_t cudaFree(void* data) {
     });
 }
 
+// Both count as writes on their stream, so that a use which is not ordered between them shows.
+STAND_IN_EXPORT cudaError_t cudaMallocAsync(void** data, std::size_t size_bytes, cudaStream_t handle) {
+    return call(__func__, {.stream = handle}, [&](Machine& machine) {
+        Stream& stream = machine.stream(handle);
+        *data = allocate(machine, stream.device, size_bytes);
+        Submission submission{machine, stream, "cudaMallocAsync", true};
+        submission.access(*data, size_bytes, 1, true);
+        submission.issue([] {});
+    });
+}
+
+STAND_IN_EXPORT cudaError_t cudaFreeAsync(void* data, cudaStream_t handle) {
+    return call(__func__, {.stream = handle}, [&](Machine& machine) {
+        const auto block = machine.memory.find(data);
+        require(block && block->device >= 0 && block->range.begin == range_of(data, 0).begin);
+        Submission submission{machine, machine.stream(handle), "cudaFreeAsync", true};
+        submission.access(data, block->range.end - block->range.begin, 1, true);
+        submission.issue([&machine, block] {
+            machine.history.forget(block->range);
+            machine.memory.remove(*block);
+        });
+    });
+}
+
+STAND_IN_EXPORT cudaError_t cudaDeviceGetDefaultMemPool(cudaMemPool_t* pool, int device) {
+    return call(__func__, {}, [&](Machine& machine) {
+        machine.require_device(device);
+        *pool = new_handle<cudaMemPool_t>();
+    });
+}
+
+STAND_IN_EXPORT cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t pool, cudaMemPoolAttr, void* value) {
+    return call(__func__, {}, [&](Machine&) { require(pool != nullptr && value != nullptr); });
+}
+
 STAND_IN_EXPORT cudaError_t cudaHostAlloc(void** data, std::size_t size_bytes, unsigned) {
     return call(__func__, {}, [&](Machine& machine) {
         *data = size_bytes == 0 ? nullptr : machine.memory.allocate_on_host(size_bytes);
