@@ -7,6 +7,7 @@ ops_dependencies = []
 ops_cuda_kernels = []
 subdir('array')
 subdir('cuda')
+subdir('image')
 subdir('io')
 subdir('layers')
 subdir('loader')

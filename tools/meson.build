@@ -3,6 +3,7 @@ tool_sources = []
 tool_dependencies = []
 subdir('cli')
 subdir('workloads')
+subdir('augment')
 subdir('bench')
 
 rwflow_program = executable('rwflow', tool_sources, dependencies: tool_dependencies, install: true)

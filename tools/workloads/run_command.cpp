@@ -10,6 +10,7 @@
 #include "engine/device/placement.hpp"
 #include "engine/os/pages.hpp"
 #include "engine/support/text.hpp"
+#include "tools/augment/command.hpp"
 #include "tools/cli/command.hpp"
 #include "tools/cli/concat.hpp"
 #include "tools/workloads/cholesky.hpp"
@@ -160,7 +161,9 @@ cli::Result run_cholesky(int size, int workers) {
 class RunCommand final : public cli::Command {
 public:
     void declare(cli::Arguments& arguments) override {
-        arguments.text("FILE", "", "A WfFormat 1.5 workflow or a PyTorch execution trace, gzipped or not; - is stdin",
+        arguments.text("FILE", "",
+                       "A WfFormat 1.5 workflow or a PyTorch execution trace, gzipped or not; - is stdin; "
+                       "augment is the image pipeline",
                        file_);
         arguments.workers(options_.workers);
         arguments.number("--time-scale", "X",
@@ -174,9 +177,13 @@ public:
         arguments.integer("--size", "N",
                           concat("Without FILE: rows of the matrix (default: ", default_matrix_size, ")"), size_, 1,
                           max_matrix_size);
+        augment_.declare(arguments);
     }
 
     cli::Result run() override {
+        if (augment_.chosen(file_, options_.time_scale || options_.budget_bytes || size_ != 0)) {
+            return augment_.run(options_.workers);
+        }
         if (file_ && size_ != 0) {
             throw std::invalid_argument{"--size applies only to the built-in workload. Leave it out, or the FILE."};
         }
@@ -195,6 +202,7 @@ private:
     std::optional<std::string> file_;
     FileOptions options_;
     int size_ = 0;
+    augment::Workload augment_;
 };
 
 const cli::Registration registration{
@@ -202,7 +210,8 @@ const cli::Registration registration{
     "rwflow run\n"
     "rwflow run montage.json --workers 4\n"
     "rwflow run montage.json.gz --time-scale 0.001 --json\n"
-    "rwflow run resnet_et.json.gz --budget 3G",
+    "rwflow run resnet_et.json.gz --budget 3G\n"
+    "rwflow run augment photos --save sample.jpg",
     cli::make<RunCommand>};
 
 }  // namespace

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <rwflow/ops/array.hpp>
+#include <rwflow/ops/image.hpp>
 #include <rwflow/ops/kernel.hpp>
 #include <rwflow/ops/loader.hpp>
 #include <rwflow/ops/operators.hpp>

@@ -1,0 +1,88 @@
+#include "ops/image/box_file.hpp"
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <filesystem>
+
+#include "engine/support/text.hpp"
+#include "ops/io/text_file.hpp"
+
+namespace rwflow::detail {
+namespace {
+
+constexpr std::size_t max_file_bytes = std::size_t{16} << 20;
+constexpr std::string_view blanks = " \t";
+// Labels are stored as floats, which are exact up to here.
+constexpr float max_label = 1 << 24;
+// Tools round, and let a box hang over the edge a little.
+constexpr float max_share = 1.01F;
+
+std::optional<std::string> find_box_file(const std::string& picture) {
+    std::string path = std::filesystem::path{picture}.replace_extension(".txt").string();
+    std::error_code ignored;
+    if (std::filesystem::exists(path, ignored)) {
+        return path;
+    }
+    constexpr std::string_view from = "/images/";
+    path = std::filesystem::absolute(path).lexically_normal().string();
+    if (const std::size_t at = path.rfind(from); at != std::string::npos) {
+        if (std::filesystem::exists(path.replace(at, from.size(), "/labels/"), ignored)) {
+            return path;
+        }
+    }
+    return std::nullopt;
+}
+
+std::optional<ops::Box> parse_box(std::string_view line) {
+    std::array<float, 5> numbers{};
+    for (float& number : numbers) {
+        line.remove_prefix(std::min(line.find_first_not_of(blanks), line.size()));
+        const std::string_view word = line.substr(0, line.find_first_of(blanks));
+        const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), number);
+        const float most = &number == numbers.data() ? max_label : max_share;
+        if (error != std::errc{} || end != word.data() + word.size() || !(number >= 0 && number <= most)) {
+            return std::nullopt;
+        }
+        line.remove_prefix(word.size());
+    }
+    const auto [label, x, y, width, height] = numbers;
+    if (label != std::floor(label) || line.find_first_not_of(blanks) != std::string_view::npos) {
+        return std::nullopt;
+    }
+    return ops::Box{x - width / 2, y - height / 2, x + width / 2, y + height / 2, static_cast<std::int32_t>(label)};
+}
+
+}  // namespace
+
+std::vector<ops::Box> read_boxes(const std::string& picture, std::size_t max_boxes) {
+    const std::optional<std::string> path = find_box_file(picture);
+    if (!path) {
+        return {};
+    }
+    const std::string content = read_text_file(*path, max_file_bytes);
+    std::vector<ops::Box> boxes;
+    std::string_view text = content;
+    for (std::size_t number = 1; !text.empty(); ++number) {
+        const std::string_view line = text.substr(0, text.find_first_of("\r\n"));
+        text.remove_prefix(line.size());
+        text.remove_prefix(text.starts_with("\r\n") ? 2 : std::min<std::size_t>(text.size(), 1));
+        if (line.find_first_not_of(blanks) == std::string_view::npos) {
+            continue;
+        }
+        const std::optional<ops::Box> box = parse_box(line);
+        if (!box) {
+            throw std::invalid_argument{unreadable(*path) + "line " + std::to_string(number) + " is " + quote(line) +
+                                        ". Give a whole label, then the centre's x and y, the width and the height, "
+                                        "each from 0 to 1, with spaces between."};
+        }
+        if (boxes.size() == max_boxes) {
+            throw std::invalid_argument{unreadable(*path) + "it has more than " + std::to_string(max_boxes) +
+                                        " boxes. Raise max_boxes."};
+        }
+        boxes.push_back(*box);
+    }
+    return boxes;
+}
+
+}  // namespace rwflow::detail
