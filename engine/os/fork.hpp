@@ -1,10 +1,12 @@
 // Objects that must stay usable in a forked child. Their list is the library's only global state.
 #pragma once
 
+#include <rwflow/detail/fwd.hpp>
+
 namespace rwflow::detail::os {
 
 /// Participants are locked newest first, so one may take the locks of an older one while it holds its own.
-class ForkParticipant {
+class RWFLOW_API ForkParticipant {
 public:
     ForkParticipant() = default;
     ForkParticipant(const ForkParticipant&) = delete;
