@@ -16,13 +16,13 @@ ops_arguments = ['-DRWFLOW_OPS_CUDA=@0@'.format(have_cuda.to_int())]
 if have_cuda
   ops_dependencies += cudart
   foreach kernels : ops_cuda_kernels
-    ops_sources += cuda_compiler.process(kernels)
+    ops_sources += cuda_compiler.process(kernels, extra_args: ops_arguments + ['-fmad=false'])
   endforeach
 endif
 
-# Fused multiply-adds would make results depend on the processor.
+# Fused multiply-adds would make results depend on the processor. Without traps, loops that compare vectorise.
 rwflow_ops_static = static_library('rwflow-ops', ops_sources,
-  cpp_args: [ops_arguments, '-ffp-contract=off'],
+  cpp_args: [ops_arguments, '-ffp-contract=off', '-fno-trapping-math'],
   include_directories: [public_includes, ops_includes, root_include],
   dependencies: ops_dependencies,
   gnu_symbol_visibility: 'inlineshidden',

@@ -67,6 +67,13 @@ ops::Array Arrays::make(Storage& storage, const Shape& shape, ops::DType dtype, 
     return array;
 }
 
+ops::Array Arrays::make_known(Storage& storage, const Shape& shape, ops::DType dtype, Device device, const Call& call) {
+    if (!shape.known()) {
+        call.refuse("the shape " + to_string(shape) + " is not known. Get it from wait_shape.");
+    }
+    return make(storage, shape, dtype, device, call.name, call.caller);
+}
+
 void Arrays::check(const ops::Array& array, const Call& call) {
     if (!array) {
         call.refuse("an Array is empty or moved from");

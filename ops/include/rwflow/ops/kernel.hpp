@@ -122,6 +122,9 @@ namespace rwflow::detail {
 struct RWFLOW_API Arrays {
     static ops::Array make(Storage& storage, const ops::Shape& shape, ops::DType dtype, Device device,
                            std::string_view name, Caller caller);
+    /// @throws std::invalid_argument  for a shape with an `unknown` extent.
+    static ops::Array make_known(Storage& storage, const ops::Shape& shape, ops::DType dtype, Device device,
+                                 const ops::Call& call);
     static const BufferRange& range(const ops::Array& array) noexcept { return Buffers::range(array.bytes_); }
     /// @throws std::invalid_argument  for an empty handle.
     static void check(const ops::Array& array, const ops::Call& call);

@@ -44,10 +44,10 @@ RWFLOW_API void assign(const Array& target, const Array& source, Caller caller =
 [[nodiscard]] RWFLOW_API Array minimum(Operand a, Operand b);
 
 /// In place, with the result that a copy of `b` would give, however the two overlap.
-RWFLOW_API const Array& operator+=(const Array& target, Operand b);
-RWFLOW_API const Array& operator-=(const Array& target, Operand b);
-RWFLOW_API const Array& operator*=(const Array& target, Operand b);
-RWFLOW_API const Array& operator/=(const Array& target, Operand b);
+RWFLOW_API void operator+=(const Array& target, Operand b);
+RWFLOW_API void operator-=(const Array& target, Operand b);
+RWFLOW_API void operator*=(const Array& target, Operand b);
+RWFLOW_API void operator/=(const Array& target, Operand b);
 
 /// Arrays of `bool`.
 [[nodiscard]] RWFLOW_API Array equal(Operand a, Operand b);
