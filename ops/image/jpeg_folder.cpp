@@ -18,11 +18,6 @@ struct Picture {
     std::int32_t label;
 };
 
-bool named_as_jpeg(const fs::path& path) {
-    const std::string ending = detail::lower_case(path.extension().string());
-    return ending == ".jpg" || ending == ".jpeg" || ending == ".jpe" || ending == ".jfif";
-}
-
 /// In the byte order of their names, which no locale or file system changes.
 std::vector<fs::directory_entry> entries(const fs::path& folder) {
     std::vector<fs::directory_entry> found;
@@ -63,7 +58,7 @@ private:
                     classes.push_back(entry.path().filename().string());
                 }
                 add(entry.path(), is_class ? static_cast<std::int32_t>(classes.size() - 1) : label);
-            } else if (named_as_jpeg(entry.path()) && !entry.is_other(ignored)) {  // A pipe would never end.
+            } else if (detail::named_as_jpeg(entry.path()) && !entry.is_other(ignored)) {  // A pipe would never end.
                 pictures.push_back({entry.path().string(), label});
             }
         }

@@ -20,4 +20,9 @@ inline bool is_hidden(const std::filesystem::path& path) {
     return name.starts_with('.') || name == "__MACOSX";
 }
 
+inline bool named_as_jpeg(const std::filesystem::path& path) {
+    const std::string ending = lower_case(path.extension().string());
+    return ending == ".jpg" || ending == ".jpeg" || ending == ".jpe" || ending == ".jfif";
+}
+
 }  // namespace rwflow::detail

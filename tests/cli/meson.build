@@ -12,6 +12,7 @@ cli_environment = {
 cli_suites = {
   'conventions': 'cli',
   'run': 'cli',
+  'run_augment': 'cli',
   'run_bad_input': 'cli',
   'run_trace': 'cli',
   'run_trace_bad_input': 'cli',

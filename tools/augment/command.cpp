@@ -9,6 +9,7 @@
 
 #include "engine/support/text.hpp"
 #include "ops/image/box_rows.hpp"
+#include "ops/loader/file_names.hpp"
 #include "tools/augment/contact_sheet.hpp"
 #include "tools/augment/recipes.hpp"
 #include "tools/augment/scenes.hpp"
@@ -93,6 +94,9 @@ bool Workload::chosen(const std::optional<std::string>& file, bool other_options
 cli::Result Workload::run(int workers) const {
     const std::string device = "cpu";
     const Recipe recipe = find_recipe(recipe_);
+    if (save_ && !detail::named_as_jpeg(*save_)) {
+        throw std::invalid_argument{"--save writes a JPEG picture, so end " + detail::quote(*save_) + " in .jpg"};
+    }
     workloads::stop_openblas_threads();
     Engine engine{Options{.workers = workers}};
     Storage storage{engine};
