@@ -102,14 +102,4 @@ RWFLOW_HOST_DEVICE auto with_reducer(const Fold& fold, Visit&& visit) {
     });
 }
 
-inline std::size_t bytes_read(const Fold& fold) {
-    return fold.outer * fold.length * fold.inner * with_reducer(fold, [](auto, auto in) { return sizeof in; });
-}
-
-inline std::size_t bytes_written(const Fold& fold) {
-    return fold.outer * fold.partials() * fold.inner * with_reducer(fold, [&]<class Reducer>(Reducer, auto) {
-               return fold.last() ? sizeof(typename Reducer::Out) : sizeof(typename Reducer::Partial);
-           });
-}
-
 }  // namespace rwflow::detail::arrays

@@ -13,13 +13,17 @@ using detail::arrays::Fold;
 using detail::arrays::Reduction;
 using In = ArrayView<const std::byte>;
 
-std::size_t padded(std::size_t size_bytes) { return (size_bytes + 63) / 64 * 64; }
+/// Of one pass, up to the next cache line.
+std::size_t partial_bytes(const Fold& fold) {
+    const std::size_t each = with_reducer(fold, []<class R>(R, auto) { return sizeof(typename R::Partial); });
+    return (fold.outer * fold.partials() * fold.inner * each + 63) / 64 * 64;
+}
 
 /// For the partial results of every pass.
 std::size_t scratch_bytes(Fold fold) {
     std::size_t total = 0;
     for (; !fold.last(); fold.length = fold.partials()) {
-        total += padded(bytes_written(fold));
+        total += partial_bytes(fold);
     }
     return total;
 }
@@ -88,7 +92,7 @@ struct Recipe {
             fold.out = scratch;
             execute(context, fold);
             fold.in = scratch;
-            scratch += padded(bytes_written(fold));
+            scratch += partial_bytes(fold);
         }
         fold.out = out.data();
         execute(context, fold);

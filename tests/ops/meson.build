@@ -1,8 +1,32 @@
 ops_test_dependencies = [rwflow_ops_internal, catch2]
 
-array_test = executable('array_test', 'array_test.cpp',
-  dependencies: ops_test_dependencies, override_options: test_options)
-test('arrays', array_test, suite: 'ops', timeout: 300)
+# For a program that runs array operators on the stand-in.
+array_twins = declare_dependency()
+if have_cuda
+  array_twins = declare_dependency(dependencies: cpp.find_library('dl', required: false),
+    link_whole: static_library('array_twins', 'array_twins.cpp', override_options: ['optimization=1'],
+      include_directories: [public_includes, ops_includes, root_include]))
+endif
+
+array_test = executable('array_test', 'array_test.cpp', 'array_cores_test.cpp', 'mask_test.cpp', 'random_test.cpp',
+  dependencies: [ops_test_dependencies, array_twins], override_options: test_options)
+test('arrays', array_test, args: '[arrays]', suite: 'ops', timeout: 300)
+test('every granted core', array_test, args: '[cores]', suite: 'ops', is_parallel: false, timeout: 300)
+
+array_driver = executable('array_driver', 'array_driver.cpp',
+  dependencies: [rwflow_ops_internal, array_twins], override_options: test_options)
+# Another python3 on the search path may lack the system's NumPy.
+numpy_python = find_program('/usr/bin/python3', 'python3')
+test('arrays against NumPy', numpy_python, args: [files('test_arrays.py'), array_driver, 'cpu'],
+  suite: 'ops', timeout: 300)
+test('example of arrays', executable('arrays_example', '../../examples/arrays.cpp',
+  dependencies: rwflow_ops_internal, override_options: test_options), suite: 'ops')
+if have_cuda
+  test('arrays on a GPU', array_test, args: '[gpu]',
+    suite: 'gpu', env: stand_in_env, depends: stand_in_targets, timeout: 300)
+  test('arrays against NumPy on a GPU', numpy_python, args: [files('test_arrays.py'), array_driver, 'cuda:0'],
+    suite: 'gpu', env: stand_in_env, depends: stand_in_targets, timeout: 300)
+endif
 
 loader_test = executable('loader_test', 'loader_test.cpp',
   dependencies: ops_test_dependencies, override_options: test_options)
