@@ -71,7 +71,7 @@ stand_in::Twin twin_of(const std::string& work_name) {
             }};
 }
 
-const std::array twins{twin_of<Map>("Map"),
+[[maybe_unused]] const std::array twins{twin_of<Map>("Map"),
                        twin_of<Fold>("Fold"),
                        twin_of<Draw>("Draw"),
                        twin_of<PackMask>("PackMask"),

@@ -86,7 +86,7 @@ public:
         expect(dtype_of<T>, "to_vector", caller);
         const HostGuard<T> elements = storage().host_read(buffer<T>(), caller);
         static_cast<void>(shape_.actual());  // A late reshape may not fit.
-        return {elements.begin(), elements.end()};
+        return std::vector<T>(elements.begin(), elements.end());
     }
     /// @throws std::invalid_argument  unless it has one element.
     template <Element T>
