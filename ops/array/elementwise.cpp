@@ -63,7 +63,9 @@ void check_types(const Array& a, const Array& b, const Call& call) {
     Arrays::check(a, call);
     Arrays::check(b, call);
     if (a.dtype() != b.dtype()) {
-        const auto described = [](const Array& x) { return std::string{to_string(x.dtype())} + " " + to_string(x.shape()); };
+        const auto described = [](const Array& x) {
+            return std::string{to_string(x.dtype())} + " " + to_string(x.shape());
+        };
         call.refuse("the types of " + described(a) + " and " + described(b) + " differ. Cast one of them.");
     }
 }

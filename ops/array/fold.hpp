@@ -31,7 +31,9 @@ struct Fold {
     [[nodiscard]] RWFLOW_HOST_DEVICE bool first() const { return length == whole_length; }
     [[nodiscard]] RWFLOW_HOST_DEVICE bool last() const { return length <= fold_depth; }
     /// Several, where the inner axis is too short to fill a vector.
-    [[nodiscard]] RWFLOW_HOST_DEVICE std::size_t lanes() const { return last() || inner >= fold_lanes ? 1 : fold_lanes; }
+    [[nodiscard]] RWFLOW_HOST_DEVICE std::size_t lanes() const {
+        return last() || inner >= fold_lanes ? 1 : fold_lanes;
+    }
     /// The length that it leaves.
     [[nodiscard]] RWFLOW_HOST_DEVICE std::size_t partials() const {
         const std::size_t block = lanes() * fold_depth;

@@ -72,8 +72,9 @@ RWFLOW_HOST_DEVICE auto with_function(const Map& map, Visit&& visit) {
         case Function::less_equal:
             return visit(LessEqual{});
         default:
-            return map.to == DType::boolean ? visit(Convert<bool>{})
-                                            : with_type(map.to, [&](auto to) { return visit(Convert<decltype(to)>{}); });
+            return map.to == DType::boolean
+                       ? visit(Convert<bool>{})
+                       : with_type(map.to, [&](auto to) { return visit(Convert<decltype(to)>{}); });
     }
 }
 

@@ -112,7 +112,8 @@ Array reduce(const Call& call, Reduction reduction, const Array& x, std::optiona
     }
     if (device_bytes == 0) {
         const auto kernel = [recipe](Context& context, const In& in, Result<std::byte> out) {
-            recipe.run(context, in, out, [&](std::size_t size) { return size != 0 ? context.scratch(size).data() : nullptr; });
+            recipe.run(context, in, out,
+                       [&](std::size_t size) { return size != 0 ? context.scratch(size).data() : nullptr; });
         };
         push(call, x.device(), kernel, input<std::byte>(x), result<std::byte>(made));
     } else {

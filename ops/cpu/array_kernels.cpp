@@ -137,7 +137,8 @@ void Selection::compact(const std::byte* in, std::byte* out, std::size_t row_byt
                      out + offsets_[last] * row_bytes, row_bytes);
     };
     if (kept() * row_bytes != 0) {
-        parallel_for(0, offsets_.size() - 1, run, std::max<std::size_t>(grain_elements / chunk_elements / row_bytes, 1));
+        parallel_for(0, offsets_.size() - 1, run,
+                     std::max<std::size_t>(grain_elements / chunk_elements / row_bytes, 1));
     }
 }
 

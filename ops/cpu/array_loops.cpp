@@ -151,7 +151,8 @@ void fold_tile(const Tile<In>& tile, const Fold& fold, typename Reducer::Partial
         }
         for (std::size_t row = 1; row < tile.rows && done < tile.columns; ++row) {
             for (std::size_t column = done; column < tile.columns; ++column) {
-                partials[column] = Reducer::join(partials[column], Reducer::start(tile.in[row * tile.width + column], 0));
+                partials[column] =
+                    Reducer::join(partials[column], Reducer::start(tile.in[row * tile.width + column], 0));
             }
         }
     }
@@ -193,7 +194,8 @@ void fold_tiles_with(const Fold& fold, std::size_t first, std::size_t last) {
         fold_tile<Reducer>(tile, fold, partials);
         // Only a block of several lanes can end inside a row, and such a block is one tile.
         for (std::size_t done = tile.rows * width, column = 0; done < count; ++done, ++column) {
-            partials[column] = Reducer::join(partials[column], Reducer::start(tile.in[done], start + done / fold.inner));
+            partials[column] =
+                Reducer::join(partials[column], Reducer::start(tile.in[done], start + done / fold.inner));
         }
         for (std::size_t column = 0; fold.last() && column < tile.columns; ++column) {
             static_cast<typename Reducer::Out*>(fold.out)[at + column] = Reducer::finish(partials[column], fold);
@@ -220,14 +222,13 @@ HWY_FLATTEN void draw_with(const Draw& shared, std::size_t first, std::size_t la
 }  // namespace
 
 RowLoop choose_row_loop(const Map& map) {
-    return with_type(map.from, [&]<class T>(T) {
-        return with_function(map, [&]<class F>(F) { return row_loop_for<F, T>(map); });
-    });
+    return with_type(
+        map.from, [&]<class T>(T) { return with_function(map, [&]<class F>(F) { return row_loop_for<F, T>(map); }); });
 }
 
 void fold_some(const Fold& fold, std::size_t first, std::size_t last) {
     with_reducer(fold, []<class Reducer, class In>(Reducer, In) { return &fold_tiles_with<Reducer, In>; })(fold, first,
-                                                                                                         last);
+                                                                                                           last);
 }
 
 void draw_some(const Draw& draw, std::size_t first, std::size_t last) {

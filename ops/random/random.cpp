@@ -48,7 +48,8 @@ Array uniform(Storage& storage, const Shape& shape, RandomKey key, double low, d
 Array normal(Storage& storage, const Shape& shape, RandomKey key, double mean, double deviation, DType dtype,
              Device device, Caller caller) {
     const Call call{"normal", caller};
-    if (!std::isfinite(rounded(mean, dtype, call)) || !std::isfinite(rounded(deviation, dtype, call)) || deviation < 0) {
+    if (!std::isfinite(rounded(mean, dtype, call)) || !std::isfinite(rounded(deviation, dtype, call)) ||
+        deviation < 0) {
         call.refuse("the mean is " + std::to_string(mean) + " and the deviation " + std::to_string(deviation) +
                     ". Both must be finite, and the deviation must not be negative.");
     }

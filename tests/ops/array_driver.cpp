@@ -46,12 +46,20 @@ std::optional<int> next_axis() {
     return word == "None" ? std::nullopt : std::optional{std::stoi(word)};
 }
 
-const std::map<std::string, Array (*)(Operand, Operand)> binary{
-    {"add", operator+},      {"subtract", operator-},    {"multiply", operator*}, {"divide", operator/},
-    {"maximum", maximum},    {"minimum", minimum},       {"equal", equal},        {"not_equal", not_equal},
-    {"less", less},          {"less_equal", less_equal}, {"greater", greater},    {"greater_equal", greater_equal}};
+const std::map<std::string, Array (*)(Operand, Operand)> binary{{"add", operator+ },
+                                                                 {"subtract", operator- },
+                                                                  {"multiply", operator* },
+                                                                   {"divide", operator/ },
+                                                                    {"maximum", maximum},
+                                                                    {"minimum", minimum},
+                                                                    {"equal", equal},
+                                                                    {"not_equal", not_equal},
+                                                                    {"less", less},
+                                                                    {"less_equal", less_equal},
+                                                                    {"greater", greater},
+                                                                    {"greater_equal", greater_equal}};
 const std::map<std::string, void (*)(const Array&, Operand)> in_place{
-    {"add=", operator+=}, {"subtract=", operator-=}, {"multiply=", operator*=}, {"divide=", operator/=}};
+    {"add=", operator+= }, {"subtract=", operator-= }, {"multiply=", operator*= }, {"divide=", operator/= } };
 const std::map<std::string, Array (*)(const Array&, std::optional<int>, Caller)> reductions{
     {"sum", sum}, {"mean", mean}, {"max", max}, {"min", min}, {"argmax", argmax}};
 

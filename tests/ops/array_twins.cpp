@@ -71,13 +71,10 @@ stand_in::Twin twin_of(const std::string& work_name) {
             }};
 }
 
-[[maybe_unused]] const std::array twins{twin_of<Map>("Map"),
-                       twin_of<Fold>("Fold"),
-                       twin_of<Draw>("Draw"),
-                       twin_of<PackMask>("PackMask"),
-                       twin_of<SumCounts>("SumCounts"),
-                       twin_of<SpreadOffsets>("SpreadOffsets"),
-                       twin_of<Compact>("Compact")};
+[[maybe_unused]] const std::array twins{
+    twin_of<Map>("Map"),           twin_of<Fold>("Fold"),           twin_of<Draw>("Draw"),
+    twin_of<PackMask>("PackMask"), twin_of<SumCounts>("SumCounts"), twin_of<SpreadOffsets>("SpreadOffsets"),
+    twin_of<Compact>("Compact")};
 
 }  // namespace
 }  // namespace rwflow::detail::arrays

@@ -79,7 +79,8 @@ TEST_CASE("operators are pushed on a masked array before its mask has run", "[ar
 TEST_CASE("reported failure 3 on a GPU: boolean_mask in a loop, with random, empty and full masks", "[gpu]") {
     ON_EVERY_EXECUTOR(options);
     // With the budget, arrays are evicted between the scan and the compaction. Unpooled, each has its own bounds.
-    const StorageOptions memory = GENERATE(StorageOptions{.pooled = false}, StorageOptions{.gpu_budget_bytes = 1 << 17});
+    const StorageOptions memory =
+        GENERATE(StorageOptions{.pooled = false}, StorageOptions{.gpu_budget_bytes = 1 << 17});
     {
         Engine engine{options};
         Storage storage{engine, memory};
