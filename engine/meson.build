@@ -10,12 +10,15 @@ engine_sources = files(
   'core/api.cpp',
   'core/back_pressure.cpp',
   'core/fork.cpp',
+  'core/host_streams.cpp',
+  'core/issue.cpp',
   'core/lifetime.cpp',
   'core/push.cpp',
   'core/run.cpp',
   'core/wait.cpp',
   'exec/blocking_lane.cpp',
   'exec/caller_executor.cpp',
+  'exec/gpu_worker.cpp',
   'exec/open_loops.cpp',
   'exec/steering.cpp',
   'exec/threaded_executor.cpp',
@@ -43,3 +46,6 @@ else
 endif
 subdir('device')
 subdir('gpu')
+if have_cuda
+  engine_dependencies += cudart
+endif

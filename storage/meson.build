@@ -2,8 +2,11 @@ storage_sources = files(
   'buffers/api.cpp',
   'buffers/budget.cpp',
   'buffers/buffer.cpp',
+  'buffers/gpu_blocks.cpp',
+  'buffers/gpu_space.cpp',
   'buffers/storage_core.cpp',
   'buffers/task.cpp',
   'buffers/timeline.cpp',
+  'buffers/transfers.cpp',
 )
 subdir('pool')

@@ -3,6 +3,7 @@
 
 #include "engine/core/core.hpp"
 #include "engine/exec/loop.hpp"
+#include "engine/gpu/discovery.hpp"
 #include "engine/graph/internals.hpp"
 
 namespace rwflow {
@@ -45,6 +46,16 @@ Resource Engine::resource(int units, std::string_view name) {
         std::make_shared<detail::ResourceState>(detail::ResourceState{core_, std::string{name}, {units}}));
 }
 
+Device Engine::device(std::string_view name) {
+    const int device = detail::parse_device(name);
+    if (device != 0) {
+        if (const detail::Gpu& gpu = core_->gpus.open(device); gpu.lost()) {
+            throw gpu.loss();
+        }
+    }
+    return Internals::handle<Device>(device);
+}
+
 bool Engine::submit(detail::BodyRef body, std::span<const Access> accesses, const PushOptions* options,
                     detail::Caller caller, Mode mode) {
     return core_->push(body, accesses, options, caller.location, mode);
@@ -60,6 +71,14 @@ void Engine::wait_all() { core_->wait_all(nullptr, detail::never); }
 
 bool Engine::wait_all_for(std::chrono::duration<double> timeout) {
     return core_->wait_all(nullptr, detail::deadline_after(timeout));
+}
+
+void Engine::stream_wait(Device gpu, Stream stream, Access access, detail::Caller caller) {
+    core_->stream_wait(gpu, stream, access, caller.location);
+}
+
+void Engine::gate(Device gpu, Event event, detail::AccessList accesses, detail::Caller caller) {
+    core_->gate(gpu, event, accesses.span(), caller.location);
 }
 
 void Engine::clear_error(const Var& var) { core_->clear_error(write(var)); }
@@ -154,6 +173,10 @@ Frame& on_this_thread(Frame& body) noexcept {
 int Context::worker() const noexcept { return on_this_thread(frame_).runner->index; }
 
 Device Context::device() const noexcept { return Internals::handle<Device>(frame_.operation.device()); }
+
+Stream Context::stream() const noexcept {
+    return frame_.operation.gpu() != nullptr ? frame_.operation.extras->flight.stream->handle : nullptr;
+}
 
 bool Context::cancelled() const noexcept {
     const detail::GroupSet* groups = frame_.operation.groups();

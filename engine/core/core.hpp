@@ -11,6 +11,7 @@
 #include "engine/core/back_pressure.hpp"
 #include "engine/device/placement.hpp"
 #include "engine/exec/frame.hpp"
+#include "engine/gpu/gpus.hpp"
 #include "engine/graph/claims.hpp"
 #include "engine/graph/deadlock.hpp"
 #include "engine/graph/failures.hpp"
@@ -44,7 +45,8 @@ public:
     virtual std::span<const Access> list(Graph& graph) = 0;
 };
 
-// Lock order: the graph's, then `Claims` or `BackPressure`, then the executor's. That of `Failures` is a leaf.
+// Lock order: the graph's, then `Claims` or `BackPressure`, then the executor's. Those of `Failures` and of
+// each GPU are leaves.
 // No code of the user's runs under any of them.
 class Core final : public std::enable_shared_from_this<Core>, os::ForkParticipant {
 public:
@@ -79,6 +81,18 @@ public:
     /// Does nothing unless `ticket` is that of the operation's unsettled `Completion`.
     void settle(Operation& operation, std::uint64_t ticket, std::exception_ptr error) noexcept;
 
+    // issue.cpp
+    /// Tells those who watch the GPU's marks of all that have settled, and returns how many those are.
+    std::size_t land(Gpu& gpu, Runner& runner) noexcept;
+    /// For an operation that is being issued: it does not end before the mark settles, and fails if that is lost.
+    static void await_mark(Operation& operation, Mark mark) noexcept;
+    /// For a body on a GPU, before the engine makes calls that could replace the error of a launch.
+    static void keep_launch_error(Operation& operation) noexcept;
+
+    // host_streams.cpp
+    void stream_wait(Device device, Stream stream, Access access, SourceLocation location);
+    void gate(Device device, Event event, std::span<const Access> accesses, SourceLocation location);
+
     // wait.cpp
     bool wait(Access access, Deadline deadline);
     bool wait(AccessSource& source, Deadline deadline);
@@ -100,6 +114,7 @@ public:
     const Options options;
     const Log log;
     const std::vector<int> granted_cpus;
+    Gpus gpus{*this};
 
 private:
     class Edit;
@@ -118,18 +133,28 @@ private:
     bool log_unsettled_completions();
 
     // push.cpp
-    void check_options(const PushOptions& extra) const;
+    void check_options(const PushOptions& extra);
     void require_open();
     bool admit(Edit& edit, std::size_t bytes, PushMode mode);
     void apply_options(Operation& operation, const PushOptions& extra);
 
     // run.cpp
     [[nodiscard]] bool is_admitted(Operation& operation) noexcept;
-    bool screen(Operation& operation, Frame& frame, Outcome& outcome) noexcept;
+    bool screen(Operation& operation, Frame& frame, Outcome& outcome, bool look_for_poison) noexcept;
+    void end_outside_body(Operation& operation, Outcome& outcome, Runner* runner) noexcept;
     Operation* end(Operation& operation, Outcome& outcome, Runner* runner) noexcept;
     void perform(Operation& step) noexcept;
     void perform_steps(Operation* steps) noexcept;
     void free_variable(Variable& variable) noexcept;
+
+    // issue.cpp
+    void run_on_gpu(Operation& operation, Runner& runner) noexcept;
+    void issue(Operation& operation, Runner& runner) noexcept;
+    bool run_gpu_body(Operation& operation, Frame& frame, Outcome& outcome) noexcept;
+    void take_off(Operation& operation, Runner& runner) noexcept;
+    void note_settled(Operation& operation, Runner& runner, const Gpu* here) noexcept;
+    void end_on_gpu(Operation& operation, Outcome& outcome, Runner& runner) noexcept;
+    void close_issue_step(Operation* step) noexcept;
 
     // wait.cpp
     bool await(Edit& edit, Ref step, Waiter& waiter, Deadline deadline, Ref& given_up);

@@ -50,6 +50,7 @@ void Core::recover_in_child() noexcept {
         state_ = State::unstarted;
     }
     blocked_.clear();
+    gpus.recover_in_child();
     back_pressure_.reset();
 
     const auto error = std::make_exception_ptr(Abandoned{"the process forked before it had ended"});

@@ -89,7 +89,13 @@ Variable& Core::own_variable(Access access, const char* action) const {
     return *variable;
 }
 
-void Core::check_options(const PushOptions& extra) const {
+void Core::check_options(const PushOptions& extra) {
+    if (extra.device.is_gpu()) {
+        if (extra.lane == Lane::blocking) {
+            refuse("push", "a GPU has no blocking lane. Push the part that sleeps to the CPU.");
+        }
+        gpus.open(Internals::state(extra.device));
+    }
     const auto foreign = [this](const std::weak_ptr<Core>& core) {
         return core.owner_before(self_) || self_.owner_before(core);
     };
@@ -149,7 +155,13 @@ void Core::apply_options(Operation& operation, const PushOptions& extra) {
     }
     graph_.records.set_text(operation, extra.name, extra.location.file);
     if (extra.device != Device{}) {
-        graph_.records.extras(operation).device = Internals::state(extra.device);
+        Extras& more = graph_.records.extras(operation);
+        more.device = Internals::state(extra.device);
+        if (extra.device.is_gpu()) {
+            operation.flags |= routed;
+            more.flight.gpu = gpus.find(more.device);
+            more.flight.stream = extra.lane == Lane::copy ? &more.flight.gpu->copies_in() : nullptr;
+        }
     }
     std::size_t count = 0;
     for (const Resource& resource : Internals::items(extra.resources)) {
@@ -223,7 +235,10 @@ bool Core::push(BodyRef body, std::span<const Access> accesses, const PushOption
             require_open();
         }
         graph_.set_uses(operation, source != nullptr ? source->list(graph_) : accesses);
-        ready = graph_.insert(operation, pusher != nullptr ? pusher->origin : 0);
+        const std::uint64_t origin = pusher != nullptr ? pusher->origin : 0;
+        const Gpu* gpu = operation.gpu();
+        ready = gpu == nullptr ? graph_.insert(operation, origin)
+                               : graph_.insert_for_gpu(operation, origin, !gpu->synchronous);
     } catch (...) {
         edit.unlock();
         if (constructed && type.destroy != nullptr) {

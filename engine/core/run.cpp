@@ -1,20 +1,9 @@
 // From "ready" to "ended": running a body, and releasing what waited for it.
-#include <array>
-
-#include "engine/core/core.hpp"
+#include "engine/core/released.hpp"
 
 namespace rwflow::detail {
-namespace {
 
-// Acquire and release: the part that finishes last sees the other's writes, its error among them.
-bool finish_part(Extras& extras, Outcome& outcome) noexcept {
-    if (extras.unfinished_parts.fetch_sub(1, std::memory_order_acq_rel) != 1) {
-        return false;
-    }
-    const std::exception_ptr from_completion = std::exchange(extras.completion_error, nullptr);
-    outcome.error = extras.body_error != nullptr ? std::exchange(extras.body_error, nullptr) : from_completion;
-    return true;
-}
+namespace {
 
 void destroy_closure(Operation& operation, const Outcome& outcome) noexcept {
     if (operation.body->finish != nullptr) {
@@ -27,72 +16,11 @@ void destroy_closure(Operation& operation, const Outcome& outcome) noexcept {
 
 }  // namespace
 
-/// Collects what becomes ready. Steps are performed here, in a loop, so that no chain of them recurses.
-class Core::Released {
-public:
-    /// With a runner, it keeps one successor back for that to run next.
-    Released(Core& core, Runner* runner) noexcept : core_{core}, runner_{runner} {}
-
-    void add(Operation& ready) noexcept {
-        if (ready.kind != Kind::body) [[unlikely]] {
-            ready.next = std::exchange(steps_, &ready);
-        } else if (kept_ == nullptr && runner_ != nullptr && !ready.has(routed)) {
-            kept_ = &ready;
-        } else {
-            batch_[count_++] = &ready;
-            if (count_ == batch_.size()) {
-                flush();
-            }
-        }
-    }
-    void add_list(Operation* list) noexcept {
-        while (list != nullptr) {
-            add(*std::exchange(list, list->next));
-        }
-    }
-
-    void close(Operation& operation) noexcept {
-        operation.for_each_successor(operation.close(), [&](std::span<Operation* const> successors) {
-            for (const Operation* successor : successors) {
-                successor->prefetch();
-            }
-            for (Operation* successor : successors) {
-                if (successor->meet_dependencies()) {
-                    add(*successor);
-                }
-            }
-        });
-        operation.retire();
-    }
-
-    Operation* finish() noexcept {
-        while (steps_ != nullptr)
-            [[unlikely]] {
-                Operation& step = *std::exchange(steps_, steps_->next);
-                core_.perform(step);
-                close(step);
-            }
-        if (count_ != 0) {
-            flush();
-        }
-        return kept_;
-    }
-
-private:
-    void flush() noexcept {
-        const std::span ready{batch_.data(), std::exchange(count_, 0)};
-        core_.executor_->submit(ready, runner_ != nullptr ? runner_ : core_.own_runner(), Executor::Source::released);
-    }
-
-    Core& core_;
-    Runner* runner_;
-    Operation* kept_ = nullptr;
-    Operation* steps_ = nullptr;
-    std::size_t count_ = 0;
-    std::array<Operation*, tuning::steal_batch> batch_;
-};
-
 Operation* Core::run(Operation& operation, Runner& runner) noexcept {
+    if (operation.gpu() != nullptr) [[unlikely]] {
+        run_on_gpu(operation, runner);
+        return nullptr;
+    }
     // Before the claims: waiting for memory with a unit in hand could starve an operation that would free some.
     if (operation.body->admit != nullptr && !is_admitted(operation)) {
         return nullptr;
@@ -104,7 +32,7 @@ Operation* Core::run(Operation& operation, Runner& runner) noexcept {
     {
         Frame frame{*this, operation, &runner};
         const bool suspect = failures_.any_poison() || operation.has(has_extras);
-        if (!suspect || screen(operation, frame, outcome)) [[likely]] {
+        if (!suspect || screen(operation, frame, outcome, failures_.any_poison())) [[likely]] {
             try {
                 operation.body->invoke(operation.closure(), frame.context);
             } catch (...) {
@@ -137,8 +65,9 @@ bool Core::is_admitted(Operation& operation) noexcept {
 }
 
 // Returns whether the body is to run.
-[[gnu::noinline]] bool Core::screen(Operation& operation, Frame& frame, Outcome& outcome) noexcept {
-    if (PoisonPtr poison = failures_.any_poison() ? Failures::find_poison(operation) : nullptr) {
+[[gnu::noinline]] bool Core::screen(Operation& operation, Frame& frame, Outcome& outcome,
+                                    bool look_for_poison) noexcept {
+    if (PoisonPtr poison = look_for_poison ? Failures::find_poison(operation) : nullptr) {
         if (!operation.has(always)) {
             outcome.skipped_for = std::move(poison);
             return false;
@@ -171,12 +100,25 @@ void Core::settle(Operation& operation, std::uint64_t ticket, std::exception_ptr
     }
     operation.extras->completion_error = std::exchange(error, nullptr);
     Outcome outcome;
-    if (finish_part(*operation.extras, outcome)) {
-        {
-            const Frame frame{*this, operation, Frame::current != nullptr ? Frame::current->runner : nullptr, true};
-            destroy_closure(operation, outcome);
-        }
-        end(operation, outcome, nullptr);
+    if (!finish_part(*operation.extras, outcome)) {
+        return;
+    }
+    if (operation.gpu() != nullptr) {  // Its worker marks the end of its work.
+        operation.extras->body_error = std::exchange(outcome.error, nullptr);
+        executor_->submit(std::array{&operation}, own_runner(), Executor::Source::released);
+        return;
+    }
+    end_outside_body(operation, outcome, Frame::current != nullptr ? Frame::current->runner : nullptr);
+}
+
+void Core::end_outside_body(Operation& operation, Outcome& outcome, Runner* runner) noexcept {
+    {
+        const Frame frame{*this, operation, runner, true};
+        destroy_closure(operation, outcome);
+    }
+    Runner* own = runner != nullptr && &runner->executor == executor_.get() ? runner : nullptr;
+    if (Operation* successor = end(operation, outcome, own)) {
+        executor_->submit(std::array{successor}, own, Executor::Source::released);
     }
 }
 
@@ -238,7 +180,11 @@ void Core::perform(Operation& step) noexcept {
         case Kind::release:
             free_variable(step.uses()[0].variable());
             break;
+        case Kind::unused:
+            step.uses()[0].variable().note_unused();
+            break;
         case Kind::hold:
+        case Kind::issue:
         case Kind::open_commutes:
         case Kind::body:
             break;
@@ -248,6 +194,7 @@ void Core::perform(Operation& step) noexcept {
 void Core::free_variable(Variable& variable) noexcept {
     const std::unique_ptr<Variable> owned{&variable};
     failures_.heal(variable);
+    variable.note_unused();
 }
 
 }  // namespace rwflow::detail

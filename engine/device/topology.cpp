@@ -1,8 +1,10 @@
 #include "engine/device/topology.hpp"
 
 #include <hwloc.h>
+#include <hwloc/linux.h>
 
 #include <algorithm>
+#include <cctype>
 #include <climits>
 #include <memory>
 
@@ -116,6 +118,18 @@ Topology read_topology(hwloc_topology_t topology) {
 }
 
 }  // namespace
+
+std::vector<int> cpus_near(std::string pci_address, const std::vector<int>& cpus, const std::string& root) {
+    std::ranges::transform(pci_address, pci_address.begin(), [](unsigned char each) { return std::tolower(each); });
+    const std::string path = root + "/sys/bus/pci/devices/" + pci_address + "/local_cpus";
+    const std::unique_ptr<hwloc_bitmap_s, decltype(&hwloc_bitmap_free)> local{hwloc_bitmap_alloc(), hwloc_bitmap_free};
+    std::vector<int> near;
+    if (local != nullptr && hwloc_linux_read_path_as_cpumask(path.c_str(), local.get()) == 0) {
+        std::ranges::copy_if(cpus, std::back_inserter(near),
+                             [&](int cpu) { return hwloc_bitmap_isset(local.get(), static_cast<unsigned>(cpu)); });
+    }
+    return near.size() < cpus.size() ? near : std::vector<int>{};
+}
 
 std::vector<int> all_cpus(const Topology& topology) {
     std::vector<int> cpus;

@@ -31,6 +31,10 @@ struct Topology {
 /// The OS indexes of every hardware thread, ascending.
 std::vector<int> all_cpus(const Topology& topology);
 
+/// Those of `cpus` that are next to a PCI device. Empty if that is none or all of them, or the system does not say.
+/// `root` is put before the path, so that a test can supply its own /sys.
+std::vector<int> cpus_near(std::string pci_address, const std::vector<int>& cpus, const std::string& root = {});
+
 class TopologyError : public std::runtime_error {
 public:
     using std::runtime_error::runtime_error;

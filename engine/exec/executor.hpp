@@ -41,6 +41,10 @@ public:
     /// Joins them. Nothing is pending, and nothing will be. Several threads may call it at once.
     virtual void stop() noexcept = 0;
 
+    /// Prepares for operations on a GPU. An executor that has no worker for it runs them like any other.
+    /// @throws std::system_error  if it cannot start one.
+    virtual void attach(Gpu& /*gpu*/) {}
+
     /// Takes ready operations, each of which it passes to `Core::run` once. It runs none inside this call.
     /// `from` is the calling thread, if that is one of this executor's.
     virtual void submit(std::span<Operation* const> ready, Runner* from, Source source) noexcept = 0;

@@ -49,7 +49,27 @@ void ThreadedExecutor::stop() noexcept {
     for (Slot& slot : slots_) {
         slot.thread.join();
     }
+    for (const auto& worker : gpu_workers_) {
+        if (worker != nullptr) {
+            worker->stop();
+        }
+    }
     spares_.join();
+}
+
+void ThreadedExecutor::attach(Gpu& gpu) {
+    const std::lock_guard guard{stop_mutex_};
+    if (stopping_.load(std::memory_order_relaxed)) {
+        throw std::logic_error{"cannot start a GPU: the engine has been shut down"};
+    }
+    std::unique_ptr<GpuWorker>& worker = gpu_workers_[gpu.info.index];
+    worker = std::make_unique<GpuWorker>(core_, gpu, spares_, [this, &worker](int index) {
+        Worker self{{*this, index}, nullptr, false, worker.get()};
+        worker->serve(self);
+    });
+    ScopeExit undo{[&] { worker.reset(); }};
+    worker->start();
+    undo.dismiss();
 }
 
 void ThreadedExecutor::submit(std::span<Operation* const> ready, Runner* from, Source source) noexcept {
@@ -71,6 +91,10 @@ void ThreadedExecutor::enqueue(WorkQueue& queue, std::span<Operation* const> ope
 }
 
 [[gnu::noinline]] void ThreadedExecutor::route(Operation& operation, WorkQueue& otherwise) noexcept {
+    if (const Gpu* gpu = operation.gpu()) {
+        gpu_workers_[gpu->info.index]->submit(operation);
+        return;
+    }
     if (operation.has(blocking)) {
         if (blocking_lane_.submit(operation)) {
             return;
@@ -275,7 +299,7 @@ void ThreadedExecutor::suspend(Runner& runner, Signal& /*signal*/, bool /*own_si
     const auto& self = static_cast<Worker&>(runner);
     Slot* slot = self.slot;
     if (slot == nullptr) {
-        blocking_lane_.suspend();
+        suspend_lane(self);
         return;
     }
     const std::lock_guard guard{slot->mutex};
@@ -291,7 +315,7 @@ void ThreadedExecutor::resume(Runner& runner, Signal& /*signal*/) noexcept {
     const auto& self = static_cast<Worker&>(runner);
     Slot* slot = self.slot;
     if (slot == nullptr) {
-        blocking_lane_.resume();
+        resume_lane(self);
         return;
     }
     {
@@ -307,9 +331,17 @@ void ThreadedExecutor::run_loop(Runner& runner, Loop& loop) {
         loops_.run(loop, self.leaders + 1);
         return;
     }
-    blocking_lane_.suspend();  // An iteration on a worker may wait for this lane.
-    const ScopeExit back{[&] { blocking_lane_.resume(); }};
+    suspend_lane(self);  // An iteration on a worker may wait for this lane.
+    const ScopeExit back{[&] { resume_lane(self); }};
     loops_.run(loop, 0);
+}
+
+void ThreadedExecutor::suspend_lane(const Worker& self) {
+    self.gpu != nullptr ? self.gpu->suspend() : blocking_lane_.suspend();
+}
+
+void ThreadedExecutor::resume_lane(const Worker& self) noexcept {
+    self.gpu != nullptr ? self.gpu->resume() : blocking_lane_.resume();
 }
 
 }  // namespace rwflow::detail

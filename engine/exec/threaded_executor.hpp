@@ -8,6 +8,7 @@
 #include "engine/device/placement.hpp"
 #include "engine/exec/blocking_lane.hpp"
 #include "engine/exec/executor.hpp"
+#include "engine/exec/gpu_worker.hpp"
 #include "engine/exec/idle.hpp"
 #include "engine/exec/open_loops.hpp"
 #include "engine/exec/steering.hpp"
@@ -22,6 +23,7 @@ public:
 
     void start() override;
     void stop() noexcept override;
+    void attach(Gpu& gpu) override;
     void submit(std::span<Operation* const> ready, Runner* from, Source source) noexcept override;
     bool wait(Signal& signal, Deadline deadline) noexcept override;
     Operation* take_dependency(Runner& runner, const Operation& step) noexcept override;
@@ -48,8 +50,9 @@ private:
         std::atomic<int> surplus{0};  // How many of its stand-ins should leave.
     };
     struct Worker : Runner {
-        Slot* slot = nullptr;  // Null on the blocking lane.
+        Slot* slot = nullptr;  // Null on the blocking lane, and for a GPU.
         bool stand_in = false;
+        GpuWorker* gpu = nullptr;
         int leaders = 0;  // How many cannot finish their loops without this thread.
         unsigned turn = 0;
         unsigned seen_urge = 0;
@@ -68,6 +71,8 @@ private:
     [[nodiscard]] bool any_work() noexcept;
     [[nodiscard]] bool should_leave(const Worker& self) const noexcept;
     bool leave(Worker& self) noexcept;
+    void suspend_lane(const Worker& self);
+    void resume_lane(const Worker& self) noexcept;
 
     Core& core_;
     const Placement& placement_;
@@ -82,6 +87,7 @@ private:
     alignas(2 * cache_line_bytes) std::atomic<unsigned> urge_{0};  // Changes when somebody starts to wait.
     alignas(2 * cache_line_bytes) SpareThreads spares_;
     BlockingLane blocking_lane_;
+    std::array<std::unique_ptr<GpuWorker>, max_gpus> gpu_workers_;  // Changed under `stop_mutex_`.
     std::atomic<bool> warned_of_threads_{false};
     std::mutex stop_mutex_;
 };

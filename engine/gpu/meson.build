@@ -30,3 +30,5 @@ if have_cuda
   cuda_compiler = generator(nvcc, output: '@PLAINNAME@.o', depfile: '@PLAINNAME@.d',
     arguments: nvcc_arguments + ['@EXTRA_ARGS@', '-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@'])
 endif
+
+engine_sources += files('discovery.cpp', 'gpu.cpp', 'gpus.cpp', have_cuda ? 'runtime_cuda.cpp' : 'runtime_absent.cpp')

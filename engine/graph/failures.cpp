@@ -93,6 +93,16 @@ PoisonPtr Failures::find_poison(const Operation& operation) noexcept {
     return earliest;
 }
 
+bool Failures::touches_poison(const Operation& operation) noexcept {
+    if (!any_poison()) {
+        return false;
+    }
+    const std::lock_guard guard{mutex};
+    return std::ranges::any_of(operation.uses(), [](Use use) {
+        return use.variable().poison != nullptr || use.variable().commute_poison != nullptr;
+    });
+}
+
 void Failures::apply(const Operation& operation, const Outcome& outcome) {
     std::shared_ptr<Cause> cause = outcome.skipped_for != nullptr ? outcome.skipped_for->cause : nullptr;
     if (outcome.error != nullptr) {
@@ -107,9 +117,9 @@ void Failures::apply(const Operation& operation, const Outcome& outcome) {
         PoisonPtr& slot = use.mode() == AccessMode::commute ? variable.commute_poison : variable.poison;
         const bool replaces = use.mode() == AccessMode::overwrite;
         if (cause != nullptr && use.writes() && (replaces || is_earlier(*cause, slot))) {
-            set(variable, slot, make_poison(cause, outcome.skipped_for, operation, variable));
+            set(slot, make_poison(cause, outcome.skipped_for, operation, variable));
         } else if (replaces && slot != nullptr) {
-            set(variable, slot, nullptr);
+            set(slot, nullptr);
         }
     }
 }
@@ -117,27 +127,27 @@ void Failures::apply(const Operation& operation, const Outcome& outcome) {
 void Failures::end_commutes(Variable& variable) noexcept {
     if (variable.commute_poison != nullptr) {
         if (is_earlier(*variable.commute_poison->cause, variable.poison)) {
-            set(variable, variable.poison, variable.commute_poison);
+            set(variable.poison, variable.commute_poison);
         }
-        set(variable, variable.commute_poison, nullptr);
+        set(variable.commute_poison, nullptr);
     }
 }
 
 void Failures::copy_poison(const Variable& from, Variable& to) noexcept {
     if (from.poison != nullptr) {
-        set(to, to.poison, from.poison);
+        set(to.poison, from.poison);
     }
 }
 
 void Failures::heal(Variable& variable) noexcept {
     if (variable.poison != nullptr) {
-        set(variable, variable.poison, nullptr);
+        set(variable.poison, nullptr);
     }
 }
 
-void Failures::set(Variable& variable, PoisonPtr& slot, PoisonPtr poison) noexcept {
+void Failures::set(PoisonPtr& slot, PoisonPtr poison) noexcept {
     const std::lock_guard guard{mutex};
-    if (&slot == &variable.poison && (slot == nullptr) != (poison == nullptr)) {
+    if ((slot == nullptr) != (poison == nullptr)) {
         poisoned_.fetch_add(poison != nullptr ? 1 : SIZE_MAX, std::memory_order_relaxed);
     }
     slot.swap(poison);  // The old one goes with the parameter, after the guard.

@@ -56,6 +56,9 @@ public:
     /// The poison with the earliest cause among the variables whose value the operation sees (rule 8).
     [[nodiscard]] static PoisonPtr find_poison(const Operation& operation) noexcept;
 
+    /// For an operation whose predecessors may not have ended: whether any of its variables has poison now.
+    [[nodiscard]] bool touches_poison(const Operation& operation) noexcept;
+
     /// Poisons or heals what the operation writes, and notes a new error as unseen.
     void apply(const Operation& operation, const Outcome& outcome);
     void end_commutes(Variable& variable) noexcept;
@@ -69,11 +72,11 @@ public:
     [[nodiscard]] std::optional<OpError> take_unseen(Scope scope);
 
     /// Guards `unseen_`. Poison changes under it too, though the order of operations is what protects it,
-    /// so that a fork never finds it half changed. No exception is destroyed under it.
+    /// for `touches_poison` and for a fork. No exception is destroyed under it.
     std::mutex mutex;
 
 private:
-    void set(Variable& variable, PoisonPtr& slot, PoisonPtr poison) noexcept;
+    void set(PoisonPtr& slot, PoisonPtr poison) noexcept;
     void add_unseen(std::shared_ptr<Cause> cause);
 
     alignas(cache_line_bytes) std::atomic<std::size_t> poisoned_{0};

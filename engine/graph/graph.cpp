@@ -51,13 +51,81 @@ void Graph::set_uses(Operation& operation, std::span<const Access> accesses) {
     }
     begin();
     for (const Use use : operation.uses()) {
-        follow(use);
+        follow(use, use.exclusive());
         const bool shares = !use.exclusive() || operation.kind == Kind::wait;
         if (shares && use.variable().sharer_count == use.variable().sharer_room) [[unlikely]] {
             make_room_for_sharer(use.variable());
         }
     }
     return link(operation, origin);
+}
+
+// Note [Issuing early]
+// An operation on a GPU has two records. Its own follows its predecessors as on the CPU, and so ends after them:
+// waits, versions and poison need know nothing of streams. Its `issue` step follows their `issue` steps where
+// they have one. When that step is ready the body runs, and when the body has succeeded the step is closed.
+// The operation holds one dependency on itself until its work on the device is complete.
+//
+// Its commutes keep push order. Taking turns would make the host wait between two of them.
+bool Graph::insert_for_gpu(Operation& operation, std::uint64_t origin, bool early) {
+    for (const Use use : operation.uses()) {
+        Variable& variable = use.variable();
+        if (variable.stream_order == nullptr) {
+            variable.stream_order = std::make_unique<StreamOrder>();
+        }
+        if (variable.commuting && use.mode() != AccessMode::commute) {
+            switch_phase(variable);
+        }
+        if (!use.writes() && variable.sharer_count == variable.sharer_room) {
+            make_room_for_sharer(variable);
+        }
+    }
+    Operation* step = early ? &records.take(Kind::issue) : nullptr;
+    ScopeExit undo{[&] { step != nullptr ? records.give_back(*step) : void(); }};
+    begin();
+    for (const Use use : operation.uses()) {
+        follow(use, use.writes());
+    }
+    if (step == nullptr) {
+        return link<true>(operation, origin);
+    }
+    find_early_predecessors();
+    undo.dismiss();
+
+    step->flags = routed;
+    step->subject = &operation;
+    operation.extras->flight.stage = Flight::Stage::early;
+    operation.extras->flight.open_step = step;
+    link<true>(operation, origin);
+    const bool ready = link_early(*step, operation.origin);
+    operation.extras->issued = {step, step->seq};
+    return ready;
+}
+
+// Also makes room for a second link from those that stand for themselves.
+void Graph::find_early_predecessors() {
+    early_.clear();
+    ++mark_;
+    for (Operation* predecessor : predecessors_) {
+        const Ref issued = predecessor->has(has_extras) ? predecessor->extras->issued : Ref{};
+        if (issued.seq != 0 && !issued.pending()) {
+            continue;
+        }
+        Operation& followed = issued.seq != 0 ? *issued.operation : *predecessor;
+        if (std::exchange(followed.mark, mark_) != mark_) {
+            if (followed.linked + (issued.seq != 0 ? 1 : 2) > followed.link_room) {
+                records.add_successor_chunk(followed);
+            }
+            early_.push_back(&followed);
+        }
+    }
+}
+
+bool Graph::link_early(Operation& step, std::uint64_t origin) noexcept {
+    predecessors_.swap(early_);
+    const bool ready = link(step, origin);
+    predecessors_.swap(early_);
+    return ready;
 }
 
 void Graph::begin() noexcept {
@@ -83,9 +151,9 @@ void Graph::follow(Ref predecessor) {
     predecessors_.push_back(&operation);
 }
 
-void Graph::follow(Use use) {
+void Graph::follow(Use use, bool exclusive) {
     const Variable& variable = use.variable();
-    if (!use.exclusive() || variable.sharer_count == 0) {
+    if (!exclusive || variable.sharer_count == 0) {
         follow(variable.writer);
         return;
     }
@@ -94,8 +162,10 @@ void Graph::follow(Use use) {
     }
 }
 
+template <bool OnGpu>
 bool Graph::link(Operation& operation, std::uint64_t origin) noexcept {
-    const auto count = static_cast<std::uint32_t>(predecessors_.size()) + (operation.kind == Kind::hold ? 1 : 0);
+    const bool held = OnGpu ? operation.extras->flight.open_step != nullptr : operation.kind == Kind::hold;
+    const auto count = static_cast<std::uint32_t>(predecessors_.size()) + (held ? 1 : 0);
     // Relaxed: whatever hands the record to another thread publishes these.
     operation.links.store(0, std::memory_order_relaxed);
     operation.unmet.store(count, std::memory_order_relaxed);
@@ -112,10 +182,14 @@ bool Graph::link(Operation& operation, std::uint64_t origin) noexcept {
     const bool counts_as_writer = operation.kind == Kind::body && !operation.has(observer);
     for (const Use use : operation.uses()) {
         Variable& variable = use.variable();
-        if (use.exclusive()) {
+        const bool exclusive = OnGpu ? use.writes() : use.exclusive();
+        if constexpr (OnGpu) {
+            variable.commuting = use.mode() == AccessMode::commute;
+        }
+        if (exclusive) {
             variable.sharer_count = 0;
         }
-        if (use.exclusive() && operation.kind != Kind::wait) {
+        if (exclusive && operation.kind != Kind::wait) {
             variable.writer = self;
         } else {
             variable.sharers[variable.sharer_count++] = self;
@@ -154,6 +228,12 @@ bool Graph::link(Operation& operation, std::uint64_t origin) noexcept {
     if (variable.commuting || variable.sharer_count != 0) {
         Operation& step =
             take_step(variable.commuting ? Kind::end_commutes : Kind::open_commutes, &variable, AccessMode::write);
+        // After a commute on a GPU it has nothing to do, unless there is poison, and then nobody is issued early.
+        if (variable.sharer_count == 0 && predecessors_.size() == 1 && predecessors_[0]->gpu() != nullptr) {
+            ScopeExit undo{[&] { records.give_back(step); }};
+            records.extras(step).issued = predecessors_[0]->extras->issued;
+            undo.dismiss();
+        }
         link_step(step);
     }
     variable.commuting = !variable.commuting;
@@ -167,7 +247,7 @@ Operation& Graph::take_step(Kind kind, Variable* variable, AccessMode mode) {
     if (variable != nullptr) {
         step.few_uses[0] = {variable, mode};
         step.use_count = 1;
-        follow(step.few_uses[0]);
+        follow(step.few_uses[0], step.few_uses[0].exclusive());
     }
     undo.dismiss();
     return step;
@@ -223,7 +303,8 @@ Operation* Graph::add_wait(Scope scope, std::uint64_t ticket) {
     for (std::size_t index = records.live().size(); index-- > 0 && records.live()[index]->seq >= first_seq;) {
         Operation& operation = *records.live()[index];
         const std::uint64_t joined = operation.has(has_extras) ? operation.extras->joined : 0;
-        const bool left_out = operation.kind == Kind::wait || (operation.kind == Kind::hold && !scope.with_holds);
+        const bool left_out = operation.kind == Kind::wait || operation.kind == Kind::issue ||
+                              (operation.kind == Kind::hold && !scope.with_holds);
         if (everything ? operation.linked == 0
                        : !left_out && scope.covers(operation.origin, operation.groups(), joined)) {
             follow(Ref{&operation, operation.seq});
@@ -261,7 +342,31 @@ bool Graph::mark_ancestors(Operation& step) noexcept {
     return any_claims;
 }
 
+// The step stands among the readers, so that `release` follows it.
+void Graph::add_unused_step(Variable& variable) {
+    if (variable.sharer_count + 2 > variable.sharer_room) {
+        make_room_for_sharer(variable);
+    }
+    Operation& step = take_step(Kind::unused, &variable, AccessMode::write);
+    ScopeExit undo{[&] { records.give_back(step); }};
+    if (std::ranges::none_of(predecessors_, &Operation::gpu)) {
+        return;
+    }
+    find_early_predecessors();
+    undo.dismiss();
+    if (variable.sharer_count == 0) {
+        variable.sharers[variable.sharer_count++] = variable.writer;
+    }
+    step.few_uses[0] = {&variable, AccessMode::read};
+    if (link_early(step, 0)) {
+        step.next = std::exchange(ready_steps_, &step);
+    }
+}
+
 bool Graph::drop(Variable& variable) {
+    if (variable.stream_order != nullptr && variable.on_unused != nullptr) {
+        add_unused_step(variable);
+    }
     Operation& step = take_step(Kind::release, &variable, AccessMode::write);
     if (variable.sharers != nullptr) {
         arena.release(variable.sharers, variable.sharer_room * sizeof(Ref));

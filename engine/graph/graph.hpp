@@ -27,6 +27,9 @@ public:
     /// Returns whether it is ready, and so the caller's to hand on.
     [[nodiscard]] bool insert(Operation& operation, std::uint64_t origin);
 
+    /// The same for an operation on a GPU. With `early`, it is ready once its predecessors there are issued.
+    [[nodiscard]] bool insert_for_gpu(Operation& operation, std::uint64_t origin, bool early);
+
     /// Pushes a step. Its accesses are reads and writes.
     Operation& add_step(Kind kind, std::span<const Access> accesses, std::uint64_t ticket = 0);
 
@@ -52,14 +55,19 @@ public:
 private:
     Operation& take_step(Kind kind, Variable* variable, AccessMode mode);
     void switch_phase(Variable& variable);
+    void add_unused_step(Variable& variable);
     void begin() noexcept;
     void follow(Ref predecessor);
-    void follow(Use use);
+    void follow(Use use, bool exclusive);
+    void find_early_predecessors();
     void make_room_for_sharer(Variable& variable);
+    template <bool OnGpu = false>
     bool link(Operation& operation, std::uint64_t origin) noexcept;
+    bool link_early(Operation& step, std::uint64_t origin) noexcept;
     void link_step(Operation& step) noexcept;
 
     std::vector<Operation*> predecessors_;  // Of the record that is being inserted.
+    std::vector<Operation*> early_;         // What stands for them, where being issued is enough.
     std::uint64_t mark_ = 0;
     Operation* ready_steps_ = nullptr;
 };

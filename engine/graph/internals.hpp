@@ -8,6 +8,7 @@ namespace rwflow::detail {
 
 struct Internals {
     static Variable* variable(const Access& access) noexcept { return access.variable_; }
+    static Access with_mode(const Access& access, AccessMode mode) noexcept { return access.as(mode); }
     template <class Handle>
     static const auto& state(const Handle& handle) noexcept {
         return handle.state_;

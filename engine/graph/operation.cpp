@@ -1,5 +1,6 @@
 #include "engine/graph/operation.hpp"
 
+#include "engine/gpu/discovery.hpp"
 #include "engine/support/text.hpp"
 #include "engine/support/tuning.hpp"
 
@@ -13,8 +14,7 @@ std::string_view Operation::name() const noexcept {
 }
 
 std::string operation_label(std::string_view name, std::string_view file, int line, int device) {
-    const std::string place = printable(file) + ':' + std::to_string(line) +
-                              (device == 0 ? ", cpu)" : ", device " + std::to_string(device) + ")");
+    const std::string place = printable(file) + ':' + std::to_string(line) + ", " + device_label(device) + ')';
     return name.empty() ? '(' + place : quote(name) + " (" + place;
 }
 

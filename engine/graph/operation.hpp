@@ -23,6 +23,7 @@
 #include <string>
 #include <string_view>
 
+#include "engine/gpu/marks.hpp"
 #include "engine/support/assert.hpp"
 #include "engine/support/cpu.hpp"
 
@@ -48,7 +49,7 @@ private:
     std::uintptr_t bits_;
 };
 
-/// All kinds but `body` are steps: whoever makes one ready performs it on the spot.
+/// All kinds but `body` are steps. Whoever makes one ready performs it on the spot, but for `issue`.
 enum class Kind : std::uint8_t {
     body,
     wait,           // Wakes a waiter.
@@ -58,10 +59,12 @@ enum class Kind : std::uint8_t {
     cut,      // Its second variable takes over a part of what the first stood for, and so its poison.
     hold,     // A reader that also waits for `Core::settle`: a host thread is reading.
     release,  // Frees a variable whose last handle is gone.
+    issue,    // Lasts until its subject has been issued to a GPU. See Note [Issuing early].
+    unused,   // Comes before `release`: every operation on the variable has ended, or is issued.
 };
 
 enum Flag : std::uint8_t {
-    routed = 1U << 0,    // Has a priority or is on the blocking lane, so a worker may not just run it next.
+    routed = 1U << 0,    // Has a priority, or is on the blocking lane or a GPU, so a worker may not just run it next.
     blocking = 1U << 1,  // Is on the blocking lane.
     always = 1U << 2,
     observer = 1U << 3,  // From `on_ready`: changes no version and no poison.
@@ -69,6 +72,34 @@ enum Flag : std::uint8_t {
     has_extras = 1U << 5,
     spilled_closure = 1U << 6,
     frees = 1U << 7,  // A `release` step whose variable has a payload.
+};
+
+/// Names a record that may have been recycled since. Only a holder of the graph's lock may follow it.
+struct Ref {
+    Operation* operation = nullptr;
+    std::uint64_t seq = 0;
+
+    [[nodiscard]] bool pending() const noexcept;
+};
+
+/// The course of an operation on a GPU. Whoever issues it owns this, and then whoever ends it.
+struct Flight {
+    enum class Stage : std::uint8_t {
+        early,     // Its predecessors on GPUs may still be in flight.
+        late,      // They have all ended.
+        settling,  // Its body has returned, and it waits for its `Completion`.
+        flying,
+    };
+
+    Gpu* gpu = nullptr;
+    GpuStream* stream = nullptr;
+    Operation* open_step = nullptr;  // Its `issue` step, until that is closed.
+    Mark mark;
+    Stage stage = Stage::late;
+    bool started = false;  // It may have put work on its stream.
+    int launch_error = 0;
+    std::atomic<int> unsettled{1};               // The marks that it waits for, and one until it is issued.
+    std::atomic<const Gpu*> lost_with{nullptr};  // Relaxed: `unsettled` publishes it.
 };
 
 /// What few operations need.
@@ -88,6 +119,9 @@ struct Extras {
     std::atomic<int> unfinished_parts{2};
     std::exception_ptr body_error;
     std::exception_ptr completion_error;
+
+    Ref issued;  // The `issue` step that successors on a GPU may follow in its place. Guarded by the graph's lock.
+    Flight flight;
 };
 
 /// `"name" (file:line, cpu)`, for messages.
@@ -127,14 +161,15 @@ struct alignas(4 * cache_line_bytes) Operation {
     union {
         alignas(closure_alignment_bytes) std::array<std::byte, 48> small_closure;
         std::span<std::byte> closure_block{};
+        Operation* subject;  // Of an `issue` step.
     };
     std::array<char, 32> short_name;
 
     // The pusher's. A worker reads them only to report an error, to push, or when a flag says so.
-    std::uint64_t seq = 0;     // Its place in push order, from 1.
-    std::uint64_t origin = 0;  // `seq` of the push from outside any operation that led to this one.
-    std::uint64_t mark = 0;    // Keeps it from being listed twice as a predecessor.
-    SuccessorChunk* last_chunk = nullptr;
+    std::uint64_t seq = 0;                 // Its place in push order, from 1.
+    std::uint64_t origin = 0;              // `seq` of the push from outside any operation that led to this one.
+    std::uint64_t mark = 0;                // Keeps it from being listed twice as a predecessor.
+    SuccessorChunk* last_chunk = nullptr;  // The last that is in use, or else the first.
     Extras* extras = nullptr;
     const char* file = nullptr;
     int line = 0;
@@ -156,6 +191,7 @@ struct alignas(4 * cache_line_bytes) Operation {
     }
     [[nodiscard]] std::string describe() const { return operation_label(name(), file, line, device()); }
     [[nodiscard]] int device() const noexcept { return has(has_extras) ? extras->device : 0; }
+    [[nodiscard]] Gpu* gpu() const noexcept { return has(has_extras) ? extras->flight.gpu : nullptr; }
 
     // Note [Linking and ending]
     // A pusher stores a successor and then counts it in `links`; the owner ends the operation by exchanging
@@ -168,15 +204,14 @@ struct alignas(4 * cache_line_bytes) Operation {
         if (linked < few) {
             successors[linked] = &successor;
         } else {
-            last_chunk->items[(linked - few) % last_chunk->items.size()] = &successor;
-        }
-        // Release publishes the successor's record to the owner. Acquire, if it has ended, takes over
-        // what it wrote, for this pusher to hand on to the successor.
-        if ((links.fetch_add(1, std::memory_order_acq_rel) & closed) != 0) {
-            return false;
+            const std::size_t index = (linked - few) % last_chunk->items.size();
+            last_chunk = index == 0 && linked != few ? last_chunk->next : last_chunk;
+            last_chunk->items[index] = &successor;
         }
         ++linked;
-        return true;
+        // Release publishes the successor's record to the owner. Acquire, if it has ended, takes over
+        // what it wrote, for this pusher to hand on to the successor.
+        return (links.fetch_add(1, std::memory_order_acq_rel) & closed) == 0;
     }
     /// Ends it, and returns the number of successors. The orders pair with those of `add_successor`.
     std::uint32_t close() noexcept { return links.exchange(closed, std::memory_order_acq_rel); }
@@ -227,13 +262,7 @@ inline void* Operation::closure() noexcept {
     return std::align(body->alignment_bytes, body->size_bytes, start, room_bytes);
 }
 
-/// Names a record that may have been recycled since. Only a holder of the graph's lock may follow it.
-struct Ref {
-    Operation* operation = nullptr;
-    std::uint64_t seq = 0;
-
-    [[nodiscard]] bool pending() const noexcept { return seq != 0 && operation->seq == seq && !operation->ended(); }
-};
+inline bool Ref::pending() const noexcept { return seq != 0 && operation->seq == seq && !operation->ended(); }
 
 /// Whether a short search finds a path of dependencies from `from` to `to`. The caller keeps `from` from starting.
 bool leads_to(const Operation& from, const Operation& to) noexcept;

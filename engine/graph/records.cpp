@@ -105,8 +105,11 @@ void Records::add_successor_chunk(Operation& operation) {
     auto* chunk = ::new (arena_.allocate(sizeof(SuccessorChunk))) SuccessorChunk;
     chunk->next = nullptr;
     // The owner follows this pointer only if its count says that a successor lies behind it.
-    (operation.last_chunk != nullptr ? operation.last_chunk->next : operation.more_successors) = chunk;
-    operation.last_chunk = chunk;
+    if (operation.last_chunk == nullptr) {
+        operation.more_successors = operation.last_chunk = chunk;
+    } else {
+        operation.last_chunk->next = chunk;
+    }
     operation.link_room += static_cast<std::uint32_t>(chunk->items.size());
 }
 

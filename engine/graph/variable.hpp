@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "engine/graph/operation.hpp"
@@ -56,6 +57,15 @@ struct alignas(cache_line_bytes) Variable {
 
     // For reading and for writing. Guarded by the graph's lock. See Note [Waits that give up].
     std::array<Ref, 2> given_up_waits;
+    std::unique_ptr<StreamOrder> stream_order;  // From the first push to a GPU on.
+    /// Called once with the payload, when the last handle is gone and every operation has ended or is issued.
+    void (*on_unused)(void* payload) noexcept = nullptr;
+
+    void note_unused() noexcept {
+        if (on_unused != nullptr) {
+            std::exchange(on_unused, nullptr)(payload.get());
+        }
+    }
 
     [[nodiscard]] std::string label() const { return variable_label(name, id); }
 };

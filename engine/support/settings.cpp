@@ -69,6 +69,14 @@ void read_schedule(Options& options) {
     }
 }
 
+void read_gpu_sync(Options& options) {
+    const auto text = environment("RWFLOW_GPU_SYNC");
+    if (!text.empty() && text != "0" && text != "1") {
+        refuse("RWFLOW_GPU_SYNC", quote(text), "not 0 or 1. Give 1 to wait for the GPU after each operation.");
+    }
+    options.gpu_sync |= text == "1";
+}
+
 }  // namespace
 
 Options resolve_options(Options options) {
@@ -80,6 +88,8 @@ Options resolve_options(Options options) {
     require(stall_ms >= 1, "stall_interval", stall_ms, "1 ms or more");
     require(options.stack_bytes == 0 || options.stack_bytes >= min_stack_bytes, "stack_bytes", options.stack_bytes,
             "0, or 65536 or more");
+    require(options.gpu_streams >= 1 && options.gpu_streams <= 32, "gpu_streams", options.gpu_streams, "from 1 to 32");
+    read_gpu_sync(options);
     read_workers(options);
     read_schedule(options);
     return options;

@@ -40,6 +40,13 @@ inline constexpr int max_help_depth = 32;
 inline constexpr std::size_t help_candidates = 8;
 inline constexpr int help_edges = 64;
 
+/// A chain on a GPU gets an event after so many operations. More save calls; fewer end its operations sooner.
+inline constexpr std::size_t gpu_ops_per_event = 16;
+/// A GPU's worker that has more to issue looks at its events after so many operations.
+inline constexpr std::size_t gpu_ops_per_poll = 32;
+/// The longest that it sleeps between two looks.
+inline constexpr auto gpu_longest_pause = 250us;
+
 /// The most pushes that the seeded executor lets the program run ahead of it.
 inline constexpr std::size_t seeded_window = 256;
 

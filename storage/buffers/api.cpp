@@ -61,25 +61,28 @@ void Storage::submit(detail::BodyRef body, detail::BufferTask& task, std::span<c
     core_->push(body, task, arguments, options);
 }
 
-void Storage::wait(const detail::BufferArgument& access) { core_->wait(access, detail::never); }
+void Storage::wait(const detail::BufferArgument& access) { wait_for(access, std::chrono::duration<double>::max()); }
 
 bool Storage::wait_for(const detail::BufferArgument& access, std::chrono::duration<double> timeout) {
-    return core_->wait(access, detail::deadline_after(timeout));
+    if (!core_->wait(access, detail::deadline_after(timeout))) {
+        return false;
+    }
+    if (access.is_buffer && core_->is_lost(access)) {  // A reader gives the error.
+        detail::BufferArgument reading = access;
+        reading.mode = AccessMode::read;
+        reading.produces = false;
+        const detail::Hold hold{*core_, reading};
+    }
+    return true;
 }
 
 void Storage::heal(const detail::BufferArgument& access) { core_->clear_error(access); }
 
 Device Storage::add_device(DeviceOptions options) { return core_->add_device(std::move(options)); }
 
-PoolStatistics Storage::statistics(Device device) const {
-    return core_->space(core_->index_of(device)).pool.statistics();
-}
+PoolStatistics Storage::statistics(Device device) const { return core_->statistics(core_->index_of(device)); }
 
-void Storage::trim() {
-    for (int device = 0; device < core_->device_count(); ++device) {
-        core_->space(device).pool.trim();
-    }
-}
+void Storage::trim() { core_->trim(); }
 
 namespace detail {
 
@@ -135,6 +138,8 @@ std::span<std::byte> allocate_output(BufferTask& task, BufferUse& use, std::size
     task.storage->allocate_output(task, use, size_bytes);
     return bytes_of(task, use);
 }
+
+void note_task_issued(BufferTask& task, bool succeeded) noexcept { task.storage->note_issued(task, succeeded); }
 
 void finish_task(BufferTask& task, bool succeeded) noexcept { task.storage->finish(task, succeeded); }
 

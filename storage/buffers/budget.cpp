@@ -33,6 +33,24 @@ std::string in_words(Wide bytes) { return std::to_string(narrowed(bytes)) + " by
 
 }  // namespace
 
+std::string describe_use(std::vector<const Replica*> live) {
+    Wide used_bytes = 0;
+    for (const Replica* each : live) {
+        used_bytes += each->buffer.size_bytes;
+    }
+    const auto listed = live.begin() + static_cast<std::ptrdiff_t>(std::min(live.size(), listed_buffers));
+    std::partial_sort(live.begin(), listed, live.end(), [](const Replica* a, const Replica* b) {
+        return std::tie(b->buffer.size_bytes, a->buffer.name) < std::tie(a->buffer.size_bytes, b->buffer.name);
+    });
+
+    std::string text = in_words(used_bytes) + " are in use";
+    for (auto each = live.begin(); each != listed; ++each) {
+        text += (each == live.begin() ? ". The largest live buffers: " : ", ") + (*each)->buffer.label() + " (" +
+                in_words((*each)->buffer.size_bytes) + ")";
+    }
+    return text;
+}
+
 Budget::Budget(Core& core, std::size_t limit_bytes, std::string device_label)
     : core_{core}, limit_bytes_{limit_bytes != 0 ? limit_bytes : SIZE_MAX}, device_label_{std::move(device_label)} {}
 
@@ -196,16 +214,33 @@ bool Budget::serial_run_fits(const Request& request) {
 
 void Budget::grant(Request& request) noexcept {
     request.state = Request::State::granted;
-    for_each_wanted(request, [&](Replica& replica) {
-        held_bytes_ += replica.buffer.size_bytes;
-        replica.index = granted_.size();
-        granted_.push_back(&replica);
-        replica.granted.store(true, std::memory_order_release);
-        replan(replica);
-    });
+    for_each_wanted(request, [&](Replica& replica) { grant(replica); });
     if (request.task->ticket != nullptr && !is_late(request)) {
         timeline_.remove(request.task->ticket->taking);
     }
+}
+
+void Budget::grant(Replica& replica) noexcept {
+    held_bytes_ += replica.buffer.size_bytes;
+    replica.index = granted_.size();
+    granted_.push_back(&replica);
+    replica.granted.store(true, std::memory_order_release);
+    replan(replica);
+}
+
+bool Budget::grant_now(Replica& replica) noexcept {
+    if (!replica.granted.load(std::memory_order_relaxed) && held_bytes_ + replica.buffer.size_bytes <= limit_bytes_) {
+        grant(replica);
+    }
+    return replica.granted.load(std::memory_order_relaxed);
+}
+
+OutOfMemory Budget::refusal_of(Replica& replica) {
+    Request request{.single = &replica};
+    if (replica.granted.load(std::memory_order_relaxed)) {
+        request.exhausted_at = frees_;
+    }
+    return {explain(request), replica.buffer.size_bytes, limited() ? limit_bytes_ : 0};
 }
 
 void Budget::refuse(Request& request) noexcept {
@@ -228,24 +263,11 @@ std::string Budget::explain(const Request& request) {
     std::vector<const Replica*> live;
     std::ranges::copy_if(granted_, std::back_inserter(live),
                          [&](const Replica* each) { return each != request.single; });
-    Wide used_bytes = 0;
-    for (const Replica* each : live) {
-        used_bytes += each->buffer.size_bytes;
-    }
-    const auto listed = live.begin() + static_cast<std::ptrdiff_t>(std::min(live.size(), listed_buffers));
-    std::partial_sort(live.begin(), listed, live.end(), [](const Replica* a, const Replica* b) {
-        return std::tie(b->buffer.size_bytes, a->buffer.name) < std::tie(a->buffer.size_bytes, b->buffer.name);
-    });
-
     std::string text = "cannot allocate " + in_words(bytes) + " for " + names +
                        (count > listed_buffers ? " and more" : "") + " on " + device_label_ + ": ";
     text += request.exhausted_at ? "its memory resource has no room. " : "";
     text += limited() ? "the budget is " + in_words(limit_bytes_) : "there is no budget";
-    text += ", and " + in_words(used_bytes) + " are in use";
-    for (auto each = live.begin(); each != listed; ++each) {
-        text += (each == live.begin() ? ". The largest live buffers: " : ", ") + (*each)->buffer.label() + " (" +
-                in_words((*each)->buffer.size_bytes) + ")";
-    }
+    text += ", and " + describe_use(std::move(live));
     return text + (request.exhausted_at ? ". Drop buffers sooner." : ". Drop buffers sooner, or raise budget_bytes.");
 }
 

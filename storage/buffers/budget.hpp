@@ -49,6 +49,9 @@ struct Ticket {
     Request request{};
 };
 
+/// How many bytes they hold, and which are the largest.
+std::string describe_use(std::vector<const Replica*> live);
+
 /// The storage's lock guards it.
 class Budget {
 public:
@@ -70,6 +73,10 @@ public:
     /// Grants it, refuses it, or leaves it waiting. Later, a request that waits is woken: its signal is raised,
     /// or its operation submitted again.
     void submit(Request& request);
+    /// For a block that no plan has: grants it if there is room now. Returns whether it is granted.
+    bool grant_now(Replica& replica) noexcept;
+    /// The error for one that this or the resource has refused.
+    [[nodiscard]] OutOfMemory refusal_of(Replica& replica);
     /// Takes back a request that waits, and refuses it.
     void withdraw(Request& request) noexcept;
     /// Judges the earliest request, if it is time to. Returns whether it has come to a verdict.
@@ -89,6 +96,7 @@ private:
     bool may_grant(const Request& request, bool in_order);
     bool serial_run_fits(const Request& request);
     void grant(Request& request) noexcept;
+    void grant(Replica& replica) noexcept;
     void refuse(Request& request) noexcept;
     void unlist(Request& request) noexcept;
     void wake(Request& request) noexcept;

@@ -7,9 +7,19 @@
 namespace rwflow::detail {
 namespace {
 
+// Acquire and release: the last segment comes after the operations on all.
+void note_segment_unused(void* payload) noexcept {
+    auto& buffer = *static_cast<BufferState*>(payload);
+    if (buffer.segments_in_use.fetch_sub(1, std::memory_order_acq_rel) == 1 && buffer.has_gpu_replica()) {
+        buffer.storage->retire_gpu_blocks(buffer);
+    }
+}
+
 Var segment_variable(const std::shared_ptr<BufferState>& state) {
     Variable* variable = state->storage->core->new_variable(state->name);
     variable->payload = state;
+    variable->on_unused = note_segment_unused;
+    state->segments_in_use.fetch_add(1, std::memory_order_relaxed);
     return Internals::handle<Var>(variable);
 }
 
@@ -43,6 +53,25 @@ BufferState::~BufferState() {
             delete &replica;
         }
     });
+}
+
+std::optional<Copies::Run> BufferState::first_to_copy(ByteRange range, DeviceSet devices,
+                                                      const Replica& target) const noexcept {
+    while (auto run = copies.first_missing(range, devices)) {
+        const auto arriving = target.arrivals.first_in(run->range);
+        if (!arriving || arriving->begin != run->range.begin) {
+            run->range.end = arriving ? arriving->begin : run->range.end;
+            return run;
+        }
+        range.begin = arriving->end;
+    }
+    return std::nullopt;
+}
+
+void BufferState::forget_transfers() noexcept {
+    for_each_replica([](Replica& replica) { replica.arrivals.clear(); });
+    transfers.store(0, std::memory_order_relaxed);
+    parked.clear();
 }
 
 BufferHandle::BufferHandle(std::shared_ptr<BufferState> shared) : state{std::move(shared)} {

@@ -7,12 +7,14 @@
 #include <iterator>
 #include <map>
 #include <optional>
+#include <rwflow/device.hpp>
 
 namespace rwflow::detail {
 
 /// One bit for each device. None: the bytes have not been written.
-using DeviceSet = std::uint32_t;
-inline constexpr int max_devices = 32;
+using DeviceSet = std::uint64_t;
+inline constexpr DeviceSet not_gpus = (DeviceSet{1} << first_gpu) - 1;
+constexpr bool is_gpu(int device) noexcept { return device >= first_gpu; }
 constexpr DeviceSet only(int device) noexcept { return DeviceSet{1} << device; }
 
 struct ByteRange {

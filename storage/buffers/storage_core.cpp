@@ -49,14 +49,21 @@ private:
 };
 
 StorageCore::StorageCore(std::shared_ptr<Core> engine, const StorageOptions& options)
-    : core{std::move(engine)}, pooled_{options.pooled} {
+    : core{std::move(engine)},
+      pooled_{options.pooled},
+      may_pin_{options.resource == nullptr},
+      gpu_budget_bytes_{options.gpu_budget_bytes} {
     DeviceOptions host{.resource = options.resource != nullptr ? options.resource : host_memory(),
                        .budget_bytes = options.budget_bytes};
     spaces_[0] = std::make_unique<Space>(*core, std::move(host), pooled_, "the host");
     join_forks();
 }
 
-StorageCore::~StorageCore() { leave_forks(); }
+StorageCore::~StorageCore() {
+    leave_forks();
+    for_each_gpu_space([](GpuSpace& space) { delete &space; });
+    delete pinned_pool_.load(std::memory_order_relaxed);
+}
 
 void StorageCore::recover_in_child() noexcept {
     std::construct_at(&not_busy_);  // The old one may count waiters that are gone.
@@ -65,6 +72,7 @@ void StorageCore::recover_in_child() noexcept {
     for (int device = 0; device < device_count(); ++device) {
         space(device).budget.recover_in_child();
     }
+    for_each_gpu_space([](GpuSpace& space) { space.recover_in_child(); });
 }
 
 Device StorageCore::add_device(DeviceOptions options) {
@@ -75,7 +83,7 @@ Device StorageCore::add_device(DeviceOptions options) {
     auto added = std::make_unique<Space>(*core, std::move(options), pooled_, label);
     const Lock lock{mutex_};
     const int index = device_count();
-    if (index == max_devices) {
+    if (index == first_gpu) {
         throw std::length_error{"cannot add " + label + ": a Storage has room for 31 devices"};
     }
     spaces_[index] = std::move(added);
@@ -83,12 +91,43 @@ Device StorageCore::add_device(DeviceOptions options) {
     return Internals::handle<Device>(index);
 }
 
-int StorageCore::index_of(Device device) const {
+int StorageCore::index_of(Device device) {
     const int index = Internals::state(device);
-    if (index >= device_count()) {
+    if (device.is_gpu()) {
+        open_gpu_space(index);
+    } else if (index >= device_count()) {
         throw std::invalid_argument{"device " + std::to_string(index) + " belongs to another Storage"};
     }
     return index;
+}
+
+// The host's are the sums over its two pools, so their peaks need not have been at one time.
+PoolStatistics StorageCore::statistics(int device) const {
+    if (is_gpu(device)) {
+        return gpu_space(device).pool.statistics();
+    }
+    PoolStatistics sum = space(device).pool.statistics();
+    if (const Pool* pinned = device == 0 ? pinned_pool_.load(std::memory_order_acquire) : nullptr) {
+        const PoolStatistics more = pinned->statistics();
+        for (const auto field : {&PoolStatistics::live_bytes, &PoolStatistics::peak_live_bytes,
+                                 &PoolStatistics::cached_bytes, &PoolStatistics::footprint_bytes,
+                                 &PoolStatistics::peak_footprint_bytes, &PoolStatistics::high_water_bytes}) {
+            sum.*field += more.*field;
+        }
+        sum.hits += more.hits;
+        sum.misses += more.misses;
+    }
+    return sum;
+}
+
+void StorageCore::trim() {
+    for (int device = 0; device < device_count(); ++device) {
+        space(device).pool.trim();
+    }
+    for_each_gpu_space([](GpuSpace& space) { space.pool.trim(); });
+    if (Pool* pinned = pinned_pool_.load(std::memory_order_acquire)) {
+        pinned->trim();
+    }
 }
 
 void StorageCore::check(const BufferArgument& argument, const char* action) const {
@@ -134,7 +173,7 @@ void StorageCore::push(BodyRef body, BufferTask& task, std::span<const BufferArg
     std::vector<BufferUse> spare_uses;
     std::optional<PushOptions> throttled;
     if (!in_place) {
-        if (space(task.device).budget.limited()) {
+        if (!is_gpu(task.device) && space(task.device).budget.limited()) {
             spare_uses.assign(task.uses.begin(), task.uses.end());
         } else if (options.held_bytes == 0) {
             throttled = options;  // So that it looks at the bytes of dropped buffers: see `expect_free`.
@@ -161,12 +200,16 @@ void StorageCore::plan(BufferTask& task) {
         if (use.state != nullptr && use.state->replica_on(task.device) == nullptr) {
             std::atomic<Replica*>& first = use.state->host.next;
             auto replica = std::make_unique<Replica>(*use.state, task.device);
+            if (is_gpu(task.device)) {
+                replica->gpu = std::make_unique<GpuReplica>();
+                replica->granted.store(true, std::memory_order_relaxed);
+            }
             replica->next.store(first.load(std::memory_order_relaxed), std::memory_order_relaxed);
             first.store(replica.release(), std::memory_order_release);
         }
     }
-    if (Budget& budget = space(task.device).budget; budget.limited()) {
-        budget.plan(task);
+    if (!is_gpu(task.device) && space(task.device).budget.limited()) {
+        space(task.device).budget.plan(task);
     }
 }
 
@@ -186,7 +229,7 @@ void StorageCore::clear_error(const BufferArgument& access) {
 
 bool StorageCore::is_on(const BufferRange& range, Device device) {
     const BufferState& buffer = *range.handle->state;
-    const DeviceSet wanted = only(index_of(device));
+    const DeviceSet wanted = only(index_of(device)) & ~lost_gpus();
     const Lock lock{mutex_};
     return buffer.size_bytes != unknown_size &&
            !buffer.copies.first_missing(buffer.range(range.offset_bytes, range.size_bytes), wanted);
@@ -198,9 +241,11 @@ void StorageCore::expect_free(BufferState& buffer) noexcept {
     const Lock lock{mutex_};
     bool unbudgeted = false;
     buffer.for_each_replica([&](Replica& replica) {
-        Budget& budget = space(replica.device).budget;
-        budget.expect_free(replica);
-        unbudgeted |= !budget.limited() && !replica.borrowed;
+        if (replica.gpu == nullptr) {
+            Budget& budget = space(replica.device).budget;
+            budget.expect_free(replica);
+            unbudgeted |= !budget.limited() && !replica.borrowed;
+        }
     });
     if (unbudgeted) {
         buffer.doomed_bytes = std::min(buffer.known_bytes(), core->options.max_pending_bytes / 2);
@@ -210,15 +255,22 @@ void StorageCore::expect_free(BufferState& buffer) noexcept {
 }
 
 void StorageCore::free_blocks(BufferState& buffer) noexcept {
+    if (buffer.has_gpu_replica()) {
+        retire_gpu_blocks(buffer);
+    }
     // The pool first: an operation that the budget grants must find the room there.
     buffer.for_each_replica([&](Replica& replica) {
         std::byte* block = replica.block.exchange(nullptr, std::memory_order_relaxed);
         if (block != nullptr && !replica.borrowed) {
-            space(replica.device).pool.release(block, buffer.size_bytes, buffer.alignment_bytes);
+            replica.pool->release(block, buffer.size_bytes, buffer.alignment_bytes);
         }
     });
     const Lock lock{mutex_};
-    buffer.for_each_replica([&](Replica& replica) { space(replica.device).budget.release(replica); });
+    buffer.for_each_replica([&](Replica& replica) {
+        if (replica.gpu == nullptr) {
+            space(replica.device).budget.release(replica);
+        }
+    });
     buffer.size_bytes = unknown_size;
     buffer.copies.reset(0, 0);
     if (buffer.doomed_bytes != 0 && buffer.doomed_in == generation_) {

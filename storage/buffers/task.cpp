@@ -12,15 +12,22 @@ using namespace std::chrono_literals;
 
 constexpr std::size_t relay_bytes = std::size_t{1} << 20;
 
-ByteRange range_of(const BufferUse& use) noexcept { return use.state->range(use.offset_bytes, use.size_bytes); }
-
-bool sees_data(const BufferUse& use) noexcept { return use.mode != AccessMode::overwrite; }
-
-// The usual case, which needs no lock. No other operation can take away what this one has found.
+// The usual case, which needs no lock. No other operation can take away what this one has found. A copy that has
+// not been counted as arrived could make a GPU seem to have what a writer then changes.
 bool is_in_place(const BufferUse& use, int device) noexcept {
-    const DeviceSet devices = use.state->copies.everywhere();
-    return !use.produces && (use.mode == AccessMode::read ? (devices & only(device)) != 0 : devices == only(device));
+    if (use.mode == AccessMode::read) {
+        return (use.state->copies.everywhere() & only(device)) != 0;
+    }
+    return !use.produces && use.state->transfers.load(std::memory_order_acquire) == 0 &&
+           use.state->copies.everywhere() == only(device);
 }
+
+bool is_in_place(const BufferTask& task) noexcept {
+    return std::ranges::all_of(
+        task.uses, [&](const BufferUse& use) { return use.state == nullptr || is_in_place(use, task.device); });
+}
+
+bool is_overwritten(const BufferUse& use) noexcept { return use.started && !sees_data(use); }
 
 const BufferUse* first_unwritten(const BufferTask& task) noexcept {
     const auto found = std::ranges::find_if(task.uses, [](const BufferUse& use) {
@@ -48,28 +55,49 @@ const BufferUse* first_unwritten(const BufferTask& task) noexcept {
 
 bool StorageCore::admit(BufferTask& task, Operation& operation) noexcept {
     task.operation = &operation;
-    if (task.ticket == nullptr) {
+    if (is_gpu(task.device)) {
+        return admit_on_gpu(task);
+    }
+    if (task.ticket == nullptr && (!has_gpus() || is_in_place(task))) {
         return true;
     }
-    const Lock lock{mutex_};
-    Request& wish = task.ticket->request;
-    if (wish.state == Request::State::open && first_unwritten(task) == nullptr) {
-        wish.task = &task;
-        request(wish);
+    Lock lock{mutex_};
+    if (first_unwritten(task) != nullptr) {
+        return true;
     }
-    return wish.state != Request::State::waiting;
+    if (task.ticket != nullptr) {
+        Request& wish = task.ticket->request;
+        if (wish.state == Request::State::open) {
+            wish.task = &task;
+            request(wish);
+        }
+        if (wish.state != Request::State::granted) {
+            return wish.state != Request::State::waiting;
+        }
+    }
+    try {
+        return !has_gpus() || stage_off_gpus(lock, {&task});
+    } catch (...) {
+        return true;  // `start` tries again, and may wait for memory.
+    }
 }
 
 void StorageCore::request(Request& wish) noexcept {
     Budget& budget = space(wish.task->device).budget;
     budget.submit(wish);
     try {
-        if (wish.state == Request::State::waiting && !reviewing_) {
-            core->executor().spawn([self = shared_from_this()](int) { self->review_while_waiting(); });
-            reviewing_ = true;
+        if (wish.state == Request::State::waiting) {
+            start_reviews();
         }
     } catch (const std::exception&) {
         budget.withdraw(wish);  // With nobody to judge it, it could wait for ever.
+    }
+}
+
+void StorageCore::start_reviews() {
+    if (!reviewing_) {
+        core->executor().spawn([self = shared_from_this()](int) { self->review_while_waiting(); });
+        reviewing_ = true;
     }
 }
 
@@ -77,7 +105,7 @@ void StorageCore::request(Request& wish) noexcept {
 void StorageCore::review_while_waiting() noexcept {
     constexpr auto shortest = 20us;  // After a verdict, more may be due.
     constexpr auto longest = 8000us;
-    std::array<std::string, max_devices> warnings;
+    std::array<std::string, first_gpu> warnings;
     for (auto pause = 10 * shortest;;) {
         std::this_thread::sleep_for(pause);
         pause = std::min(2 * pause, longest);
@@ -87,6 +115,7 @@ void StorageCore::review_while_waiting() noexcept {
             pause = space(device).budget.review(warnings[device]) ? shortest : pause;
             any |= space(device).budget.has_waiting();
         }
+        for_each_gpu_space([&](GpuSpace& gpu) { any |= gpu.review(); });
         reviewing_ = any;
         lock.unlock();
         for (std::string& warning : warnings) {
@@ -116,19 +145,6 @@ std::exception_ptr StorageCore::request_in_body(Lock& lock, Request wish) {
     return wish.error;
 }
 
-// Operations on parts of one buffer, and its readers, run together; one at a time allocates or copies for it.
-template <class Work>
-void StorageCore::while_busy(Lock& lock, BufferState& buffer, Work&& work) {
-    buffer.busy_in = generation_;
-    lock.unlock();
-    const ScopeExit done{[&] {
-        lock.lock();
-        buffer.busy_in = 0;
-        not_busy_.notify_all();
-    }};
-    work();
-}
-
 void StorageCore::take_block(Lock& lock, BufferTask& task, Replica& replica) {
     BufferState& buffer = replica.buffer;
     Space& memory = space(task.device);
@@ -142,10 +158,9 @@ void StorageCore::take_block(Lock& lock, BufferTask& task, Replica& replica) {
             }
         } else {
             const std::uint64_t frees = memory.budget.frees();
-            void* block = nullptr;
-            while_busy(lock, buffer,
-                       [&] { block = memory.pool.try_allocate(buffer.size_bytes, buffer.alignment_bytes); });
-            replica.block.store(static_cast<std::byte*>(block), std::memory_order_release);
+            std::byte* block = nullptr;
+            while_busy(lock, buffer, [&] { block = allocate_off_gpu(replica); });
+            replica.block.store(block, std::memory_order_release);
             if (block == nullptr && refusal != nullptr) {
                 std::rethrow_exception(refusal);
             }
@@ -189,37 +204,81 @@ void StorageCore::copy(BufferState& buffer, ByteRange range, int from, int to) c
     }
 }
 
-void StorageCore::start(BufferTask& task) {
-    const auto in_place = [&](const BufferUse& use) { return use.state == nullptr || is_in_place(use, task.device); };
-    if (task.ticket == nullptr && std::ranges::all_of(task.uses, in_place)) {
-        return;
+// For a signal that is raised under the lock. It is lowered again.
+void StorageCore::sleep(Lock& lock, Signal& signal) {
+    lock.unlock();
+    try {
+        core->sleep(signal, never);
+    } catch (const std::exception&) {  // No thread can stand in, but the signal is listed.
+        signal.sleep();
     }
-    Lock lock{mutex_};
+    lock.lock();
+    signal.lower();
+}
+
+void StorageCore::check_written(const BufferTask& task) {
     if (const BufferUse* use = first_unwritten(task)) {
         refuse_unwritten(*use);
     }
+}
+
+void StorageCore::start(BufferTask& task) {
+    if (is_gpu(task.device)) {
+        if (std::exception_ptr& error = task.operation->extras->body_error; error != nullptr) {
+            std::rethrow_exception(std::exchange(error, nullptr));
+        }
+        return;
+    }
+    if (task.ticket == nullptr && is_in_place(task)) {
+        return;
+    }
+    Lock lock{mutex_};
+    check_written(task);
     if (task.ticket != nullptr && task.ticket->request.error != nullptr) {
         std::rethrow_exception(std::exchange(task.ticket->request.error, nullptr));
     }
     for (const BufferUse& use : task.uses) {
         if (use.state != nullptr && !use.produces) {
             take_block(lock, task, *use.state->replica_on(task.device));
-            if (sees_data(use)) {
-                bring(lock, *use.state, range_of(use), task.device);
-            }
         }
     }
-    // Only now that nothing more can fail. Where this device has the version, the body is about to change it.
+    if (has_gpus()) {
+        set_overwriting(task, true);
+        for (Signal signal; !stage_off_gpus(lock, {&task, &signal});) {
+            sleep(lock, signal);
+        }
+    }
+    for (const BufferUse& use : task.uses) {
+        if (use.state != nullptr && sees_data(use)) {
+            bring(lock, *use.state, range_of(use), task.device);
+        }
+    }
+    begin_writes(lock, task);
+}
+
+// Only once nothing more can fail. Where this device has the version, the body is about to change it.
+void StorageCore::begin_writes(Lock& lock, BufferTask& task) {
     const DeviceSet here = only(task.device);
     for (BufferUse& use : task.uses) {
+        if (use.state != nullptr && use.mode != AccessMode::read && !use.produces) {
+            use.state->copies.change(range_of(use),
+                                     [&](DeviceSet devices) { return (devices & here) != 0 ? here : devices; });
+            use.started = true;
+        }
+    }
+    for (const BufferUse& use : task.uses) {
         if (use.produces) {
             lock.unlock();
             free_blocks(*use.state);
             lock.lock();
-        } else if (use.state != nullptr && use.mode != AccessMode::read) {
-            use.state->copies.change(range_of(use),
-                                     [&](DeviceSet devices) { return (devices & here) != 0 ? here : devices; });
-            use.started = true;
+        }
+    }
+}
+
+void StorageCore::end_writes(const BufferTask& task) noexcept {
+    for (const BufferUse& use : task.uses) {
+        if (is_overwritten(use)) {
+            use.state->copies.change(range_of(use), [&](DeviceSet) { return only(task.device); });
         }
     }
 }
@@ -233,18 +292,29 @@ void StorageCore::allocate_output(BufferTask& task, BufferUse& use, std::size_t 
     buffer.size_bytes = size_bytes;
     buffer.copies.reset(size_bytes, 0);
     ScopeExit undo{[&] {  // The body may try again with less.
-        space(task.device).budget.release(*buffer.replica_on(task.device));
+        if (!is_gpu(task.device)) {
+            space(task.device).budget.release(*buffer.replica_on(task.device));
+        }
         buffer.size_bytes = unknown_size;
     }};
-    take_block(lock, task, *buffer.replica_on(task.device));
+    if (is_gpu(task.device)) {
+        Core::keep_launch_error(*task.operation);
+        take_gpu_block_in_body(lock, task, use);
+    } else {
+        take_block(lock, task, *buffer.replica_on(task.device));
+    }
     undo.dismiss();
     use.started = true;
 }
 
 void StorageCore::finish(BufferTask& task, bool succeeded) noexcept {
-    const auto overwritten = [](const BufferUse& use) { return use.started && !sees_data(use); };
+    if (is_gpu(task.device)) {
+        finish_on_gpu(task);
+        return;
+    }
     const bool was_admitted = task.operation != nullptr;
-    if (task.ticket == nullptr && (succeeded ? std::ranges::none_of(task.uses, overwritten) : !was_admitted)) {
+    if (task.ticket == nullptr && !task.overwriting &&
+        (succeeded ? std::ranges::none_of(task.uses, is_overwritten) : !was_admitted)) {
         return;
     }
     const Lock lock{mutex_};
@@ -252,10 +322,13 @@ void StorageCore::finish(BufferTask& task, bool succeeded) noexcept {
     if (task.ticket != nullptr) {
         budget.forget(task);
     }
+    set_overwriting(task, false);
+    if (succeeded) {
+        end_writes(task);
+        return;
+    }
     for (const BufferUse& use : task.uses) {
-        if (succeeded && overwritten(use)) {
-            use.state->copies.change(range_of(use), [&](DeviceSet) { return only(task.device); });
-        } else if (!succeeded && use.state != nullptr && use.state->busy_in != generation_) {
+        if (use.state != nullptr && use.state->busy_in != generation_) {
             // A grant that came to nothing goes back, unless another operation has planned on it.
             Replica& replica = *use.state->replica_on(task.device);
             if (replica.users.empty() && replica.block.load(std::memory_order_relaxed) == nullptr) {

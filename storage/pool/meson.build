@@ -1,5 +1,6 @@
 storage_sources += files(
   'arena.cpp',
+  'gpu_resources.cpp',
   'heap.cpp',
   'page_set.cpp',
   'pool.cpp',

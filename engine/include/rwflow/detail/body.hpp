@@ -17,7 +17,9 @@ struct BodyType {
     void (*destroy)(void* closure) noexcept;         // Null: there is nothing to destroy.
     // Null but for operations on buffers. `admit` is called before it starts, unless it is skipped; if that
     // returns false, the callee submits it again later. `finish` is called before the closure is destroyed.
+    // On a GPU, `issued` is called once it has put all its work on its stream, or never will.
     bool (*admit)(void* closure, Operation& operation) noexcept;
+    void (*issued)(void* closure, bool succeeded) noexcept;
     void (*finish)(void* closure, bool succeeded) noexcept;
     std::size_t size_bytes;
     std::size_t alignment_bytes;
@@ -69,6 +71,11 @@ struct BodyOf {
         }
         return true;
     }
+    static void issued([[maybe_unused]] void* closure, [[maybe_unused]] bool succeeded) noexcept {
+        if constexpr (has_hooks) {
+            std::launder(static_cast<Closure*>(closure))->rwflow_issued(succeeded);
+        }
+    }
     static void finish([[maybe_unused]] void* closure, [[maybe_unused]] bool succeeded) noexcept {
         if constexpr (has_hooks) {
             std::launder(static_cast<Closure*>(closure))->rwflow_finish(succeeded);
@@ -82,6 +89,7 @@ struct BodyOf {
                                    is_bytes ? nullptr : &construct,
                                    std::is_trivially_destructible_v<Closure> ? nullptr : &destroy,
                                    has_hooks ? &admit : nullptr,
+                                   has_hooks ? &issued : nullptr,
                                    has_hooks ? &finish : nullptr,
                                    is_bytes&& std::is_empty_v<Closure> ? 0 : sizeof(Closure),
                                    alignof(Closure),

@@ -87,8 +87,9 @@ public:
         return task_;
     }
 
-    // The engine looks for these two.
+    // The engine looks for these three.
     bool rwflow_admit(Operation& operation) noexcept { return admit_task(task(), operation); }
+    void rwflow_issued(bool succeeded) noexcept { note_task_issued(task(), succeeded); }
     void rwflow_finish(bool succeeded) noexcept { finish_task(task(), succeeded); }
 
     /// `done` is the `Completion` of an asynchronous operation.

@@ -52,6 +52,10 @@ struct BufferTask {
     Ticket* ticket = nullptr;
     Operation* operation = nullptr;
     int device = 0;
+    // What it has to give up when it is issued or has ended, in a storage with GPUs.
+    bool in_line = false;
+    bool pinned = false;
+    bool overwriting = false;
     std::span<BufferUse> uses;
 };
 
@@ -63,6 +67,7 @@ RWFLOW_API bool admit_task(BufferTask& task, Operation& operation) noexcept;
 RWFLOW_API void start_task(BufferTask& task);
 RWFLOW_API std::span<std::byte> bytes_of(const BufferTask& task, const BufferUse& use) noexcept;
 RWFLOW_API std::span<std::byte> allocate_output(BufferTask& task, BufferUse& use, std::size_t size_bytes);
+RWFLOW_API void note_task_issued(BufferTask& task, bool succeeded) noexcept;
 RWFLOW_API void finish_task(BufferTask& task, bool succeeded) noexcept;
 
 }  // namespace rwflow::detail

@@ -1,0 +1,70 @@
+// The calls that the engine makes to the CUDA runtime. Only runtime_cuda.cpp sees CUDA's header; a build without
+// the toolkit has runtime_absent.cpp in its place, and all the rest is the same.
+//
+// Each returns a `cudaError_t`. One that fails clears the thread's last error, which so stays that of a body.
+#pragma once
+
+#include <cstddef>
+#include <rwflow/gpu.hpp>
+#include <string>
+
+namespace rwflow::detail::cuda {
+
+enum Code : int {
+    success = 0,
+    out_of_memory = 2,
+    initialization_error = 3,
+    stub_library = 34,
+    insufficient_driver = 35,
+    devices_unavailable = 46,
+    no_device = 100,
+    no_kernel_image = 209,
+    unsupported_ptx = 222,
+    not_ready = 600,
+    driver_mismatch = 803,
+};
+
+/// That of the headers; 0 in a build without CUDA.
+int runtime_version() noexcept;
+/// 0 without a driver.
+int driver_version() noexcept;
+/// `out of memory (cudaErrorMemoryAllocation)`.
+std::string error_text(int code);
+int take_last_error() noexcept;
+
+int count_devices(int& count) noexcept;
+/// Fills in all but `problem`.
+int describe_device(int index, GpuInfo& info);
+int get_device(int& index) noexcept;
+int set_device(int index) noexcept;
+/// Lets the current device reach the memory of `peer` directly, if it can. Copies work either way.
+void try_peer_access(int current, int peer) noexcept;
+
+int create_stream(Stream& stream) noexcept;
+void destroy_stream(Stream stream) noexcept;
+int query_stream(Stream stream) noexcept;
+int synchronize_stream(Stream stream) noexcept;
+int wait_for_event(Stream stream, Event event) noexcept;
+
+int create_event(Event& event) noexcept;
+void destroy_event(Event event) noexcept;
+int record_event(Event event, Stream stream) noexcept;
+int query_event(Event event) noexcept;
+
+int allocate(void*& block, std::size_t size_bytes) noexcept;
+int release(void* block) noexcept;
+/// Page-locks host memory, for every device.
+int lock_pages(void* start, std::size_t size_bytes) noexcept;
+int unlock_pages(void* start) noexcept;
+
+/// A device is its CUDA index, or -1 for the host.
+struct Copy {
+    void* target;
+    int target_device;
+    const void* source;
+    int source_device;
+    std::size_t size_bytes;
+};
+int copy(const Copy& copy, Stream stream) noexcept;
+
+}  // namespace rwflow::detail::cuda

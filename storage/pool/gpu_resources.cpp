@@ -1,0 +1,104 @@
+#include "storage/pool/gpu_resources.hpp"
+
+#include <map>
+
+#include "engine/os/pages.hpp"
+#include "engine/support/scope_exit.hpp"
+
+namespace rwflow::detail {
+namespace {
+
+// In a forked child neither calls CUDA, nor takes its lock.
+class GpuMemory final : public MemoryResource {
+public:
+    explicit GpuMemory(Gpu& gpu) : gpu_{gpu} {}
+
+    // Large blocks are aligned far better than is promised, and padding one would cost a whole page of the GPU's.
+    void* allocate(std::size_t size_bytes, std::size_t alignment_bytes) override {
+        const CurrentGpu current{gpu_.info.index};
+        void* start = take(current, size_bytes);
+        if (reinterpret_cast<std::uintptr_t>(start) % alignment_bytes == 0) {
+            return start;
+        }
+        cuda::release(start);
+        std::size_t room_bytes = size_bytes + alignment_bytes - gpu_alignment_bytes;
+        void* block = start = take(current, room_bytes);
+        if (start != nullptr) {
+            ScopeExit undo{[&] { cuda::release(start); }};
+            std::align(alignment_bytes, size_bytes, block, room_bytes);
+            const std::lock_guard guard{mutex_};
+            padded_.emplace(block, start);
+            undo.dismiss();
+        }
+        return block;
+    }
+    void release(void* block, std::size_t /*size_bytes*/, std::size_t /*alignment_bytes*/) noexcept override {
+        if (gpu_.inherited()) {
+            return;
+        }
+        std::unique_lock lock{mutex_};
+        const auto padded = padded_.extract(block);
+        lock.unlock();
+        const CurrentGpu current{gpu_.info.index};
+        cuda::release(padded ? padded.mapped() : block);
+    }
+
+private:
+    void* take(const CurrentGpu& current, std::size_t size_bytes) {
+        void* start = nullptr;
+        const int code = current.error() != cuda::success ? current.error() : cuda::allocate(start, size_bytes);
+        if (code != cuda::success && code != cuda::out_of_memory) {
+            throw gpu_.diagnose("cannot allocate " + std::to_string(size_bytes) + " bytes", code);
+        }
+        return code == cuda::success ? start : nullptr;
+    }
+
+    Gpu& gpu_;
+    std::mutex mutex_;
+    std::map<void*, void*> padded_;  // Where each allocation starts, for blocks that start later.
+};
+
+class PinnedMemory final : public MemoryResource {
+public:
+    explicit PinnedMemory(Gpus& gpus) : gpus_{gpus} {}
+
+    void* allocate(std::size_t size_bytes, std::size_t alignment_bytes) override {
+        void* start = size_bytes <= os::machine_memory_bytes()
+                          ? os::map_pages(size_bytes, std::max(alignment_bytes, os::page_bytes()), false)
+                          : nullptr;
+        if (Gpu* gpu = start != nullptr ? gpus_.any() : nullptr) {
+            const CurrentGpu current{gpu->info.index};
+            if (cuda::lock_pages(start, size_bytes) == cuda::success) {
+                const std::lock_guard guard{mutex_};
+                locked_.emplace(start, gpu);
+                last_gpu_.store(gpu, std::memory_order_release);
+            }
+        }
+        return start;
+    }
+    void release(void* block, std::size_t size_bytes, std::size_t /*alignment_bytes*/) noexcept override {
+        if (const Gpu* last = last_gpu_.load(std::memory_order_acquire); last != nullptr && !last->inherited()) {
+            const std::lock_guard guard{mutex_};
+            if (const auto locked = locked_.extract(block)) {
+                const CurrentGpu current{locked.mapped()->info.index};
+                cuda::unlock_pages(block);
+            }
+        }
+        os::unmap_pages(block, size_bytes);
+    }
+    [[nodiscard]] bool host_accessible() const noexcept override { return true; }
+
+private:
+    Gpus& gpus_;
+    std::atomic<const Gpu*> last_gpu_{nullptr};
+    std::mutex mutex_;
+    std::map<void*, const Gpu*> locked_;  // Each by the GPU whose context has locked it.
+};
+
+}  // namespace
+
+std::shared_ptr<MemoryResource> gpu_memory(Gpu& gpu) { return std::make_shared<GpuMemory>(gpu); }
+
+std::shared_ptr<MemoryResource> pinned_memory(Gpus& gpus) { return std::make_shared<PinnedMemory>(gpus); }
+
+}  // namespace rwflow::detail
