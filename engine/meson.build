@@ -9,6 +9,7 @@ engine_dependencies = [
 engine_sources = files(
   'core/api.cpp',
   'core/back_pressure.cpp',
+  'core/faults.cpp',
   'core/fork.cpp',
   'core/host_streams.cpp',
   'core/issue.cpp',
@@ -34,6 +35,7 @@ engine_sources = files(
   'os/pages.cpp',
   'os/process.cpp',
   'os/thread.cpp',
+  'support/fault_plan.cpp',
   'support/log.cpp',
   'support/settings.cpp',
   'support/text.cpp',

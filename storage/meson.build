@@ -2,6 +2,7 @@ storage_sources = files(
   'buffers/api.cpp',
   'buffers/budget.cpp',
   'buffers/buffer.cpp',
+  'buffers/faults.cpp',
   'buffers/gpu_blocks.cpp',
   'buffers/gpu_space.cpp',
   'buffers/storage_core.cpp',

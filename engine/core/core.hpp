@@ -112,6 +112,7 @@ public:
     Tally& tally_of(int worker) noexcept { return back_pressure_.tally_of(worker); }
 
     const Options options;
+    const bool injects_faults = injects_any(options.faults);
     const Log log;
     const std::vector<int> granted_cpus;
     Gpus gpus{*this};
@@ -146,6 +147,11 @@ private:
     void perform(Operation& step) noexcept;
     void perform_steps(Operation* steps) noexcept;
     void free_variable(Variable& variable) noexcept;
+
+    // faults.cpp
+    void plan_faults(Operation& operation, const Operation* pusher);
+    bool survives_faults(Operation& operation, Outcome& outcome) const noexcept;
+    void drop_if_hit(const Operation& operation, std::exception_ptr& error) const noexcept;
 
     // issue.cpp
     void run_on_gpu(Operation& operation, Runner& runner) noexcept;
@@ -186,6 +192,7 @@ private:
     std::vector<std::pair<Ref, std::thread::id>> holds_;  // Some may have ended.
     Ref given_up_wait_;
     Ref given_up_shutdown_;
+    FaultSite outside_site_;
 
     std::atomic<std::uint64_t> variables_made_{0};
     std::vector<Executor*> forked_executors_;  // Those of parent processes, which cannot be destroyed.

@@ -235,6 +235,9 @@ bool Core::push(BodyRef body, std::span<const Access> accesses, const PushOption
             require_open();
         }
         graph_.set_uses(operation, source != nullptr ? source->list(graph_) : accesses);
+        if (injects_faults) [[unlikely]] {
+            plan_faults(operation, pusher);
+        }
         const std::uint64_t origin = pusher != nullptr ? pusher->origin : 0;
         const Gpu* gpu = operation.gpu();
         ready = gpu == nullptr ? graph_.insert(operation, origin)

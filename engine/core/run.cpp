@@ -83,7 +83,7 @@ bool Core::is_admitted(Operation& operation) noexcept {
         outcome.error = std::make_exception_ptr(Cancelled{which + " was cancelled before it started"});
         return false;
     }
-    return true;
+    return !injects_faults || survives_faults(operation, outcome);
 }
 
 void Core::settle(Operation& operation, std::uint64_t ticket, std::exception_ptr error) noexcept {
@@ -97,6 +97,9 @@ void Core::settle(Operation& operation, std::uint64_t ticket, std::exception_ptr
             perform_steps(&operation);
         }
         return;
+    }
+    if (injects_faults) [[unlikely]] {
+        drop_if_hit(operation, error);
     }
     operation.extras->completion_error = std::exchange(error, nullptr);
     Outcome outcome;

@@ -26,6 +26,7 @@
 #include "engine/gpu/marks.hpp"
 #include "engine/support/assert.hpp"
 #include "engine/support/cpu.hpp"
+#include "engine/support/fault_plan.hpp"
 
 namespace rwflow::detail {
 
@@ -122,6 +123,9 @@ struct Extras {
 
     Ref issued;  // The `issue` step that successors on a GPU may follow in its place. Guarded by the graph's lock.
     Flight flight;
+
+    FaultSite site;
+    FaultHits faults;
 };
 
 /// `"name" (file:line, cpu)`, for messages.

@@ -15,12 +15,16 @@ namespace {
 
 constexpr std::size_t min_stack_bytes = std::size_t{64} << 10;
 
-// Without the white space that a quoted value or a CRLF file leaves. Empty counts as unset.
-std::string_view environment(const char* name) {
-    const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): we never change the environment.
-    const std::string_view text = value != nullptr ? value : "";
+// Without the white space that a quoted value or a CRLF file leaves.
+std::string_view trimmed(std::string_view text) {
     const auto first = text.find_first_not_of(" \t\r\n");
     return first == std::string_view::npos ? "" : text.substr(first, text.find_last_not_of(" \t\r\n") + 1 - first);
+}
+
+// Empty counts as unset.
+std::string_view environment(const char* name) {
+    const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): we never change the environment.
+    return trimmed(value != nullptr ? value : "");
 }
 
 std::optional<std::uint64_t> parse_number(std::string_view text) {
@@ -77,6 +81,75 @@ void read_gpu_sync(Options& options) {
     options.gpu_sync |= text == "1";
 }
 
+constexpr std::chrono::microseconds longest_delay{10'000'000};
+constexpr std::array<std::pair<std::string_view, double Faults::*>, 4> fault_rates{
+    {{"allocations", &Faults::allocations},
+     {"throws", &Faults::throws},
+     {"delays", &Faults::delays},
+     {"drops", &Faults::drops}}};
+
+bool is_rate(double value) noexcept { return value >= 0 && value <= 1; }  // NaN is not.
+bool is_delay(std::chrono::microseconds delay) noexcept { return delay.count() >= 1 && delay <= longest_delay; }
+
+// Returns what is wrong with it, if anything.
+std::string set_fault(Faults& faults, std::string_view key, std::string_view value) {
+    const auto number = parse_number(value);
+    for (const auto& [name, rate] : fault_rates) {
+        if (key == name) {
+            const auto [end, error] = std::from_chars(value.data(), value.data() + value.size(), faults.*rate);
+            const bool valid = error == std::errc{} && end == value.data() + value.size() && is_rate(faults.*rate);
+            return valid ? "" : "needs a rate from 0 to 1";
+        }
+    }
+    if (key == "seed") {
+        faults.seed = number.value_or(0);
+        return number ? "" : "needs a whole number";
+    }
+    if (key == "max_delay_us") {
+        faults.max_delay = std::chrono::microseconds{std::min<std::uint64_t>(number.value_or(0), INT64_MAX)};
+        return is_delay(faults.max_delay) ? "" : "needs a whole number from 1 to 10000000";
+    }
+    if (key == "only") {
+        faults.only = value;
+        return value.empty() ? "needs a part of an operation's name" : "";
+    }
+    return "is none of seed, allocations, throws, delays, drops, max_delay_us and only";
+}
+
+void read_faults(Options& options) {
+    for (const auto& [name, rate] : fault_rates) {
+        require(is_rate(options.faults.*rate), "faults." + std::string{name}, options.faults.*rate, "from 0 to 1");
+    }
+    require(is_delay(options.faults.max_delay), "faults.max_delay", options.faults.max_delay.count(),
+            "from 1 to 10000000 microseconds");
+    const auto text = environment("RWFLOW_FAULTS");
+    if (text.empty()) {
+        return;
+    }
+    options.faults = {};
+    if (text == "off") {
+        return;
+    }
+    const auto reject = [&](const std::string& problem) {
+        refuse("RWFLOW_FAULTS", quote(text), problem + ". Give a list such as seed=7,throws=0.01, or off.");
+    };
+    bool has_rate = false;
+    for (std::size_t first = 0; first <= text.size();) {
+        const auto item = text.substr(first, text.find(',', first) - first);
+        const auto equals = std::min(item.find('='), item.size());
+        const auto key = trimmed(item.substr(0, equals));
+        const auto problem = set_fault(options.faults, key, trimmed(item.substr(std::min(equals + 1, item.size()))));
+        if (!problem.empty()) {
+            reject("where " + quote(key) + " " + problem);
+        }
+        has_rate |= std::ranges::any_of(fault_rates, [&](const auto& rate) { return rate.first == key; });
+        first += item.size() + 1;
+    }
+    if (!has_rate) {  // A test that injects nothing would pass for the wrong reason.
+        reject("which has no rate");
+    }
+}
+
 }  // namespace
 
 Options resolve_options(Options options) {
@@ -89,6 +162,7 @@ Options resolve_options(Options options) {
     require(options.stack_bytes == 0 || options.stack_bytes >= min_stack_bytes, "stack_bytes", options.stack_bytes,
             "0, or 65536 or more");
     require(options.gpu_streams >= 1 && options.gpu_streams <= 32, "gpu_streams", options.gpu_streams, "from 1 to 32");
+    read_faults(options);
     read_gpu_sync(options);
     read_workers(options);
     read_schedule(options);

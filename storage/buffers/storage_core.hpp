@@ -61,6 +61,10 @@ public:
     void allocate_output(BufferTask& task, BufferUse& use, std::size_t size_bytes);
     void finish(BufferTask& task, bool succeeded) noexcept;
 
+    // faults.cpp
+    void fail_if_hit(const BufferTask& task) const;
+    void fail_if_hit(const BufferTask& task, const BufferState& buffer, std::size_t size_bytes) const;
+
     // transfers.cpp
     void note_issued(BufferTask& task, bool succeeded) noexcept;
     /// Whether a part of it was only on a GPU that is lost.

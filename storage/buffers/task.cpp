@@ -223,6 +223,9 @@ void StorageCore::check_written(const BufferTask& task) {
 }
 
 void StorageCore::start(BufferTask& task) {
+    if (core->injects_faults) [[unlikely]] {
+        fail_if_hit(task);
+    }
     if (is_gpu(task.device)) {
         if (std::exception_ptr& error = task.operation->extras->body_error; error != nullptr) {
             std::rethrow_exception(std::exchange(error, nullptr));
@@ -285,6 +288,9 @@ void StorageCore::end_writes(const BufferTask& task) noexcept {
 
 void StorageCore::allocate_output(BufferTask& task, BufferUse& use, std::size_t size_bytes) {
     BufferState& buffer = *use.state;
+    if (core->injects_faults) [[unlikely]] {
+        fail_if_hit(task, buffer, size_bytes);
+    }
     Lock lock{mutex_};
     if (buffer.size_bytes != unknown_size) {
         throw std::logic_error{"cannot allocate " + buffer.label() + " twice in one operation"};

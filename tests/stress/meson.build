@@ -7,3 +7,6 @@ memory_test = executable('memory_test', 'memory_test.cpp', dependencies: test_de
 foreach tag : ['allocations', 'chain']
   test(tag, memory_test, args: '[@0@]'.format(tag), suite: 'stress', timeout: 600)
 endforeach
+
+test('faults', executable('faults_test', 'faults_test.cpp', dependencies: test_dependencies, override_options: test_options),
+  suite: 'stress')

@@ -10,6 +10,7 @@
 #include <functional>
 #include <rwflow/device.hpp>
 #include <rwflow/errors.hpp>
+#include <rwflow/faults.hpp>
 #include <rwflow/group.hpp>
 #include <rwflow/resource.hpp>
 #include <string_view>
@@ -60,6 +61,8 @@ struct Options {
     /// Waits for the GPU after each operation, so that a fault names the one that caused it. Slow.
     /// `RWFLOW_GPU_SYNC=1` also turns it on.
     bool gpu_sync = false;
+    /// None by default. `RWFLOW_FAULTS` replaces them.
+    Faults faults{};
 };
 
 /// One of a device's queues.

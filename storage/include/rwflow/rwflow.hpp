@@ -11,6 +11,7 @@
 #include <rwflow/context.hpp>
 #include <rwflow/engine.hpp>
 #include <rwflow/errors.hpp>
+#include <rwflow/faults.hpp>
 #include <rwflow/gpu.hpp>
 #include <rwflow/group.hpp>
 #include <rwflow/library_threads.hpp>
