@@ -4,6 +4,7 @@ tool_dependencies = []
 subdir('cli')
 subdir('workloads')
 subdir('augment')
+subdir('stress')
 subdir('bench')
 
 rwflow_program = executable('rwflow', tool_sources, dependencies: tool_dependencies, install: true)

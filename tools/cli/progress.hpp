@@ -6,6 +6,7 @@
 
 #include <chrono>
 #include <string>
+#include <utility>
 
 namespace rwflow::cli {
 
@@ -26,6 +27,7 @@ public:
     /// Whether `show` would draw now: for a caller to whom its arguments cost something.
     [[nodiscard]] bool due() const noexcept { return visible_ && std::chrono::steady_clock::now() >= next_draw_; }
     void show(double done, double total);
+    void relabel(std::string label) noexcept { label_ = std::move(label); }
 
 private:
     std::string label_;

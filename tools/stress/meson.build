@@ -1,0 +1,15 @@
+stress_library = static_library('rwflow_stress',
+  'buffers.cpp',
+  'campaign.cpp',
+  'generator.cpp',
+  'listing.cpp',
+  'model.cpp',
+  'player.cpp',
+  'report.cpp',
+  'shrink.cpp',
+  'trial.cpp',
+  dependencies: rwflow_cli)
+rwflow_stress = declare_dependency(link_with: stress_library, dependencies: rwflow_cli)
+
+tool_sources += files('command.cpp')
+tool_dependencies += rwflow_stress
