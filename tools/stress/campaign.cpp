@@ -70,7 +70,7 @@ Summary run_campaign(const Campaign& campaign, const std::function<bool(const Su
 
     while (summary.operations < campaign.operations && wanted() && summary.elapsed < campaign.duration) {
         const std::uint64_t index = campaign.first_program + summary.programs;
-        Generated made = generate(campaign.seed, index, campaign.operations - summary.operations);
+        Generated made = generate(campaign.seed, index, campaign.dense, campaign.operations - summary.operations);
         const auto program = std::make_shared<const Program>(std::move(made.program));
         Coverage coverage = summary.coverage;
         Verdict verdict = run_trial(program, campaign.machine, campaign.patience, keep_waiting, coverage);

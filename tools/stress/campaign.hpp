@@ -13,6 +13,7 @@ using Seconds = std::chrono::duration<double>;
 struct Campaign {
     std::uint64_t seed = 1;
     std::uint64_t first_program = 0;
+    bool dense = false;
     std::uint64_t operations = UINT64_MAX;
     Seconds duration = Seconds::max();
     Seconds patience{20};

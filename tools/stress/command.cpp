@@ -83,6 +83,8 @@ class Stress final : public cli::Command {
         arguments.text("--duration", "T", "Stop after so long, such as 30s, 10m or 2h", duration_);
         arguments.workers(workers_);
         arguments.text("--device", "NAME", "Also use this GPU, such as cuda:0", device_);
+        arguments.flag("--dense", "Run only short programs that are dense with features: slower, but more varied",
+                       dense_);
         arguments.integer("--first-program", "K", "Start at this program of the seed (default: 0)", first_program_, 0,
                           INT_MAX);
         arguments.text("--watchdog", "T", "A program that makes no progress for so long has hung (default: 20s)",
@@ -92,6 +94,7 @@ class Stress final : public cli::Command {
     [[nodiscard]] Campaign plan() const {
         Campaign campaign{.seed = static_cast<std::uint64_t>(seed_),
                           .first_program = static_cast<std::uint64_t>(first_program_),
+                          .dense = dense_,
                           .operations = duration_ ? UINT64_MAX : default_operations,
                           .machine = {.workers = workers_}};
         if (operations_) {
@@ -134,6 +137,7 @@ class Stress final : public cli::Command {
     int seed_ = 1;
     int workers_ = 0;
     int first_program_ = 0;
+    bool dense_ = false;
     std::optional<double> operations_;
     std::optional<std::string> duration_;
     std::optional<std::string> watchdog_;

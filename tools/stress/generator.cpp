@@ -1,5 +1,5 @@
 // Each program leaves some features out, so that the others meet more often. Most programs are short and dense with
-// them. A few are long and mostly plain, since a race in the scheduler's fast path needs many tries.
+// them. The rest are long and mostly plain, since a race in the scheduler's fast path needs many tries.
 #include "tools/stress/generator.hpp"
 
 #include <algorithm>
@@ -7,7 +7,8 @@
 namespace rwflow::stress {
 namespace {
 
-constexpr unsigned long_program_period = 8;
+constexpr unsigned first_long_program = 64;
+constexpr unsigned long_program_period = 4;
 constexpr std::uint64_t long_program_operations = 250'000;
 
 enum class Feature : std::uint8_t { async, errors, lanes, resources, priorities, nesting, groups, buffers, waits };
@@ -15,8 +16,8 @@ constexpr unsigned feature_count = 9;
 
 class Generator {
 public:
-    Generator(std::uint64_t seed, std::uint64_t index)
-        : key_{fold(seed, index)}, long_{index % long_program_period == long_program_period - 1} {}
+    Generator(std::uint64_t seed, std::uint64_t index, bool dense)
+        : key_{fold(seed, index)}, long_{!dense && index >= first_long_program && index % long_program_period == 0} {}
 
     Generated make(std::uint64_t max_operations) {
         choose_settings();
@@ -27,7 +28,7 @@ public:
         }
         for (unsigned until_healed = healing_period_; has_room();) {
             if ((draw() & rarity_mask_) != 0) [[likely]] {
-                add_push();
+                long_ ? add_loop_push() : add_push();
             } else {
                 add_special();
             }
@@ -54,10 +55,10 @@ private:
     void choose_settings() {
         features_ = below(1U << feature_count);
         features_ |= below(1U << feature_count);
-        rarity_mask_ = long_ ? 511 : (2U << below(3)) - 1;
+        rarity_mask_ = long_ ? 1023 : (2U << below(3)) - 1;
         healing_period_ = long_ ? 2048 : 64U << below(3);
         program_.variables = long_ ? max_variables >> below(3) : max_variables >> (1 + below(5));
-        program_.racing = one_in(long_ ? 16 : 4);
+        program_.racing = one_in(long_ ? 32 : 4);
         program_.pushers = program_.racing || one_in(4) ? 2 + below(3) : 1;
         program_.has_buffers = has(Feature::buffers);
         program_.part_words = 8U << below(5);
@@ -65,7 +66,9 @@ private:
         program_.pooled = !one_in(8);
         program_.max_pending_ops = long_ || one_in(2) ? 8192 : 8U << below(6);
         program_.blocking_threads = one_in(2) ? 1 : 4;
-        if (!long_ && one_in(3)) {
+        if (long_) {
+            choose_loop();
+        } else if (one_in(3)) {
             program_.faults = {.seed = below(1'000'000),
                                .allocations = 0.03,
                                .throws = 0.004,
@@ -73,6 +76,37 @@ private:
                                .drops = 0.03,
                                .max_delay = std::chrono::microseconds{100}};
         }
+    }
+
+    // The plain pushes of a long program repeat a few shapes on random variables, as a real loop does. That is much
+    // quicker than random shapes, on which every branch of the engine and of the model is mispredicted.
+    void choose_loop() {
+        const bool commutes = one_in(8);
+        const unsigned widest = one_in(4) ? 3 : 2;
+        for (Step& shape : loop_) {
+            shape.touch_count = static_cast<std::uint8_t>(one_in(2) ? 1 : 1 + below(widest));
+            for (Touch& touch : shape.touch_list) {
+                touch.mode = static_cast<AccessMode>(below(commutes ? 4 : 3));
+            }
+        }
+    }
+
+    // An odd stride gives different variables.
+    Step& add_loop_push() {
+        const Step& shape = loop_[program_.steps.size() % loop_.size()];
+        Step& step = add_empty_push();
+        const std::uint64_t bits = draw();
+        step.touch_count = shape.touch_count;
+        for (unsigned index = 0; index < 3; ++index) {
+            const std::uint64_t variable = (bits + index * (bits >> 32U | 1U)) & (program_.variables - 1);
+            step.touch_list[index] = {static_cast<std::uint8_t>(variable), shape.touch_list[index].mode};
+        }
+        return step;
+    }
+
+    Step& add_empty_push() {
+        operations_ += !program_.steps.empty() && program_.steps.back().has(spawns) ? 0 : 1;
+        return add(Action::push);
     }
 
     Step& add(Action action) {
@@ -104,8 +138,7 @@ private:
 
     Step& add_push() {
         constexpr std::array<std::uint8_t, 16> counts{0, 1, 1, 1, 1, 1, 1, 2, 2, 2, 2, 2, 2, 3, 3, 4};
-        operations_ += !program_.steps.empty() && program_.steps.back().has(spawns) ? 0 : 1;
-        Step& step = add(Action::push);
+        Step& step = add_empty_push();
         std::uint64_t bits = draw();
         for (unsigned left = counts[bits >> 60U]; left > 0; --left, bits >>= 14U) {
             add_touch(step, touch_from(bits));
@@ -249,8 +282,7 @@ private:
             add_first_writer(buffer);
         }
         for (unsigned variable = 0; variable < program_.variables && has_room();) {
-            Step& step = add_push();
-            step.touch_count = 0;
+            Step& step = add_empty_push();
             while (step.touch_count < 4) {
                 add_touch(step, {static_cast<std::uint8_t>(variable++), AccessMode::overwrite});
             }
@@ -276,13 +308,14 @@ private:
     unsigned healing_period_ = 0;
     std::uint64_t wanted_ = 0;
     std::uint64_t operations_ = 0;
+    std::array<Step, 8> loop_{};
     Program program_;
 };
 
 }  // namespace
 
-Generated generate(std::uint64_t seed, std::uint64_t index, std::uint64_t max_operations) {
-    return Generator{seed, index}.make(max_operations);
+Generated generate(std::uint64_t seed, std::uint64_t index, bool dense, std::uint64_t max_operations) {
+    return Generator{seed, index, dense}.make(max_operations);
 }
 
 }  // namespace rwflow::stress

@@ -30,10 +30,10 @@ std::string row(const char* label, const Value& value) {
 void add_finding(cli::Result& result, const Campaign& campaign, const Finding& finding) {
     const Machine& machine = campaign.machine;
     const std::string what = describe(finding.program, finding.verdict);
-    const std::string command =
-        concat("rwflow stress --seed ", campaign.seed, " --first-program ", finding.index, " --ops ",
-               finding.operations, machine.workers != 0 ? concat(" --workers ", machine.workers) : "",
-               machine.gpu.empty() ? "" : " --device " + machine.gpu);
+    const std::string command = concat("rwflow stress --seed ", campaign.seed, " --first-program ", finding.index,
+                                       " --ops ", finding.operations, campaign.dense ? " --dense" : "",
+                                       machine.workers != 0 ? concat(" --workers ", machine.workers) : "",
+                                       machine.gpu.empty() ? "" : " --device " + machine.gpu);
     const std::vector<std::string> lines = list_program(finding.program, finding.verdict.mismatch.at);
     result.failure = concat("program ", finding.index, " of seed ", campaign.seed, " failed: ", what);
     result.text += concat("\nProgram ", finding.index, " of seed ", campaign.seed, " failed. ",
