@@ -1,8 +1,3 @@
-random_test = executable('random_test', 'random_test.cpp', dependencies: test_dependencies)
-foreach tag : ['turns', 'races']
-  test(tag, random_test, args: ['[@0@]'.format(tag), '--rng-seed', '1'], suite: 'stress', timeout: 600)
-endforeach
-
 memory_test = executable('memory_test', 'memory_test.cpp', dependencies: test_dependencies, override_options: test_options)
 foreach tag : ['allocations', 'chain']
   test(tag, memory_test, args: '[@0@]'.format(tag), suite: 'stress', timeout: 600)
@@ -10,3 +5,27 @@ endforeach
 
 test('faults', executable('faults_test', 'faults_test.cpp', dependencies: test_dependencies, override_options: test_options),
   suite: 'stress')
+
+if get_option('tools')
+  random_test = executable('random_test', 'random_test.cpp',
+    dependencies: [test_dependencies, rwflow_stress], override_options: test_options)
+  foreach tag : ['programs', 'digest', 'findings']
+    test(tag, random_test, args: ['[@0@]'.format(tag), '--rng-seed', '1'], suite: 'stress', timeout: 600)
+  endforeach
+
+  stress_environment = environment({
+    'RWFLOW_PROGRAM': rwflow_program.full_path(),
+    'PYTHONPATH': meson.project_source_root() / 'tests' / 'cli',
+    'PYTHONDONTWRITEBYTECODE': '1',
+  })
+  stress_needs = [rwflow_program]
+  if have_cuda
+    stress_environment.set('RWFLOW_STAND_IN_DIR', stand_in_dir)
+    stress_environment.prepend('LD_LIBRARY_PATH', stand_in_dir)
+    stress_needs += stand_in_targets
+    test('stress', rwflow_program, args: ['stress', '--device', 'cuda:0', '--ops', '30000'],
+      env: stand_in_env, depends: stand_in_targets, suite: 'gpu', timeout: 600)
+  endif
+  test('command', find_program('python3'), args: files('test_command.py'),
+    env: stress_environment, depends: stress_needs, suite: 'stress', timeout: 600)
+endif

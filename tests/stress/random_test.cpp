@@ -1,208 +1,201 @@
-// Random programs on the engine equal the serial model in values, versions and errors.
-#include <condition_variable>
-#include <deque>
-#include <functional>
+// Random programs on the engine equal the serial model; and where they do not, `stress` finds, shrinks and says it.
+#include <latch>
 
-#include "engine/exec/frame.hpp"
-#include "tests/stress/random_program.hpp"
 #include "tests/support/executors.hpp"
+#include "tests/unit/scoped_state.hpp"
+#include "tools/stress/generator.hpp"
+#include "tools/stress/report.hpp"
 
 namespace rwflow::test {
 namespace {
 
-constexpr int push_count = 10'000;
-constexpr int pusher_count = 3;
+using stress::Campaign;
+using stress::Program;
+using stress::Step;
+using stress::Summary;
 
-// Stands for a device or a network: finishes asynchronous operations on a thread of its own, newest first.
-class Finisher {
-public:
-    void add(Completion done, std::function<void()> work) {
-        const std::lock_guard guard{mutex_};
-        jobs_.emplace_back(std::move(done), std::move(work));
-        changed_.notify_one();
-    }
-
-private:
-    void serve(const std::stop_token& stop) {
-        std::unique_lock lock{mutex_};
-        while (changed_.wait(lock, stop, [&] { return !jobs_.empty(); })) {
-            auto [done, work] = std::move(jobs_.back());
-            jobs_.pop_back();
-            lock.unlock();
-            std::exception_ptr error;
-            try {
-                work();
-            } catch (...) {
-                error = std::current_exception();
-            }
-            error ? done.fail(std::exchange(error, nullptr)) : done.finish();
-            lock.lock();
-        }
-    }
-
-    std::mutex mutex_;
-    std::condition_variable_any changed_;
-    std::deque<std::pair<Completion, std::function<void()>>> jobs_;
-    std::jthread thread_{[this](const std::stop_token& stop) { serve(stop); }};
-};
-
-class Run {
-public:
-    Run(const Options& options, std::size_t steps) : ran_(steps + 1), place_(steps + 1), engine_{options} {
-        std::generate(vars_.begin(), vars_.end(), [&] { return engine_.var(); });
-    }
-
-    void push(const Step& step) {
-        std::vector<Access> accesses;
-        for (const auto& [variable, mode] : step.accesses) {
-            accesses.emplace_back(vars_[variable], mode);
-        }
-        const auto work = [this, &step] {
-            if (step.fails) {
-                throw step.id;  // NOLINT(misc-throw-by-value-catch-by-reference)
-            }
-            step.compute(values_);
-            ++ran_[step.id];
-        };
-        // A skipped operation's closure is destroyed too, so this finds the place of every push.
-        auto guard = on_destruction([this, &step] { place_[step.id] = detail::Frame::current->operation.seq; });
-        const std::string name = std::to_string(step.id);
-        const PushOptions options{.name = name,
-                                  .priority = step.priority,
-                                  .resources = {step.limited ? pair_ : Resource{}},
-                                  .lane = step.blocking ? Lane::blocking : Lane::compute,
-                                  .always = step.always};
-        if (step.async) {
-            engine_.push_async(
-                [this, work, guard = std::move(guard)](Completion done) { finisher_.add(std::move(done), work); },
-                accesses, options);
-        } else {
-            engine_.push([work, guard = std::move(guard)] { work(); }, accesses, options);
-        }
-    }
-    int wait(int variable) {
-        const auto error = caught([&] { engine_.wait(vars_[variable]); });
-        return error ? std::stoi(std::string{error->operation()}) : 0;
-    }
-    void clear_error(int variable) { engine_.clear_error(vars_[variable]); }
-    void finish() {
-        final_error_ = caught([&] { engine_.wait_all(); });
-    }
-
-    [[nodiscard]] std::uint64_t value(int variable) const { return values_[variable]; }
-    [[nodiscard]] std::uint64_t place(const Step& step) const { return place_[step.id]; }
-
-    void compare_with(Model& model) {
-        REQUIRE(final_error_);
-        CHECK(final_error_->operation() == std::to_string(model.id_of_cause[*model.unseen.begin()]));
-        CHECK(final_error_->others() == model.unseen.size() - 1);
-        std::vector<std::uint64_t> versions;
-        std::vector<int> blamed, model_blamed, model_ran(ran_.size());
-        for (int variable = 0; variable < variable_count; ++variable) {
-            versions.push_back(vars_[variable].version());
-            blamed.push_back(wait(variable));
-            model_blamed.push_back(model.wait(variable));
-        }
-        for (const int id : model.ran) {
-            model_ran[id] = 1;
-        }
-        CHECK(values_ == model.values);
-        CHECK(versions == model.versions);
-        CHECK(blamed == model_blamed);
-        CHECK((ran_ == model_ran));
-        // The program would prove little if nearly all of it ran, or nearly none.
-        CHECK(model.skipped > push_count / 100);
-        CHECK(model.ran.size() > push_count / 20);
-    }
-
-private:
-    std::vector<std::uint64_t> values_ = std::vector<std::uint64_t>(variable_count);
-    std::vector<int> ran_;
-    std::vector<std::uint64_t> place_;
-    std::optional<OpError> final_error_;
-    Finisher finisher_;
-    Engine engine_;
-    std::vector<Var> vars_{variable_count};
-    Resource pair_ = engine_.resource(2);
-};
-
-std::vector<Options> configurations() {
-    std::vector<Options> all{{.schedule = Schedule::serial}, {.schedule = Schedule::seeded, .seed = 7}};
-    for (int workers = 1; workers <= 16; ++workers) {
-        all.push_back({.workers = workers, .max_pending_ops = workers % 3 == 0 ? 100U : 8192U});
-    }
-    return all;
+Summary run(const Campaign& campaign) {
+    return stress::run_campaign(campaign, [](const Summary&) { return true; });
 }
 
-void on_each_pusher(const std::function<void(int)>& work) {
-    std::vector<std::jthread> pushers;
-    pushers.reserve(pusher_count);
-    for (int pusher = 0; pusher < pusher_count; ++pusher) {
-        pushers.emplace_back(work, pusher);
+Summary run_clean(const Campaign& campaign) {
+    Summary summary = run(campaign);
+    INFO(stress::report(campaign, summary).text);
+    REQUIRE_FALSE(summary.finding);
+    REQUIRE(summary.operations == campaign.operations);
+    return summary;
+}
+
+template <class Wanted>
+std::uint64_t first_program_that(Wanted&& wanted) {
+    std::uint64_t index = 0;
+    while (!wanted(stress::generate(1, index, true, UINT64_MAX).program)) {
+        ++index;
     }
+    return index;
+}
+
+bool is_plain(const Program& program) {
+    return !program.racing && program.faults.throws == 0 && !program.has_buffers &&
+           std::ranges::none_of(program.steps, [](const Step& step) {
+               return step.has(stress::fails | stress::abandons) || step.group != 0;
+           });
+}
+
+// A short program in which every body runs.
+Campaign plain_campaign() {
+    return {.first_program = first_program_that(is_plain), .operations = 150, .machine = {.workers = 2}};
+}
+
+std::uint32_t id_of_push(const Campaign& campaign, std::size_t from) {
+    const Program program = stress::generate(campaign.seed, campaign.first_program, false, campaign.operations).program;
+    return std::ranges::find(std::span{program.steps}.subspan(from), stress::Action::push, &Step::action)->id;
+}
+
+stress::Record play(const Program& program) {
+    std::atomic<std::size_t> position;
+    return stress::play(program, {.workers = 2}, position);
+}
+
+std::optional<stress::Mismatch> compare(const Program& program, const stress::Record& record) {
+    stress::Coverage coverage;
+    return stress::compare_with_model(program, record, coverage);
 }
 
 }  // namespace
 
 // Catch2's --rng-seed gives other programs.
-TEST_CASE("pushers that take turns, with waits and clear_error", "[turns]") {
-    const std::size_t index = GENERATE(range(std::size_t{0}, configurations().size()));
-    const std::uint64_t seed = 100 * std::uint64_t{random_seed()} + index;
-    CAPTURE(index, seed);
-    const auto program = make_program(seed, push_count, true);
-    Run run{configurations()[index], program.size()};
-    Model model;
-    std::mutex turn;
-    std::size_t next = 0;
-    int wrong_waits = 0;
-    on_each_pusher([&](int) {
-        for (bool more = true; more; std::this_thread::yield()) {
-            const std::lock_guard guard{turn};
-            for (const std::size_t end = std::min(next + 300, program.size()); next < end; ++next) {
-                const Step& step = program[next];
-                const int variable = step.kind == Step::push ? 0 : step.accesses[0].first;
-                if (step.kind == Step::push) {
-                    run.push(step), model.push(step);
-                } else if (step.kind == Step::clear_error) {
-                    run.clear_error(variable), model.clear_error(variable);
-                } else if (run.wait(variable) != model.wait(variable) ||
-                           run.value(variable) != model.values[variable]) {
-                    ++wrong_waits;
-                }
-            }
-            more = next < program.size();
-        }
-    });
-    run.finish();
-    CHECK(wrong_waits == 0);
-    run.compare_with(model);
+TEST_CASE("dense programs equal the model on 1 to 16 workers", "[programs]") {
+    const int workers = GENERATE(range(1, 17));
+    run_clean(
+        {.seed = 100 * std::uint64_t{random_seed()} + workers, .operations = 10'000, .machine = {.workers = workers}});
 }
 
-TEST_CASE("pushers that race, against the order in which their pushes took effect", "[races]") {
-    const std::size_t index = GENERATE(range(std::size_t{0}, configurations().size()));
-    const std::uint64_t seed = 100 * std::uint64_t{random_seed()} + 50 + index;
-    CAPTURE(index, seed);
-    const auto program = make_program(seed, push_count, false);
-    Run run{configurations()[index], program.size()};
-    on_each_pusher([&](int pusher) {
-        for (std::size_t at = pusher; at < program.size(); at += pusher_count) {
-            run.push(program[at]);
-        }
-    });
-    run.finish();
+TEST_CASE("a long program equals the model", "[programs]") {
+    const Summary summary =
+        run_clean({.seed = random_seed(), .first_program = 64, .operations = 100'000, .machine = {.workers = 3}});
+    CHECK(summary.programs == 1);
+    CHECK(summary.coverage.ran > summary.operations / 2);
+}
 
-    std::map<std::uint64_t, const Step*> in_effect;
-    int overtaken = 0;
-    for (std::size_t at = 0; at < program.size(); ++at) {
-        in_effect.emplace(run.place(program[at]), &program[at]);
-        overtaken += at >= pusher_count && run.place(program[at]) < run.place(program[at - pusher_count]) ? 1 : 0;
+TEST_CASE("the digest is the same on any workers and any schedule", "[digest]") {
+    Campaign campaign{.seed = 7, .operations = 30'000};
+    const auto run_on = [&](const char* schedule, int workers) {
+        CAPTURE(schedule, workers);
+        const ScopedVariable chosen{"RWFLOW_SCHEDULE", schedule};
+        campaign.machine.workers = workers;
+        return run_clean(campaign);
+    };
+    const Summary serial = run_on("serial", 0);
+    CHECK(run_on("seed:1", 0).digest == serial.digest);
+    CHECK(run_on("seed:2", 0).digest == serial.digest);
+    for (const int workers : {1, 2, 7}) {
+        CHECK(run_on("threaded", workers).digest == serial.digest);
     }
-    CHECK(overtaken == 0);
-    Model model;
-    for (const auto& [place, step] : in_effect) {
-        model.push(*step);
+    ++campaign.seed;
+    CHECK(run_on("serial", 0).digest != serial.digest);
+
+    // The programs would prove little if nearly all of them ran, or nearly none, or if a feature were missing.
+    const stress::Coverage& held = serial.coverage;
+    CHECK(held.ran > campaign.operations / 2);
+    CHECK(held.skipped > campaign.operations / 100);
+    CHECK(std::min({held.failed, held.cancelled, held.injected, held.nested, held.asynchronous, held.on_buffers,
+                    held.on_devices, held.racing, held.waits}) > 10);
+}
+
+TEST_CASE("the model checks every step", "[findings]") {
+    const auto has_all = [](const Program& each) { return !each.racing && each.has_buffers && each.faults.throws > 0; };
+    const Program program = stress::generate(1, first_program_that(has_all), true, 200).program;
+    stress::Record record = play(program);
+    REQUIRE_FALSE(compare(program, record));
+    std::size_t found = 0;
+    for (std::size_t at = 0; at < record.seen.size(); ++at) {
+        record.seen[at] ^= 4;
+        const auto mismatch = compare(program, record);
+        found += mismatch && mismatch->at == at ? 1 : 0;
+        record.seen[at] ^= 4;
     }
-    run.compare_with(model);
+    CHECK(found == record.seen.size());
+}
+
+TEST_CASE("racing pushes are checked against the order in which they took effect", "[findings]") {
+    Program program{.variables = 4, .pushers = 2, .racing = true};
+    for (std::uint32_t id = 1; id <= 4; ++id) {
+        program.steps.push_back({.id = id, .touch_count = 1, .touch_list = {{{0, AccessMode::write}}}});
+    }
+    stress::Record record = play(program);
+    REQUIRE_FALSE(compare(program, record));
+    const bool same_pusher = GENERATE(false, true);
+    std::swap(record.effects[0].order, record.effects[same_pusher ? 2 : 1].order);
+    const auto mismatch = compare(program, record);
+    REQUIRE(mismatch);
+    CHECK((mismatch->out_of_order || !same_pusher));
+}
+
+TEST_CASE("a planted fault is shrunk to the two steps that it takes", "[findings]") {
+    const ScopedVariable schedule{"RWFLOW_SCHEDULE", "serial"};
+    Campaign campaign = plain_campaign();
+    const std::uint32_t trigger = id_of_push(campaign, 30);
+    const std::uint32_t victim = id_of_push(campaign, 110);
+    // Each run has a copy of its own.
+    campaign.machine.in_body = [=, armed = false](const Step& step) mutable {
+        armed |= step.id == trigger;
+        if (armed && step.id == victim) {
+            throw std::logic_error{"planted"};
+        }
+    };
+    const Summary summary = run(campaign);
+    REQUIRE(summary.finding);
+    const std::vector<Step>& steps = summary.finding->program.steps;
+    REQUIRE(steps.size() == 2);
+    CHECK((steps[0].id == trigger && steps[1].id == victim));
+    CHECK((steps[0].traits == 0 && steps[1].touch_count <= 1));
+
+    const cli::Result result = stress::report(campaign, summary);
+    INFO(result.text);
+    CHECK(contains(result.failure, "of seed 1 failed: step #" + std::to_string(victim) + " saw no run of its body"));
+    CHECK(contains(result.text, "\n  #" + std::to_string(trigger) + " push"));
+    CHECK(contains(result.text,
+                   "--seed 1 --workers 2 --first-program " + std::to_string(campaign.first_program) + " --ops 150"));
+    CHECK(contains(cli::Json{result.json}.dump(), "\"matches_serial\": false"));
+}
+
+TEST_CASE("a fault that strikes once is reported, unshrunk", "[findings]") {
+    Campaign campaign = plain_campaign();
+    campaign.shrink_time = 200ms;
+    std::atomic<bool> struck{false};
+    campaign.machine.in_body = [&](const Step&) {
+        if (!struck.exchange(true)) {
+            throw std::logic_error{"planted"};
+        }
+    };
+    const Summary summary = run(campaign);
+    REQUIRE(summary.finding);
+    CHECK(summary.finding->program.steps.size() == summary.finding->original_steps);
+    CHECK(contains(stress::report(campaign, summary).text, "did not fail again"));
+}
+
+TEST_CASE("the watchdog finds a planted hang, which is shrunk to its step", "[findings]") {
+    Campaign campaign = plain_campaign();
+    campaign.operations = 20;
+    campaign.patience = 400ms;
+    const std::uint32_t victim = id_of_push(campaign, 10);
+    const auto released = std::make_shared<std::latch>(1);
+    campaign.machine.in_body = [=](const Step& step) {
+        if (step.id == victim) {
+            released->wait();
+        }
+    };
+    const Summary summary = run(campaign);
+    const cli::Result result = stress::report(campaign, summary);
+    released->count_down();
+    campaign.machine.in_body = nullptr;
+    spin_until([&] { return released.use_count() == 1; });  // The engines that were left behind have ended.
+
+    REQUIRE(summary.finding);
+    REQUIRE(summary.finding->program.steps.size() == 1);
+    CHECK(summary.finding->program.steps[0].id == victim);
+    CHECK(contains(result.failure, "it hangs at the closing wait_all"));
 }
 
 }  // namespace rwflow::test

@@ -23,10 +23,11 @@ std::size_t budget_for(const Program& program, std::size_t buffers) noexcept {
 
 }  // namespace
 
-// A GPU has room for half of the buffers, so it must evict.
+// A GPU has room for half of the buffers, so it must evict. The host then has no budget, since what a GPU moves there
+// is outside the budget's plan.
 Buffers::Buffers(Engine& engine, const Program& program, std::optional<Device> gpu)
     : storage{engine,
-              {.budget_bytes = budget_for(program, buffer_count),
+              {.budget_bytes = gpu ? 0 : budget_for(program, buffer_count),
                .pooled = program.pooled,
                .gpu_budget_bytes = budget_for(program, buffer_count / 2)}},
       part_words_{program.part_words},

@@ -33,8 +33,9 @@ void catch_interrupts() {
 // A crash cannot be shrunk, but it can say which program it was in.
 class CrashNote {
 public:
-    static void install(std::uint64_t seed) {
-        prefix = cli::concat("\nrwflow: crashed; to try again: rwflow stress --seed ", seed, " --first-program ");
+    static void install(const Campaign& campaign) {
+        prefix =
+            cli::concat("\nrwflow: crashed; to try again: rwflow stress ", options_of(campaign), " --first-program ");
         struct sigaction action {};
         action.sa_handler = write_note;
         for (std::size_t index = 0; index < signals.size(); ++index) {
@@ -116,7 +117,7 @@ class Stress final : public cli::Command {
     cli::Result run() override {
         const Campaign campaign = plan();
         catch_interrupts();
-        CrashNote::install(campaign.seed);
+        CrashNote::install(campaign);
         cli::Progress progress{"stress"};
         const Summary result = run_campaign(campaign, [&](const Summary& summary) {
             CrashNote::program.store(campaign.first_program + summary.programs, std::memory_order_relaxed);

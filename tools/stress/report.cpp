@@ -28,12 +28,9 @@ std::string row(const char* label, const Value& value) {
 }
 
 void add_finding(cli::Result& result, const Campaign& campaign, const Finding& finding) {
-    const Machine& machine = campaign.machine;
     const std::string what = describe(finding.program, finding.verdict);
-    const std::string command = concat("rwflow stress --seed ", campaign.seed, " --first-program ", finding.index,
-                                       " --ops ", finding.operations, campaign.dense ? " --dense" : "",
-                                       machine.workers != 0 ? concat(" --workers ", machine.workers) : "",
-                                       machine.gpu.empty() ? "" : " --device " + machine.gpu);
+    const std::string command = concat("rwflow stress ", options_of(campaign), " --first-program ", finding.index,
+                                       " --ops ", finding.operations);
     const std::vector<std::string> lines = list_program(finding.program, finding.verdict.mismatch.at);
     result.failure = concat("program ", finding.index, " of seed ", campaign.seed, " failed: ", what);
     result.text += concat("\nProgram ", finding.index, " of seed ", campaign.seed, " failed. ",
@@ -54,6 +51,13 @@ void add_finding(cli::Result& result, const Campaign& campaign, const Finding& f
 }
 
 }  // namespace
+
+std::string options_of(const Campaign& campaign) {
+    const Machine& machine = campaign.machine;
+    return concat("--seed ", campaign.seed, campaign.dense ? " --dense" : "",
+                  machine.workers != 0 ? concat(" --workers ", machine.workers) : "",
+                  machine.gpu.empty() ? "" : " --device " + machine.gpu);
+}
 
 cli::Result report(const Campaign& campaign, const Summary& summary) {
     const double seconds = summary.elapsed.count();

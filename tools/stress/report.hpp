@@ -6,6 +6,9 @@
 
 namespace rwflow::stress {
 
+/// Those that choose its programs and what they run on.
+std::string options_of(const Campaign& campaign);
+
 cli::Result report(const Campaign& campaign, const Summary& summary);
 
 }  // namespace rwflow::stress
