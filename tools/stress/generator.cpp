@@ -159,7 +159,10 @@ private:
     }
 
     void add_wait() {
-        const Action action = one_in(8) ? Action::wait_all : one_in(3) ? Action::clear_error : Action::wait;
+        const Action action = one_in(8)                            ? Action::wait_all
+                              : one_in(3)                          ? Action::clear_error
+                              : !has(Feature::groups) && one_in(2) ? Action::on_ready
+                                                                   : Action::wait;
         Step& step = add(action);
         if (action != Action::wait_all) {
             add_touch(step, {small(program_.variables), one_in(2) ? AccessMode::read : AccessMode::write});
@@ -238,6 +241,8 @@ private:
         }
         step.traits |= step.touch_count != 0 && one_in(8) ? names_twice : 0;
         step.traits |= now_and_then(Feature::errors, 16) ? always : 0;
+        step.traits |= !step.has(async) && one_in(4) ? tries : 0;
+        step.traits |= now_and_then(Feature::nesting, 128) ? loops : 0;
         const bool may_push = !program_.racing || step.group == 0;  // A racing cancel would reach its children.
         if (may_push && now_and_then(Feature::nesting, program_.racing ? 4 : 16)) {
             step.traits |= program_.racing && !one_in(4) ? spawns : nests;

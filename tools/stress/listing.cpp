@@ -22,12 +22,13 @@ std::string text_of(Stretch stretch) {
 }
 
 std::string text_of(const Step& step) {
-    constexpr std::array actions{"push",     "wait",        "wait_all",          "wait_group",
-                                 "cancel",   "clear_error", "clear_every_error", "renew_buffer",
-                                 "host_read"};
+    constexpr std::array actions{"push",      "wait",        "wait_all",          "wait_group",
+                                 "cancel",    "clear_error", "clear_every_error", "renew_buffer",
+                                 "host_read", "on_ready"};
     constexpr std::array<const char*, trait_count> traits{
-        "async",         "finishes_at_once", "abandons", "fails",  "always",  "blocking",  "one_at_a_time",
-        "two_at_a_time", "names_twice",      "nests",    "spawns", "cancels", "on_device", "copies"};
+        "async",         "finishes_at_once", "abandons",    "fails", "always", "blocking",
+        "one_at_a_time", "two_at_a_time",    "names_twice", "nests", "spawns", "cancels",
+        "on_device",     "copies",           "tries",       "loops"};
     std::string text = concat("#", step.id, " ", actions[static_cast<std::size_t>(step.action)]);
     text += step.action == Action::renew_buffer ? concat(" b", +step.target.buffer) : "";
     text += text_of(step.source) + text_of(step.target);

@@ -201,6 +201,13 @@ private:
         if (step.has(nests)) {
             hash = nest(site, hash, nested_depth(step));
         }
+        if (step.has(loops)) {
+            std::uint64_t sum = 0;
+            for (std::size_t index = 0; index < loop_length; ++index) {
+                sum += fold(hash, index);
+            }
+            hash = sum;
+        }
         if (step.has(cancels)) {
             cancelled_[step.group] = true;
         }
@@ -245,6 +252,9 @@ private:
     Observation act(const Step& step) {
         switch (step.action) {
             case Action::wait:
+                return wait(step.touch_list[0]);
+            case Action::on_ready:
+                next_site(outside_);
                 return wait(step.touch_list[0]);
             case Action::wait_all:
                 return take_unseen(0);

@@ -116,7 +116,9 @@ private:
         for (std::size_t at = first; at < last; ++at) {
             position_.store(at, std::memory_order_relaxed);
             const Step& step = program_.steps[at];
-            if (!step.races()) [[unlikely]] {
+            if (step.action == Action::on_ready) [[unlikely]] {
+                look_when_ready(at);
+            } else if (!step.races()) [[unlikely]] {
                 record_.seen[at] = observe([&] { return act(step); });
             } else if (!program_.racing) {
                 push(at);
@@ -154,20 +156,33 @@ private:
         }
     }
 
+    [[nodiscard]] Observation observe_error(const std::exception_ptr& error) const {
+        return observe([&]() -> Observation { std::rethrow_exception(error); });
+    }
+
     void renew_group(unsigned group) {
         current_groups_[group] = ++groups_made_;
         groups_[groups_made_] = engine_.group();
     }
 
+    Observation look_at(Touch touch) noexcept {
+        std::uint64_t& bits = values_[touch.variable].bits;
+        return saw(fold(touch.mode == AccessMode::read ? bits : bits++, variables_[touch.variable].version()));
+    }
+
+    void look_when_ready(std::size_t at) {
+        const Touch touch = program_.steps[at].touch_list[0];
+        engine_.on_ready(Access{variables_[touch.variable], touch.mode}, [=, this](const std::exception_ptr& error) {
+            record_.seen[at] = error != nullptr ? observe_error(error) : look_at(touch);
+        });
+    }
+
     Observation act(const Step& step) {
         const Touch touch = step.touch_list[0];
         switch (step.action) {
-            case Action::wait: {
+            case Action::wait:
                 engine_.wait(Access{variables_[touch.variable], touch.mode});
-                std::uint64_t& bits = values_[touch.variable].bits;
-                const std::uint64_t found = touch.mode == AccessMode::read ? bits : bits++;
-                return saw(fold(found, variables_[touch.variable].version()));
-            }
+                return look_at(touch);
             case Action::host_read: {
                 const auto guard = buffers_->storage.host_read(buffers_->slice(step.source), caller_of(step));
                 return saw(buffers_->hash(step, {.source = {guard.data(), guard.size()}}, 0));
@@ -195,6 +210,7 @@ private:
                 break;
             case Action::push:
             case Action::cancel:
+            case Action::on_ready:
                 break;
         }
         return nothing_seen;
@@ -268,8 +284,8 @@ private:
         if (!step.uses_buffers()) {
             if constexpr (Async) {
                 engine_.push_async(std::move(body), accesses, options, caller_of(step));
-            } else {
-                engine_.push(std::move(body), accesses, options, caller_of(step));
+            } else if (!step.has(tries) || !engine_.try_push(std::move(body), accesses, options, caller_of(step))) {
+                engine_.push(std::move(body), accesses, options, caller_of(step));  // NOLINT(*-use-after-move): refused
             }
             return;
         }
@@ -300,10 +316,16 @@ private:
         count_users(task, 1);
         std::uint64_t hash = step.id;
         if (const std::exception_ptr error = context.error()) {
-            hash = fold(hash, observe([&]() -> Observation { std::rethrow_exception(error); }));
+            hash = fold(hash, observe_error(error));
         }
         if (step.has(nests)) {
             hash = nest(hash, nested_depth(step));
+        }
+        if (step.has(loops)) {
+            std::atomic<std::uint64_t> sum{0};
+            parallel_for(0, loop_length,
+                         [&](std::size_t index) { sum.fetch_add(fold(hash, index), std::memory_order_relaxed); });
+            hash = sum.load(std::memory_order_relaxed);
         }
         if (step.has(cancels)) {
             groups_[task.group].cancel();

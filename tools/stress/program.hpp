@@ -6,6 +6,7 @@
 // - Commutes add, so their order does not show.
 // - What a body pushes uses a variable of that body's own, which the body then waits for.
 // - A group's members read the group's variable, and the operation that cancels it writes that variable.
+// - `on_ready` sees an error at a time of its own, so it is in no program that waits for groups.
 // - A body fails before it writes. An asynchronous one can be made to fail later, so it overwrites no buffer.
 #pragma once
 
@@ -51,6 +52,7 @@ enum class Action : std::uint8_t {
     clear_every_error,
     renew_buffer,  // Drop the target's buffer, and make another.
     host_read,
+    on_ready,
 };
 
 enum Trait : std::uint16_t {
@@ -68,8 +70,10 @@ enum Trait : std::uint16_t {
     cancels = 1U << 11U,     // Its `group`, of which it is then no member.
     on_device = 1U << 12U,
     copies = 1U << 13U,  // Source to target. With `on_device`, on the GPU if there is one.
+    tries = 1U << 14U,   // `try_push` first, unless it is asynchronous or on buffers.
+    loops = 1U << 15U,   // Its body calls `parallel_for`.
 };
-inline constexpr unsigned trait_count = 14;
+inline constexpr unsigned trait_count = 16;
 
 struct Step {
     std::uint32_t id = 0;  // Survives shrinking. It is the line number of the push, by which errors name it.
@@ -134,6 +138,9 @@ inline void write_variables(const Step& step, std::uint64_t hash, Value* values)
         }
     }
 }
+
+/// A body that loops sums `fold(hash, index)` over so many indexes.
+inline constexpr std::size_t loop_length = 64;
 
 /// A body that nests pushes so many writers of a value of its own. The first of them nests in turn, down to a depth.
 inline unsigned nested_count(std::uint64_t value) noexcept { return 1 + static_cast<unsigned>(value % 3); }
