@@ -9,5 +9,8 @@ storage_sources = files(
   'buffers/task.cpp',
   'buffers/timeline.cpp',
   'buffers/transfers.cpp',
+  'checked/checked_access.cpp',
+  'checked/fault_handler.cpp',
+  'checked/windows.cpp',
 )
 subdir('pool')

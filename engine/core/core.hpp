@@ -111,6 +111,9 @@ public:
     [[nodiscard]] Runner* own_runner() const noexcept;
     Tally& tally_of(int worker) noexcept { return back_pressure_.tally_of(worker); }
 
+    /// Checked access sets it, for good. It is called once a closure is destroyed, and may fail the operation.
+    /// Relaxed: it is set before the push of any operation that needs it.
+    std::atomic<void (*)(const Operation&, std::exception_ptr& error) noexcept> inspector{nullptr};
     const Options options;
     const bool injects_faults = injects_any(options.faults);
     const Log log;

@@ -5,12 +5,15 @@ namespace rwflow::detail {
 
 namespace {
 
-void destroy_closure(Operation& operation, const Outcome& outcome) noexcept {
+inline void destroy_closure(const Core& core, Operation& operation, Outcome& outcome) noexcept {
     if (operation.body->finish != nullptr) {
         operation.body->finish(operation.closure(), outcome.error == nullptr && outcome.skipped_for == nullptr);
     }
     if (operation.body->destroy != nullptr) {
         operation.body->destroy(operation.closure());
+    }
+    if (const auto inspect = core.inspector.load(std::memory_order_relaxed)) [[unlikely]] {
+        inspect(operation, outcome.error);
     }
 }
 
@@ -45,7 +48,7 @@ Operation* Core::run(Operation& operation, Runner& runner) noexcept {
                 }
             }
         }
-        destroy_closure(operation, outcome);
+        destroy_closure(*this, operation, outcome);
     }
     return end(operation, outcome, &runner);
 }
@@ -117,7 +120,7 @@ void Core::settle(Operation& operation, std::uint64_t ticket, std::exception_ptr
 void Core::end_outside_body(Operation& operation, Outcome& outcome, Runner* runner) noexcept {
     {
         const Frame frame{*this, operation, runner, true};
-        destroy_closure(operation, outcome);
+        destroy_closure(*this, operation, outcome);
     }
     Runner* own = runner != nullptr && &runner->executor == executor_.get() ? runner : nullptr;
     if (Operation* successor = end(operation, outcome, own)) {

@@ -83,6 +83,23 @@ void advise_huge_pages(void* start, std::size_t size_bytes, bool wanted) noexcep
     madvise(start, size_bytes, wanted ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
 }
 
+void* map_sealed_pages(std::size_t size_bytes) noexcept {
+    void* start = mmap(nullptr, size_bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    return start != MAP_FAILED ? start : nullptr;
+}
+
+// A fresh mapping, unlike one that was once written, merges with its sealed neighbours.
+void seal_pages(void* start, std::size_t size_bytes) noexcept {
+    if (mmap(start, size_bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0) != start) {
+        mprotect(start, size_bytes, PROT_NONE);
+        discard_pages(start, size_bytes, false);
+    }
+}
+
+bool protect_pages(void* start, std::size_t size_bytes, PageAccess access) noexcept {
+    return mprotect(start, size_bytes, access == PageAccess::write ? PROT_READ | PROT_WRITE : PROT_READ) == 0;
+}
+
 unsigned numa_node_count() noexcept {
     return std::min(last_number_in("/sys/devices/system/node/online") + 1, max_numa_nodes);
 }

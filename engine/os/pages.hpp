@@ -21,6 +21,14 @@ void discard_pages(void* start, std::size_t size_bytes, bool shared) noexcept;
 /// A hint: for huge pages, or against them.
 void advise_huge_pages(void* start, std::size_t size_bytes, bool wanted) noexcept;
 
+/// Address space that allows no access and takes no memory; null if the system refuses.
+void* map_sealed_pages(std::size_t size_bytes) noexcept;
+/// Makes whole pages so again. What they held is lost.
+void seal_pages(void* start, std::size_t size_bytes) noexcept;
+enum class PageAccess : bool { read, write };
+/// Returns false if the system refuses. A signal handler may call it.
+bool protect_pages(void* start, std::size_t size_bytes, PageAccess access) noexcept;
+
 /// One more than the highest OS index of a NUMA node.
 unsigned numa_node_count() noexcept;
 unsigned current_numa_node() noexcept;

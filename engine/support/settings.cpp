@@ -73,12 +73,12 @@ void read_schedule(Options& options) {
     }
 }
 
-void read_gpu_sync(Options& options) {
-    const auto text = environment("RWFLOW_GPU_SYNC");
+bool read_switch(const char* name, const std::string& purpose) {
+    const auto text = environment(name);
     if (!text.empty() && text != "0" && text != "1") {
-        refuse("RWFLOW_GPU_SYNC", quote(text), "not 0 or 1. Give 1 to wait for the GPU after each operation.");
+        refuse(name, quote(text), "not 0 or 1. Give 1 to " + purpose + ".");
     }
-    options.gpu_sync |= text == "1";
+    return text == "1";
 }
 
 constexpr std::chrono::microseconds longest_delay{10'000'000};
@@ -163,7 +163,8 @@ Options resolve_options(Options options) {
             "0, or 65536 or more");
     require(options.gpu_streams >= 1 && options.gpu_streams <= 32, "gpu_streams", options.gpu_streams, "from 1 to 32");
     read_faults(options);
-    read_gpu_sync(options);
+    options.gpu_sync |= read_switch("RWFLOW_GPU_SYNC", "wait for the GPU after each operation");
+    options.checked_access |= read_switch("RWFLOW_CHECKED_ACCESS", "check how bodies use their views");
     read_workers(options);
     read_schedule(options);
     return options;

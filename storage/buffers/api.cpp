@@ -101,14 +101,22 @@ Hold::Hold(StorageCore& storage, const BufferArgument& argument) {
         storage.push(refer_to<false>(std::move(closure)), task,
                      std::array{argument, BufferArgument{.bare = overwrite(ready)}}, {.name = "host_read"}, &hold);
         storage.core->wait(read(ready), never);
+        bytes_ = bytes_of({}, {handle_->state.get(), argument.offset_bytes, argument.size_bytes});
+        if (storage.checked != nullptr) {
+            bytes_ = storage.checked->open_guard(argument, bytes_);
+        }
     } catch (...) {
         release();
         throw;
     }
-    bytes_ = bytes_of({}, {handle_->state.get(), argument.offset_bytes, argument.size_bytes});
 }
 
-Hold::~Hold() { release(); }
+Hold::~Hold() {
+    if (handle_->state->storage->checked != nullptr) {
+        CheckedAccess::end_guard(bytes_);
+    }
+    release();
+}
 
 void Hold::release() noexcept {
     if (step_ != nullptr) {
@@ -126,16 +134,25 @@ std::size_t size_in_bytes(std::size_t count, std::size_t element_bytes) {
 
 bool admit_task(BufferTask& task, Operation& operation) noexcept { return task.storage->admit(task, operation); }
 
-void start_task(BufferTask& task) { task.storage->start(task); }
+void start_task(BufferTask& task) {
+    task.storage->start(task);
+    if (task.checked) [[unlikely]] {
+        task.storage->checked->open_views(task, task.uses);
+    }
+}
 
 std::span<std::byte> bytes_of(const BufferTask& task, const BufferUse& use) noexcept {
     const ByteRange range = use.state->range(use.offset_bytes, use.size_bytes);
-    return {use.state->replica_on(task.device)->block.load(std::memory_order_acquire) + range.begin,
-            range.end - range.begin};
+    const std::span bytes{use.state->replica_on(task.device)->block.load(std::memory_order_acquire) + range.begin,
+                          range.end - range.begin};
+    return task.checked ? CheckedAccess::view(task, bytes) : bytes;
 }
 
 std::span<std::byte> allocate_output(BufferTask& task, BufferUse& use, std::size_t size_bytes) {
     task.storage->allocate_output(task, use, size_bytes);
+    if (task.checked) [[unlikely]] {
+        task.storage->checked->open_views(task, {&use, 1});
+    }
     return bytes_of(task, use);
 }
 

@@ -50,6 +50,8 @@ private:
 
 StorageCore::StorageCore(std::shared_ptr<Core> engine, const StorageOptions& options)
     : core{std::move(engine)},
+      checked{core->options.checked_access ? std::make_unique<CheckedAccess>(*core, options.resource == nullptr)
+                                           : nullptr},
       pooled_{options.pooled},
       may_pin_{options.resource == nullptr},
       gpu_budget_bytes_{options.gpu_budget_bytes} {
@@ -148,6 +150,7 @@ void StorageCore::check(const BufferArgument& argument, const char* action) cons
 void StorageCore::push(BodyRef body, BufferTask& task, std::span<const BufferArgument> arguments,
                        const PushOptions& options, Ref* hold) {
     task.storage = this;
+    task.checked = checked != nullptr;
     task.device = index_of(options.device);
     SourceLocation location{"unknown", 0};
     bool in_place = true;

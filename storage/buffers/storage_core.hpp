@@ -11,6 +11,7 @@
 #include "engine/support/scope_exit.hpp"
 #include "storage/buffers/budget.hpp"
 #include "storage/buffers/gpu_space.hpp"
+#include "storage/checked/checked_access.hpp"
 
 namespace rwflow::detail {
 
@@ -75,6 +76,7 @@ public:
     void retire_gpu_blocks(BufferState& buffer) noexcept;
 
     const std::shared_ptr<Core> core;
+    const std::unique_ptr<CheckedAccess> checked;  // Null unless `Options::checked_access`.
 
 private:
     using Lock = std::unique_lock<std::mutex>;

@@ -6,3 +6,7 @@ endforeach
 
 test('random buffers', executable('random_buffers_test', 'random_buffers_test.cpp', dependencies: test_dependencies),
   args: ['--rng-seed', '1'], suite: 'storage', timeout: 600)
+
+test('checked access',
+  executable('checked_test', 'checked_test.cpp', dependencies: test_dependencies, override_options: test_options),
+  suite: 'storage', timeout: 300)

@@ -63,6 +63,9 @@ struct Options {
     bool gpu_sync = false;
     /// None by default. `RWFLOW_FAULTS` replaces them.
     Faults faults{};
+    /// A write through a `read` view of a buffer, or the use of a view after its end, fails with `BadAccess`. Slow, and
+    /// handles SIGSEGV (rule 15). `RWFLOW_CHECKED_ACCESS=1` also turns it on.
+    bool checked_access = false;
 };
 
 /// One of a device's queues.

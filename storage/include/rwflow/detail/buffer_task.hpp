@@ -56,6 +56,7 @@ struct BufferTask {
     bool in_line = false;
     bool pinned = false;
     bool overwriting = false;
+    bool checked = false;  // `Options::checked_access`.
     std::span<BufferUse> uses;
 };
 

@@ -1,0 +1,46 @@
+// `Options::checked_access`: catches a write through a `read` view, and the use of a view after its end.
+//
+// Note [Checked views]
+// A body gets a copy of its bytes, in a window at an address that nothing else has had. The window of a reader is
+// read-only. When the operation ends, what it may write is copied back, and its windows are sealed. A fault in a
+// window is noted and let through, and the operation fails when it ends. So readers that run together are told
+// apart, and parts need not end at a page.
+//
+// Where the address matters, because others know the memory, the body gets the memory itself. Bytes that it only
+// reads, and that no protection covers, are hashed before and after.
+#pragma once
+
+#include <atomic>
+#include <rwflow/detail/buffer_task.hpp>
+#include <span>
+
+namespace rwflow::detail {
+
+/// The part of one storage. The windows and the signal handler are the process's, and last while any of these does.
+class CheckedAccess {
+public:
+    /// `own_host_memory`: the storage was given no resource.
+    CheckedAccess(Core& core, bool own_host_memory);
+    CheckedAccess(const CheckedAccess&) = delete;
+    CheckedAccess& operator=(const CheckedAccess&) = delete;
+    ~CheckedAccess();
+
+    /// For uses of `task` whose bytes are in place. They last until its operation ends.
+    void open_views(const BufferTask& task, std::span<const BufferUse> uses);
+    /// What the body gets for the bytes of one of them.
+    [[nodiscard]] static std::span<std::byte> view(const BufferTask& task, std::span<std::byte> bytes) noexcept;
+
+    /// Returns what the guard shows, which must be passed to `end_guard`.
+    [[nodiscard]] std::span<std::byte> open_guard(const BufferArgument& argument, std::span<std::byte> bytes);
+    static void end_guard(std::span<std::byte> shown) noexcept;
+
+private:
+    [[nodiscard]] bool may_move(const BufferState& buffer, bool writes) const noexcept;
+    void warn_of_no_room() noexcept;
+
+    Core& core_;
+    const bool own_host_memory_;
+    std::atomic<bool> warned_{false};
+};
+
+}  // namespace rwflow::detail

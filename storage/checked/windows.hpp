@@ -1,0 +1,91 @@
+// Pages of their own for each view, which are sealed when the view ends.
+//
+// Note [Bounded quarantine]
+// Windows are cut one after the other from chunks of address space, so no address serves twice while its chunk is
+// kept. A sealed window holds no memory, and merges with its neighbours into one mapping. Two limits bound the
+// rest: the oldest ended windows lose their names, and later the oldest chunks go back to the system.
+#pragma once
+
+#include <cstddef>
+#include <list>
+#include <map>
+#include <rwflow/detail/fwd.hpp>
+#include <span>
+#include <string>
+
+namespace rwflow::detail {
+
+struct WindowChunk {
+    std::span<std::byte> pages;
+    std::size_t used_bytes = 0;
+    std::size_t pins = 0;  // Its windows that are live or breached.
+};
+
+struct Window {
+    std::string holder;                // The operation or the guard, for messages.
+    std::string buffer;                // Its label.
+    const Operation* owner = nullptr;  // Null for a guard, and once it has ended.
+    std::size_t offset_bytes = 0;      // Of `bytes` in the buffer.
+    std::span<std::byte> bytes{};
+    std::span<std::byte> pages{};
+    WindowChunk* chunk = nullptr;
+    bool ended = false;
+
+    // The first forbidden access. Until its operation ends, the pages allow everything.
+    const Operation* culprit = nullptr;
+    const void* breached_at = nullptr;
+    bool breached_after_end = false;
+    unsigned faults = 0;
+};
+
+/// Not thread-safe. `find`, `covers`, `breached_by` and `breach` allocate nothing, so a signal handler may call them.
+class Windows {
+public:
+    struct Limits {
+        std::size_t live = 8192;  // Each takes two of the process's 65,530 mappings.
+        std::size_t named = 65536;
+        std::size_t chunk_bytes = std::size_t{16} << 20;
+        std::size_t reserved_bytes = std::size_t{16} << 30;
+    };
+
+    explicit Windows(Limits limits) noexcept : limits_{limits} {}
+    Windows(const Windows&) = delete;
+    Windows& operator=(const Windows&) = delete;
+    ~Windows();
+
+    /// Gives `window` writable pages, for bytes that are aligned as those of `original` are, up to
+    /// `alignment_bytes`. Null if there are too many, or the system refuses.
+    Window* open(Window window, std::span<const std::byte> original, std::size_t alignment_bytes);
+    void end(Window& window) noexcept;
+
+    /// The window whose pages hold `address`, or whose guard page does.
+    [[nodiscard]] Window* find(const void* address) noexcept;
+    /// Whether `address` is in a window, be it one that has lost its name.
+    [[nodiscard]] bool covers(const void* address) const noexcept;
+
+    /// Lets every access through, until `mend`. False if the system refuses.
+    bool breach(Window& window, const Operation& culprit, const void* address) noexcept;
+    /// The first that it has breached, if any.
+    [[nodiscard]] Window* breached_by(const Operation& culprit) noexcept;
+    void mend(Window& window) noexcept;
+    /// In a forked child, the operations of the parent never end.
+    void forget_operations() noexcept;
+
+private:
+    using List = std::list<Window>;
+
+    WindowChunk* chunk_with_room(std::size_t size_bytes);
+    void seal(List& from, Window& window) noexcept;
+    void release_old_chunks() noexcept;
+    [[nodiscard]] List::iterator place_of(const Window& window) noexcept;
+
+    const Limits limits_;
+    std::list<WindowChunk> chunks_;  // The oldest first.
+    std::size_t reserved_bytes_ = 0;
+    List live_;
+    List breached_;
+    List ended_;  // The oldest first.
+    std::map<const void*, List::iterator> by_address_;
+};
+
+}  // namespace rwflow::detail
