@@ -13,6 +13,7 @@ if have_cuda
   subdir('support/cuda')
 endif
 subdir('conformance')
+subdir('models')
 subdir('storage')
 subdir('stress')
 subdir('unit')
