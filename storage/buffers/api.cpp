@@ -158,7 +158,12 @@ std::span<std::byte> allocate_output(BufferTask& task, BufferUse& use, std::size
 
 void note_task_issued(BufferTask& task, bool succeeded) noexcept { task.storage->note_issued(task, succeeded); }
 
-void finish_task(BufferTask& task, bool succeeded) noexcept { task.storage->finish(task, succeeded); }
+void finish_task(BufferTask& task, bool succeeded) noexcept {
+    if (task.checked) [[unlikely]] {
+        CheckedAccess::compare(task);
+    }
+    task.storage->finish(task, succeeded);
+}
 
 }  // namespace detail
 }  // namespace rwflow

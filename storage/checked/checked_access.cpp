@@ -67,7 +67,10 @@ struct Overlap {
     }
 };
 
-using Overlaps = std::map<const std::byte*, Overlap>;  // By their first byte.
+struct OpenViews {
+    std::map<const std::byte*, Overlap> overlaps;  // By their first byte.
+    std::string problem;                           // That `compare` has found.
+};
 
 /// What all storages share. It is never destroyed: a fault may come at any time.
 class Registry final : os::ForkParticipant {
@@ -91,7 +94,7 @@ public:
     // Guarded by the lock, which is a leaf.
     int storages = 0;
     std::optional<Windows> windows;
-    std::unordered_map<const Operation*, Overlaps> operations;
+    std::unordered_map<const Operation*, OpenViews> operations;
 
 private:
     Registry() { join_forks(); }
@@ -174,26 +177,14 @@ bool on_fault(const void* address) noexcept {
     std::abort();
 }
 
-// Returns what is wrong, if anything.
-std::string copy_back(const Overlaps& overlaps) {
-    std::string problem;
-    for (const auto& [start, overlap] : overlaps) {
-        for (const auto& [stretch, hash] : overlap.unwritten) {
-            if (problem.empty() && overlap.hash(stretch) != hash) {
-                problem = stretch.buffer->label() + " changed while it was declared as read, within bytes " +
-                          std::to_string(stretch.offset_bytes) + " to " +
-                          std::to_string(stretch.offset_bytes + stretch.size() - 1) +
-                          ". This operation wrote to it, or other code that ran meanwhile. " +
-                          std::string{advice_on_writes};
-            }
-        }
+void copy_back(const OpenViews& views) noexcept {
+    for (const auto& [start, overlap] : views.overlaps) {
         if (overlap.window != nullptr) {
             for (const Stretch& stretch : overlap.written) {
                 std::memcpy(stretch.begin, overlap.shown(stretch.begin), stretch.size());
             }
         }
     }
-    return problem;
 }
 
 // A violation outranks what the body has thrown, which may only be its effect.
@@ -204,9 +195,10 @@ void inspect(const Operation& operation, std::exception_ptr& error) noexcept {
     std::string problem;
     if (!entry.empty()) {
         lock.unlock();
-        problem = copy_back(entry.mapped());
+        copy_back(entry.mapped());
+        problem = std::move(entry.mapped().problem);
         lock.lock();
-        for (const auto& [start, overlap] : entry.mapped()) {
+        for (const auto& [start, overlap] : entry.mapped().overlaps) {
             if (overlap.window != nullptr) {
                 registry.windows->end(*overlap.window);
             }
@@ -330,7 +322,7 @@ void CheckedAccess::open_views(const BufferTask& task, std::span<const BufferUse
         // Listed first, so that its window is ended whatever fails.
         std::unique_lock lock{registry};
         Overlap& overlap =
-            registry.operations[task.operation].emplace(found.whole.begin, std::move(found)).first->second;
+            registry.operations[task.operation].overlaps.emplace(found.whole.begin, std::move(found)).first->second;
         lock.unlock();
         if (task.device == 0 && may_move(buffer, overlap.whole.writes)) {
             overlap.window = open_window(overlap.whole, "operation " + task.operation->describe(), task.operation);
@@ -351,10 +343,34 @@ std::span<std::byte> CheckedAccess::view(const BufferTask& task, std::span<std::
     if (bytes.empty() || entry == registry.operations.end()) {
         return bytes;
     }
-    const auto after = entry->second.upper_bound(bytes.data());
-    const Overlap* overlap = after != entry->second.begin() ? &std::prev(after)->second : nullptr;
+    const auto& overlaps = entry->second.overlaps;
+    const auto after = overlaps.upper_bound(bytes.data());
+    const Overlap* overlap = after != overlaps.begin() ? &std::prev(after)->second : nullptr;
     const bool inside = overlap != nullptr && std::less{}(bytes.data(), overlap->whole.end);
     return inside ? std::span{overlap->shown(bytes.data()), bytes.size()} : bytes;
+}
+
+void CheckedAccess::compare(const BufferTask& task) noexcept {
+    Registry& registry = Registry::instance();
+    std::unique_lock lock{registry};
+    const auto entry = registry.operations.find(task.operation);
+    if (entry == registry.operations.end()) {
+        return;
+    }
+    OpenViews& views = entry->second;
+    lock.unlock();
+    for (const auto& [start, overlap] : views.overlaps) {
+        for (const auto& [stretch, hash] : overlap.unwritten) {
+            if (overlap.hash(stretch) != hash) {
+                views.problem = stretch.buffer->label() + " changed while it was declared as read, within bytes " +
+                                std::to_string(stretch.offset_bytes) + " to " +
+                                std::to_string(stretch.offset_bytes + stretch.size() - 1) +
+                                ". This operation wrote to it, or other code that ran meanwhile. " +
+                                std::string{advice_on_writes};
+                return;
+            }
+        }
+    }
 }
 
 std::span<std::byte> CheckedAccess::open_guard(const BufferArgument& argument, std::span<std::byte> bytes) {

@@ -29,6 +29,8 @@ public:
     void open_views(const BufferTask& task, std::span<const BufferUse> uses);
     /// What the body gets for the bytes of one of them.
     [[nodiscard]] static std::span<std::byte> view(const BufferTask& task, std::span<std::byte> bytes) noexcept;
+    /// Hashes again. Call it before the closure is destroyed, which may own wrapped memory.
+    static void compare(const BufferTask& task) noexcept;
 
     /// Returns what the guard shows, which must be passed to `end_guard`.
     [[nodiscard]] std::span<std::byte> open_guard(const BufferArgument& argument, std::span<std::byte> bytes);

@@ -1,4 +1,4 @@
-// The library's only signal handler: SIGSEGV, while some storage checks accesses (rule 15).
+// The handler of SIGSEGV that is installed while some storage checks accesses (rule 15).
 #pragma once
 
 namespace rwflow::detail {

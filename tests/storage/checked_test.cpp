@@ -1,4 +1,4 @@
-// `Options::checked_access`. The tests that end a process do so in a child, which they start afresh.
+// `Options::checked_access`. What must end a process runs in a forked child.
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -236,6 +236,10 @@ TEST_CASE("correct programs notice nothing", "[checked]") {
     CHECK(fails_with<std::range_error>([&] { engine.wait_all(); }));
     storage.clear_error(last);
     CHECK(contents(storage, last.slice(0, 3)) == std::vector{2, 3, 1});
+
+    auto owned = std::make_unique<std::vector<char>>(mebi);  // Freed with the closure.
+    const Buffer<char> wrapped = storage.wrap(std::span{*owned});
+    storage.push([owned = std::move(owned)](View<const char>) {}, read(wrapped));
 
     storage.push(ignore, read(storage.buffer<int>(0)));
     CHECK_NOTHROW(engine.wait_all());
