@@ -6,3 +6,8 @@ foreach tag : ['order', 'errors', 'waits', 'limits', 'guest', 'resources', 'lane
                'options']
   test(tag, conformance, args: '[@0@]'.format(tag), suite: 'conformance', timeout: 300)
 endforeach
+
+# On its own, because it replaces the clock.
+test('progress',
+  executable('progress_test', 'progress_test.cpp', dependencies: test_dependencies, override_options: test_options),
+  suite: 'conformance', timeout: 300)
