@@ -75,17 +75,20 @@ class Stress(ProgramTest):
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         status, _, shown = self.interrupt_at_first_progress(signal.SIGABRT)
         self.assertNotEqual(status, 0)
-        self.assertRegex(shown, rb"crashed; to try again: rwflow stress --seed 1 --dense --first-program \d+")
+        self.assertRegex(
+            shown, rb"crashed; to try again: rwflow stress --seed 1 --dense --workers \d+ --first-program \d+"
+        )
 
     @unittest.skipUnless("RWFLOW_STAND_IN_DIR" in os.environ, "needs the stand-in for CUDA")
     def test_a_gpu_gives_the_same_digest_unless_it_fails(self) -> None:
         on_gpu = [*SHORT, "--device", "cuda:0"]
         self.assertEqual(self.succeed(*on_gpu)["digest"], self.succeed(*SHORT)["digest"])
 
-        process = rwflow(*on_gpu, "--json", RWFLOW_STAND_IN_FAIL="cudaMemcpyAsync:1:1")
+        process = rwflow(*on_gpu, "--json", RWFLOW_STAND_IN_FAIL="cudaMemcpyAsync:1:700:sticky")
         self.assertEqual(process.returncode, 1, process.stderr)
         result = json.loads(process.stdout)
         self.assertFalse(result["matches_serial"])
+        self.assertIn("cudaErrorIllegalAddress", result["error"])
         self.assertIn("--device cuda:0", result["failure"]["command"])
 
 

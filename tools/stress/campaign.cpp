@@ -1,6 +1,9 @@
 #include "tools/stress/campaign.hpp"
 
+#include <rwflow/gpu.hpp>
+
 #include "engine/support/deadline.hpp"
+#include "tools/cli/concat.hpp"
 #include "tools/stress/generator.hpp"
 #include "tools/stress/shrink.hpp"
 
@@ -32,6 +35,7 @@ void shrink_finding(Finding& finding, const Campaign& campaign, const std::funct
             hung_engines += verdict.kind == Verdict::Kind::hang ? 1 : 0;
             if (verdict.kind == kind) {
                 finding.verdict = std::move(verdict);
+                finding.program = candidate;
                 return true;
             }
         }
@@ -41,7 +45,7 @@ void shrink_finding(Finding& finding, const Campaign& campaign, const std::funct
     if (finding.recurred) {
         static_cast<void>(fails_within(max_reruns, finding.program));
         const int tries = 2 * runs - 1;
-        finding.program = shrink(
+        shrink(
             finding.program, [&](const Program& candidate) { return fails_within(tries, candidate); }, go_on);
     }
 }
@@ -73,18 +77,26 @@ Summary run_campaign(const Campaign& campaign, const std::function<bool(const Su
         Generated made = generate(campaign.seed, index, campaign.dense, campaign.operations - summary.operations);
         const auto program = std::make_shared<const Program>(std::move(made.program));
         Coverage coverage = summary.coverage;
-        Verdict verdict = run_trial(program, campaign.machine, campaign.patience, keep_waiting, coverage);
+        Verdict verdict;
+        try {
+            verdict = run_trial(program, campaign.machine, campaign.patience, keep_waiting, coverage);
+        } catch (const std::exception& error) {
+            throw std::runtime_error{
+                cli::concat("program ", index, " of seed ", campaign.seed, " could not run: ", error.what())};
+        }
         if (verdict.kind == Verdict::Kind::clean) {
             ++summary.programs;
             summary.operations += made.operations;
             summary.coverage = coverage;
-            summary.workers = verdict.record.workers;
             summary.digest = fold(summary.digest, program->racing ? made.operations : digest_of(verdict.record));
         } else if (verdict.kind != Verdict::Kind::given_up) {
             const Seconds until_found = detail::Clock::now() - start;
             summary.shrinking = true;
             summary.finding = {index, made.operations, program->steps.size(), *program, std::move(verdict)};
-            shrink_finding(*summary.finding, campaign, wanted);
+            try {
+                shrink_finding(*summary.finding, campaign, wanted);
+            } catch (const GpuError&) {  // After a fault, a GPU is lost to the whole process. The finding stands.
+            }
             summary.elapsed = until_found;
             return summary;
         }

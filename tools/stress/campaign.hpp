@@ -37,7 +37,6 @@ struct Summary {
     /// Of all that the engine was seen to do in the programs that do not race.
     std::uint64_t digest = 0;
     Coverage coverage;
-    int workers = 0;
     Seconds elapsed{};
     bool interrupted = false;
     bool shrinking = false;

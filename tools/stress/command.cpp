@@ -96,8 +96,7 @@ class Stress final : public cli::Command {
         Campaign campaign{.seed = static_cast<std::uint64_t>(seed_),
                           .first_program = static_cast<std::uint64_t>(first_program_),
                           .dense = dense_,
-                          .operations = duration_ ? UINT64_MAX : default_operations,
-                          .machine = {.workers = workers_}};
+                          .operations = duration_ ? UINT64_MAX : default_operations};
         if (operations_) {
             if (*operations_ != std::floor(*operations_)) {
                 throw std::invalid_argument{cli::concat("--ops is ", *operations_, ". Give a whole number.")};
@@ -108,6 +107,7 @@ class Stress final : public cli::Command {
         campaign.patience = watchdog_ ? parse_duration("--watchdog", *watchdog_) : campaign.patience;
         // The programs' own engines are silent, so this one gives any warning about the machine.
         Engine engine{Options{.workers = workers_}};
+        campaign.machine.workers = engine.workers();
         if (device_ && engine.device(*device_).is_gpu()) {
             campaign.machine.gpu = *device_;
         }

@@ -61,9 +61,8 @@ std::string text_of(Observation word, bool is_push) {
 }
 
 std::string settings_of(const Program& program) {
-    std::string text = program.pushers == 1
-                           ? "1 pusher"
-                           : concat(program.pushers, program.racing ? " racing pushers" : " pushers in turn");
+    std::string text =
+        concat(program.pushers, program.racing ? " racing" : "", program.pushers == 1 ? " pusher" : " pushers");
     text += concat(", max_pending_ops ", program.max_pending_ops, ", blocking_threads ", program.blocking_threads);
     if (std::ranges::any_of(program.steps, &Step::uses_buffers)) {
         text += concat(", parts of ", program.part_words * sizeof(std::uint64_t), " bytes",
@@ -101,9 +100,11 @@ std::string describe(const Program& program, const Verdict& verdict) {
     if (mismatch.out_of_order) {
         return "the push of " + where + " did not take effect in its pusher's order";
     }
+    const std::string& surprise = verdict.record.surprise;
     const bool is_push = step != nullptr && step->action == Action::push;
     return concat(where, " saw ", text_of(mismatch.seen, is_push), ", where the serial model has ",
-                  text_of(mismatch.expected, is_push));
+                  text_of(mismatch.expected, is_push),
+                  surprise.empty() ? "" : "; an operation failed with: " + surprise);
 }
 
 }  // namespace rwflow::stress

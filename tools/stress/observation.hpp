@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <rwflow/faults.hpp>
+#include <string>
 #include <vector>
 
 namespace rwflow::stress {
@@ -48,7 +49,7 @@ struct Record {
     std::vector<Observation> seen;  // One more than there are steps, for the `wait_all`.
     std::vector<Effect> effects;    // Empty unless the program is racing.
     Faults faults;                  // The program's, or those of `RWFLOW_FAULTS`.
-    int workers = 0;
+    std::string surprise{};         // The first error of a kind that no program has.
 };
 
 }  // namespace rwflow::stress

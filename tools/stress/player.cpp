@@ -6,6 +6,7 @@
 
 #include "engine/exec/frame.hpp"
 #include "engine/support/settings.hpp"
+#include "engine/support/text.hpp"
 #include "tools/stress/buffers.hpp"
 #include "tools/stress/finisher.hpp"
 
@@ -27,8 +28,9 @@ Cause cause_of(const OpError& error) noexcept {
         return Cause::cancelled;
     } catch (const InjectedFault&) {
         return Cause::injected;
-    } catch (const OutOfMemory&) {
-        return Cause::out_of_memory;
+    } catch (const OutOfMemory& refusal) {
+        return std::string_view{refusal.what()}.find("injected") != std::string_view::npos ? Cause::out_of_memory
+                                                                                           : Cause::other;
     } catch (const Unwritten&) {
         return Cause::unwritten;
     } catch (...) {
@@ -70,7 +72,6 @@ public:
           position_{position},
           record_{record},
           engine_{options_for(program, machine)} {
-        record.workers = engine_.workers();
         for (unsigned variable = 0; variable < program.variables + group_count; ++variable) {
             variables_.push_back(engine_.var());
         }
@@ -147,16 +148,20 @@ private:
     }
 
     template <class Look>
-    Observation observe(Look&& look) const {
+    Observation observe(Look&& look) {
         try {
             return look();
         } catch (const OpError& error) {
             const auto id = static_cast<std::uint32_t>(error.location().line);
-            return Blame{id, cause_of(error), static_cast<std::uint32_t>(error.others())}.observed(program_.racing);
+            const Cause cause = cause_of(error);
+            if (cause == Cause::other && !surprised_.exchange(true, std::memory_order_relaxed)) {
+                record_.surprise = detail::describe(error.cause());
+            }
+            return Blame{id, cause, static_cast<std::uint32_t>(error.others())}.observed(program_.racing);
         }
     }
 
-    [[nodiscard]] Observation observe_error(const std::exception_ptr& error) const {
+    Observation observe_error(const std::exception_ptr& error) {
         return observe([&]() -> Observation { std::rethrow_exception(error); });
     }
 
@@ -426,6 +431,7 @@ private:
     std::array<std::uint32_t, group_count + 1> current_groups_{};
     std::uint32_t groups_made_ = 0;
     std::array<std::atomic<int>, 2> users_{};
+    std::atomic<bool> surprised_{false};
     Finisher finisher_;
 };
 

@@ -54,8 +54,7 @@ void add_finding(cli::Result& result, const Campaign& campaign, const Finding& f
 
 std::string options_of(const Campaign& campaign) {
     const Machine& machine = campaign.machine;
-    return concat("--seed ", campaign.seed, campaign.dense ? " --dense" : "",
-                  machine.workers != 0 ? concat(" --workers ", machine.workers) : "",
+    return concat("--seed ", campaign.seed, campaign.dense ? " --dense" : "", " --workers ", machine.workers,
                   machine.gpu.empty() ? "" : " --device " + machine.gpu);
 }
 
@@ -64,7 +63,7 @@ cli::Result report(const Campaign& campaign, const Summary& summary) {
     const double rate = static_cast<double>(summary.operations) / seconds;
     const std::string digest = concat(std::hex, std::setfill('0'), std::setw(16), summary.digest);
     cli::Result result;
-    result.text = row("seed", campaign.seed) + row("workers", summary.workers) +
+    result.text = row("seed", campaign.seed) + row("workers", campaign.machine.workers) +
                   row("operations", concat(summary.operations, " in ", summary.programs, " programs"));
     Json::Object coverage;
     for (const auto& [name, count] : counts) {
@@ -75,7 +74,7 @@ cli::Result report(const Campaign& campaign, const Summary& summary) {
                                       " million operations a second", summary.interrupted ? ", interrupted" : ""));
     result.text += row("digest", digest) + row("matches serial", summary.finding ? "NO" : "yes");
     result.json = {{"seed", campaign.seed},
-                   {"workers", summary.workers},
+                   {"workers", campaign.machine.workers},
                    {"operations", summary.operations},
                    {"programs", summary.programs},
                    {"coverage", std::move(coverage)},

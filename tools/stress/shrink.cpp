@@ -63,7 +63,7 @@ struct Shrinker {
 
 }  // namespace
 
-Program shrink(Program program, const std::function<bool(const Program&)>& fails, const std::function<bool()>& go_on) {
+void shrink(Program program, const std::function<bool(const Program&)>& fails, const std::function<bool()>& go_on) {
     Shrinker shrinker{std::move(program), fails, go_on};
     do {
         shrinker.simplify_settings();
@@ -72,7 +72,6 @@ Program shrink(Program program, const std::function<bool(const Program&)>& fails
             shrinker.simplify_step(at);
         }
     } while (std::exchange(shrinker.improved, false));
-    return std::move(shrinker.best);
 }
 
 }  // namespace rwflow::stress

@@ -7,7 +7,7 @@
 
 namespace rwflow::stress {
 
-/// The result is `program`, or the last candidate for which `fails` returned true. Stops once `go_on` returns false.
-Program shrink(Program program, const std::function<bool(const Program&)>& fails, const std::function<bool()>& go_on);
+/// The last candidate for which `fails` returns true is the smallest. Stops once `go_on` returns false.
+void shrink(Program program, const std::function<bool(const Program&)>& fails, const std::function<bool()>& go_on);
 
 }  // namespace rwflow::stress
