@@ -38,11 +38,11 @@ std::uint64_t first_program_that(Wanted&& wanted) {
 bool is_plain(const Program& program) {
     return !program.racing && program.faults.throws == 0 && !program.has_buffers &&
            std::ranges::none_of(program.steps, [](const Step& step) {
-               return step.has(stress::fails | stress::abandons) || step.group != 0;
+               return step.has(stress::fails | stress::async) || step.group != 0;
            });
 }
 
-// A short program in which every body runs.
+// A short program in which every body runs, and on the serial executor one at a time.
 Campaign plain_campaign() {
     return {.first_program = first_program_that(is_plain), .operations = 150, .machine = {.workers = 2}};
 }
