@@ -58,6 +58,13 @@ void map_range(const Map& map, RowLoop loop, std::size_t first, std::size_t last
         const std::size_t count = std::min(map.extents[0] - column, last - first);
         loop(a.at(column), b.at(column), static_cast<std::byte*>(map.out) + first * out_bytes, count);
         first += count;
+        // Whole rows along the second axis, without the bookkeeping below: they may be very short.
+        for (std::size_t row = index[1]; ++row < map.extents[1] && last - first >= map.extents[0]; index[1] = row) {
+            a.move(1, 1);
+            b.move(1, 1);
+            loop(a.at(0), b.at(0), static_cast<std::byte*>(map.out) + first * out_bytes, map.extents[0]);
+            first += map.extents[0];
+        }
         for (std::size_t axis = 1; axis < map.rank; ++axis) {
             const std::size_t steps = index[axis] + 1 < map.extents[axis] ? 1 : -index[axis];
             index[axis] += steps;

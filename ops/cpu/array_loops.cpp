@@ -6,7 +6,7 @@
 #include <cstring>
 
 // That leaves AVX-512, AVX2 and the baseline on x86. Each one more costs compile time, and gains little.
-#define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_DL | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128)
+#define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_DL | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128 | HWY_RVV)
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "ops/cpu/array_loops.cpp"
 #include <hwy/foreach_target.h>
@@ -158,16 +158,35 @@ void fold_tile(const Tile<In>& tile, const Fold& fold, typename Reducer::Partial
     }
 }
 
+// Without a branch that depends on the order of the values.
+template <class T>
+std::size_t find_in_row(const T* in, std::size_t length) {
+    T best = in[0];
+    std::size_t found = 0;
+    bool any_nan = is_nan(best);
+    for (std::size_t index = 1; index < length; ++index) {
+        found = std::max(found, index * (in[index] > best));
+        best = std::max(best, in[index]);
+        any_nan |= is_nan(in[index]);
+    }
+    return any_nan ? static_cast<std::size_t>(std::find_if(in, in + length, is_nan<T>) - in) : found;
+}
+
 // Each tile is one short row, which its last pass folds.
 template <class Reducer, class In>
 void fold_short_rows(const Fold& fold, std::size_t first, std::size_t last) {
     for (std::size_t row = first; row < last; ++row) {
         const In* in = static_cast<const In*>(fold.in) + row * fold.length;
-        auto value = Reducer::start(in[0], 0);
-        for (std::size_t index = 1; index < fold.length; ++index) {
-            value = Reducer::join(value, Reducer::start(in[index], index));
+        auto& out = static_cast<typename Reducer::Out*>(fold.out)[row];
+        if constexpr (std::is_same_v<Reducer, Finding<In>>) {
+            out = static_cast<std::int32_t>(find_in_row(in, fold.length));
+        } else {
+            auto value = Reducer::start(in[0], 0);
+            for (std::size_t index = 1; index < fold.length; ++index) {
+                value = Reducer::join(value, Reducer::start(in[index], index));
+            }
+            out = Reducer::finish(value, fold);
         }
-        static_cast<typename Reducer::Out*>(fold.out)[row] = Reducer::finish(value, fold);
     }
 }
 

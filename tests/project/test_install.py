@@ -16,11 +16,11 @@ BUILD_OPTIONS = {
 }
 
 
-def readme_example() -> tuple[str, str]:
-    """The first C++ block of the README, and the first text block after it."""
-    readme = (ROOT / "README.md").read_text(encoding="utf-8")
-    match = re.search(r"^```cpp\n(.*?)^```$.*?^```text\n(.*?)^```$", readme, re.MULTILINE | re.DOTALL)
-    assert match, "README.md needs a ```cpp block, and after it a ```text block with its output"
+def example_in(page: str) -> tuple[str, str]:
+    """The first C++ block of the page, and the first text block after it."""
+    text = (ROOT / page).read_text(encoding="utf-8")
+    match = re.search(r"^```cpp\n(.*?)^```$.*?^```text\n(.*?)^```$", text, re.MULTILINE | re.DOTALL)
+    assert match, f"{page} needs a ```cpp block, and after it a ```text block with its output"
     return match[1], match[2]
 
 
@@ -37,8 +37,8 @@ class Installation(unittest.TestCase):
         self.prefix = stage / Path(BUILD_OPTIONS["prefix"]).relative_to("/")
 
         # This is the one line in which --prefix would differ from --destdir.
-        [description] = stage.rglob("rwflow.pc")
-        description.write_text(re.sub("(?m)^prefix=.*", f"prefix={self.prefix}", description.read_text()))
+        for description in stage.rglob("rwflow*.pc"):
+            description.write_text(re.sub("(?m)^prefix=.*", f"prefix={self.prefix}", description.read_text()))
         search_path = [str(description.parent), *filter(None, [os.environ.get("PKG_CONFIG_PATH")])]
         self.environment["PKG_CONFIG_PATH"] = os.pathsep.join(search_path)
 
@@ -49,24 +49,31 @@ class Installation(unittest.TestCase):
         self.assertEqual(done.returncode, 0, f"{shlex.join(map(str, command))}\n{done.stdout}{done.stderr}")
         return done.stdout
 
-    def build_and_run(self, source: str, *, static: bool) -> str:
+    def build_and_run(self, source: str, *, static: bool, package: str = "rwflow") -> str:
         (self.folder / "main.cpp").write_text(source, encoding="utf-8")
-        flags = self.output_of("pkg-config", *(["--static"] if static else []), "--cflags", "--libs", "rwflow")
+        flags = self.output_of("pkg-config", *(["--static"] if static else []), "--cflags", "--libs", package)
         self.output_of(*shlex.split(os.environ["CXX"]), "-std=c++20", "main.cpp", *shlex.split(flags))
         program = self.folder / "a.out"
-        self.assertEqual(b"librwflow.so" not in program.read_bytes(), static)
+        self.assertEqual(f"lib{package}.so".encode() not in program.read_bytes(), static)
         return self.output_of(program)
 
     def check_examples(self, *, static: bool) -> None:
         self.build_and_run((ROOT / "examples/core_api.cpp").read_text(encoding="utf-8"), static=static)
-        source, expected_output = readme_example()
+        source, expected_output = example_in("README.md")
         self.assertEqual(self.build_and_run(source, static=static), expected_output)
+        if BUILD_OPTIONS["ops"]:
+            source, expected_output = example_in("docs/arrays.md")
+            self.assertEqual(self.build_and_run(source, static=static, package="rwflow-ops"), expected_output)
+
+    def test_the_engine_needs_nothing_of_the_operators(self) -> None:
+        flags = self.output_of("pkg-config", "--static", "--libs", "rwflow")
+        self.assertNotRegex(flags, "-l(rwflow-ops|hwy|openblas)")
 
     def test_programs_link_the_shared_library(self) -> None:
         self.check_examples(static=False)
 
     def test_programs_link_the_static_library(self) -> None:
-        for library in list(self.prefix.rglob("librwflow.so*")):  # The linker would prefer it.
+        for library in list(self.prefix.rglob("librwflow*.so*")):  # The linker would prefer it.
             library.unlink()
         self.check_examples(static=True)
 
