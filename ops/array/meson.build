@@ -2,7 +2,6 @@ ops_sources += files(
   'array.cpp',
   'boolean_mask.cpp',
   'elementwise.cpp',
-  'no_gpu_yet.cpp',
   'reductions.cpp',
   'shape.cpp',
   '../cpu/array_kernels.cpp',
