@@ -31,6 +31,13 @@ endif
 loader_test = executable('loader_test', 'loader_test.cpp',
   dependencies: ops_test_dependencies, override_options: test_options)
 test('loader', loader_test, suite: 'ops', timeout: 300)
+test('example of the loader', executable('loader_example', '../../examples/loader.cpp',
+  dependencies: rwflow_ops_internal, override_options: test_options), suite: 'ops')
+if have_cuda
+  test('failure 5: a loader onto a GPU', executable('loader_device_test', 'loader_device_test.cpp',
+    dependencies: [ops_test_dependencies, cpp.find_library('dl', required: false)], override_options: test_options),
+    suite: 'stand-in', env: stand_in_env, depends: stand_in_targets, timeout: 300)
+endif
 
 image_test = executable('image_test', 'detection_batches_test.cpp', 'image_test.cpp', 'jpeg_test.cpp',
   dependencies: ops_test_dependencies, override_options: test_options)

@@ -91,8 +91,7 @@ bool Workload::chosen(const std::optional<std::string>& file, bool other_options
     return false;
 }
 
-cli::Result Workload::run(int workers) const {
-    const std::string device = "cpu";
+cli::Result Workload::run(int workers, const std::string& device) const {
     const Recipe recipe = find_recipe(recipe_);
     if (save_ && !detail::named_as_jpeg(*save_)) {
         throw std::invalid_argument{"--save writes a JPEG picture, so end " + detail::quote(*save_) + " in .jpg"};
@@ -104,7 +103,8 @@ cli::Result Workload::run(int workers) const {
                                      .epochs = static_cast<std::uint64_t>(epochs_ != 0 ? epochs_
                                                                           : folder_    ? 1
                                                                                        : generated_epochs),
-                                     .seed = static_cast<std::uint64_t>(std::max(seed_, 0))};
+                                     .seed = static_cast<std::uint64_t>(std::max(seed_, 0)),
+                                     .device = engine.device(device)};
     const ops::Dataset dataset = folder_ ? ops::jpeg_folder(*folder_, recipe.options, recipe.max_boxes)
                                          : generated_dataset(engine, generated_pictures, recipe);
 

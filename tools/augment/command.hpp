@@ -17,7 +17,8 @@ public:
     /// @throws std::invalid_argument  if not and one of its options is given, or if so and `other_options` are.
     [[nodiscard]] bool chosen(const std::optional<std::string>& file, bool other_options) const;
 
-    [[nodiscard]] cli::Result run(int workers) const;
+    /// `device` is a name for `Engine::device`.
+    [[nodiscard]] cli::Result run(int workers, const std::string& device = "cpu") const;
 
 private:
     std::optional<std::string> folder_;
