@@ -52,6 +52,7 @@ struct Routine {
     Function* function;
 };
 
+// NOLINTNEXTLINE(bugprone-macro-parentheses): `member` is a name.
 #define RWFLOW_ROUTINE(member, symbol) \
     Routine<decltype(symbol)> member { library, #symbol }
 struct Cublas {

@@ -1,2 +1,5 @@
-# cuBLAS is loaded on first use, so nothing links it. Only a build with CUDA can compile these.
+# cuBLAS is loaded on first use, so nothing links it.
 cuda_blas_sources = files('blas.cpp')
+if have_cuda
+  ops_sources += cuda_blas_sources
+endif

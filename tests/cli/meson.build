@@ -23,3 +23,10 @@ foreach name, suite : cli_suites
   test(name, cli_python, args: files('test_@0@.py'.format(name)),
     env: cli_environment, depends: rwflow_program, suite: suite, timeout: 120)
 endforeach
+
+if have_cuda
+  run_gpu_environment = environment(cli_environment + {'RWFLOW_STAND_IN_DIR': stand_in_dir})
+  run_gpu_environment.prepend('LD_LIBRARY_PATH', stand_in_dir)
+  test('run_gpu', cli_python, args: files('test_run_gpu.py'),
+    env: run_gpu_environment, depends: [rwflow_program, stand_in_targets], suite: ['cli', 'gpu'], timeout: 120)
+endif

@@ -109,6 +109,11 @@ class BadInput(ProgramTest):
         self.assert_refused(["run", folder], folder, "Is a directory")
         self.assert_refused(["run", f"{folder}/absent.json"], "absent.json", "No such file")
 
+    def test_devices(self) -> None:
+        for name in ["gpu", "cuda:", "cuda:-1", "cuda:0x", ""]:
+            self.assert_refused(["run", "--device", name], f'--device: "{name}" is not a device', "cuda:0")
+        self.assert_refused(["run", self.save(GOOD), "--device", "cuda:0"], "only the Cholesky")
+
     def test_names_stay_text(self) -> None:
         message = self.refused(workflow(task("a\x1b[2J\n", 1, ["b" * 100_000])), "unknown parent")
         self.assertTrue(message.isprintable())

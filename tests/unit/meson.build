@@ -40,4 +40,9 @@ if have_cuda
   stand_in_test = executable('stand_in_test', 'stand_in_test.cpp',
     dependencies: [catch2, threads, test_kernels], include_directories: root_include, override_options: test_options)
   test('CUDA stand-in', stand_in_test, suite: 'gpu', env: stand_in_env, depends: stand_in_targets)
+  if get_option('ops')
+    test('cuBLAS', executable('cuda_blas_test', 'cuda_blas_test.cpp',
+        dependencies: [test_dependencies, rwflow_ops_internal, cublas], override_options: test_options),
+      suite: 'gpu', env: stand_in_env, depends: stand_in_targets)
+  endif
 endif

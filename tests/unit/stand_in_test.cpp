@@ -81,7 +81,7 @@ int status_of_child(Body body) {
 }  // namespace
 
 TEST_CASE("kernels ordered by an event give what the host computes") {
-    const auto [one, other, event, words] = Rig{{.seed = GENERATE(1U, 2U, 3U)}};
+    auto [one, other, event, words] = Rig{{.seed = GENERATE(1U, 2U, 3U)}};
     const auto ranges = [](std::uint64_t* data) {
         return Mix{.salt = 5}
             .input(data, 8)
@@ -102,7 +102,7 @@ TEST_CASE("kernels ordered by an event give what the host computes") {
 }
 
 TEST_CASE("a wait is for the record before it, and not being ready is no error") {
-    const auto [one, other, event, words] = Rig{};
+    auto [one, other, event, words] = Rig{};
     ok(cudaEventQuery(event));
     const Latch first, second;
     first.block(one);
@@ -150,7 +150,7 @@ TEST_CASE("an illegal access is sticky, and host functions after it never run", 
 }
 
 TEST_CASE("unordered accesses are found by the byte, whatever the seed", "[stand-in]") {
-    const auto [one, other, event, words] = Rig{{.seed = GENERATE(1U, 2U)}};
+    auto [one, other, event, words] = Rig{{.seed = GENERATE(1U, 2U)}};
     fill(one, words, 8, 1);
     fill(other, words + 8, 8, 1);
     mix(one, Mix{}.input(words + 16, 8));
@@ -213,7 +213,7 @@ TEST_CASE("the seed decides the order of streams, and nothing runs while held", 
 }
 
 TEST_CASE("page-locked copies are late, and pageable ones are not", "[stand-in]") {
-    const auto [one, other, event, words] = Rig{};
+    auto [one, other, event, words] = Rig{};
     const bool locked = GENERATE(false, true);
     Words host{1};
     if (locked) {
@@ -234,7 +234,7 @@ TEST_CASE("page-locked copies are late, and pageable ones are not", "[stand-in]"
 }
 
 TEST_CASE("device memory is garbage, limited, bounded and out of the host's reach", "[stand-in]") {
-    const auto [one, other, event, words] = Rig{{.memory_bytes = 2 * sizeof(Words)}};
+    auto [one, other, event, words] = Rig{{.memory_bytes = 2 * sizeof(Words)}};
     CHECK(fetch(one, words)[0] != 0);
     void* data = nullptr;
     CHECK(cudaMalloc(&data, sizeof(Words) + 1) == cudaErrorMemoryAllocation);
@@ -260,7 +260,7 @@ TEST_CASE("device memory is garbage, limited, bounded and out of the host's reac
 }
 
 TEST_CASE("devices keep their own handles, and outlive each other", "[stand-in]") {
-    const auto [one, other, event, words] = Rig{};
+    auto [one, other, event, words] = Rig{};
     fill(one, words, word_count, 3);
     ok(cudaEventRecord(event, one));
     ok(cudaSetDevice(1));
@@ -284,7 +284,7 @@ TEST_CASE("devices keep their own handles, and outlive each other", "[stand-in]"
 }
 
 TEST_CASE("the nth call fails once, and leaks are what nobody tried to release", "[stand-in]") {
-    const auto [one, other, event, words] = Rig{};
+    auto [one, other, event, words] = Rig{};
     CHECK(stand_in::leaks() == "1 allocations, 2 streams, 1 events");
     stand_in::fail({.nth = 2});
     ok(cudaStreamDestroy(one));

@@ -48,15 +48,18 @@ void stop_openblas_threads() noexcept {
 
 int Cholesky::extent(int tile_index) const noexcept { return std::min(tile_size_, size_ - tile_index * tile_size_); }
 
-double* Cholesky::tile(int row, int column) const noexcept {
-    return elements_.get() + std::size_t{tile_number(row, column)} * static_cast<std::size_t>(tile_size_ * tile_size_);
+Index Cholesky::tile_count() const noexcept { return tile_number(tiles_per_side_, 0); }
+
+std::span<double> Cholesky::elements_of(Index tile) const noexcept {
+    const std::size_t count = static_cast<std::size_t>(tile_size_) * tile_size_;
+    return {elements_.get() + tile * count, count};
 }
 
 template <class Visit>
 void Cholesky::for_each_element(Visit visit) const {
     for (int row = 0; row < tiles_per_side_; ++row) {
         for (int column = 0; column <= row; ++column) {
-            double* elements = tile(row, column);
+            double* elements = elements_of(tile_number(row, column)).data();
             const int height = extent(row);
             for (int j = 0; j < extent(column); ++j) {
                 for (int i = row == column ? j : 0; i < height; ++i) {
@@ -107,26 +110,44 @@ Workflow Cholesky::workflow() const {
     return workflow;
 }
 
-void Cholesky::perform(Index task) {
+Cholesky::Call Cholesky::call(Index task) const noexcept {
     const auto [row, column, k] = steps_[task];
-    const blasint height = extent(row);
-    const blasint stride = tile_size_;
-    double* target = tile(row, column);
-    if (row == k) {
+    const bool diagonal = row == column;
+    const Kernel kernel =
+        column == k ? (diagonal ? Kernel::potrf : Kernel::trsm) : (diagonal ? Kernel::syrk : Kernel::gemm);
+    return {.kernel = kernel,
+            .target = tile_number(row, column),
+            .left = tile_number(row, k),
+            .right = tile_number(column, k),
+            .height = extent(row),
+            .width = extent(column),
+            .depth = extent(k),
+            .stride = tile_size_};
+}
+
+void Cholesky::perform(Index task) {
+    const Call made = call(task);
+    perform(made, elements_of(made.left).data(), elements_of(made.right).data(), elements_of(made.target).data());
+}
+
+void Cholesky::perform(const Call& call, const double* left, const double* right, double* target) {
+    const blasint height = call.height;
+    const blasint stride = call.stride;
+    if (call.kernel == Kernel::potrf) {
         blasint status = 0;
         dpotrf_("L", &height, target, &stride, &status, 1);
         if (status != 0) {
             throw std::runtime_error{concat("the tile is not positive definite: dpotrf returned ", status)};
         }
-    } else if (column == k) {
-        cblas_dtrsm(CblasColMajor, CblasRight, CblasLower, CblasTrans, CblasNonUnit, height, extent(k), 1.0, tile(k, k),
+    } else if (call.kernel == Kernel::trsm) {
+        cblas_dtrsm(CblasColMajor, CblasRight, CblasLower, CblasTrans, CblasNonUnit, height, call.width, 1.0, right,
                     stride, target, stride);
-    } else if (row == column) {
-        cblas_dsyrk(CblasColMajor, CblasLower, CblasNoTrans, height, extent(k), -1.0, tile(row, k), stride, 1.0, target,
+    } else if (call.kernel == Kernel::syrk) {
+        cblas_dsyrk(CblasColMajor, CblasLower, CblasNoTrans, height, call.depth, -1.0, left, stride, 1.0, target,
                     stride);
     } else {
-        cblas_dgemm(CblasColMajor, CblasNoTrans, CblasTrans, height, extent(column), extent(k), -1.0, tile(row, k),
-                    stride, tile(column, k), stride, 1.0, target, stride);
+        cblas_dgemm(CblasColMajor, CblasNoTrans, CblasTrans, height, call.width, call.depth, -1.0, left, stride, right,
+                    stride, 1.0, target, stride);
     }
 }
 

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <cstdlib>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -18,6 +19,16 @@ void stop_openblas_threads() noexcept;
 
 class Cholesky {
 public:
+    enum class Kernel { potrf, trsm, syrk, gemm };
+    /// A task changes the tile `target` (`height` x `width`). gemm subtracts `left` times the transpose of `right`,
+    /// which have `depth` columns; for syrk they are one tile. trsm solves with `right`.
+    struct Call {
+        Kernel kernel;
+        Index target, left, right;
+        int height, width, depth;
+        int stride;
+    };
+
     /// Generates the matrix, which depends only on `size`.
     Cholesky(int size, int tile_size);
 
@@ -27,6 +38,13 @@ public:
     /// Calls OpenBLAS for that task. Tasks that the workflow does not order may run at once.
     /// @throws std::runtime_error  if a diagonal tile is not positive definite.
     void perform(Index task);
+
+    /// For a run that keeps the tiles elsewhere. They are numbered as the workflow's files.
+    [[nodiscard]] Call call(Index task) const noexcept;
+    static void perform(const Call& call, const double* left, const double* right, double* target);
+    [[nodiscard]] Index tile_count() const noexcept;
+    [[nodiscard]] int tile_size() const noexcept { return tile_size_; }
+    [[nodiscard]] std::span<double> elements_of(Index tile) const noexcept;
 
     [[nodiscard]] double flop() const noexcept;
     /// ‖Ax − L Lᵀx‖ / (‖A‖ ‖x‖) in the maximum norm, for a pseudo-random x. It takes quadratic time.
@@ -51,7 +69,6 @@ private:
     };
 
     [[nodiscard]] int extent(int tile_index) const noexcept;
-    [[nodiscard]] double* tile(int row, int column) const noexcept;
     /// Calls `visit(i, j, element)` for the lower triangle.
     template <class Visit>
     void for_each_element(Visit visit) const;

@@ -4,6 +4,7 @@ workloads_library = static_library('rwflow_workloads',
   'cholesky.cpp',
   'compute.cpp',
   'execution.cpp',
+  'gpu_cholesky.cpp',
   'graph.cpp',
   'lifetimes.cpp',
   'op_schema.cpp',
@@ -15,7 +16,7 @@ workloads_library = static_library('rwflow_workloads',
   'stamps.cpp',
   'trace_plan.cpp',
   'wfformat.cpp',
-  dependencies: [rwflow_cli, dependency('openblas', include_type: 'system')])
+  dependencies: [rwflow_cli, rwflow_ops_internal, dependency('openblas', include_type: 'system')])
 rwflow_workloads = declare_dependency(link_with: workloads_library, dependencies: rwflow_cli)
 
 tool_sources += files('run_command.cpp')

@@ -57,6 +57,16 @@ std::string preemption_line(const Execution& execution, double cpu_seconds) {
                                            "% of the busy time: the workers did not have their cores to themselves"));
 }
 
+void add_comparison(cli::Result& result, const Execution& execution) {
+    const bool matches_serial = execution.mismatch.empty();
+    result.json.emplace_back("matches_serial", matches_serial);
+    result.text += report_line("matches serial", matches_serial ? "yes" : "NO");
+    if (!matches_serial) {
+        result.failure = concat("the run differs from serial execution: ", execution.mismatch,
+                                ". This is a bug in rwflow: please report it with this command line.");
+    }
+}
+
 }  // namespace
 
 void add_memory(cli::Result& result, const MemoryUse& memory) {
@@ -90,14 +100,12 @@ cli::Result report(const Plan& plan, const std::vector<double>& seconds, const A
         simulate_seconds(plan.predecessors, seconds, analysis.ranking, workers) * time_scale;
     const double parallelism =
         analysis.critical_path_seconds > 0 ? analysis.work_seconds / analysis.critical_path_seconds : 1.0;
-    const bool matches_serial = execution.mismatch.empty();
 
     cli::Result result{.json = {{"ops", plan.ops.size()},
                                 {"edges", analysis.edges},
                                 {"work_seconds", analysis.work_seconds},
                                 {"critical_path_seconds", analysis.critical_path_seconds},
                                 {"makespan_seconds", execution.makespan_seconds},
-                                {"matches_serial", matches_serial},
                                 {"parallelism", parallelism},
                                 {"workers", workers},
                                 {"time_scale", time_scale},
@@ -105,10 +113,6 @@ cli::Result report(const Plan& plan, const std::vector<double>& seconds, const A
                                 {"simulated_makespan_seconds", simulated_seconds},
                                 {"busy_seconds", cli::Json::array_of(execution.busy_seconds)},
                                 {"warnings", cli::Json::array_of(plan.warnings)}}};
-    if (!matches_serial) {
-        result.failure = concat("the run differs from serial execution: ", execution.mismatch,
-                                ". This is a bug in rwflow: please report it with this command line.");
-    }
 
     std::string& text = result.text;
     text += report_line("operations", concat(plan.ops.size()));
@@ -129,7 +133,19 @@ cli::Result report(const Plan& plan, const std::vector<double>& seconds, const A
         text += report_line("touching memory", concat(duration(execution.touching_seconds), " of the busy time"));
     }
     text += preemption_line(execution, analysis.work_seconds * time_scale);
-    text += report_line("matches serial", matches_serial ? "yes" : "NO");
+    add_comparison(result, execution);
+    return result;
+}
+
+cli::Result report_untimed(const Plan& plan, std::size_t edges, int workers, const Execution& execution) {
+    cli::Result result{.text = report_line("operations", concat(plan.ops.size())) +
+                               report_line("edges", concat(edges)) +
+                               report_line("makespan", duration(execution.makespan_seconds)),
+                       .json = {{"ops", plan.ops.size()},
+                                {"edges", edges},
+                                {"makespan_seconds", execution.makespan_seconds},
+                                {"workers", workers}}};
+    add_comparison(result, execution);
     return result;
 }
 

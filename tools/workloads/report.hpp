@@ -18,6 +18,9 @@ namespace rwflow::workloads {
 cli::Result report(const Plan& plan, const std::vector<double>& seconds, const Analysis& analysis, double time_scale,
                    const Execution& execution);
 
+/// For a run whose operations' own times are not known.
+cli::Result report_untimed(const Plan& plan, std::size_t edges, int workers, const Execution& execution);
+
 struct MemoryUse {
     std::size_t buffers = 0;
     std::uint64_t serial_minimum_bytes = 0;

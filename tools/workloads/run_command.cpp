@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "engine/device/placement.hpp"
+#include "engine/gpu/discovery.hpp"
 #include "engine/os/pages.hpp"
 #include "engine/support/text.hpp"
 #include "tools/augment/command.hpp"
@@ -15,6 +16,7 @@
 #include "tools/cli/concat.hpp"
 #include "tools/workloads/cholesky.hpp"
 #include "tools/workloads/compute.hpp"
+#include "tools/workloads/gpu_cholesky.hpp"
 #include "tools/workloads/lifetimes.hpp"
 #include "tools/workloads/recording.hpp"
 #include "tools/workloads/report.hpp"
@@ -127,21 +129,16 @@ Execution factor(Cholesky& cholesky, const Plan& plan, int workers) {
     return execute(engine, plan, analyse(plan.predecessors, plan.seconds).ranking, work, {blas});
 }
 
-cli::Result run_cholesky(int size, int workers) {
-    Cholesky cholesky{size, tile_size};
-    const Plan plan = make_plan(cholesky.workflow());
-    const Execution execution = factor(cholesky, plan, workers);
+/// Extends the report of a run by the speed, which `how` explains, and by the check of the factor.
+void add_factor(cli::Result& result, const Cholesky& cholesky, int size, const Execution& execution,
+                const std::string& how, const char* advice) {
     const double gflops = cholesky.flop() / execution.makespan_seconds * 1e-9;
     const double residual = cholesky.residual();
     const double limit = cholesky.residual_limit();
-    const std::string kernels = Cholesky::kernel_family();
-
-    cli::Result result =
-        report(plan, execution.op_seconds, analyse(plan.predecessors, execution.op_seconds), 1.0, execution);
-    result.text = concat(
-        "Cholesky factorisation of a ", size, " x ", size, " matrix, in tiles of ", tile_size, " x ", tile_size, '\n',
-        result.text, report_line("residual", concat(std::setprecision(2), residual, " (limit ", limit, ")")),
-        report_line("speed", concat(cli::fixed(gflops, 1), " GFLOP/s, with OpenBLAS's ", kernels, " kernels")));
+    result.text = concat("Cholesky factorisation of a ", size, " x ", size, " matrix, in tiles of ", tile_size, " x ",
+                         tile_size, '\n', result.text,
+                         report_line("residual", concat(std::setprecision(2), residual, " (limit ", limit, ")")),
+                         report_line("speed", concat(cli::fixed(gflops, 1), " GFLOP/s, with ", how)));
     result.json.insert(result.json.end(),
                        {{"workload", "cholesky"},
                         {"size", size},
@@ -150,12 +147,49 @@ cli::Result run_cholesky(int size, int workers) {
                         {"residual", residual},
                         {"residual_limit", limit},
                         {"factor_digest", concat(std::hex, std::setfill('0'), std::setw(16), cholesky.digest())},
-                        {"openblas_kernels", kernels}});
+                        {"openblas_kernels", Cholesky::kernel_family()}});
     if (result.failure.empty() && residual > limit) {
-        result.failure = concat("the factor is wrong: its residual is ", residual, ", above ", limit,
-                                ". Check OpenBLAS: its serial build is not safe on several workers.");
+        result.failure = concat("the factor is wrong: its residual is ", residual, ", above ", limit, ". ", advice);
     }
+}
+
+cli::Result run_cholesky(int size, int workers) {
+    Cholesky cholesky{size, tile_size};
+    const Plan plan = make_plan(cholesky.workflow());
+    const Execution execution = factor(cholesky, plan, workers);
+    cli::Result result =
+        report(plan, execution.op_seconds, analyse(plan.predecessors, execution.op_seconds), 1.0, execution);
+    add_factor(result, cholesky, size, execution, concat("OpenBLAS's ", Cholesky::kernel_family(), " kernels"),
+               "Check OpenBLAS: its serial build is not safe on several workers.");
+    result.json.emplace_back("device", "cpu");
     return result;
+}
+
+cli::Result run_cholesky_on_gpu(int size, int workers, int gpu_index) {
+    const GpuInfo gpu = detail::usable_gpu(gpu_index);  // Before the matrix, which may take seconds to generate.
+    const std::string device = concat("cuda:", gpu_index);
+    Cholesky cholesky{size, tile_size};
+    const Plan plan = make_plan(cholesky.workflow());
+    Options options = options_for(plan, workers);
+    limit_library_threads(options);
+    stop_openblas_threads();
+    Engine engine{options};
+    const Execution execution = factor_on_gpu(engine, engine.device(device), cholesky, plan);
+    cli::Result result =
+        report_untimed(plan, analyse(plan.predecessors, plan.seconds).edges, engine.workers(), execution);
+    add_factor(result, cholesky, size, execution, concat("cuBLAS on ", device, " (", detail::printable(gpu.name), ")"),
+               "Run it again with RWFLOW_GPU_SYNC=1: if it is right then, this is a bug in rwflow.");
+    result.json.insert(result.json.end(), {{"device", device}, {"gpu_name", gpu.name}});
+    return result;
+}
+
+/// Negative for the CPU.
+int gpu_index_of(const std::optional<std::string>& device) {
+    try {
+        return detail::parse_device(device.value_or("cpu")) - detail::first_gpu;
+    } catch (const std::invalid_argument& error) {
+        throw std::invalid_argument{concat("--device: ", error.what())};
+    }
 }
 
 class RunCommand final : public cli::Command {
@@ -177,10 +211,15 @@ public:
         arguments.integer("--size", "N",
                           concat("Without FILE: rows of the matrix (default: ", default_matrix_size, ")"), size_, 1,
                           max_matrix_size);
+        arguments.text("--device", "NAME", "Without FILE: cpu, or a GPU such as cuda:0 (default: cpu)", device_);
         augment_.declare(arguments);
     }
 
     cli::Result run() override {
+        const int gpu_index = gpu_index_of(device_);
+        if (file_ && gpu_index >= 0) {
+            throw std::invalid_argument{"only the Cholesky factorisation runs on a GPU. Leave out --device, or the FILE."};
+        }
         if (augment_.chosen(file_, options_.time_scale || options_.budget_bytes || size_ != 0)) {
             return augment_.run(options_.workers);
         }
@@ -194,12 +233,17 @@ public:
         if (!file_ && options_.budget_bytes) {
             throw std::invalid_argument{misplaced_budget};
         }
-        return file_ ? run_file(*file_, options_)
-                     : run_cholesky(size_ != 0 ? size_ : default_matrix_size, options_.workers);
+        if (file_) {
+            return run_file(*file_, options_);
+        }
+        const int size = size_ != 0 ? size_ : default_matrix_size;
+        return gpu_index >= 0 ? run_cholesky_on_gpu(size, options_.workers, gpu_index)
+                              : run_cholesky(size, options_.workers);
     }
 
 private:
     std::optional<std::string> file_;
+    std::optional<std::string> device_;
     FileOptions options_;
     int size_ = 0;
     augment::Workload augment_;
@@ -208,6 +252,7 @@ private:
 const cli::Registration registration{
     "run", "Run a workflow or a PyTorch trace; without a file, a tiled Cholesky factorisation",
     "rwflow run\n"
+    "rwflow run --device cuda:0 --size 16384\n"
     "rwflow run montage.json --workers 4\n"
     "rwflow run montage.json.gz --time-scale 0.001 --json\n"
     "rwflow run resnet_et.json.gz --budget 3G\n"
