@@ -31,7 +31,7 @@ class RealDrivers(BenchTest):
         self.assertEqual(report["failures"], [])
         self.assertEqual(list(report["patterns"]), PATTERNS)
         built = {path.name.removeprefix("bench-") for path in PROGRAM.parent.glob("bench/bench-*") if not path.suffix}
-        runtimes = {name for name in built if not name.startswith("alloc-")} - {"long-chain"}
+        runtimes = {name for name in built if not name.startswith("alloc-")} - {"long-chain", "gpu"}
         self.assertEqual(set(report["runtimes"]), runtimes)
         for pattern, row in report["patterns"].items():
             left_out = {"libgomp", "libomp", "tbb"} if pattern == "roundtrip" else set()

@@ -12,6 +12,7 @@
 #include "engine/support/text.hpp"
 #include "tools/bench/allocators/measure.hpp"
 #include "tools/bench/comparison_report.hpp"
+#include "tools/bench/gpu_report.hpp"
 #include "tools/bench/machine.hpp"
 #include "tools/bench/memory.hpp"
 
@@ -22,7 +23,7 @@ using Names = std::vector<std::string_view>;
 
 Names part_names() {
     return {"chain",     "wide", "fanout", "stencil", "random", "cholesky",
-            "roundtrip", "metg", "memory", "sizes",   "replay"};
+            "roundtrip", "metg", "memory", "sizes",   "replay", "gpu"};
 }
 
 /// The peers, and "none".
@@ -119,6 +120,7 @@ public:
     cli::Result run() override {
         Names patterns = choose("--parts", parts_, part_names());
         const bool with_memory = std::erase(patterns, "memory") > 0;
+        const bool with_gpu = std::erase(patterns, "gpu") > 0;
         const Names chosen_peers = choose("--peers", peers_, peer_names());
         const AllocatorPlan allocator_plan{.sizes = std::erase(patterns, "sizes") > 0,
                                            .replays = replays(std::erase(patterns, "replay") > 0),
@@ -143,6 +145,9 @@ public:
             const Field field =
                 assemble_field(among(allocator_peers, chosen_peers), scratch.path(), timeout_seconds_, "alloc-");
             measure_allocators(field, allocator_plan, scratch.path(), result);
+        }
+        if (with_gpu) {
+            measure_gpu(settings_, timeout_seconds_, result);
         }
         return result;
     }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "tools/bench/statistics.hpp"
 #include "tools/cli/progress.hpp"
 
 namespace rwflow::bench {
@@ -38,16 +39,9 @@ void take_sample(Series& series, std::string_view pattern, int ops) {
 
 }  // namespace
 
-double Series::median_ns() const {
-    std::vector<double> sorted = samples_ns;
-    std::sort(sorted.begin(), sorted.end());
-    return (sorted[(sorted.size() - 1) / 2] + sorted[sorted.size() / 2]) / 2;
-}
+double Series::median_ns() const { return median_of(samples_ns); }
 
-double Series::spread() const {
-    const auto [least, most] = std::minmax_element(samples_ns.begin(), samples_ns.end());
-    return (*most - *least) / 2 / median_ns();
-}
+double Series::spread() const { return spread_of(samples_ns); }
 
 const Series* Row::best_of(const Contender& contender) const {
     const Series* best = nullptr;

@@ -10,6 +10,7 @@ bench_library = static_library('rwflow_bench',
   'comparison_report.cpp',
   'contenders.cpp',
   'driver.cpp',
+  'gpu_report.cpp',
   'machine.cpp',
   'memory.cpp',
   cpp_args: [
@@ -102,4 +103,11 @@ foreach driver : drivers
     install: true,
     install_dir: driver_dir)
 endforeach
+if have_cuda
+  bench_drivers += executable('bench-gpu', 'gpu/launches.cpp', 'gpu/main.cpp', 'gpu/overlap.cpp',
+    cuda_compiler.process('gpu/kernels.cu'),
+    dependencies: [rwflow_internal, cudart],
+    install: true,
+    install_dir: driver_dir)
+endif
 alias_target('bench-drivers', bench_drivers)

@@ -7,6 +7,7 @@
 #include <sstream>
 
 #include "engine/support/text.hpp"
+#include "tools/bench/statistics.hpp"
 #include "tools/cli/concat.hpp"
 #include "tools/cli/progress.hpp"
 
@@ -33,15 +34,8 @@ struct Samples {
     std::array<std::vector<double>, figure_count> of{};
     std::string failure{};  ///< If set, it has stopped and does not count.
 
-    [[nodiscard]] double median(Figure figure) const {
-        std::vector<double> sorted = of[figure];
-        std::sort(sorted.begin(), sorted.end());
-        return (sorted[(sorted.size() - 1) / 2] + sorted[sorted.size() / 2]) / 2;
-    }
-    [[nodiscard]] double spread(Figure figure) const {
-        const auto [least, most] = std::minmax_element(of[figure].begin(), of[figure].end());
-        return (*most - *least) / 2 / median(figure);
-    }
+    [[nodiscard]] double median(Figure figure) const { return median_of(of[figure]); }
+    [[nodiscard]] double spread(Figure figure) const { return spread_of(of[figure]); }
 };
 
 struct Case {

@@ -1,0 +1,152 @@
+#include "tools/bench/gpu_report.hpp"
+
+#include <cmath>
+#include <rwflow/gpu.hpp>
+
+#include "engine/support/text.hpp"
+#include "tools/bench/statistics.hpp"
+#include "tools/cli/concat.hpp"
+#include "tools/cli/progress.hpp"
+
+namespace rwflow::bench {
+namespace {
+
+using cli::concat;
+using cli::fixed;
+using cli::Json;
+
+constexpr double target_added_ns = 1000;
+constexpr double target_overlap = 0.9;
+constexpr int ops_per_launch = 10;
+constexpr int chunk_bytes = 16 << 20;
+/// The name that the tests' stand-in for CUDA gives its devices. It gets little work.
+constexpr std::string_view stand_in_name = "rwflow stand-in";
+constexpr int stand_in_launches = 100;
+constexpr int stand_in_chunk_bytes = 64 << 10;
+
+struct Case {
+    std::string name;
+    std::string unit;
+    int count;
+    /// In the order of the driver's figures: rwflow, and then the one that it is held against.
+    std::vector<std::string> contenders;
+    std::vector<std::vector<double>> samples_ns = std::vector<std::vector<double>>(contenders.size());
+    std::string failure{};
+
+    [[nodiscard]] double median_ns(std::size_t contender) const { return median_of(samples_ns[contender]); }
+};
+
+void take_sample(const Driver& driver, Case& measured, int workers, int round) {
+    try {
+        const std::string answer = driver.ask({measured.name, concat(measured.count), concat(workers), concat(round)});
+        std::istringstream figures{answer};
+        for (std::vector<double>& samples : measured.samples_ns) {
+            if (!(figures >> samples.emplace_back()) || samples.back() <= 0) {
+                throw DriverError{"gave " + detail::quote(answer) + " in place of its times"};
+            }
+        }
+    } catch (const DriverError& error) {
+        measured.failure = error.what();
+    }
+}
+
+/// Of the time between one stream and the bound, the part that a contender saves. Not a number if there is none.
+double overlap_share(const Case& overlap, std::size_t contender) {
+    const double serial_ns = overlap.median_ns(2);
+    const double possible_ns = serial_ns - overlap.median_ns(3);
+    return possible_ns > 0 ? (serial_ns - overlap.median_ns(contender)) / possible_ns : std::nan("");
+}
+
+std::string percent(double share) { return std::isnan(share) ? "none" : fixed(100 * share, 0) + '%'; }
+
+Json::Object report_case(const Case& measured, bool real, std::string& text) {
+    Json::Object times;
+    text += concat("  ", measured.name, ", in ns ", measured.unit, '\n');
+    for (std::size_t index = 0; index < measured.contenders.size(); ++index) {
+        const std::vector<double>& samples = measured.samples_ns[index];
+        text += concat("    ", std::left, std::setw(16), measured.contenders[index], std::right, std::setw(12),
+                       fixed(median_of(samples), 0), " ±", percent(spread_of(samples)), '\n');
+        times.emplace_back(measured.contenders[index], Json::Object{{"median_ns", median_of(samples)},
+                                                                    {"spread", spread_of(samples)},
+                                                                    {"samples_ns", Json::array_of(samples)}});
+    }
+    Json::Object json{{"count", measured.count}, {"times", std::move(times)}};
+    const auto judge = [&](const std::string& figure, const std::string& target, bool met) {
+        text += concat("    ", figure, " (target: ", target, !real ? "" : met ? ", met" : ", MISSED", ")\n");
+        json.emplace_back("meets_target", real ? Json{met} : Json{});
+    };
+    if (measured.name == "overlap") {
+        const double share = overlap_share(measured, 0);
+        json.insert(json.end(), {{"share", share}, {"three_streams_share", overlap_share(measured, 1)}});
+        judge(concat("of the possible overlap, three streams reach ", percent(overlap_share(measured, 1)),
+                     " and rwflow ", percent(share)),
+              percent(target_overlap), share >= target_overlap);
+    } else if (measured.name == "temporaries") {
+        const double ratio = measured.median_ns(0) / measured.median_ns(1);
+        json.emplace_back("ratio", ratio);
+        text += concat("    rwflow takes ", fixed(ratio, 2), " times as long\n");
+    } else {
+        const double added_ns = measured.median_ns(0) - measured.median_ns(1);
+        json.emplace_back("added_ns", added_ns);
+        judge(concat("rwflow adds ", fixed(added_ns, 0), " ns to each launch"), concat("at most ", target_added_ns),
+              added_ns <= target_added_ns);
+    }
+    return json;
+}
+
+}  // namespace
+
+void measure_gpu(const ComparisonSettings& settings, int timeout_seconds, cli::Result& result) {
+    Json::Object json{{"target_added_ns", target_added_ns}, {"target_overlap_share", target_overlap}};
+    const GpuReport found = find_gpus();
+    if (const std::string& problem = found.gpus.empty() ? found.problem : found.gpus[0].problem; !problem.empty()) {
+        result.text += concat("\nGPU: skipped, since ", problem, "\n  Not measured: at most ", target_added_ns,
+                              " ns added to each launch, and ", percent(target_overlap), " of the possible overlap.\n");
+        json.emplace_back("skipped", problem);
+        result.json.emplace_back("gpu", std::move(json));
+        return;
+    }
+
+    const std::string& name = found.gpus[0].name;
+    const bool real = name != stand_in_name;
+    const int launches = real ? settings.ops / ops_per_launch : stand_in_launches;
+    std::vector<Case> cases{
+        {"chain", "for each launch", launches, {"rwflow", "one_stream", "cuda_graph"}},
+        {"independent", "for each launch", launches, {"rwflow", "one_stream", "cuda_graph"}},
+        {"temporaries", "for each, with its two launches", launches, {"rwflow", "cudaMallocAsync"}},
+        {"overlap",
+         "for all chunks",
+         real ? chunk_bytes : stand_in_chunk_bytes,
+         {"rwflow", "three_streams", "one_stream", "bound"}},
+    };
+    const Driver driver = own_driver("gpu", timeout_seconds);
+    cli::Progress progress{"measuring the GPU"};
+    double done = 0;
+    for (int round = 0; round < settings.rounds; ++round) {
+        for (Case& measured : cases) {
+            if (measured.failure.empty()) {
+                take_sample(driver, measured, settings.workers, round);
+            }
+            progress.show(++done, static_cast<double>(cases.size()) * settings.rounds);
+        }
+    }
+
+    result.text +=
+        concat("\nGPU: ", detail::printable(name), " (cuda:0), median of ", settings.rounds, " rounds\n",
+               real ? "" : "  This is the tests' stand-in: what follows is a smoke test, and no GPU result.\n");
+    json.insert(json.end(), {{"skipped", nullptr}, {"name", name}, {"stand_in", !real}, {"rounds", settings.rounds}});
+    for (const Case& measured : cases) {
+        if (measured.failure.empty()) {
+            json.emplace_back(measured.name, report_case(measured, real, result.text));
+            continue;
+        }
+        result.text += concat("  ", measured.name, " failed: the driver ", measured.failure, '\n');
+        json.emplace_back(measured.name, nullptr);
+        if (result.failure.empty()) {
+            result.failure = concat("the GPU case ", measured.name, ": the driver ", measured.failure);
+        }
+    }
+    result.json.emplace_back("gpu", std::move(json));
+}
+
+}  // namespace rwflow::bench
