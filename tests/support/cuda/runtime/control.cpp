@@ -8,6 +8,7 @@ namespace {
 
 Machine& machine() { return *process().machine; }
 
+// NOLINTNEXTLINE(cppcoreguidelines-virtual-class-destructor): it is final.
 class Controller final : public detail::Control {
 public:
     void reset(const Config& config) override {

@@ -91,12 +91,12 @@ const Kernel& find_kernel(const Machine& machine, const void* function) {
 }
 
 void require_valid(const Configuration& launch) {
-    const auto& [grid, block, shared_bytes, stream] = launch;
+    const dim3 grid = launch.grid, block = launch.block;
     require(std::min({grid.x, grid.y, grid.z, block.x, block.y, block.z}) > 0 && grid.x <= 0x7FFFFFFF &&
                 std::max(grid.y, grid.z) <= 65535 && block.z <= 64 && std::max(block.x, block.y) <= 1024 &&
                 block.x * block.y * block.z <= 1024,
             cudaErrorInvalidConfiguration);
-    require(shared_bytes <= std::size_t{48} * 1024);
+    require(launch.shared_bytes <= std::size_t{48} * 1024);
 }
 
 struct Node {

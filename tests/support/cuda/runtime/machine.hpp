@@ -114,6 +114,7 @@ Handle new_handle() {
 }
 
 /// Collects the accesses of one step, and then issues it. `label` must live for ever.
+// NOLINTNEXTLINE(cppcoreguidelines-virtual-class-destructor): it is final.
 class Submission final : public Launch {
 public:
     /// A copy reaches every device's memory; a kernel needs peer access.
