@@ -1,7 +1,10 @@
 // A matrix product on plain pointers, as the kernels of every device take it.
 #pragma once
 
+#include <climits>
 #include <cstddef>
+#include <stdexcept>
+#include <string>
 
 namespace rwflow::ops {
 
@@ -30,6 +33,15 @@ struct Product {
     std::size_t c_stride = 0;
 };
 
+/// A size or a stride, as OpenBLAS and cuBLAS take it.
+inline int blas_integer(std::size_t size) {
+    if (size > INT_MAX) {
+        throw std::length_error{"cannot multiply: a matrix has a side of " + std::to_string(size) +
+                                ", and the BLAS takes at most " + std::to_string(INT_MAX) + ". Multiply it in parts."};
+    }
+    return static_cast<int>(size);
+}
+
 /// What happens to each sum of a product on its way into `c`, in this order. Each part may be left out.
 template <class T>
 struct Epilogue {
@@ -42,6 +54,10 @@ struct Epilogue {
     T* velocity = nullptr;
     T learning_rate = 0;
     T momentum = 0;
+
+    [[nodiscard]] bool empty() const noexcept {
+        return bias == nullptr && !relu && gate == nullptr && velocity == nullptr;
+    }
 };
 
 /// A velocity or a probability below this becomes 0. Left to decay they would turn subnormal, and each use of a

@@ -6,11 +6,8 @@
 #include <condition_variable>
 #include <cstdlib>
 #include <cstring>
-#include <limits>
 #include <memory>
 #include <mutex>
-#include <stdexcept>
-#include <string>
 
 #include "engine/os/fork.hpp"
 
@@ -81,25 +78,16 @@ private:
     int peak_ = 0;
 };
 
-blasint narrow(std::size_t size) {
-    constexpr blasint most = std::numeric_limits<blasint>::max();
-    if (size > static_cast<std::size_t>(most)) {
-        throw std::length_error{"cannot multiply: a matrix has a side of " + std::to_string(size) +
-                                ", and OpenBLAS takes at most " + std::to_string(most) + ". Multiply it in parts."};
-    }
-    return static_cast<blasint>(size);
-}
-
 template <class T, class Gemm>
 void call(Gemm gemm, const Product<T>& p) {
     if (p.rows == 0 || p.columns == 0) {
         return;
     }
     const auto form = [](const Factor<T>& factor) { return factor.transposed ? CblasTrans : CblasNoTrans; };
-    const auto stride = [](const Factor<T>& factor) { return narrow(std::max<std::size_t>(factor.stride, 1)); };
+    const auto stride = [](const Factor<T>& factor) { return blas_integer(std::max<std::size_t>(factor.stride, 1)); };
     const BlasTurn turn;
-    gemm(CblasRowMajor, form(p.a), form(p.b), narrow(p.rows), narrow(p.columns), narrow(p.depth), T{1}, p.a.data,
-         stride(p.a), p.b.data, stride(p.b), T{0}, p.c, narrow(p.c_stride));
+    gemm(CblasRowMajor, form(p.a), form(p.b), blas_integer(p.rows), blas_integer(p.columns), blas_integer(p.depth),
+         T{1}, p.a.data, stride(p.a), p.b.data, stride(p.b), T{0}, p.c, blas_integer(p.c_stride));
 }
 
 }  // namespace

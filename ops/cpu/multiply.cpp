@@ -1,20 +1,22 @@
 // Note [Products]
 // The result is cut into blocks by its shape alone, and one thread computes a whole block. For float32 a block is
 // one panel wide. Its depth goes by in slices: a slice of `b` is copied to where it stays in L1, and each tile of
-// up to six rows is summed in registers, reading `a` where it lies. Meanwhile the tile prefetches what comes next,
-// since the operands of a training step were last written by another core or have left L2.
+// up to six rows is summed in registers, reading `a` where it lies. Meanwhile the tile prefetches its results and the
+// operands that come next, since those of a training step were last written by another core or have left L2.
 #include "ops/cpu/multiply.hpp"
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstdint>
-#include <memory>
+#include <new>
 #include <rwflow/parallel_for.hpp>
+#include <vector>
 
 #include "ops/cpu/blas.hpp"
 
 // Tiles are arrays of vectors, which need a size that the compiler knows.
-#define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128 | HWY_RVV)
+#define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_AVX3_DL | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128 | HWY_RVV)
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "ops/cpu/multiply.cpp"
 #include <hwy/foreach_target.h>
@@ -67,6 +69,7 @@ struct Tile {
     Rows next_a;
     std::size_t next_a_advance_bytes;
     std::array<Rows, 2> next_panels;
+    std::size_t written_panels;  // The first so many.
 };
 
 constexpr std::size_t ceil_div(std::size_t count, std::size_t size) noexcept { return (count + size - 1) / size; }
@@ -110,22 +113,33 @@ HWY_INLINE void finish_lanes(D d, const T* sums, T* c, const Epilogue<T>& e, std
     hn::StoreU(value, d, c + at);
 }
 
+// Calls `function(d, first)` for vectors that cover [first, count): whole ones, and then ever narrower ones.
+template <class T, std::size_t Lanes = hn::MaxLanes(hn::ScalableTag<T>{}), class Function>
+HWY_INLINE void for_each_vector(std::size_t first, std::size_t count, const Function& function) {
+    for (; first + Lanes <= count; first += Lanes) {
+        function(hn::CappedTag<T, Lanes>{}, first);
+    }
+    if constexpr (Lanes > 1) {
+        if (first != count) {
+            for_each_vector<T, Lanes / 2>(first, count, function);
+        }
+    }
+}
+
 // `sums` starts at the block; `c` and the epilogue start at the matrix.
 template <class T>
 void finish_block(const T* sums, std::size_t sums_stride, const Block& part, T* c, std::size_t c_stride,
                   const Epilogue<T>& epilogue) {
-    const hn::ScalableTag<T> wide;
-    const hn::CappedTag<T, 1> one;
     const Epilogue<T> e = epilogue;  // Copies that the stores cannot change.
     const Block block = part;
     for (std::size_t row = 0; row < block.rows; ++row, sums += sums_stride) {
         const std::size_t start = (block.row + row) * c_stride + block.column;
-        std::size_t j = 0;
-        for (; j + hn::Lanes(wide) <= block.columns; j += hn::Lanes(wide)) {
-            finish_lanes(wide, sums + j, c, e, start + j, block.column + j);
-        }
-        for (; j < block.columns; ++j) {
-            finish_lanes(one, sums + j, c, e, start + j, block.column + j);
+        const auto finish = [&](auto d, std::size_t j)
+                                HWY_ATTR { finish_lanes(d, sums + j, c, e, start + j, block.column + j); };
+        if (block.columns == panel_columns) {
+            for_each_vector<T>(0, panel_columns, finish);
+        } else {
+            for_each_vector<T>(0, block.columns, finish);
         }
     }
 }
@@ -150,30 +164,39 @@ void copy_slice(const Factor<float>& b, std::size_t depth, std::size_t columns, 
             hn::Store(hn::Zero(d), d, slice + (k + 1) * width - lanes);
         }
     }
-    std::size_t j = 0;
-    if (!b.transposed) {
-        j = columns / lanes * lanes;
-        for (std::size_t k = 0; k < depth; ++k) {
+    if (b.transposed) {
+        for (std::size_t j = 0; j < columns; ++j) {
 #pragma GCC unroll 4
-            for (std::size_t v = 0; v < panel_vectors; ++v) {
-                if (v * lanes < j) {
-                    hn::Store(hn::LoadU(d, source + k * stride + v * lanes), d, slice + k * width + v * lanes);
-                }
+            for (std::size_t k = 0; k < depth; ++k) {
+                slice[k * width + j] = source[j * stride + k];
             }
         }
+        return;
     }
-    const std::size_t k_step = b.transposed ? 1 : stride;
-    for (; j < columns; ++j) {
-        const float* column = source + (b.transposed ? j * stride : j);
-#pragma GCC unroll 4
-        for (std::size_t k = 0; k < depth; ++k) {
-            slice[k * width + j] = column[k * k_step];
+    for (std::size_t k = 0; k < depth; ++k) {
+        const auto copy = [&](auto part, std::size_t j) HWY_ATTR {
+            hn::StoreU(hn::LoadU(part, source + k * stride + j), part, slice + k * width + j);
+        };
+        if (columns == panel_columns) {  // With a constant count, the loop is unrolled.
+            for_each_vector<float>(0, panel_columns, copy);
+        } else {
+            for_each_vector<float>(0, columns, copy);
         }
     }
 }
 
-HWY_INLINE void prefetch_to_l2(std::uintptr_t address) {
-    __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
+// A line that is only read goes to L2, and leaves L1 to the slice.
+HWY_INLINE void prefetch(std::uintptr_t address, bool for_writing) {
+    const auto* line = reinterpret_cast<const void*>(address);
+    if (!for_writing) {
+        __builtin_prefetch(line, 0, 2);
+        return;
+    }
+#if HWY_ARCH_X86_64
+    asm("prefetchw (%0)" : : "r"(line));  // Highway's targets lack the flag that makes the builtin give this.
+#else
+    __builtin_prefetch(line, 1);
+#endif
 }
 
 template <std::size_t Height, std::size_t Vectors>
@@ -214,16 +237,18 @@ void sum_tile(const Tile& tile) {
     for (std::size_t round = 0; round < tile.depth / 16; ++round) {
         std::uintptr_t next_a = tile.next_a.address + round * tile.next_a_advance_bytes;
 #pragma GCC unroll 1
-        for (const Rows& panel : tile.next_panels) {
+        for (std::size_t half = 0; half < 2; ++half) {
+            const Rows& panel = tile.next_panels[half];
+            const bool for_writing = half < tile.written_panels;
             const std::uintptr_t next_row = panel.address + round * panel.stride_bytes;
 #pragma GCC unroll 1
             for (std::size_t line = 0; line < 4; ++line) {
-                prefetch_to_l2(next_a);
+                prefetch(next_a, false);
                 next_a += tile.next_a.stride_bytes;
                 step<Height, Vectors>(sums, a, at, slice);
                 at += a_step;
                 if (line * line_bytes < width * sizeof(float)) {
-                    prefetch_to_l2(next_row + line * line_bytes);
+                    prefetch(next_row + line * line_bytes, for_writing);
                 }
                 step<Height, Vectors>(sums, a, at, slice + width);
                 at += a_step;
@@ -282,6 +307,24 @@ HWY_INLINE void aim_at_a(Tile& tile, const Factor<float>& a, const Block& block,
     }
 }
 
+HWY_INLINE void aim_at_results(Tile& tile, const Product<float>& p, const Epilogue<float>& e, const Block& part) {
+    const bool gated = e.velocity == nullptr && e.gate != nullptr;
+    const float* other = gated ? e.gate : e.velocity != nullptr ? e.velocity : p.c;
+    tile.next_panels[0] = rows_at(p.c, p.c_stride, part.row, part.column);
+    tile.next_panels[1] = rows_at(other, p.c_stride, part.row, part.column);
+    tile.written_panels = gated ? 1 : 2;
+}
+
+// Each of the first tiles of a block fetches 16 rows of the slice that starts at `k`. The rest ask for a warm line.
+HWY_INLINE void aim_at_slice(Tile& tile, const Factor<float>& b, std::size_t k, std::size_t column, std::size_t index) {
+    const bool wanted = index * 16 < slice_depth && !b.transposed;
+    for (std::size_t half = 0; half < 2; ++half) {
+        tile.next_panels[half] =
+            wanted ? rows_at(b.data, b.stride, k + index * 16 + half * 8, column) : rows_at(tile.slice, 0, 0, 0);
+    }
+    tile.written_panels = 0;
+}
+
 void multiply_block(const Product<float>& p, const Epilogue<float>& e, const Block& block, Workspace& workspace) {
     const std::size_t vectors = ceil_div(block.columns, lanes);
     const std::size_t width = vectors * lanes;
@@ -298,14 +341,9 @@ void multiply_block(const Product<float>& p, const Epilogue<float>& e, const Blo
             const Block part{block.row + done, block.column, std::min(tile_rows, block.rows - done), block.columns};
             aim_at_a(tile, p.a, block, part.row, k);
             if (last_slice) {
-                const float* other = e.velocity != nullptr ? e.velocity : e.gate != nullptr ? e.gate : p.c;
-                tile.next_panels = {rows_at(p.c, p.c_stride, part.row + tile_rows, part.column),
-                                    rows_at(other, p.c_stride, part.row + tile_rows, part.column)};
-            } else if (const std::size_t ahead = done / tile_rows * 16; ahead < slice_depth && !p.b.transposed) {
-                tile.next_panels = {rows_at(p.b.data, p.b.stride, k + slice_depth + ahead, part.column),
-                                    rows_at(p.b.data, p.b.stride, k + slice_depth + ahead + 8, part.column)};
+                aim_at_results(tile, p, e, part);
             } else {
-                tile.next_panels.fill(rows_at(tile.slice, 0, 0, 0));
+                aim_at_slice(tile, p.b, k + slice_depth, block.column, done / tile_rows);
             }
             tile.sums = workspace.sums.data() + (tile.first_slice && last_slice ? 0 : done * width);
             kernels[(part.rows - 1) / 2](tile);
@@ -331,28 +369,52 @@ HWY_EXPORT(finish_doubles);
 
 /// Less work than this, in multiplications, is not worth handing to another worker.
 constexpr std::size_t min_shared_work = 1 << 17;
+/// In a lower block, copying the slices of `b` takes too much of the time.
+constexpr std::size_t min_block_rows = 64;
 /// Blocks shrink until there are this many, which keeps the workers evenly busy.
 constexpr std::size_t wanted_blocks = 8;
 
-/// Calls `work` for blocks of at most `height` by `width`.
-template <class T, class Work>
-void for_each_block(const Product<T>& p, std::size_t height, std::size_t width, Work&& work) {
-    const std::size_t down = ceil_div(p.rows, height);
-    const std::size_t across = ceil_div(p.columns, width);
-    const std::size_t block_work = std::min(height, p.rows) * std::min(width, p.columns) * (p.depth + 1);
-    parallel_for(
-        0, down * across,
-        [&](std::size_t index) {
-            const std::size_t row = index % down * height;
-            const std::size_t column = index / down * width;
-            work(Block{row, column, std::min(height, p.rows - row), std::min(width, p.columns - column)});
-        },
-        ceil_div(min_shared_work, block_work));
+/// Where in `count` blocks a worker starts: at 0, 1/2, 1/4, 3/4 and so on.
+std::size_t home_block(int worker, std::size_t count) {
+    std::size_t home = 0;
+    for (; worker != 0; worker /= 2) {
+        count /= 2;
+        home += worker % 2 * count;
+    }
+    return home;
 }
 
-std::size_t block_height(std::size_t rows, std::size_t blocks_across, std::size_t least, std::size_t most) {
+/// Calls `work(block, scratch)` for blocks of at most `height` by `width`. A worker starts at the same place in each
+/// product, whichever leads the loop, and so finds its columns of a layer's weights in its own cache.
+template <class T, class Work>
+void for_each_block(Context& context, const Product<T>& p, std::size_t height, std::size_t width,
+                    std::size_t scratch_bytes, Work&& work) {
+    const std::size_t down = ceil_div(p.rows, height);
+    const std::size_t count = down * ceil_div(p.columns, width);
+    const std::size_t block_work = std::min(height, p.rows) * std::min(width, p.columns) * (p.depth + 1);
+    const std::size_t shares = ceil_div(count, ceil_div(min_shared_work, block_work));
+    // Relaxed: these only deal the blocks out. The end of the loop orders what was written.
+    std::vector<std::atomic<bool>> taken(count);
+    std::atomic<bool> all_taken{false};
+    parallel_for(0, shares, [&](std::size_t /*first*/, std::size_t /*last*/) {
+        std::byte* scratch = scratch_bytes != 0 ? context.scratch(scratch_bytes).data() : nullptr;
+        const std::size_t home = home_block(context.worker(), count);
+        for (std::size_t turn = 0; turn < count && !all_taken.load(std::memory_order_relaxed); ++turn) {
+            const std::size_t index = (home + turn) % count;
+            if (!taken[index].load(std::memory_order_relaxed) &&
+                !taken[index].exchange(true, std::memory_order_relaxed)) {
+                const std::size_t row = index % down * height;
+                const std::size_t column = index / down * width;
+                work(Block{row, column, std::min(height, p.rows - row), std::min(width, p.columns - column)}, scratch);
+            }
+        }
+        all_taken.store(true, std::memory_order_relaxed);
+    });
+}
+
+std::size_t block_height(std::size_t rows, std::size_t blocks_across, std::size_t most) {
     const std::size_t down =
-        std::max(ceil_div(rows, most), std::min(ceil_div(wanted_blocks, blocks_across), rows / least));
+        std::max(ceil_div(rows, most), std::min(ceil_div(wanted_blocks, blocks_across), rows / min_block_rows));
     return ceil_div(ceil_div(rows, down), 2) * 2;
 }
 
@@ -366,71 +428,72 @@ void finish_part(const double* sums, std::size_t stride, const Block& block, dou
 }
 
 template <class T>
-void multiply_with_blas(const Product<T>& p, const Epilogue<T>& epilogue) {
+void multiply_with_blas(Context& context, const Product<T>& p, const Epilogue<T>& epilogue) {
     constexpr std::size_t width = 256;
-    const std::size_t height = block_height(p.rows, ceil_div(p.columns, width), 64, 512);
-    for_each_block(p, height, width, [&](const Block& block) {
+    const std::size_t height = block_height(p.rows, ceil_div(p.columns, width), 512);
+    const std::size_t gradient_bytes = epilogue.velocity != nullptr ? height * width * sizeof(T) : 0;
+    for_each_block(context, p, height, width, gradient_bytes, [&](const Block& block, std::byte* gradient) {
         Product<T> part{block.rows, block.columns, p.depth, p.a, p.b, p.c + block.row * p.c_stride + block.column,
                         p.c_stride};
         if (p.depth != 0) {
             part.a = p.a.from(block.row, 0);
             part.b = p.b.from(0, block.column);
         }
-        std::unique_ptr<T[]> gradient;  // NOLINT(*-c-arrays)
-        if (epilogue.velocity != nullptr) {
-            gradient = std::make_unique_for_overwrite<T[]>(block.rows * block.columns);  // NOLINT(*-c-arrays)
-            part.c = gradient.get();
+        if (gradient != nullptr) {
+            part.c = reinterpret_cast<T*>(gradient);
             part.c_stride = block.columns;
         }
         blas_multiply(part);
-        if (gradient || epilogue.bias != nullptr || epilogue.relu || epilogue.gate != nullptr) {
+        if (!epilogue.empty()) {
             finish_part(part.c, part.c_stride, block, p.c, p.c_stride, epilogue);
         }
     });
 }
 
 template <class T>
-void finish_all(const T* sums, std::size_t rows, std::size_t columns, T* c, const Epilogue<T>& epilogue) {
+void finish_all(Context& context, const T* sums, std::size_t rows, std::size_t columns, T* c,
+                const Epilogue<T>& epilogue) {
     if (rows == 0 || columns == 0) {
         return;
     }
     constexpr std::size_t block_elements = 1 << 15;
     const Product<T> whole{.rows = rows, .columns = columns, .depth = min_shared_work / block_elements};
-    for_each_block(whole, ceil_div(block_elements, columns), block_elements, [&](const Block& block) {
-        finish_part(sums + block.row * columns + block.column, columns, block, c, columns, epilogue);
-    });
+    for_each_block(context, whole, ceil_div(block_elements, columns), block_elements, 0,
+                   [&](const Block& block, std::byte* /*scratch*/) {
+                       finish_part(sums + block.row * columns + block.column, columns, block, c, columns, epilogue);
+                   });
 }
 
 }  // namespace
 
-void multiply(const Product<float>& product, const Epilogue<float>& epilogue) {
+void multiply(Context& context, const Product<float>& product, const Epilogue<float>& epilogue) {
     if (product.rows == 0 || product.columns == 0) {
         return;
     }
     if (product.depth == 0) {
-        multiply_with_blas(product, epilogue);
+        multiply_with_blas(context, product, epilogue);
         return;
     }
     const std::size_t width = HWY_DYNAMIC_DISPATCH(panel_width)();
-    const std::size_t height = block_height(product.rows, ceil_div(product.columns, width), 64, max_block_rows);
-    for_each_block(product, height, width, [&](const Block& block) {
-        // Not on the stack, which `Options::stack_bytes` may have made small.
-        thread_local const auto workspace = std::make_unique<Workspace>();
-        HWY_DYNAMIC_DISPATCH(multiply_block)(product, epilogue, block, *workspace);
+    const std::size_t height = block_height(product.rows, ceil_div(product.columns, width), max_block_rows);
+    for_each_block(context, product, height, width, sizeof(Workspace), [&](const Block& block, std::byte* scratch) {
+        HWY_DYNAMIC_DISPATCH(multiply_block)(product, epilogue, block, *new (scratch) Workspace);
     });
 }
 
-void multiply(const Product<double>& product, const Epilogue<double>& epilogue) {
+void multiply(Context& context, const Product<double>& product, const Epilogue<double>& epilogue) {
     if (product.rows != 0 && product.columns != 0) {
-        multiply_with_blas(product, epilogue);
+        multiply_with_blas(context, product, epilogue);
     }
 }
 
-void finish(const float* sums, std::size_t rows, std::size_t columns, float* c, const Epilogue<float>& epilogue) {
-    finish_all(sums, rows, columns, c, epilogue);
+void finish(Context& context, const float* sums, std::size_t rows, std::size_t columns, float* c,
+            const Epilogue<float>& epilogue) {
+    finish_all(context, sums, rows, columns, c, epilogue);
 }
-void finish(const double* sums, std::size_t rows, std::size_t columns, double* c, const Epilogue<double>& epilogue) {
-    finish_all(sums, rows, columns, c, epilogue);
+void finish(Context& context, const double* sums, std::size_t rows, std::size_t columns, double* c,
+            const Epilogue<double>& epilogue) {
+    finish_all(context, sums, rows, columns, c, epilogue);
 }
 
 }  // namespace rwflow::ops::cpu

@@ -1,2 +1,7 @@
-ops_sources += files('../cpu/blas.cpp', '../cpu/multiply.cpp')
+ops_sources += files('arguments.cpp', 'dense.cpp', 'kernels.cpp', 'losses.cpp', 'matmul.cpp', 'relu.cpp', 'sgd.cpp',
+  '../cpu/blas.cpp', '../cpu/multiply.cpp')
 ops_dependencies += [dependency('openblas', include_type: 'system'), dependency('libhwy', include_type: 'system')]
+ops_cuda_kernels += files('../cuda/layer_kernels.cu')
+if have_cuda
+  ops_sources += cuda_blas_sources
+endif

@@ -147,6 +147,8 @@ private:
             stack_.emplace_back(x.rows(first, next<std::size_t>()));
         } else if (word == "mask") {
             stack_.emplace_back(boolean_mask(pop_array(), x));
+        } else if (word == "matmul") {
+            stack_.emplace_back(matmul(pop_array(), x, static_cast<Transpose>(next<int>())));
         } else if (word == "late") {  // The same, but its first extent is unknown.
             stack_.emplace_back(boolean_mask(x, full(storage_, {x.shape()[0]}, 1, DType::boolean, device_)));
         } else if (word == "assign=") {

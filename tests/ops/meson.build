@@ -4,7 +4,7 @@ ops_test_dependencies = [rwflow_ops_internal, catch2]
 array_twins = declare_dependency()
 if have_cuda
   array_twins = declare_dependency(dependencies: cpp.find_library('dl', required: false),
-    link_whole: static_library('array_twins', 'array_twins.cpp', override_options: ['optimization=1'],
+    link_whole: static_library('array_twins', 'array_twins.cpp', 'layer_twins.cpp', override_options: ['optimization=1'],
       include_directories: [public_includes, ops_includes, root_include]))
 endif
 
@@ -43,3 +43,9 @@ image_test = executable('image_test', 'detection_batches_test.cpp', 'image_test.
   dependencies: ops_test_dependencies, override_options: test_options)
 test('images', image_test, args: '~failure*', suite: 'ops', timeout: 300)
 test('failure 1: detection batches', image_test, args: 'failure*', suite: 'ops', timeout: 300)
+
+layers_test = executable('layers_test', 'layers_test.cpp', 'matmul_test.cpp',
+  dependencies: [ops_test_dependencies, array_twins], override_options: test_options)
+test('layers', layers_test, suite: 'ops', timeout: 300)
+test('matmul against NumPy', numpy_python, args: ['-B', files('test_matmul.py'), array_driver, 'cpu'],
+  suite: 'ops', timeout: 300)
