@@ -5,5 +5,8 @@ subdir('cli')
 subdir('workloads')
 subdir('augment')
 subdir('bench')
+if get_option('ops')
+  subdir('train')
+endif
 
 rwflow_program = executable('rwflow', tool_sources, dependencies: tool_dependencies, install: true)

@@ -30,3 +30,10 @@ if have_cuda
   test('run_gpu', cli_python, args: files('test_run_gpu.py'),
     env: run_gpu_environment, depends: [rwflow_program, stand_in_targets], suite: ['cli', 'gpu'], timeout: 120)
 endif
+
+if get_option('ops')
+  slow_build = get_option('b_sanitize') != 'none' or get_option('optimization') not in ['2', '3']
+  train_environment = cli_environment + {'RWFLOW_SLOW_BUILD': slow_build.to_string()}
+  test('train', cli_python, args: [files('test_train.py'), 'Train'],
+    env: train_environment, depends: rwflow_program, suite: 'cli', timeout: 120)
+endif

@@ -1,0 +1,2 @@
+tool_sources += files('command.cpp', 'perceptron.cpp', 'training.cpp')
+tool_dependencies += rwflow_ops_internal
