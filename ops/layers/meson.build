@@ -2,6 +2,3 @@ ops_sources += files('arguments.cpp', 'dense.cpp', 'kernels.cpp', 'losses.cpp', 
   '../cpu/blas.cpp', '../cpu/multiply.cpp')
 ops_dependencies += [dependency('openblas', include_type: 'system'), dependency('libhwy', include_type: 'system')]
 ops_cuda_kernels += files('../cuda/layer_kernels.cu')
-if have_cuda
-  ops_sources += cuda_blas_sources
-endif
