@@ -16,6 +16,9 @@ subdir('conformance')
 subdir('storage')
 subdir('stress')
 subdir('unit')
+if have_cuda
+  subdir('gpu')
+endif
 subdir('project')
 if get_option('ops')
   subdir('ops')

@@ -1,7 +1,7 @@
 // Rules 6 to 10.
 #include <latch>
 
-#include "tests/support/executors.hpp"
+#include "tests/conformance/spread_engine.hpp"
 
 namespace rwflow::test {
 

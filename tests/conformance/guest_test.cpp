@@ -9,7 +9,7 @@
 #include <latch>
 #include <set>
 
-#include "tests/support/executors.hpp"
+#include "tests/conformance/spread_engine.hpp"
 
 namespace rwflow::test {
 namespace {

@@ -1,5 +1,5 @@
 // Rules 13 and 14.
-#include "tests/support/executors.hpp"
+#include "tests/conformance/spread_engine.hpp"
 
 namespace rwflow::test {
 

@@ -2,7 +2,7 @@
 #include <functional>
 #include <latch>
 
-#include "tests/support/executors.hpp"
+#include "tests/conformance/spread_engine.hpp"
 
 namespace rwflow::test {
 

@@ -1,0 +1,195 @@
+// Order on GPUs is stream order and events; the host waits only for what it needs itself.
+#include <cuda_runtime_api.h>
+
+#include <set>
+
+#include "engine/device/topology.hpp"
+#include "tests/gpu/rig.hpp"
+#include "tests/unit/scoped_state.hpp"
+
+namespace rwflow::test {
+
+TEST_CASE("a body on a GPU has a stream, and that GPU is current", "[streams]") {
+    ON_EVERY_EXECUTOR(options);
+    Rig rig{options};
+    const Device second = other_gpu(rig.engine);
+    Stream on_gpu = nullptr, for_copies = nullptr;
+    int current = -1, after = -1;
+    bool none_on_cpu = false, told = false;
+    rig.engine.push([&](Context& context) { none_on_cpu = context.stream() == nullptr; });
+    rig.engine.push([&](Context& context) { for_copies = context.stream(); }, {},
+                    {.lane = Lane::copy, .device = second});
+    rig.engine.push(
+        [&](Context& context) {
+            on_gpu = context.stream();
+            told = context.device() == second;
+            cudaGetDevice(&current);
+        },
+        {}, {.device = second});
+    rig.engine.wait_all();
+    cudaGetDevice(&after);
+    CHECK((none_on_cpu && told));
+    CHECK((on_gpu != nullptr && for_copies != nullptr && on_gpu != for_copies));
+    CHECK(current == second.gpu_index());
+    CHECK(after == 0);
+    CHECK_THROWS_AS(rig.engine.push(nothing, {}, {.lane = Lane::blocking, .device = second}), std::invalid_argument);
+}
+
+TEST_CASE("1,000 chained kernels need no host synchronisation and no cross-stream wait", "[streams][stand-in]") {
+    const int shape = GENERATE(range(0, 4));
+    CAPTURE(shape);
+    Rig rig;
+    std::set<Stream> streams;
+    const auto launch = [&](Context& context) {
+        streams.insert(context.stream());
+        rig.empty_kernel()(context);
+    };
+    Var a = rig.engine.var(), b = rig.engine.var();
+    {
+        const Held held;
+        for (int step = 0; step < 1000; ++step) {
+            if (shape < 2) {
+                rig.engine.push(launch, {shape == 0 || step % 10 == 9 ? write(a) : commute(a)}, {.device = rig.gpu});
+            } else {
+                b = shape == 2 ? b : rig.engine.var();
+                rig.engine.push(launch, {read(a), overwrite(b)}, {.device = rig.gpu});
+                std::swap(a, b);
+            }
+        }
+        rig.await_issued(1000);  // Although the first has not run.
+        CHECK(a.version() == 0);
+    }
+    rig.engine.wait_all();
+    CHECK(streams.size() == 1);
+    CHECK(stand_in::calls("cudaLaunchKernel") == 1000);
+    CHECK(stand_in::counts().host_synchronisations == 0);
+    CHECK(stand_in::calls("cudaStreamWaitEvent") == 0);
+}
+
+TEST_CASE("a chain that is ready all at once shares its events", "[streams][stand-in]") {
+    Rig rig;
+    const Var a = rig.engine.var();
+    Gate gate{rig.engine, {write(a)}};
+    for (int step = 0; step < 1000; ++step) {
+        rig.engine.push(rig.empty_kernel(), {write(a)}, {.device = rig.gpu});
+    }
+    gate.open();
+    rig.engine.wait(a);
+    CHECK(stand_in::calls("cudaEventRecord") < 150);
+}
+
+TEST_CASE("readers spread over the streams, and writers follow them all", "[streams][stand-in]") {
+    Rig rig;
+    const auto in = rig.storage.buffer<Word>(64), outs = rig.storage.buffer<Word>(4 * 8);
+    const auto parts = outs.split(4);
+    std::set<Stream> streams;
+    {
+        const Held held;
+        rig.storage.push({.device = rig.gpu}, rig.fill_with(3), overwrite(in));
+        for (const auto& part : parts) {
+            const auto hash = [&](Context& context, View<const Word> from, View<Word> to) {
+                streams.insert(context.stream());
+                rig.hash()(context, from, to);
+            };
+            rig.storage.push({.device = rig.gpu}, hash, read(in), overwrite(part));
+        }
+        rig.storage.push({.device = rig.gpu}, rig.fill_with(4), overwrite(in));
+        rig.await_issued(6);
+    }
+    for (const auto& part : parts) {
+        CHECK(contents(rig.storage, part) == hashed(words(64, 3), 8));
+    }
+    CHECK(streams.size() == 4);
+}
+
+TEST_CASE("the CPU and waiters go on when the device has really finished", "[streams]") {
+    Rig rig;
+    const Latch latch;
+    const Var a = rig.engine.var(), b = rig.engine.var();
+    std::atomic<bool> cpu_ran{false}, destroyed{false};
+    rig.engine.push(
+        [&, guard = on_destruction([&] { destroyed = true; })](Context& context) { latch.block(context.stream()); },
+        {write(a)}, {.device = rig.gpu});
+    rig.engine.push([&] { cpu_ran = true; }, {read(a)});
+    rig.engine.push(rig.empty_kernel(), {read(a), write(b)}, {.device = other_gpu(rig.engine)});
+    rig.await_issued(1);
+    CHECK_FALSE(rig.engine.wait_for(b, 20ms));
+    CHECK((!cpu_ran && !destroyed && a.version() == 0 && b.version() == 0));
+    latch.open();
+    rig.engine.wait_all();
+    CHECK((cpu_ran && destroyed && a.version() == 1 && b.version() == 1));
+}
+
+TEST_CASE("work that is issued before a Completion is settled belongs to its operation", "[streams]") {
+    ON_EVERY_EXECUTOR(options);
+    Rig rig{options};
+    const auto a = rig.storage.buffer<Word>(8);
+    std::jthread later;
+    rig.storage.push_async(
+        {.device = rig.gpu},
+        [&](Context& context, Completion done, View<Word> out) {
+            later = std::jthread{[stream = context.stream(), done = std::move(done), out]() mutable {
+                test_kernels::fill(stream, out.data(), out.size(), 5);
+                done.finish();
+            }};
+        },
+        overwrite(a));
+    CHECK(contents(rig.storage, a) == words(8, 5));
+}
+
+TEST_CASE("a stream of the host's waits for a variable, and its event gates one", "[streams]") {
+    Rig rig;
+    Stream own = nullptr;
+    Event event = nullptr;
+    void* memory = nullptr;
+    check_cuda(cudaStreamCreateWithFlags(&own, cudaStreamNonBlocking), "create");
+    check_cuda(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "create");
+    check_cuda(cudaMalloc(&memory, 3 * sizeof(Word)), "allocate");
+    Word* const x = static_cast<Word*>(memory);
+    const Var v = rig.engine.var();
+    const Latch latch;
+
+    // The engine, then the host's stream, then the engine again, all issued while the first cannot run.
+    rig.engine.push(
+        [&](Context& context) {
+            latch.block(context.stream());
+            test_kernels::fill(context.stream(), x, 1, 7);
+        },
+        {overwrite(v)}, {.device = rig.gpu});
+    rig.engine.stream_wait(rig.gpu, own, write(v));
+    test_kernels::mix(own, Mix{}.input(x, 1).output(x + 1, 1));
+    check_cuda(cudaEventRecord(event, own), "record");
+    rig.engine.gate(rig.gpu, event, {write(v)});
+    check_cuda(cudaEventDestroy(event), "destroy");
+    rig.engine.push(
+        [&](Context& context) {
+            test_kernels::mix(context.stream(), Mix{}.input(x + 1, 1).output(x + 2, 1));
+            ++rig.issued;
+        },
+        {write(v)}, {.device = rig.gpu});
+    rig.await_issued(1);
+    CHECK((!stand_in::active() || stand_in::counts().host_synchronisations == 0));
+    latch.open();
+    rig.engine.wait(v);
+    Word result = 0;
+    check_cuda(cudaMemcpy(&result, x + 2, sizeof result, cudaMemcpyDeviceToHost), "copy");
+    CHECK(result == hashed(hashed({7}, 1), 1)[0]);
+
+    rig.engine.push(throws("no data"), {write(v)}, {.device = rig.gpu});
+    CHECK_THROWS_AS(rig.engine.stream_wait(rig.gpu, own, read(v)), OpError);
+    CHECK_THROWS_AS(rig.engine.stream_wait(Device{}, own, read(v)), std::invalid_argument);
+    cudaStreamDestroy(own);
+    cudaFree(memory);
+}
+
+TEST_CASE("a GPU's worker goes to the CPUs next to it", "[streams]") {
+    const ScratchFolder folder;
+    folder.write("/sys/bus/pci/devices/0000:3b:00.0/local_cpus", "00000001,000000f0\n");
+    const std::string& root = folder.path();
+    CHECK(detail::cpus_near("0000:3B:00.0", {0, 4, 5, 32, 33}, root) == std::vector{4, 5, 32});
+    CHECK(detail::cpus_near("0000:3B:00.0", {0, 1}, root).empty());
+    CHECK(detail::cpus_near("0000:3B:00.0", {4, 5}, root).empty());
+    CHECK(detail::cpus_near("0000:af:00.0", {0, 4}, root).empty());
+    }
+
+}  // namespace rwflow::test
