@@ -119,7 +119,7 @@ TEST_CASE("rule 7: every wait throws until the variable is healed", "[errors]") 
     CHECK_NOTHROW(engine.wait(a));
 }
 
-TEST_CASE("rule 7: the error names the operation, its place, its device and the path", "[errors]") {
+TEST_CASE("rule 7: the error names the operation, its place, its device and the path", "[errors][cpu]") {
     ON_EVERY_EXECUTOR(options);
     Engine engine{options};
     const Var batch = engine.var("batch"), loss = engine.var("loss");
@@ -138,7 +138,7 @@ TEST_CASE("rule 7: the error names the operation, its place, its device and the 
     CHECK(message_of<std::runtime_error>([&] { std::rethrow_exception(error->cause()); }) == "no data");
 }
 
-TEST_CASE("rule 7: a long path is abridged, and users' text stays text", "[errors]") {
+TEST_CASE("rule 7: a long path is abridged, and users' text stays text", "[errors][cpu]") {
     ON_EVERY_EXECUTOR(options);
     Engine engine{options};
     Var last = engine.var("start");

@@ -39,7 +39,7 @@ bool survives_the_push(Engine& engine) {
 
 }  // namespace
 
-TEST_CASE("a counted resource admits its number of operations, and no more", "[resources]") {
+TEST_CASE("a counted resource admits its number of operations, and no more", "[resources][cpu]") {
     Engine engine{Options{.workers = 8}};
     const Resource three = engine.resource(3), one = engine.resource(1);
     Crowd on_three, on_one;
@@ -80,7 +80,7 @@ TEST_CASE("a unit is held until the operation ends, however it ends; waiting for
     CHECK_THROWS_AS(engine.wait_all(), OpError);
 }
 
-TEST_CASE("the blocking lane holds no compute worker, and keeps to its limit", "[lanes]") {
+TEST_CASE("the blocking lane holds no compute worker, and keeps to its limit", "[lanes][cpu]") {
     Engine engine{Options{.workers = 1, .blocking_threads = 3}};
     const Var a = engine.var();
     std::latch all_blocked{4};
@@ -123,7 +123,7 @@ TEST_CASE("parallel_for covers each index once, also nested and outside an opera
     CHECK(hits == std::vector(20, std::vector<int>(1001, 1)));
 }
 
-TEST_CASE("parallel_for uses every idle worker, and no other thread", "[loops]") {
+TEST_CASE("parallel_for uses every idle worker, and no other thread", "[loops][cpu]") {
     Engine engine{Options{.workers = 4}};
     for (int round = 0; round < 20; ++round) {
         std::latch together{4};
@@ -246,7 +246,7 @@ TEST_CASE("scratch memory is aligned, and a body's own until it returns", "[cont
     CHECK(faults == 0);
 }
 
-TEST_CASE("each thread runs the hooks once, and a hook that throws is logged", "[options]") {
+TEST_CASE("each thread runs the hooks once, and a hook that throws is logged", "[options][cpu]") {
     std::mutex mutex;
     std::multiset<int> started, stopped;
     Options options{.workers = 3};

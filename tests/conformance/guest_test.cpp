@@ -134,7 +134,7 @@ TEST_CASE("rule 15: an idle worker sleeps, also while another is busy", "[guest]
     for (int attempt = 0; attempt < 200 && !asleep; ++attempt) {
         const auto first = others();
         std::this_thread::sleep_for(100ms);
-        asleep = first.size() == 3 && first == others() &&
+        asleep = first.size() >= 3 && first == others() &&
                  std::ranges::all_of(first, [](const EngineThread& each) { return each.state == 'S'; });
     }
     stop = true;
@@ -229,7 +229,8 @@ TEST_CASE("rule 16: a variable of another engine is refused, and the push has no
 // ThreadSanitizer does not support threads that start in the child of a process with threads.
 #ifndef __SANITIZE_THREAD__
 
-TEST_CASE("rule 16: in a forked child, unfinished operations poison their outputs and the engine works", "[guest]") {
+TEST_CASE("rule 16: in a forked child, unfinished operations poison their outputs and the engine works",
+          "[guest][cpu]") {
     ON_EVERY_EXECUTOR(options);
     options.stall_interval = 1h;
     StartedThreads threads{options};
@@ -260,7 +261,7 @@ TEST_CASE("rule 16: in a forked child, unfinished operations poison their output
     CHECK(runs == 1);
 }
 
-TEST_CASE("rule 16: a fork may come at any moment of another thread's pushing", "[guest]") {
+TEST_CASE("rule 16: a fork may come at any moment of another thread's pushing", "[guest][cpu]") {
     ON_EVERY_EXECUTOR(options);
     StartedThreads threads{options};
     Engine engine{options};

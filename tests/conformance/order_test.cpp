@@ -40,7 +40,7 @@ TEST_CASE("rule 1: only conflicts are ordered", "[order]") {
     engine.wait(c);
 }
 
-TEST_CASE("rule 1: readers of one version run at the same time", "[order]") {
+TEST_CASE("rule 1: readers of one version run at the same time", "[order][cpu]") {
     Engine engine{Options{.workers = 4}};
     const Var a = engine.var();
     std::latch all_running{4};
@@ -53,7 +53,7 @@ TEST_CASE("rule 1: readers of one version run at the same time", "[order]") {
     CHECK(all_running.try_wait());
 }
 
-TEST_CASE("rule 1: of the ready operations, higher priorities start first", "[order]") {
+TEST_CASE("rule 1: of the ready operations, higher priorities start first", "[order][cpu]") {
     Engine engine{Options{.workers = 1}};
     const Var a = engine.var();
     std::latch pushed{1};
@@ -106,7 +106,7 @@ TEST_CASE("rule 2: what an operation pushes comes after it", "[order]") {
     CHECK(order == "parent child");
 }
 
-TEST_CASE("rule 3: commutes swap, run one at a time, and keep their place among other accesses", "[order]") {
+TEST_CASE("rule 3: commutes swap, run one at a time, and keep their place among other accesses", "[order][cpu]") {
     ON_EVERY_EXECUTOR(options);
     Engine engine{options};
     const Var sum = engine.var(), input = engine.var(), done = engine.var();

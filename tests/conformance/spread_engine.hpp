@@ -41,6 +41,8 @@ public:
         return rwflow::Engine::try_push(std::forward<Body>(body), accesses, placed(options), caller);
     }
 
+    [[nodiscard]] bool spreads() const noexcept { return !devices_.empty(); }
+
 private:
     PushOptions placed(PushOptions options) {
         if (!devices_.empty() && options.lane != Lane::blocking) {

@@ -143,7 +143,7 @@ TEST_CASE("rule 12: waits inside operations nest, on any number of workers", "[w
     CHECK(fibonacci(10) == 55);
 }
 
-TEST_CASE("rule 12: a waiter runs its own child, whatever its priority, and needs no spare thread", "[waits]") {
+TEST_CASE("rule 12: a waiter runs its own child, whatever its priority, and needs no spare thread", "[waits][cpu]") {
     const int priority = GENERATE(-1, 0, 1);
     std::atomic<int> threads{0};
     Engine engine{Options{.workers = 1, .on_worker_start = [&](int) { ++threads; }}};
@@ -271,10 +271,10 @@ TEST_CASE("rule 12: a wait for what needs the waiter's own unit throws Deadlock"
     engine.wait_all();
     CHECK(contains(for_unit, "needs \"blas\", held by") == (units == 1));
     CHECK(for_unit.empty() == (units == 2));
-    CHECK(contains(for_turn, "needs \"sum\", held by"));
+    CHECK(contains(for_turn, engine.spreads() ? "could never return" : "needs \"sum\", held by"));
 }
 
-TEST_CASE("rule 12: holders that use up a resource together deadlock, though neither does alone", "[waits]") {
+TEST_CASE("rule 12: holders that use up a resource together deadlock, though neither does alone", "[waits][cpu]") {
     Engine engine{Options{.workers = 2}};
     const Resource pair = engine.resource(2);
     std::latch both_hold{2};

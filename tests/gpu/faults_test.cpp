@@ -82,7 +82,8 @@ TEST_CASE("a sticky fault fails what was in flight, wakes every waiter and leave
     }
     std::vector<std::future<std::string>> waiters;
     for (const Var* awaited : {&a, &b, &b}) {
-        waiters.push_back(std::async(std::launch::async, [&, awaited] { return message_of([&] { rig.engine.wait(*awaited); }); }));
+        waiters.push_back(
+            std::async(std::launch::async, [&, awaited] { return message_of([&] { rig.engine.wait(*awaited); }); }));
     }
     rig.await_issued(52);
     latch.open();

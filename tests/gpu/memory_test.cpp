@@ -178,12 +178,15 @@ TEST_CASE("an eviction follows the writer before it, and a writer follows the ev
     Rig rig{{.workers = 2}, room_for(1)};
     const auto victim = rig.storage.buffer<Word>(count), next = rig.storage.buffer<Word>(count);
     std::optional<Held> held;
-    rig.storage.push({.device = rig.gpu}, [&](Context& context, View<Word> out) {
-        if (!on_cpu) {
-            held.emplace();
-        }
-        rig.fill_with(1)(context, out);
-    }, overwrite(victim));
+    rig.storage.push(
+        {.device = rig.gpu},
+        [&](Context& context, View<Word> out) {
+            if (!on_cpu) {
+                held.emplace();
+            }
+            rig.fill_with(1)(context, out);
+        },
+        overwrite(victim));
     rig.await_issued(1);
     if (on_cpu) {
         rig.storage.wait(victim);

@@ -113,7 +113,8 @@ private:
             return {&slot, 0, size};
         }
         const std::size_t first = size * (random_() % 4) / 4;
-        return {&slot, first, one_in(2) ? size - first : std::max<std::size_t>(size * (first * 4 / size + 1) / 4, first + 1) - first};
+        return {&slot, first,
+                one_in(2) ? size - first : std::max<std::size_t>(size * (first * 4 / size + 1) / 4, first + 1) - first};
     }
 
     static void compute(const Kernel& kernel, const std::vector<Part>& inputs, Word* out, std::size_t count) {
@@ -170,7 +171,10 @@ private:
         const bool replaces = !commutes && one_in(2) && (setup_.with_failures || out.slot->buffer.size());
         std::vector<Part> inputs(commutes ? 0 : random_() % 3, out);
         std::ranges::generate(inputs, [&] { return pick(); });
-        const Kernel kernel{random_(), commutes ? Mix::Mode::add : replaces ? Mix::Mode::overwrite : Mix::Mode::update,
+        const Kernel kernel{random_(),
+                            commutes   ? Mix::Mode::add
+                            : replaces ? Mix::Mode::overwrite
+                                       : Mix::Mode::update,
                             setup_.with_failures && !commutes && one_in(40)};
         const Buffer<Word> buffer = out.buffer();
         const auto access = commutes ? commute(buffer) : replaces ? overwrite(buffer) : write(buffer);
@@ -199,8 +203,8 @@ private:
         std::vector<Word> found;
         const auto error = caught([&] { found = contents(storage_, part.buffer()); });
         const bool right = error ? !setup_.with_failures || part.poisoned()
-                                 : !part.poisoned() &&
-                                       std::ranges::equal(found, std::span{part.slot->words}.subspan(part.first, part.count));
+                                 : !part.poisoned() && std::ranges::equal(found, std::span{part.slot->words}.subspan(
+                                                                                     part.first, part.count));
         if (!right) {
             UNSCOPED_INFO((error ? error->what() : "wrong contents"));
         }
@@ -251,9 +255,10 @@ TEST_CASE("a fault at every CUDA call in turn gives an error or the right result
     const auto [code, sticky] = GENERATE(table<int, bool>({{999, false}, {2, false}, {700, true}}));
     const Schedule schedule = GENERATE(Schedule::threaded, Schedule::serial);
     const std::uint64_t seed = random_seed() + code;
-    const Setup setup{.options = {.workers = 2, .schedule = schedule, .log = [](LogLevel, std::string_view) {}, .gpu_streams = 2},
-                      .memory = {.gpu_budget_bytes = tight_bytes},
-                      .with_failures = false};
+    const Setup setup{
+        .options = {.workers = 2, .schedule = schedule, .log = [](LogLevel, std::string_view) {}, .gpu_streams = 2},
+        .memory = {.gpu_budget_bytes = tight_bytes},
+        .with_failures = false};
     int with_errors = 0, without = 0;
     // The calls of a threaded run vary, so it goes on until several runs have ended before their fault.
     for (std::uint64_t nth = 1, missed = 0; missed < 3; ++nth) {

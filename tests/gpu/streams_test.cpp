@@ -190,6 +190,6 @@ TEST_CASE("a GPU's worker goes to the CPUs next to it", "[streams]") {
     CHECK(detail::cpus_near("0000:3B:00.0", {0, 1}, root).empty());
     CHECK(detail::cpus_near("0000:3B:00.0", {4, 5}, root).empty());
     CHECK(detail::cpus_near("0000:af:00.0", {0, 4}, root).empty());
-    }
+}
 
 }  // namespace rwflow::test
