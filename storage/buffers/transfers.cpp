@@ -230,7 +230,7 @@ bool StorageCore::stage_on_gpu(Lock& lock, BufferTask& task) {
     wait_until_not_busy(lock, task);
     if (park_behind_copies({&task})) {
         set_pinned(task, false);
-        gpu_space(task.device).note_unpinned();
+        set_overwriting(task, false);
         return false;
     }
     Flight& flight = flight_of(task);

@@ -296,4 +296,19 @@ TEST_CASE("a bad setting is an error that names it", "[options]") {
 #endif
 }
 
+TEST_CASE("devices have names, and with or without CUDA a missing GPU says what to do", "[options]") {
+    Engine engine{Options{.workers = 1}};
+    CHECK(engine.device("cpu") == Device{});
+    for (const char* name : {"", "gpu", "cuda:", "cuda:-1", "cuda:0x", "cuda:99999999999"}) {
+        CHECK(contains(message_of<std::invalid_argument>([&] { static_cast<void>(engine.device(name)); }), "cuda:0"));
+    }
+    const GpuReport report = find_gpus();
+    CHECK(report.gpus.empty() != report.problem.empty());
+    const std::string missing = "cuda:" + std::to_string(report.gpus.size());
+    CHECK(contains(message_of<GpuError>([&] { static_cast<void>(engine.device(missing)); }),
+                   "cannot use " + missing + ": " + report.problem));
+    CHECK(contains(message_of<std::invalid_argument>([] { const Engine bad{Options{.gpu_streams = 0}}; }),
+                   "gpu_streams"));
+}
+
 }  // namespace rwflow::test
