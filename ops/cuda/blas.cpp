@@ -52,9 +52,10 @@ struct Routine {
     Function* function;
 };
 
-// NOLINTNEXTLINE(bugprone-macro-parentheses): `member` is a name.
+// NOLINTBEGIN(bugprone-macro-parentheses): `member` is a name.
 #define RWFLOW_ROUTINE(member, symbol) \
     Routine<decltype(symbol)> member { library, #symbol }
+// NOLINTEND(bugprone-macro-parentheses)
 struct Cublas {
     void* library = open_library();
     RWFLOW_ROUTINE(status_name, cublasGetStatusName);
