@@ -6,7 +6,8 @@
 #include <cstring>
 
 // That leaves AVX-512, AVX2 and the baseline on x86. Each one more costs compile time, and gains little.
-#define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_DL | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128 | HWY_RVV)
+#define HWY_DISABLED_TARGETS \
+    (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_DL | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128 | HWY_RVV)
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "ops/cpu/array_loops.cpp"
 #include <hwy/foreach_target.h>
@@ -77,12 +78,13 @@ RowLoop row_loop_for(const Map& map) {
         return step_a ? copy_row<T> : map_row<F, T, false, false>;
     } else if constexpr (std::is_same_v<F, Convert<bool>> && sizeof(T) == 1) {
         return step_a ? map_row<F, T, true, false> : map_row<F, T, false, false>;
-    } else if constexpr (std::is_same_v<F, Convert<decltype(F::apply(T{}, T{}))>>) {
-        return map_row<F, T, true, false>;  // A cast does not broadcast.
-    } else if (map.b.strides[0] == 0) {
-        return map_row<F, T, true, false>;  // If neither steps, the row has one element.
     } else {
-        return step_a ? map_row<F, T, true, true> : map_row<F, T, false, true>;
+        if constexpr (!std::is_same_v<F, Convert<decltype(F::apply(T{}, T{}))>>) {
+            if (map.b.strides[0] != 0) {
+                return step_a ? map_row<F, T, true, true> : map_row<F, T, false, true>;
+            }
+        }
+        return map_row<F, T, true, false>;  // If neither input steps, the row has one element.
     }
 }
 

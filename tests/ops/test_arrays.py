@@ -84,7 +84,9 @@ class Program:
             plain = self.numbers.normal(0, 100, shape)
         else:
             plain = self.numbers.integers(*{"i": (-300, 300), "u": (0, 256), "b": (0, 2)}[kind], shape)
-        return np.where(self.numbers.random(shape) < edges, self.numbers.choice(EDGES[kind], shape), plain).astype(dtype)
+        return np.where(self.numbers.random(shape) < edges, self.numbers.choice(EDGES[kind], shape), plain).astype(
+            dtype
+        )
 
     def put(self, x, may_be_late=True):
         self.say(f"array {x.dtype} {spelled(x.shape)}", x.tobytes())
@@ -233,7 +235,9 @@ def draws(p):
             unit = ((words[::2] << np.uint64(32) | words[1::2]) >> np.uint64(11)) / 2**53
         p.say(f"uniform {dtype} {spelled(shape)} {seed} {stream} -1 2")
         p.expect((unit * 3 - 1)[:size].reshape(shape))
-        points = np.sqrt(-2 * np.log1p(-unit[::2].astype("float64"))) * np.exp(2j * np.pi * unit[1::2].astype("float64"))
+        points = np.sqrt(-2 * np.log1p(-unit[::2].astype("float64"))) * np.exp(
+            2j * np.pi * unit[1::2].astype("float64")
+        )
         p.say(f"normal {dtype} {spelled(shape)} {seed} {stream} 1 2")
         p.expect((1 + 2 * points.view("float64"))[:size].reshape(shape).astype(dtype), 100 * np.finfo(dtype).eps)
 
