@@ -7,8 +7,12 @@ import random
 import subprocess
 import sys
 import unittest
+from collections.abc import Callable
 
 import numpy as np
+
+Array = np.ndarray
+Shape = tuple[int, ...]
 
 DRIVER, DEVICE = sys.argv[1:3]
 FLOATS = ["float32", "float64"]
@@ -25,24 +29,24 @@ EDGES = {
 np.seterr(all="ignore")
 
 
-def spelled(shape):
+def spelled(shape: Shape) -> str:
     return " ".join(map(str, [len(shape), *shape]))
 
 
-def apply(name, a, b):
+def apply(name: str, a: Array, b: Array) -> Array:
     if name == "divide":
         name = "true_divide" if a.dtype.kind == "f" else "floor_divide"
     return getattr(np, name)(a, b)
 
 
-def cast(x, dtype):
+def cast(x: Array, dtype: str) -> Array:
     """As NumPy's, but for values out of range, which that leaves undefined or wraps round."""
     if np.dtype(dtype).kind in "iu":
         x = np.clip(np.nan_to_num(x.astype("float64")), np.iinfo(dtype).min, np.iinfo(dtype).max)
     return np.asarray(x).astype(dtype)
 
 
-def philox(seed, stream, positions):
+def philox(seed: int, stream: int, positions: int) -> Array:
     """Philox4x32-10, from its paper: four words for each position."""
     low, half = np.uint64(2**32 - 1), np.uint64(32)
     words = [np.arange(positions, dtype="uint64")]
@@ -55,30 +59,30 @@ def philox(seed, stream, positions):
 
 
 class Program:
-    def __init__(self, seed):
+    def __init__(self, seed: int) -> None:
         self.random, self.numbers = random.Random(seed), np.random.default_rng(seed)
         self.text, self.words, self.expected = bytearray(), [], []
 
-    def say(self, words, payload=b""):
+    def say(self, words: str, payload: bytes = b"") -> None:
         self.words.append(words)
         self.text += f"\n{words} ".encode() + payload
 
-    def expect(self, value, tolerance=None):
+    def expect(self, value: Array, tolerance: Array | float | None = None) -> None:
         self.say("show")
         self.expected.append((" ".join(self.words), np.array(value), tolerance))
         self.words = []
 
-    def shape(self, least_rank=0):
+    def shape(self, least_rank: int = 0) -> Shape:
         while True:
             extents = [0, 1, 1, 2, 3, 3, 5, 7, 15, 16, 17, 33, 64, 65, 131]
             shape = tuple(self.random.choices(extents, k=self.random.randint(least_rank, 4)))
             if np.prod(shape) < 6000:
                 return shape
 
-    def narrowed(self, shape):
+    def narrowed(self, shape: Shape) -> Shape:
         return tuple(self.random.choice([1, n, n]) for n in shape[self.random.choice([0, 0, 1, 2]) :])
 
-    def values(self, dtype, shape, edges=0.2):
+    def values(self, dtype: str, shape: Shape, edges: float = 0.2) -> Array:
         kind = np.dtype(dtype).kind
         if kind == "f":
             plain = self.numbers.normal(0, 100, shape)
@@ -88,18 +92,18 @@ class Program:
             dtype
         )
 
-    def put(self, x, may_be_late=True):
+    def put(self, x: Array, may_be_late: bool = True) -> Array:
         self.say(f"array {x.dtype} {spelled(x.shape)}", x.tobytes())
         if may_be_late and x.ndim and self.random.random() < 0.3:
             self.say("late")
         return x
 
-    def number(self, dtype):
+    def number(self, dtype: str) -> Array:
         value = self.values(dtype, (), edges=0.5)
         self.say(f"number {float(value)!r}")
         return value
 
-    def run(self, device, *arguments, **variables):
+    def run(self, device: str, *arguments: str, **variables: str) -> list[Array]:
         environment = {name: value for name, value in os.environ.items() if name != "RWFLOW_SCHEDULE"} | variables
         command = [DRIVER, device, *arguments]
         output = subprocess.run(command, input=self.text, stdout=subprocess.PIPE, env=environment, check=True).stdout
@@ -112,12 +116,12 @@ class Program:
         return results
 
 
-def elementwise(p):
+def elementwise(p: Program) -> None:
     for name, dtype in [*itertools.product(ARITHMETIC, NUMBERS), *itertools.product(COMPARISONS, TYPES)]:
         edges = np.array(EDGES[np.dtype(dtype).kind] * 8).astype(dtype)  # Each against each, in vectors and singly.
         pairs = [(edges[: edges.size // 8, None], edges[1:])]
-        for shape in [p.shape() for _ in range(4)]:
-            pairs.append((p.values(dtype, p.narrowed(shape)), p.values(dtype, p.narrowed(shape))))
+        shapes = [p.shape() for _ in range(4)]
+        pairs += [(p.values(dtype, p.narrowed(shape)), p.values(dtype, p.narrowed(shape))) for shape in shapes]
         for a, b in pairs:
             result = apply(name, p.put(a), p.put(b))
             p.say(name)
@@ -137,7 +141,7 @@ def elementwise(p):
     p.expect(result)
 
 
-def conversions(p):
+def conversions(p: Program) -> None:
     for source, target in itertools.product(TYPES, TYPES):
         for x in [np.array(EDGES[np.dtype(source).kind] * 11).astype(source), p.values(source, p.shape())]:
             p.put(x)
@@ -155,10 +159,10 @@ def conversions(p):
         p.expect(x.reshape(1, x.size))
 
 
-def in_place(p):
+def in_place(p: Program) -> None:
     for name, dtype, _ in itertools.product([*ARITHMETIC, "assign"], NUMBERS, range(4)):
 
-        def change(target, source, name=name):
+        def change(target: Array, source: Array, name: str = name) -> None:
             target[...] = source.copy() if name == "assign" else apply(name, target, source)
             p.say(f"{name}=")
 
@@ -183,8 +187,8 @@ def in_place(p):
         p.expect(x)
 
 
-def reductions(p):
-    def check(x, name, axis):
+def reductions(p: Program) -> None:
+    def check(x: Array, name: str, axis: int | None) -> None:
         length = x.size if axis is None else x.shape[axis]
         if length == 0 and name not in ("sum", "mean"):
             return
@@ -212,7 +216,7 @@ def reductions(p):
         check(p.values("float32", shape, edges=0), name, axis)
 
 
-def masks(p):
+def masks(p: Program) -> None:
     for dtype, share, _ in itertools.product(TYPES, [0, 0.1, 0.5, 1], range(4)):
         x = p.put(p.values(dtype, p.shape()))
         mask = p.put(np.array(p.numbers.random(x.shape[: p.random.randint(0, x.ndim)]) < share))
@@ -225,7 +229,7 @@ def masks(p):
         p.expect(x[mask])
 
 
-def draws(p):
+def draws(p: Program) -> None:
     for dtype, shape in itertools.product(FLOATS, [(), (0,), (3,), (5, 7), (40001,)]):
         seed, stream, size = p.random.getrandbits(64), p.random.getrandbits(64), int(np.prod(shape))
         words = philox(seed, stream, size // 2 + 1)
@@ -242,13 +246,13 @@ def draws(p):
         p.expect((1 + 2 * points.view("float64"))[:size].reshape(shape).astype(dtype), 100 * np.finfo(dtype).eps)
 
 
-def bits(x):
+def bits(x: Array) -> bytes:
     """Which NaN an operation gives is up to the processor."""
     return (np.where(np.isnan(x), np.nan, x) if x.dtype.kind == "f" else x).tobytes()
 
 
 class Operators(unittest.TestCase):
-    def check(self, write):
+    def check(self, write: Callable[[Program], None]) -> None:
         program = Program(int(os.environ.get("SEED", "1")))
         write(program)
         results = program.run(DEVICE, RWFLOW_WORKERS="2")
@@ -269,22 +273,22 @@ class Operators(unittest.TestCase):
                 if DEVICE == "cpu" or not words.startswith("normal"):  # A GPU has its own logarithm and sine.
                     self.assertTrue(bits(one) == bits(other), f"other bits with {arguments} {variables}: {words}")
 
-    def test_elementwise(self):
+    def test_elementwise(self) -> None:
         self.check(elementwise)
 
-    def test_conversions(self):
+    def test_conversions(self) -> None:
         self.check(conversions)
 
-    def test_in_place(self):
+    def test_in_place(self) -> None:
         self.check(in_place)
 
-    def test_reductions(self):
+    def test_reductions(self) -> None:
         self.check(reductions)
 
-    def test_masks(self):
+    def test_masks(self) -> None:
         self.check(masks)
 
-    def test_draws(self):
+    def test_draws(self) -> None:
         self.check(draws)
 
 
