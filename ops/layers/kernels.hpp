@@ -8,8 +8,8 @@
 
 namespace rwflow::ops {
 
-template <class T>
-FinishJob<T> each_element(View<const T> in, View<T> out, const Epilogue<T>& epilogue) {
+template <class T, class In>
+FinishJob<T> each_element(const View<In>& in, const View<T>& out, const Epilogue<T>& epilogue) {
     return {in.size(), in.size(), in.data(), out.data(), epilogue};
 }
 

@@ -32,8 +32,14 @@ if have_cuda
 endif
 
 if get_option('ops')
-  slow_build = get_option('b_sanitize') != 'none' or get_option('optimization') not in ['2', '3']
   train_environment = cli_environment + {'RWFLOW_SLOW_BUILD': slow_build.to_string()}
   test('train', cli_python, args: [files('test_train.py'), 'Train'],
     env: train_environment, depends: rwflow_program, suite: 'cli', timeout: 120)
+  if have_cuda
+    train_gpu_environment = run_gpu_environment
+    train_gpu_environment.set('RWFLOW_STAND_IN_TWINS', ops_twins.full_path())
+    test('train on a GPU', cli_python, args: [files('test_train.py'), 'OnGpu'],
+      env: train_gpu_environment, depends: [rwflow_program, ops_twins, stand_in_targets], suite: ['cli', 'gpu'],
+      timeout: 120)
+  endif
 endif

@@ -13,6 +13,7 @@ from program import ProgramTest, rwflow
 
 FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 SIDE = 12
+TWINS = {"RWFLOW_STAND_IN_TWINS": os.environ.get("RWFLOW_STAND_IN_TWINS", "")}
 
 
 def idx(shape: Sequence[int], values: bytes, kind: int = 0x08) -> bytes:
@@ -109,8 +110,38 @@ class Train(TrainTest):
         command = self.folder(FILES)
         for option, value in ("--epochs", "0"), ("--batch", "0"), ("--hidden", "0"), ("--learning-rate", "nan"):
             self.assert_refused([*command, option, value], option)
+        self.assert_refused([*command, "--device", "tpu"], "tpu")
         many_classes = {"train-labels-idx1-ubyte": idx([601], struct.pack(">601i", *[999_999] * 601), kind=0x0C)}
         self.assert_refused([*self.folder(FILES | many_classes), "--hidden=1000000"], "GiB", "--hidden")
+
+
+class OnGpu(TrainTest):
+    def command(self) -> list[str]:
+        return [*self.folder(FILES), "--epochs=3", "--hidden=20", "--batch=32"]
+
+    def test_it_learns_what_the_cpu_does(self) -> None:
+        expected = self.succeed(*self.command())
+        digests = set()
+        for seed, schedule in enumerate([{}, {}, {"RWFLOW_SCHEDULE": "serial"}, {"RWFLOW_SCHEDULE": "seed:3"}]):
+            settings = {"RWFLOW_STAND_IN_SEED": str(seed), "RWFLOW_STAND_IN_LEAKS": "1", **schedule}
+            result = self.succeed(*self.command(), "--device=cuda:0", **TWINS, **settings)
+            self.assertGreater(result["test_accuracy"], 0.95)
+            for found, wanted in zip(result["epoch_losses"], expected["epoch_losses"], strict=True):
+                self.assertAlmostEqual(found, wanted, delta=wanted / 100)
+            digests.add(result["weights_digest"])
+        self.assertEqual(len(digests), 1)
+
+    @unittest.skipUnless("RWFLOW_STAND_IN_DIR" in os.environ, "needs the stand-in")
+    def test_trouble_with_the_gpu_is_a_failure_that_says_why(self) -> None:
+        for variable, value, part in [
+            ("RWFLOW_STAND_IN_DRIVER", "absent", "driver"),
+            ("RWFLOW_STAND_IN_FAIL", "cublasSgemm:1:999", "perceptron.cpp"),
+            ("RWFLOW_STAND_IN_FAIL", "cudaLaunchKernel:200:700:sticky", "cuda:0"),
+        ]:
+            with self.subTest(value):
+                process = rwflow(*self.command(), "--device=cuda:0", **TWINS, **{variable: value})
+                self.assertEqual(process.returncode, 1, process.stderr)
+                self.assertIn(part, process.stderr.decode())
 
 
 if __name__ == "__main__":

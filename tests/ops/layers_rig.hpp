@@ -32,7 +32,9 @@ inline double distance(const std::vector<double>& a, const std::vector<double>& 
 }
 
 struct Rig {
-    explicit Rig(const Options& options = {.workers = 2}) : engine{options} {}
+    /// Without the pool, AddressSanitizer sees where each array ends.
+    explicit Rig(const Options& options = {.workers = 2}, bool pooled = false)
+        : engine{options}, storage{engine, {.pooled = pooled}} {}
 
     Array make(const std::vector<double>& values, const Shape& shape, DType dtype = DType::float64) {
         return dtype == DType::float64
@@ -56,7 +58,7 @@ struct Rig {
     }
 
     Engine engine;
-    Storage storage{engine};
+    Storage storage;
     Device device =
         std::getenv("RWFLOW_TEST_DEVICE") != nullptr ? engine.device(std::getenv("RWFLOW_TEST_DEVICE")) : Device{};
     std::uint64_t streams = 0;

@@ -49,3 +49,19 @@ layers_test = executable('layers_test', 'layers_test.cpp', 'matmul_test.cpp',
 test('layers', layers_test, suite: 'ops', timeout: 300)
 test('matmul against NumPy', numpy_python, args: ['-B', files('test_matmul.py'), array_driver, 'cpu'],
   suite: 'ops', timeout: 300)
+slow_build = get_option('b_sanitize') != 'none' or get_option('optimization') not in ['2', '3']
+if have_cuda
+  layers_gpu_env = stand_in_env
+  layers_gpu_env.set('RWFLOW_TEST_DEVICE', 'cuda:0')
+  test('layers on a GPU', layers_test, args: '~[cpu]',
+    suite: 'gpu', env: layers_gpu_env, depends: stand_in_targets, timeout: 300)
+  test('matmul against NumPy on a GPU', numpy_python, args: ['-B', files('test_matmul.py'), array_driver, 'cuda:0'],
+    suite: 'gpu', env: stand_in_env, depends: stand_in_targets, timeout: 300)
+  test('failure 4: buffers between host and device',
+    executable('migration_test', 'migration_test.cpp',
+      cpp_args: '-DRWFLOW_MIGRATION_STEPS=@0@'.format(slow_build ? 100 : 2000),
+      dependencies: [ops_test_dependencies, array_twins], override_options: test_options),
+    suite: 'gpu', env: stand_in_env, depends: stand_in_targets, is_parallel: false, timeout: 600)
+  # For the rwflow program.
+  ops_twins = shared_module('ops_twins', dependencies: array_twins)
+endif
