@@ -342,13 +342,14 @@ private:
             }
         }
         samples.resize(kept.size());
-        for (std::size_t field = 0; field < fields.size(); ++field) {
-            const auto close_gaps = [kept, step = source_->sample_bytes[field]](View<std::byte> bytes) {
+        auto sample_bytes = source_->sample_bytes.begin();
+        for (const Bytes& field : fields) {
+            const auto close_gaps = [kept, step = *sample_bytes++](View<std::byte> bytes) {
                 for (std::size_t row = 0; row < kept.size(); ++row) {
                     std::memmove(&bytes[row * step], &bytes[kept[row] * step], step);
                 }
             };
-            storage_.push({.name = "leave out samples"}, close_gaps, write(fields[field], caller_));
+            storage_.push({.name = "leave out samples"}, close_gaps, write(field, caller_));
         }
         send(pending);
     }
