@@ -10,25 +10,25 @@ from program import ProgramTest, rwflow
 
 class Augment(ProgramTest):
     @classmethod
-    def setUpClass(cls):
+    def setUpClass(cls) -> None:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "sheet.jpg")
             cls.generated = json.loads(rwflow("run", "augment", "--epochs=1", f"--save={path}", "--json").stdout)
             cls.picture = path.read_bytes()
 
-    def folder(self, count):
+    def folder(self, count: int) -> Path:
         folder = Path(self.save(self.picture, "0.jpg")).parent
         for index in range(count):
             (folder / f"{index}.jpg").write_bytes(self.picture)
             (folder / f"{index}.txt").write_text("1 0.5 0.5 0.4 0.4\n")
         return folder
 
-    def test_without_a_folder_it_generates_pictures_and_saves_a_batch(self):
+    def test_without_a_folder_it_generates_pictures_and_saves_a_batch(self) -> None:
         self.assertEqual((self.generated["images"], self.generated["corrupt"]), (40, 0))
         self.assertGreaterEqual(self.generated["boxes"], 40)
         self.assertTrue(self.picture.startswith(b"\xff\xd8"))
 
-    def test_the_result_depends_on_the_seed_and_not_on_the_workers(self):
+    def test_the_result_depends_on_the_seed_and_not_on_the_workers(self) -> None:
         folder = str(self.folder(3))
         for recipe in ["detection", "classification", "crop"]:
             command = ["run", "augment", folder, "--recipe", recipe]
@@ -38,7 +38,7 @@ class Augment(ProgramTest):
         self.assertEqual(self.succeed(*command, RWFLOW_SCHEDULE="seed:3")["digest"], one["digest"])
         self.assertNotEqual(self.succeed(*command, "--seed=1")["digest"], one["digest"])
 
-    def test_a_corrupt_file_is_named_once_and_left_out(self):
+    def test_a_corrupt_file_is_named_once_and_left_out(self) -> None:
         folder = self.folder(3)
         (folder / "1.jpg").write_bytes(self.picture[:-1000])
         process = rwflow("run", "augment", str(folder), "--epochs=2", "--json")
@@ -46,7 +46,7 @@ class Augment(ProgramTest):
         self.assertEqual((process.returncode, result["images"], result["corrupt"]), (0, 4, 2))
         self.assertEqual(process.stderr.count(b'1.jpg": its JPEG data is truncated'), 1)
 
-    def test_bad_input_is_refused(self):
+    def test_bad_input_is_refused(self) -> None:
         good = str(self.folder(1))
         for arguments, *parts in [
             (["augment", good + "/none"], "/none", "No such file"),
@@ -60,7 +60,7 @@ class Augment(ProgramTest):
             with self.subTest(arguments):
                 self.assert_refused(["run", *arguments], *parts)
 
-    def test_a_folder_of_which_nothing_loads_is_refused(self):
+    def test_a_folder_of_which_nothing_loads_is_refused(self) -> None:
         process = rwflow("run", "augment", str(Path(self.save(b"\x89PNG", "a.jpg")).parent), "--json")
         self.assertEqual(process.returncode, 2)
         self.assertIn('a.jpg": it is in the format PNG', json.loads(process.stdout)["error"])

@@ -9,7 +9,6 @@ Run it with a Python that has the peer. Exit status: 0 every ratio meets the tar
 """
 
 import argparse
-import importlib
 import json
 import os
 import random
@@ -18,6 +17,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -36,14 +36,10 @@ EIGENVECTORS = [[-0.5675, 0.7192, 0.4009], [-0.5808, -0.0045, -0.8140], [-0.5836
 Peer = Callable[[], int]
 
 
-def module(name: str) -> Any:
-    return importlib.import_module(name)
-
-
 def cut_pictures(photographs: Path, folder: Path, quality: int, count: int) -> None:
     """Files of ImageNet's usual size, each with one to eight boxes."""
     draws = random.Random(1)
-    sources = [module("PIL.Image").open(path).convert("RGB") for path in sorted(photographs.glob("*.jpg"))]
+    sources = [import_module("PIL.Image").open(path).convert("RGB") for path in sorted(photographs.glob("*.jpg"))]
     if not sources:
         raise ValueError(f"{photographs} has no *.jpg")
     folder.mkdir(parents=True)
@@ -67,7 +63,7 @@ def read_boxes(picture: Path) -> list[list[float]]:
 
 
 def torchvision_peer(files: list[Path], recipe: str) -> Peer:
-    torch, vision, v2 = module("torch"), module("torchvision"), module("torchvision.transforms.v2")
+    torch, vision, v2 = import_module("torch"), import_module("torchvision"), import_module("torchvision.transforms.v2")
     torch.set_num_threads(1)
     components = torch.tensor(EIGENVECTORS) * torch.tensor(EIGENVALUES) * 0.1
     mean, scale = torch.tensor(MEAN).view(3, 1, 1), 1 / torch.tensor(DEVIATION).view(3, 1, 1)
@@ -119,7 +115,7 @@ def torchvision_peer(files: list[Path], recipe: str) -> Peer:
 
 def mxnet_peer(files: list[Path], recipe: str) -> Peer:
     os.environ["MXNET_CPU_WORKER_NTHREADS"] = str(WORKERS)
-    mxnet, numpy = module("mxnet"), module("numpy")
+    mxnet, numpy = import_module("mxnet"), import_module("numpy")
     iterator = mxnet.image.ImageDetIter(
         batch_size=BATCH_SIZES[recipe],
         data_shape=(3, 480, 640),

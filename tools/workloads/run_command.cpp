@@ -211,17 +211,19 @@ public:
         arguments.integer("--size", "N",
                           concat("Without FILE: rows of the matrix (default: ", default_matrix_size, ")"), size_, 1,
                           max_matrix_size);
-        arguments.text("--device", "NAME", "Without FILE: cpu, or a GPU such as cuda:0 (default: cpu)", device_);
+        arguments.text("--device", "NAME", "Without FILE, or with augment: cpu, or a GPU such as cuda:0 (default: cpu)",
+                       device_);
         augment_.declare(arguments);
     }
 
     cli::Result run() override {
         const int gpu_index = gpu_index_of(device_);
-        if (file_ && gpu_index >= 0) {
-            throw std::invalid_argument{"only the Cholesky factorisation runs on a GPU. Leave out --device, or the FILE."};
-        }
         if (augment_.chosen(file_, options_.time_scale || options_.budget_bytes || size_ != 0)) {
-            return augment_.run(options_.workers);
+            return augment_.run(options_.workers, device_.value_or("cpu"));
+        }
+        if (file_ && gpu_index >= 0) {
+            throw std::invalid_argument{
+                "only the Cholesky factorisation runs on a GPU. Leave out --device, or the FILE."};
         }
         if (file_ && size_ != 0) {
             throw std::invalid_argument{"--size applies only to the built-in workload. Leave it out, or the FILE."};
