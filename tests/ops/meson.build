@@ -57,11 +57,13 @@ if have_cuda
     suite: 'gpu', env: layers_gpu_env, depends: stand_in_targets, timeout: 300)
   test('matmul against NumPy on a GPU', numpy_python, args: ['-B', files('test_matmul.py'), array_driver, 'cuda:0'],
     suite: 'gpu', env: stand_in_env, depends: stand_in_targets, timeout: 300)
+  migration_env = stand_in_env
+  migration_env.set('OPENBLAS_NUM_THREADS', '1')  # The stand-in's cuBLAS would start a team for each product.
   test('failure 4: buffers between host and device',
     executable('migration_test', 'migration_test.cpp',
       cpp_args: '-DRWFLOW_MIGRATION_STEPS=@0@'.format(slow_build ? 100 : 2000),
       dependencies: [ops_test_dependencies, array_twins], override_options: test_options),
-    suite: 'gpu', env: stand_in_env, depends: stand_in_targets, is_parallel: false, timeout: 600)
+    suite: 'gpu', env: migration_env, depends: stand_in_targets, is_parallel: false, timeout: 600)
   # For the rwflow program.
   ops_twins = shared_module('ops_twins', dependencies: array_twins)
 endif
