@@ -18,7 +18,9 @@ Gpu& open_for(Gpus& gpus, Device device, const std::string& action) {
 void Core::stream_wait(Device device, Stream stream, Access access, SourceLocation location) {
     Gpu& gpu = open_for(gpus, device, "make the stream wait");
     Variable& variable = own_variable(access, "make the stream wait");
-    if (gpu.synchronous || Frame::find(*this) != nullptr) {
+    // Only a real wait finds out that it depends on the calling operation, or on a guard of this thread's.
+    if (gpu.synchronous || Frame::find(*this) != nullptr ||
+        with_graph([&](Graph&) { return !holds_of_this_thread().empty(); })) {
         wait(access, never);
         return;
     }

@@ -160,7 +160,7 @@ void Core::apply_options(Operation& operation, const PushOptions& extra) {
         if (extra.device.is_gpu()) {
             operation.flags |= routed;
             more.flight.gpu = gpus.find(more.device);
-            more.flight.stream = extra.lane == Lane::copy ? &more.flight.gpu->copies_in() : nullptr;
+            more.flight.stream = extra.lane == Lane::copy ? &more.flight.gpu->copy_lane() : nullptr;
         }
     }
     std::size_t count = 0;

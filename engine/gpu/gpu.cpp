@@ -205,6 +205,7 @@ Mark Gpu::copy(GpuStream& stream, const cuda::Copy& copy) {
 // On a stream of its own, since the operation that will stand for the event is issued later.
 Mark Gpu::adopt(Event event) {
     const CurrentGpu current{info.index};
+    poll();  // Without a worker, nobody else would take back the events of earlier gates.
     Lock lock{mutex_};
     Track& track = quietest(std::span{tracks_}.subspan(first_gate_stream, first_compute_stream - first_gate_stream));
     if (const int code = cuda::wait_for_event(track.stream.handle, event)) {

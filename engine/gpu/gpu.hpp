@@ -67,6 +67,8 @@ public:
     [[nodiscard]] GpuStream& copies_out() noexcept { return tracks_[1].stream; }
     /// For copies out that follow work in flight, which those of results that are complete must not wait behind.
     [[nodiscard]] GpuStream& relays() noexcept { return tracks_[2].stream; }
+    /// For `Lane::copy`. Its operations may wait for kernels, which the copies in must not.
+    [[nodiscard]] GpuStream& copy_lane() noexcept { return tracks_[3].stream; }
     /// The compute stream with the least work in flight.
     [[nodiscard]] GpuStream& quietest_stream() noexcept;
     /// Whether the mark is on a compute stream here, and the caller is the first to ask to go on from it.
@@ -105,8 +107,8 @@ public:
 
 private:
     using Lock = std::unique_lock<std::mutex>;
-    static constexpr std::size_t first_gate_stream = 3;
-    static constexpr std::size_t first_compute_stream = 5;
+    static constexpr std::size_t first_gate_stream = 4;
+    static constexpr std::size_t first_compute_stream = 6;
 
     struct Recorded {
         std::uint64_t position;

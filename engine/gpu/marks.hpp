@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <compare>
 #include <cstdint>
 #include <mutex>
 #include <rwflow/gpu.hpp>
@@ -35,7 +36,7 @@ struct Mark {
     /// Its work touches no memory any more: it is complete, or was lost with its GPU.
     [[nodiscard]] bool settled() const noexcept { return passed() || stream->lost.load(std::memory_order_acquire); }
     [[nodiscard]] bool is_on(const Gpu& gpu) const noexcept { return stream != nullptr && stream->gpu == &gpu; }
-    friend bool operator==(Mark, Mark) noexcept = default;
+    friend auto operator<=>(Mark, Mark) noexcept = default;
 };
 
 /// The latest mark on each of some streams.

@@ -51,6 +51,7 @@ void destroy_event(Event event) noexcept;
 int record_event(Event event, Stream stream) noexcept;
 int query_event(Event event) noexcept;
 
+int count_free_bytes(std::size_t& free_bytes) noexcept;
 int allocate(void*& block, std::size_t size_bytes) noexcept;
 int release(void* block) noexcept;
 /// Page-locks host memory, for every device.

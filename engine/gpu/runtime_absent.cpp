@@ -25,6 +25,7 @@ void destroy_event(Event /*event*/) noexcept {}
 int record_event(Event /*event*/, Stream /*stream*/) noexcept { return no_device; }
 int query_event(Event /*event*/) noexcept { return no_device; }
 
+int count_free_bytes(std::size_t& /*free_bytes*/) noexcept { return no_device; }
 int allocate(void*& /*block*/, std::size_t /*size_bytes*/) noexcept { return no_device; }
 int release(void* /*block*/) noexcept { return no_device; }
 int lock_pages(void* /*start*/, std::size_t /*size_bytes*/) noexcept { return no_device; }

@@ -79,6 +79,11 @@ int record_event(Event event, Stream stream) noexcept { return cleared(cudaEvent
 
 int query_event(Event event) noexcept { return cleared(cudaEventQuery(event)); }
 
+int count_free_bytes(std::size_t& free_bytes) noexcept {
+    std::size_t total_bytes = 0;
+    return cleared(cudaMemGetInfo(&free_bytes, &total_bytes));
+}
+
 int allocate(void*& block, std::size_t size_bytes) noexcept { return cleared(cudaMalloc(&block, size_bytes)); }
 
 int release(void* block) noexcept { return cleared(cudaFree(block)); }

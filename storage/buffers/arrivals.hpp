@@ -15,13 +15,17 @@ public:
     void clear() noexcept { by_start_.clear(); }
     void add(ByteRange range, Mark mark) { by_start_.emplace(range.begin, Entry{range.end, mark}); }
 
+    struct Stretch {
+        ByteRange range;
+        Mark mark;
+    };
     /// The first stretch of `range` that one of them covers.
-    [[nodiscard]] std::optional<ByteRange> first_in(ByteRange range) const noexcept {
+    [[nodiscard]] std::optional<Stretch> first_in(ByteRange range) const noexcept {
         const auto entry = first_after(range.begin);
         if (range.begin == range.end || entry == by_start_.end() || entry->first >= range.end) {
             return std::nullopt;
         }
-        return overlap(*entry, range);
+        return Stretch{overlap(*entry, range), entry->second.mark};
     }
 
     /// Calls `visit(ByteRange, Mark)` for each stretch of `range` that one covers, and forgets that stretch if

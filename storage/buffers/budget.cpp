@@ -235,6 +235,13 @@ bool Budget::grant_now(Replica& replica) noexcept {
     return replica.granted.load(std::memory_order_relaxed);
 }
 
+bool Budget::has_room_to_spare(const Replica& replica) const noexcept {
+    const Wide planned =
+        replica.planner != nullptr ? timeline_.before(replica.planner->taking).peak : timeline_.all().peak;
+    return replica.granted.load(std::memory_order_relaxed) ||
+           held_bytes_ + replica.buffer.size_bytes + std::max<Wide>(planned, 0) <= limit_bytes_;
+}
+
 OutOfMemory Budget::refusal_of(Replica& replica) {
     Request request{.single = &replica};
     if (replica.granted.load(std::memory_order_relaxed)) {

@@ -75,6 +75,8 @@ public:
     void submit(Request& request);
     /// For a block that no plan has: grants it if there is room now. Returns whether it is granted.
     bool grant_now(Replica& replica) noexcept;
+    /// Whether that would leave room for all that is planned.
+    [[nodiscard]] bool has_room_to_spare(const Replica& replica) const noexcept;
     /// The error for one that this or the resource has refused.
     [[nodiscard]] OutOfMemory refusal_of(Replica& replica);
     /// Takes back a request that waits, and refuses it.

@@ -59,11 +59,11 @@ std::optional<Copies::Run> BufferState::first_to_copy(ByteRange range, DeviceSet
                                                       const Replica& target) const noexcept {
     while (auto run = copies.first_missing(range, devices)) {
         const auto arriving = target.arrivals.first_in(run->range);
-        if (!arriving || arriving->begin != run->range.begin) {
-            run->range.end = arriving ? arriving->begin : run->range.end;
+        if (!arriving || arriving->range.begin != run->range.begin) {
+            run->range.end = arriving ? arriving->range.begin : run->range.end;
             return run;
         }
-        range.begin = arriving->end;
+        range.begin = arriving->range.end;
     }
     return std::nullopt;
 }

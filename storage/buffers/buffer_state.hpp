@@ -117,10 +117,10 @@ struct BufferState : std::enable_shared_from_this<BufferState> {
     std::size_t doomed_bytes = 0;  // What it counts for in the engine's back-pressure,
     std::uint64_t doomed_in = 0;   // since this generation.
 
-    std::atomic<int> transfers{0};   // Its copies in flight,
-    std::uint64_t transfers_in = 0;  // since this generation.
-    int overwriters = 0;             // Operations that have begun to overwrite it, in a storage with GPUs.
-    std::vector<Parked> parked;      // Until one of its copies has arrived.
+    std::atomic<int> transfers{0};             // Its copies in flight,
+    std::uint64_t transfers_in = 0;            // since this generation.
+    std::vector<const BufferUse*> overwrites;  // Those that have begun, in a storage with GPUs.
+    std::multimap<Mark, Parked> parked;        // By the copy that each waits for; under an empty mark, for all.
 };
 
 inline ByteRange range_of(const BufferUse& use) noexcept { return use.state->range(use.offset_bytes, use.size_bytes); }

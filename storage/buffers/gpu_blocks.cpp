@@ -10,9 +10,8 @@ bool lacks_block(const Replica& replica) noexcept {
     return replica.buffer.known_bytes() != 0 && replica.block.load(std::memory_order_relaxed) == nullptr;
 }
 
-// Whether it holds bytes that only GPUs have.
-bool is_dirty(const Replica& replica) noexcept {
-    ByteRange rest{0, replica.buffer.size_bytes};
+// Whether it holds bytes in the range that only GPUs have.
+bool is_dirty(const Replica& replica, ByteRange rest) noexcept {
     while (const auto run = replica.buffer.copies.first_missing(rest, not_gpus)) {
         if ((run->devices & only(replica.device)) != 0) {
             return true;
@@ -20,6 +19,27 @@ bool is_dirty(const Replica& replica) noexcept {
         rest.begin = run->range.end;
     }
     return false;
+}
+
+// Whether evicting it would copy bytes that an operation elsewhere is overwriting.
+bool is_being_replaced(const Replica& replica) noexcept {
+    return std::ranges::any_of(replica.buffer.overwrites,
+                               [&](const BufferUse* use) { return is_dirty(replica, range_of(*use)); });
+}
+
+// Such bytes are kept only in case that operation fails. Returns whether there were any.
+bool forget_replaced_bytes(const GpuSpace& space) {
+    bool any = false;
+    for (Replica* replica = space.least_recent(); replica != nullptr; replica = replica->gpu->newer) {
+        for (const BufferUse* use : replica->buffer.overwrites) {
+            if (replica->gpu->pins == 0 && use->started && is_dirty(*replica, range_of(*use))) {
+                replica->buffer.copies.change(range_of(*use),
+                                              [&](DeviceSet devices) { return devices & ~only(replica->device); });
+                any = true;
+            }
+        }
+    }
+    return any;
 }
 
 // Publishes a lazily made object, or drops it for the one that another thread has made.
@@ -154,6 +174,7 @@ bool StorageCore::make_room(Lock& lock, BufferTask& task, const BufferState& wan
     bool acted = false;
     bool busy = false;
     bool held_up = false;
+    bool host_is_full = false;
     for (Replica* next = space.least_recent(); next != nullptr && space.coming_bytes() < wanted.size_bytes;) {
         Replica& replica = *std::exchange(next, next->gpu->newer);
         BufferState& buffer = replica.buffer;
@@ -164,13 +185,15 @@ bool StorageCore::make_room(Lock& lock, BufferTask& task, const BufferState& wan
             held_up = true;
         } else if (buffer.busy_in == generation_) {
             busy = true;
-        } else if (!is_dirty(replica)) {
+        } else if (!is_dirty(replica, {0, buffer.size_bytes})) {
             buffer.copies.change({0, buffer.size_bytes}, [&](DeviceSet all) { return all & ~only(replica.device); });
             space.retire(replica);
             acted = true;
         } else if (buffer.host.borrowed && buffer.keeper == nullptr) {
             continue;  // Its memory may be gone: the user owes it to us only while operations are pending.
-        } else if (buffer.overwriters == 0 && evict(lock, replica)) {
+        } else if (lacks_block(buffer.host) && !this->space(0).budget.has_room_to_spare(buffer.host)) {
+            held_up = host_is_full = true;
+        } else if (!is_being_replaced(replica) && evict(lock, replica)) {
             next = space.least_recent();
             acted = true;
         } else {
@@ -187,11 +210,15 @@ bool StorageCore::make_room(Lock& lock, BufferTask& task, const BufferState& wan
     if (stuck && held_up) {
         start_reviews();
     }
-    if ((stuck && !held_up) || !space.sleep(task, stuck)) {
-        throw space.refusal(wanted, held_up ? "Operations that do not go on keep those in place."
-                                            : "None of those can move to the host: give the operation less at once.");
+    if ((!stuck || held_up) && space.sleep(task, stuck)) {
+        return false;
     }
-    return false;
+    if (forget_replaced_bytes(space)) {
+        return true;
+    }
+    throw space.refusal(wanted, host_is_full ? "The host's budget has no room for them: raise budget_bytes."
+                                : held_up    ? "Operations that do not go on keep those in place."
+                                             : "None of those can move to the host: give the operation less at once.");
 }
 
 // Starts to copy what only GPUs have of it. Returns false, with the lock held throughout, if it is being destroyed.
@@ -209,7 +236,7 @@ bool StorageCore::evict(Lock& lock, Replica& replica) {
     if (buffer.host.block.load(std::memory_order_relaxed) == nullptr) {
         take_host_block_now(lock, buffer);
     }
-    for (ByteRange rest{0, buffer.size_bytes}; buffer.overwriters == 0;) {
+    for (ByteRange rest{0, buffer.size_bytes}; !is_being_replaced(replica);) {
         const auto run = buffer.first_to_copy(rest, not_gpus, buffer.host);
         if (!run) {
             break;

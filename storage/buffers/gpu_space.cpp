@@ -119,10 +119,16 @@ void GpuSpace::set_leaving(Replica& replica, bool leaving) noexcept {
     }
     if (leaving) {
         leaving_bytes_ += replica.buffer.size_bytes;
-    } else {
-        leaving_bytes_ -= replica.buffer.size_bytes;
-        note_change();
+        unlink(replica);  // So that the search for more does not pass it again and again.
+        return;
     }
+    leaving_bytes_ -= replica.buffer.size_bytes;
+    if (replica.gpu->older == nullptr && oldest_ != &replica) {  // Unless it has been used since.
+        replica.gpu->newer = oldest_;
+        (oldest_ != nullptr ? oldest_->gpu->older : newest_) = &replica;
+        oldest_ = &replica;
+    }
+    note_change();
 }
 
 OutOfMemory GpuSpace::refusal(const BufferState& wanted, const std::string& reason) const {
@@ -189,17 +195,12 @@ void GpuSpace::leave_line(BufferTask& task) noexcept {
     }
 }
 
-void GpuSpace::note_unpinned() noexcept {
-    if (has_line() && line_.front().give_up_at != never) {
+bool GpuSpace::wake_if_held_up() noexcept {
+    const bool held_up = has_line() && line_.front().give_up_at != never;
+    if (held_up) {
         wake_first();
     }
-}
-
-bool GpuSpace::review() noexcept {
-    if (has_line() && has_passed(line_.front().give_up_at)) {
-        wake_first();
-    }
-    return has_line() && line_.front().give_up_at != never;
+    return held_up;
 }
 
 }  // namespace rwflow::detail

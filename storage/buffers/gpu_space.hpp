@@ -55,7 +55,7 @@ public:
 
     // Eviction.
 
-    /// The replicas that have blocks, linked by `newer`.
+    /// The replicas that have blocks, linked by `newer`. Those that are leaving are left out until they are used.
     [[nodiscard]] Replica* least_recent() const noexcept { return oldest_; }
     void touch(Replica& replica) noexcept;
     /// Whether its data is on its way to the host.
@@ -77,10 +77,8 @@ public:
     /// false instead once that has gone on for too long.
     bool sleep(const BufferTask& task, bool held_up) noexcept;
     void leave_line(BufferTask& task) noexcept;
-    /// A pin or a guard is gone.
-    void note_unpinned() noexcept;
-    /// Wakes the first if it has been held up for too long. Returns whether it is held up.
-    bool review() noexcept;
+    /// For when a pin is gone, or some time has passed. Returns whether the first was held up.
+    bool wake_if_held_up() noexcept;
 
     void recover_in_child() noexcept { line_.clear(); }
 

@@ -115,7 +115,7 @@ void StorageCore::review_while_waiting() noexcept {
             pause = space(device).budget.review(warnings[device]) ? shortest : pause;
             any |= space(device).budget.has_waiting();
         }
-        for_each_gpu_space([&](GpuSpace& gpu) { any |= gpu.review(); });
+        for_each_gpu_space([&](GpuSpace& gpu) { any |= gpu.wake_if_held_up(); });
         reviewing_ = any;
         lock.unlock();
         for (std::string& warning : warnings) {

@@ -36,6 +36,7 @@ public:
 
     /// Empty for an event that is not listed.
     [[nodiscard]] Summary before(const Event& event) const noexcept;
+    [[nodiscard]] Summary all() const noexcept { return tree_.size() > 1 ? tree_[1] : Summary{}; }
 
 private:
     static constexpr std::size_t unlisted = SIZE_MAX;

@@ -6,7 +6,7 @@
 // until they have arrived. So no copy is made from a copy in flight, and one that is lost leaves nothing behind.
 //
 // The order of operations covers the copies that they start. An eviction has no operation, so a writer also
-// follows every arrival in its range, and no eviction starts while the buffer is being overwritten elsewhere.
+// follows every arrival in its range, and no eviction starts while what it would copy is being overwritten.
 #include <bit>
 
 #include "engine/gpu/discovery.hpp"
@@ -20,32 +20,26 @@ int cuda_index(const Replica& replica) noexcept { return replica.gpu != nullptr 
 
 Flight& flight_of(const BufferTask& task) noexcept { return task.operation->extras->flight; }
 
-// The buffer of the first use that must wait for a copy to arrive, or null.
-BufferState* first_awaiting_copies(const BufferTask& task) noexcept {
-    for (const BufferUse& use : task.uses) {
-        if (use.state == nullptr) {
-            continue;
-        }
-        bool waits = use.produces && use.state->transfers.load(std::memory_order_relaxed) != 0;
-        if (!is_gpu(task.device)) {
+// Returns false if it need not wait for any copy to arrive.
+bool park_behind_copies(Parked self) {
+    for (const BufferUse& use : self.task->uses) {
+        std::optional<Mark> awaited;
+        if (use.produces && use.state->transfers.load(std::memory_order_relaxed) != 0) {
+            awaited.emplace();
+        } else if (use.state != nullptr && !is_gpu(self.task->device)) {
             use.state->for_each_replica([&](const Replica& replica) {
-                waits |= (replica.device == 0 || use.mode != AccessMode::read) &&
-                         replica.arrivals.first_in(range_of(use)).has_value();
+                const auto first = replica.arrivals.first_in(range_of(use));
+                if (first && (replica.device == 0 || use.mode != AccessMode::read)) {
+                    awaited = first->mark;
+                }
             });
         }
-        if (waits) {
-            return use.state;
+        if (awaited) {
+            use.state->parked.emplace(*awaited, self);
+            return true;
         }
     }
-    return nullptr;
-}
-
-bool park_behind_copies(Parked self) {
-    BufferState* buffer = first_awaiting_copies(*self.task);
-    if (buffer != nullptr) {
-        buffer->parked.push_back(self);
-    }
-    return buffer != nullptr;
+    return false;
 }
 
 }  // namespace
@@ -127,9 +121,11 @@ void StorageCore::end_transfer(ByteRange range, Replica& target, Mark mark) noex
             gpu_space(replica.device).set_leaving(replica, false);
         }
     });
-    for (const Parked parked : std::exchange(buffer.parked, {})) {
-        if (!park_behind_copies(parked)) {
-            wake(*core, parked);
+    for (const Mark key : {mark, buffer.transfers.load(std::memory_order_relaxed) == 0 ? Mark{} : mark}) {
+        while (const auto entry = buffer.parked.extract(key)) {
+            if (!park_behind_copies(entry.mapped())) {
+                wake(*core, entry.mapped());
+            }
         }
     }
     for_each_gpu_space([&](GpuSpace& space) { release_settled(lock, space); });
@@ -169,12 +165,14 @@ void StorageCore::set_overwriting(BufferTask& task, bool overwriting) noexcept {
         return;
     }
     for (const BufferUse& use : task.uses) {
-        if (use.state != nullptr && !sees_data(use)) {
-            use.state->overwriters += overwriting ? 1 : -1;
+        if (use.state != nullptr && !sees_data(use) && overwriting) {
+            use.state->overwrites.push_back(&use);
+        } else if (use.state != nullptr && !sees_data(use)) {
+            std::erase(use.state->overwrites, &use);
         }
     }
     if (!overwriting) {
-        for_each_gpu_space([](GpuSpace& space) { space.note_unpinned(); });
+        for_each_gpu_space([](GpuSpace& space) { space.wake_if_held_up(); });
     }
 }
 
@@ -302,7 +300,7 @@ void StorageCore::note_issued(BufferTask& task, bool succeeded) noexcept {
     set_pinned(task, false);
     set_overwriting(task, false);
     space.leave_line(task);
-    space.note_unpinned();
+    space.wake_if_held_up();
 }
 
 void StorageCore::finish_on_gpu(const BufferTask& task) noexcept {

@@ -4,6 +4,7 @@
 
 #include "engine/os/pages.hpp"
 #include "engine/support/scope_exit.hpp"
+#include "storage/pool/tuning.hpp"
 
 namespace rwflow::detail {
 namespace {
@@ -45,6 +46,13 @@ public:
 
 private:
     void* take(const CurrentGpu& current, std::size_t size_bytes) {
+        // CUDA itself allocates later, to load a kernel or to start cuBLAS, and nothing is evicted for that.
+        const std::size_t reserve_bytes = std::min(gpu_.info.memory_bytes / 32, tuning::gpu_reserve_bytes);
+        if (std::size_t free_bytes = 0; current.error() == cuda::success &&
+                                        cuda::count_free_bytes(free_bytes) == cuda::success &&
+                                        size_bytes + reserve_bytes > free_bytes) {
+            return nullptr;
+        }
         void* start = nullptr;
         const int code = current.error() != cuda::success ? current.error() : cuda::allocate(start, size_bytes);
         if (code != cuda::success && code != cuda::out_of_memory) {
@@ -81,7 +89,9 @@ public:
             const std::lock_guard guard{mutex_};
             if (const auto locked = locked_.extract(block)) {
                 const CurrentGpu current{locked.mapped()->info.index};
-                cuda::unlock_pages(block);
+                if (cuda::unlock_pages(block) != cuda::success) {
+                    return;  // Other GPUs might take the next mapping at this address for the old pages.
+                }
             }
         }
         os::unmap_pages(block, size_bytes);

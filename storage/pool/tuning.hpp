@@ -34,4 +34,7 @@ inline constexpr std::size_t max_split_ratio = 4;
 /// Such a resource gets empty segments back once the pool holds so many times the most that was ever in use.
 inline constexpr std::size_t max_footprint_ratio = 2;
 
+/// What is left free on a GPU, or 1/32 of its memory if that is less.
+inline constexpr std::size_t gpu_reserve_bytes = 512 * mib;
+
 }  // namespace rwflow::detail::tuning

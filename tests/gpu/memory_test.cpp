@@ -69,9 +69,17 @@ TEST_CASE("a prefetch and a result pass a kernel that has nothing to do with the
     rig.storage.push(fill(Word{2}), overwrite(in));
     rig.engine.wait_all();
     const Latch latch;
-    rig.engine.push([&](Context& context) { latch.block(context.stream()); }, {}, {.device = rig.gpu});
+    const auto busy = rig.storage.buffer<Word>(count);
+    rig.storage.push(
+        {.device = rig.gpu},
+        [&](Context& context, View<Word>) {
+            latch.block(context.stream());
+            ++rig.issued;
+        },
+        overwrite(busy));
+    rig.await_issued(2);
+    rig.storage.prefetch(busy, rig.gpu);
     rig.storage.prefetch(in, rig.gpu);
-    rig.storage.wait(write(in));
     CHECK(contents(rig.storage, result) == words(count, 1));
     spin_until([&] { return in.is_on(rig.gpu); });
     latch.open();
@@ -231,6 +239,52 @@ TEST_CASE("running out of device memory fails one operation, and the GPU goes on
 
     rig.storage.push({.device = rig.gpu}, rig.hash(), read(a), overwrite(c));
     CHECK(contents(rig.storage, c) == hashed(words(count, 1), count));
+}
+
+TEST_CASE("a slow overwrite on the CPU does not keep the GPU full", "[memory]") {
+    Rig rig{{.workers = 2, .stall_interval = 5ms}, room_for(1)};
+    const auto a = rig.storage.buffer<Word>(count), b = rig.storage.buffer<Word>(count);
+    std::promise<void> started, go_on;
+    rig.storage.push({.device = rig.gpu}, rig.fill_with(1), overwrite(a));
+    rig.storage.push(
+        [&](View<Word> out) {
+            started.set_value();
+            go_on.get_future().wait();
+            std::ranges::fill(out, 2);
+        },
+        overwrite(a));
+    started.get_future().wait();
+    rig.storage.push({.device = rig.gpu}, rig.fill_with(3), overwrite(b));
+    CHECK_NOTHROW(rig.storage.wait(b));
+    go_on.set_value();
+    CHECK(contents(rig.storage, a) == words(count, 2));
+}
+
+TEST_CASE("an eviction takes from the host's budget only what is to spare", "[memory]") {
+    Rig rig{{.workers = 2, .stall_interval = 1h}, {.budget_bytes = block_bytes, .gpu_budget_bytes = 2 * block_bytes}};
+    const auto dirty = rig.storage.buffer<Word>(count), next = rig.storage.buffer<Word>(count);
+    rig.storage.push({.device = rig.gpu}, rig.fill_with(1), overwrite(dirty));
+    rig.storage.wait(dirty);
+    SECTION("so a clean buffer goes before an older one that would have to move") {
+        const auto clean = rig.storage.buffer<Word>(count);
+        rig.storage.push(fill(Word{2}), overwrite(clean));
+        rig.storage.prefetch(clean, rig.gpu);
+        rig.engine.wait_all();
+        rig.storage.push({.device = rig.gpu}, rig.fill_with(3), overwrite(next));
+        rig.engine.wait_all();
+        CHECK((dirty.is_on(rig.gpu) && !clean.is_on(rig.gpu)));
+    }
+    SECTION("so it waits for an earlier operation on the CPU, which gets its room") {
+        const auto other = rig.storage.buffer<Word>(count);
+        const Var input = rig.engine.var();
+        Gate gate{rig.engine, {write(input)}};
+        rig.storage.push(fill(Word{2}), overwrite(rig.storage.buffer<Word>(count)), read(input));
+        rig.storage.push({.device = rig.gpu}, ignore, overwrite(next), overwrite(other));
+        CHECK_FALSE(rig.storage.wait_for(next, 20ms));
+        gate.open();
+        CHECK_NOTHROW(rig.engine.wait_all());
+        CHECK(contents(rig.storage, dirty) == words(count, 1));
+    }
 }
 
 TEST_CASE("an eviction writes to wrapped memory only if it has an owner", "[memory]") {

@@ -182,6 +182,29 @@ TEST_CASE("a stream of the host's waits for a variable, and its event gates one"
     cudaFree(memory);
 }
 
+TEST_CASE("stream_wait under a guard that it depends on throws Deadlock", "[streams]") {
+    Rig rig;
+    const auto a = rig.storage.buffer<Word>(1);
+    const Var v = rig.engine.var();
+    rig.storage.push(fill(Word{1}), overwrite(a));
+    const auto guard = rig.storage.host_read(a);
+    rig.storage.push({.device = rig.gpu}, ignore, write(a), write(v));
+    CHECK_THROWS_AS(rig.engine.stream_wait(rig.gpu, nullptr, read(v)), Deadlock);
+}
+
+TEST_CASE("gates reuse their events on every executor", "[streams][stand-in]") {
+    ON_EVERY_EXECUTOR(options);
+    Rig rig{options};
+    Event event = nullptr;
+    check_cuda(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "create");
+    for (int gate = 0; gate < 100; ++gate) {
+        rig.engine.gate(rig.gpu, event, {});
+        rig.engine.wait_all();
+    }
+    CHECK(stand_in::calls("cudaEventCreateWithFlags") < 20);
+    cudaEventDestroy(event);
+}
+
 TEST_CASE("a GPU's worker goes to the CPUs next to it", "[streams]") {
     const ScratchFolder folder;
     folder.write("/sys/bus/pci/devices/0000:3b:00.0/local_cpus", "00000001,000000f0\n");

@@ -125,7 +125,7 @@ public:
 
     /// A wait for a stream of yours on `gpu`: what you put on `stream` afterwards comes after what `wait(access)`
     /// waits for. It blocks only until those operations are issued, or on the CPU have ended. Inside an
-    /// operation it is `wait`.
+    /// operation, or under a host guard, it is `wait`.
     /// @throws OpError  as `wait`, for a failure that is known by then.
     void stream_wait(Device gpu, Stream stream, Access access, detail::Caller caller = detail::here());
     /// Pushes an operation that stands for the work before `event`, as that is recorded now. Does not wait for it.

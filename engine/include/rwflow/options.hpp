@@ -66,7 +66,7 @@ struct Options {
 enum class Lane : std::uint8_t {
     compute,
     blocking,  ///< For bodies that sleep, as in a file read. They never hold a compute worker. Not for a GPU.
-    copy,      ///< On a GPU, the stream of copies to it, which runs beside the kernels. Elsewhere as `compute`.
+    copy,      ///< On a GPU, a stream for copies, which run beside the kernels. Elsewhere as `compute`.
 };
 
 struct PushOptions {
