@@ -320,7 +320,7 @@ TEST_CASE("a folder gives classes by subfolder, and boxes from text files", "[im
     const auto failure = [&](const std::string& name, const std::string& content) {
         const std::string path = folder.save(name, content);
         Loader loader{storage, dataset, {.batch_size = 9}};
-        const std::string message = message_of<SampleError>([&] { return loader.next(); });
+        std::string message = message_of<SampleError>([&] { return loader.next(); });
         CHECK(contains(message, path));
         CHECK(loader.next()->samples.size() == 3);
         std::filesystem::remove(path);
