@@ -17,6 +17,9 @@ subdir('models')
 subdir('storage')
 subdir('stress')
 subdir('unit')
+if have_cuda
+  subdir('gpu')
+endif
 subdir('project')
 if get_option('ops')
   subdir('ops')

@@ -6,5 +6,8 @@ subdir('workloads')
 subdir('augment')
 subdir('stress')
 subdir('bench')
+if get_option('ops')
+  subdir('train')
+endif
 
 rwflow_program = executable('rwflow', tool_sources, dependencies: tool_dependencies, install: true)

@@ -4,7 +4,7 @@
 #include <latch>
 #include <set>
 
-#include "tests/support/executors.hpp"
+#include "tests/conformance/spread_engine.hpp"
 
 namespace rwflow::test {
 namespace {
@@ -39,7 +39,7 @@ bool survives_the_push(Engine& engine) {
 
 }  // namespace
 
-TEST_CASE("a counted resource admits its number of operations, and no more", "[resources]") {
+TEST_CASE("a counted resource admits its number of operations, and no more", "[resources][cpu]") {
     Engine engine{Options{.workers = 8}};
     const Resource three = engine.resource(3), one = engine.resource(1);
     Crowd on_three, on_one;
@@ -80,7 +80,7 @@ TEST_CASE("a unit is held until the operation ends, however it ends; waiting for
     CHECK_THROWS_AS(engine.wait_all(), OpError);
 }
 
-TEST_CASE("the blocking lane holds no compute worker, and keeps to its limit", "[lanes]") {
+TEST_CASE("the blocking lane holds no compute worker, and keeps to its limit", "[lanes][cpu]") {
     Engine engine{Options{.workers = 1, .blocking_threads = 3}};
     const Var a = engine.var();
     std::latch all_blocked{4};
@@ -123,7 +123,7 @@ TEST_CASE("parallel_for covers each index once, also nested and outside an opera
     CHECK(hits == std::vector(20, std::vector<int>(1001, 1)));
 }
 
-TEST_CASE("parallel_for uses every idle worker, and no other thread", "[loops]") {
+TEST_CASE("parallel_for uses every idle worker, and no other thread", "[loops][cpu]") {
     Engine engine{Options{.workers = 4}};
     for (int round = 0; round < 20; ++round) {
         std::latch together{4};
@@ -246,7 +246,7 @@ TEST_CASE("scratch memory is aligned, and a body's own until it returns", "[cont
     CHECK(faults == 0);
 }
 
-TEST_CASE("each thread runs the hooks once, and a hook that throws is logged", "[options]") {
+TEST_CASE("each thread runs the hooks once, and a hook that throws is logged", "[options][cpu]") {
     std::mutex mutex;
     std::multiset<int> started, stopped;
     Options options{.workers = 3};
@@ -294,6 +294,21 @@ TEST_CASE("a bad setting is an error that names it", "[options]") {
 #ifndef __SANITIZE_THREAD__  // Its pthread_create does not return this error.
     CHECK_THROWS_AS(Engine(Options{.stack_bytes = std::size_t{1} << 60}), std::system_error);
 #endif
+}
+
+TEST_CASE("devices have names, and with or without CUDA a missing GPU says what to do", "[options]") {
+    Engine engine{Options{.workers = 1}};
+    CHECK(engine.device("cpu") == Device{});
+    for (const char* name : {"", "gpu", "cuda:", "cuda:-1", "cuda:0x", "cuda:99999999999"}) {
+        CHECK(contains(message_of<std::invalid_argument>([&] { static_cast<void>(engine.device(name)); }), "cuda:0"));
+    }
+    const GpuReport report = find_gpus();
+    CHECK(report.gpus.empty() != report.problem.empty());
+    const std::string missing = "cuda:" + std::to_string(report.gpus.size());
+    CHECK(contains(message_of<GpuError>([&] { static_cast<void>(engine.device(missing)); }),
+                   "cannot use " + missing + ": " + report.problem));
+    CHECK(contains(message_of<std::invalid_argument>([] { const Engine bad{Options{.gpu_streams = 0}}; }),
+                   "gpu_streams"));
 }
 
 }  // namespace rwflow::test
