@@ -178,11 +178,8 @@ bool StorageCore::make_room(Lock& lock, BufferTask& task, const BufferState& wan
     for (Replica* next = space.least_recent(); next != nullptr && space.coming_bytes() < wanted.size_bytes;) {
         Replica& replica = *std::exchange(next, next->gpu->newer);
         BufferState& buffer = replica.buffer;
-        if (replica.mark == own || replica.gpu->leaving) {
-            continue;
-        }
-        if (replica.gpu->pins != 0) {
-            held_up = true;
+        if (replica.mark == own || replica.gpu->leaving || replica.gpu->pins != 0) {
+            held_up |= replica.mark != own && !replica.gpu->leaving;
         } else if (buffer.busy_in == generation_) {
             busy = true;
         } else if (!is_dirty(replica, {0, buffer.size_bytes})) {
