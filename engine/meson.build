@@ -9,6 +9,7 @@ engine_dependencies = [
 engine_sources = files(
   'core/api.cpp',
   'core/back_pressure.cpp',
+  'core/events.cpp',
   'core/faults.cpp',
   'core/fork.cpp',
   'core/host_streams.cpp',
@@ -48,6 +49,7 @@ else
 endif
 subdir('device')
 subdir('gpu')
+subdir('schedule')
 if have_cuda
   engine_dependencies += cudart
 endif

@@ -14,6 +14,7 @@ if have_cuda
 endif
 subdir('conformance')
 subdir('models')
+subdir('explore')
 subdir('storage')
 subdir('stress')
 subdir('unit')

@@ -151,12 +151,14 @@ void Completion::settle(std::exception_ptr error) noexcept {
     // Ending the operation may destroy this handle, with the closure, and let the engine be destroyed.
     if (const auto core = std::exchange(core_, nullptr)) {
         core->settle(*operation_, ticket_, std::exchange(error, nullptr));
+        core->count_completions(-1);
     }
 }
 
 Completion detail::take_completion(Context& context) noexcept {
     const Frame& frame = Frame::of(context);
     frame.operation.ticket.store(frame.operation.seq, std::memory_order_release);  // See `Core::settle`.
+    frame.core.count_completions(1);
     return Internals::completion(frame.core.shared_from_this(), frame.operation, frame.operation.seq);
 }
 

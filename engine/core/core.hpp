@@ -21,6 +21,8 @@
 
 namespace rwflow::detail {
 
+class Journal;
+
 // Note [Waits that give up]
 // A `wait` step keeps the address of its waiter in `ticket`. Whoever performs the step takes it with an
 // exchange; a waiter that times out takes it back with another, so exactly one of them gets it. The step that
@@ -92,6 +94,9 @@ public:
     // host_streams.cpp
     void stream_wait(Device device, Stream stream, Access access, SourceLocation location);
     void gate(Device device, Event event, std::span<const Access> accesses, SourceLocation location);
+
+    // events.cpp
+    void count_completions(int change) const noexcept;
 
     // wait.cpp
     bool wait(Access access, Deadline deadline);
@@ -174,6 +179,13 @@ private:
     bool wait(Edit& edit, std::span<const Access> accesses, Deadline deadline);
     std::vector<Ref> holds_of_this_thread();
 
+    // events.cpp
+    void note_push(Operation& operation);
+    void note_start(const Operation& operation) noexcept;
+    void after_push() noexcept;
+    void after_wait(const Variable* variable);
+    void end_journal();
+
     // fork.cpp
     void lock_for_fork() noexcept override;
     void unlock_after_fork() noexcept override;
@@ -181,8 +193,10 @@ private:
     void abandon(Operation& operation, const std::exception_ptr& error);
 
     const Placement placement_;
+    std::unique_ptr<Journal> journal_;  // Mostly null.
     std::unique_ptr<Executor> executor_;
-    const bool runs_on_callers_;  // Whether the executor needs `after_push`.
+    const bool runs_on_callers_;
+    const bool follows_pushes_;  // Whether the executor or the journal needs `after_push`.
     std::weak_ptr<Core> self_;
     Failures failures_;
     BackPressure back_pressure_;
@@ -199,6 +213,7 @@ private:
 
     std::atomic<std::uint64_t> variables_made_{0};
     std::vector<Executor*> forked_executors_;  // Those of parent processes, which cannot be destroyed.
+    Journal* forked_journal_ = nullptr;
 };
 
 /// Holds the graph's lock. On letting go, performs the steps that became ready meanwhile.

@@ -44,6 +44,9 @@ void Core::recover_in_child() noexcept {
     if (keep_alive == nullptr) {
         return;  // Another thread was making or destroying it.
     }
+    if (journal_ != nullptr) {  // The events are the parent's.
+        forked_journal_ = journal_.release();
+    }
     // Its threads are gone, and its locks may be held. The new one starts no thread before the first push.
     forked_executors_.push_back(std::exchange(executor_, make_executor()).release());
     if (state_ == State::open) {

@@ -5,6 +5,7 @@
 #include "engine/exec/caller_executor.hpp"
 #include "engine/exec/threaded_executor.hpp"
 #include "engine/os/cpu_grant.hpp"
+#include "engine/schedule/journal.hpp"
 #include "engine/support/settings.hpp"
 
 namespace rwflow::detail {
@@ -21,6 +22,12 @@ Placement place(const Options& options) {
     return alone;
 }
 
+std::unique_ptr<Journal> make_journal() {
+    auto session = schedule_session();
+    const bool needed = session != nullptr && (session->records || session->plan.names_events());
+    return needed ? std::make_unique<Journal>(std::move(session)) : nullptr;
+}
+
 }  // namespace
 
 Core::Core(const Options& chosen)
@@ -28,7 +35,9 @@ Core::Core(const Options& chosen)
       log{options},
       granted_cpus{detail::granted_cpus()},
       placement_{place(options)},
+      journal_{make_journal()},
       runs_on_callers_{options.schedule != Schedule::threaded},
+      follows_pushes_{runs_on_callers_ || journal_ != nullptr},
       back_pressure_{options, workers()},
       graph_{expected_backlog()} {
     executor_ = make_executor();
@@ -47,8 +56,7 @@ std::unique_ptr<Executor> Core::make_executor() {
     if (options.schedule == Schedule::threaded) {
         return std::make_unique<ThreadedExecutor>(*this, placement_);
     }
-    const bool seeded = options.schedule == Schedule::seeded;
-    return std::make_unique<CallerExecutor>(*this, seeded ? std::optional{options.seed} : std::nullopt);
+    return std::make_unique<CallerExecutor>(*this, journal_.get());
 }
 
 void Core::start() {
@@ -72,6 +80,9 @@ void Core::shutdown(Deadline fail_at) {
     for (const Ref hold : own_holds) {
         settle(*hold.operation, hold.seq, nullptr);  // Or the writers behind it could never run.
     }
+    if (fail_at == never) {
+        executor_->note_draining();
+    }
     std::chrono::duration<double> log_period = 100ms;
     Deadline log_at = deadline_after(log_period);
     while (!try_close()) {
@@ -92,6 +103,7 @@ void Core::shutdown(Deadline fail_at) {
         }
     }
     executor_->stop();
+    end_journal();
 }
 
 bool Core::try_close() {

@@ -4,6 +4,7 @@
 
 #include "engine/core/core.hpp"
 #include "engine/graph/internals.hpp"
+#include "engine/schedule/script.hpp"
 #include "engine/support/scope_exit.hpp"
 
 namespace rwflow::detail {
@@ -140,7 +141,7 @@ void Core::require_open() {
                 return true;
             }
             edit.unlock();
-            executor_->wait(signal, Clock::now() + tuning::throttle_tick);
+            executor_->wait_for_room(signal, Clock::now() + tuning::throttle_tick);
         }
         edit.lock();
     }
@@ -197,7 +198,8 @@ bool Core::push(BodyRef body, std::span<const Access> accesses, const PushOption
     if (state_ != State::open || !back_pressure_.has_credit() || bytes != 0) [[unlikely]] {
         if (!admit(edit, bytes, mode)) {
             edit.unlock();
-            executor_->after_push();  // A program that only ever tries must get on under every executor.
+            // A program that only ever tries must get on under every executor.
+            executor_->after_call(Executor::Call::refused_push, {});
             return false;
         }
     }
@@ -238,6 +240,9 @@ bool Core::push(BodyRef body, std::span<const Access> accesses, const PushOption
         if (injects_faults) [[unlikely]] {
             plan_faults(operation, pusher);
         }
+        if (journal_ != nullptr) [[unlikely]] {
+            note_push(operation);
+        }
         const std::uint64_t origin = pusher != nullptr ? pusher->origin : 0;
         const Gpu* gpu = operation.gpu();
         ready = gpu == nullptr ? graph_.insert(operation, origin)
@@ -257,8 +262,8 @@ bool Core::push(BodyRef body, std::span<const Access> accesses, const PushOption
     if (ready) {
         executor_->submit(std::array{&operation}, own_runner(), Executor::Source::pushed);
     }
-    if (runs_on_callers_ && Frame::find(*this) == nullptr) [[unlikely]] {
-        executor_->after_push();
+    if (follows_pushes_ && Frame::find(*this) == nullptr) [[unlikely]] {
+        after_push();
     }
     return true;
 }

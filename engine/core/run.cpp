@@ -70,6 +70,9 @@ bool Core::is_admitted(Operation& operation) noexcept {
 // Returns whether the body is to run.
 [[gnu::noinline]] bool Core::screen(Operation& operation, Frame& frame, Outcome& outcome,
                                     bool look_for_poison) noexcept {
+    if (journal_ != nullptr) [[unlikely]] {
+        note_start(operation);
+    }
     if (PoisonPtr poison = look_for_poison ? Failures::find_poison(operation) : nullptr) {
         if (!operation.has(always)) {
             outcome.skipped_for = std::move(poison);

@@ -55,6 +55,9 @@ bool Core::wait(Edit& edit, std::span<const Access> accesses, Deadline deadline)
         return false;
     }
     edit.unlock();
+    if (journal_ != nullptr) [[unlikely]] {
+        after_wait(&first);
+    }
     if (waiter.poison != nullptr) {
         failures_.mark_seen(*waiter.poison);
         throw Failures::error_for(*waiter.poison);
@@ -66,6 +69,9 @@ bool Core::wait_all(GroupState* group, Deadline deadline) {
     Scope scope{group};
     if (!await_ended(scope, group != nullptr ? group->given_up_wait : given_up_wait_, deadline)) {
         return false;
+    }
+    if (journal_ != nullptr) [[unlikely]] {
+        after_wait(nullptr);
     }
     if (const auto error = failures_.take_unseen(scope)) {
         throw OpError{*error};
@@ -158,6 +164,9 @@ bool Core::await(Edit& edit, Ref step, Waiter& waiter, Deadline deadline, Ref& g
                 blocked_.push_back({&frame->operation, step});
                 listed = true;
             }
+        }
+        if (runs_on_callers_) [[unlikely]] {
+            executor_->note_wait(graph_, *step.operation);
         }
         edit.unlock();
         block(waiter.signal, listed && !frame->in_loop ? step.operation : nullptr, deadline);

@@ -13,7 +13,9 @@
 namespace rwflow::detail {
 
 class Executor;
+class Graph;
 class Loop;
+struct ScheduleEvent;
 struct Tally;
 
 /// A thread while it runs operations for an executor. Only that thread touches it.
@@ -30,6 +32,7 @@ class Executor {
 public:
     /// `pushed`: by the running body, which may well wait for it next.
     enum class Source : std::uint8_t { pushed, released };
+    enum class Call : std::uint8_t { push, refused_push, wait };
 
     Executor() = default;
     Executor(const Executor&) = delete;
@@ -48,11 +51,23 @@ public:
     /// Takes ready operations, each of which it passes to `Core::run` once. It runs none inside this call.
     /// `from` is the calling thread, if that is one of this executor's.
     virtual void submit(std::span<Operation* const> ready, Runner* from, Source source) noexcept = 0;
-    /// Called after a push from outside an operation, for an executor that has no workers.
-    virtual void after_push() noexcept {}
+
+    // For an executor that has no workers. Without a journal, events are empty and waits are not told of.
+
+    /// Before a call from outside an operation returns.
+    virtual void after_call(Call /*call*/, const ScheduleEvent& /*event*/) noexcept {}
+    /// @throws std::system_error  as `suspend`.
+    virtual void after_wait_in_body(const ScheduleEvent& /*event*/) {}
+    virtual void note_event(const ScheduleEvent& /*event*/) noexcept {}
+    /// Under the graph's lock: somebody is about to wait for `step`.
+    virtual void note_wait(Graph& /*graph*/, Operation& /*step*/) {}
+    /// From now on, deadlines only say when to look again.
+    virtual void note_draining() noexcept {}
 
     /// For a thread that is not this executor's: returns once `signal` is raised (true) or the deadline has passed.
     virtual bool wait(Signal& signal, Deadline deadline) noexcept = 0;
+    /// As `wait`, where the deadline only says when to look again, and so must not decide an order.
+    virtual void wait_for_room(Signal& signal, Deadline deadline) noexcept { wait(signal, deadline); }
     /// How the core raises a signal that a waiter of this engine may sleep on.
     virtual void raise(Signal& signal) noexcept { signal.raise(); }
 

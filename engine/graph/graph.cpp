@@ -321,7 +321,7 @@ Operation* Graph::add_wait(Scope scope, std::uint64_t ticket) {
 
 // Edges point forwards, so one pass backwards finds them all. It stops once every unmet dependency is
 // accounted for: soon, in the usual case of a body that waits for what it has just pushed.
-bool Graph::mark_ancestors(Operation& step) noexcept {
+bool Graph::mark_ancestors(Operation& step, std::vector<Operation*>* found) noexcept {
     step.mark = ++mark_;
     bool any_claims = false;
     // A predecessor that ends meanwhile leaves this too high, which only makes the pass longer. Acquire: one
@@ -335,6 +335,9 @@ bool Graph::mark_ancestors(Operation& step) noexcept {
         });
         if (edges != 0) {
             operation.mark = mark_;
+            if (found != nullptr) {
+                found->push_back(&operation);
+            }
             any_claims |= operation.has(claims);
             unexplained += operation.unmet.load(std::memory_order_acquire) - edges;
         }

@@ -40,8 +40,8 @@ public:
     Operation* add_wait(Scope scope, std::uint64_t ticket);
 
     /// Marks the pending operations that `step` depends on, for `is_marked`, until the graph is next used.
-    /// Returns whether one of them has claims.
-    bool mark_ancestors(Operation& step) noexcept;
+    /// Returns whether one of them has claims. Appends them to `found`, which must have room, newest first.
+    bool mark_ancestors(Operation& step, std::vector<Operation*>* found = nullptr) noexcept;
     [[nodiscard]] bool is_marked(const Operation& operation) const noexcept { return operation.mark == mark_; }
 
     /// Ends the graph's hold on a variable, and returns whether an operation on it may be pending.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string_view>
 
 namespace rwflow::detail {
 
@@ -11,6 +12,14 @@ constexpr std::uint64_t fold(std::uint64_t checksum, std::uint64_t value) noexce
     bits = (bits ^ bits >> 30U) * 0xbf58476d1ce4e5b9U;
     bits = (bits ^ bits >> 27U) * 0x94d049bb133111ebU;
     return bits ^ bits >> 31U;
+}
+
+/// FNV-1a, which does not depend on how the text is cut into parts.
+constexpr std::uint64_t fold_text(std::string_view text, std::uint64_t checksum = 0xcbf29ce484222325U) noexcept {
+    for (const char letter : text) {
+        checksum = (checksum ^ static_cast<unsigned char>(letter)) * 0x100000001b3U;
+    }
+    return checksum;
 }
 
 }  // namespace rwflow::detail

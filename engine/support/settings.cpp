@@ -4,11 +4,15 @@
 #include <array>
 #include <charconv>
 #include <cstdlib>
+#include <mutex>
 #include <optional>
 #include <stdexcept>
 #include <string>
 
+#include "engine/os/process.hpp"
+#include "engine/schedule/session.hpp"
 #include "engine/support/text.hpp"
+#include "engine/support/tuning.hpp"
 
 namespace rwflow::detail {
 namespace {
@@ -56,20 +60,42 @@ void read_workers(Options& options) {
     options.workers = static_cast<int>(*count);
 }
 
-void read_schedule(Options& options) {
-    constexpr std::string_view prefix = "seed:";
+SchedulePlan read_plan() {
     const auto text = environment("RWFLOW_SCHEDULE");
-    if (text == "threaded") {
-        options.schedule = Schedule::threaded;
-    } else if (text == "serial") {
-        options.schedule = Schedule::serial;
-    } else if (!text.empty()) {
-        const auto seed = text.starts_with(prefix) ? parse_number(text.substr(prefix.size())) : std::nullopt;
-        if (!seed) {
-            refuse("RWFLOW_SCHEDULE", quote(text), "not a schedule. Give threaded, serial or seed:N, or unset it.");
-        }
+    try {
+        return parse_plan(text);
+    } catch (const std::invalid_argument& error) {
+        refuse("RWFLOW_SCHEDULE", quote(text), error.what());
+    }
+}
+
+ScheduleSession::Sink open_record(bool forked) {
+    constexpr std::string_view prefix = "append:";
+    const auto text = environment("RWFLOW_RECORD");
+    const bool append = text.starts_with(prefix);
+    try {
+        const std::string path{text.substr(append ? prefix.size() : 0)};
+        return text.empty() ? nullptr : ScheduleSession::file_sink(path, append || forked);
+    } catch (const std::invalid_argument& error) {
+        refuse("RWFLOW_RECORD", quote(text), std::string{"but that file cannot be written: "} + error.what());
+    }
+}
+
+void read_schedule(Options& options) {
+    using Kind = SchedulePlan::Kind;
+    const auto session = schedule_session();
+    const SchedulePlan plan = session != nullptr ? session->plan : read_plan();
+    if (plan.kind == Kind::seed) {
         options.schedule = Schedule::seeded;
-        options.seed = *seed;
+        options.seed = plan.seed;
+    } else if (plan.kind != Kind::unset) {
+        options.schedule = plan.kind == Kind::threaded ? Schedule::threaded : Schedule::serial;
+    }
+    // The limits are soft (rule 13): a slow operation would raise them as well.
+    if (plan.names_events()) {
+        options.max_pending_ops = options.max_pending_bytes = SIZE_MAX;
+    } else if (options.schedule == Schedule::seeded && options.max_pending_ops == Options{}.max_pending_ops) {
+        options.max_pending_ops = tuning::seeded_pending_ops;
     }
 }
 
@@ -168,6 +194,32 @@ Options resolve_options(Options options) {
     read_workers(options);
     read_schedule(options);
     return options;
+}
+
+// The engines of a process are numbered in one file, so they must share this.
+std::shared_ptr<ScheduleSession> schedule_session() {
+    const std::string_view schedule = environment("RWFLOW_SCHEDULE");
+    const std::string_view record = environment("RWFLOW_RECORD");
+    auto scoped = ScheduleSession::Scope::current();
+    if (scoped != nullptr || (record.empty() && !schedule.starts_with("swap:") && !schedule.starts_with("replay:"))) {
+        return scoped;
+    }
+    struct Shared {
+        std::mutex mutex;
+        std::string settings;
+        int process = 0;
+        std::shared_ptr<ScheduleSession> session;
+    };
+    static Shared& shared = *new Shared;  // Never destroyed: a destructor of a static object may make an engine.
+    const std::string settings = std::string{schedule}.append(1, '\0').append(record);
+    const std::lock_guard guard{shared.mutex};
+    if (shared.settings != settings || shared.process != os::process_id()) {
+        SchedulePlan plan = read_plan();  // First: both may name one file.
+        shared.session = std::make_shared<ScheduleSession>(std::move(plan), open_record(shared.settings == settings));
+        shared.settings = settings;
+        shared.process = os::process_id();
+    }
+    return shared.session;
 }
 
 int least_log_level() {

@@ -47,7 +47,9 @@ inline constexpr std::size_t gpu_ops_per_poll = 32;
 /// The longest that it sleeps between two looks.
 inline constexpr auto gpu_longest_pause = 250us;
 
-/// The most pushes that the seeded executor lets the program run ahead of it.
-inline constexpr std::size_t seeded_window = 256;
+/// What the seeded executor makes of the default `max_pending_ops`. More reverse pairs that lie further apart.
+inline constexpr std::size_t seeded_pending_ops = 65536;
+/// The most pushes and starts that it holds a ready operation back for, in case the program polls for its effect.
+inline constexpr std::size_t seeded_longest_hold = 4 * seeded_pending_ops;
 
 }  // namespace rwflow::detail::tuning

@@ -262,6 +262,7 @@ TEST_CASE("rule 16: in a forked child, unfinished operations poison their output
 
 TEST_CASE("rule 16: a fork may come at any moment of another thread's pushing", "[guest]") {
     ON_EVERY_EXECUTOR(options);
+    options.max_pending_ops = options.schedule == Schedule::seeded ? 256 : options.max_pending_ops;  // For speed.
     StartedThreads threads{options};
     Engine engine{options};
     threads.wait();

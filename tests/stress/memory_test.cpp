@@ -43,6 +43,7 @@ namespace rwflow::test {
 
 TEST_CASE("a steady-state push makes no heap allocation", "[allocations]") {
     ON_EVERY_EXECUTOR(options);
+    options.max_pending_ops = 8000;  // A seed would raise the default beyond what the first round reaches.
     Engine engine{options};
     std::array<Var, 16> vars;
     std::generate(vars.begin(), vars.end(), [&] { return engine.var(); });

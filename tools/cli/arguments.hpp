@@ -32,11 +32,15 @@ public:
     void bytes(std::string name, std::string help, std::optional<std::uint64_t>& target);
     /// `--workers N`. Start `target` at 0, which leaves the choice to the engine.
     void workers(int& target);
+    /// The words after `--`, as they are.
+    void after_dashes(std::vector<std::string>& target) noexcept { rest_ = &target; }
 
     [[nodiscard]] const std::vector<Entry>& entries() const noexcept { return entries_; }
+    [[nodiscard]] std::vector<std::string>* rest() const noexcept { return rest_; }
 
 private:
     std::vector<Entry> entries_;
+    std::vector<std::string>* rest_ = nullptr;
 };
 
 }  // namespace rwflow::cli

@@ -78,6 +78,10 @@ std::unique_ptr<Command> parse_command_line(const std::vector<std::string>& word
     const CLI::Option* version = add_flag(app, "--version", "Print the version and exit");
     add_json_flag(app);
 
+    const auto dashes = std::find(words.begin(), words.end(), "--");
+    const auto name = std::find_if(words.begin(), dashes, [](const auto& word) { return !word.starts_with('-'); });
+    auto own_end = words.end();
+
     std::vector<std::pair<CLI::App*, std::unique_ptr<Command>>> commands;
     for (const Registration* registration : Registration::all()) {
         CLI::App* parser = app.add_subcommand(registration->name, registration->summary);
@@ -85,10 +89,14 @@ std::unique_ptr<Command> parse_command_line(const std::vector<std::string>& word
         Arguments arguments;
         commands.emplace_back(parser, registration->create()).second->declare(arguments);
         add_options(*parser, arguments);
+        if (arguments.rest() != nullptr && dashes != words.end() && *name == registration->name) {
+            arguments.rest()->assign(dashes + 1, words.end());
+            own_end = dashes;
+        }
     }
 
     try {
-        app.parse(std::vector<std::string>{words.rbegin(), words.rend()});
+        app.parse(std::vector<std::string>{std::make_reverse_iterator(own_end), words.rend()});
     } catch (const CLI::CallForHelp&) {
         return std::make_unique<Print>(Result{.text = app.help(), .json = {{"help", app.help()}}});
     } catch (const CLI::ParseError& error) {

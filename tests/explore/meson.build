@@ -1,0 +1,20 @@
+test('schedules', executable('schedules_test', 'schedules_test.cpp',
+    dependencies: test_dependencies, override_options: test_options),
+  suite: 'explore', timeout: 300)
+
+if have_cuda
+  test('explore on a GPU', executable('explore_gpu_test', 'gpu_test.cpp',
+      dependencies: [test_dependencies, test_kernels], override_options: test_options),
+    suite: 'gpu', env: stand_in_env, depends: stand_in_targets)
+endif
+
+if get_option('tools')
+  planted = executable('planted', 'planted.cpp', dependencies: rwflow_internal, override_options: test_options)
+  test('explore', find_program('python3'), args: [files('test_explore.py'), planted],
+    env: {
+      'RWFLOW_PROGRAM': rwflow_program.full_path(),
+      'PYTHONPATH': meson.project_source_root() / 'tests' / 'cli',
+      'PYTHONDONTWRITEBYTECODE': '1',
+    },
+    depends: rwflow_program, suite: 'explore', timeout: 600)
+endif

@@ -1,0 +1,274 @@
+#include "tools/explore/program.hpp"
+
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <cstring>
+#include <fstream>
+#include <stdexcept>
+#include <system_error>
+
+#include "engine/support/scope_exit.hpp"
+#include "engine/support/text.hpp"
+#include "tools/cli/concat.hpp"
+
+namespace rwflow::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::size_t last_words_bytes = 2000;
+constexpr int last_words_lines = 6;
+
+[[noreturn]] void fail(const std::string& action) {
+    throw std::system_error{errno, std::generic_category(), "cannot " + action};
+}
+
+std::vector<char*> pointers_to(std::vector<std::string>& strings) {
+    std::vector<char*> pointers(strings.size() + 1);
+    std::ranges::transform(strings, pointers.begin(), [](std::string& text) { return text.data(); });
+    return pointers;
+}
+
+std::vector<std::string> environment_with(std::vector<std::string> entries) {
+    const std::vector<std::string> own = entries;
+    for (char** entry = environ; *entry != nullptr; ++entry) {
+        const auto replaces = [&](std::string_view each) {
+            return std::string_view{*entry}.starts_with(each.substr(0, each.find('=') + 1));
+        };
+        if (std::ranges::none_of(own, replaces)) {
+            entries.emplace_back(*entry);
+        }
+    }
+    return entries;
+}
+
+std::vector<pid_t> own_children() {
+    std::vector<pid_t> children;
+    if (siginfo_t any{}; waitid(P_ALL, 0, &any, WEXITED | WNOHANG | WNOWAIT) != 0) {
+        return children;
+    }
+    std::error_code error;
+    for (fs::directory_iterator entry{"/proc", error}; !error && entry != fs::directory_iterator{};
+         entry.increment(error)) {
+        std::string line;
+        std::getline(std::ifstream{entry->path() / "stat"}, line, '\0');
+        std::istringstream after_name{line.substr(line.rfind(')') + 1)};
+        char state = 0;
+        pid_t parent = 0;
+        pid_t process = 0;
+        if (after_name >> state >> parent && parent == getpid() && std::istringstream{line} >> process) {
+            children.push_back(process);
+        }
+    }
+    return children;
+}
+
+int reap(pid_t child) noexcept {
+    int status = 0;
+    while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
+    }
+    return status;
+}
+
+std::string last_lines(const std::string& text) {
+    std::size_t start = text.size();
+    for (int count = 0; count < last_words_lines && start > 1; ++count) {
+        start = text.rfind('\n', start - 2) + 1;
+    }
+    return text.substr(start > 1 ? start : 0);
+}
+
+/// Passes on one chunk, and returns whether there was one.
+template <class Take>
+bool read_some(Descriptor& pipe, const Take& take) {
+    std::array<char, 65536> chunk;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+    const ssize_t count = pipe.number() >= 0 ? read(pipe.number(), chunk.data(), chunk.size()) : 0;
+    if (count > 0) {
+        take(std::string_view{chunk.data(), static_cast<std::size_t>(count)});
+    } else if (count == 0) {
+        pipe = {};
+    }
+    return count > 0;
+}
+
+void describe_ending(detail::Trial& trial, int status) {
+    trial.failed = status != 0;
+    if (WIFSIGNALED(status)) {
+        trial.ending = detail::Trial::Ending::crashed;
+        trial.status = concat("crashes (", strsignal(WTERMSIG(status)), ')');
+    } else {
+        trial.status = concat("exits with status ", WEXITSTATUS(status));
+    }
+}
+
+}  // namespace
+
+Pipe make_pipe() {
+    std::array<int, 2> ends{};
+    if (pipe2(ends.data(), O_CLOEXEC) != 0) {
+        fail("make a pipe");
+    }
+    return {Descriptor{ends[0]}, Descriptor{ends[1]}};
+}
+
+ExploredProgram::ExploredProgram(std::vector<std::string> words, bool compare_stderr)
+    : words_{std::move(words)}, compare_stderr_{compare_stderr}, foreign_children_{own_children()} {
+    std::string folder = fs::absolute(fs::temp_directory_path() / "rwflow-explore-XXXXXX");
+    if (mkdtemp(folder.data()) == nullptr) {
+        fail("make the folder " + detail::quote(folder));
+    }
+    folder_ = folder;
+    sigset_t taken;
+    sigemptyset(&taken);
+    for (const int number : {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGPIPE, SIGCHLD}) {
+        struct sigaction action {};
+        if (sigaction(number, nullptr, &action) == 0 && action.sa_handler != SIG_IGN) {  // As under nohup.
+            sigaddset(&taken, number);
+        } else if (number == SIGCHLD) {  // Or children would leave no status.
+            static_cast<void>(std::signal(number, SIG_DFL));
+            sigaddset(&taken, number);
+        }
+    }
+    pthread_sigmask(SIG_BLOCK, &taken, &old_mask_);
+    signals_ = Descriptor{signalfd(-1, &taken, SFD_CLOEXEC | SFD_NONBLOCK)};
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+}
+
+ExploredProgram::~ExploredProgram() {
+    std::error_code ignored;
+    fs::remove_all(folder_, ignored);
+    for (signalfd_siginfo info{}; read(signals_.number(), &info, sizeof info) > 0;) {
+    }
+    pthread_sigmask(SIG_SETMASK, &old_mask_, nullptr);
+}
+
+// Not posix_spawn, which cannot have the child die with us.
+pid_t ExploredProgram::start(const std::string& schedule, const Descriptor& output, const Descriptor& errors) {
+    // The log tells of stalls and divergences, which must not count as a difference.
+    std::vector<std::string> environment = environment_with(
+        {"RWFLOW_SCHEDULE=" + schedule, "RWFLOW_RECORD=append:" + (folder_ / "record").string(), "RWFLOW_LOG=off"});
+    const std::vector<char*> argv = pointers_to(words_);
+    const std::vector<char*> envp = pointers_to(environment);
+    const Descriptor input = input_.begin();
+    Pipe refusal = make_pipe();
+    const pid_t child = fork();
+    if (child < 0) {
+        fail("start a process");
+    }
+    if (child == 0) {
+        const rlimit no_core{0, 0};
+        setsid();
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        setrlimit(RLIMIT_CORE, &no_core);
+        sigprocmask(SIG_SETMASK, &old_mask_, nullptr);
+        dup2(input.number(), STDIN_FILENO);
+        dup2(output.number(), STDOUT_FILENO);
+        dup2(errors.number(), STDERR_FILENO);
+        execvpe(argv[0], argv.data(), envp.data());
+        const int error = errno;
+        _exit(write(refusal.writer.number(), &error, sizeof error) > 0 ? 127 : 126);
+    }
+    refusal.writer = {};
+    if (int error = 0; read(refusal.reader.number(), &error, sizeof error) > 0) {
+        reap(child);
+        const bool searched = error == ENOENT && words_[0].find('/') == std::string::npos;
+        throw std::invalid_argument{"cannot start " + detail::quote(words_[0]) + ": " + std::strerror(error) +
+                                    (searched ? ". For a program in this folder, put ./ before its name." : "")};
+    }
+    return child;
+}
+
+// It is not reaped, so that its number still means its group.
+bool ExploredProgram::has_exited(pid_t child) {
+    for (signalfd_siginfo info{}; read(signals_.number(), &info, sizeof info) > 0;) {
+        if (info.ssi_signo != SIGCHLD && info.ssi_signo != SIGPIPE) {
+            throw std::runtime_error{
+                concat("the search was stopped (", strsignal(static_cast<int>(info.ssi_signo)), ')')};
+        }
+    }
+    siginfo_t state{};
+    return waitid(P_PID, static_cast<id_t>(child), &state, WEXITED | WNOHANG | WNOWAIT) != 0 || state.si_pid != 0;
+}
+
+// Those that have left its group become our children as their parents die.
+int ExploredProgram::end_all(pid_t child) noexcept {
+    kill(-child, SIGKILL);
+    const int status = reap(child);
+    for (bool found = true; std::exchange(found, false);) {
+        for (const pid_t orphan : own_children()) {
+            if (std::ranges::find(foreign_children_, orphan) == foreign_children_.end() && kill(orphan, SIGKILL) == 0) {
+                reap(orphan);
+                found = true;
+            }
+        }
+    }
+    return status;
+}
+
+detail::Trial ExploredProgram::run(const detail::SchedulePlan& plan, double timeout_seconds) {
+    constexpr int longest_poll_ms = 100;  // Another thread, such as a library's, may take SIGCHLD.
+    std::string schedule = plan.text();
+    if (plan.script != nullptr) {
+        schedule = "replay:" + (folder_ / "schedule").string();
+        if (!(std::ofstream{folder_ / "schedule"} << detail::format_script(*plan.script) << std::flush)) {
+            fail("write to " + detail::quote(folder_.string()));
+        }
+    }
+    fs::remove(folder_ / "record");
+
+    detail::Trial trial;
+    const auto take_output = [&](std::string_view text) { trial.output.append(text); };
+    const auto take_errors = [&](std::string_view text) {
+        trial.errors.append(compare_stderr_ ? text : "");
+        trial.last_words += text;
+        trial.last_words.erase(0, trial.last_words.size() - std::min(trial.last_words.size(), last_words_bytes));
+    };
+    Pipe output = make_pipe();
+    Pipe errors = make_pipe();
+    fcntl(output.reader.number(), F_SETFL, O_NONBLOCK);
+    fcntl(errors.reader.number(), F_SETFL, O_NONBLOCK);
+    const pid_t child = start(schedule, output.writer, errors.writer);
+    output.writer = {};
+    errors.writer = {};
+
+    int status = 0;
+    bool hung = false;
+    {
+        const detail::ScopeExit end{[&] { status = end_all(child); }};
+        const detail::Deadline deadline = detail::deadline_after(std::chrono::duration<double>{timeout_seconds});
+        while (!hung && !has_exited(child)) {
+            std::array<pollfd, 4> wanted{input_.wanted(), pollfd{output.reader.number(), POLLIN, 0},
+                                         pollfd{errors.reader.number(), POLLIN, 0},
+                                         pollfd{signals_.number(), POLLIN, 0}};
+            poll(wanted.data(), wanted.size(), longest_poll_ms);
+            if (wanted[0].revents != 0) {
+                input_.feed();
+            }
+            read_some(output.reader, take_output);
+            read_some(errors.reader, take_errors);
+            hung = detail::has_passed(deadline) && !has_exited(child);
+        }
+    }
+    while (read_some(output.reader, take_output) || read_some(errors.reader, take_errors)) {
+    }
+    trial.last_words = last_lines(trial.last_words);
+    describe_ending(trial, status);
+    if (hung) {
+        trial.ending = detail::Trial::Ending::hung;
+        trial.status = concat("hangs (it was stopped after ", fixed(timeout_seconds, 1), " s; see --timeout)");
+    }
+    if (fs::exists(folder_ / "record")) {
+        trial.record = detail::read_script_text(folder_ / "record");
+        trial.record.erase(trial.record.rfind('\n') + 1);  // A kill can cut the last line short.
+    }
+    return trial;
+}
+
+}  // namespace rwflow::cli

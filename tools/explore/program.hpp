@@ -1,0 +1,41 @@
+// Runs the user's program under one schedule after another, and leaves nothing of it behind.
+#pragma once
+
+#include <csignal>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "engine/schedule/search.hpp"
+#include "engine/support/deadline.hpp"
+#include "tools/explore/shared_input.hpp"
+
+namespace rwflow::cli {
+
+/// While it lives, it takes the signals that end a process, and adopts the program's orphans.
+class ExploredProgram {
+public:
+    ExploredProgram(std::vector<std::string> words, bool compare_stderr);
+    ExploredProgram(const ExploredProgram&) = delete;
+    ExploredProgram& operator=(const ExploredProgram&) = delete;
+    ~ExploredProgram();
+
+    /// @throws std::invalid_argument  if it cannot be started.
+    /// @throws std::runtime_error     on Ctrl-C and its like.
+    detail::Trial run(const detail::SchedulePlan& plan, double timeout_seconds);
+
+private:
+    pid_t start(const std::string& schedule, const Descriptor& output, const Descriptor& errors);
+    bool has_exited(pid_t child);
+    int end_all(pid_t child) noexcept;
+
+    std::vector<std::string> words_;
+    const bool compare_stderr_;
+    SharedInput input_;
+    std::vector<pid_t> foreign_children_;  // A shell can leave us some, as for `> >(tee log)`.
+    std::filesystem::path folder_;
+    sigset_t old_mask_{};
+    Descriptor signals_;
+};
+
+}  // namespace rwflow::cli
