@@ -106,12 +106,27 @@ void CallerExecutor::submit(std::span<Operation* const> ready, Runner* from, Sou
 
 void CallerExecutor::run_one(Lock& lock, Runner& runner) noexcept {
     Operation& operation = ready_->take();
+    const int unsettled = journal_ != nullptr ? journal_->unsettled_completions.load() : 0;
     ++running_;
     lock.unlock();
     core_.run_and_submit(operation, runner, Source::released);
     lock.lock();
+    if (journal_ != nullptr) {
+        await_completion(lock, unsettled);
+    }
     --running_;
     changed_.notify_all();
+}
+
+// A schedule has no event for the end of an asynchronous operation, so where it can, that follows the start at once.
+// But the program may settle it only later, and must not pay for that each time.
+void CallerExecutor::await_completion(Lock& lock, int unsettled_before) noexcept {
+    using namespace std::chrono_literals;
+    const Deadline limit = Clock::now() + std::min(core_.options.stall_interval, 250ms);
+    while (awaits_completions_ && journal_->unsettled_completions > unsettled_before) {
+        changed_.wait_for(lock, 100us);
+        awaits_completions_ = !has_passed(limit);
+    }
 }
 
 // A body that waits would bury the caller under it. So if the plan has the caller go on meanwhile, it runs elsewhere.

@@ -58,6 +58,7 @@ private:
     void await_plan(Lock& lock, Deadline deadline, bool timed) noexcept;
     void advance(Lock& lock, const ScheduleEvent* event) noexcept;
     void run_one(Lock& lock, Runner& runner) noexcept;
+    void await_completion(Lock& lock, int unsettled_before) noexcept;
     void run_for_caller(Lock& lock, Runner& runner) noexcept;
     void stand_in(int index) noexcept;
     void watch(int index) noexcept;
@@ -86,6 +87,7 @@ private:
     bool diverged_ = false;
     bool stalled_ = false;
     bool draining_ = false;
+    bool awaits_completions_ = true;
     bool watching_ = false;
     bool watchdog_idle_ = false;
     bool stopping_ = false;

@@ -58,7 +58,7 @@ std::string last_words(const Trial& trial) {
 }
 
 std::string compare(const Trial& serial, const Trial& other, const std::string& label) {
-    const std::string outputs =
+    std::string outputs =
         compare("output", serial.output, other.output, label) + compare("stderr", serial.errors, other.errors, label);
     if (serial.status == other.status) {
         return outputs;

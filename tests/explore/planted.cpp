@@ -180,6 +180,16 @@ struct Program {
         print();
         device.join();
     }
+    void slow_completion() {
+        std::thread device;
+        const auto start = [&](Completion done) {
+            device = std::thread{[&, done = std::move(done)]() mutable { usleep(3000), x = 1, done.finish(); }};
+        };
+        engine.push_async(start, {write(a)}, {.name = "download"});
+        engine.push([&] { y = x; }, but_for(read(a), {write(b)}), {.name = "decode"});
+        print();
+        device.join();
+    }
     void second_engine() {
         engine.push([&] { z = 1; }, {write(c)}, {.name = "warm up"});
         Engine other;
@@ -259,6 +269,7 @@ int main(int argc, char** argv) try {
                                                               PROGRAM(nested_push),
                                                               PROGRAM(after_nested_wait),
                                                               PROGRAM(asynchronous),
+                                                              PROGRAM(slow_completion),
                                                               PROGRAM(second_engine),
                                                               PROGRAM(buffer_alias),
                                                               PROGRAM(exit_status),

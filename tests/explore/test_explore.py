@@ -8,10 +8,11 @@ import subprocess
 import sys
 import tempfile
 import unittest
+from collections.abc import Sequence
 from pathlib import Path
 from xml.etree import ElementTree
 
-from program import ENVIRONMENT, PROGRAM, ProgramTest, rwflow
+from program import ENVIRONMENT, PROGRAM, JsonObject, ProgramTest, rwflow
 
 PLANTED = str(Path(sys.argv.pop(1)).resolve())
 HERE = Path(__file__).resolve().parent
@@ -33,6 +34,7 @@ BLAME = {
     "nested_push": ["child", "uncle"],
     "after_nested_wait": ["parent", "reader"],
     "asynchronous": ["decode", "show"],
+    "slow_completion": ["download", "decode"],
     "second_engine": ["there", "also there"],
     "buffer_alias": ["fill", "add"],
     "exit_status": ["open", "check"],
@@ -47,22 +49,22 @@ AMONG_10000 = {
 TWIN_RUNS = os.environ.get("RWFLOW_EXPLORE_RUNS", "8")
 
 
-def explore(*words, options=(), **arguments):
+def explore(*words: str, options: Sequence[str] = (), **arguments: str | bytes) -> JsonObject:
     process = rwflow("explore", "--json", *options, "--", *words, **arguments)
     found = json.loads(process.stdout)
     assert process.returncode == (0 if found["deterministic"] else 1), process
     return found
 
 
-def shell(script, **arguments):
+def shell(script: str, **arguments: object) -> JsonObject:
     return explore("sh", "-c", script, **arguments)
 
 
-def planted(*words, **variables):
+def planted(*words: str, **variables: str) -> subprocess.CompletedProcess[str]:
     return subprocess.run([PLANTED, *words], capture_output=True, text=True, env=ENVIRONMENT | variables, timeout=60)
 
 
-def is_alive(process):
+def is_alive(process: str) -> bool:
     try:
         return Path(f"/proc/{process}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
     except OSError:
@@ -70,31 +72,31 @@ def is_alive(process):
 
 
 class Test(ProgramTest):
-    def setUp(self):
+    def setUp(self) -> None:
         folder = tempfile.TemporaryDirectory()
         self.addCleanup(folder.cleanup)
         self.folder = Path(folder.name)
 
 
 class PlantedBugs(Test):
-    def test_each_is_found_and_its_command_shows_it(self):
+    def test_each_is_found_and_its_command_shows_it(self) -> None:
         for name, blame in (BLAME | AMONG_10000).items():
             with self.subTest(name):
                 found = explore(PLANTED, name, "bug")
                 self.assertEqual((found["verdict"], found["ops"]), ("schedule_matters", blame), found["report"])
                 self.assertIn(found["command"], found["report"])
                 again = subprocess.run(found["command"], shell=True, capture_output=True, text=True, env=ENVIRONMENT)
-                serial = planted(name, "bug", RWFLOW_SCHEDULE="serial")
+                serial = planted(name, "bug", RWFLOW_SCHEDULE="serial", RWFLOW_RECORD=os.devnull)
                 self.assertNotEqual((again.returncode, again.stdout), (serial.returncode, serial.stdout))
                 self.assertNotIn("diverged", again.stderr)
 
-    def test_the_corrected_twins_give_no_alarm(self):
+    def test_the_corrected_twins_give_no_alarm(self) -> None:
         for name in [*BLAME, *AMONG_10000, "hang"]:
             with self.subTest(name):
                 found = explore(PLANTED, name, "fixed", options=["--runs", TWIN_RUNS])
                 self.assertEqual((found["deterministic"], found["schedule"], found["ops"]), (True, None, []))
 
-    def test_the_report_has_source_lines_and_accesses(self):
+    def test_the_report_has_source_lines_and_accesses(self) -> None:
         found = explore(PLANTED, "missing_read", "bug")
         self.assertEqual(found["schedule"], "swap:1,2")
         self.assertEqual([party["declared"] for party in found["pair"]], ['write "a"', 'write "b"'])
@@ -104,12 +106,12 @@ class PlantedBugs(Test):
             self.assertIn(f'"{party["name"]}" ({party["location"]})\n    declares {party["declared"]}\n', text)
         self.assertRegex(text, r'serial: +"1 2 0"\n +swapped: +"1 1 0"')
 
-    def test_a_hang_under_one_order_is_shrunk_too(self):
+    def test_a_hang_under_one_order_is_shrunk_too(self) -> None:
         found = explore(PLANTED, "hang", "bug", options=["--timeout", "1"])
         self.assertEqual(found["ops"], ["signal", "await"])
         self.assertIn("hangs", found["report"])
 
-    def test_a_saved_schedule_shows_the_bug_and_then_that_it_is_fixed(self):
+    def test_a_saved_schedule_shows_the_bug_and_then_that_it_is_fixed(self) -> None:
         path = self.folder / "bug.schedule"
         explore(PLANTED, "host_write", "bug", options=["--save", str(path)])
         self.assertEqual(planted("host_write", "bug", RWFLOW_SCHEDULE=f"replay:{path}").stdout, "5 5 0\n")
@@ -120,33 +122,33 @@ class PlantedBugs(Test):
 
 
 class OtherPrograms(Test):
-    def test_serial_runs_that_differ(self):
+    def test_serial_runs_that_differ(self) -> None:
         found = shell(f"{CORRECT}; echo $$")
         self.assertEqual((found["verdict"], found["runs"]), ("unrepeatable", 0))
         self.assertIn("line 2", found["report"])
 
-    def test_output_that_changes_later_is_not_blamed_on_a_schedule(self):
+    def test_output_that_changes_later_is_not_blamed_on_a_schedule(self) -> None:
         for condition in ["-ge 4", "-eq 4"]:
             count = self.folder / condition.replace(" ", "")
             found = shell(f"{CORRECT}; echo >> {count}; [ $(wc -l < {count}) {condition} ]")
             self.assertEqual((found["verdict"], found["ops"]), ("unrepeatable", []), found["report"])
 
-    def test_no_engine(self):
+    def test_no_engine(self) -> None:
         found = shell("echo usage >&2; exit 4")
         self.assertEqual(found["verdict"], "no_engine")
         self.assertRegex(found["report"], r"(?s)status 4.*usage")
 
-    def test_a_crash_in_push_order(self):
+    def test_a_crash_in_push_order(self) -> None:
         found = shell(f"{CORRECT}; kill -SEGV $$")
         self.assertEqual(found["verdict"], "serial_crash")
         self.assertIn("Segmentation fault", found["report"])
 
-    def test_a_steady_failure_is_only_a_warning(self):
+    def test_a_steady_failure_is_only_a_warning(self) -> None:
         found = shell(f"{CORRECT}; exit 7", options=["--runs", "2"])
         self.assertEqual(found["warnings"], ["even in push order the program exits with status 7"])
         self.assertTrue(found["deterministic"])
 
-    def test_a_hang_leaves_no_process_and_no_file(self):
+    def test_a_hang_leaves_no_process_and_no_file(self) -> None:
         ids = self.folder / "ids"
         script = f"sleep 100 & echo $! >> {ids}; setsid sleep 100 & echo $! $$ >> {ids}; exec yes"
         found = shell(script, options=["--timeout", "1"], TMPDIR=str(self.folder))
@@ -154,10 +156,10 @@ class OtherPrograms(Test):
         self.assertEqual([is_alive(process) for process in ids.read_text().split()], [False] * 3)
         self.assertEqual(list(self.folder.iterdir()), [ids])
 
-    def test_a_child_that_keeps_the_output_open_is_no_hang(self):
+    def test_a_child_that_keeps_the_output_open_is_no_hang(self) -> None:
         self.assertTrue(shell(f"sleep 100 & {CORRECT}", options=["--runs", "1"])["deterministic"])
 
-    def test_being_stopped_ends_the_program(self):
+    def test_being_stopped_ends_the_program(self) -> None:
         fifo = self.folder / "id"
         os.mkfifo(fifo)
         words = [PROGRAM, "explore", "--", "sh", "-c", f"sleep 100 & echo $! > {fifo}; wait"]
@@ -168,32 +170,32 @@ class OtherPrograms(Test):
         self.assertEqual(search.returncode, 1)
         self.assertFalse(is_alive(sleeper))
 
-    def test_each_run_gets_all_of_stdin(self):
+    def test_each_run_gets_all_of_stdin(self) -> None:
         script = f'{CORRECT}; [ "$(wc -c)" = 300000 ]'
         self.assertEqual(shell(script, options=["--runs", "2"], stdin=b"x" * 300000)["warnings"], [])
         words = [PROGRAM, "explore", "--runs", "2", "--", "sh", "-c"]
-        with open(self.save(b"x" * 300000), "rb") as file:
+        with Path(self.save(b"x" * 300000)).open("rb") as file:
             process = subprocess.run([*words, script], stdin=file, capture_output=True, env=ENVIRONMENT)
         self.assertEqual(process.stdout, b"The result is that of the serial run under 2 schedules.\n")
         with subprocess.Popen([*words, CORRECT], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL) as never_closed:
             self.assertEqual(never_closed.wait(), 0)
 
-    def test_a_difference_behind_much_output(self):
+    def test_a_difference_behind_much_output(self) -> None:
         found = shell(f"head -c 9000000 /dev/zero; exec {PLANTED} missing_read bug")
         self.assertEqual(found["ops"], BLAME["missing_read"])
         self.assertIn("9000006 bytes", found["report"])
 
-    def test_stderr_counts_on_request(self):
+    def test_stderr_counts_on_request(self) -> None:
         script = f"exec {PLANTED} missing_read bug >&2"
         self.assertTrue(shell(script, options=["--runs", "2"])["deterministic"])
         self.assertEqual(shell(script, options=["--stderr"])["ops"], BLAME["missing_read"])
 
-    def test_several_processes_give_a_seed_but_no_pair(self):
+    def test_several_processes_give_a_seed_but_no_pair(self) -> None:
         found = shell(f"{CORRECT}; {PLANTED} missing_read bug")
         self.assertEqual((found["schedule"], found["ops"]), ("seed:1", []))
         self.assertIn("several processes", found["report"])
 
-    def test_the_words_after_the_dashes_are_the_programs(self):
+    def test_the_words_after_the_dashes_are_the_programs(self) -> None:
         words = ["--help", "[a,b]", "", "it's", "--", "a\nb'\\"]
         path = self.folder / "words"
         found = explore("sh", "-c", f'printf "%s|" "$@" > {path}; exec {PLANTED} missing_read bug', "sh", *words)
@@ -201,17 +203,17 @@ class OtherPrograms(Test):
         subprocess.run(["bash", "-c", found["command"]], capture_output=True, check=True)
         self.assertEqual(path.read_text(), "|".join(words) + "|")
 
-    def test_bad_usage(self):
+    def test_bad_usage(self) -> None:
         self.assert_refused(["explore"], "no program", "--")
         self.assert_refused(["explore", "--", "absent"], '"absent"', "No such file", "./")
         self.assert_refused(["explore", "--", str(self.folder)], "Permission denied")
         self.assert_refused(["explore", "--runs", "0", "--", "true"], "--runs")
         self.assert_refused(["explore", "--junit", str(self.folder / "no" / "x"), "--", "true"], "cannot write")
 
-    def test_junit(self):
+    def test_junit(self) -> None:
         path = self.folder / "explore.xml"
 
-        def case(*words):
+        def case(*words: str) -> tuple:
             found = explore(*words, options=["--runs", "2", "--junit", str(path)])
             suite = ElementTree.parse(path).find("testsuite")
             return found, (suite.get("failures"), suite.get("errors")), suite.find("testcase")
@@ -228,10 +230,10 @@ class OtherPrograms(Test):
 class Files(Test):
     SAMPLE = (HERE / "version1.schedule").read_bytes()
 
-    def replay(self, content, *words):
+    def replay(self, content: bytes, *words: str) -> subprocess.CompletedProcess[str]:
         return planted(*(words or ["after_nested_wait", "bug"]), RWFLOW_SCHEDULE="replay:" + self.save(content))
 
-    def test_a_threaded_run_replays(self):
+    def test_a_threaded_run_replays(self) -> None:
         path = self.folder / "run"
         for name in ["order", "after_nested_wait", "asynchronous", "second_engine", "buffer_alias"]:
             with self.subTest(name):
@@ -246,7 +248,7 @@ class Files(Test):
                     )
                     self.assertEqual(first, second)
 
-    def test_the_sample_of_version_1_as_people_save_it(self):
+    def test_the_sample_of_version_1_as_people_save_it(self) -> None:
         for content in [
             self.SAMPLE,
             b"\xef\xbb\xbf" + self.SAMPLE.replace(b"\n", b"\r\n"),
@@ -255,12 +257,12 @@ class Files(Test):
             process = self.replay(content)
             self.assertEqual((process.stdout, process.stderr), ("1 0 1\n", ""))
 
-    def test_the_host_goes_on_while_a_body_waits(self):
+    def test_the_host_goes_on_while_a_body_waits(self) -> None:
         events = ["1", "host1", "host2", "1.1", "2", "1+1", "host2+1"]
         process = self.replay("\n".join(["rwflow-schedule 1", *events, "end 1"]).encode())
         self.assertEqual((process.stdout, process.stderr), ("1 0 1\n", ""))
 
-    def test_a_schedule_that_does_not_fit_says_where(self):
+    def test_a_schedule_that_does_not_fit_says_where(self) -> None:
         path = self.folder / "run"
         planted("order", "fixed", RWFLOW_SCHEDULE="seed:3", RWFLOW_RECORD=str(path))
         for content, words, message in [
@@ -274,7 +276,7 @@ class Files(Test):
                 self.assertEqual(process.returncode, 0)
                 self.assertRegex(process.stderr, "diverged from its schedule: .*" + message)
 
-    def test_bad_files(self):
+    def test_bad_files(self) -> None:
         for content, message in [
             (b"", "it is empty"),
             (b"{}\n", 'line 1: a schedule starts with "rwflow-schedule 1"'),
@@ -292,7 +294,7 @@ class Files(Test):
                 self.assertIn("RWFLOW_SCHEDULE", process.stderr)
                 self.assertIn(message, process.stderr)
 
-    def test_bad_settings(self):
+    def test_bad_settings(self) -> None:
         huge = self.folder / "huge"
         with huge.open("wb") as file:
             file.truncate(1 << 30)

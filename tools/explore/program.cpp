@@ -3,11 +3,11 @@
 #include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
-#include <sys/signalfd.h>
 #include <sys/wait.h>
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstdlib>
 #include <cstring>
 #include <fstream>
@@ -25,6 +25,16 @@ namespace fs = std::filesystem;
 
 constexpr std::size_t last_words_bytes = 2000;
 constexpr int last_words_lines = 6;
+
+std::atomic<int> signal_pipe{-1};
+
+// A handler, not a mask: the threads that a library has started at load time would still take the signal.
+void pass_on(int number) {
+    const int error = errno;
+    const char byte = static_cast<char>(number);
+    [[maybe_unused]] const ssize_t count = write(signal_pipe, &byte, 1);
+    errno = error;
+}
 
 [[noreturn]] void fail(const std::string& action) {
     throw std::system_error{errno, std::generic_category(), "cannot " + action};
@@ -125,28 +135,30 @@ ExploredProgram::ExploredProgram(std::vector<std::string> words, bool compare_st
         fail("make the folder " + detail::quote(folder));
     }
     folder_ = folder;
-    sigset_t taken;
-    sigemptyset(&taken);
+    fcntl(signals_.reader.number(), F_SETFL, O_NONBLOCK);
+    fcntl(signals_.writer.number(), F_SETFL, O_NONBLOCK);
+    signal_pipe = signals_.writer.number();
     for (const int number : {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGPIPE, SIGCHLD}) {
-        struct sigaction action {};
-        if (sigaction(number, nullptr, &action) == 0 && action.sa_handler != SIG_IGN) {  // As under nohup.
-            sigaddset(&taken, number);
-        } else if (number == SIGCHLD) {  // Or children would leave no status.
-            static_cast<void>(std::signal(number, SIG_DFL));
-            sigaddset(&taken, number);
+        struct sigaction old {};
+        sigaction(number, nullptr, &old);
+        if (old.sa_handler != SIG_IGN || number == SIGCHLD) {  // What nohup ignores stays ignored.
+            struct sigaction action {};
+            action.sa_handler = pass_on;
+            action.sa_flags = SA_RESTART;
+            sigaction(number, &action, nullptr);
+            old_actions_.emplace_back(number, old);
         }
     }
-    pthread_sigmask(SIG_BLOCK, &taken, &old_mask_);
-    signals_ = Descriptor{signalfd(-1, &taken, SFD_CLOEXEC | SFD_NONBLOCK)};
     prctl(PR_SET_CHILD_SUBREAPER, 1);
 }
 
 ExploredProgram::~ExploredProgram() {
     std::error_code ignored;
     fs::remove_all(folder_, ignored);
-    for (signalfd_siginfo info{}; read(signals_.number(), &info, sizeof info) > 0;) {
+    for (const auto& [number, action] : old_actions_) {
+        sigaction(number, &action, nullptr);
     }
-    pthread_sigmask(SIG_SETMASK, &old_mask_, nullptr);
+    signal_pipe = -1;
 }
 
 // Not posix_spawn, which cannot have the child die with us.
@@ -167,7 +179,6 @@ pid_t ExploredProgram::start(const std::string& schedule, const Descriptor& outp
         setsid();
         prctl(PR_SET_PDEATHSIG, SIGKILL);
         setrlimit(RLIMIT_CORE, &no_core);
-        sigprocmask(SIG_SETMASK, &old_mask_, nullptr);
         dup2(input.number(), STDIN_FILENO);
         dup2(output.number(), STDOUT_FILENO);
         dup2(errors.number(), STDERR_FILENO);
@@ -187,10 +198,9 @@ pid_t ExploredProgram::start(const std::string& schedule, const Descriptor& outp
 
 // It is not reaped, so that its number still means its group.
 bool ExploredProgram::has_exited(pid_t child) {
-    for (signalfd_siginfo info{}; read(signals_.number(), &info, sizeof info) > 0;) {
-        if (info.ssi_signo != SIGCHLD && info.ssi_signo != SIGPIPE) {
-            throw std::runtime_error{
-                concat("the search was stopped (", strsignal(static_cast<int>(info.ssi_signo)), ')')};
+    for (char number = 0; read(signals_.reader.number(), &number, 1) > 0;) {
+        if (number != SIGCHLD && number != SIGPIPE) {
+            throw std::runtime_error{concat("the search was stopped (", strsignal(number), ')')};
         }
     }
     siginfo_t state{};
@@ -213,7 +223,7 @@ int ExploredProgram::end_all(pid_t child) noexcept {
 }
 
 detail::Trial ExploredProgram::run(const detail::SchedulePlan& plan, double timeout_seconds) {
-    constexpr int longest_poll_ms = 100;  // Another thread, such as a library's, may take SIGCHLD.
+    constexpr int longest_poll_ms = 100;
     std::string schedule = plan.text();
     if (plan.script != nullptr) {
         schedule = "replay:" + (folder_ / "schedule").string();
@@ -246,7 +256,7 @@ detail::Trial ExploredProgram::run(const detail::SchedulePlan& plan, double time
         while (!hung && !has_exited(child)) {
             std::array<pollfd, 4> wanted{input_.wanted(), pollfd{output.reader.number(), POLLIN, 0},
                                          pollfd{errors.reader.number(), POLLIN, 0},
-                                         pollfd{signals_.number(), POLLIN, 0}};
+                                         pollfd{signals_.reader.number(), POLLIN, 0}};
             poll(wanted.data(), wanted.size(), longest_poll_ms);
             if (wanted[0].revents != 0) {
                 input_.feed();

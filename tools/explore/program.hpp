@@ -34,8 +34,8 @@ private:
     SharedInput input_;
     std::vector<pid_t> foreign_children_;  // A shell can leave us some, as for `> >(tee log)`.
     std::filesystem::path folder_;
-    sigset_t old_mask_{};
-    Descriptor signals_;
+    Pipe signals_ = make_pipe();
+    std::vector<std::pair<int, struct sigaction>> old_actions_;
 };
 
 }  // namespace rwflow::cli
