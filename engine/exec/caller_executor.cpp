@@ -12,7 +12,7 @@ CallerExecutor::CallerExecutor(Core& core, const Journal* journal)
       journal_{journal},
       planned_{journal != nullptr && journal->session->plan.names_events()},
       spares_{core},
-      ready_{planned_                                    ? make_planned_picker(*journal)
+      ready_{journal != nullptr && planned_              ? make_planned_picker(*journal)
              : core.options.schedule == Schedule::seeded ? make_seeded_picker(core.options.seed)
                                                          : make_serial_picker(core.expected_backlog())} {}
 
