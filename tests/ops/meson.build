@@ -34,7 +34,7 @@ test('loader', loader_test, suite: 'ops', timeout: 300)
 test('example of the loader', executable('loader_example', '../../examples/loader.cpp',
   dependencies: rwflow_ops_internal, override_options: test_options), suite: 'ops')
 if have_cuda
-  test('failure 5: a loader onto a GPU', executable('loader_device_test', 'loader_device_test.cpp',
+  test('failure 5, a loader onto a GPU', executable('loader_device_test', 'loader_device_test.cpp',
     dependencies: [ops_test_dependencies, cpp.find_library('dl', required: false)], override_options: test_options),
     suite: 'stand-in', env: stand_in_env, depends: stand_in_targets, timeout: 300)
 endif
@@ -42,7 +42,7 @@ endif
 image_test = executable('image_test', 'detection_batches_test.cpp', 'image_test.cpp', 'jpeg_test.cpp',
   dependencies: ops_test_dependencies, override_options: test_options)
 test('images', image_test, args: '~failure*', suite: 'ops', timeout: 300)
-test('failure 1: detection batches', image_test, args: 'failure*', suite: 'ops', timeout: 300)
+test('failure 1, detection batches', image_test, args: 'failure*', suite: 'ops', timeout: 300)
 
 layers_test = executable('layers_test', 'layers_test.cpp', 'matmul_test.cpp',
   dependencies: [ops_test_dependencies, array_twins], override_options: test_options)
@@ -59,7 +59,7 @@ if have_cuda
     suite: 'gpu', env: stand_in_env, depends: stand_in_targets, timeout: 300)
   migration_env = stand_in_env
   migration_env.set('OPENBLAS_NUM_THREADS', '1')  # The stand-in's cuBLAS would start a team for each product.
-  test('failure 4: buffers between host and device',
+  test('failure 4, buffers between host and device',
     executable('migration_test', 'migration_test.cpp',
       cpp_args: '-DRWFLOW_MIGRATION_STEPS=@0@'.format(slow_build ? 100 : 2000),
       dependencies: [ops_test_dependencies, array_twins], override_options: test_options),

@@ -40,16 +40,7 @@ public:
     template <class PushAll>
     Execution time(PushAll push_all) {
         const Clock::time_point start = Clock::now();
-        try {
-            push_all();
-        } catch (...) {
-            engine_.wait_all();  // What has been pushed still uses this object.
-            throw;
-        }
-        while (progress_.visible() && !engine_.wait_all_for(cli::Progress::interval)) {
-            show_progress();
-        }
-        engine_.wait_all();
+        push_and_wait(engine_, push_all, progress_, [this] { show_progress(); });
         return result(seconds_since(start));
     }
 
@@ -181,6 +172,20 @@ private:
 };
 
 }  // namespace
+
+void push_and_wait(Engine& engine, const std::function<void()>& push_all, const cli::Progress& progress,
+                   const std::function<void()>& show) {
+    try {
+        push_all();
+    } catch (...) {
+        engine.wait_all();  // What has been pushed still uses the caller's data.
+        throw;
+    }
+    while (progress.visible() && !engine.wait_all_for(cli::Progress::interval)) {
+        show();
+    }
+    engine.wait_all();
+}
 
 Options options_for(const Plan& plan, int workers) {
     Options options{.workers = workers};

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "tools/cli/progress.hpp"
 #include "tools/workloads/plan.hpp"
 
 namespace rwflow::workloads {
@@ -25,6 +26,10 @@ struct Execution {
 
 /// Engine options that let the whole plan be pending at once, so that its priorities are all known.
 Options options_for(const Plan& plan, int workers);
+
+/// Calls `push_all`, and waits for what that has pushed, also if it throws. Meanwhile it calls `show` when it is due.
+void push_and_wait(Engine& engine, const std::function<void()>& push_all, const cli::Progress& progress,
+                   const std::function<void()>& show);
 
 /// Pushes the operations in the order of `ranking`, with falling priority, and waits for them.
 /// Each body reads the checksums of its inputs, calls `work` with its index, and then writes its outputs'.

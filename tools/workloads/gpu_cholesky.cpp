@@ -58,16 +58,7 @@ public:
 private:
     template <class PushAll>
     void complete(PushAll push_all) {
-        try {
-            push_all();
-        } catch (...) {
-            engine_.wait_all();  // What has been pushed still uses this object.
-            throw;
-        }
-        while (progress_.visible() && !engine_.wait_all_for(cli::Progress::interval)) {
-            show_progress();
-        }
-        engine_.wait_all();
+        push_and_wait(engine_, push_all, progress_, [this] { show_progress(); });
     }
 
     void load_tiles() {
