@@ -61,6 +61,9 @@ void CallerExecutor::note_call(bool takes_turns) noexcept {
     } else if (caller_ != std::this_thread::get_id()) {
         lose_order("a second thread pushes, waits or settles a Completion, so timing decides a part of the order",
                    takes_turns || !planned_);
+        if (takes_turns) {
+            ready_->note_second_caller();
+        }
     }
 }
 
@@ -310,6 +313,10 @@ void CallerExecutor::suspend(Runner& /*runner*/, Signal& signal, bool own_signal
         ++idle_stand_ins_;
     }
     suspended_.push_back(&signal);
+    // Each holds a thread. In push order, what they wait for runs before any more of them start.
+    if (constexpr std::size_t most_suspended = 32; !planned_ && suspended_.size() > most_suspended) {
+        ready_->note_stall();
+    }
     if (!own_signal) {
         lose_order("a body waits for another engine");
     }

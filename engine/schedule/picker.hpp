@@ -37,6 +37,9 @@ public:
     virtual void note_waits_ended() noexcept {}
     /// The program waits outside the engine, perhaps for what is held back.
     virtual void note_stall() {}
+    /// A second thread calls the engine, so the first may be waiting outside it without the engine ever seeming
+    /// stalled.
+    virtual void note_second_caller() noexcept {}
 
     // For those that follow a plan. Once they have diverged from it they go on in push order.
 

@@ -78,7 +78,8 @@ public:
             return std::exchange(ran_for_refusal_, !ran_for_refusal_);
         }
         ++clock_;
-        return !stalled_ && !overdue() && (tactic_ != Tactic::interleaved || hash(clock_, 1) % 4 != 0);
+        const bool interleaves = tactic_ == Tactic::interleaved || several_callers_;
+        return !stalled_ && !overdue() && (!interleaves || hash(clock_, 1) % 4 != 0);
     }
 
     void note_wait(Graph& graph, Operation& step) override {
@@ -95,6 +96,7 @@ public:
     }
     void note_waits_ended() noexcept override { demanded_.clear(); }
     void note_stall() override { stalled_ = true; }
+    void note_second_caller() noexcept override { several_callers_ = true; }
 
 private:
     /// The least runs first. The last part is `seq`.
@@ -220,7 +222,8 @@ private:
     std::uint64_t newest_at_take_ = 0;
     std::uint64_t fresh_takes_ = 0;
     bool ran_for_refusal_ = false;
-    bool stalled_ = false;  // Then nothing is held back any more: each further stall would cost a second.
+    bool stalled_ = false;
+    bool several_callers_ = false;  // Then nothing is held back any more: each further stall would cost a second.
 
     // Kept between waits only for their memory.
     std::vector<Operation*> nodes_;

@@ -3,11 +3,13 @@
 #include <cblas.h>
 
 #include <algorithm>
+#include <atomic>
 #include <condition_variable>
 #include <cstdlib>
 #include <cstring>
 #include <memory>
 #include <mutex>
+#include <thread>
 
 #include "engine/os/fork.hpp"
 
@@ -42,8 +44,8 @@ public:
         }
     }
     void leave() {
+        --inside_;  // Before the lock, which a fork holds while it waits for this.
         const std::lock_guard guard{mutex_};
-        --inside_;
         room_.notify_one();
     }
     void set_limit(int calls) {
@@ -64,17 +66,22 @@ public:
 private:
     Gate() { join_forks(); }
 
-    void lock_for_fork() noexcept override { mutex_.lock(); }
+    // A child would inherit the locks that OpenBLAS holds during a call.
+    void lock_for_fork() noexcept override {
+        mutex_.lock();
+        while (inside_ != 0) {
+            std::this_thread::sleep_for(std::chrono::microseconds{50});
+        }
+    }
     void unlock_after_fork() noexcept override { mutex_.unlock(); }
     void recover_in_child() noexcept override {
-        inside_ = 0;
         std::construct_at(&room_);  // Its waiters were left in the parent.
     }
 
     std::mutex mutex_;  // Guards all below.
     std::condition_variable room_;
     int limit_ = safe_calls();
-    int inside_ = 0;
+    std::atomic<int> inside_{0};
     int peak_ = 0;
 };
 

@@ -303,4 +303,32 @@ TEST_CASE("a dropped access in a random program is found, and the pair is one th
     CHECK(races > 10);
 }
 
+TEST_CASE("under any seed, bodies that wait hold only a few threads") {
+    Engine engine{Options{.schedule = Schedule::seeded, .seed = GENERATE(range(std::uint64_t{0}, std::uint64_t{8}))}};
+    const Var setting = engine.var();
+    int waiting = 0, most = 0;
+    engine.push(nothing, {write(setting)});
+    for (int count = 0; count < 300; ++count) {
+        engine.push([&] {
+            most = std::max(most, ++waiting);
+            engine.wait(setting);
+            --waiting;
+        });
+    }
+    engine.wait_all();
+    CHECK(most <= 40);
+}
+
+TEST_CASE("another thread's pushes do not keep a seed's work held back") {
+    Engine engine{Options{.schedule = Schedule::seeded, .seed = 1, .stall_interval = 1h}};
+    std::atomic<bool> ran{false};
+    engine.push([&] { ran = true; });
+    std::jthread{[&] {
+        for (int count = 0; count < 2000 && !ran; ++count) {
+            engine.push(nothing);
+        }
+    }}.join();
+    CHECK(ran);
+}
+
 }  // namespace rwflow::test

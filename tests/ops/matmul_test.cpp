@@ -1,4 +1,6 @@
 #include <hwy/targets.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <set>
 
@@ -88,6 +90,25 @@ TEST_CASE("a product has the same bits on every executor", "[cpu]") {
         results.insert(values_of(matmul(a, rig.random({200, 270}, dtype))));
     }
     CHECK(results.size() == 1);
+}
+
+TEST_CASE("a fork waits until no thread is inside OpenBLAS", "[cpu]") {
+    std::atomic<bool> left{false};
+    std::promise<void> inside;
+    const std::jthread caller{[&] {
+        const ops::cpu::BlasTurn turn;
+        inside.set_value();
+        std::this_thread::sleep_for(20ms);
+        left = true;
+    }};
+    inside.get_future().wait();
+    const pid_t child = fork();
+    if (child == 0) {
+        _exit(left ? 0 : 1);
+    }
+    int status = -1;
+    waitpid(child, &status, 0);
+    CHECK(status == 0);
 }
 
 TEST_CASE("a chain of large products uses every worker, up to the limit of OpenBLAS", "[cpu]") {

@@ -149,7 +149,10 @@ ExploredProgram::ExploredProgram(std::vector<std::string> words, bool compare_st
             old_actions_.emplace_back(number, old);
         }
     }
-    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    // A process that was started with children would adopt their orphans too, and could not tell them from its own.
+    if (foreign_children_.empty()) {
+        prctl(PR_SET_CHILD_SUBREAPER, 1);
+    }
 }
 
 ExploredProgram::~ExploredProgram() {
