@@ -51,7 +51,8 @@ public:
         // A body that keeps pushing itself must not starve what would stop it.
         const bool starves = best > newest_at_take_ && ++fresh_takes_ % tuning::fairness_period == 0;
         const Operation& candidate = *ready_.find(best)->second.operation;
-        const bool oldest = stalled_ || overdue() || (starves && candidate.origin != candidate.seq);
+        const bool oldest = std::exchange(oldest_is_next_, false) || stalled_ || overdue() ||
+                            (starves && candidate.origin != candidate.seq);
         return remove(oldest ? ready_.begin() : ready_.find(best));
     }
 
@@ -78,8 +79,9 @@ public:
             return std::exchange(ran_for_refusal_, !ran_for_refusal_);
         }
         ++clock_;
-        const bool interleaves = tactic_ == Tactic::interleaved || several_callers_;
-        return !stalled_ && !overdue() && (!interleaves || hash(clock_, 1) % 4 != 0);
+        oldest_is_next_ = several_callers_ && hash(clock_, 2) % 4 == 0;
+        return !oldest_is_next_ && !stalled_ && !overdue() &&
+               (tactic_ != Tactic::interleaved || hash(clock_, 1) % 4 != 0);
     }
 
     void note_wait(Graph& graph, Operation& step) override {
@@ -223,7 +225,8 @@ private:
     std::uint64_t fresh_takes_ = 0;
     bool ran_for_refusal_ = false;
     bool stalled_ = false;
-    bool several_callers_ = false;  // Then nothing is held back any more: each further stall would cost a second.
+    bool several_callers_ = false;
+    bool oldest_is_next_ = false;  // Then nothing is held back any more: each further stall would cost a second.
 
     // Kept between waits only for their memory.
     std::vector<Operation*> nodes_;

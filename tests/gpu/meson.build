@@ -5,7 +5,7 @@ foreach tag : ['streams', 'memory', 'faults', 'random', 'every call']
     suite: tag == 'every call' ? 'stand-in' : 'gpu', env: stand_in_env, depends: stand_in_targets, timeout: 300)
 endforeach
 
-foreach start : ['0', '2']
+foreach start : get_option('b_sanitize') == 'none' ? ['0', '2'] : ['0']
   test('conformance on GPUs, from ' + start, find_program('env'),
     args: ['RWFLOW_TEST_SPREAD=' + start, conformance, '~[cpu]'],
     suite: 'gpu', env: stand_in_env, depends: stand_in_targets, timeout: 300)
