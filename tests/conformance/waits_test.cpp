@@ -57,7 +57,7 @@ TEST_CASE("rule 11: wait_all covers what earlier operations push", "[waits]") {
 TEST_CASE("rule 11: waits return beside work that never ends", "[waits]") {
     ON_EVERY_EXECUTOR(options);
     const int priority = GENERATE(0, 5);
-    options.max_pending_ops = options.schedule == Schedule::seeded ? 256 : options.max_pending_ops;  // For speed.
+    options.max_pending_ops = 256;  // Each wait covers the backlog, so a longer one only takes longer.
     Engine engine{options};
     const Var busy = engine.var();
     std::atomic<bool> stop{false};
