@@ -35,7 +35,7 @@ Core::Core(const Options& chosen)
       log{options},
       granted_cpus{detail::granted_cpus()},
       placement_{place(options)},
-      journal_{make_journal()},
+      journal_{make_journal()},  // NOLINT(clang-analyzer-cplusplus.NewDeleteLeaks): it loses track of the member.
       runs_on_callers_{options.schedule != Schedule::threaded},
       follows_pushes_{runs_on_callers_ || journal_ != nullptr},
       back_pressure_{options, workers()},
