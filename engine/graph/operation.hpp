@@ -40,6 +40,7 @@ public:
     [[nodiscard]] Variable& variable() const noexcept {
         return *reinterpret_cast<Variable*>(bits_ & ~mode_mask);  // NOLINT(performance-no-int-to-ptr)
     }
+    // NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): it cannot see that a marked use is set.
     [[nodiscard]] AccessMode mode() const noexcept { return static_cast<AccessMode>(bits_ & mode_mask); }
     [[nodiscard]] bool writes() const noexcept { return mode() != AccessMode::read; }
     /// Whether it is ordered against every other access. Commutes, like reads, are not ordered among themselves.
