@@ -1,9 +1,14 @@
 project('rwflow', 'cpp',
   version: '0.1.0',
   meson_version: '>= 0.61',
-  default_options: ['cpp_std=c++20', 'buildtype=release', 'warning_level=3', 'default_library=both'])
+  # A unity build reads the standard headers once for several files, and takes less than half the time.
+  default_options: ['cpp_std=c++20', 'buildtype=release', 'warning_level=3', 'default_library=both',
+                    'unity=on', 'unity_size=10'])
 
 cpp = meson.get_compiler('cpp')
+# It includes each file by its full path. Messages need not show that, and the file is no header to warn about.
+add_project_arguments('-fmacro-prefix-map=@0@/='.format(meson.project_build_root()),
+  cpp.get_supported_arguments('-Wno-subobject-linkage'), language: 'cpp')
 public_includes = include_directories('engine/include', 'storage/include')
 root_include = include_directories('.')
 

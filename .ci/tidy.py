@@ -21,6 +21,8 @@ MOST_IN_BATCH = 12
 # With clang-diagnostic-*, this also holds the code to clang's own warnings.
 TIDY = ["clang-tidy-14", "--quiet", "--checks=clang-diagnostic-*"]
 FLAGS = ["-Wno-unknown-warning-option", "-fno-caret-diagnostics", "-fno-color-diagnostics"]
+# The analyzer spends its whole allowance on any function that uses a container. This is a fifth of the default.
+FLAGS += ["-Xclang", "-analyzer-config", "-Xclang", "max-nodes=45000"]
 
 
 def flags_by_file(build: Path) -> dict[Path, tuple[str, ...]]:
@@ -28,11 +30,15 @@ def flags_by_file(build: Path) -> dict[Path, tuple[str, ...]]:
     found = {}
     for entry in json.loads((build / "compile_commands.json").read_text(encoding="utf-8")):
         words = shlex.split(entry["command"])
-        found[(build / entry["file"]).resolve()] = tuple(
+        flags = tuple(
             word
             for before, word in zip(["", *words], words, strict=False)
             if before == "-isystem" or (re.match(r"-[DIW]|-std=|-isystem|-fopenmp", word) and not word.endswith(".p"))
         )
+        files = [build / entry["file"]]
+        if re.search(r"-unity\d+\.cpp$", entry["file"]):
+            files = [Path(name) for name in re.findall("#include<(.*)>", files[0].read_text(encoding="utf-8"))]
+        found |= {file.resolve(): flags for file in files}
     return found
 
 
@@ -56,7 +62,7 @@ def check(build: Path, files: list[Path], flags: tuple[str, ...]) -> str:
         return done.stdout + done.stderr or f"{command[0]} failed\n" if done.returncode != 0 else ""
 
     if len(files) == 1:
-        return run([*TIDY, "-p", ".", *(f"--extra-arg={flag}" for flag in FLAGS), str(files[0])])
+        return run([*TIDY, str(files[0]), "--", *flags, *FLAGS])
     text, places = join(files)
     with tempfile.TemporaryDirectory() as folder:
         # In a copy of their folder, with the settings that apply there.
@@ -79,9 +85,12 @@ def main() -> int:
     known = flags_by_file(build)
     groups: dict[tuple[Path, tuple[str, ...]], list[Path]] = {}
     for file in (Path(name).resolve() for name in sys.argv[3:]):
+        if file not in known:
+            print(f"Leaving out {file.relative_to(Path.cwd())}: this build does not compile it.")
+            continue
         # Macros would reach the files after it, and Highway includes a file by its name.
-        alone = file not in known or re.search(r"^#define|^int main", file.read_text(encoding="utf-8"), re.MULTILINE)
-        groups.setdefault((file if alone else file.parent, known.get(file, ())), []).append(file)
+        alone = re.search(r"^#define|^int main", file.read_text(encoding="utf-8"), re.MULTILINE)
+        groups.setdefault((file if alone else file.parent, known[file]), []).append(file)
     batches = [
         (files[start : start + MOST_IN_BATCH], flags)
         for (_, flags), files in groups.items()

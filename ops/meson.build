@@ -3,6 +3,7 @@ ops_includes = include_directories('include')
 
 # Each folder adds to these lists. Only a build with CUDA compiles `ops_cuda_kernels`, the .cu files.
 ops_sources = []
+ops_vector_sources = []  # Highway compiles each once per instruction set, so they stay out of a unity build.
 ops_dependencies = []
 ops_cuda_kernels = []
 subdir('array')
@@ -21,13 +22,17 @@ if have_cuda
 endif
 
 # Fused multiply-adds would make results depend on the processor. Without traps, loops that compare vectorise.
+ops_settings = {
+  'cpp_args': [ops_arguments, '-ffp-contract=off', '-fno-trapping-math'],
+  'include_directories': [public_includes, ops_includes, root_include],
+  'dependencies': ops_dependencies,
+  'gnu_symbol_visibility': 'inlineshidden',
+  'pic': true,
+}
+ops_apart = static_library('ops_apart', ops_vector_sources, ops_io_sources,
+  override_options: ['unity=off'], kwargs: ops_settings)
 rwflow_ops_static = static_library('rwflow-ops', ops_sources,
-  cpp_args: [ops_arguments, '-ffp-contract=off', '-fno-trapping-math'],
-  include_directories: [public_includes, ops_includes, root_include],
-  dependencies: ops_dependencies,
-  gnu_symbol_visibility: 'inlineshidden',
-  pic: true,
-  install: true)
+  objects: ops_apart.extract_all_objects(recursive: false), install: true, kwargs: ops_settings)
 rwflow_ops_shared = shared_library('rwflow-ops',
   link_whole: rwflow_ops_static,
   link_with: rwflow_libraries.get_shared_lib(),

@@ -25,7 +25,7 @@ unsigned last_number_in(const char* path) noexcept {
         return 0;
     }
     std::array<char, 4096> text{};
-    const ssize_t length = read(file, text.data(), text.size());
+    const ssize_t length = ::read(file, text.data(), text.size());
     close(file);
     unsigned number = 0;
     for (ssize_t i = 0; i < length && text[i] != '\n'; ++i) {

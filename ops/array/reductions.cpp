@@ -29,7 +29,7 @@ std::size_t scratch_bytes(Fold fold) {
 }
 
 /// What is known of a reduction at its call.
-struct Recipe {
+struct ReductionRecipe {
     Call call;
     Reduction reduction;
     DType dtype;
@@ -104,7 +104,7 @@ private:
 
 Array reduce(const Call& call, Reduction reduction, const Array& x, std::optional<int> axis) {
     detail::Arrays::check(x, call);
-    const Recipe recipe{call, reduction, x.dtype(), axis};
+    const ReductionRecipe recipe{call, reduction, x.dtype(), axis};
     Array made = empty_beside(x, recipe.result_shape(x.shape()), recipe.result_type(), call.name);
     std::size_t device_bytes = 0;
     if (x.device().is_gpu()) {

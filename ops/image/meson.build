@@ -9,6 +9,6 @@ ops_sources += files(
   'jpeg_folder.cpp',
   'operators.cpp',
   'orientation.cpp',
-  'render.cpp',
-)
+  )
+ops_vector_sources += files('render.cpp')
 ops_dependencies += dependency('libjpeg', include_type: 'system')

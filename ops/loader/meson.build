@@ -1,1 +1,2 @@
-ops_sources += files('idx.cpp', 'idx_file.cpp', 'loader.cpp', 'widen.cpp')
+ops_sources += files('idx.cpp', 'idx_file.cpp', 'loader.cpp')
+ops_vector_sources += files('widen.cpp')

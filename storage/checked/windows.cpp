@@ -4,15 +4,12 @@
 #include <cstdint>
 
 #include "engine/os/pages.hpp"
+#include "storage/pool/size_classes.hpp"
 
 namespace rwflow::detail {
 namespace {
 
 std::uintptr_t number(const void* address) noexcept { return reinterpret_cast<std::uintptr_t>(address); }
-
-std::size_t round_up(std::size_t size_bytes, std::size_t step_bytes) noexcept {
-    return (size_bytes + step_bytes - 1) & -step_bytes;
-}
 
 }  // namespace
 

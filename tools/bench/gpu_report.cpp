@@ -24,7 +24,7 @@ constexpr std::string_view stand_in_name = "rwflow stand-in";
 constexpr int stand_in_launches = 100;
 constexpr int stand_in_chunk_bytes = 64 << 10;
 
-struct Case {
+struct GpuCase {
     std::string name;
     std::string unit;
     int count;
@@ -36,7 +36,7 @@ struct Case {
     [[nodiscard]] double median_ns(std::size_t contender) const { return median_of(samples_ns[contender]); }
 };
 
-void take_sample(const Driver& driver, Case& measured, int workers, int round) {
+void take_sample(const Driver& driver, GpuCase& measured, int workers, int round) {
     try {
         const std::string answer = driver.ask({measured.name, concat(measured.count), concat(workers), concat(round)});
         std::istringstream figures{answer};
@@ -51,7 +51,7 @@ void take_sample(const Driver& driver, Case& measured, int workers, int round) {
 }
 
 /// Of the time between one stream and the bound, the part that a contender saves. Not a number if there is none.
-double overlap_share(const Case& overlap, std::size_t contender) {
+double overlap_share(const GpuCase& overlap, std::size_t contender) {
     const double serial_ns = overlap.median_ns(2);
     const double possible_ns = serial_ns - overlap.median_ns(3);
     return possible_ns > 0 ? (serial_ns - overlap.median_ns(contender)) / possible_ns : std::nan("");
@@ -59,7 +59,7 @@ double overlap_share(const Case& overlap, std::size_t contender) {
 
 std::string percent(double share) { return std::isnan(share) ? "none" : fixed(100 * share, 0) + '%'; }
 
-Json::Object report_case(const Case& measured, bool real, std::string& text) {
+Json::Object report_case(const GpuCase& measured, bool real, std::string& text) {
     Json::Object times;
     text += concat("  ", measured.name, ", in ns ", measured.unit, '\n');
     for (std::size_t index = 0; index < measured.contenders.size(); ++index) {
@@ -110,7 +110,7 @@ void measure_gpu(const ComparisonSettings& settings, int timeout_seconds, cli::R
     const std::string& name = found.gpus[0].name;
     const bool real = name != stand_in_name;
     const int launches = real ? settings.ops / ops_per_launch : stand_in_launches;
-    std::vector<Case> cases{
+    std::vector<GpuCase> cases{
         {"chain", "for each launch", launches, {"rwflow", "one_stream", "cuda_graph"}},
         {"independent", "for each launch", launches, {"rwflow", "one_stream", "cuda_graph"}},
         {"temporaries", "for each, with its two launches", launches, {"rwflow", "cudaMallocAsync"}},
@@ -123,7 +123,7 @@ void measure_gpu(const ComparisonSettings& settings, int timeout_seconds, cli::R
     cli::Progress progress{"measuring the GPU"};
     double done = 0;
     for (int round = 0; round < settings.rounds; ++round) {
-        for (Case& measured : cases) {
+        for (GpuCase& measured : cases) {
             if (measured.failure.empty()) {
                 take_sample(driver, measured, settings.workers, round);
             }
@@ -135,7 +135,7 @@ void measure_gpu(const ComparisonSettings& settings, int timeout_seconds, cli::R
         concat("\nGPU: ", detail::printable(name), " (cuda:0), median of ", settings.rounds, " rounds\n",
                real ? "" : "  This is the tests' stand-in: what follows is a smoke test, and no GPU result.\n");
     json.insert(json.end(), {{"skipped", nullptr}, {"name", name}, {"stand_in", !real}, {"rounds", settings.rounds}});
-    for (const Case& measured : cases) {
+    for (const GpuCase& measured : cases) {
         if (measured.failure.empty()) {
             json.emplace_back(measured.name, report_case(measured, real, result.text));
             continue;

@@ -12,8 +12,8 @@ namespace rwflow::bench {
 namespace {
 
 constexpr int chain_ops = 10'000'000;
-constexpr std::int64_t megabyte = 1'000'000;
-constexpr std::int64_t target_bytes = 64 * megabyte;
+constexpr std::int64_t megabyte_bytes = 1'000'000;
+constexpr std::int64_t target_bytes = 64 * megabyte_bytes;
 
 struct Variant {
     const char* argument;
@@ -32,7 +32,7 @@ void measure_memory(int workers, int timeout_seconds, cli::Result& result) {
     cli::Json::Object json{{"ops", chain_ops}, {"target_bytes", target_bytes}};
     std::ostringstream text;
     text << "\nPeak resident memory of a process that runs a chain of " << chain_ops / 1'000'000
-         << " million operations (target: under " << target_bytes / megabyte << " MB)\n";
+         << " million operations (target: under " << target_bytes / megabyte_bytes << " MB)\n";
 
     cli::Progress progress{"measuring memory"};
     double done = 0;
@@ -43,7 +43,7 @@ void measure_memory(int workers, int timeout_seconds, cli::Result& result) {
             const double peak_bytes =
                 driver.ask_number({variant.argument, std::to_string(chain_ops), std::to_string(workers)});
             json.emplace_back(variant.key, static_cast<std::int64_t>(peak_bytes));
-            text << std::fixed << std::setprecision(1) << peak_bytes / megabyte << " MB\n";
+            text << std::fixed << std::setprecision(1) << peak_bytes / megabyte_bytes << " MB\n";
             failure = peak_bytes < target_bytes ? "" : "it needs more memory than the target";
         } catch (const DriverError& error) {
             json.emplace_back(variant.key, nullptr);

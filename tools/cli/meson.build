@@ -6,8 +6,7 @@ cli_library = static_library('rwflow_cli',
   'json.cpp',
   'progress.cpp',
   # Not through the operator library, which the benchmarks' drivers must not load.
-  '../../ops/io/input_stream.cpp',
-  '../../ops/io/text_file.cpp',
+  objects: ops_apart.extract_objects(ops_io_sources),
   dependencies: [
     rwflow_internal,
     dependency('nlohmann_json', required: false, include_type: 'system'),
