@@ -1,5 +1,6 @@
 // Tells the executor and the journal of the points at which a schedule has a choice.
 #include "engine/core/core.hpp"
+#include "engine/core/interpreter.hpp"
 #include "engine/schedule/journal.hpp"
 
 namespace rwflow::detail {
@@ -18,6 +19,9 @@ void Core::note_start(const Operation& operation) noexcept {
 }
 
 void Core::after_push() noexcept {
+    if (Interpreter::current != nullptr) {
+        Interpreter::current->unlock();
+    }
     const ScheduleEvent event = journal_ != nullptr ? journal_->after_push() : ScheduleEvent{};
     executor_->after_call(Executor::Call::push, event);
     if (journal_ != nullptr) {

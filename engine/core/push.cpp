@@ -3,6 +3,7 @@
 #include <stdexcept>
 
 #include "engine/core/core.hpp"
+#include "engine/core/interpreter.hpp"
 #include "engine/graph/internals.hpp"
 #include "engine/schedule/script.hpp"
 #include "engine/support/scope_exit.hpp"
@@ -141,6 +142,9 @@ void Core::require_open() {
                 return true;
             }
             edit.unlock();
+            if (Interpreter::current != nullptr) {
+                Interpreter::current->before_sleep();
+            }
             executor_->wait_for_room(signal, Clock::now() + tuning::throttle_tick);
         }
         edit.lock();

@@ -1,5 +1,6 @@
 // Waits, from outside and from inside an operation (rules 11 and 12).
 #include "engine/core/core.hpp"
+#include "engine/core/interpreter.hpp"
 #include "engine/graph/internals.hpp"
 #include "engine/support/scope_exit.hpp"
 
@@ -231,6 +232,11 @@ void Core::sleep(Signal& signal, Deadline deadline) {
     }
     if (inside) {
         signal.sleep(deadline);
+    } else if (Interpreter::current != nullptr && Frame::current == nullptr && !runs_on_callers_) {
+        do {  // Unlike a series of timed waits, this keeps its place among later pushes.
+            Interpreter::current->before_sleep();
+        } while (!executor_->wait(signal, std::min(deadline, Clock::now() + Interpreter::period)) &&
+                 !has_passed(deadline));
     } else {
         executor_->wait(signal, deadline);
     }
