@@ -8,6 +8,7 @@ endif
 test_dependencies = [rwflow_internal, catch2]
 # Optimising Catch2's macros takes much longer than running them.
 test_options = ['optimization=0']
+counted_heap = files('support/counted_heap.cpp')
 
 if have_cuda
   subdir('support/cuda')

@@ -1,4 +1,5 @@
-memory_test = executable('memory_test', 'memory_test.cpp', dependencies: test_dependencies, override_options: test_options)
+memory_test = executable('memory_test', 'memory_test.cpp', counted_heap,
+  dependencies: test_dependencies, override_options: test_options)
 foreach tag : ['allocations', 'chain']
   test(tag, memory_test, args: '[@0@]'.format(tag), suite: 'stress', timeout: 600)
 endforeach

@@ -13,37 +13,12 @@
 #include <optional>
 #include <thread>
 
+#include "tests/support/counted_heap.hpp"
 #include "tests/support/pool_checks.hpp"
 
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/asan_interface.h>
 #endif
-
-namespace {
-
-thread_local std::size_t heap_allocations = 0;
-thread_local long allocations_until_failure = -1;
-
-void* allocate(std::size_t size_bytes, std::size_t alignment_bytes) {
-    ++heap_allocations;
-    void* block = nullptr;
-    if (allocations_until_failure-- == 0 || posix_memalign(&block, alignment_bytes, size_bytes) != 0) {
-        throw std::bad_alloc{};
-    }
-    return block;
-}
-
-}  // namespace
-
-// Not inlined: the compiler would take `free` for the wrong partner of `new`.
-#define REPLACEMENT [[gnu::noinline]]
-REPLACEMENT void* operator new(std::size_t size) { return allocate(size, alignof(std::max_align_t)); }
-REPLACEMENT void* operator new(std::size_t size, const std::nothrow_t&) noexcept { return std::malloc(size); }
-REPLACEMENT void* operator new(std::size_t size, std::align_val_t to) { return allocate(size, std::size_t(to)); }
-REPLACEMENT void operator delete(void* block) noexcept { std::free(block); }
-REPLACEMENT void operator delete(void* block, std::size_t) noexcept { std::free(block); }
-REPLACEMENT void operator delete(void* block, std::align_val_t) noexcept { std::free(block); }
-REPLACEMENT void operator delete(void* block, std::size_t, std::align_val_t) noexcept { std::free(block); }
 
 namespace rwflow::test {
 namespace {
@@ -197,12 +172,12 @@ TEST_CASE("steady-state work allocates nothing, from the heap or the resource", 
     for (int i = 0; i < 20; ++i) {
         round();
     }
-    const std::size_t before = heap_allocations;
+    const std::size_t before = allocations_of_this_thread;
     const long calls_before = ledger.calls;
     for (int i = 0; i < 20; ++i) {
         round();
     }
-    const std::size_t after = heap_allocations;
+    const std::size_t after = allocations_of_this_thread;
     CHECK(after == before);
     CHECK(ledger.calls == calls_before);
 }
