@@ -10,7 +10,9 @@ from pathlib import Path
 from typing import Any
 
 PROGRAM = Path(os.environ["RWFLOW_PROGRAM"])
-PATTERNS = ["chain", "wide", "fanout", "stencil", "random", "cholesky", "roundtrip", "metg"]
+PATTERNS = ["chain", "wide", "fanout", "stencil", "random", "cholesky", "roundtrip", "wakeup", "metg"]
+SCALING = ["crowding", "idle", "lifetime", "growth", "latency", "pushers", "sharing"]
+OTHER_DRIVERS = {"long-chain", "gpu", "scaling"}
 
 
 class BenchTest(unittest.TestCase):
@@ -31,15 +33,36 @@ class RealDrivers(BenchTest):
         self.assertEqual(report["failures"], [])
         self.assertEqual(list(report["patterns"]), PATTERNS)
         built = {path.name.removeprefix("bench-") for path in PROGRAM.parent.glob("bench/bench-*") if not path.suffix}
-        runtimes = {name for name in built if not name.startswith("alloc-")} - {"long-chain", "gpu"}
+        runtimes = {name for name in built if not name.startswith(("alloc-", "factor-"))} - OTHER_DRIVERS
         self.assertEqual(set(report["runtimes"]), runtimes)
         for pattern, row in report["patterns"].items():
-            left_out = {"libgomp", "libomp", "tbb"} if pattern == "roundtrip" else set()
+            left_out = {"libgomp", "libomp", "tbb"} if pattern in ("roundtrip", "wakeup") else set()
             self.assertEqual(set(row["times"]), set(report["runtimes"]) - left_out)
 
     def test_they_also_do_in_parallel(self) -> None:
         report = self.bench_json("--parts fanout,stencil,random,cholesky --ops 500 --rounds 1 --workers 2")
         self.assertEqual(report["failures"], [])
+
+    def test_a_captured_graph_gives_the_serial_result_each_time(self) -> None:
+        report = self.bench_json("--parts captured --ops 500 --rounds 1 --workers 2")
+        self.assertEqual(report["failures"], [])
+        self.assertEqual(list(report["patterns"]), [f"captured-{name}" for name in PATTERNS[:6]])
+        for row in report["patterns"].values():
+            self.assertEqual(set(row["times"]), set(report["runtimes"]) & {"rwflow", "tbb", "taskflow"})
+
+    def test_every_runtime_factors_a_matrix_with_ragged_tiles(self) -> None:
+        factor = self.bench_json("--parts factor --tiles 16 --matrix 100 --rounds 1 --workers 2")["factor"]
+        self.assertEqual(factor["failures"], [])
+        self.assertEqual(set(factor["tiles"]["tile-16"]["times"]), set(factor["runtimes"]))
+        self.assertEqual(factor["dpotrf"]["size"], 100)
+
+    def test_every_case_of_rwflow_alone_gives_the_serial_result(self) -> None:
+        scaling = self.bench_json(f"--parts {','.join(SCALING)} --ops 500 --rounds 1 --workers 2 --timeout 120")[
+            "scaling"
+        ]
+        self.assertEqual(list(scaling), SCALING)
+        for part in scaling.values():
+            self.assertEqual({len(case["samples"]) for case in part["cases"].values()}, {1})
 
     @unittest.skipUnless(os.environ["RWFLOW_SANITIZERS"] == "none", "a sanitizer's own memory would count")
     def test_a_chain_of_ten_million_fits_in_64_megabytes(self) -> None:
@@ -53,6 +76,7 @@ class RealDrivers(BenchTest):
             ("--parts chain,chian", '--parts names "chian". Choose from chain, wide'),
             ("--parts chain,", '--parts names ""'),
             ("--peers openmp", '--peers names "openmp". Choose from libgomp'),
+            ("--tiles 17", '--tiles names "17". Choose from 16, 32'),
             ("--rounds 0", '--rounds is "0"'),
         ]:
             with self.subTest(arguments):
@@ -130,6 +154,30 @@ class ScriptedDrivers(BenchTest):
         self.assertIsNone(row["times"]["tbb"]["median_ns"])
         self.assertIsNone(row["best_peer"])
         self.assertRegex(self.bench("--parts metg").stdout, r"\nmetg +100 ±0% +never")
+
+    def test_the_best_tile_is_held_against_dpotrf_by_its_speed(self) -> None:
+        # The matrix of the small tile is smaller, so it takes the least time without being the fastest.
+        times = "library) echo result BLAS;; tile-16) echo result 4e6;; tile-64) echo result 2e7;; *) echo result 4e7;;"
+        self.driver("factor-rwflow", f'case "$1" in {times} esac')
+        self.driver("factor-tbb", "echo result 1e7")
+        factor = self.bench_json("--parts factor --tiles 16,64 --rounds 1")["factor"]
+        self.assertEqual([row["size"] for row in factor["tiles"].values()], [1024, 2048])
+        self.assertEqual([row["best_peer"]["ratio"] for row in factor["tiles"].values()], [0.4, 2])
+        self.assertEqual(factor["dpotrf"]["best_tile"], "tile-64")
+        self.assertAlmostEqual(factor["dpotrf"]["ratio"], 0.5)
+        self.assertRegex(self.bench("--parts factor --tiles 64 --rounds 1").stdout, r"\ntile-64 +143.2 +286.3 +- +2.00")
+
+    def test_a_missed_target_is_reported_and_a_wrong_result_fails_the_command(self) -> None:
+        self.driver(
+            "scaling", 'case "$2" in readers) echo result 12 10 12;; chain) echo result 0.7;; *) echo result 9;; esac'
+        )
+        scaling = self.bench_json("--parts growth,crowding,latency")["scaling"]
+        verdicts = {name: case["meets_target"] for part in scaling.values() for name, case in part["cases"].items()}
+        self.assertEqual([name for name, met in verdicts.items() if met is False], ["chain", "readers"])
+        self.assertIsNone(verdicts["urgent"])
+        self.assertRegex(self.bench("--parts growth").stdout, r"12.0 ±0% +\(from 10 to 12 ns each\) +misses the target")
+        self.driver("scaling", "echo wrong >&2; exit 1")
+        self.assertIn("the case drained of idle: exited", self.bench("--parts idle", status=1).stderr)
 
     def test_a_failure_of_rwflow_fails_the_command(self) -> None:
         self.driver("rwflow", "exit 1")

@@ -2,29 +2,37 @@
 #include "tools/cli/command.hpp"
 
 #include <algorithm>
-#include <cerrno>
 #include <cstdlib>
 #include <rwflow/engine.hpp>
 #include <span>
 #include <sstream>
-#include <system_error>
 
 #include "engine/support/text.hpp"
 #include "tools/bench/allocators/measure.hpp"
 #include "tools/bench/comparison_report.hpp"
+#include "tools/bench/factor/measure.hpp"
 #include "tools/bench/gpu_report.hpp"
 #include "tools/bench/machine.hpp"
 #include "tools/bench/memory.hpp"
+#include "tools/bench/scaling/measure.hpp"
+#include "tools/cli/process.hpp"
 
 namespace rwflow::bench {
 namespace {
 
 using Names = std::vector<std::string_view>;
 
+Names graph_patterns() { return {"chain", "wide", "fanout", "stencil", "random", "cholesky"}; }
+
 Names part_names() {
-    return {"chain",     "wide", "fanout", "stencil", "random", "cholesky",
-            "roundtrip", "metg", "memory", "sizes",   "replay", "gpu"};
+    Names names = graph_patterns();
+    names.insert(names.end(), {"roundtrip", "wakeup", "metg", "captured", "factor"});
+    names.insert(names.end(), scaling_parts.begin(), scaling_parts.end());
+    names.insert(names.end(), {"memory", "sizes", "replay", "gpu"});
+    return names;
 }
+
+Names tile_names() { return {"16", "32", "64", "128", "256"}; }
 
 /// The peers, and "none".
 Names peer_names() {
@@ -75,28 +83,6 @@ std::vector<RuntimeTraits> among(std::span<const RuntimeTraits> all, const Names
     return peers;
 }
 
-class ScratchFolder {
-public:
-    ScratchFolder() {
-        std::string name = (std::filesystem::temp_directory_path() / "rwflow-bench-XXXXXX").string();
-        if (mkdtemp(name.data()) == nullptr) {
-            throw std::system_error{errno, std::generic_category(), "cannot make the folder " + name};
-        }
-        path_ = name;
-    }
-    ScratchFolder(const ScratchFolder&) = delete;
-    ScratchFolder& operator=(const ScratchFolder&) = delete;
-    ~ScratchFolder() {
-        std::error_code ignored;
-        std::filesystem::remove_all(path_, ignored);
-    }
-
-    [[nodiscard]] const std::filesystem::path& path() const noexcept { return path_; }
-
-private:
-    std::filesystem::path path_;
-};
-
 class Bench final : public cli::Command {
 public:
     void declare(cli::Arguments& arguments) override {
@@ -107,6 +93,10 @@ public:
                           1, 1000);
         arguments.integer("--ops", "N", "Operations in each pattern" + by_default(settings_.ops), settings_.ops, 100,
                           10'000'000);
+        arguments.text("--tiles", "A,B", "The tile sizes of the part factor (default: all): " + join(tile_names()),
+                       tiles_);
+        arguments.integer("--matrix", "N", "The order of its matrix" + by_default(matrix_size_), matrix_size_, 16,
+                          16'384);
         arguments.integer("--timeout", "SECONDS", "When to give up on one sample" + by_default(timeout_seconds_),
                           timeout_seconds_, 1, 86'400);
         arguments.text("--lifetimes", "A,B", "What to replay: CSV files, PyTorch traces, or folders of them",
@@ -121,6 +111,10 @@ public:
         Names patterns = choose("--parts", parts_, part_names());
         const bool with_memory = std::erase(patterns, "memory") > 0;
         const bool with_gpu = std::erase(patterns, "gpu") > 0;
+        const bool with_factor = std::erase(patterns, "factor") > 0;
+        const Names tiles = choose("--tiles", tiles_, tile_names());
+        Names scaling{scaling_parts.begin(), scaling_parts.end()};
+        std::erase_if(scaling, [&](std::string_view part) { return std::erase(patterns, part) == 0; });
         const Names chosen_peers = choose("--peers", peers_, peer_names());
         const AllocatorPlan allocator_plan{.sizes = std::erase(patterns, "sizes") > 0,
                                            .replays = replays(std::erase(patterns, "replay") > 0),
@@ -132,19 +126,27 @@ public:
 
         cli::Result result;
         report_machine(settings_.workers, result);
+        const cli::ScratchFolder scratch{"bench"};
+        const auto assemble = [&](std::span<const RuntimeTraits> peers, const std::string& prefix) {
+            return assemble_field(among(peers, chosen_peers), scratch.path(), timeout_seconds_, prefix);
+        };
         if (!patterns.empty()) {
-            const ScratchFolder scratch;
-            const Field field = assemble_field(among(peer_traits, chosen_peers), scratch.path(), timeout_seconds_);
-            report_comparison(field, compare(field.contenders, patterns, settings_), settings_, result);
+            const Field field = assemble(peer_traits, "");
+            std::vector<Row> rows = plan_patterns(patterns, field);
+            take_samples(rows, settings_.rounds);
+            report_comparison(field, rows, settings_, result);
+        }
+        if (with_factor) {
+            measure_factor(assemble(peer_traits, "factor-"), tiles, matrix_size_, settings_, result);
+        }
+        if (!scaling.empty()) {
+            measure_scaling(scaling, settings_, timeout_seconds_, result);
         }
         if (with_memory) {
             measure_memory(settings_.workers, timeout_seconds_, result);
         }
         if (allocator_plan.sizes || !allocator_plan.replays.empty()) {
-            const ScratchFolder scratch;
-            const Field field =
-                assemble_field(among(allocator_peers, chosen_peers), scratch.path(), timeout_seconds_, "alloc-");
-            measure_allocators(field, allocator_plan, scratch.path(), result);
+            measure_allocators(assemble(allocator_peers, "alloc-"), allocator_plan, scratch.path(), result);
         }
         if (with_gpu) {
             measure_gpu(settings_, timeout_seconds_, result);
@@ -153,6 +155,18 @@ public:
     }
 
 private:
+    [[nodiscard]] std::vector<Row> plan_patterns(const Names& parts, const Field& field) const {
+        std::vector<Row> rows;
+        for (const std::string_view part : parts) {
+            for (const std::string_view pattern : part == "captured" ? graph_patterns() : Names{part}) {
+                // METG is defined on all cores.
+                rows.push_back(plan_row((part == "captured" ? "captured-" : "") + std::string{pattern}, settings_.ops,
+                                        field.contenders, settings_.workers, part != "metg"));
+            }
+        }
+        return rows;
+    }
+
     [[nodiscard]] std::vector<Replay> replays(bool chosen) const {
         if (chosen && parts_ && !lifetimes_) {
             throw std::invalid_argument{"the part replay has nothing to replay. Name files with --lifetimes."};
@@ -168,6 +182,8 @@ private:
     int passes_ = 1;
     std::optional<std::string> parts_;
     std::optional<std::string> peers_;
+    std::optional<std::string> tiles_;
+    int matrix_size_ = 2048;
     ComparisonSettings settings_;
     int timeout_seconds_ = 30;
 };
@@ -175,6 +191,7 @@ private:
 const cli::Registration registration{"bench", "Measure operations and allocations, side by side with other libraries",
                                      "rwflow bench\n"
                                      "rwflow bench --parts chain,metg --peers libgomp,tbb --rounds 3 --json\n"
+                                     "rwflow bench --parts factor,crowding,growth --tiles 32,256\n"
                                      "rwflow bench --parts sizes,replay --lifetimes model.csv,trace.json.gz",
                                      cli::make<Bench>};
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "tools/bench/statistics.hpp"
 #include "tools/cli/progress.hpp"
@@ -9,29 +10,20 @@
 namespace rwflow::bench {
 namespace {
 
-Row plan_row(std::string_view pattern, const std::vector<Contender>& contenders, int workers) {
-    Row row{pattern, {}};
-    for (const Contender& contender : contenders) {
-        if (pattern == "roundtrip" && contender.traits.pusher_is_worker) {
-            continue;
-        }
-        row.series.push_back({&contender, workers});
-        // Where the pusher is an extra thread, tiny operations may run faster if it has a core of its own.
-        // rwflow gets no such choice, and METG is defined on all cores.
-        if (contender.is_peer() && !contender.traits.pusher_is_worker && workers > 1 && pattern != "metg") {
-            row.series.push_back({&contender, workers - 1});
-        }
+bool can_run(const Contender& contender, std::string_view pattern) {
+    if (pattern.starts_with("captured-")) {
+        return !contender.is_peer() || !contender.traits.tracks_accesses;
     }
-    return row;
+    return !contender.traits.pusher_is_worker || (pattern != "roundtrip" && pattern != "wakeup");
 }
 
-void take_sample(Series& series, std::string_view pattern, int ops) {
+void take_sample(Series& series, const Row& row) {
     if (!series.failure.empty()) {
         return;
     }
     try {
         series.samples_ns.push_back(series.contender->driver.ask_number(
-            {std::string{pattern}, std::to_string(ops), std::to_string(series.workers)}));
+            {row.pattern, std::to_string(row.size), std::to_string(series.workers)}));
     } catch (const DriverError& error) {
         series.failure = error.what();
     }
@@ -74,28 +66,40 @@ std::optional<Ratio> Row::ratio_to_best_peer(bool only_tracking) const {
     return Ratio{best->contender->traits.name, own->median_ns() / best->median_ns()};
 }
 
-std::vector<Row> compare(const std::vector<Contender>& contenders, const std::vector<std::string_view>& patterns,
-                         const ComparisonSettings& settings) {
-    std::vector<Row> rows;
+Row plan_row(std::string pattern, int size, const std::vector<Contender>& contenders, int workers,
+             bool try_fewer_workers) {
+    Row row{std::move(pattern), size};
+    for (const Contender& contender : contenders) {
+        if (!can_run(contender, row.pattern)) {
+            continue;
+        }
+        row.series.push_back({&contender, workers});
+        // Tiny operations may run faster if the pusher has a core of its own. rwflow gets no such choice.
+        if (try_fewer_workers && contender.is_peer() && !contender.traits.pusher_is_worker && workers > 1) {
+            row.series.push_back({&contender, workers - 1});
+        }
+    }
+    return row;
+}
+
+void take_samples(std::vector<Row>& rows, int rounds) {
     double total_runs = 0;
-    for (const std::string_view pattern : patterns) {
-        rows.push_back(plan_row(pattern, contenders, settings.workers));
-        total_runs += static_cast<double>(rows.back().series.size()) * settings.rounds;
+    for (const Row& row : rows) {
+        total_runs += static_cast<double>(row.series.size()) * rounds;
     }
 
     // Rounds are the outer loop, so a disturbance of a few seconds spoils at most one sample of a series.
     cli::Progress progress{"measuring"};
     double runs = 0;
-    for (int round = 0; round < settings.rounds; ++round) {
+    for (int round = 0; round < rounds; ++round) {
         for (Row& row : rows) {
             for (std::size_t turn = 0; turn < row.series.size(); ++turn) {
                 // Each round starts one place further on, so that nobody is always first.
-                take_sample(row.series[(turn + round) % row.series.size()], row.pattern, settings.ops);
+                take_sample(row.series[(turn + round) % row.series.size()], row);
                 progress.show(++runs, total_runs);
             }
         }
     }
-    return rows;
 }
 
 }  // namespace rwflow::bench

@@ -28,8 +28,9 @@ struct Ratio {
 };
 
 struct Row {
-    std::string_view pattern;
-    std::vector<Series> series;
+    std::string pattern;
+    int size;  ///< The driver's second argument: operations, or the order of a matrix.
+    std::vector<Series> series{};
 
     /// The contender's series with the lowest median; null if it has none that counts.
     [[nodiscard]] const Series* best_of(const Contender& contender) const;
@@ -43,8 +44,11 @@ struct ComparisonSettings {
     int rounds = 5;
 };
 
-/// One row for each pattern. The rows point into `contenders`.
-std::vector<Row> compare(const std::vector<Contender>& contenders, const std::vector<std::string_view>& patterns,
-                         const ComparisonSettings& settings);
+/// The series of those contenders that can run `pattern`, which point into `contenders`.
+/// With `try_fewer_workers`, a peer whose pusher is an extra thread gets a second series with one worker fewer.
+Row plan_row(std::string pattern, int size, const std::vector<Contender>& contenders, int workers,
+             bool try_fewer_workers);
+
+void take_samples(std::vector<Row>& rows, int rounds);
 
 }  // namespace rwflow::bench

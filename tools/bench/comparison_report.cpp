@@ -1,25 +1,27 @@
 #include "tools/bench/comparison_report.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <iomanip>
 #include <sstream>
 #include <utility>
+
+#include "tools/bench/statistics.hpp"
 
 namespace rwflow::bench {
 namespace {
 
 using cli::Json;
 
-constexpr int pattern_columns = 10;
 constexpr int median_columns = 8;
 constexpr int spread_columns = 5;
 constexpr int ratio_columns = 10;
 
-void print_cell(std::ostream& out, const Row& row, const Contender& contender) {
+void print_cell(std::ostream& out, const Row& row, const Contender& contender, const ShowMedian& show) {
     std::string median = "-";
     std::string spread;
     if (const Series* best = row.best_of(contender)) {
-        median = std::isfinite(best->median_ns()) ? std::to_string(std::llround(best->median_ns())) : "never";
+        median = std::isfinite(best->median_ns()) ? show(row, best->median_ns()) : "never";
         if (best->samples_ns.size() > 1 && std::isfinite(best->median_ns())) {
             spread = (best->spread() < 9.995 ? std::to_string(std::lround(100 * best->spread())) : "many") + '%';
         }
@@ -42,71 +44,34 @@ void print_ratio(std::ostream& out, const std::optional<Ratio>& ratio) {
     }
 }
 
-std::string table(const std::vector<Contender>& contenders, const std::vector<Row>& rows,
-                  const ComparisonSettings& settings) {
-    const bool has_peers = contenders.size() > 1;
-    std::ostringstream out;
-    out << "Runtimes: ";
-    for (const Contender& contender : contenders) {
-        out << (contender.is_peer() ? ", " : "") << contender.version;
-    }
-    out << "\n\nNanoseconds per operation: the median of " << settings.rounds
-        << (settings.rounds == 1 ? " round" : " rounds ± half of their range") << ". Lower is better.\n\n"
-        << std::string(pattern_columns, ' ');
-    for (const Contender& contender : contenders) {
-        out << ' ' << std::setw(median_columns) << contender.traits.name << std::string(1 + spread_columns, ' ');
-    }
+std::string legend(const std::vector<Row>& rows, bool has_peers) {
+    std::string text;
     if (has_peers) {
-        out << std::setw(ratio_columns) << "/tracking" << std::setw(ratio_columns) << "/any";
-    }
-    out << '\n';
-    for (const Row& row : rows) {
-        out << std::left << std::setw(pattern_columns) << row.pattern;
-        for (const Contender& contender : contenders) {
-            print_cell(out, row, contender);
-        }
-        if (has_peers) {
-            print_ratio(out, row.ratio_to_best_peer(true));
-            print_ratio(out, row.ratio_to_best_peer(false));
-        }
-        out << '\n';
-    }
-    out << '\n';
-    if (has_peers) {
-        out << "/tracking  rwflow's time over that of the best peer that also derives its dependencies\n"
-               "/any       the same over the best of all peers; tbb and taskflow are handed their edges\n";
+        text +=
+            "/tracking  rwflow's time over that of the best peer that also derives its dependencies\n"
+            "/any       the same over the best of all peers; tbb and taskflow are handed their edges\n";
     }
     for (const Row& row : rows) {
         if (row.pattern == "roundtrip" && has_peers) {
-            out << "roundtrip  leaves out the peers that would run the body on the waiting thread\n";
+            text += "roundtrip  leaves out the peers that would run the body on the waiting thread\n";
+        } else if (row.pattern == "wakeup") {
+            text += "wakeup     a round trip after 2 ms with nothing to do\n";
         } else if (row.pattern == "metg") {
-            out << "metg       the smallest operation, in core time, that still gives 50% efficiency\n"
-                   "           (\"never\" if no size does, as when something else is using the cores)\n";
+            text +=
+                "metg       the smallest operation, in core time, that still gives 50% efficiency\n"
+                "           (\"never\" if no size does, as when something else is using the cores)\n";
+        } else if (row.pattern == "captured-chain") {
+            text += "captured-  the graph is built once, off the clock, and run again and again\n";
         }
     }
-    return out.str();
+    return text;
 }
 
 Json ratio_json(const std::optional<Ratio>& ratio) {
     return ratio ? Json{Json::Object{{"peer", ratio->peer}, {"ratio", ratio->value}}} : Json{};
 }
 
-Json row_json(const Row& row, const std::vector<Contender>& contenders) {
-    Json::Object times;
-    for (const Contender& contender : contenders) {
-        if (const Series* best = row.best_of(contender)) {
-            times.emplace_back(contender.traits.name, Json::Object{{"median_ns", best->median_ns()},
-                                                                   {"spread", best->spread()},
-                                                                   {"samples_ns", Json::array_of(best->samples_ns)},
-                                                                   {"workers", best->workers}});
-        }
-    }
-    return Json::Object{{"times", std::move(times)},
-                        {"best_tracking_peer", ratio_json(row.ratio_to_best_peer(true))},
-                        {"best_peer", ratio_json(row.ratio_to_best_peer(false))}};
-}
-
-void report_failures(const std::vector<Row>& rows, cli::Result& result) {
+Json::Array report_failures(const std::vector<Row>& rows, cli::Result& result) {
     Json::Array failures;
     for (const Row& row : rows) {
         for (const Series& series : row.series) {
@@ -114,7 +79,7 @@ void report_failures(const std::vector<Row>& rows, cli::Result& result) {
                 continue;
             }
             const std::string_view name = series.contender->traits.name;
-            const std::string message = std::string{name} + " on " + std::string{row.pattern} + " with " +
+            const std::string message = std::string{name} + " on " + row.pattern + " with " +
                                         std::to_string(series.workers) +
                                         (series.workers == 1 ? " worker: " : " workers: ") + series.failure;
             result.text += "Failed: " + message + '\n';
@@ -125,34 +90,89 @@ void report_failures(const std::vector<Row>& rows, cli::Result& result) {
             }
         }
     }
-    result.json.emplace_back("failures", std::move(failures));
+    return failures;
 }
 
 }  // namespace
 
-void report_comparison(const Field& field, const std::vector<Row>& rows, const ComparisonSettings& settings,
-                       cli::Result& result) {
-    result.text += table(field.contenders, rows, settings);
+std::string table_of(const std::vector<Contender>& contenders, const std::vector<Row>& rows, const ShowMedian& show) {
+    const bool has_peers = contenders.size() > 1;
+    int name_columns = 0;
+    for (const Row& row : rows) {
+        name_columns = std::max(name_columns, static_cast<int>(row.pattern.size()));
+    }
+    std::ostringstream out;
+    out << std::string(name_columns, ' ');
+    for (const Contender& contender : contenders) {
+        out << ' ' << std::setw(median_columns) << contender.traits.name << std::string(1 + spread_columns, ' ');
+    }
+    if (has_peers) {
+        out << std::setw(ratio_columns) << "/tracking" << std::setw(ratio_columns) << "/any";
+    }
+    out << '\n';
+    for (const Row& row : rows) {
+        out << std::left << std::setw(name_columns) << row.pattern;
+        for (const Contender& contender : contenders) {
+            print_cell(out, row, contender, show);
+        }
+        if (has_peers) {
+            print_ratio(out, row.ratio_to_best_peer(true));
+            print_ratio(out, row.ratio_to_best_peer(false));
+        }
+        out << '\n';
+    }
+    return out.str();
+}
 
+Json::Object series_json(const Series& series) {
+    return {{"median_ns", series.median_ns()},
+            {"spread", series.spread()},
+            {"samples_ns", Json::array_of(series.samples_ns)},
+            {"workers", series.workers}};
+}
+
+Json::Object row_json(const Row& row, const std::vector<Contender>& contenders) {
+    Json::Object times;
+    for (const Contender& contender : contenders) {
+        if (const Series* best = row.best_of(contender)) {
+            times.emplace_back(contender.traits.name, series_json(*best));
+        }
+    }
+    return {{"times", std::move(times)},
+            {"best_tracking_peer", ratio_json(row.ratio_to_best_peer(true))},
+            {"best_peer", ratio_json(row.ratio_to_best_peer(false))}};
+}
+
+void report_field(const Field& field, const std::vector<Row>& rows, Json::Object& json, cli::Result& result) {
     Json::Object versions;
+    result.text += "Runtimes: ";
     for (const Contender& contender : field.contenders) {
+        result.text += (contender.is_peer() ? ", " : "") + contender.version;
         versions.emplace_back(contender.traits.name, contender.version);
     }
+    result.text += '\n';
     Json::Object left_out;
     for (const Absence& absence : field.left_out) {
         result.text += "Left out " + std::string{absence.name} + ": " + absence.reason + '\n';
         left_out.emplace_back(absence.name, absence.reason);
     }
+    json.emplace_back("runtimes", std::move(versions));
+    json.emplace_back("left_out", std::move(left_out));
+    json.emplace_back("failures", report_failures(rows, result));
+}
+
+void report_comparison(const Field& field, const std::vector<Row>& rows, const ComparisonSettings& settings,
+                       cli::Result& result) {
+    const auto whole_ns = [](const Row&, double median_ns) { return std::to_string(std::llround(median_ns)); };
+    result.text += "\nNanoseconds per operation: " + describe_rounds(settings.rounds) + ". Lower is better.\n\n" +
+                   table_of(field.contenders, rows, whole_ns) + '\n' + legend(rows, field.contenders.size() > 1);
     Json::Object patterns;
     for (const Row& row : rows) {
         patterns.emplace_back(row.pattern, row_json(row, field.contenders));
     }
-    result.json.insert(result.json.end(), {{"ops", settings.ops},
-                                           {"rounds", settings.rounds},
-                                           {"runtimes", std::move(versions)},
-                                           {"left_out", std::move(left_out)},
-                                           {"patterns", std::move(patterns)}});
-    report_failures(rows, result);
+    result.json.insert(result.json.end(),
+                       {{"ops", settings.ops}, {"rounds", settings.rounds}, {"patterns", std::move(patterns)}});
+    report_field(field, rows, result.json, result);
 }
 
 }  // namespace rwflow::bench

@@ -1,13 +1,10 @@
 #include "tools/bench/driver.hpp"
 
-#include <fcntl.h>
 #include <poll.h>
-#include <spawn.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <array>
-#include <cerrno>
 #include <chrono>
 #include <csignal>
 #include <cstdlib>
@@ -16,6 +13,7 @@
 #include <utility>
 
 #include "engine/support/text.hpp"
+#include "tools/cli/process.hpp"
 
 namespace rwflow::bench {
 namespace {
@@ -23,61 +21,8 @@ namespace {
 constexpr std::string_view result_prefix = "result ";
 constexpr std::size_t kept_output_bytes = 1 << 16;
 
-class Descriptor {
-public:
-    explicit Descriptor(int number) noexcept : number_{number} {}
-    Descriptor(const Descriptor&) = delete;
-    Descriptor& operator=(const Descriptor&) = delete;
-    ~Descriptor() { close(number_); }
-
-    [[nodiscard]] int number() const noexcept { return number_; }
-
-private:
-    int number_;
-};
-
-std::vector<char*> pointers_to(std::vector<std::string>& strings) {
-    std::vector<char*> pointers;
-    pointers.reserve(strings.size() + 1);
-    for (std::string& text : strings) {
-        pointers.push_back(text.data());
-    }
-    pointers.push_back(nullptr);
-    return pointers;
-}
-
-std::vector<std::string> environment_with(const std::vector<std::string>& defaults) {
-    std::vector<std::string> entries;
-    for (char** entry = environ; *entry != nullptr; ++entry) {
-        entries.emplace_back(*entry);
-    }
-    for (const std::string& entry : defaults) {
-        if (std::getenv(entry.substr(0, entry.find('=')).c_str()) == nullptr) {
-            entries.push_back(entry);
-        }
-    }
-    return entries;
-}
-
-/// Both of the child's streams go to `output`.
-pid_t spawn(std::vector<std::string> command, std::vector<std::string> environment, const Descriptor& output) {
-    const std::vector<char*> argv = pointers_to(command);
-    const std::vector<char*> envp = pointers_to(environment);
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, output.number(), STDOUT_FILENO);
-    posix_spawn_file_actions_adddup2(&actions, output.number(), STDERR_FILENO);
-    pid_t child = 0;
-    const int error = posix_spawn(&child, argv[0], &actions, nullptr, argv.data(), envp.data());
-    posix_spawn_file_actions_destroy(&actions);
-    if (error != 0) {
-        throw DriverError{"cannot start " + command[0] + ": " + std::strerror(error)};
-    }
-    return child;
-}
-
 /// The end of what was written, or nothing if the writer has not closed the pipe in time.
-std::optional<std::string> read_to_end(const Descriptor& pipe, int timeout_seconds) {
+std::optional<std::string> read_to_end(const cli::Descriptor& pipe, int timeout_seconds) {
     using Clock = std::chrono::steady_clock;
     const Clock::time_point deadline = Clock::now() + std::chrono::seconds{timeout_seconds};
     std::string text;
@@ -127,24 +72,28 @@ std::string extract_result(const std::string& output, int status) {
 }  // namespace
 
 std::string Driver::ask(std::vector<std::string> arguments) const {
-    std::array<int, 2> ends{};
-    if (pipe2(ends.data(), O_CLOEXEC) != 0) {
-        throw DriverError{std::string{"cannot make a pipe: "} + std::strerror(errno)};
-    }
-    const Descriptor from_child{ends[0]};
+    arguments.insert(arguments.begin(), program.string());
+    std::vector<std::string> environment = default_environment;
+    std::erase_if(environment, [](const std::string& entry) {
+        return std::getenv(entry.substr(0, entry.find('=')).c_str()) != nullptr;
+    });
+    cli::Descriptor from_child;
     pid_t child = 0;
-    {
-        const Descriptor to_parent{ends[1]};
-        arguments.insert(arguments.begin(), program.string());
-        child = spawn(std::move(arguments), environment_with(default_environment), to_parent);
+    try {
+        cli::Pipe pipe = cli::make_pipe();
+        child = cli::start_process({.words = std::move(arguments),
+                                    .environment = std::move(environment),
+                                    .output = pipe.writer.number(),
+                                    .errors = pipe.writer.number()});
+        from_child = std::move(pipe.reader);
+    } catch (const std::system_error& error) {
+        throw DriverError{error.what()};
     }
     const std::optional<std::string> output = read_to_end(from_child, timeout_seconds);
     if (!output) {
         kill(child, SIGKILL);
     }
-    int status = 0;
-    while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
-    }
+    const int status = cli::reap(child);
     if (!output) {
         throw DriverError{"did not finish in " + std::to_string(timeout_seconds) + " s (see --timeout)"};
     }

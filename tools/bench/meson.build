@@ -13,6 +13,8 @@ bench_library = static_library('rwflow_bench',
   'gpu_report.cpp',
   'machine.cpp',
   'memory.cpp',
+  'factor/measure.cpp',
+  'scaling/measure.cpp',
   cpp_args: [
     '-DRWFLOW_BIN_DIR="@0@"'.format(get_option('prefix') / get_option('bindir')),
     '-DRWFLOW_DRIVER_DIR="@0@"'.format(get_option('prefix') / driver_dir),
@@ -27,16 +29,23 @@ tool_dependencies += declare_dependency(link_with: bench_library)
 
 harness_library = static_library('bench_harness', 'harness/timing.cpp', 'harness/workload.cpp',
   include_directories: root_include)
-harness_main = static_library('bench_main', 'harness/main.cpp', include_directories: root_include)
-harness = declare_dependency(link_with: [harness_main, harness_library], include_directories: root_include)
+# A runtime has two drivers, so that the one for empty operations loads no OpenBLAS.
+# Each entry: the start of the driver's name, its libraries, and what they need.
+mains = [
+  ['bench-', [static_library('bench_main', 'harness/main.cpp', include_directories: root_include)], []],
+  ['bench-factor-',
+   [static_library('bench_factor', 'factor/main.cpp', include_directories: root_include), cholesky_library],
+   run_command('pkg-config', '--libs', 'openblas', check: true,
+     env: {'PKG_CONFIG_PATH': ':'.join(get_option('pkg_config_path'))}).stdout().split()],
+]
 
 own_version = declare_dependency(compile_args: '-DRWFLOW_VERSION="@0@"'.format(meson.project_version()))
 allocator_harness = declare_dependency(include_directories: root_include)
 
-# Each entry: the driver's name, its source file and its dependencies.
+# Each entry: a name, a source file and its dependencies. A driver has its own main(), and a runtime has none.
+runtimes = [['rwflow', 'rwflow.cpp', [rwflow_internal, own_version]]]
 drivers = [
   ['long-chain', 'long_chain.cpp', rwflow_internal],
-  ['rwflow', 'rwflow.cpp', [harness, rwflow_internal, own_version]],
   ['alloc-rwflow', 'alloc_rwflow.cpp', [rwflow_internal, own_version]],
 ]
 bench_drivers = []
@@ -53,24 +62,26 @@ if not sanitized
     endif
     if cpp.get_id() == openmp[1]
       openmp_flag = declare_dependency(compile_args: '-fopenmp', link_args: '-fopenmp')
-      drivers += [[openmp[0], 'openmp.cpp', [harness, openmp_flag]]]
+      runtimes += [[openmp[0], 'openmp.cpp', openmp_flag]]
     else
       # Each runtime is at its best with the code that its own compiler emits.
-      bench_drivers += custom_target('bench-' + openmp[0],
-        input: ['drivers/openmp.cpp', harness_main, harness_library],
-        output: 'bench-' + openmp[0],
-        depfile: 'bench-' + openmp[0] + '.d',
-        command: [compiler, '-std=c++20', '-O3', '-fopenmp', '-I', meson.project_source_root(),
-                  '-MD', '-MF', '@DEPFILE@', '@INPUT@', '-o', '@OUTPUT@'],
-        install: true,
-        install_dir: driver_dir)
+      foreach main : mains
+        bench_drivers += custom_target(main[0] + openmp[0],
+          input: ['drivers/openmp.cpp', main[1], harness_library],
+          output: main[0] + openmp[0],
+          depfile: main[0] + openmp[0] + '.d',
+          command: [compiler, '-std=c++20', '-O3', '-fopenmp', '-I', meson.project_source_root(),
+                    '-MD', '-MF', '@DEPFILE@', '@INPUT@', main[2], '-o', '@OUTPUT@'],
+          install: true,
+          install_dir: driver_dir)
+      endforeach
     endif
   endforeach
 
   foreach peer : [['starpu', ['starpu-1.4', 'starpu-1.3']], ['tbb', ['tbb']]]
     library = dependency(peer[1], required: false, method: 'pkg-config', include_type: 'system')
     if library.found()
-      drivers += [[peer[0], peer[0] + '.cpp', [harness, library, threads]]]
+      runtimes += [[peer[0], peer[0] + '.cpp', [library, threads]]]
     endif
   endforeach
 
@@ -91,12 +102,31 @@ if not sanitized
     if word.endswith(taskflow_header)
       # Unlike -isystem, -idirafter is harmless if the folder is /usr/include.
       taskflow = declare_dependency(compile_args: '-idirafter' + word.replace(taskflow_header, ''))
-      drivers += [['taskflow', 'taskflow.cpp', [harness, taskflow, threads]]]
+      runtimes += [['taskflow', 'taskflow.cpp', [taskflow, threads]]]
       break
     endif
   endforeach
 endif
 
+foreach runtime : runtimes
+  library = static_library('bench_' + runtime[0], 'drivers' / runtime[1],
+    include_directories: root_include, dependencies: runtime[2])
+  foreach main : mains
+    bench_drivers += executable(main[0] + runtime[0],
+      link_whole: library,
+      link_with: [main[1], harness_library],
+      dependencies: runtime[2],
+      install: true,
+      install_dir: driver_dir)
+  endforeach
+  if runtime[0] == 'rwflow'
+    bench_drivers += executable('bench-scaling', 'scaling/main.cpp',
+      link_with: [library, harness_library],
+      dependencies: rwflow_internal,
+      install: true,
+      install_dir: driver_dir)
+  endif
+endforeach
 foreach driver : drivers
   bench_drivers += executable('bench-' + driver[0], 'drivers' / driver[1],
     dependencies: driver[2],

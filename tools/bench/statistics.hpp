@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <string>
 #include <vector>
 
 namespace rwflow::bench {
@@ -15,6 +16,10 @@ inline double median_of(std::vector<double> samples) {
 inline double spread_of(const std::vector<double>& samples) {
     const auto [least, most] = std::minmax_element(samples.begin(), samples.end());
     return (*most - *least) / 2 / median_of(samples);
+}
+
+inline std::string describe_rounds(int rounds) {
+    return "the median of " + std::to_string(rounds) + (rounds == 1 ? " round" : " rounds ± half of their range");
 }
 
 }  // namespace rwflow::bench

@@ -4,6 +4,7 @@ cli_library = static_library('rwflow_cli',
   'arguments.cpp',
   'command.cpp',
   'json.cpp',
+  'process.cpp',
   'progress.cpp',
   # Not through the operator library, which the benchmarks' drivers must not load.
   objects: ops_apart.extract_objects(ops_io_sources),

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/wait.h>
 
 #include <algorithm>
@@ -36,29 +35,6 @@ void pass_on(int number) {
     errno = error;
 }
 
-[[noreturn]] void fail(const std::string& action) {
-    throw std::system_error{errno, std::generic_category(), "cannot " + action};
-}
-
-std::vector<char*> pointers_to(std::vector<std::string>& strings) {
-    std::vector<char*> pointers(strings.size() + 1);
-    std::ranges::transform(strings, pointers.begin(), [](std::string& text) { return text.data(); });
-    return pointers;
-}
-
-std::vector<std::string> environment_with(std::vector<std::string> entries) {
-    const std::vector<std::string> own = entries;
-    for (char** entry = environ; *entry != nullptr; ++entry) {
-        const auto replaces = [&](std::string_view each) {
-            return std::string_view{*entry}.starts_with(each.substr(0, each.find('=') + 1));
-        };
-        if (std::ranges::none_of(own, replaces)) {
-            entries.emplace_back(*entry);
-        }
-    }
-    return entries;
-}
-
 std::vector<pid_t> own_children() {
     std::vector<pid_t> children;
     if (siginfo_t any{}; waitid(P_ALL, 0, &any, WEXITED | WNOHANG | WNOWAIT) != 0) {
@@ -78,13 +54,6 @@ std::vector<pid_t> own_children() {
         }
     }
     return children;
-}
-
-int reap(pid_t child) noexcept {
-    int status = 0;
-    while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
-    }
-    return status;
 }
 
 std::string last_lines(const std::string& text) {
@@ -120,21 +89,8 @@ void describe_ending(detail::Trial& trial, int status) {
 
 }  // namespace
 
-Pipe make_pipe() {
-    std::array<int, 2> ends{};
-    if (pipe2(ends.data(), O_CLOEXEC) != 0) {
-        fail("make a pipe");
-    }
-    return {Descriptor{ends[0]}, Descriptor{ends[1]}};
-}
-
 ExploredProgram::ExploredProgram(std::vector<std::string> words, bool compare_stderr)
     : words_{std::move(words)}, compare_stderr_{compare_stderr}, foreign_children_{own_children()} {
-    std::string folder = fs::absolute(fs::temp_directory_path() / "rwflow-explore-XXXXXX");
-    if (mkdtemp(folder.data()) == nullptr) {
-        fail("make the folder " + detail::quote(folder));
-    }
-    folder_ = folder;
     fcntl(signals_.reader.number(), F_SETFL, O_NONBLOCK);
     fcntl(signals_.writer.number(), F_SETFL, O_NONBLOCK);
     signal_pipe = signals_.writer.number();
@@ -156,47 +112,27 @@ ExploredProgram::ExploredProgram(std::vector<std::string> words, bool compare_st
 }
 
 ExploredProgram::~ExploredProgram() {
-    std::error_code ignored;
-    fs::remove_all(folder_, ignored);
     for (const auto& [number, action] : old_actions_) {
         sigaction(number, &action, nullptr);
     }
     signal_pipe = -1;
 }
 
-// Not posix_spawn, which cannot have the child die with us.
-pid_t ExploredProgram::start(const std::string& schedule, const Descriptor& output, const Descriptor& errors) {
-    // The log tells of stalls and divergences, which must not count as a difference.
-    std::vector<std::string> environment = environment_with(
-        {"RWFLOW_SCHEDULE=" + schedule, "RWFLOW_RECORD=append:" + (folder_ / "record").string(), "RWFLOW_LOG=off"});
-    const std::vector<char*> argv = pointers_to(words_);
-    const std::vector<char*> envp = pointers_to(environment);
+pid_t ExploredProgram::start(const std::string& schedule, const Descriptor& output, const Descriptor& errors) try {
     const Descriptor input = input_.begin();
-    Pipe refusal = make_pipe();
-    const pid_t child = fork();
-    if (child < 0) {
-        fail("start a process");
-    }
-    if (child == 0) {
-        const rlimit no_core{0, 0};
-        setsid();
-        prctl(PR_SET_PDEATHSIG, SIGKILL);
-        setrlimit(RLIMIT_CORE, &no_core);
-        dup2(input.number(), STDIN_FILENO);
-        dup2(output.number(), STDOUT_FILENO);
-        dup2(errors.number(), STDERR_FILENO);
-        execvpe(argv[0], argv.data(), envp.data());
-        const int error = errno;
-        _exit(write(refusal.writer.number(), &error, sizeof error) > 0 ? 127 : 126);
-    }
-    refusal.writer = {};
-    if (int error = 0; read(refusal.reader.number(), &error, sizeof error) > 0) {
-        reap(child);
-        const bool searched = error == ENOENT && words_[0].find('/') == std::string::npos;
-        throw std::invalid_argument{"cannot start " + detail::quote(words_[0]) + ": " + std::strerror(error) +
-                                    (searched ? ". For a program in this folder, put ./ before its name." : "")};
-    }
-    return child;
+    // The log tells of stalls and divergences, which must not count as a difference.
+    return start_process(
+        {.words = words_,
+         .environment = {"RWFLOW_SCHEDULE=" + schedule, "RWFLOW_RECORD=append:" + (folder_.path() / "record").string(),
+                         "RWFLOW_LOG=off"},
+         .input = input.number(),
+         .output = output.number(),
+         .errors = errors.number(),
+         .own_session = true});
+} catch (const CannotExecute& error) {
+    const bool searched = error.code().value() == ENOENT && words_[0].find('/') == std::string::npos;
+    throw std::invalid_argument{
+        concat(error.what(), searched ? ". For a program in this folder, put ./ before its name." : "")};
 }
 
 // It is not reaped, so that its number still means its group.
@@ -229,12 +165,13 @@ detail::Trial ExploredProgram::run(const detail::SchedulePlan& plan, double time
     constexpr int longest_poll_ms = 100;
     std::string schedule = plan.text();
     if (plan.script != nullptr) {
-        schedule = "replay:" + (folder_ / "schedule").string();
-        if (!(std::ofstream{folder_ / "schedule"} << detail::format_script(*plan.script) << std::flush)) {
-            fail("write to " + detail::quote(folder_.string()));
+        schedule = "replay:" + (folder_.path() / "schedule").string();
+        if (!(std::ofstream{folder_.path() / "schedule"} << detail::format_script(*plan.script) << std::flush)) {
+            throw std::system_error{errno, std::generic_category(),
+                                    "cannot write to " + detail::quote(folder_.path().string())};
         }
     }
-    fs::remove(folder_ / "record");
+    fs::remove(folder_.path() / "record");
 
     detail::Trial trial;
     const auto take_output = [&](std::string_view text) { trial.output.append(text); };
@@ -277,8 +214,8 @@ detail::Trial ExploredProgram::run(const detail::SchedulePlan& plan, double time
         trial.ending = detail::Trial::Ending::hung;
         trial.status = concat("hangs (it was stopped after ", fixed(timeout_seconds, 1), " s; see --timeout)");
     }
-    if (fs::exists(folder_ / "record")) {
-        trial.record = detail::read_script_text(folder_ / "record");
+    if (fs::exists(folder_.path() / "record")) {
+        trial.record = detail::read_script_text(folder_.path() / "record");
         trial.record.erase(trial.record.rfind('\n') + 1);  // A kill can cut the last line short.
     }
     return trial;

@@ -2,12 +2,12 @@
 #pragma once
 
 #include <csignal>
-#include <filesystem>
 #include <string>
 #include <vector>
 
 #include "engine/schedule/search.hpp"
 #include "engine/support/deadline.hpp"
+#include "tools/cli/process.hpp"
 #include "tools/explore/shared_input.hpp"
 
 namespace rwflow::cli {
@@ -33,7 +33,7 @@ private:
     const bool compare_stderr_;
     SharedInput input_;
     std::vector<pid_t> foreign_children_;  // A shell can leave us some, as for `> >(tee log)`.
-    std::filesystem::path folder_;
+    ScratchFolder folder_{"explore"};
     Pipe signals_ = make_pipe();
     std::vector<std::pair<int, struct sigaction>> old_actions_;
 };

@@ -5,7 +5,7 @@
 
 #include <string>
 
-#include "tools/explore/descriptor.hpp"
+#include "tools/cli/descriptor.hpp"
 
 namespace rwflow::cli {
 

@@ -40,6 +40,8 @@ double element_of_a(std::size_t i, std::size_t j, int size) noexcept {
 
 }  // namespace
 
+void set_openblas_threads(int count) noexcept { openblas_set_num_threads(count); }
+
 void stop_openblas_threads() noexcept {
     if (blas_thread_shutdown_ != nullptr) {
         blas_thread_shutdown_();
@@ -53,6 +55,10 @@ Index Cholesky::tile_count() const noexcept { return tile_number(tiles_per_side_
 std::span<double> Cholesky::elements_of(Index tile) const noexcept {
     const std::size_t count = static_cast<std::size_t>(tile_size_) * tile_size_;
     return {elements_.get() + tile * count, count};
+}
+
+std::span<double> Cholesky::elements() const noexcept {
+    return {elements_.get(), tile_count() * elements_of(0).size()};
 }
 
 template <class Visit>
@@ -80,12 +86,23 @@ Cholesky::Cholesky(int size, int tile_size)
     if (!elements_) {
         throw std::bad_alloc{};
     }
+    std::ranges::fill(elements(), 0.0);
     for_each_element([size](std::size_t i, std::size_t j, double& element) { element = element_of_a(i, j, size); });
+    reorder(Order::right_looking);
+}
 
-    for (int k = 0; k < tiles_per_side_; ++k) {
-        for (int column = k; column < tiles_per_side_; ++column) {
-            for (int row = column; row < tiles_per_side_; ++row) {
-                steps_.push_back({row, column, k});
+void Cholesky::reorder(Order order) {
+    steps_.clear();
+    for (int outer = 0; outer < tiles_per_side_; ++outer) {
+        for (int middle = outer; middle < tiles_per_side_; ++middle) {
+            if (order == Order::right_looking) {
+                for (int row = middle; row < tiles_per_side_; ++row) {
+                    steps_.push_back({.row = row, .column = middle, .k = outer});
+                }
+            } else {
+                for (int k = 0; k <= outer; ++k) {
+                    steps_.push_back({.row = middle, .column = outer, .k = k});
+                }
             }
         }
     }
@@ -196,6 +213,11 @@ std::uint64_t Cholesky::digest() const {
         digest += fold(i * size_ + j, std::bit_cast<std::uint64_t>(l));
     });
     return digest;
+}
+
+std::string Cholesky::library_version() {
+    const std::string settings = openblas_get_config();
+    return settings.substr(0, settings.find(' ', settings.find(' ') + 1));
 }
 
 std::string Cholesky::kernel_family() { return openblas_get_corename(); }

@@ -13,6 +13,9 @@
 
 namespace rwflow::workloads {
 
+/// How many threads each later call of OpenBLAS uses, in the whole process.
+void set_openblas_threads(int count) noexcept;
+
 /// Ends the threads that OpenBLAS starts when it is loaded. They spin for some 70 ms, which takes cores
 /// from a run that starts at once. No thread may be inside OpenBLAS; it starts them again if it needs them.
 void stop_openblas_threads() noexcept;
@@ -29,8 +32,20 @@ public:
         int stride;
     };
 
-    /// Generates the matrix, which depends only on `size`.
+    /// Both orders apply the same updates to each tile in turn, and so give the same bits.
+    enum class Order {
+        right_looking,  ///< Each finished column is applied at once to all that follow.
+        left_looking,   ///< Each tile takes all its updates in a row.
+    };
+
+    /// Generates the matrix, which depends only on `size`. The tasks are right-looking.
     Cholesky(int size, int tile_size);
+
+    /// Numbers the tasks afresh.
+    void reorder(Order order);
+    [[nodiscard]] Index task_count() const noexcept { return static_cast<Index>(steps_.size()); }
+    /// Whether the task finishes a tile or makes its last update. The critical path runs through these.
+    [[nodiscard]] bool is_urgent(Index task) const noexcept { return steps_[task].column <= steps_[task].k + 1; }
 
     /// One task for each kernel call, in the order of the plain loop. The files are the tiles, and a
     /// task's time is its share of the floating-point operations.
@@ -45,6 +60,8 @@ public:
     [[nodiscard]] Index tile_count() const noexcept;
     [[nodiscard]] int tile_size() const noexcept { return tile_size_; }
     [[nodiscard]] std::span<double> elements_of(Index tile) const noexcept;
+    /// Of all tiles.
+    [[nodiscard]] std::span<double> elements() const noexcept;
 
     [[nodiscard]] double flop() const noexcept;
     /// ‖Ax − L Lᵀx‖ / (‖A‖ ‖x‖) in the maximum norm, for a pseudo-random x. It takes quadratic time.
@@ -54,6 +71,8 @@ public:
     /// A checksum of every bit of L.
     [[nodiscard]] std::uint64_t digest() const;
 
+    /// Such as "OpenBLAS 0.3.21".
+    static std::string library_version();
     /// The processor family whose kernels OpenBLAS has chosen.
     static std::string kernel_family();
 

@@ -1,7 +1,11 @@
+# Apart, for the benchmark's drivers.
+openblas = dependency('openblas', include_type: 'system')
+cholesky_library = static_library('rwflow_cholesky', 'cholesky.cpp',
+  include_directories: root_include, dependencies: openblas)
+
 workloads_library = static_library('rwflow_workloads',
   'analysis.cpp',
   'checksums.cpp',
-  'cholesky.cpp',
   'compute.cpp',
   'execution.cpp',
   'gpu_cholesky.cpp',
@@ -16,7 +20,8 @@ workloads_library = static_library('rwflow_workloads',
   'stamps.cpp',
   'trace_plan.cpp',
   'wfformat.cpp',
-  dependencies: [rwflow_cli, rwflow_ops_internal, dependency('openblas', include_type: 'system')])
+  link_with: cholesky_library,
+  dependencies: [rwflow_cli, rwflow_ops_internal])
 rwflow_workloads = declare_dependency(link_with: workloads_library, dependencies: rwflow_cli)
 
 tool_sources += files('run_command.cpp')

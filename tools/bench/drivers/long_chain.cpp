@@ -4,12 +4,13 @@
 #include <chrono>
 #include <cstdint>
 #include <fstream>
-#include <iostream>
 #include <rwflow/rwflow.hpp>
 #include <stdexcept>
 #include <string>
 #include <thread>
 #include <vector>
+
+#include "tools/bench/harness/reply.hpp"
 
 namespace rwflow::bench {
 namespace {
@@ -53,21 +54,15 @@ void run_chain(bool first_fails, std::uint64_t ops, int workers) {
     }
 }
 
+std::string answer(const std::vector<std::string>& words) {
+    if (words.size() != 4) {
+        refuse_arguments();
+    }
+    run_chain(words[1] == "fail", std::stoull(words[2]), std::stoi(words[3]));
+    return std::to_string(peak_resident_bytes());
+}
+
 }  // namespace
 }  // namespace rwflow::bench
 
-int main(int argc, char** argv) {
-    try {
-        const std::vector<std::string> words{argv, argv + argc};
-        if (words.size() != 4) {
-            throw std::invalid_argument{"this program is a part of \"rwflow bench\". Run that instead."};
-        }
-        rwflow::bench::run_chain(words[1] == "fail", std::stoull(words[2]), std::stoi(words[3]));
-        const std::uint64_t peak_bytes = rwflow::bench::peak_resident_bytes();
-        std::cout << "result " << peak_bytes << '\n';
-        return 0;
-    } catch (const std::exception& error) {
-        std::cerr << error.what() << '\n';
-        return 1;
-    }
-}
+int main(int argc, char** argv) { return rwflow::bench::reply({argv, argv + argc}, rwflow::bench::answer); }

@@ -13,19 +13,19 @@ void spawn(Workload* workload, const Step* step) {
     [[maybe_unused]] const Slot* const c = &workload->slots[step->input[2]];
     switch (step->input_count) {
         case 0:  // NOLINT(bugprone-branch-clone): the clauses differ
-#pragma omp task depend(inout : out[0])
+#pragma omp task priority(step->priority) depend(inout : out[0])
             workload->execute(*step);
             break;
         case 1:
-#pragma omp task depend(inout : out[0]) depend(in : a[0])
+#pragma omp task priority(step->priority) depend(inout : out[0]) depend(in : a[0])
             workload->execute(*step);
             break;
         case 2:
-#pragma omp task depend(inout : out[0]) depend(in : a[0], b[0])
+#pragma omp task priority(step->priority) depend(inout : out[0]) depend(in : a[0], b[0])
             workload->execute(*step);
             break;
         default:
-#pragma omp task depend(inout : out[0]) depend(in : a[0], b[0], c[0])
+#pragma omp task priority(step->priority) depend(inout : out[0]) depend(in : a[0], b[0], c[0])
             workload->execute(*step);
     }
 }

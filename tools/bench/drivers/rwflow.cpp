@@ -22,7 +22,12 @@ public:
             for (const int input : step.inputs()) {
                 accesses[count++] = read(vars_[input]);
             }
-            engine_.push([&workload = workload_, &step] { workload.execute(step); }, std::span{accesses}.first(count));
+            const auto body = [&workload = workload_, &step] { workload.execute(step); };
+            if (step.priority == 0) {
+                engine_.push(body, std::span{accesses}.first(count));
+            } else {
+                engine_.push(body, std::span{accesses}.first(count), {.priority = step.priority});
+            }
             if (workload_.one_at_a_time) {
                 engine_.wait(vars_[step.output]);
             }

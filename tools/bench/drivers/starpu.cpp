@@ -61,6 +61,7 @@ public:
             for (const int input : step.inputs()) {
                 *++handle = handles_[input];
             }
+            task->priority = step.priority;
             task->synchronous = current_workload->one_at_a_time;
             check(starpu_task_submit(task), "starpu_task_submit");
         }

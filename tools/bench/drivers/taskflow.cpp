@@ -1,4 +1,5 @@
-// Taskflow. It is handed its edges; a pass builds the graph, runs it and frees it.
+// Taskflow. It is handed its edges; a pass builds the graph, runs it and frees it, unless it is captured.
+// It has no priorities.
 #include <taskflow/taskflow.hpp>
 
 #include "tools/bench/harness/runtime.hpp"
@@ -8,21 +9,33 @@ namespace {
 
 class Taskflow final : public Runtime {
 public:
-    Taskflow(Workload& workload, int workers)
-        : workload_{workload}, predecessors_{predecessors(workload)}, executor_{static_cast<std::size_t>(workers)} {}
+    Taskflow(Workload& workload, int workers) : workload_{workload}, executor_{static_cast<std::size_t>(workers)} {}
+
+    void prepare() override {
+        predecessors_ = predecessors(workload_);
+        if (workload_.captured) {
+            build();
+        }
+    }
 
     void run() override {
         if (workload_.one_at_a_time) {
             for (const Step& step : workload_.steps) {
                 executor_.async([&workload = workload_, &step] { workload.execute(step); }).get();
             }
+        } else if (workload_.captured) {
+            executor_.run(graph_).get();
         } else {
-            run_as_graph();
+            build();
+            executor_.run(graph_).get();
+            graph_.clear();
         }
     }
 
 private:
-    void run_as_graph() {
+    void build() {
+        graph_.clear();
+        tasks_.clear();
         for (const Step& step : workload_.steps) {
             tf::Task task = graph_.emplace([&workload = workload_, &step] { workload.execute(step); });
             for (const std::size_t index : predecessors_[tasks_.size()]) {
@@ -30,9 +43,6 @@ private:
             }
             tasks_.push_back(task);
         }
-        executor_.run(graph_).get();
-        tasks_.clear();
-        graph_.clear();
     }
 
     Workload& workload_;

@@ -1,16 +1,14 @@
-// The main() of every driver. `rwflow bench` runs one of
+// The main() of the drivers that run patterns. `rwflow bench` runs one of
 //
 //     DRIVER version
 //     DRIVER PATTERN OPS WORKERS
 //
 // and reads the line that starts with "result ": the runtime's version, or a time in nanoseconds.
 #include <algorithm>
-#include <exception>
-#include <iostream>
-#include <stdexcept>
 #include <string>
 #include <vector>
 
+#include "tools/bench/harness/reply.hpp"
 #include "tools/bench/harness/timing.hpp"
 
 namespace rwflow::bench {
@@ -37,6 +35,10 @@ double measure_ns(const std::string& pattern, int ops, int workers) {
             return measure_cost(workload, start);
         });
     }
+    if (pattern == "wakeup") {
+        Workload workload = make_workload("roundtrip", 1);
+        return measure_wake_up_ns(workload, start);
+    }
     Workload workload = make_workload(pattern, pattern == "roundtrip" ? std::max(1, ops / ops_per_round_trip) : ops);
     return measure_cost(workload, start).wall_ns;
 }
@@ -48,19 +50,10 @@ std::string answer(const std::vector<std::string>& words) {
     if (words.size() == 4 && std::stoi(words[2]) > 0 && std::stoi(words[3]) > 0) {
         return std::to_string(measure_ns(words[1], std::stoi(words[2]), std::stoi(words[3])));
     }
-    throw std::invalid_argument{"this program is a part of \"rwflow bench\". Run that instead."};
+    refuse_arguments();
 }
 
 }  // namespace
 }  // namespace rwflow::bench
 
-int main(int argc, char** argv) {
-    try {
-        const std::string result = rwflow::bench::answer({argv, argv + argc});
-        std::cout << "result " << result << '\n';
-        return 0;
-    } catch (const std::exception& error) {
-        std::cerr << error.what() << '\n';
-        return 1;
-    }
-}
+int main(int argc, char** argv) { return rwflow::bench::reply({argv, argv + argc}, rwflow::bench::answer); }

@@ -1,4 +1,4 @@
-// What a driver supplies. harness/main.cpp makes a program of it.
+// What a driver supplies. harness/main.cpp makes a program of it, and factor/main.cpp another.
 #pragma once
 
 #include <memory>
@@ -16,6 +16,8 @@ public:
     Runtime& operator=(const Runtime&) = delete;
     virtual ~Runtime() = default;
 
+    /// Is called off the clock before the first pass, and whenever the steps have changed.
+    virtual void prepare() {}
     /// Hands over every step, and returns when all have run. It is called several times.
     virtual void run() = 0;
 };

@@ -5,6 +5,9 @@
 #include <limits>
 #include <optional>
 #include <stdexcept>
+#include <thread>
+
+#include "tools/bench/statistics.hpp"
 
 namespace rwflow::bench {
 namespace {
@@ -17,45 +20,55 @@ constexpr double metg_efficiency = 0.5;
 constexpr int fewest_spins = 16;
 constexpr int most_spins = 1 << 20;  // A millisecond or two.
 
-template <class Work>
-double elapsed_ns(const Work& work) {
-    const auto start = std::chrono::steady_clock::now();
-    work();
-    return std::chrono::duration<double, std::nano>{std::chrono::steady_clock::now() - start}.count();
-}
+constexpr int wake_ups = 31;
+constexpr std::chrono::milliseconds time_to_fall_asleep{2};
 
 }  // namespace
 
-Cost measure_cost(Workload& workload, const StartRuntime& start) {
+Passes::Passes(Workload& workload, const StartRuntime& start)
+    : workload_{workload}, plain_loop_ns_{std::numeric_limits<double>::infinity()} {
     const auto plain_loop = [&workload] {
         for (const Step& step : workload.steps) {
             workload.execute(step);
         }
     };
     // The best pass counts, before any worker exists: a disturbed one would flatter the efficiency.
-    double plain_loop_ns = std::numeric_limits<double>::infinity();
-    std::vector<std::uint64_t> expected;
     for (int pass = 0; pass < plain_loop_passes; ++pass) {
-        plain_loop_ns = std::min(plain_loop_ns, elapsed_ns(plain_loop));
-        expected = workload.take_results();
+        plain_loop_ns_ = std::min(plain_loop_ns_, elapsed_ns(plain_loop));
+        expected_ = workload.take_results();
     }
+    runtime_ = start(workload);
+    runtime_->prepare();
+    pass_ns();  // Starts threads, and fills caches and free lists.
+}
 
-    const std::unique_ptr<Runtime> runtime = start(workload);
-    const auto checked_pass_ns = [&] {
-        const double pass_ns = elapsed_ns([&runtime] { runtime->run(); });
-        if (workload.take_results() != expected) {
-            throw std::runtime_error{"its results differ from those of a plain loop"};
-        }
-        return pass_ns;
-    };
-    checked_pass_ns();  // Starts threads, and fills caches and free lists.
+double Passes::pass_ns() {
+    const double time_ns = elapsed_ns([this] { runtime_->run(); });
+    if (workload_.take_results() != expected_) {
+        throw std::runtime_error{"its results differ from those of a plain loop"};
+    }
+    return time_ns;
+}
+
+Cost measure_cost(Workload& workload, const StartRuntime& start) {
+    Passes passes{workload, start};
     double total_ns = 0;
-    int passes = 0;
-    for (; total_ns < least_timed_ns; ++passes) {
-        total_ns += checked_pass_ns();
+    int count = 0;
+    for (; total_ns < least_timed_ns; ++count) {
+        total_ns += passes.pass_ns();
     }
     const auto ops = static_cast<double>(workload.steps.size());
-    return {.wall_ns = total_ns / passes / ops, .plain_loop_ns = plain_loop_ns / ops};
+    return {.wall_ns = total_ns / count / ops, .plain_loop_ns = passes.plain_loop_ns() / ops};
+}
+
+double measure_wake_up_ns(Workload& workload, const StartRuntime& start) {
+    Passes passes{workload, start};
+    std::vector<double> times_ns(wake_ups);
+    for (double& time_ns : times_ns) {
+        std::this_thread::sleep_for(time_to_fall_asleep);
+        time_ns = passes.pass_ns();
+    }
+    return median_of(times_ns);
 }
 
 double find_metg_ns(int cores, const std::function<Cost(int spins)>& cost_at) {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <initializer_list>
 #include <optional>
 #include <random>
 #include <set>
@@ -27,20 +26,10 @@ Workload with_variables(int count) {
     return workload;
 }
 
-void append(Workload& workload, int output, std::initializer_list<int> inputs = {}) {
-    Step step{.output = output};
-    for (const int input : inputs) {
-        if (input != output && std::count(step.inputs().begin(), step.inputs().end(), input) == 0) {
-            step.input.at(step.input_count++) = input;
-        }
-    }
-    workload.steps.push_back(step);
-}
-
 Workload make_chains(int chains, int ops) {
     Workload workload = with_variables(chains);
     for (int i = 0; i < ops; ++i) {
-        append(workload, i % chains);
+        workload.append(i % chains);
     }
     return workload;
 }
@@ -49,9 +38,9 @@ Workload make_fanout(int ops) {
     constexpr int source = 0;
     Workload workload = with_variables(1 + fanout_readers);
     while (std::ssize(workload.steps) < ops) {
-        append(workload, source);
+        workload.append(source);
         for (int reader = 1; reader <= fanout_readers; ++reader) {
-            append(workload, reader, {source});
+            workload.append(reader, {source});
         }
     }
     return workload;
@@ -63,7 +52,7 @@ Workload make_random(int ops) {
     for (int i = 0; i < ops; ++i) {
         const std::uint64_t bits = generator();
         const auto variable = [bits](int shift) { return static_cast<int>((bits >> shift) % random_variables); };
-        append(workload, variable(0), {variable(16), variable(32)});
+        workload.append(variable(0), {variable(16), variable(32)});
     }
     return workload;
 }
@@ -78,13 +67,13 @@ Workload make_cholesky(int ops) {
     const auto tile = [](int row, int column) { return row * (row + 1) / 2 + column; };
     Workload workload = with_variables(tiles);
     for (int pivot = 0; pivot < side; ++pivot) {
-        append(workload, tile(pivot, pivot));  // potrf
+        workload.append(tile(pivot, pivot));  // potrf
         for (int row = pivot + 1; row < side; ++row) {
-            append(workload, tile(row, pivot), {tile(pivot, pivot)});  // trsm
+            workload.append(tile(row, pivot), {tile(pivot, pivot)});  // trsm
         }
         for (int row = pivot + 1; row < side; ++row) {
             for (int column = pivot + 1; column <= row; ++column) {
-                append(workload, tile(row, column), {tile(row, pivot), tile(column, pivot)});  // gemm or syrk
+                workload.append(tile(row, column), {tile(row, pivot), tile(column, pivot)});  // gemm or syrk
             }
         }
     }
@@ -93,7 +82,21 @@ Workload make_cholesky(int ops) {
 
 }  // namespace
 
+Step& Workload::append(int output, std::initializer_list<int> inputs) {
+    Step step{.output = output};
+    for (const int input : inputs) {
+        if (input != output && std::count(step.inputs().begin(), step.inputs().end(), input) == 0) {
+            step.input.at(step.input_count++) = input;
+        }
+    }
+    return steps.emplace_back(step);
+}
+
 void Workload::execute(const Step& step) noexcept {
+    if (kernel) {
+        kernel(&step - steps.data());
+        return;
+    }
     // Mixing in the position makes two writers of one variable give another result when they swap.
     std::uint64_t state = scramble(slots[step.output].state ^ static_cast<std::uint64_t>(&step - steps.data()));
     for (const int input : step.inputs()) {
@@ -121,7 +124,7 @@ Workload make_stencil(int width, int ops) {
     while (std::ssize(workload.steps) < ops) {
         const auto above = [&](int column) { return old_row + std::clamp(column, 0, width - 1); };
         for (int column = 0; column < width; ++column) {
-            append(workload, new_row + column, {above(column - 1), above(column), above(column + 1)});
+            workload.append(new_row + column, {above(column - 1), above(column), above(column + 1)});
         }
         std::swap(old_row, new_row);
     }
@@ -129,6 +132,11 @@ Workload make_stencil(int width, int ops) {
 }
 
 Workload make_workload(std::string_view pattern, int ops) {
+    if (constexpr std::string_view prefix = "captured-"; pattern.starts_with(prefix)) {
+        Workload workload = make_workload(pattern.substr(prefix.size()), ops);
+        workload.captured = true;
+        return workload;
+    }
     if (pattern == "chain") {
         return make_chains(1, ops);
     }

@@ -4,6 +4,8 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <initializer_list>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -17,6 +19,7 @@ struct Step {
     int output = 0;
     int input_count = 0;
     std::array<int, max_inputs> input{};
+    int priority = 0;  ///< 0 or 1.
 
     [[nodiscard]] std::span<const int> inputs() const noexcept {
         return {input.data(), static_cast<std::size_t>(input_count)};
@@ -35,6 +38,13 @@ struct Workload {
     int spins = 0;
     /// Whether the pusher waits for each operation before it pushes the next.
     bool one_at_a_time = false;
+    /// Whether the graph is built once, off the clock, and each pass only runs it.
+    bool captured = false;
+    /// If set, the body of the step with that index. The slots then only name the variables.
+    std::function<void(std::size_t index)> kernel{};
+
+    /// Adds a step. Inputs that repeat, or equal the output, are dropped.
+    Step& append(int output, std::initializer_list<int> inputs = {});
 
     /// The body of `step`, which is an element of `steps`. Every runtime calls this same machine code.
     void execute(const Step& step) noexcept;

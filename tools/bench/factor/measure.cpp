@@ -1,0 +1,81 @@
+#include "tools/bench/factor/measure.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "tools/bench/comparison_report.hpp"
+#include "tools/bench/statistics.hpp"
+#include "tools/cli/concat.hpp"
+
+namespace rwflow::bench {
+namespace {
+
+using cli::concat;
+using cli::fixed;
+using cli::Json;
+
+/// That makes 45,760 operations. With eight times as many, the slowest peer would take seconds for a pass.
+constexpr int most_tiles_per_side = 64;
+/// A larger tile takes far longer than its push, so no peer gains by leaving a core to the pusher.
+constexpr int largest_tile_for_fewer_workers = 32;
+
+double gflops(const Row& row, double time_ns) { return std::pow(row.size, 3) / 3 / time_ns; }
+
+/// rwflow's speed; 0 if it failed.
+double own_gflops(const Row& row) {
+    const Series& own = row.series.front();
+    return own.failure.empty() ? gflops(row, own.median_ns()) : 0;
+}
+
+Json report_dpotrf(const Row& dpotrf, const std::vector<Row>& tiled, cli::Result& result) {
+    const Series& series = dpotrf.series.front();
+    const Row& best = *std::ranges::max_element(tiled, {}, own_gflops);
+    if (!series.failure.empty() || own_gflops(best) == 0) {
+        return {};
+    }
+    const double speed = gflops(dpotrf, series.median_ns());
+    const double ratio = speed / own_gflops(best);
+    result.text += concat("Threaded dpotrf: ", fixed(speed, 1), " ±", std::lround(100 * series.spread()), "%. With ",
+                          best.pattern, ", rwflow takes ", fixed(ratio, 2), " of its time.\n");
+    Json::Object json = series_json(series);
+    json.insert(json.end(), {{"size", dpotrf.size}, {"best_tile", best.pattern}, {"ratio", ratio}});
+    return json;
+}
+
+}  // namespace
+
+void measure_factor(const Field& field, const std::vector<std::string_view>& tile_sizes, int matrix_size,
+                    const ComparisonSettings& settings, cli::Result& result) {
+    std::vector<Row> rows;
+    for (const std::string_view name : tile_sizes) {
+        const int tile_size = std::stoi(std::string{name});
+        rows.push_back(plan_row(concat("tile-", name), std::min(matrix_size, most_tiles_per_side * tile_size),
+                                field.contenders, settings.workers, tile_size <= largest_tile_for_fewer_workers));
+    }
+    const Driver& own = field.contenders.front().driver;
+    const Contender openblas{{.name = "openblas"}, own, own.ask({"library"})};
+    rows.push_back({"dpotrf", matrix_size, {{&openblas, settings.workers}}});
+    take_samples(rows, settings.rounds);
+
+    const std::vector<Row> tiled{rows.begin(), rows.end() - 1};
+    const auto speed = [](const Row& row, double median_ns) { return fixed(gflops(row, median_ns), 1); };
+    result.text += concat("\nGFLOP/s of a Cholesky factorisation: ", describe_rounds(settings.rounds),
+                          ". Higher is better; the ratios are of times.\nThe matrix has ", matrix_size,
+                          " rows, but at most ", most_tiles_per_side, " tiles a side. ", openblas.version, ".\n\n",
+                          table_of(field.contenders, tiled, speed), '\n');
+    Json::Object tiles;
+    for (const Row& row : tiled) {
+        Json::Object json = row_json(row, field.contenders);
+        json.emplace_back("size", row.size);
+        tiles.emplace_back(row.pattern, std::move(json));
+    }
+    Json::Object json{{"library", openblas.version},
+                      {"rounds", settings.rounds},
+                      {"tiles", std::move(tiles)},
+                      {"dpotrf", report_dpotrf(rows.back(), tiled, result)}};
+    report_field(field, rows, json, result);
+    result.json.emplace_back("factor", std::move(json));
+}
+
+}  // namespace rwflow::bench

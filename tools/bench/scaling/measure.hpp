@@ -1,0 +1,20 @@
+// The parts that measure rwflow alone: how it bears more workers, more work, more pushers and neighbours.
+#pragma once
+
+#include <array>
+#include <string_view>
+#include <vector>
+
+#include "tools/bench/comparison.hpp"
+#include "tools/cli/command.hpp"
+
+namespace rwflow::bench {
+
+inline constexpr std::array<std::string_view, 7> scaling_parts{"crowding", "idle",    "lifetime", "growth",
+                                                               "latency",  "pushers", "sharing"};
+
+/// Adds to `result`. A wrong result, a crash or a hang fails the command; a missed target is only reported.
+void measure_scaling(const std::vector<std::string_view>& parts, const ComparisonSettings& settings,
+                     int timeout_seconds, cli::Result& result);
+
+}  // namespace rwflow::bench
