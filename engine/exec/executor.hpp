@@ -87,6 +87,8 @@ public:
     virtual void spawn(std::function<void(int index)> job) = 0;
 
     [[nodiscard]] virtual bool reproducible() const noexcept = 0;
+    /// A hint for a thread that polls: whether it would take a core from no worker.
+    [[nodiscard]] virtual bool has_idle_worker() const noexcept { return false; }
 };
 
 }  // namespace rwflow::detail

@@ -36,6 +36,9 @@ public:
 
     explicit Idle(std::size_t workers) { sleepers_.reserve(2 * workers); }
 
+    /// Relaxed: it is a hint.
+    [[nodiscard]] bool any() const noexcept { return state_.load(std::memory_order_relaxed) != 0; }
+
     /// Call after adding work.
     void notify() noexcept {
         if (needs_searcher(state_.load(std::memory_order_seq_cst))) [[unlikely]] {

@@ -32,6 +32,7 @@ public:
     void run_loop(Runner& runner, Loop& loop) override;
     void spawn(SpareThreads::Job job) override { spares_.run(std::move(job)); }
     [[nodiscard]] bool reproducible() const noexcept override { return false; }
+    [[nodiscard]] bool has_idle_worker() const noexcept override { return idle_.any(); }
 
 private:
     // Note [Standing in]
