@@ -296,12 +296,14 @@ std::string latency(const Setting& setting) {
     std::vector<double> times_ns;
     const Load load{engine};
     std::this_thread::sleep_for(2ms);
-    for (double total_ns = 0; total_ns < least_compared_ns; total_ns += times_ns.back()) {
+    double total_ns = 0;
+    while (total_ns < least_compared_ns) {
         times_ns.push_back(elapsed_ns([&] {
             engine.push([&ran] { ++ran; }, {write(var)}, options);
             engine.wait(var);
         }));
         require(ran == times_ns.size());
+        total_ns += times_ns.back();
     }
     return std::to_string(median_of(times_ns) / 1e3);
 }
