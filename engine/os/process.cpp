@@ -17,6 +17,14 @@ long membarrier(int command) noexcept { return syscall(SYS_membarrier, command, 
 
 int process_id() noexcept { return getpid(); }
 
+ThreadMark mark_this_thread() noexcept { return {static_cast<int>(syscall(SYS_gettid)), __builtin_thread_pointer()}; }
+
+bool has_exited(const ThreadMark& other) noexcept {
+    // Signal 0 is not sent.
+    return other.control_block == __builtin_thread_pointer() ||
+           (syscall(SYS_tgkill, getpid(), other.id, 0) != 0 && errno == ESRCH);
+}
+
 bool can_fence_all_threads() noexcept {
     const long commands = membarrier(MEMBARRIER_CMD_QUERY);
     return commands > 0 && (commands & MEMBARRIER_CMD_PRIVATE_EXPEDITED) != 0;

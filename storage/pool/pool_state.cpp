@@ -25,12 +25,7 @@ PoolState::PoolState(std::shared_ptr<MemoryResource> resource, const PoolOptions
     join_forks();
 }
 
-PoolState::~PoolState() {
-    leave_forks();
-    for (const auto& cache : caches_) {
-        cache->pool.store(nullptr, std::memory_order_relaxed);  // See `ThreadCache::pool`.
-    }
-}
+PoolState::~PoolState() { leave_forks(); }
 
 void* PoolState::allocate(std::size_t size_bytes, std::size_t alignment_bytes) {
     if (size_bytes > max_block_bytes) {
@@ -109,26 +104,44 @@ void PoolState::release_unpooled(void* block, std::size_t size_bytes, std::size_
     charged_bytes_ -= size_bytes;
 }
 
+// With the memory orders of `quick_cache`.
+ThreadCache* PoolState::cache_in_slot() const noexcept {
+    ThreadCache* cache = slots_[thread_number % slot_count].load(std::memory_order_acquire);
+    return cache != nullptr && cache->thread.load(std::memory_order_relaxed) == thread_number ? cache : nullptr;
+}
+
+ThreadCache* PoolState::find_own_cache() const noexcept {
+    if (ThreadCache* cache = cache_in_slot()) {
+        return cache;
+    }
+    const auto own = std::find_if(caches_.begin(), caches_.end(), [](const auto& each) {
+        return each->thread.load(std::memory_order_relaxed) == thread_number;
+    });
+    return own != caches_.end() ? own->get() : nullptr;
+}
+
 // Null if the thread cannot have one.
 ThreadCache* PoolState::cache_of_this_thread() noexcept try {
-    if (ThreadCache* cache = find_own_cache(this); cache != nullptr || !make_room_for_cache()) {
+    if (ThreadCache* cache = cache_in_slot()) {
         return cache;
     }
     const std::lock_guard guard{mutex_};
-    // Acquire sees what the cache's last thread did.
-    auto cache = std::find_if(caches_.begin(), caches_.end(),
-                              [](const auto& each) { return each->abandoned.load(std::memory_order_acquire); });
-    if (cache == caches_.end()) {
-        cache = caches_.insert(cache, std::make_shared<ThreadCache>(this));
-        (*cache)->node = arena_.heap().current_node();
+    ThreadCache* cache = find_own_cache();
+    if (cache == nullptr) {
+        // Newest first: threads that come and go are usually younger than those that stay.
+        const auto left =
+            std::find_if(caches_.rbegin(), caches_.rend(), [](const auto& each) { return each->is_abandoned(); });
+        if (left != caches_.rend()) {
+            cache = left->get();
+        } else {
+            cache = caches_.emplace_back(std::make_unique<ThreadCache>()).get();
+            cache->node = arena_.heap().current_node();
+        }
+        cache->take_over(can_fence_all_ && !poisoner_.active() && arena_.heap().nodes() == 1);
     }
-    (*cache)->abandoned.store(false, std::memory_order_relaxed);  // The lock orders it.
-    own_cache(*cache);
-    if (can_fence_all_ && !poisoner_.active() && arena_.heap().nodes() == 1) {
-        // Release shows a finished cache to the threads that share the slot.
-        quick_caches_[quick_slot(thread_identity())].store(cache->get(), std::memory_order_release);
-    }
-    return cache->get();
+    // Release shows a finished cache to the threads that share the slot.
+    slots_[thread_number % slot_count].store(cache, std::memory_order_release);
+    return cache;
 } catch (const std::bad_alloc&) {
     return nullptr;
 }
@@ -176,7 +189,7 @@ void* PoolState::allocate_locked(ThreadCache* cache, std::size_t size_bytes, std
         cache->credit_bytes.set(credit);
         charged_bytes_ += credit;
     } else if (charged_bytes_ > peak_live_bytes_) {
-        if (ThreadCache* own = find_own_cache(this)) {
+        if (ThreadCache* own = find_own_cache()) {
             settle(*own);  // For the same reason.
         }
     }
@@ -294,7 +307,7 @@ void PoolState::claim_caches() noexcept {
     for (const auto& cache : caches_) {
         cache->claimed.store(true, std::memory_order_seq_cst);
     }
-    if (can_fence_all_ && caches_.size() > (find_own_cache(this) != nullptr ? 1U : 0U)) {
+    if (can_fence_all_ && caches_.size() > (find_own_cache() != nullptr ? 1U : 0U)) {
         os::fence_all_threads();
     }
     for (const auto& cache : caches_) {
@@ -344,13 +357,14 @@ void PoolState::lock_for_fork() noexcept {
 void PoolState::unlock_after_fork() noexcept {
     if (os::process_id() != forking_process_) {
         arena_.disown_segments();
-        const ThreadCache* own = find_own_cache(this);
+        const ThreadCache* own = find_own_cache();
         for (const auto& cache : caches_) {
             // Relaxed: there is no other thread. One may have been on its way out of `enter`.
             cache->busy.store(false, std::memory_order_relaxed);
-            if (cache.get() != own) {
-                cache->thread.store(0, std::memory_order_relaxed);
-                cache->abandoned.store(true, std::memory_order_relaxed);
+            if (cache.get() == own) {
+                cache->mark = os::mark_this_thread();  // The kernel knows it by another number here.
+            } else {
+                cache->abandon();
             }
             flush_from(*cache, 0);
             cache->home_bytes = 0;

@@ -22,10 +22,10 @@ public:
 
     /// The calling thread's cache, if it is at hand and needs no more than `pop` and `push`.
     [[nodiscard]] ThreadCache* quick_cache() const noexcept {
-        const std::uintptr_t self = thread_identity();
+        const std::uint64_t self = thread_number;
         // Acquire, because another thread may have made the cache. Relaxed: see `ThreadCache::thread`.
-        ThreadCache* cache = quick_caches_[quick_slot(self)].load(std::memory_order_acquire);
-        return cache != nullptr && cache->thread.load(std::memory_order_relaxed) == self ? cache : nullptr;
+        ThreadCache* cache = slots_[self % slot_count].load(std::memory_order_acquire);
+        return cache != nullptr && cache->quick_thread.load(std::memory_order_relaxed) == self ? cache : nullptr;
     }
 
     /// These serve every case, also that of a quick cache.
@@ -37,19 +37,18 @@ public:
     [[nodiscard]] const PoolOptions& options() const noexcept { return options_; }
 
 private:
-    static constexpr int quick_slot_bits = 10;
-    static std::size_t quick_slot(std::uintptr_t thread) noexcept {
-        return (std::uint64_t{thread} * 0x9e3779b97f4a7c15U) >> (64 - quick_slot_bits);
-    }
+    static constexpr std::size_t slot_count = 1024;
 
     void* allocate_unpooled(std::size_t size_bytes, std::size_t alignment_bytes);
     void release_unpooled(void* block, std::size_t size_bytes, std::size_t alignment_bytes) noexcept;
+    [[nodiscard]] ThreadCache* cache_in_slot() const noexcept;
     ThreadCache* cache_of_this_thread() noexcept;
 
     void lock_for_fork() noexcept override;
     void unlock_after_fork() noexcept override;
 
     // The rest need `mutex_`.
+    [[nodiscard]] ThreadCache* find_own_cache() const noexcept;
     void* allocate_locked(ThreadCache* cache, std::size_t size_bytes, std::size_t alignment_bytes, unsigned node);
     void* take(std::size_t size_bytes, std::size_t alignment_bytes, unsigned node);
     void release_locked(ThreadCache* cache, void* block, std::size_t size_bytes, std::size_t size_class) noexcept;
@@ -62,8 +61,8 @@ private:
     void claim_caches() noexcept;
     void unclaim_caches() noexcept;
 
-    /// The newest thread has the slot that several hash to. The others find their caches in `allocate`.
-    std::array<std::atomic<ThreadCache*>, std::size_t{1} << quick_slot_bits> quick_caches_{};
+    /// By thread number. Threads that share a slot take it from each other, under the lock.
+    std::array<std::atomic<ThreadCache*>, slot_count> slots_{};
     const std::shared_ptr<MemoryResource> resource_;
     const PoolOptions options_;
     const std::size_t limit_bytes_;
@@ -73,7 +72,7 @@ private:
     /// Only the resource is called under it.
     alignas(cache_line_bytes) std::mutex mutex_;
     PoolArena arena_;
-    std::vector<std::shared_ptr<ThreadCache>> caches_;
+    std::vector<std::unique_ptr<ThreadCache>> caches_;
     std::size_t charged_bytes_ = 0;  // See Note [Credit].
     std::size_t peak_live_bytes_ = 0;
     std::uint64_t hits_ = 0;

@@ -1,37 +1,15 @@
 #include "storage/pool/thread_cache.hpp"
 
 #include <algorithm>
-#include <new>
-#include <vector>
 
 namespace rwflow::detail {
 namespace {
 
-struct OwnCaches;
-// Plain values, which destructors of other thread-local objects may still read.
-constinit thread_local OwnCaches* own_caches = nullptr;
-constinit thread_local bool exiting = false;
-
-// See Note [Who outlives whom].
-struct OwnCaches {
-    OwnCaches() noexcept { own_caches = this; }
-    OwnCaches(const OwnCaches&) = delete;
-    OwnCaches& operator=(const OwnCaches&) = delete;
-    ~OwnCaches() {
-        exiting = true;
-        own_caches = nullptr;
-        for (const auto& cache : list) {
-            cache->thread.store(0, std::memory_order_relaxed);        // See `ThreadCache::thread`.
-            cache->abandoned.store(true, std::memory_order_release);  // Shows its next thread what this one did.
-        }
-    }
-
-    std::vector<std::shared_ptr<ThreadCache>> list;
-};
+constinit std::atomic<std::uint64_t> numbered_threads{0};
 
 }  // namespace
 
-ThreadCache::ThreadCache(const PoolState* owner) noexcept : pool{owner} {
+ThreadCache::ThreadCache() noexcept {
     for (std::size_t size_class = 0; size_class < class_count; ++size_class) {
         bins[size_class].capacity =
             static_cast<std::uint32_t>(std::clamp<std::size_t>(blocks_in_slab(size_class), 2, Bin::max_blocks));
@@ -46,34 +24,24 @@ std::size_t ThreadCache::held_bytes(std::size_t first_class) const noexcept {
     return total;
 }
 
-ThreadCache* find_own_cache(const PoolState* pool) noexcept {
-    if (own_caches != nullptr) {
-        for (const auto& cache : own_caches->list) {
-            if (cache->pool.load(std::memory_order_relaxed) == pool) {  // See `ThreadCache::pool`.
-                return cache.get();
-            }
-        }
+void ThreadCache::take_over(bool quick) noexcept {
+    if (thread_number == 0) {
+        thread_number = numbered_threads.fetch_add(1, std::memory_order_relaxed) + 1;
     }
-    return nullptr;
+    // Acquire sees what its last thread did before `leave`. All else that it did was under the lock.
+    static_cast<void>(busy.load(std::memory_order_acquire));
+    thread.store(thread_number, std::memory_order_relaxed);
+    quick_thread.store(quick ? thread_number : nobody, std::memory_order_relaxed);
+    mark = os::mark_this_thread();
 }
 
-bool make_room_for_cache() noexcept try {
-    if (exiting) {
-        return false;
-    }
-    thread_local OwnCaches caches;
-    // Relaxed: the reference count orders the cache's destruction.
-    std::erase_if(caches.list,
-                  [](const auto& cache) { return cache->pool.load(std::memory_order_relaxed) == nullptr; });
-    caches.list.reserve(caches.list.size() + 1);
-    return true;
-} catch (const std::bad_alloc&) {
-    return false;
+void ThreadCache::abandon() noexcept {
+    thread.store(nobody, std::memory_order_relaxed);
+    quick_thread.store(nobody, std::memory_order_relaxed);
 }
 
-void own_cache(std::shared_ptr<ThreadCache> cache) noexcept {
-    cache->thread.store(thread_identity(), std::memory_order_relaxed);  // See `ThreadCache::thread`.
-    own_caches->list.push_back(std::move(cache));
+bool ThreadCache::is_abandoned() const noexcept {
+    return thread.load(std::memory_order_relaxed) == nobody || os::has_exited(mark);
 }
 
 }  // namespace rwflow::detail

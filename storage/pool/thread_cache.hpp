@@ -13,24 +13,21 @@
 // takes all credit back, so the limit is exact.
 //
 // Note [Who outlives whom]
-// The thread and the pool each hold a reference to the cache, and neither calls the other when it ends. A thread
-// that exits sets `abandoned`, and the pool gives the cache to the next new thread. A pool that dies clears `pool`,
-// and the thread drops the cache when it next makes one. The C++ runtime keeps a library loaded while threads have
-// destructors in it, so `dlclose` is safe.
+// The pool owns the caches, and a thread keeps only its number. So nothing runs when a thread exits: a destructor
+// there would keep the library loaded after `dlclose`, or run in it while it is unmapped. A thread that is new to
+// the pool takes over the cache of one that the kernel no longer knows.
 #pragma once
 
 #include <array>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 
+#include "engine/os/process.hpp"
 #include "engine/support/cpu.hpp"
 #include "storage/pool/size_classes.hpp"
 
 namespace rwflow::detail {
-
-class PoolState;
 
 /// A number with one writer at a time. Relaxed: other threads read it only for statistics, or as a hint.
 template <class T>
@@ -51,7 +48,14 @@ struct alignas(cache_line_bytes) ThreadCache {
         std::array<void*, max_blocks> blocks{};
     };
 
-    explicit ThreadCache(const PoolState* owner) noexcept;
+    static constexpr std::uint64_t nobody = UINT64_MAX;
+
+    ThreadCache() noexcept;
+
+    /// These need the pool's lock. With `quick`, the calling thread may use just `pop` and `push`.
+    void take_over(bool quick) noexcept;
+    void abandon() noexcept;
+    [[nodiscard]] bool is_abandoned() const noexcept;
 
     /// False if the cache is claimed. `leave` must follow either way. See Note [Reaching a cache].
     template <bool fenced>
@@ -98,13 +102,12 @@ struct alignas(cache_line_bytes) ThreadCache {
     /// The bytes of its blocks from `first_class` on.
     [[nodiscard]] std::size_t held_bytes(std::size_t first_class = 0) const noexcept;
 
-    /// Relaxed: it is only compared, and whoever makes a new pool at the same address has seen the old one die.
-    std::atomic<const PoolState*> pool;
-    /// The `thread_identity` of its thread, or 0. Relaxed: a thread only looks for its own, which it wrote itself.
-    std::atomic<std::uintptr_t> thread{0};
+    /// The `thread_number` of its thread. Relaxed: a thread only looks for its own, which it wrote itself.
+    std::atomic<std::uint64_t> thread{nobody};
+    /// The same, if it is `quick`.
+    std::atomic<std::uint64_t> quick_thread{nobody};
     std::atomic<bool> busy{false};
     std::atomic<bool> claimed{false};
-    std::atomic<bool> abandoned{false};
     /// Where all its blocks are.
     unsigned node = 0;
     /// A segment of that node. If it has been released since, `push` only notices less.
@@ -113,17 +116,10 @@ struct alignas(cache_line_bytes) ThreadCache {
     Gauge<std::size_t> credit_bytes;
     Gauge<std::uint64_t> hits;
     std::array<Bin, class_count> bins;
+    os::ThreadMark mark;
 };
 
-/// Differs between threads that exist at one time. In a shared library, a `thread_local` would cost a call.
-inline std::uintptr_t thread_identity() noexcept {
-    return reinterpret_cast<std::uintptr_t>(__builtin_thread_pointer());
-}
-
-/// The calling thread's cache for `pool`, or null.
-ThreadCache* find_own_cache(const PoolState* pool) noexcept;
-/// Prepares for `own_cache`. False if the thread is exiting or there is no memory.
-bool make_room_for_cache() noexcept;
-void own_cache(std::shared_ptr<ThreadCache> cache) noexcept;
+/// No two threads ever have the same. 0 until the thread has had a cache.
+[[gnu::tls_model("initial-exec")]] inline constinit thread_local std::uint64_t thread_number = 0;
 
 }  // namespace rwflow::detail

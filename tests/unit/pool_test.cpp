@@ -229,7 +229,7 @@ TEST_CASE("threads and pools may end in any order", "[pool][threads]") {
         }}.join();
         CHECK(strays == 0);
     }
-    SECTION("a thread-local object releases after the thread's cache is gone") {
+    SECTION("a thread-local object releases while its thread exits") {
         Pool pool;
         std::thread{[&] {
             thread_local std::pmr::vector<int> numbers{&pool.as_pmr()};
