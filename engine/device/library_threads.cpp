@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "engine/device/machine.hpp"
+#include "engine/device/openblas.hpp"
 #include "engine/os/loaded_libraries.hpp"
 #include "engine/support/log.hpp"
 #include "engine/support/settings.hpp"
@@ -49,21 +50,16 @@ std::optional<LibraryReport> limit(LibraryKind kind, const LoadedLibrary& librar
     return report;
 }
 
-// `config` reads like "OpenBLAS 0.3.21 DYNAMIC_ARCH NO_AFFINITY Haswell MAX_THREADS=64".
-//
-// OpenBLAS has a table of at least 2 * MAX_THREADS buffers. Each call takes one and so does each thread of
-// its own, of which there are fewer than MAX_THREADS. Past the table it stops with "too many memory regions".
 void judge_openblas(LibraryReport& report, const std::string& config, int workers) {
     report.version = word_after(config, "OpenBLAS ");
+    report.max_concurrent_calls = detail::openblas_call_limit(report.threading == "serial", config);
     if (report.threading == "serial") {
-        report.max_concurrent_calls = 1;
         report.warning = report.path +
                          " is a serial build of OpenBLAS, which gives wrong results under concurrent calls unless it "
                          "was built with USE_LOCKING. Use a threaded build (Debian: libopenblas0-pthread), or make "
                          "each operation that calls it take a resource of 1 unit.";
         return;
     }
-    std::istringstream{word_after(config, "MAX_THREADS=")} >> report.max_concurrent_calls;
     if (report.max_concurrent_calls > 0 && report.max_concurrent_calls < workers) {
         const std::string most = std::to_string(report.max_concurrent_calls);
         report.warning = report.path + " was built for " + most + " threads, and calls from " +

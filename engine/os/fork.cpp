@@ -14,6 +14,7 @@ namespace rwflow::detail::os {
 struct ForkList {
     static inline constinit SpinLock lock;
     static inline constinit ForkParticipant* newest = nullptr;
+    static inline constinit bool inherited = false;
 
     static void before() noexcept {
         lock.lock();
@@ -28,6 +29,7 @@ struct ForkList {
         lock.unlock();
     }
     static void in_child() noexcept {
+        inherited = true;
         in_parent();
         for (ForkParticipant* each = newest; each != nullptr; each = each->older_) {
             each->recovered_ = false;
@@ -42,6 +44,9 @@ struct ForkList {
         }
     }
     static void install() {
+        if (inherited) {
+            return;  // The fork cut `call_once` short. A second handler would wait for the first one's lock.
+        }
         if (const int error = pthread_atfork(before, in_parent, in_child); error != 0) {
             throw std::system_error{error, std::generic_category(), "cannot install the fork handler"};
         }

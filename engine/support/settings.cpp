@@ -11,6 +11,7 @@
 
 #include "engine/os/process.hpp"
 #include "engine/schedule/session.hpp"
+#include "engine/support/lasting.hpp"
 #include "engine/support/text.hpp"
 #include "engine/support/tuning.hpp"
 
@@ -176,6 +177,27 @@ void read_faults(Options& options) {
     }
 }
 
+struct SharedSession {
+    std::mutex mutex;
+    std::string settings;
+    int process = 0;
+    std::shared_ptr<ScheduleSession> session;
+};
+
+SharedSession& shared_session() {
+    static Lasting<SharedSession> shared;
+    return shared.get();
+}
+
+// Closes the record at `dlclose`. The priority puts it after the destructors of static objects, which may make engines.
+[[gnu::destructor(101)]] void drop_shared_session() {
+    SharedSession& shared = shared_session();
+    if (const std::unique_lock lock{shared.mutex, std::try_to_lock}) {
+        shared.session.reset();
+        std::string{}.swap(shared.settings);
+    }
+}
+
 }  // namespace
 
 Options resolve_options(Options options) {
@@ -204,13 +226,7 @@ std::shared_ptr<ScheduleSession> schedule_session() {
     if (scoped != nullptr || (record.empty() && !schedule.starts_with("swap:") && !schedule.starts_with("replay:"))) {
         return scoped;
     }
-    struct Shared {
-        std::mutex mutex;
-        std::string settings;
-        int process = 0;
-        std::shared_ptr<ScheduleSession> session;
-    };
-    static Shared& shared = *new Shared;  // Never destroyed: a destructor of a static object may make an engine.
+    SharedSession& shared = shared_session();
     const std::string settings = std::string{schedule}.append(1, '\0').append(record);
     const std::lock_guard guard{shared.mutex};
     if (shared.settings != settings || shared.process != os::process_id()) {

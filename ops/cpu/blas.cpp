@@ -5,33 +5,25 @@
 #include <algorithm>
 #include <atomic>
 #include <condition_variable>
-#include <cstdlib>
-#include <cstring>
 #include <memory>
 #include <mutex>
 #include <thread>
 
+#include "engine/device/openblas.hpp"
 #include "engine/os/fork.hpp"
+#include "engine/support/lasting.hpp"
+#include "engine/support/scope_exit.hpp"
 
 namespace rwflow::ops::cpu {
 namespace {
 
-// As `LibraryReport::max_concurrent_calls`. `limit_library_threads` would tell, but would also limit the MKL and
-// the OpenMP of a program that has not asked for it.
-int safe_calls() {
-    if (openblas_get_parallel() == OPENBLAS_SEQUENTIAL) {
-        return 1;
-    }
-    const char* setting = std::strstr(openblas_get_config(), "MAX_THREADS=");
-    return setting != nullptr ? static_cast<int>(std::strtol(std::strchr(setting, '=') + 1, nullptr, 10)) : 0;
-}
-
 class Gate final : rwflow::detail::os::ForkParticipant {
 public:
-    /// Never destroyed: an engine with static storage may still run operations at exit.
     static Gate& get() {
-        static Gate& gate = *new Gate;
-        return gate;
+        static rwflow::detail::Lasting<Gate> gate;
+        // The engine's library may stay loaded when this one is closed.
+        static const rwflow::detail::ScopeExit leave{[] { gate.get().leave_forks(); }};
+        return gate.get();
     }
 
     void enter() {
@@ -64,6 +56,7 @@ public:
     }
 
 private:
+    friend rwflow::detail::Lasting<Gate>;
     Gate() { join_forks(); }
 
     // A child would inherit the locks that OpenBLAS holds during a call.
@@ -80,7 +73,8 @@ private:
 
     std::mutex mutex_;  // Guards all below.
     std::condition_variable room_;
-    int limit_ = safe_calls();
+    int limit_ =
+        rwflow::detail::openblas_call_limit(openblas_get_parallel() == OPENBLAS_SEQUENTIAL, openblas_get_config());
     std::atomic<int> inside_{0};
     int peak_ = 0;
 };

@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "engine/os/pages.hpp"
+#include "engine/support/lasting.hpp"
 #include "storage/buffers/storage_core.hpp"
 #include "storage/checked/fault_handler.hpp"
 #include "storage/checked/windows.hpp"
@@ -76,8 +77,8 @@ struct OpenViews {
 class Registry final : os::ForkParticipant {
 public:
     static Registry& instance() {
-        static auto* const registry = new Registry;
-        return *registry;
+        static Lasting<Registry> registry;
+        return registry.get();
     }
 
     // The handler must not wait for the lock on a thread that holds it, as one may whose stack overflows.
@@ -97,6 +98,7 @@ public:
     std::unordered_map<const Operation*, OpenViews> operations;
 
 private:
+    friend Lasting<Registry>;
     Registry() { join_forks(); }
     void lock_for_fork() noexcept override { lock(); }
     void unlock_after_fork() noexcept override { unlock(); }
@@ -287,6 +289,7 @@ CheckedAccess::~CheckedAccess() {
     if (--registry.storages == 0) {
         remove_fault_handler();
         registry.windows.reset();
+        registry.operations = decltype(registry.operations){};
     }
 }
 
