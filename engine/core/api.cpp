@@ -17,6 +17,13 @@ Engine::Engine(const Options& options) : core_{std::make_shared<detail::Core>(op
 
 Engine::~Engine() {
     try {
+        // As when a body calls `exit`, and the engine is static. It cannot wait for that body, so it stays.
+        if (const Frame* frame = Frame::find(*core_)) {
+            core_->log.write(LogLevel::error, "the engine is destroyed inside its own operation " +
+                                                  frame->operation.describe() + ", and so waits for nothing");
+            std::construct_at(&core_);
+            return;
+        }
         core_->shutdown(detail::never);
         core_->log_unseen_errors();
     } catch (const std::exception& error) {
