@@ -14,13 +14,19 @@ root_include = include_directories('.')
 
 subdir('engine')
 subdir('storage')
+subdir('bindings/c')
+
+exports = meson.current_source_dir() / 'packaging/exports.map'
+export_settings = {'link_args': '-Wl,--version-script=' + exports, 'link_depends': exports}
 
 rwflow_libraries = both_libraries('rwflow', engine_sources, storage_sources,
   include_directories: [public_includes, root_include],
   dependencies: engine_dependencies,
   gnu_symbol_visibility: 'inlineshidden',
+  objects: c_api.extract_all_objects(recursive: false),
   version: meson.project_version(),
-  install: true)
+  install: true,
+  kwargs: export_settings)
 
 # The program and the tests link statically, and so can reach `rwflow::detail`.
 rwflow_internal = declare_dependency(
@@ -32,32 +38,25 @@ foreach layer : ['engine', 'storage']
   install_subdir(layer / 'include/rwflow', install_dir: get_option('includedir'))
 endforeach
 
-# With the search path, a program finds the shared library without LD_LIBRARY_PATH or ldconfig.
-public_libraries = ['-L${libdir}', '-lrwflow', threads]
-if get_option('prefix') != '/usr'
-  public_libraries += '-Wl,-rpath,${libdir}'
-endif
-# Link flags, not `Requires.private`. That would hand spdlog's macros to the user's compiler, and make a
-# static link need what hwloc itself links, such as libudev.
-private_libraries = []
-foreach library : engine_dependencies
-  if library.type_name() == 'pkgconfig'
-    private_libraries += run_command('pkg-config', '--libs', library.name(), check: true,
-      env: {'PKG_CONFIG_PATH': ':'.join(get_option('pkg_config_path'))}).stdout().split()
-  else
-    private_libraries += library
-  endif
-endforeach
-import('pkgconfig').generate(
-  name: 'rwflow',
-  description: 'A dependency-tracking asynchronous execution engine',
-  libraries: public_libraries,
-  libraries_private: private_libraries)
+# What packaging/meson.build describes to other projects.
+packages = [{
+  'name': 'rwflow',
+  'description': 'A dependency-tracking asynchronous execution engine',
+  'shared': rwflow_libraries.get_shared_lib(),
+  'static': rwflow_libraries.get_static_lib(),
+  'includes': [public_includes, c_api_includes],
+  'private': engine_dependencies,
+}]
 
 if get_option('ops')
   subdir('ops')
 endif
+subdir('packaging')
+if meson.is_subproject()
+  subdir_done()
+endif
 if get_option('tools')
+  assert(get_option('ops'), 'the rwflow program needs the operator library. Add -Dtools=false, or drop -Dops=false')
   subdir('tools')
 endif
 if get_option('tests')

@@ -39,7 +39,8 @@ rwflow_ops_shared = shared_library('rwflow-ops',
   dependencies: [ops_dependencies, threads],
   version: meson.project_version(),
   install_rpath: '$ORIGIN',
-  install: true)
+  install: true,
+  kwargs: export_settings)
 
 rwflow_ops_internal = declare_dependency(
   compile_args: ops_arguments,
@@ -49,19 +50,11 @@ rwflow_ops_internal = declare_dependency(
 
 install_subdir('include/rwflow', install_dir: get_option('includedir'))
 
-# Link flags, not `Requires.private`, as for the engine.
-ops_private_libraries = []
-foreach library : ops_dependencies
-  if library.type_name() == 'pkgconfig'
-    ops_private_libraries += run_command('pkg-config', '--libs', library.name(), check: true,
-      env: {'PKG_CONFIG_PATH': ':'.join(get_option('pkg_config_path'))}).stdout().split()
-  else
-    ops_private_libraries += library
-  endif
-endforeach
-import('pkgconfig').generate(
-  name: 'rwflow-ops',
-  description: 'Asynchronous arrays and operators on rwflow',
-  requires: 'rwflow',
-  libraries: ['-L${libdir}', '-lrwflow-ops'],
-  libraries_private: ops_private_libraries)
+packages += {
+  'name': 'rwflow-ops',
+  'description': 'Asynchronous arrays and operators on rwflow',
+  'shared': rwflow_ops_shared,
+  'static': rwflow_ops_static,
+  'includes': ops_includes,
+  'private': ops_dependencies,
+}

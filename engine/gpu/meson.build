@@ -20,7 +20,7 @@ if have_cuda
 
   # `cuda_compiler.process('kernels.cu')` gives an object, for a target that depends on `cudart`.
   nvcc_arguments = ['-std=c++20', '-O2', '-lineinfo', '-arch=' + get_option('gpu_arch'), '--expt-relaxed-constexpr',
-    '-ccbin', cpp.cmd_array()[-1], '-Xcompiler', '-fPIC,-Wall,-Wextra']
+    '-ccbin', cpp.cmd_array()[-1], '-Xcompiler', '-fPIC,-fvisibility=hidden,-Wall,-Wextra']
   if get_option('werror')
     nvcc_arguments += ['-Werror', 'all-warnings']
   endif
