@@ -22,6 +22,7 @@ subdir('unit')
 if have_cuda
   subdir('gpu')
 endif
+subdir('embedding')
 subdir('project')
 if get_option('ops')
   subdir('ops')

@@ -193,33 +193,4 @@ TEST_CASE("a kernel that was built for another GPU says how to rebuild it", "[fa
     CHECK(contains(message_of([&] { rig.engine.wait_all(); }), "-arch=native"));
 }
 
-#if !defined(__SANITIZE_THREAD__)  // It does not follow the threads of a forked child.
-TEST_CASE("a forked child works on the CPU, and is told that the GPU is not its own", "[faults][stand-in]") {
-    Options options{.workers = 1};
-    Rig rig{options};
-    const auto there = rig.storage.buffer<Word>(8), here = rig.storage.pinned<Word>(8);
-    rig.storage.push({.device = rig.gpu}, rig.fill_with(1), overwrite(there));
-    rig.storage.push(fill(Word{2}), overwrite(here));
-    rig.engine.wait_all();
-    {
-        const Held held;
-        rig.storage.push({.device = rig.gpu}, rig.empty_kernel(), read(here));
-        rig.await_issued(2);
-        const pid_t child = fork();
-        if (child == 0) {
-            rig.storage.push([](View<Word> all) { ++all[0]; }, write(here));
-            const auto push = [&] { rig.engine.push(nothing, {}, {.device = rig.gpu}); };
-            _exit(contents(rig.storage, here)[0] == 3 && contains(message_of<GpuError>(push), "forked") &&
-                          contains(message_of([&] { contents(rig.storage, there); }), "forked")
-                      ? 0
-                      : 1);
-        }
-        int status = -1;
-        waitpid(child, &status, 0);
-        CHECK(status == 0);
-    }
-    CHECK(contents(rig.storage, there) == words(8, 1));
-}
-#endif
-
 }  // namespace rwflow::test

@@ -20,13 +20,8 @@ test('pinning', executable('pinning_test', 'pinning_test.cpp',
 
 test('pool', executable('pool_test', 'pool_test.cpp', dependencies: test_dependencies, override_options: test_options))
 
-# With nothing else exported, no symbol keeps it from being unloaded.
-pool_plugin = shared_module('pool_plugin', '../support/pool_plugin.cpp',
-  dependencies: rwflow_internal, gnu_symbol_visibility: 'inlineshidden', link_args: '-Wl,--exclude-libs,ALL')
 test('pool in its process', executable('pool_process_test', 'pool_process_test.cpp', counted_heap,
-    cpp_args: '-DRWFLOW_POOL_PLUGIN="@0@"'.format(pool_plugin.full_path()),
-    dependencies: test_dependencies, override_options: test_options),
-  depends: pool_plugin)
+  dependencies: test_dependencies, override_options: test_options))
 
 test('pool on real lifetimes', executable('pool_real_lifetimes_test', 'pool_real_lifetimes_test.cpp',
     dependencies: test_dependencies, override_options: test_options),

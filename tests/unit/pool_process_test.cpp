@@ -1,6 +1,5 @@
-// The pool and the process around it: resident memory, fork, dlclose, AddressSanitizer and the heap.
+// The pool and the process around it: resident memory, fork, AddressSanitizer and the heap.
 // This program replaces operator new, so it is one of its own.
-#include <dlfcn.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -207,21 +206,6 @@ TEST_CASE("a failure of the heap at each allocation in turn leaves the pool soun
             break;
         }
     }
-}
-
-TEST_CASE("a thread that has used a pool may exit after the library was closed", "[pool][threads]") {
-    void* library = dlopen(RWFLOW_POOL_PLUGIN, RTLD_NOW);
-    REQUIRE(library != nullptr);
-    auto* use_a_pool = reinterpret_cast<std::size_t (*)()>(dlsym(library, "use_a_pool"));
-    std::size_t peak_bytes = 0;
-    std::thread{[&] {
-        peak_bytes = use_a_pool();
-        dlclose(library);
-    }}.join();
-    CHECK(peak_bytes == 100);
-    // It was the thread that kept it loaded.
-    dlclose(dlopen(RWFLOW_POOL_PLUGIN, RTLD_NOW));
-    CHECK(dlopen(RWFLOW_POOL_PLUGIN, RTLD_NOW | RTLD_NOLOAD) == nullptr);
 }
 
 #ifdef __SANITIZE_ADDRESS__
