@@ -32,6 +32,7 @@ engine_sources = files(
   'graph/graph.cpp',
   'graph/operation.cpp',
   'graph/records.cpp',
+  'graph/shards.cpp',
   'os/fork.cpp',
   'os/pages.cpp',
   'os/process.cpp',

@@ -33,23 +33,41 @@ std::uint64_t BackPressure::ended() const noexcept {
     return sum;
 }
 
-bool BackPressure::has_room(std::size_t bytes) noexcept {
+std::uint64_t BackPressure::pushed() const noexcept {
+    std::uint64_t sum = 0;
+    for (const Account& account : accounts_) {
+        sum += account.pushed;
+    }
+    return sum;
+}
+
+void BackPressure::withdraw_credit() noexcept {
+    for (Account& account : accounts_) {
+        account.credit = 0;
+    }
+}
+
+bool BackPressure::has_room(std::size_t shard, std::size_t shards, std::size_t bytes) noexcept {
     const std::size_t pending_bytes = pending_bytes_.load(std::memory_order_relaxed);
     const auto fits = [&](std::uint64_t limit_bytes) {  // One operation alone may hold any amount.
         return bytes == 0 || pending_bytes == 0 ||
                (pending_bytes <= limit_bytes && bytes <= limit_bytes - pending_bytes);
     };
-    if (!has_credit()) {
-        const std::uint64_t count = ended();
-        if (pushed_ - count <= options_.max_pending_ops / 2 && pending_bytes <= options_.max_pending_bytes / 2 &&
+    if (!has_credit(shard)) {
+        const std::uint64_t pending = pushed() - ended();
+        if (pending <= options_.max_pending_ops / 2 && pending_bytes <= options_.max_pending_bytes / 2 &&
             fits(options_.max_pending_bytes)) {
             doublings_ = 0;
         }
-        const std::uint64_t limit = count + scaled(options_.max_pending_ops, doublings_);
-        if (pushed_ >= limit) {
+        const std::uint64_t limit = scaled(options_.max_pending_ops, doublings_);
+        if (pending >= limit) {
             return false;
         }
-        credit_ = doublings_ == 0 ? limit : 0;  // While the limits are raised, each push looks for the drain.
+        const std::uint64_t room = doublings_ == 0 ? limit - pending : 0;  // If raised, each push looks for the drain.
+        for (Account& account : std::span{accounts_}.first(shards)) {
+            account.credit = account.pushed + room / shards;
+        }
+        accounts_[shard].credit += room % shards;
     }
     const std::uint64_t limit_bytes = scaled(options_.max_pending_bytes, doublings_);
     return limit_bytes == unlimited || fits(limit_bytes);
@@ -63,14 +81,14 @@ bool BackPressure::enlist(Signal& signal, Clock::time_point waiting_since) {
     }
     if (std::chrono::duration<double>{now - std::max(last_progress_, waiting_since)} >= options_.stall_interval) {
         doublings_ = std::min(doublings_ + 1, max_doublings);
-        credit_ = 0;
+        withdraw_credit();
         last_progress_ = now;
         return false;
     }
     const std::lock_guard guard{mutex};
     throttled_.push_back(&signal);
     const std::uint64_t half = scaled(options_.max_pending_ops, doublings_) / 2;
-    wake_at_.store(std::max(pushed_ - std::min(pushed_, half), count + 1), std::memory_order_relaxed);
+    wake_at_.store(std::max(pushed() - std::min(pushed(), half), count + 1), std::memory_order_relaxed);
     return true;
 }
 
@@ -99,8 +117,8 @@ void BackPressure::wake_pushers(std::size_t freed_bytes, Executor& executor) noe
 }
 
 void BackPressure::reset() noexcept {
-    pushed_ = ended();
-    credit_ = 0;
+    accounts_ = {};
+    accounts_[0].pushed = ended();
     doublings_ = 0;
     pending_bytes_.store(0, std::memory_order_relaxed);
     wake_at_.store(0, std::memory_order_relaxed);

@@ -1,6 +1,7 @@
 // How far a pusher may run ahead (rule 13).
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstdint>
 #include <mutex>
@@ -22,17 +23,23 @@ class BackPressure {
 public:
     BackPressure(const Options& options, int workers);
 
-    // For pushers, who hold the graph's lock.
+    // For pushers, who hold the lock of their shard.
 
     /// Whether a push that holds no bytes may go ahead without a look at the workers' counts.
-    [[nodiscard]] bool has_credit() const noexcept { return pushed_ < credit_; }
-    [[nodiscard]] bool has_room(std::size_t bytes) noexcept;
-    void count_push(std::size_t bytes) noexcept {
-        ++pushed_;
+    [[nodiscard]] bool has_credit(std::size_t shard) const noexcept {
+        return accounts_[shard].pushed < accounts_[shard].credit;
+    }
+    void count_push(std::size_t shard, std::size_t bytes) noexcept {
+        ++accounts_[shard].pushed;
         if (bytes != 0) [[unlikely]] {
             pending_bytes_.fetch_add(bytes, std::memory_order_relaxed);
         }
     }
+
+    // For pushers who hold every shard.
+
+    /// Shares the room that there is among the first `shards`.
+    [[nodiscard]] bool has_room(std::size_t shard, std::size_t shards, std::size_t bytes) noexcept;
     /// Has `signal` raised when it is worth trying again; or doubles the limits, and returns false, if no
     /// operation has ended for the stall interval since `waiting_since`.
     bool enlist(Signal& signal, Clock::time_point waiting_since);
@@ -63,6 +70,13 @@ public:
     std::mutex mutex;  // Guards `throttled_`. After the graph's lock.
 
 private:
+    struct alignas(2 * cache_line_bytes) Account {
+        std::uint64_t pushed = 0;
+        std::uint64_t credit = 0;
+    };
+
+    [[nodiscard]] std::uint64_t pushed() const noexcept;
+    void withdraw_credit() noexcept;
     [[nodiscard]] std::uint64_t ended() const noexcept;
     void wake_pushers(std::size_t freed_bytes, Executor& executor) noexcept;
 
@@ -72,8 +86,7 @@ private:
     std::atomic<std::uint64_t> wake_at_{0};  // The count of ended operations; 0 if nobody is throttled.
     std::vector<Signal*> throttled_;
 
-    alignas(2 * cache_line_bytes) std::uint64_t pushed_ = 0;
-    std::uint64_t credit_ = 0;
+    std::array<Account, tuning::max_shards> accounts_;
     unsigned doublings_ = 0;
     std::uint64_t last_ended_ = 0;
     Clock::time_point last_progress_;

@@ -15,7 +15,7 @@
 #include "engine/graph/claims.hpp"
 #include "engine/graph/deadlock.hpp"
 #include "engine/graph/failures.hpp"
-#include "engine/graph/graph.hpp"
+#include "engine/graph/shards.hpp"
 #include "engine/os/fork.hpp"
 #include "engine/support/log.hpp"
 
@@ -66,7 +66,7 @@ public:
     // push.cpp
     Variable* new_variable(std::string_view name);
     void drop(Variable& variable) noexcept;
-    bool push(BodyRef body, std::span<const Access> accesses, const PushOptions* extra, SourceLocation location,
+    bool push(BodyRef body, std::span<const Access> accesses, const PushOptions* extra, const SourceLocation& location,
               PushMode mode, AccessSource* source = nullptr);
     void clear_error(Access access);
     Variable& own_variable(Access access, const char* action) const;
@@ -112,6 +112,7 @@ public:
         return std::min(options.max_pending_ops, tuning::max_reserved_ops);
     }
     [[nodiscard]] Executor& executor() const noexcept { return *executor_; }
+    Shards& shards() noexcept { return shards_; }
     BackPressure& back_pressure() noexcept { return back_pressure_; }
     [[nodiscard]] Runner* own_runner() const noexcept;
     Tally& tally_of(int worker) noexcept { return back_pressure_.tally_of(worker); }
@@ -143,9 +144,9 @@ private:
 
     // push.cpp
     void check_options(const PushOptions& extra);
-    void require_open();
+    void require_open(Edit& edit);
     bool admit(Edit& edit, std::size_t bytes, PushMode mode);
-    void apply_options(Operation& operation, const PushOptions& extra);
+    void apply_options(Records& records, Operation& operation, const PushOptions& extra);
 
     // run.cpp
     [[nodiscard]] bool is_admitted(Operation& operation) noexcept;
@@ -172,8 +173,8 @@ private:
 
     // wait.cpp
     bool await(Edit& edit, Ref step, Waiter& waiter, Deadline deadline, Ref& given_up);
-    void check_for_own_hold(Operation& step);
-    void check_for_deadlock(Blocked waiter);
+    void check_for_own_hold(Graph& graph, Operation& step);
+    void check_for_deadlock(Graph& graph, Blocked waiter);
     void block(Signal& signal, const Operation* step, Deadline deadline);
     bool await_ended(Scope& scope, Ref& given_up, Deadline deadline);
     bool wait(Edit& edit, std::span<const Access> accesses, Deadline deadline);
@@ -190,6 +191,7 @@ private:
     void lock_for_fork() noexcept override;
     void unlock_after_fork() noexcept override;
     void recover_in_child() noexcept override;
+    std::vector<Ref> unfinished();
     void abandon(Operation& operation, const std::exception_ptr& error);
 
     const Placement placement_;
@@ -204,7 +206,7 @@ private:
 
     // Guarded by the graph's lock.
     alignas(2 * cache_line_bytes) State state_ = State::unstarted;
-    Graph graph_;
+    Shards shards_;
     std::vector<Blocked> blocked_;
     std::vector<std::pair<Ref, std::thread::id>> holds_;  // Some may have ended.
     Ref given_up_wait_;
@@ -216,44 +218,11 @@ private:
     Journal* forked_journal_ = nullptr;
 };
 
-/// Holds the graph's lock. On letting go, performs the steps that became ready meanwhile.
-class Core::Edit {
-public:
-    explicit Edit(Core& core) noexcept : core_{core} { lock(); }
-    Edit(const Edit&) = delete;
-    Edit& operator=(const Edit&) = delete;
-    ~Edit() { unlock(); }
-
-    /// Both do nothing if it is so already.
-    void lock() noexcept {
-        if (!std::exchange(held_, true)) {
-            core_.graph_.lock.lock();
-        }
-    }
-    void unlock() noexcept {
-        if (std::exchange(held_, false)) {
-            Operation* steps = core_.graph_.take_ready_steps();
-            core_.graph_.lock.unlock();
-            if (steps != nullptr) [[unlikely]] {
-                core_.perform_steps(steps);
-            }
-        }
-    }
-
-private:
-    Core& core_;
-    bool held_ = false;
-};
-
-template <class Change>
-auto Core::with_graph(Change&& change) {
-    const Edit held{*this};
-    return change(graph_);
-}
-
 inline Runner* Core::own_runner() const noexcept {
     Runner* runner = Frame::current != nullptr ? Frame::current->runner : nullptr;
     return runner != nullptr && &runner->executor == executor_.get() ? runner : nullptr;
 }
 
 }  // namespace rwflow::detail
+
+#include "engine/core/edit.hpp"

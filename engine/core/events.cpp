@@ -6,7 +6,7 @@
 namespace rwflow::detail {
 
 void Core::note_push(Operation& operation) {
-    graph_.records.extras(operation);  // So that it passes through `screen`, and others pay nothing for this.
+    shards_.first().records.extras(operation);  // So that it passes through `screen`, and others pay nothing for this.
     const Frame* pusher = Frame::find(*this);
     journal_->note_push(operation, pusher != nullptr ? &pusher->operation : nullptr);
 }

@@ -4,7 +4,7 @@
 namespace rwflow::detail {
 
 void Core::plan_faults(Operation& operation, const Operation* pusher) {
-    Extras& more = graph_.records.extras(operation);
+    Extras& more = shards_.first().records.extras(operation);
     more.site = (pusher != nullptr ? pusher->extras->site : outside_site_).next();
     if (!operation.has(observer)) {  // That is a wait.
         more.faults = draw_faults(options.faults, more.site.place, operation.name());

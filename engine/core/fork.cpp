@@ -6,26 +6,26 @@
 #include "engine/core/core.hpp"
 
 namespace rwflow::detail {
-namespace {
 
-std::vector<Ref> unfinished(Graph& graph) {
-    const std::lock_guard guard{graph.lock};
+// In push order.
+std::vector<Ref> Core::unfinished() {
+    const Edit edit{*this};
     std::vector<Ref> found;
-    for (std::size_t index = 0; index < graph.records.live().size(); ++index) {
-        Operation& operation = *graph.records.live()[index];
+    shards_.for_each_live_backwards([&](Operation& operation) {
         if (operation.ended()) {
             operation.retire();
         } else {
             found.push_back({&operation, operation.seq});
         }
-    }
+        return true;
+    });
+    std::ranges::reverse(found);
     return found;
 }
 
-}  // namespace
-
 void Core::lock_for_fork() noexcept {
-    graph_.lock.lock();
+    shards_.first().lock.lock();
+    shards_.lock_rest(shards_.first());
     claims_.mutex.lock();
     back_pressure_.mutex.lock();
     failures_.mutex.lock();
@@ -35,7 +35,8 @@ void Core::unlock_after_fork() noexcept {
     failures_.mutex.unlock();
     back_pressure_.mutex.unlock();
     claims_.mutex.unlock();
-    graph_.lock.unlock();
+    shards_.unlock_rest(shards_.first());
+    shards_.first().lock.unlock();
 }
 
 void Core::recover_in_child() noexcept {
@@ -58,7 +59,7 @@ void Core::recover_in_child() noexcept {
 
     const auto error = std::make_exception_ptr(Abandoned{"the process forked before it had ended"});
     // Replacing poison can destroy an exception, which can drop a variable, which pushes a step.
-    for (auto pending = unfinished(graph_); !pending.empty(); pending = unfinished(graph_)) {
+    for (auto pending = unfinished(); !pending.empty(); pending = unfinished()) {
         for (const Ref each : pending) {
             abandon(*each.operation, error);
         }

@@ -39,7 +39,7 @@ Core::Core(const Options& chosen)
       runs_on_callers_{options.schedule != Schedule::threaded},
       follows_pushes_{runs_on_callers_ || journal_ != nullptr},
       back_pressure_{options, workers()},
-      graph_{expected_backlog()} {
+      shards_{expected_backlog(), !follows_pushes_ && !injects_faults} {
     executor_ = make_executor();
     if (!placement_.warning.empty()) {
         log.write(LogLevel::warning, placement_.warning);
@@ -49,7 +49,7 @@ Core::Core(const Options& chosen)
 
 Core::~Core() {
     leave_forks();
-    graph_.records.sweep();
+    shards_.sweep();
 }
 
 std::unique_ptr<Executor> Core::make_executor() {
@@ -62,8 +62,8 @@ std::unique_ptr<Executor> Core::make_executor() {
 void Core::start() {
     self_ = weak_from_this();
     try {
-        const Edit edit{*this};
-        require_open();
+        Edit edit{*this};
+        require_open(edit);
     } catch (...) {
         executor_->stop();
         throw;
@@ -108,8 +108,7 @@ void Core::shutdown(Deadline fail_at) {
 
 bool Core::try_close() {
     const Edit edit{*this};
-    graph_.records.sweep();
-    if (!graph_.records.live().empty()) {
+    if (shards_.sweep()) {
         return false;
     }
     state_ = State::closed;
@@ -122,12 +121,12 @@ std::vector<Ref> Core::unsettled_completions(bool refuse_pushes) {
         state_ = State::closing;
     }
     std::vector<Ref> found;
-    for (std::size_t index = 0; index < graph_.records.live().size(); ++index) {
-        Operation* operation = graph_.records.live()[index];
-        if (operation->ticket.load(std::memory_order_relaxed) == operation->seq) {
-            found.push_back({operation, operation->seq});
+    shards_.for_each_live([&](Operation& operation) {
+        if (operation.ticket.load(std::memory_order_relaxed) == operation.seq) {
+            found.push_back({&operation, operation.seq});
         }
-    }
+        return true;
+    });
     return found;
 }
 

@@ -4,6 +4,7 @@
 
 #include "engine/core/core.hpp"
 #include "engine/core/interpreter.hpp"
+#include "engine/exec/inbox.hpp"
 #include "engine/graph/internals.hpp"
 #include "engine/schedule/script.hpp"
 #include "engine/support/scope_exit.hpp"
@@ -67,14 +68,19 @@ Variable* Core::new_variable(std::string_view name) {
     variable->owner = shared_from_this();
     variable->id = variables_made_.fetch_add(1, std::memory_order_relaxed) + 1;
     variable->name = name;
+    if (shards_.split()) [[unlikely]] {
+        variable->home.store(shards_.own_index(), std::memory_order_relaxed);
+        variable->visits.store({shards_.own_index(), 0, 0}, std::memory_order_relaxed);
+    }
     return variable.release();
 }
 
 void Core::drop(Variable& variable) noexcept {
     const std::shared_ptr<Core> keep_alive = std::move(variable.owner);
     try {
-        Edit edit{*this};
-        if (!graph_.drop(variable)) {
+        Edit edit{*this, shards_.home_of(variable)};
+        edit.cover(std::array{Internals::access(variable)});
+        if (!edit.graph().drop(variable)) {
             edit.unlock();
             free_variable(variable);
         }
@@ -113,7 +119,10 @@ void Core::check_options(const PushOptions& extra) {
     }
 }
 
-void Core::require_open() {
+void Core::require_open(Edit& edit) {
+    if (state_ == State::unstarted) {
+        edit.widen();
+    }
     if (state_ == State::unstarted) {
         executor_->start();
         state_ = State::open;
@@ -126,9 +135,13 @@ void Core::require_open() {
 // Returns with the lock held.
 [[gnu::noinline]] bool Core::admit(Edit& edit, std::size_t bytes, PushMode mode) {
     const bool exempt = Frame::current != nullptr || mode == PushMode::on_ready;
+    const auto has_room = [&] { return back_pressure_.has_room(edit.graph().index, shards_.size(), bytes); };
+    if (!exempt) {
+        edit.widen();
+    }
     for (Clock::time_point since{};;) {
-        require_open();
-        if (exempt || back_pressure_.has_room(bytes)) {
+        require_open(edit);
+        if (exempt || has_room()) {
             return true;
         }
         if (mode == PushMode::try_push) {
@@ -138,7 +151,7 @@ void Core::require_open() {
         Signal signal;
         if (back_pressure_.enlist(signal, since)) {
             const ScopeExit delist{[&] { back_pressure_.delist(signal); }};
-            if (back_pressure_.has_room(bytes)) {  // The last operation may have ended before it could see us.
+            if (has_room()) {  // The last operation may have ended before it could see us.
                 return true;
             }
             edit.unlock();
@@ -151,16 +164,16 @@ void Core::require_open() {
     }
 }
 
-void Core::apply_options(Operation& operation, const PushOptions& extra) {
+void Core::apply_options(Records& records, Operation& operation, const PushOptions& extra) {
     operation.priority = extra.priority;
     operation.flags |= (extra.priority != 0 ? routed : 0) | (extra.lane == Lane::blocking ? routed | blocking : 0) |
                        (extra.always ? always : 0);
     if (extra.location.file != nullptr) {
         operation.line = extra.location.line;
     }
-    graph_.records.set_text(operation, extra.name, extra.location.file);
+    records.set_text(operation, extra.name, extra.location.file);
     if (extra.device != Device{}) {
-        Extras& more = graph_.records.extras(operation);
+        Extras& more = records.extras(operation);
         more.device = Internals::state(extra.device);
         if (extra.device.is_gpu()) {
             operation.flags |= routed;
@@ -171,7 +184,7 @@ void Core::apply_options(Operation& operation, const PushOptions& extra) {
     std::size_t count = 0;
     for (const Resource& resource : Internals::items(extra.resources)) {
         if (resource) {
-            auto& taken = graph_.records.extras(operation).resources;
+            auto& taken = records.extras(operation).resources;
             operation.flags |= claims;
             if (std::ranges::find(taken, Internals::state(resource)) == taken.end()) {
                 taken[count++] = Internals::state(resource);
@@ -180,8 +193,8 @@ void Core::apply_options(Operation& operation, const PushOptions& extra) {
     }
 }
 
-bool Core::push(BodyRef body, std::span<const Access> accesses, const PushOptions* extra, SourceLocation location,
-                PushMode mode, AccessSource* source) {
+bool Core::push(BodyRef body, std::span<const Access> accesses, const PushOptions* extra,
+                const SourceLocation& location, PushMode mode, AccessSource* source) {
     const BodyType& type = *body.type;
     for (const Access& access : accesses) {
         own_variable(access, "push");
@@ -198,8 +211,12 @@ bool Core::push(BodyRef body, std::span<const Access> accesses, const PushOption
         membership = join_groups(extra, pusher);
     }
 
-    Edit edit{*this};
-    if (state_ != State::open || !back_pressure_.has_credit() || bytes != 0) [[unlikely]] {
+    Graph& graph = shards_.split() && source == nullptr ? shards_.choose(accesses) : shards_.first();
+    Edit edit{*this, graph, source == nullptr};
+    if (source != nullptr) {
+        edit.widen();
+    }
+    if (state_ != State::open || !back_pressure_.has_credit(graph.index) || bytes != 0) [[unlikely]] {
         if (!admit(edit, bytes, mode)) {
             edit.unlock();
             // A program that only ever tries must get on under every executor.
@@ -208,7 +225,7 @@ bool Core::push(BodyRef body, std::span<const Access> accesses, const PushOption
         }
     }
 
-    Operation& operation = graph_.records.take(Kind::body);
+    Operation& operation = graph.records.take(Kind::body);
     bool constructed = false;
     bool ready = false;
     try {
@@ -219,17 +236,17 @@ bool Core::push(BodyRef body, std::span<const Access> accesses, const PushOption
             operation.flags = always | observer;
         }
         if (extra != nullptr) {
-            apply_options(operation, *extra);
+            apply_options(graph.records, operation, *extra);
         }
         if (type.async || bytes != 0 || membership.groups != nullptr) [[unlikely]] {
-            Extras& more = graph_.records.extras(operation);
+            Extras& more = graph.records.extras(operation);
             more.held_bytes = bytes;
             more.groups = std::move(membership.groups);
             more.joined = membership.joined;
         }
         if (type.size_bytes > operation.small_closure.size() ||
             type.alignment_bytes > Operation::closure_alignment_bytes) [[unlikely]] {
-            graph_.records.add_closure_block(operation);
+            graph.records.add_closure_block(operation);
         }
         if (type.construct == nullptr) {
             copy_closure(operation.closure(), body.source, type.size_bytes);
@@ -238,9 +255,12 @@ bool Core::push(BodyRef body, std::span<const Access> accesses, const PushOption
             type.construct(operation.closure(), body.source);
             constructed = true;
             edit.lock();
-            require_open();
         }
-        graph_.set_uses(operation, source != nullptr ? source->list(graph_) : accesses);
+        edit.cover(accesses);
+        if (state_ != State::open) [[unlikely]] {  // It may have changed while the lock was let go.
+            require_open(edit);
+        }
+        graph.set_uses(operation, source != nullptr ? source->list(graph) : accesses);
         if (injects_faults) [[unlikely]] {
             plan_faults(operation, pusher);
         }
@@ -249,21 +269,25 @@ bool Core::push(BodyRef body, std::span<const Access> accesses, const PushOption
         }
         const std::uint64_t origin = pusher != nullptr ? pusher->origin : 0;
         const Gpu* gpu = operation.gpu();
-        ready = gpu == nullptr ? graph_.insert(operation, origin)
-                               : graph_.insert_for_gpu(operation, origin, !gpu->synchronous);
+        ready = gpu == nullptr ? graph.insert(operation, origin)
+                               : graph.insert_for_gpu(operation, origin, !gpu->synchronous);
     } catch (...) {
         edit.unlock();
         if (constructed && type.destroy != nullptr) {
             type.destroy(operation.closure());
         }
         edit.lock();
-        graph_.records.give_back(operation);
+        graph.records.give_back(operation);
         throw;
     }
-    back_pressure_.count_push(bytes);
+    back_pressure_.count_push(graph.index, bytes);
+    Inbox* const inboxes = ready && frame == nullptr && !operation.has(routed) ? executor_->inboxes : nullptr;
+    const bool posted = inboxes != nullptr && inboxes[graph.index].post(operation);
     edit.unlock();
 
-    if (ready) {
+    if (posted) {
+        executor_->note_post();
+    } else if (ready) {
         executor_->submit(std::array{&operation}, own_runner(), Executor::Source::pushed);
     }
     if (follows_pushes_ && Frame::find(*this) == nullptr) [[unlikely]] {
@@ -273,16 +297,17 @@ bool Core::push(BodyRef body, std::span<const Access> accesses, const PushOption
 }
 
 void Core::clear_error(Access access) {
-    own_variable(access, "clear the error");
-    const Edit edit{*this};
-    graph_.add_step(Kind::clear_error, {&access, 1});
+    Edit edit{*this, shards_.home_of(own_variable(access, "clear the error"))};
+    edit.cover({&access, 1});
+    edit.graph().add_step(Kind::clear_error, {&access, 1});
 }
 
 Ref Core::add_hold(std::span<const Access> reads, SourceLocation location) {
     std::erase_if(holds_, [](const auto& hold) { return !hold.first.pending(); });
     holds_.reserve(holds_.size() + 1);
-    Operation& step = graph_.add_step(Kind::hold, reads);
-    graph_.records.set_text(step, "host guard", nullptr);
+    Graph& graph = shards_.first();
+    Operation& step = graph.add_step(Kind::hold, reads);
+    graph.records.set_text(step, "host guard", nullptr);
     step.file = location.file;
     step.line = location.line;
     step.ticket.store(step.seq, std::memory_order_release);  // As in `take_completion`.

@@ -29,14 +29,17 @@ Ref refer_to(Operation* step) noexcept { return step != nullptr ? Ref{step, step
 }  // namespace
 
 bool Core::wait(Access access, Deadline deadline) {
-    own_variable(access, "wait");
-    Edit edit{*this};
+    Edit edit{*this, shards_.home_of(own_variable(access, "wait"))};
+    if (Frame::of(*this) != nullptr || !holds_.empty()) {  // Looking for a deadlock takes the whole graph.
+        edit.widen();
+    }
+    edit.cover({&access, 1});
     return wait(edit, {&access, 1}, deadline);
 }
 
 bool Core::wait(AccessSource& source, Deadline deadline) {
     Edit edit{*this};
-    return wait(edit, source.list(graph_), deadline);
+    return wait(edit, source.list(edit.graph()), deadline);
 }
 
 // Several accesses are all reads or all writes, of different variables.
@@ -46,9 +49,10 @@ bool Core::wait(Edit& edit, std::span<const Access> accesses, Deadline deadline)
     Waiter waiter;
     Ref& given_up = first.given_up_waits[mode == AccessMode::read ? 0 : 1];
     Ref step = given_up;
-    if (!still_fits(given_up, accesses) || !adopt(given_up, waiter)) {
-        step = refer_to(accesses.size() == 1 ? graph_.add_wait(first, mode, waiter.ticket())
-                                             : &graph_.add_step(Kind::wait, accesses, waiter.ticket()));
+    Graph& graph = edit.graph();
+    if (!shards_.owns(graph, given_up.seq) || !still_fits(given_up, accesses) || !adopt(given_up, waiter)) {
+        step = refer_to(accesses.size() == 1 ? graph.add_wait(first, mode, waiter.ticket())
+                                             : &graph.add_step(Kind::wait, accesses, waiter.ticket()));
     }
     if (step.operation == nullptr) {
         waiter.poison = failures_.any_poison() ? first.poison : nullptr;
@@ -84,12 +88,12 @@ bool Core::wait_all(GroupState* group, Deadline deadline) {
 // nothing more can enter it; and pushes from other threads lie beyond the horizon.
 bool Core::await_ended(Scope& scope, Ref& given_up, Deadline deadline) {
     Edit edit{*this};
-    scope.horizon = graph_.records.last_seq();
+    scope.horizon = shards_.last_seq();
     scope.with_holds |= std::ranges::none_of(holds_, [](const auto& hold) { return hold.first.pending(); });
     for (bool first = true;; first = false) {
         Waiter waiter;
         const bool adopted = first && adopt(given_up, waiter);  // It covers a part of this wait.
-        const Ref step = adopted ? given_up : refer_to(graph_.add_wait(scope, waiter.ticket()));
+        const Ref step = adopted ? given_up : refer_to(edit.graph().add_wait(scope, waiter.ticket()));
         if (step.operation == nullptr) {
             return true;
         }
@@ -111,13 +115,13 @@ std::vector<Ref> Core::holds_of_this_thread() {
     return own;
 }
 
-void Core::check_for_own_hold(Operation& step) {
+void Core::check_for_own_hold(Graph& graph, Operation& step) {
     const std::vector<Ref> own = holds_of_this_thread();
     if (!own.empty()) {
-        graph_.mark_ancestors(step);
+        graph.mark_ancestors(step);
     }
     for (const Ref hold : own) {
-        if (graph_.is_marked(*hold.operation)) {
+        if (graph.is_marked(*hold.operation)) {
             throw Deadlock{"this wait could never return: it depends on the end of this thread's own " +
                            hold.operation->describe() + " of " + hold.operation->uses()[0].variable().label() +
                            "\n  Let the guard go out of scope first."};
@@ -127,7 +131,7 @@ void Core::check_for_own_hold(Operation& step) {
 
 Outlook Core::outlook(const Operation& starved, std::uint64_t& horizon) {
     const Edit edit{*this};
-    return find_outlook(starved, horizon, blocked_, graph_.records, claims_);
+    return find_outlook(starved, horizon, blocked_, shards_, claims_);
 }
 
 // Entered with the lock held. However it is left, the step no longer knows the waiter.
@@ -139,7 +143,7 @@ bool Core::await(Edit& edit, Ref step, Waiter& waiter, Deadline deadline, Ref& g
             if (!listed && waiter.signal.raised()) {
                 return;
             }
-            edit.lock();
+            edit.widen();  // The variable may have moved.
             if (listed) {
                 const auto own = std::find_if(blocked_.rbegin(), blocked_.rend(),
                                               [&](const Blocked& each) { return each.step.seq == step.seq; });
@@ -157,17 +161,17 @@ bool Core::await(Edit& edit, Ref step, Waiter& waiter, Deadline deadline, Ref& g
             }
         }};
         if (deadline == never && !holds_.empty()) {
-            check_for_own_hold(*step.operation);
+            check_for_own_hold(edit.graph(), *step.operation);
         }
         if (frame != nullptr && !has_passed(deadline)) {
-            check_for_deadlock({&frame->operation, step});
+            check_for_deadlock(edit.graph(), {&frame->operation, step});
             if (deadline == never) {
                 blocked_.push_back({&frame->operation, step});
                 listed = true;
             }
         }
         if (runs_on_callers_) [[unlikely]] {
-            executor_->note_wait(graph_, *step.operation);
+            executor_->note_wait(edit.graph(), *step.operation);
         }
         edit.unlock();
         block(waiter.signal, listed && !frame->in_loop ? step.operation : nullptr, deadline);
@@ -175,12 +179,12 @@ bool Core::await(Edit& edit, Ref step, Waiter& waiter, Deadline deadline, Ref& g
     return waiter.signal.raised();
 }
 
-void Core::check_for_deadlock(Blocked waiter) {
+void Core::check_for_deadlock(Graph& graph, Blocked waiter) {
     // A cycle must pass through the waiter, another waiting operation, or a claim.
-    const auto is_ancestor = [&](const Blocked& each) { return graph_.is_marked(*each.operation); };
-    if (graph_.mark_ancestors(*waiter.step.operation) || is_ancestor(waiter) ||
+    const auto is_ancestor = [&](const Blocked& each) { return graph.is_marked(*each.operation); };
+    if (graph.mark_ancestors(*waiter.step.operation) || is_ancestor(waiter) ||
         std::ranges::any_of(blocked_, is_ancestor)) {
-        if (const auto cycle = find_deadlock(waiter, blocked_, graph_.records, claims_)) {
+        if (const auto cycle = find_deadlock(waiter, blocked_, shards_, claims_)) {
             throw Deadlock{"this wait could never return: " + *cycle +
                            "\n  Wait outside the operation, or push the rest of its work as another operation."};
         }

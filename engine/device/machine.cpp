@@ -1,7 +1,12 @@
 #include "engine/device/machine.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
+#include <atomic>
 #include <cmath>
+#include <memory>
+#include <string_view>
 #include <utility>
 
 #include "engine/os/cpu_grant.hpp"
@@ -19,6 +24,31 @@ void require_cpus(const Topology& topology, const std::vector<int>& granted) {
     }
 }
 
+// Discovery takes milliseconds, so the last result is kept. A thread takes it out to look at it: there is no lock for
+// a fork to leave held.
+struct Discovered {
+    std::vector<int> granted_cpus;
+    Topology topology;
+};
+constinit std::atomic<Discovered*> last_discovered{nullptr};
+
+[[gnu::destructor]] void forget_topology() noexcept { delete last_discovered.exchange(nullptr); }
+
+Topology topology_for(const std::vector<int>& granted) {
+    for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
+        if (std::string_view{*entry}.starts_with("HWLOC_")) {
+            return discover_topology();
+        }
+    }
+    std::unique_ptr<Discovered> known{last_discovered.exchange(nullptr)};
+    if (known == nullptr || known->granted_cpus != granted) {
+        known = std::make_unique<Discovered>(Discovered{granted, discover_topology()});
+    }
+    Topology topology = known->topology;
+    delete last_discovered.exchange(known.release());
+    return topology;
+}
+
 Topology flat_topology(const std::vector<int>& cpus) {
     Topology topology;
     for (const int cpu : cpus) {
@@ -34,7 +64,7 @@ Machine this_machine() {
     machine.granted_cpus = granted_cpus();
     machine.quota_cpus = cgroup_cpu_quota();
     try {
-        machine.topology = discover_topology();
+        machine.topology = topology_for(machine.granted_cpus);
         require_cpus(machine.topology, machine.granted_cpus);
     } catch (const TopologyError& error) {
         machine.topology = flat_topology(machine.granted_cpus);

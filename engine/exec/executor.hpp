@@ -14,6 +14,7 @@ namespace rwflow::detail {
 
 class Executor;
 class Graph;
+class Inbox;
 class Loop;
 struct ScheduleEvent;
 struct Tally;
@@ -51,6 +52,11 @@ public:
     /// Takes ready operations, each of which it passes to `Core::run` once. It runs none inside this call.
     /// `from` is the calling thread, if that is one of this executor's.
     virtual void submit(std::span<Operation* const> ready, Runner* from, Source source) noexcept = 0;
+
+    /// Null, or one for each shard: there a thread outside any operation may post one that is ready and not `routed`,
+    /// instead of submitting it. Having let go of the shard, it then calls `note_post`.
+    Inbox* inboxes = nullptr;
+    virtual void note_post() noexcept {}
 
     // For an executor that has no workers. Without a journal, events are empty and waits are not told of.
 

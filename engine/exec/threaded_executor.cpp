@@ -21,6 +21,10 @@ ThreadedExecutor::ThreadedExecutor(Core& core, const Placement& placement)
                          Worker self{{*this, index}};
                          blocking_lane_.drain(self);
                      }} {
+    inboxes = inboxes_.data();
+    for (Inbox& inbox : inboxes_) {
+        inbox.set_capacity(core.expected_backlog());
+    }
     incoming_.reserve(core.expected_backlog());
     prioritised_.reserve(core.expected_backlog());
     for (int index = 0; Slot & slot : slots_) {
@@ -150,7 +154,20 @@ inline Operation* ThreadedExecutor::choose(Worker& self, Operation* successor) n
             return urgent;
         }
     }
-    return successor != nullptr ? successor : self.slot->queue.pop();
+    Operation* next = successor != nullptr ? successor : self.slot->queue.pop();
+    return next != nullptr && urge_.load(std::memory_order_relaxed) != self.seen_urge ? answer_urge(self, next) : next;
+}
+
+// Somebody has begun to wait, most likely for what it has just pushed. A busy worker would not see that for long.
+[[gnu::noinline]] Operation* ThreadedExecutor::answer_urge(Worker& self, Operation* next) noexcept {
+    self.seen_urge = urge_.load(std::memory_order_acquire);
+    std::array<Operation*, tuning::steal_batch> room;  // NOLINT(*-member-init): only the part taken is read.
+    const auto taken = take_pushed(self, room);
+    if (taken.empty()) {
+        return next;
+    }
+    enqueue(self.slot->queue, std::array{next}, End::front);
+    return keep(self, taken);
 }
 
 // Work that keeps renewing itself must not starve the rest. Every other time, the oldest operation that has a
@@ -166,7 +183,7 @@ Operation* ThreadedExecutor::be_fair(Worker& self, Operation* next) noexcept {
         return prioritised_.pop(true);
     }
     std::array<Operation*, 3> waiting{};
-    std::size_t count = incoming_.steal(std::span{waiting}.first(1), End::front).size();
+    std::size_t count = take_pushed(self, std::span{waiting}.first(1)).size();
     if (const auto& victims = self.slot->victims; !victims.empty()) {
         WorkQueue& victim = slots_[victims[round / 2 % victims.size()]].queue;
         count += victim.steal(std::span{waiting}.subspan(count, 1), End::front).size();
@@ -187,6 +204,9 @@ Operation* ThreadedExecutor::be_fair(Worker& self, Operation* next) noexcept {
 Operation* ThreadedExecutor::search(Worker& self) noexcept {
     Spinner spinner{tuning::search_time};
     if (Operation* found = look_around(self, spinner.now())) {
+        return found;
+    }
+    if (Operation* found = look_nearby(self)) {
         return found;
     }
     Operation* found = nullptr;
@@ -216,6 +236,22 @@ Operation* ThreadedExecutor::search(Worker& self) noexcept {
     return found;
 }
 
+// Between dependent operations a worker is idle only for a moment. Counting it as searching would move the line of
+// that count twice for each, with both threads waiting for it.
+Operation* ThreadedExecutor::look_nearby(Worker& self) noexcept {
+    const auto& victims = self.slot->victims;
+    for (int look = 0; look < tuning::quick_looks && !victims.empty(); ++look) {
+        if (Operation* offered = slots_[victims[look % victims.size()]].queue.take_offer()) {
+            return offered;
+        }
+        if (urge_.load(std::memory_order_relaxed) != self.seen_urge) {
+            break;
+        }
+        relax();
+    }
+    return nullptr;
+}
+
 // Note [Polling]
 // A worker that takes each operation the moment it is pushed makes every push wait for cache lines. So it
 // looks at the pushers' queue only every few microseconds, and then finds a batch, unless somebody waits.
@@ -228,35 +264,54 @@ Operation* ThreadedExecutor::look_around(Worker& self, Clock::time_point now) no
         return own;
     }
     const unsigned urge = urge_.load(std::memory_order_acquire);  // Shows the pushes before that wait.
+    std::array<Operation*, tuning::steal_batch> room;             // NOLINT(*-member-init): only the part taken is read.
     if (now >= self.poll_at || urge != self.seen_urge || priority < 0) {
         self.seen_urge = urge;
-        Operation* pushed = steal(self, incoming_, End::front);
-        self.poll_at = incoming_.looks_empty() ? now + tuning::poll_pause : now;
-        if (pushed != nullptr) {
-            return pushed;
+        const auto pushed = take_pushed(self, room);
+        self.poll_at = pushed.size() < room.size() ? now + tuning::poll_pause : now;
+        if (!pushed.empty()) {
+            return keep(self, pushed);
         }
     }
     for (const int victim : self.slot->victims) {
-        if (Operation* stolen = steal(self, slots_[victim].queue, End::back)) {
-            return stolen;
+        if (const auto stolen = slots_[victim].queue.steal(room, End::back); !stolen.empty()) {
+            return keep(self, stolen);
         }
     }
     return priority < 0 ? prioritised_.pop() : nullptr;
 }
 
-Operation* ThreadedExecutor::steal(Worker& self, WorkQueue& victim, End end) noexcept {
-    std::array<Operation*, tuning::steal_batch> room;  // NOLINT(*-member-init): only the part taken is read.
-    const auto taken = victim.steal(room, end);
+// The sources take turns, so that no pusher starves another.
+std::span<Operation*> ThreadedExecutor::take_pushed(Worker& self, std::span<Operation*> room) noexcept {
+    const auto shards = static_cast<unsigned>(core_.shards().size());
+    for (unsigned tried = 0; tried <= shards; ++tried) {
+        self.source = self.source < shards ? self.source + 1 : 0;
+        const auto taken = self.source < shards ? inboxes_[self.source].take(room) : incoming_.steal(room, End::front);
+        if (!taken.empty()) {
+            return taken;
+        }
+    }
+    return {};
+}
+
+// Returns the first, and queues the rest.
+Operation* ThreadedExecutor::keep(Worker& self, std::span<Operation* const> taken) noexcept {
     for (const Operation* operation : taken) {
         operation->prefetch();
     }
     if (taken.size() > 1) {
         enqueue(self.slot->queue, taken.subspan(1), End::back);
     }
-    return taken.empty() ? nullptr : taken.front();
+    return taken.front();
 }
 
 bool ThreadedExecutor::any_work() noexcept {
+    const Shards& shards = core_.shards();
+    for (std::size_t shard = 0; shard < shards.size(); ++shard) {
+        if (!inboxes_[shard].looks_empty() || !inboxes_[shard].surely_empty(shards[shard].lock)) {
+            return true;
+        }
+    }
     return !incoming_.surely_empty() || !prioritised_.surely_empty() || loops_.want_help() ||
            std::ranges::any_of(slots_, [](const Slot& slot) { return !slot.queue.surely_empty(); });
 }
@@ -278,7 +333,11 @@ bool ThreadedExecutor::leave(Worker& self) noexcept {
 
 bool ThreadedExecutor::wait(Signal& signal, Deadline deadline) noexcept {
     urge_.fetch_add(1, std::memory_order_release);
-    if (!signal.spin(deadline) && !has_passed(deadline)) {
+    // A busy worker that got the CPU would keep it for a whole time slice. One that wakes this thread gives it back.
+    for (Spinner spinner{tuning::wait_spin_time, deadline};
+         !signal.raised() && spinner.spin([&] { return idle_.any(); });) {
+    }
+    if (!signal.raised() && !has_passed(deadline)) {
         steering_.waiter_sleeps();
         signal.sleep(deadline);
         steering_.waiter_wakes();

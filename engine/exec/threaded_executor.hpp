@@ -10,6 +10,7 @@
 #include "engine/exec/executor.hpp"
 #include "engine/exec/gpu_worker.hpp"
 #include "engine/exec/idle.hpp"
+#include "engine/exec/inbox.hpp"
 #include "engine/exec/open_loops.hpp"
 #include "engine/exec/steering.hpp"
 #include "engine/exec/threads.hpp"
@@ -25,6 +26,7 @@ public:
     void stop() noexcept override;
     void attach(Gpu& gpu) override;
     void submit(std::span<Operation* const> ready, Runner* from, Source source) noexcept override;
+    void note_post() noexcept override { idle_.notify(); }
     bool wait(Signal& signal, Deadline deadline) noexcept override;
     Operation* take_dependency(Runner& runner, const Operation& step) noexcept override;
     void suspend(Runner& runner, Signal& signal, bool own_signal) override;
@@ -57,6 +59,7 @@ private:
         int leaders = 0;  // How many cannot finish their loops without this thread.
         unsigned turn = 0;
         unsigned seen_urge = 0;
+        unsigned source = 0;  // Where it looks first for what other threads have pushed.
         Clock::time_point poll_at{};
         Steering::Seat seat{};
     };
@@ -64,9 +67,12 @@ private:
     void work(Worker self) noexcept;
     Operation* choose(Worker& self, Operation* successor) noexcept;
     Operation* be_fair(Worker& self, Operation* next) noexcept;
+    Operation* answer_urge(Worker& self, Operation* next) noexcept;
     Operation* search(Worker& self) noexcept;
+    Operation* look_nearby(Worker& self) noexcept;
     Operation* look_around(Worker& self, Clock::time_point now) noexcept;
-    Operation* steal(Worker& self, WorkQueue& victim, WorkQueue::End end) noexcept;
+    std::span<Operation*> take_pushed(Worker& self, std::span<Operation*> room) noexcept;
+    Operation* keep(Worker& self, std::span<Operation* const> taken) noexcept;
     void enqueue(WorkQueue& queue, std::span<Operation* const> operations, WorkQueue::End end) noexcept;
     void route(Operation& operation, WorkQueue& otherwise) noexcept;
     [[nodiscard]] bool any_work() noexcept;
@@ -80,7 +86,8 @@ private:
     std::vector<Slot> slots_;
     std::atomic<bool> stopping_{false};
 
-    WorkQueue incoming_;  // From threads that have no slot.
+    std::array<Inbox, tuning::max_shards> inboxes_;
+    WorkQueue incoming_;  // The rest of what comes from threads that have no slot.
     PriorityQueue prioritised_;
     Idle idle_;
     OpenLoops loops_;

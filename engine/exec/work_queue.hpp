@@ -18,6 +18,9 @@ namespace rwflow::detail {
 // A lock rather than a lock-free deque: it costs one atomic step, as that does, and lets a thief take a
 // batch, a stand-in share the queue, and a waiter take its dependency from the middle. The lock also orders
 // each record's hand-over, so the sizes, which are hints read without it, are relaxed.
+//
+// One operation for an empty queue goes beside it, as the offer, and comes first. So the commonest hand-over moves one
+// cache line, and the taker fetches the record meanwhile. For Note [Sleeping], making the offer is both A1 and A2.
 class alignas(2 * cache_line_bytes) WorkQueue {
 public:
     enum class End : std::uint8_t { front, back };
@@ -25,6 +28,11 @@ public:
     void reserve(std::size_t count) { ring_.reserve(count); }
 
     void push(std::span<Operation* const> operations, End end) noexcept {
+        Operation* none = nullptr;
+        if (operations.size() == 1 && end == End::back && ring_looks_empty() &&
+            offer_.compare_exchange_strong(none, operations[0], std::memory_order_seq_cst)) {
+            return;
+        }
         const std::lock_guard guard{lock_};
         ring_.reserve(ring_.size() + operations.size());
         for (Operation* operation : operations) {
@@ -33,8 +41,20 @@ public:
         note_size();
     }
 
+    Operation* take_offer() noexcept {
+        const Operation* seen = offer_.load(std::memory_order_relaxed);
+        if (seen == nullptr) {
+            return nullptr;
+        }
+        seen->prefetch();
+        return offer_.exchange(nullptr, std::memory_order_seq_cst);  // See `take_dependency`.
+    }
+
     Operation* pop() noexcept {
-        if (looks_empty()) {
+        if (Operation* offered = take_offer()) {
+            return offered;
+        }
+        if (ring_looks_empty()) {
             return nullptr;
         }
         const std::lock_guard guard{lock_};
@@ -48,7 +68,12 @@ public:
 
     /// From the front as many as fit, or from the back up to half. Gives up if the lock is held.
     std::span<Operation*> steal(std::span<Operation*> room, End end) noexcept {
-        if (looks_empty() || !lock_.try_lock()) {
+        if (ring_looks_empty() || end == End::front) {
+            if ((room[0] = take_offer()) != nullptr) {
+                return room.first(1);
+            }
+        }
+        if (ring_looks_empty() || !lock_.try_lock()) {
             return {};
         }
         const std::lock_guard guard{lock_, std::adopt_lock};
@@ -62,8 +87,14 @@ public:
         return taken;
     }
 
+    /// It moves the offer into the queue. Whoever sees the offer gone sees the lock held, or the operation queued.
     Operation* take_dependency(const Operation& step) noexcept {
         const std::lock_guard guard{lock_};
+        if (Operation* offered = take_offer()) {
+            ring_.reserve(ring_.size() + 1);
+            ring_.push_front(offered);
+            note_size();
+        }
         for (std::size_t index = 0; index < std::min(ring_.size(), tuning::help_candidates); ++index) {
             if (leads_to(*ring_[index], step)) {
                 std::swap(ring_[index], ring_[0]);
@@ -75,18 +106,25 @@ public:
         return nullptr;
     }
 
-    [[nodiscard]] bool looks_empty() const noexcept { return size_.load(std::memory_order_relaxed) == 0; }
+    [[nodiscard]] bool looks_empty() const noexcept {
+        return ring_looks_empty() && offer_.load(std::memory_order_relaxed) == nullptr;
+    }
     /// The look that a worker must take before it sleeps: see Note [Sleeping].
     [[nodiscard]] bool surely_empty() const noexcept {
+        if (offer_.load(std::memory_order_seq_cst) != nullptr) {
+            return false;
+        }
         lock_.wait_until_free();
-        return looks_empty();
+        return ring_looks_empty();
     }
 
 private:
+    [[nodiscard]] bool ring_looks_empty() const noexcept { return size_.load(std::memory_order_relaxed) == 0; }
     void note_size() noexcept { size_.store(ring_.size(), std::memory_order_relaxed); }
 
     SpinLock lock_;
     std::atomic<std::size_t> size_{0};
+    std::atomic<Operation*> offer_{nullptr};
     Ring<Operation*> ring_;
 };
 

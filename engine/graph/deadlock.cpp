@@ -23,8 +23,8 @@ bool has_claim(const Operation& operation, Extras::Claim claim) noexcept {
 
 class Search {
 public:
-    Search(const std::vector<Blocked>& roots, const std::vector<Blocked>& blocked, const Records& records)
-        : roots_{roots}, records_{records} {
+    Search(const std::vector<Blocked>& roots, const std::vector<Blocked>& blocked, const Shards& shards)
+        : roots_{roots}, shards_{shards} {
         for (const Blocked& each : blocked) {
             if (each.step.pending()) {
                 waiting_for_.emplace(each.step.operation, each.operation);
@@ -108,20 +108,20 @@ private:
     }
 
     void reach_all_who_need(const Units& exhausted, Reason reason) {
-        for (std::size_t index = 0; index < records_.live().size(); ++index) {
-            const Operation* operation = records_.live()[index];
-            if (has_claim(*operation, Extras::Claim::wanted) && !operation->ended()) {
-                for_each_claim(*operation, [&](const Units& units, const std::string&) {
+        shards_.for_each_live([&](const Operation& operation) {
+            if (has_claim(operation, Extras::Claim::wanted) && !operation.ended()) {
+                for_each_claim(operation, [&](const Units& units, const std::string&) {
                     if (&units == &exhausted) {
-                        reach(operation, reason);
+                        reach(&operation, reason);
                     }
                 });
             }
-        }
+            return true;
+        });
     }
 
     const std::vector<Blocked>& roots_;
-    const Records& records_;
+    const Shards& shards_;
     std::unordered_map<const Operation*, const Operation*> waiting_for_;
     std::unordered_map<const Operation*, Reason> reasons_;
     std::unordered_map<const Units*, int> stuck_units_;
@@ -130,14 +130,14 @@ private:
 
 }  // namespace
 
-std::optional<std::string> find_deadlock(Blocked waiter, const std::vector<Blocked>& blocked, const Records& records,
+std::optional<std::string> find_deadlock(Blocked waiter, const std::vector<Blocked>& blocked, const Shards& shards,
                                          Claims& claims) {
     const std::lock_guard guard{claims.mutex};
     std::vector<Blocked> roots{waiter};
     std::copy_if(blocked.begin(), blocked.end(), std::back_inserter(roots),
                  [](const Blocked& each) { return has_claim(*each.operation, Extras::Claim::held); });
     while (true) {
-        const Search search{roots, blocked, records};
+        const Search search{roots, blocked, shards};
         if (!search.reached(waiter.step)) {
             return std::nullopt;
         }
@@ -150,40 +150,44 @@ std::optional<std::string> find_deadlock(Blocked waiter, const std::vector<Block
 // The marks of other starved operations, and the tickets, may be stale. That can only hide a later operation's
 // progress, on which no promise rests, or call progress `completions` until the next look.
 Outlook find_outlook(const Operation& starved, std::uint64_t& horizon, const std::vector<Blocked>& blocked,
-                     const Records& records, Claims& claims) {
-    const std::uint64_t last_release = horizon != 0 ? horizon : records.last_seq();
+                     const Shards& shards, Claims& claims) {
+    const std::uint64_t last_release = horizon != 0 ? horizon : shards.last_seq();
     horizon = 0;
     std::vector<Blocked> starving;
     std::vector<Blocked> unsettled;
     std::vector<const Operation*> helpful;
-    for (std::size_t index = 0; index < records.live().size(); ++index) {
-        const Operation& operation = *records.live()[index];
+    bool progress = false;
+    shards.for_each_live([&](const Operation& operation) {
         if (operation.ended()) {
-            continue;
+            return true;
         }
         const bool earlier = operation.kind == Kind::body && operation.seq < starved.seq;
         if (operation.starved.load(std::memory_order_relaxed) != 0) {
             if (std::tie(operation.origin, operation.seq) < std::tie(starved.origin, starved.seq)) {
-                return Outlook::progress;  // On another device or in another storage. Its fate is decided first.
+                progress = true;  // On another device or in another storage. Its fate is decided first.
             }
             starving.push_back({&operation, {}});
         } else if (operation.ticket.load(std::memory_order_relaxed) == operation.seq) {
             unsettled.push_back({&operation, {}});
         } else if (earlier && operation.unmet.load(std::memory_order_relaxed) == 0 && !operation.has(detail::claims) &&
                    blocked.empty()) {
-            return Outlook::progress;  // The usual case, which needs no search: it is queued or running.
+            progress = true;  // The usual case, which needs no search: it is queued or running.
         }
         if (earlier || (operation.has(frees) && operation.seq <= last_release)) {
             helpful.push_back(&operation);
         }
+        return !progress;
+    });
+    if (progress) {
+        return Outlook::progress;
     }
     Outlook outlook = Outlook::none;
     bool more_releases = false;
     if (!helpful.empty()) {
         unsettled.insert(unsettled.end(), starving.begin(), starving.end());
         const std::lock_guard guard{claims.mutex};
-        const Search stuck{starving, blocked, records};
-        const Search held_up{unsettled, blocked, records};
+        const Search stuck{starving, blocked, shards};
+        const Search held_up{unsettled, blocked, shards};
         for (const Operation* operation : helpful) {
             if (!stuck.reached(*operation)) {
                 outlook = std::min(outlook, held_up.reached(*operation) ? Outlook::completions : Outlook::progress);

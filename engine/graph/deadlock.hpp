@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "engine/graph/claims.hpp"
-#include "engine/graph/records.hpp"
+#include "engine/graph/shards.hpp"
 
 namespace rwflow::detail {
 
@@ -18,7 +18,7 @@ struct Blocked {
 
 /// The cycle that `waiter` would close, in words. `blocked` holds the waits that have no timeout.
 /// The caller holds the graph's lock, so none of those operations can end meanwhile.
-std::optional<std::string> find_deadlock(Blocked waiter, const std::vector<Blocked>& blocked, const Records& records,
+std::optional<std::string> find_deadlock(Blocked waiter, const std::vector<Blocked>& blocked, const Shards& shards,
                                          Claims& claims);
 
 /// What may yet free memory for an operation that is starved of it.
@@ -32,6 +32,6 @@ enum class Outlook : std::uint8_t {
 /// That starts at 0, and stays where it is once no earlier operation can add one.
 /// The caller holds the graph's lock, and keeps `starved` waiting.
 Outlook find_outlook(const Operation& starved, std::uint64_t& horizon, const std::vector<Blocked>& blocked,
-                     const Records& records, Claims& claims);
+                     const Shards& shards, Claims& claims);
 
 }  // namespace rwflow::detail

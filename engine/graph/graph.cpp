@@ -1,17 +1,54 @@
 #include "engine/graph/graph.hpp"
 
 #include <algorithm>
+#include <bit>
 
 #include "engine/graph/internals.hpp"
+#include "engine/graph/shards.hpp"
 #include "engine/support/scope_exit.hpp"
 
 namespace rwflow::detail {
 
-Graph::Graph(std::size_t expected_backlog) : records{arena, expected_backlog} {
+Graph::Graph(Shards& all, std::uint8_t own_index, std::size_t expected_backlog)
+    : shards{all}, index{own_index}, records{arena, expected_backlog}, mark_{std::uint64_t{own_index} << 58} {
     predecessors_.reserve(2 * expected_backlog);
 }
 
+// Makes this shard the variable's home, while all are locked.
+[[gnu::noinline]] void Graph::adopt(Variable& variable) {
+    if (variable.home.load(std::memory_order_relaxed) == index) {
+        return;
+    }
+    if (Graph& former = shards.home_of(variable); &former != this && variable.sharers != nullptr) {
+        const std::size_t size_bytes = variable.sharer_room * sizeof(Ref);
+        Ref* const moved = static_cast<Ref*>(arena.allocate(size_bytes));
+        std::copy_n(variable.sharers, variable.sharer_count, moved);
+        former.arena.release(std::exchange(variable.sharers, moved), size_bytes);
+    }
+    const auto foreign = [&](Ref each) { return !shards.owns(*this, each.seq); };
+    const auto holds_back = [&](Ref each) { return foreign(each) && each.pending(); };
+    const std::span sharers{variable.sharers, variable.sharer_count};
+    // A long list is searched only when it has doubled, which keeps the cost per push constant.
+    const bool worth_a_search = sharers.size() <= 64 || std::has_single_bit(sharers.size());
+    const bool mixed = holds_back(variable.writer) || !worth_a_search || std::ranges::any_of(sharers, holds_back);
+    if (!mixed) {
+        variable.writer = foreign(variable.writer) ? Ref{} : variable.writer;
+        variable.sharer_count -= static_cast<std::uint32_t>(std::ranges::remove_if(sharers, foreign).size());
+    }
+    variable.home.store(index | (mixed ? Variable::mixed : 0), std::memory_order_release);  // See `Shards::home_of`.
+}
+
+// From the arena that will get it back.
+[[gnu::noinline]] void Graph::add_successor_chunk(Operation& operation) {
+    shards.owner(operation).records.add_successor_chunk(operation);
+}
+
 void Graph::set_uses(Operation& operation, std::span<const Access> accesses) {
+    if (spanning) [[unlikely]] {
+        for (const Access& access : accesses) {
+            adopt(*Internals::variable(access));
+        }
+    }
     const bool many = accesses.size() > Operation::inline_uses;
     const std::size_t size_bytes = accesses.size() * sizeof(Use);
     Use* uses = many ? static_cast<Use*>(arena.allocate(size_bytes)) : operation.few_uses.data();
@@ -114,7 +151,7 @@ void Graph::find_early_predecessors() {
         Operation& followed = issued.seq != 0 ? *issued.operation : *predecessor;
         if (std::exchange(followed.mark, mark_) != mark_) {
             if (followed.linked + (issued.seq != 0 ? 1 : 2) > followed.link_room) {
-                records.add_successor_chunk(followed);
+                add_successor_chunk(followed);
             }
             early_.push_back(&followed);
         }
@@ -134,7 +171,7 @@ void Graph::begin() noexcept {
 }
 
 void Graph::follow(Ref predecessor) {
-    if (predecessor.seq < records.floor()) {
+    if (predecessor.seq < floor()) {
         return;
     }
     Operation& operation = *predecessor.operation;
@@ -146,7 +183,7 @@ void Graph::follow(Ref predecessor) {
         return;
     }
     if (operation.linked == operation.link_room) [[unlikely]] {
-        records.add_successor_chunk(operation);
+        add_successor_chunk(operation);
     }
     predecessors_.push_back(&operation);
 }
@@ -173,8 +210,11 @@ bool Graph::link(Operation& operation, std::uint64_t origin) noexcept {
     operation.origin = origin != 0 ? origin : operation.seq;
 
     if (operation.groups() != nullptr && operation.extras->joined == 0) [[unlikely]] {
-        GroupState& group = operation.groups()->first();
-        group.first_seq = std::min(group.first_seq, operation.seq);
+        auto& first_seq = operation.groups()->first().first_seq;
+        for (auto first = first_seq.load(std::memory_order_relaxed);
+             operation.seq < first &&
+             !first_seq.compare_exchange_weak(first, operation.seq, std::memory_order_relaxed);) {
+        }
         operation.extras->joined = operation.seq;
     }
 
@@ -207,7 +247,7 @@ bool Graph::link(Operation& operation, std::uint64_t origin) noexcept {
 // A variable that is only ever read must not remember every reader. Doubling unless half of them are gone
 // keeps the cost per push constant.
 [[gnu::noinline]] void Graph::make_room_for_sharer(Variable& variable) {
-    const auto gone = [&](Ref sharer) { return sharer.seq < records.floor() || !sharer.pending(); };
+    const auto gone = [&](Ref sharer) { return sharer.seq < floor() || !sharer.pending(); };
     Ref* const old = variable.sharers;
     variable.sharer_count = static_cast<std::uint32_t>(std::remove_if(old, old + variable.sharer_count, gone) - old);
     if (2 * variable.sharer_count < variable.sharer_room) {
@@ -229,7 +269,8 @@ bool Graph::link(Operation& operation, std::uint64_t origin) noexcept {
         Operation& step =
             take_step(variable.commuting ? Kind::end_commutes : Kind::open_commutes, &variable, AccessMode::write);
         // After a commute on a GPU it has nothing to do, unless there is poison, and then nobody is issued early.
-        if (variable.sharer_count == 0 && predecessors_.size() == 1 && predecessors_[0]->gpu() != nullptr) {
+        if (variable.sharer_count == 0 && predecessors_.size() == 1 && predecessors_[0]->gpu() != nullptr &&
+            shards.owns(*this, predecessors_[0]->seq)) {
             ScopeExit undo{[&] { records.give_back(step); }};
             records.extras(step).issued = predecessors_[0]->extras->issued;
             undo.dismiss();
@@ -275,6 +316,9 @@ Operation& Graph::add_step(Kind kind, std::span<const Access> accesses, std::uin
 }
 
 Operation* Graph::add_wait(Variable& variable, AccessMode mode, std::uint64_t ticket) {
+    if (spanning) [[unlikely]] {
+        adopt(variable);
+    }
     if (variable.commuting) {
         switch_phase(variable);
     }
@@ -293,15 +337,14 @@ Operation* Graph::add_wait(Variable& variable, AccessMode mode, std::uint64_t ti
 
 Operation* Graph::add_wait(Scope scope, std::uint64_t ticket) {
     if (scope.group == nullptr) {
-        records.sweep();  // Or the next call would visit those that have ended again.
+        shards.sweep();  // Or the next call would visit those that have ended again.
     }
     Operation& step = take_step(Kind::wait, nullptr, AccessMode::read);
     ScopeExit undo{[&] { records.give_back(step); }};
     // If the scope is everything, each operation that has a successor ends before one that has none.
-    const bool everything = scope.group == nullptr && scope.with_holds && scope.horizon >= records.last_seq();
-    const std::uint64_t first_seq = scope.group != nullptr ? scope.group->first_seq : 0;
-    for (std::size_t index = records.live().size(); index-- > 0 && records.live()[index]->seq >= first_seq;) {
-        Operation& operation = *records.live()[index];
+    const bool everything = scope.group == nullptr && scope.with_holds && scope.horizon >= shards.last_seq();
+    const std::uint64_t first_seq = scope.group != nullptr ? scope.group->first_seq.load(std::memory_order_relaxed) : 0;
+    shards.for_each_live_backwards([&](Operation& operation) {
         const std::uint64_t joined = operation.has(has_extras) ? operation.extras->joined : 0;
         const bool left_out = operation.kind == Kind::wait || operation.kind == Kind::issue ||
                               (operation.kind == Kind::hold && !scope.with_holds);
@@ -309,7 +352,8 @@ Operation* Graph::add_wait(Scope scope, std::uint64_t ticket) {
                        : !left_out && scope.covers(operation.origin, operation.groups(), joined)) {
             follow(Ref{&operation, operation.seq});
         }
-    }
+        return operation.seq > first_seq;
+    });
     if (predecessors_.empty()) {
         return nullptr;
     }
@@ -327,8 +371,7 @@ bool Graph::mark_ancestors(Operation& step, std::vector<Operation*>* found) noex
     // A predecessor that ends meanwhile leaves this too high, which only makes the pass longer. Acquire: one
     // that the count no longer includes is seen to have ended.
     std::uint64_t unexplained = step.unmet.load(std::memory_order_acquire);
-    for (std::size_t index = records.live().size(); index-- > 0 && unexplained != 0;) {
-        Operation& operation = *records.live()[index];
+    shards.for_each_live_backwards([&](Operation& operation) {
         std::uint64_t edges = 0;
         operation.for_each_successor(operation.successor_count(), [&](auto successors) {
             edges += std::ranges::count_if(successors, [&](const Operation* each) { return is_marked(*each); });
@@ -341,7 +384,8 @@ bool Graph::mark_ancestors(Operation& step, std::vector<Operation*>* found) noex
             any_claims |= operation.has(claims);
             unexplained += operation.unmet.load(std::memory_order_acquire) - edges;
         }
-    }
+        return unexplained != 0;
+    });
     return any_claims;
 }
 
@@ -367,6 +411,9 @@ void Graph::add_unused_step(Variable& variable) {
 }
 
 bool Graph::drop(Variable& variable) {
+    if (spanning) [[unlikely]] {
+        adopt(variable);
+    }
     if (variable.stream_order != nullptr && variable.on_unused != nullptr) {
         add_unused_step(variable);
     }

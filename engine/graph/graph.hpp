@@ -10,13 +10,21 @@
 
 namespace rwflow::detail {
 
-/// Every member needs `lock`. Holding it through a push is what makes the push atomic (rule 2). A worker
-/// takes it only when a body pushes or waits. If a member throws, the record is not in the graph.
-class Graph {
-public:
-    explicit Graph(std::size_t expected_backlog);
+class Shards;
 
-    SpinLock lock;
+/// One shard of the graph, and mostly the only one: see Note [Shards]. "The graph's lock" means those of all shards,
+/// or that of the one shard which is home to the variables in question.
+///
+/// Every member needs it. Holding it through a push is what makes the push atomic (rule 2). A worker takes it only
+/// when a body pushes or waits. If a member throws, the record is not in the graph.
+class alignas(2 * cache_line_bytes) Graph {
+public:
+    Graph(Shards& all, std::uint8_t own_index, std::size_t expected_backlog);
+
+    Shards& shards;
+    const std::uint8_t index;
+    alignas(2 * cache_line_bytes) SpinLock lock;
+    bool spanning = false;  // There are several shards, and all are locked.
     Arena arena;
     Records records;
 
@@ -37,6 +45,7 @@ public:
     /// It holds off later writers, so that it finds the poison of its place in push order, but no readers.
     Operation* add_wait(Variable& variable, AccessMode mode, std::uint64_t ticket);
     /// Pushes a `wait` step that follows the pending operations in `scope`, or returns null if there are none.
+    /// This and the marking need every shard.
     Operation* add_wait(Scope scope, std::uint64_t ticket);
 
     /// Marks the pending operations that `step` depends on, for `is_marked`, until the graph is next used.
@@ -53,6 +62,10 @@ public:
     Operation* take_ready_steps() noexcept { return std::exchange(ready_steps_, nullptr); }
 
 private:
+    void adopt(Variable& variable);
+    void add_successor_chunk(Operation& operation);
+    /// Every record below this place that a variable may name has ended.
+    [[nodiscard]] std::uint64_t floor() const noexcept { return spanning ? 1 : records.floor(); }
     Operation& take_step(Kind kind, Variable* variable, AccessMode mode);
     void switch_phase(Variable& variable);
     void add_unused_step(Variable& variable);
@@ -68,7 +81,7 @@ private:
 
     std::vector<Operation*> predecessors_;  // Of the record that is being inserted.
     std::vector<Operation*> early_;         // What stands for them, where being issued is enough.
-    std::uint64_t mark_ = 0;
+    std::uint64_t mark_;                    // No two shards use the same.
     Operation* ready_steps_ = nullptr;
 };
 

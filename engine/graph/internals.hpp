@@ -8,6 +8,11 @@ namespace rwflow::detail {
 
 struct Internals {
     static Variable* variable(const Access& access) noexcept { return access.variable_; }
+    static Access access(Variable& variable) noexcept {
+        Access made;
+        made.variable_ = &variable;
+        return made;
+    }
     static Access with_mode(const Access& access, AccessMode mode) noexcept { return access.as(mode); }
     template <class Handle>
     static const auto& state(const Handle& handle) noexcept {

@@ -17,6 +17,12 @@ void Records::refill() {
 
     std::size_t count = 0;
     const std::size_t most = std::min(live_.size(), 2 * tuning::sweep_period);
+    // If the last has retired then most have, and their lines may all be fetched at once, ready for the next push.
+    if (most >= tuning::sweep_period && live_[tuning::sweep_period - 1]->recyclable()) {
+        for (std::size_t index = 0; index < tuning::sweep_period; ++index) {
+            prefetch_to_write(&live_[index]->links);
+        }
+    }
     while (count < most && live_[count]->recyclable()) {
         ++count;
     }
@@ -61,7 +67,7 @@ void Records::give_back(Operation& operation) noexcept {
     free_.push_front(&operation);
 }
 
-void Records::strip(Operation& operation) noexcept {
+void Records::release_attachments(Operation& operation) noexcept {
     if (operation.last_chunk != nullptr) {
         for (SuccessorChunk* chunk = operation.more_successors; chunk != nullptr;) {
             arena_.release(std::exchange(chunk, chunk->next), sizeof(SuccessorChunk));

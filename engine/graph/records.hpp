@@ -16,7 +16,7 @@ namespace rwflow::detail {
 // anyway. The pusher collects such records in batches, oldest first. When a slow operation holds up the
 // front, it sweeps the whole list, and then lets it double before it does so again.
 //
-// Not thread-safe: the graph's lock guards it.
+// Not thread-safe: the lock of its shard guards it.
 class Records {
 public:
     Records(Arena& arena, std::size_t expected_backlog);
@@ -45,10 +45,19 @@ public:
     }
     /// Gives it the next place in push order.
     void enter(Operation& operation) noexcept {
-        operation.seq = ++last_seq_;
+        operation.seq = last_seq_ += stride_;
         live_.push_back(&operation);
     }
     void give_back(Operation& operation) noexcept;
+    /// From now on its places leave `shard` when divided by `max_shards`, and come after `seq`.
+    void interleave(std::size_t shard, std::uint64_t seq) noexcept {
+        stride_ = tuning::max_shards;
+        last_seq_ = seq / stride_ * stride_ + stride_ + shard;
+    }
+    /// Once it is interleaved: later places come after `seq`.
+    void skip_to(std::uint64_t seq) noexcept {
+        last_seq_ = seq > last_seq_ ? seq + (last_seq_ - seq) % tuning::max_shards : last_seq_;
+    }
 
     /// These attach memory to a record, until it is recycled.
     Extras& extras(Operation& operation);
@@ -65,10 +74,17 @@ public:
 
 private:
     void refill();
-    void strip(Operation& operation) noexcept;
+    void strip(Operation& operation) noexcept {
+        if (operation.last_chunk != nullptr || operation.use_count > Operation::inline_uses ||
+            operation.has(spilled_closure | has_extras)) [[unlikely]] {
+            release_attachments(operation);
+        }
+    }
+    void release_attachments(Operation& operation) noexcept;
     void raise_floor() noexcept { floor_ = live_.empty() ? last_seq_ + 1 : live_[0]->seq; }
 
     std::uint64_t last_seq_ = 0;
+    std::uint64_t stride_ = 1;
     std::uint64_t floor_ = 1;
     std::size_t until_sweep_ = 1;
     Ring<Operation*> free_;

@@ -31,7 +31,15 @@ inline std::string variable_label(std::string_view name, std::uint64_t id) {
 
 /// Operations hold no reference: the last handle pushes a `release` step, which follows them all.
 struct alignas(cache_line_bytes) Variable {
-    // The pushers' line. Guarded by the graph's lock, but for `core`, which is constant.
+    static constexpr std::uint8_t mixed = 0x80;
+    /// Who has pushed operations on it of late: see `Shards::choose`.
+    struct alignas(4) Visits {
+        std::uint8_t shard;
+        std::uint8_t handovers;
+        std::uint16_t streak;
+    };
+
+    // The pushers' line. Guarded by the lock of its home, but for `core`, which is constant.
     Core* core = nullptr;
     Ref writer;
     Ref* sharers = nullptr;  // The reads or commutes since `writer`. Some that have ended may be left out.
@@ -41,6 +49,7 @@ struct alignas(cache_line_bytes) Variable {
     std::uint64_t mark = 0;  // With `mark_index`, finds it when one push names it twice.
     std::uint32_t mark_index = 0;
     bool commuting = false;
+    std::atomic<std::uint8_t> home{0};  // A shard, and perhaps `mixed`. Only changes while every shard is locked.
 
     // Rarely touched.
     alignas(cache_line_bytes) std::atomic<std::size_t> handles{1};
@@ -48,6 +57,7 @@ struct alignas(cache_line_bytes) Variable {
     std::shared_ptr<void> payload;  // Lives until the variable is released.
     std::uint64_t id = 0;
     std::string name;
+    std::atomic<Visits> visits{};
 
     // The workers' line. Only a writer changes it, so the order of operations protects it.
     alignas(cache_line_bytes) std::atomic<std::uint64_t> version{0};
@@ -83,9 +93,8 @@ struct GroupState {
     std::atomic<bool> cancelled{false};
     bool has_failed = false;  // Guarded by the lock of `Failures`.
 
-    // Guarded by the graph's lock.
-    std::uint64_t first_seq = UINT64_MAX;
-    Ref given_up_wait;
+    std::atomic<std::uint64_t> first_seq{UINT64_MAX};  // Relaxed: it is read while every shard is locked.
+    Ref given_up_wait;                                 // Guarded by the graph's lock.
 };
 
 /// The groups of an operation: its own first, then those of the operation that pushed it. Never changed.

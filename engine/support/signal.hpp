@@ -19,13 +19,19 @@ public:
         : now_{Clock::now()}, yield_at_{now_ + tuning::yield_period}, end_{std::min(now_ + limit, deadline)} {}
 
     bool spin() noexcept {
+        return spin([] { return true; });
+    }
+    template <class MayYield>
+    bool spin(MayYield&& may_yield) noexcept {
         relax();
         now_ = Clock::now();
         if (now_ >= end_) {
             return false;
         }
         if (now_ >= yield_at_) {
-            std::this_thread::yield();
+            if (may_yield()) {
+                std::this_thread::yield();
+            }
             now_ = Clock::now();
             yield_at_ = now_ + tuning::yield_period;
         }

@@ -15,11 +15,22 @@ inline constexpr std::size_t prefetch_distance = 4;
 /// Queues are reserved for a backlog of `max_pending_ops`, but for no more than this.
 inline constexpr std::size_t max_reserved_ops = 65536;
 
+/// The most parts of the graph that have a lock each. More serve more pushers; fewer are quicker to lock together.
+inline constexpr std::size_t max_shards = 16;
+/// How often a pusher finds the lock held before it takes a shard. This grows each time that it gives one up.
+inline constexpr unsigned collisions_before_split = 64;
+inline constexpr unsigned most_collisions_before_split = 1U << 24;
+/// A pusher gives its shard up when this credit is spent. A push earns 1, or costs so much if it needs every lock.
+inline constexpr int shard_credit = 1 << 17;
+inline constexpr int spanning_push_cost = 16;
+
 /// The most operations that one steal takes. More touch the victim's lock less often.
 inline constexpr std::size_t steal_batch = 64;
 /// Operations between two turns of the oldest work, which a long chain would otherwise starve.
 inline constexpr unsigned fairness_period = 256;
 
+/// How often a worker that has run out looks at the others' queues, before it reads the clock and counts as searching.
+inline constexpr int quick_looks = 24;
 /// How long an idle worker looks for work before it sleeps. Waking it costs the waker several microseconds.
 inline constexpr auto search_time = 100us;
 /// How long an idle worker leaves the pushers' queue alone. Polling takes its cache line from the pusher.

@@ -24,13 +24,13 @@ public:
     ~Atomic() { destroy_cell(cell_); }
 
     T load(Order order = seq_cst, const char* caller = __builtin_FUNCTION()) const {
-        return static_cast<T>(model::load(cell_, {order, caller}));
+        return value_of(model::load(cell_, {order, caller}));
     }
     void store(T value, Order order = seq_cst, const char* caller = __builtin_FUNCTION()) {
         model::store(cell_, bits(value), {order, caller});
     }
     T exchange(T value, Order order = seq_cst, const char* caller = __builtin_FUNCTION()) {
-        return static_cast<T>(modify(cell_, {Change::Kind::exchange, bits(value)}, {order, caller}));
+        return value_of(modify(cell_, {Change::Kind::exchange, bits(value)}, {order, caller}));
     }
     T fetch_add(T value, Order order = seq_cst, const char* caller = __builtin_FUNCTION()) {
         return static_cast<T>(modify(cell_, {Change::Kind::add, bits(value)}, {order, caller}));
@@ -41,7 +41,7 @@ public:
     bool compare_exchange_strong(T& expected, T value, Order order, const char* caller = __builtin_FUNCTION()) {
         const auto found =
             modify(cell_, {Change::Kind::compare_exchange, bits(value), bits(expected)}, {order, caller});
-        return std::exchange(expected, static_cast<T>(found)) == static_cast<T>(found);
+        return std::exchange(expected, value_of(found)) == value_of(found);
     }
     void operator++() { fetch_add(1); }
     void operator--() { fetch_sub(1); }
@@ -49,6 +49,13 @@ public:
     [[nodiscard]] Cell cell() const { return cell_; }
 
 private:
+    static T value_of(std::uint64_t word) {
+        if constexpr (std::is_pointer_v<T>) {
+            return reinterpret_cast<T>(word);
+        } else {
+            return static_cast<T>(word);
+        }
+    }
     static std::uint64_t bits(T value) {
         if constexpr (std::is_pointer_v<T>) {
             return reinterpret_cast<std::uintptr_t>(value);

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "engine/exec/idle.hpp"
+#include "engine/exec/inbox.hpp"
 #include "engine/exec/work_queue.hpp"
 #include "engine/support/doorbell.hpp"
 
@@ -161,6 +162,73 @@ private:
     detail::WorkQueue queue_;
 };
 
+// A worker offers an operation. At once a thief takes it, a stand-in looks for a dependency, which moves it, and a
+// searcher takes its last look.
+class Offer final : public Scenario {
+public:
+    static constexpr int threads = 3;
+
+    explicit Offer(Slip /*slip*/) { queue_.reserve(2); }
+
+    void run(int thread) override {
+        if (thread == 0) {
+            queue_.push(std::array{&all_.fill(0)}, End::back);
+            expect(!queue_.surely_empty() || taking_.load(), "an operation is lost");
+        } else if (thread == 1) {
+            taking_.store(true);
+            if (const Operation* taken = queue_.take_offer()) {
+                all_.run(*taken);
+            }
+        } else {
+            queue_.take_dependency(all_.records[1]);
+        }
+    }
+    void check(bool all_returned) override {
+        all_.runs[0] += all_returned && queue_.pop() != nullptr ? 1 : 0;
+        expect(all_.runs[0] == 1, "an operation is lost");
+    }
+
+private:
+    Operations<2> all_;
+    Atomic<bool> taking_{false};
+    detail::WorkQueue queue_;
+};
+
+// An inbox of one slot is full. Two workers take from it, while the pusher posts again if it can.
+class Posting final : public Scenario {
+public:
+    static constexpr int threads = 3;
+
+    explicit Posting(Slip /*slip*/) {
+        inbox_.set_capacity(1);
+        posted_ += inbox_.post(all_.records[0]) ? 1 : 0;
+    }
+
+    void run(int thread) override {
+        if (thread == 0) {
+            posted_ += inbox_.post(all_.fill(1)) ? 1 : 0;
+        } else if (const Operation* taken = take()) {
+            all_.run(*taken);
+        }
+    }
+    void check(bool /*all_returned*/) override {
+        while (const Operation* left = take()) {
+            ++all_.runs[all_.index_of(*left)];
+        }
+        expect(all_.runs == std::array{1, posted_ - 1}, "an operation is lost");
+    }
+
+private:
+    const Operation* take() {
+        std::array<Operation*, 1> room{};
+        return inbox_.take(room).empty() ? nullptr : room[0];
+    }
+
+    Operations<2> all_;
+    detail::Inbox inbox_;
+    int posted_ = 0;
+};
+
 // Two threads wake each other, twice. Each signal is destroyed the moment it has been seen, and the next takes its
 // place, so a late `futex_wake` hits that one.
 class Signals final : public Scenario {
@@ -191,6 +259,32 @@ private:
     Plain message_;
 };
 
+/// Its operations go to the front, and so under its lock.
+struct LockedQueue : detail::WorkQueue {};
+/// An inbox with the lock of its shard. It has been used before.
+struct ShardInbox {
+    void reserve(std::size_t count) {
+        inbox.set_capacity(count);
+        std::array<Operation*, 1> room{};
+        if (Operation earlier; inbox.post(earlier)) {
+            inbox.take(room);
+        }
+    }
+    [[nodiscard]] bool surely_empty() const { return inbox.surely_empty(lock); }
+
+    detail::Inbox inbox;
+    detail::SpinLock lock;
+};
+
+void submit(ShardInbox& shard, std::span<Operation* const> ready) {
+    const std::lock_guard guard{shard.lock};
+    expect(shard.inbox.post(*ready[0]), "the inbox is full");
+}
+Operation* take(ShardInbox& shard) {
+    std::array<Operation*, 1> room{};
+    return shard.inbox.take(room).empty() ? nullptr : room[0];
+}
+void submit(LockedQueue& queue, std::span<Operation* const> ready) { queue.push(ready, End::front); }
 void submit(detail::WorkQueue& queue, std::span<Operation* const> ready) { queue.push(ready, End::back); }
 void submit(detail::PriorityQueue& queue, std::span<Operation* const> ready) {
     for (Operation* operation : ready) {
@@ -313,6 +407,7 @@ struct Fault {
 
 constexpr std::string_view race = "a data race";
 constexpr std::string_view lost_operation = "an operation is lost";
+constexpr std::string_view twice = "an operation runs twice";
 constexpr std::string_view lost_wake_up = "a wake-up is lost";
 
 Fault relaxed(const char* function, std::string_view failure) {
@@ -369,9 +464,15 @@ void check_all(Report& report) {
     report.check<Queue<End::back, End::back>>("work queue, at the back", {split("try_lock", "the lock is never free")});
     report.check<Signals>("signal", {relaxed("raise", race), relaxed("raised", race), split("raise", lost_wake_up),
                                      split("sleep", lost_wake_up)});
-    report.check<Sleeping<detail::WorkQueue, 1>>("sleep and wake, one worker",
-                                                 {not_seq_cst("try_lock"), not_seq_cst("notify"), not_seq_cst("sleep"),
-                                                  not_seq_cst("wait_until_free"), no_last_look});
+    report.check<Offer>("offer", {relaxed("push", race), relaxed("take_offer", race), split("take_offer", twice)});
+    report.check<Posting>("inbox", {relaxed("post", race), split("take", twice)});
+    report.check<Sleeping<detail::WorkQueue, 1>>("sleep and wake, with an offer",
+                                                 {not_seq_cst("push"), not_seq_cst("surely_empty")});
+    report.check<Sleeping<ShardInbox, 1>>("sleep and wake, with an inbox",
+                                          {not_seq_cst("try_lock"), not_seq_cst("wait_until_free")});
+    report.check<Sleeping<LockedQueue, 1>>("sleep and wake, one worker",
+                                           {not_seq_cst("try_lock"), not_seq_cst("notify"), not_seq_cst("sleep"),
+                                            not_seq_cst("wait_until_free"), no_last_look});
     report.check<Sleeping<detail::PriorityQueue, 1>>("sleep and wake, with priorities",
                                                      {not_seq_cst("try_lock"), no_last_look});
     report.check<Sleeping<detail::WorkQueue, 2, true>>(

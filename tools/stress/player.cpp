@@ -4,7 +4,8 @@
 #include <future>
 #include <rwflow/rwflow.hpp>
 
-#include "engine/exec/frame.hpp"
+#include "engine/core/core.hpp"
+#include "engine/graph/internals.hpp"
 #include "engine/support/settings.hpp"
 #include "engine/support/text.hpp"
 #include "tools/stress/buffers.hpp"
@@ -12,6 +13,8 @@
 
 namespace rwflow::stress {
 namespace {
+
+constexpr std::size_t most_hopping_steps = 20'000;  // After them, variables find their homes as usual.
 
 struct Planned : std::runtime_error {
     Planned() : std::runtime_error{"the program says so"} {}
@@ -221,6 +224,14 @@ private:
         return nothing_seen;
     }
 
+    // Threads seldom collide enough to split the graph. So here one changes its shard, and takes the variables along.
+    void hop(std::size_t shard, std::span<const Access> accesses) {
+        detail::Internals::core(engine_)->shards().assign(shard);
+        for (const Access& access : accesses) {
+            detail::Internals::variable(access)->visits.store({}, std::memory_order_relaxed);
+        }
+    }
+
     // NOLINTBEGIN(misc-no-recursion): bodies push, but later.
     void push(std::size_t at) {
         const Step& step = program_.steps[at];
@@ -228,6 +239,9 @@ private:
         std::size_t count = 0;
         for (const Touch touch : step.touches()) {
             accesses[count++] = {variables_[touch.variable], touch.mode};
+        }
+        if (program_.variables % 2 == 0 && at % 3 == 0 && at < most_hopping_steps) {
+            hop(fold(step.id, at) % 4, std::span{accesses}.first(count));
         }
         const Task task{static_cast<std::uint32_t>(at), current_groups_[step.group]};
         if (step.traits == 0 && step.priority == 0 && step.group == 0 && !step.uses_buffers() && !program_.racing) {
