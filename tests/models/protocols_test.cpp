@@ -10,6 +10,9 @@
 #include "engine/exec/work_queue.hpp"
 #include "engine/support/doorbell.hpp"
 
+// The library's is not linked. No scenario has a path between queued operations.
+bool rwflow::detail::leads_to(const Operation& /*from*/, const Operation& /*to*/) noexcept { return false; }
+
 namespace rwflow::model {
 namespace {
 
