@@ -410,7 +410,6 @@ struct Fault {
 
 constexpr std::string_view race = "a data race";
 constexpr std::string_view lost_operation = "an operation is lost";
-constexpr std::string_view twice = "an operation runs twice";
 constexpr std::string_view lost_wake_up = "a wake-up is lost";
 
 Fault relaxed(const char* function, std::string_view failure) {
@@ -467,8 +466,9 @@ void check_all(Report& report) {
     report.check<Queue<End::back, End::back>>("work queue, at the back", {split("try_lock", "the lock is never free")});
     report.check<Signals>("signal", {relaxed("raise", race), relaxed("raised", race), split("raise", lost_wake_up),
                                      split("sleep", lost_wake_up)});
-    report.check<Offer>("offer", {relaxed("push", race), relaxed("take_offer", race), split("take_offer", twice)});
-    report.check<Posting>("inbox", {relaxed("post", race), split("take", twice)});
+    report.check<Offer>("offer",
+                        {relaxed("push", race), relaxed("take_offer", race), split("take_offer", lost_operation)});
+    report.check<Posting>("inbox", {relaxed("post", race), split("take", race)});
     report.check<Sleeping<detail::WorkQueue, 1>>("sleep and wake, with an offer",
                                                  {not_seq_cst("push"), not_seq_cst("surely_empty")});
     report.check<Sleeping<ShardInbox, 1>>("sleep and wake, with an inbox",
