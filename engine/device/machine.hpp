@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <rwflow/detail/fwd.hpp>
 #include <string>
 #include <vector>
 
@@ -17,7 +18,7 @@ struct Machine {
 };
 
 /// The machine that the calling thread runs on. Falls back, rather than failing, if its topology is broken.
-Machine this_machine();
+RWFLOW_API Machine this_machine();
 
 /// A described machine: all of it is granted.
 Machine whole_machine(Topology topology);

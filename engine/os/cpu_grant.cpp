@@ -136,13 +136,13 @@ void add_quotas(const std::string& root, CgroupVersion version, std::vector<doub
 
 }  // namespace
 
-std::vector<int> granted_cpus() {
+static std::vector<int> cpus_of(pid_t thread) {
     std::vector<int> cpus;
     // The kernel refuses a mask that is smaller than its own, and one cpu_set_t holds only 1,024 CPUs.
     for (std::size_t sets = 1; sets <= 1024; sets *= 2) {
         std::vector<cpu_set_t> mask(sets);
         const std::size_t mask_bytes = sets * sizeof(cpu_set_t);
-        if (sched_getaffinity(0, mask_bytes, mask.data()) == 0) {
+        if (sched_getaffinity(thread, mask_bytes, mask.data()) == 0) {
             for (std::size_t cpu = 0; cpu < sets * CPU_SETSIZE; ++cpu) {
                 if (CPU_ISSET_S(cpu, mask_bytes, mask.data())) {
                     cpus.push_back(static_cast<int>(cpu));
@@ -160,6 +160,10 @@ std::vector<int> granted_cpus() {
     }
     return cpus;
 }
+
+std::vector<int> granted_cpus() { return cpus_of(0); }
+
+std::vector<int> parent_cpus() { return cpus_of(getppid()); }
 
 std::optional<double> cgroup_cpu_quota(const std::string& root) {
     std::vector<double> quotas;

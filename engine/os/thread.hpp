@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <rwflow/detail/fwd.hpp>
 #include <span>
 #include <string>
 
@@ -33,11 +34,11 @@ private:
     bool started_ = false;
 };
 
-void name_this_thread(const std::string& name) noexcept;
+RWFLOW_API void name_this_thread(const std::string& name) noexcept;
 /// -1 if the system does not say.
 int current_cpu() noexcept;
 /// Returns false if the system refuses.
-bool bind_this_thread(std::span<const int> cpus) noexcept;
+RWFLOW_API bool bind_this_thread(std::span<const int> cpus) noexcept;
 /// Moves the calling thread to `cpu`, if its affinity allows that, and leaves the affinity as it was.
 void move_this_thread(int cpu) noexcept;
 /// Whether more than half of the calling thread's stack is unused.

@@ -13,7 +13,7 @@ public:
     explicit Log(const Options& options);
 
     /// Any thread may call this, but with no lock held: the callback may use the engine.
-    void write(LogLevel level, std::string_view message) const noexcept;
+    RWFLOW_API void write(LogLevel level, std::string_view message) const noexcept;
 
 private:
     std::function<void(LogLevel, std::string_view)> callback_;
