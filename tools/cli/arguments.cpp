@@ -64,6 +64,11 @@ void Arguments::text(std::string name, std::string placeholder, std::string help
     entries_.push_back({std::move(name), std::move(placeholder), std::move(help), true, store});
 }
 
+void Arguments::texts(std::string name, std::string help, std::vector<std::string>& target) {
+    const auto store = [&target](const std::string& value) { target.push_back(value); };
+    entries_.push_back({std::move(name), {}, std::move(help), true, store, true});
+}
+
 void Arguments::integer(std::string name, std::string placeholder, std::string help, int& target, int min, int max) {
     const auto store = [=, &target](const std::string& value) { target = parse_number(name, value, min, max); };
     entries_.push_back({std::move(name), std::move(placeholder), std::move(help), true, store});

@@ -20,10 +20,13 @@ public:
         bool takes_value;
         /// Throws `std::invalid_argument` for a bad value.
         std::function<void(const std::string& value)> store;
+        bool repeats = false;
     };
 
     void flag(std::string name, std::string help, bool& target);
     void text(std::string name, std::string placeholder, std::string help, std::optional<std::string>& target);
+    /// Any number of positional arguments.
+    void texts(std::string name, std::string help, std::vector<std::string>& target);
     /// Both refuse a value outside [min, max].
     void integer(std::string name, std::string placeholder, std::string help, int& target, int min, int max);
     void number(std::string name, std::string placeholder, std::string help, std::optional<double>& target, double min,

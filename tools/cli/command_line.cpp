@@ -43,7 +43,13 @@ void add_json_flag(CLI::App& app) { add_flag(app, "--json", "Print one JSON obje
 
 void add_options(CLI::App& app, const Arguments& arguments) {
     for (const Arguments::Entry& entry : arguments.entries()) {
-        if (entry.takes_value) {
+        if (entry.repeats) {
+            const auto store_each = [store = entry.store](const std::vector<std::string>& values) {
+                std::for_each(values.begin(), values.end(), store);
+            };
+            app.add_option_function<std::vector<std::string>>(entry.name, store_each, entry.help)
+                ->type_name(entry.placeholder);
+        } else if (entry.takes_value) {
             app.add_option_function<std::string>(entry.name, entry.store, entry.help)->type_name(entry.placeholder);
         } else {
             const auto set = [store = entry.store] { store({}); };

@@ -6,6 +6,7 @@ cli_library = static_library('rwflow_cli',
   'json.cpp',
   'process.cpp',
   'progress.cpp',
+  'wording.cpp',
   # Not through the operator library, which the benchmarks' drivers must not load.
   objects: ops_apart.extract_objects(ops_io_sources),
   dependencies: [

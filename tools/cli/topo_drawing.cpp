@@ -173,20 +173,4 @@ std::string draw_machine(const Machine& machine, const Placement& placement) {
            counted(all_cpus(topology).size(), "hardware thread") + '\n' + Drawing{machine, placement}.text();
 }
 
-std::string ranges(const std::vector<int>& numbers) {
-    std::string text;
-    for (std::size_t first = 0, last = 0; first < numbers.size(); first = ++last) {
-        while (last + 1 < numbers.size() && numbers[last + 1] == numbers[last] + 1) {
-            ++last;
-        }
-        text.append(first > 0 ? "," : "").append(std::to_string(numbers[first]));
-        text += last > first ? '-' + std::to_string(numbers[last]) : "";
-    }
-    return text;
-}
-
-std::string counted(std::size_t count, const std::string& noun) {
-    return std::to_string(count) + ' ' + noun + (count == 1 ? "" : "s");
-}
-
 }  // namespace rwflow::cli
