@@ -30,4 +30,5 @@ endif
 if get_option('tools')
   subdir('bench')
   subdir('cli')
+  subdir('report')
 endif

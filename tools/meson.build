@@ -4,6 +4,7 @@ tool_dependencies = []
 subdir('cli')
 subdir('workloads')
 subdir('augment')
+subdir('doctor')
 subdir('explore')
 subdir('stress')
 subdir('bench')
