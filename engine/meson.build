@@ -51,6 +51,7 @@ endif
 subdir('device')
 subdir('gpu')
 subdir('schedule')
+subdir('replay')
 if have_cuda
   engine_dependencies += cudart
 endif

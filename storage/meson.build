@@ -14,3 +14,4 @@ storage_sources = files(
   'checked/windows.cpp',
 )
 subdir('pool')
+storage_sources += files('replay/captured_buffers.cpp', 'replay/offsets.cpp', 'replay/temporaries.cpp')

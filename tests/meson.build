@@ -23,6 +23,7 @@ if have_cuda
   subdir('gpu')
 endif
 subdir('embedding')
+subdir('replay')
 subdir('project')
 if get_option('ops')
   subdir('ops')

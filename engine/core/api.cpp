@@ -184,6 +184,9 @@ int Context::worker() const noexcept { return on_this_thread(frame_).runner->ind
 Device Context::device() const noexcept { return Internals::handle<Device>(frame_.operation.device()); }
 
 Stream Context::stream() const noexcept {
+    if (frame_.launch != nullptr && frame_.launch->stream != nullptr) {
+        return frame_.launch->stream;
+    }
     return frame_.operation.gpu() != nullptr ? frame_.operation.extras->flight.stream->handle : nullptr;
 }
 

@@ -69,12 +69,19 @@ public:
     bool push(BodyRef body, std::span<const Access> accesses, const PushOptions* extra, const SourceLocation& location,
               PushMode mode, AccessSource* source = nullptr);
     void clear_error(Access access);
+    void check_options(const PushOptions& extra);
     Variable& own_variable(Access access, const char* action) const;
     /// Calls `change(Graph&)` under the graph's lock.
     template <class Change>
     auto with_graph(Change&& change);
     /// Under the graph's lock: holds off later writers until the step is passed to `settle`.
     Ref add_hold(std::span<const Access> reads, SourceLocation location);
+    /// Bracket the pushes of one launch of a replay, which therefore neither wait for room nor run a body.
+    void begin_launch(const Group& group);
+    void end_launch(bool pushed) noexcept;
+    /// Whether nothing needs to see the operations of a replay one by one.
+    [[nodiscard]] bool may_join_operations() const noexcept { return !follows_pushes_ && !injects_faults; }
+    [[nodiscard]] bool has_poison() const noexcept { return failures_.any_poison(); }
 
     // run.cpp
     /// Runs or skips a ready operation. Returns one successor that is now ready, for the caller to run or submit.
@@ -127,6 +134,7 @@ public:
     Gpus gpus{*this};
 
 private:
+    friend class Stretch;
     class Edit;
     class Released;
     enum class State : std::uint8_t {
@@ -143,7 +151,6 @@ private:
     bool log_unsettled_completions();
 
     // push.cpp
-    void check_options(const PushOptions& extra);
     void require_open(Edit& edit);
     bool admit(Edit& edit, std::size_t bytes, PushMode mode);
     void apply_options(Records& records, Operation& operation, const PushOptions& extra);

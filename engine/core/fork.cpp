@@ -70,6 +70,9 @@ void Core::recover_in_child() noexcept {
 void Core::abandon(Operation& operation, const std::exception_ptr& error) {
     operation.ticket.store(0, std::memory_order_relaxed);
     if (operation.kind == Kind::body) {
+        if (operation.body->invoke == nullptr) {  // A launch stands for its writers.
+            operation.flags &= ~observer;
+        }
         Outcome outcome;
         outcome.skipped_for = Failures::find_poison(operation);
         outcome.error = outcome.skipped_for == nullptr ? error : nullptr;

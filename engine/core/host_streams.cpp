@@ -1,6 +1,7 @@
 // Order between variables and the host program's own streams, with no wait on the host.
 #include "engine/core/core.hpp"
 #include "engine/graph/internals.hpp"
+#include "engine/replay/capture.hpp"
 
 namespace rwflow::detail {
 namespace {
@@ -16,6 +17,7 @@ Gpu& open_for(Gpus& gpus, Device device, const std::string& action) {
 
 // An observer on the GPU is issued once all that it follows is, and then finds their marks.
 void Core::stream_wait(Device device, Stream stream, Access access, SourceLocation location) {
+    Capture::refuse(*this, "make a stream wait");
     Gpu& gpu = open_for(gpus, device, "make the stream wait");
     Variable& variable = own_variable(access, "make the stream wait");
     // Only a real wait finds out that it depends on the calling operation, or on a guard of this thread's.
@@ -49,6 +51,7 @@ void Core::stream_wait(Device device, Stream stream, Access access, SourceLocati
 }
 
 void Core::gate(Device device, Event event, std::span<const Access> accesses, SourceLocation location) {
+    Capture::refuse(*this, "gate on an event");
     Gpu& gpu = open_for(gpus, device, "gate on the event");
     const auto follow = [&gpu, mark = gpu.adopt(event)](Context& context) {
         gpu.follow(*Frame::of(context).operation.extras->flight.stream, mark);

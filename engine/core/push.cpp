@@ -6,6 +6,7 @@
 #include "engine/core/interpreter.hpp"
 #include "engine/exec/inbox.hpp"
 #include "engine/graph/internals.hpp"
+#include "engine/replay/capture.hpp"
 #include "engine/schedule/script.hpp"
 #include "engine/support/scope_exit.hpp"
 
@@ -134,7 +135,7 @@ void Core::require_open(Edit& edit) {
 
 // Returns with the lock held.
 [[gnu::noinline]] bool Core::admit(Edit& edit, std::size_t bytes, PushMode mode) {
-    const bool exempt = Frame::current != nullptr || mode == PushMode::on_ready;
+    const bool exempt = Frame::current != nullptr || mode >= PushMode::replayed;
     const auto has_room = [&] { return back_pressure_.has_room(edit.graph().index, shards_.size(), bytes); };
     if (!exempt) {
         edit.widen();
@@ -204,6 +205,10 @@ bool Core::push(BodyRef body, std::span<const Access> accesses, const PushOption
         check_options(*extra);
         bytes += std::min(extra->held_bytes, SIZE_MAX - bytes);
     }
+    if (const Capture* capture = Capture::of(*this)) [[unlikely]] {
+        capture->add(body, accesses, extra, location, mode);
+        return true;
+    }
     const Frame* frame = Frame::of(*this);
     const Operation* pusher = frame != nullptr ? &frame->operation : nullptr;
     Membership membership;
@@ -232,7 +237,7 @@ bool Core::push(BodyRef body, std::span<const Access> accesses, const PushOption
         operation.body = &type;
         operation.file = location.file;
         operation.line = location.line;
-        if (mode == PushMode::on_ready) [[unlikely]] {
+        if (mode >= PushMode::on_ready) [[unlikely]] {
             operation.flags = always | observer;
         }
         if (extra != nullptr) {
@@ -290,13 +295,28 @@ bool Core::push(BodyRef body, std::span<const Access> accesses, const PushOption
     } else if (ready) {
         executor_->submit(std::array{&operation}, own_runner(), Executor::Source::pushed);
     }
-    if (follows_pushes_ && Frame::find(*this) == nullptr) [[unlikely]] {
+    if (follows_pushes_ && mode != PushMode::replayed && Frame::find(*this) == nullptr) [[unlikely]] {
         after_push();
     }
     return true;
 }
 
+void Core::begin_launch(const Group& group) {
+    check_options({.group = group});
+    Edit edit{*this};
+    if (state_ != State::open || shards_.split() || !back_pressure_.has_credit(edit.graph().index)) {
+        admit(edit, 0, PushMode::push);
+    }
+}
+
+void Core::end_launch(bool pushed) noexcept {
+    if (pushed && follows_pushes_ && Frame::find(*this) == nullptr) {
+        after_push();
+    }
+}
+
 void Core::clear_error(Access access) {
+    Capture::refuse(*this, "clear an error");
     Edit edit{*this, shards_.home_of(own_variable(access, "clear the error"))};
     edit.cover({&access, 1});
     edit.graph().add_step(Kind::clear_error, {&access, 1});

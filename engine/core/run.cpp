@@ -1,5 +1,6 @@
 // From "ready" to "ended": running a body, and releasing what waited for it.
 #include "engine/core/released.hpp"
+#include "engine/replay/capture.hpp"
 
 namespace rwflow::detail {
 
@@ -25,8 +26,13 @@ Operation* Core::run(Operation& operation, Runner& runner) noexcept {
         return nullptr;
     }
     // Before the claims: waiting for memory with a unit in hand could starve an operation that would free some.
-    if (operation.body->admit != nullptr && !is_admitted(operation)) {
-        return nullptr;
+    if (operation.body->admit != nullptr) {
+        if (operation.body->invoke == nullptr) {
+            return run_replayed(operation, runner);
+        }
+        if (!is_admitted(operation)) {
+            return nullptr;
+        }
     }
     if (operation.has(claims) && !claims_.acquire(operation)) [[unlikely]] {
         return nullptr;

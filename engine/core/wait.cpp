@@ -2,6 +2,7 @@
 #include "engine/core/core.hpp"
 #include "engine/core/interpreter.hpp"
 #include "engine/graph/internals.hpp"
+#include "engine/replay/capture.hpp"
 #include "engine/support/scope_exit.hpp"
 
 namespace rwflow::detail {
@@ -29,6 +30,7 @@ Ref refer_to(Operation* step) noexcept { return step != nullptr ? Ref{step, step
 }  // namespace
 
 bool Core::wait(Access access, Deadline deadline) {
+    Capture::refuse(*this, "wait");
     Edit edit{*this, shards_.home_of(own_variable(access, "wait"))};
     if (Frame::of(*this) != nullptr || !holds_.empty()) {  // Looking for a deadlock takes the whole graph.
         edit.widen();
@@ -38,6 +40,7 @@ bool Core::wait(Access access, Deadline deadline) {
 }
 
 bool Core::wait(AccessSource& source, Deadline deadline) {
+    Capture::refuse(*this, "wait");
     Edit edit{*this};
     return wait(edit, source.list(edit.graph()), deadline);
 }
@@ -71,6 +74,7 @@ bool Core::wait(Edit& edit, std::span<const Access> accesses, Deadline deadline)
 }
 
 bool Core::wait_all(GroupState* group, Deadline deadline) {
+    Capture::refuse(*this, "wait");
     Scope scope{group};
     if (!await_ended(scope, group != nullptr ? group->given_up_wait : given_up_wait_, deadline)) {
         return false;

@@ -9,6 +9,13 @@
 
 namespace rwflow::detail {
 
+/// What a body can ask of the launch of a replay that calls it.
+struct Launch {
+    std::uint64_t number = 0;
+    Stream stream = nullptr;         // Replaces the operation's, while a CUDA graph is recorded.
+    std::atomic<bool> asked{false};  // For `number`. Relaxed: it is read once the body has returned.
+};
+
 /// Spans a body and the destruction of its closure, or one range of a `parallel_for`.
 struct Frame {
     // Initial-exec: reading it is one instruction, also in the shared library.
@@ -50,6 +57,7 @@ struct Frame {
     Frame* outer;
     bool in_loop;
     const Poison* poison = nullptr;  // What `Context::error` reports.
+    Launch* launch = nullptr;
     std::optional<Scratch::Mark> scratch_mark;
     Context context{*this};
 };

@@ -8,6 +8,8 @@
 #include <rwflow/gpu.hpp>
 #include <string>
 
+struct CUgraphExec_st;
+
 namespace rwflow::detail::cuda {
 
 enum Code : int {
@@ -50,6 +52,15 @@ int create_event(Event& event) noexcept;
 void destroy_event(Event event) noexcept;
 int record_event(Event event, Stream stream) noexcept;
 int query_event(Event event) noexcept;
+
+/// One that is ready to launch.
+using Graph = CUgraphExec_st*;
+/// From now on, work that is put on the stream is recorded, and does not run.
+int begin_graph(Stream stream) noexcept;
+/// Drops what was recorded, if `graph` is null.
+int end_graph(Stream stream, Graph* graph) noexcept;
+int launch_graph(Graph graph, Stream stream) noexcept;
+void destroy_graph(Graph graph) noexcept;
 
 int count_free_bytes(std::size_t& free_bytes) noexcept;
 int allocate(void*& block, std::size_t size_bytes) noexcept;

@@ -25,6 +25,11 @@ void destroy_event(Event /*event*/) noexcept {}
 int record_event(Event /*event*/, Stream /*stream*/) noexcept { return no_device; }
 int query_event(Event /*event*/) noexcept { return no_device; }
 
+int begin_graph(Stream /*stream*/) noexcept { return no_device; }
+int end_graph(Stream /*stream*/, Graph* /*graph*/) noexcept { return no_device; }
+int launch_graph(Graph /*graph*/, Stream /*stream*/) noexcept { return no_device; }
+void destroy_graph(Graph /*graph*/) noexcept {}
+
 int count_free_bytes(std::size_t& /*free_bytes*/) noexcept { return no_device; }
 int allocate(void*& /*block*/, std::size_t /*size_bytes*/) noexcept { return no_device; }
 int release(void* /*block*/) noexcept { return no_device; }

@@ -79,6 +79,27 @@ int record_event(Event event, Stream stream) noexcept { return cleared(cudaEvent
 
 int query_event(Event event) noexcept { return cleared(cudaEventQuery(event)); }
 
+// Not the global mode, which would forbid other threads to allocate meanwhile.
+int begin_graph(Stream stream) noexcept {
+    return cleared(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal));
+}
+
+int end_graph(Stream stream, Graph* graph) noexcept {
+    cudaGraph_t recorded = nullptr;
+    int code = cleared(cudaStreamEndCapture(stream, &recorded));
+    if (code == success && graph != nullptr) {
+        code = cleared(cudaGraphInstantiateWithFlags(graph, recorded, 0));
+    }
+    if (recorded != nullptr) {
+        cleared(cudaGraphDestroy(recorded));
+    }
+    return code;
+}
+
+int launch_graph(Graph graph, Stream stream) noexcept { return cleared(cudaGraphLaunch(graph, stream)); }
+
+void destroy_graph(Graph graph) noexcept { cleared(cudaGraphExecDestroy(graph)); }
+
 int count_free_bytes(std::size_t& free_bytes) noexcept {
     std::size_t total_bytes = 0;
     return cleared(cudaMemGetInfo(&free_bytes, &total_bytes));

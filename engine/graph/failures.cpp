@@ -77,7 +77,7 @@ std::vector<const GroupState*> groups_with_handles(const Cause& cause) {
 }
 
 bool is_earlier(const Cause& cause, const PoisonPtr& than) noexcept {
-    return than == nullptr || cause.seq < than->cause->seq;
+    return than == nullptr || cause.place() < than->cause->place();
 }
 
 }  // namespace
@@ -103,10 +103,11 @@ bool Failures::touches_poison(const Operation& operation) noexcept {
     });
 }
 
-void Failures::apply(const Operation& operation, const Outcome& outcome) {
+void Failures::apply(const Operation& operation, const Outcome& outcome, std::uint32_t part) {
     std::shared_ptr<Cause> cause = outcome.skipped_for != nullptr ? outcome.skipped_for->cause : nullptr;
     if (outcome.error != nullptr) {
         cause = make_cause(operation, outcome.error);
+        cause->part = part;
         add_unseen(cause);
     }
     if (operation.has(observer)) {
@@ -159,11 +160,11 @@ void Failures::set(PoisonPtr& slot, PoisonPtr poison) noexcept {
 void Failures::add_unseen(std::shared_ptr<Cause> cause) {
     std::vector<std::shared_ptr<Cause>> dropped;
     const std::lock_guard guard{mutex};
-    const std::uint64_t seq = cause->seq;
+    const auto place = cause->place();
     for (const GroupSet::Member& member : groups_of(*cause)) {
         member.group->has_failed = true;
     }
-    unseen_.emplace(seq, std::move(cause));
+    unseen_.emplace(place, std::move(cause));
     if (unseen_.size() < fold_size_) {
         return;
     }
@@ -199,7 +200,7 @@ OpError Failures::error_for(const Poison& poison) {
 
 void Failures::mark_seen(const Poison& poison) noexcept {
     const std::lock_guard guard{mutex};
-    unseen_.erase(poison.cause->seq);  // The poison keeps the cause alive.
+    unseen_.erase(poison.cause->place());  // The poison keeps the cause alive.
 }
 
 std::optional<OpError> Failures::take_unseen(Scope scope) {

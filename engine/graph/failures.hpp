@@ -17,6 +17,7 @@ namespace rwflow::detail {
 struct Cause {
     std::exception_ptr exception;
     std::uint64_t seq = 0;
+    std::uint32_t part = 0;  // Orders the operations of one launch, which share `seq`.
     std::uint64_t origin = 0;
     std::shared_ptr<const GroupSet> groups;
     std::uint64_t joined = 0;
@@ -25,6 +26,8 @@ struct Cause {
     int line = 0;
     int device = 0;
     std::size_t folded = 0;  // Later causes that are only counted. Guarded by the lock of `Failures`.
+
+    [[nodiscard]] std::pair<std::uint64_t, std::uint32_t> place() const noexcept { return {seq, part}; }
 };
 
 /// The last hop of a path from a cause to a variable. A long path keeps its start and its end.
@@ -60,7 +63,7 @@ public:
     [[nodiscard]] bool touches_poison(const Operation& operation) noexcept;
 
     /// Poisons or heals what the operation writes, and notes a new error as unseen.
-    void apply(const Operation& operation, const Outcome& outcome);
+    void apply(const Operation& operation, const Outcome& outcome, std::uint32_t part = 0);
     void end_commutes(Variable& variable) noexcept;
     void copy_poison(const Variable& from, Variable& to) noexcept;
     void heal(Variable& variable) noexcept;
@@ -80,7 +83,7 @@ private:
     void add_unseen(std::shared_ptr<Cause> cause);
 
     alignas(cache_line_bytes) std::atomic<std::size_t> poisoned_{0};
-    std::map<std::uint64_t, std::shared_ptr<Cause>> unseen_;
+    std::map<std::pair<std::uint64_t, std::uint32_t>, std::shared_ptr<Cause>> unseen_;
     std::size_t fold_size_ = 1024;
 };
 

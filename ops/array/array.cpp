@@ -89,7 +89,7 @@ std::span<std::byte> allocate_result(ArrayUse use, const ArrayShape& shape, cons
     if (shape.made == nullptr) {
         return bytes_of(*use.task, *use.use);
     }
-    if (shape.made->has_value()) {
+    if (shape.made->has_value() && !use.task->repeated) {
         throw std::logic_error{"an array is a result only once. To set its elements again, use output."};
     }
     const std::span<std::byte> bytes = allocate_output(*use.task, *use.use, actual.size() * element_bytes);

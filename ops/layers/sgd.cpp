@@ -25,10 +25,13 @@ void check_step(const Call& call, const Array& parameter, const Array& velocity,
 }
 
 template <class T>
-Epilogue<T> step_with(const ArrayView<T>& velocity, const Sgd& sgd) {
-    return {.velocity = velocity.data(),
-            .learning_rate = static_cast<T>(sgd.learning_rate),
-            .momentum = static_cast<T>(sgd.momentum)};
+Epilogue<T> step_with(const Call& call, const Context& context, const ArrayView<T>& velocity, const Sgd& sgd) {
+    const double rate = sgd.schedule ? sgd.learning_rate * sgd.schedule(context.launch()) : sgd.learning_rate;
+    if (!std::isfinite(rate)) {
+        call.refuse("the schedule gives a learning rate that is not finite");
+    }
+    return {
+        .velocity = velocity.data(), .learning_rate = static_cast<T>(rate), .momentum = static_cast<T>(sgd.momentum)};
 }
 
 /// `source`, or a copy if the step would change it.
@@ -42,7 +45,7 @@ void push_step(const Call& call, const Array& parameter, const Array& velocity, 
     with_real_type(parameter, [&]<class T>(T) {
         const auto kernel = [=](Context& context, ArrayView<T> values, ArrayView<T> speeds, ArrayView<const T> slopes) {
             check_shapes(call, values.shape(), speeds.shape(), slopes.shape());
-            LayerKernels<T>::run(context, each_element<T>(slopes, values, step_with(speeds, sgd)));
+            LayerKernels<T>::run(context, each_element<T>(slopes, values, step_with(call, context, speeds, sgd)));
         };
         push(call, parameter.device(), kernel, update<T>(parameter), update<T>(velocity), input<T>(source));
     });
@@ -57,7 +60,8 @@ void push_fused_step(const Call& call, const Array& weights, const Array& veloci
         const auto kernel = [=](Context& context, ArrayView<T> values, ArrayView<T> speeds, In in, In dy) {
             check_shapes(call, values.shape(), speeds.shape(),
                          product_shape(call, in.shape(), dy.shape(), Transpose::a));
-            LayerKernels<T>::multiply(context, product_of(in, dy, Transpose::a, values), step_with(speeds, sgd));
+            LayerKernels<T>::multiply(context, product_of(in, dy, Transpose::a, values),
+                                      step_with(call, context, speeds, sgd));
         };
         push(call, weights.device(), kernel, update<T>(weights), update<T>(velocity), input<T>(first),
              input<T>(second));

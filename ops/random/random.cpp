@@ -9,6 +9,10 @@ namespace {
 
 using detail::arrays::Draw;
 
+/// Between two launches of a replay: 2^64 over the golden ratio, which keeps them far from the seeds that people
+/// choose.
+constexpr std::uint64_t seed_step = 0x9E37'79B9'7F4A'7C15;
+
 /// As the type holds it.
 double rounded(double value, DType dtype, const Call& call) {
     if (dtype != DType::float32 && dtype != DType::float64) {
@@ -21,6 +25,7 @@ Array drawn(const Call& call, Storage& storage, const Shape& shape, Device devic
     Array made = detail::Arrays::make_known(storage, shape, recipe.dtype, device, call);
     const auto kernel = [recipe](Context& context, const ArrayView<std::byte>& out) {
         Draw draw = recipe;
+        draw.seed += context.launch() * seed_step;
         draw.out = out.data();
         draw.count = out.shape().size();
         execute(context, draw);

@@ -135,6 +135,13 @@ struct BufferHandle : std::enable_shared_from_this<BufferHandle> {
 
     /// Makes sure that a segment starts at the offset.
     void cut(std::size_t offset_bytes);
+    /// Under the graph's lock: appends an access to each segment of the argument.
+    void list(const BufferArgument& argument, std::vector<Access>& accesses) const {
+        auto segment = segments.find(argument.offset_bytes);
+        do {
+            accesses.emplace_back(segment->second, argument.mode);
+        } while (++segment != segments.end() && segment->first - argument.offset_bytes < argument.size_bytes);
+    }
 
     const std::shared_ptr<BufferState> state;
     /// A variable for each stretch between two cuts, by its first byte. Guarded by the graph's lock, so that a

@@ -87,6 +87,24 @@ void StorageCore::take_host_block_now(Lock& lock, BufferState& buffer) {
     }
 }
 
+void StorageCore::reserve_host_block(BufferState& buffer) {
+    Lock lock{mutex_};
+    if (!space(0).budget.has_room_to_spare(buffer.host)) {
+        throw space(0).budget.refusal_of(buffer.host);
+    }
+    take_host_block_now(lock, buffer);
+}
+
+void StorageCore::lend(std::shared_ptr<BufferState> owner, std::size_t offset_bytes, BufferState& borrower) {
+    const Lock lock{mutex_};
+    if (Replica& host = borrower.host; host.users.empty() && !host.granted.load(std::memory_order_relaxed)) {
+        host.borrowed = true;
+        host.block.store(owner->host.block.load(std::memory_order_relaxed) + offset_bytes, std::memory_order_release);
+        host.granted.store(true, std::memory_order_release);
+        borrower.keeper = std::move(owner);
+    }
+}
+
 void StorageCore::set_pinned(BufferTask& task, bool pinned) noexcept {
     if (std::exchange(task.pinned, pinned) == pinned) {
         return;

@@ -4,7 +4,9 @@
 #include <stdexcept>
 
 #include "engine/graph/internals.hpp"
+#include "engine/replay/capture.hpp"
 #include "engine/support/scope_exit.hpp"
+#include "storage/replay/captured_buffers.hpp"
 
 namespace rwflow::detail {
 
@@ -24,11 +26,7 @@ public:
         accesses.clear();
         for (const BufferArgument& argument : arguments_) {
             if (argument.is_buffer) {
-                const auto& segments = argument.handle->segments;
-                auto segment = segments.find(argument.offset_bytes);
-                do {
-                    accesses.emplace_back(segment->second, argument.mode);
-                } while (++segment != segments.end() && segment->first - argument.offset_bytes < argument.size_bytes);
+                argument.handle->list(argument, accesses);
             }
         }
         if (hold_ != nullptr) {
@@ -148,7 +146,7 @@ void StorageCore::check(const BufferArgument& argument, const char* action) cons
 }
 
 void StorageCore::push(BodyRef body, BufferTask& task, std::span<const BufferArgument> arguments,
-                       const PushOptions& options, Ref* hold) {
+                       const PushOptions& options, Ref* hold, PushMode mode) {
     task.storage = this;
     task.checked = checked != nullptr;
     task.device = index_of(options.device);
@@ -170,6 +168,14 @@ void StorageCore::push(BodyRef body, BufferTask& task, std::span<const BufferArg
             throw std::invalid_argument{"cannot push: produce replaces the memory of " + use.state->label() +
                                         ", so the push cannot name it again. Produce another buffer."};
         }
+    }
+    if (const Capture* capture = Capture::of(*core)) [[unlikely]] {
+        if (hold != nullptr) {
+            Capture::refuse(*core, "read a buffer on the host");
+        }
+        core->check_options(options);
+        CapturedBuffers::of(capture->sequence, *this).add(body, task, arguments, options, location);
+        return;
     }
 
     // A push can fail after it has moved the closure, and with it the list of uses that undoing the plan needs.
@@ -193,7 +199,7 @@ void StorageCore::push(BodyRef body, BufferTask& task, std::span<const BufferArg
         }
     }};
     Segments segments{*this, arguments, hold};
-    core->push(body, {}, throttled ? &*throttled : &options, location, PushMode::push, &segments);
+    core->push(body, {}, throttled ? &*throttled : &options, location, mode, &segments);
     undo.dismiss();
 }
 
@@ -225,6 +231,7 @@ bool StorageCore::wait(BufferArgument access, Deadline deadline) {
 
 void StorageCore::clear_error(const BufferArgument& access) {
     check(access, "clear the error");
+    Capture::refuse(*core, "clear an error");
     core->with_graph([&](Graph& graph) {
         graph.add_step(Kind::clear_error, Segments{*this, {&access, 1}}.list(graph));
     });

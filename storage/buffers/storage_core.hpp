@@ -47,7 +47,7 @@ public:
     void check(const BufferArgument& argument, const char* action) const;
     /// With `hold`, also holds off later writers of the buffers, from the same moment on.
     void push(BodyRef body, BufferTask& task, std::span<const BufferArgument> arguments, const PushOptions& options,
-              Ref* hold = nullptr);
+              Ref* hold = nullptr, PushMode mode = PushMode::push);
     bool wait(BufferArgument access, Deadline deadline);
     void clear_error(const BufferArgument& access);
     [[nodiscard]] bool is_on(const BufferRange& range, Device device);
@@ -74,6 +74,16 @@ public:
     // gpu_blocks.cpp
     /// No more work will be issued on them.
     void retire_gpu_blocks(BufferState& buffer) noexcept;
+    /// Gives the buffer its block on the host now, outside the order of operations.
+    /// @throws OutOfMemory  unless that leaves room for every pending operation.
+    void reserve_host_block(BufferState& buffer);
+    /// Makes a part of that block the host memory of `borrower`, unless an operation has planned on giving it its own.
+    void lend(std::shared_ptr<BufferState> owner, std::size_t offset_bytes, BufferState& borrower);
+
+    /// Whether operations on the device may have to wait for memory.
+    [[nodiscard]] bool has_budget(int device) const noexcept {
+        return is_gpu(device) ? gpu_budget_bytes_ != 0 : space(device).budget.limited();
+    }
 
     const std::shared_ptr<Core> core;
     const std::unique_ptr<CheckedAccess> checked;  // Null unless `Options::checked_access`.

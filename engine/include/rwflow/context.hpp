@@ -7,6 +7,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <exception>
 #include <rwflow/detail/fwd.hpp>
 #include <rwflow/device.hpp>
@@ -36,6 +37,9 @@ public:
 
     /// For a push marked `always`: the `OpError` that would have skipped it. Otherwise null.
     [[nodiscard]] std::exception_ptr error() const;
+
+    /// In a `Replay`, how many launches came before this one. Otherwise 0.
+    [[nodiscard]] std::uint64_t launch() const noexcept;
 
     /// Uninitialised memory, aligned to 64 bytes, that is yours until the body returns (inside
     /// `parallel_for`, until the call of the loop's function returns). The thread reuses it.

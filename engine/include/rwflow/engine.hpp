@@ -21,7 +21,8 @@
 namespace rwflow {
 namespace detail {
 
-enum class PushMode : std::uint8_t { push, try_push, on_ready };
+/// From `replayed` on, a push never waits for room. From `on_ready` on, it is an observer.
+enum class PushMode : std::uint8_t { push, try_push, replayed, on_ready, launch };
 
 /// The place of a call. No braced list converts to it, so none that is meant for `PushOptions` can.
 struct Caller {

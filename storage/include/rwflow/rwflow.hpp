@@ -18,6 +18,7 @@
 #include <rwflow/options.hpp>
 #include <rwflow/parallel_for.hpp>
 #include <rwflow/pool.hpp>
+#include <rwflow/replay.hpp>
 #include <rwflow/resource.hpp>
 #include <rwflow/storage.hpp>
 #include <rwflow/var.hpp>

@@ -8,6 +8,7 @@
 // shapes are known only then.
 #pragma once
 
+#include <functional>
 #include <rwflow/ops/array.hpp>
 #include <rwflow/ops/random.hpp>
 
@@ -66,6 +67,9 @@ struct Loss {
 struct Sgd {
     double learning_rate = 0.01;
     double momentum = 0;
+    /// If set, the learning rate is multiplied by `schedule(Context::launch())`, so that it can change in a `Replay`.
+    /// Workers call it, several at once.
+    std::function<double(std::uint64_t launch)> schedule{};
 };
 
 /// `velocity = momentum * velocity + gradient`, and then `parameter -= learning_rate * velocity`.

@@ -8,6 +8,7 @@
 namespace rwflow::ops {
 
 /// Equal keys give equal numbers. Give each array of a run its own stream.
+/// In a `Replay`, each launch after the first draws new numbers, which the key and `Context::launch` decide.
 struct RandomKey {
     std::uint64_t seed = 0;
     std::uint64_t stream = 0;

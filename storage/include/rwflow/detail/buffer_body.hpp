@@ -95,7 +95,8 @@ public:
     /// `done` is the `Completion` of an asynchronous operation.
     template <class... Done>
     void operator()(Context& context, Done... done) {
-        start_task(task());
+        BufferTask& running = task_.stand_in != nullptr ? *task_.stand_in : task();
+        start_task(running);
         std::apply(
             [&](auto&&... views) {
                 if constexpr (std::is_invocable_v<Body&, Done..., decltype(views)...>) {
@@ -107,15 +108,16 @@ public:
                     static_cast<void>(body_(context, std::move(done)..., std::forward<decltype(views)>(views)...));
                 }
             },
-            views(std::index_sequence_for<Arguments...>{}));
+            views(running, std::index_sequence_for<Arguments...>{}));
     }
 
 private:
     template <std::size_t... Index>
-    auto views(std::index_sequence<Index...> /*indexes*/) {
+    auto views(BufferTask& running, std::index_sequence<Index...> /*indexes*/) {
         std::array<std::size_t, sizeof...(Index) + 1> starts{};
         ((starts[Index + 1] = starts[Index] + counts_[Index]), ...);
-        return std::tuple_cat(Passing<Arguments>::pass(task_, task_.uses.subspan(starts[Index], counts_[Index]))...);
+        return std::tuple_cat(
+            Passing<Arguments>::pass(running, running.uses.subspan(starts[Index], counts_[Index]))...);
     }
 
     BufferTask task_;

@@ -56,8 +56,10 @@ struct BufferTask {
     bool in_line = false;
     bool pinned = false;
     bool overwriting = false;
-    bool checked = false;  // `Options::checked_access`.
+    bool checked = false;   // `Options::checked_access`.
+    bool repeated = false;  // It is a launch of a `Replay`, and not the first.
     std::span<BufferUse> uses;
+    BufferTask* stand_in = nullptr;  // In a captured closure, the task of the launch that calls it.
 };
 
 /// @throws std::length_error  if the product is more than any object can be.

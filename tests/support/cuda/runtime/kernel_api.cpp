@@ -104,7 +104,6 @@ struct Node {
     dim3 grid, block;
     detail::BoundTwin twin;
 };
-using Graph = std::vector<Node>;
 
 Node make_node(const Machine& machine, const void* function, const Configuration& launch, void** arguments) {
     require_valid(launch);
@@ -112,8 +111,7 @@ Node make_node(const Machine& machine, const void* function, const Configuration
     return {&kernel, launch.grid, launch.block, (*kernel.twin)(arguments)};
 }
 
-void launch_node(Machine& machine, const Node& node, cudaStream_t handle) {
-    Stream& stream = machine.stream(handle);
+void launch_node(Machine& machine, const Node& node, Stream& stream) {
     require(stream.device == this_thread().device, cudaErrorInvalidResourceHandle);
     Submission submission{machine, stream, node.kernel->name.c_str(), false};
     submission.name = node.kernel->name;
@@ -201,7 +199,8 @@ STAND_IN_EXPORT cudaError_t cudaLaunchKernel(const void* function, dim3 grid, di
                                              std::size_t shared_bytes, cudaStream_t stream) {
     load_twin_libraries();
     return call(__func__, {.stream = stream}, [&](Machine& machine) {
-        launch_node(machine, make_node(machine, function, {grid, block, shared_bytes, stream}, arguments), stream);
+        launch_node(machine, make_node(machine, function, {grid, block, shared_bytes, stream}, arguments),
+                    machine.stream(stream));
     });
 }
 
@@ -219,9 +218,36 @@ STAND_IN_EXPORT cudaError_t cudaGraphAddKernelNode(cudaGraphNode_t* node, cudaGr
     load_twin_libraries();
     return call(__func__, {}, [&](Machine& machine) {
         const Configuration launch{kernel->gridDim, kernel->blockDim, kernel->sharedMemBytes};
-        graph_of(graph).push_back(make_node(machine, kernel->func, launch, kernel->kernelParams));
+        graph_of(graph).emplace_back([made = make_node(machine, kernel->func, launch, kernel->kernelParams)](
+                                         Machine& on, Stream& stream) { launch_node(on, made, stream); });
         *node = new_handle<cudaGraphNode_t>();
     });
+}
+
+STAND_IN_EXPORT cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode) {
+    return call(__func__, {.stream = stream}, [&](Machine& machine) {
+        require(stream != nullptr && stream != cudaStreamLegacy, cudaErrorStreamCaptureUnsupported);
+        require(machine.recordings.emplace(&machine.stream(stream), Recording{&this_thread()}).second,
+                cudaErrorIllegalState);
+    });
+}
+
+STAND_IN_EXPORT cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
+    *graph = nullptr;
+    std::optional<Recording> ended;
+    const cudaError_t code = call(__func__, {.stream = stream, .releases = true}, [&](Machine& machine) {
+        auto entry = machine.recordings.extract(&machine.stream(stream));
+        require(!entry.empty(), cudaErrorIllegalState);
+        ended = std::move(entry.mapped());
+        require(ended->thread == &this_thread(), cudaErrorStreamCaptureWrongThread);
+        require(!ended->invalidated, cudaErrorStreamCaptureInvalidated);
+    });
+    const Lock lock;
+    if (code == cudaSuccess) {
+        *graph = new_graph<cudaGraph_t>(*process().machine, ended->graph);
+    }
+    ended.reset();
+    return code;
 }
 
 STAND_IN_EXPORT cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* ready, cudaGraph_t graph,
@@ -231,8 +257,8 @@ STAND_IN_EXPORT cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* ready
 
 STAND_IN_EXPORT cudaError_t cudaGraphLaunch(cudaGraphExec_t ready, cudaStream_t stream) {
     return call(__func__, {.stream = stream}, [&](Machine& machine) {
-        for (const Node& node : graph_of(ready)) {
-            launch_node(machine, node, stream);
+        for (const auto& node : graph_of(ready)) {
+            node(machine, machine.stream(stream));
         }
     });
 }

@@ -131,6 +131,23 @@ std::optional<Fault> due_fault(Machine& machine, const char* name) {
     return due;
 }
 
+// A recording takes kernels, and asynchronous copies and sets. Of the rest, CUDA forbids these, or the stand-in lacks
+// them. Every mode of capture is treated as the thread-local one.
+void check_recordings(Machine& machine, std::string_view name, const Subject& subject) {
+    static const std::set<std::string_view> on_its_stream{
+        "cudaStreamSynchronize", "cudaStreamQuery", "cudaStreamWaitEvent", "cudaEventRecord",
+        "cudaLaunchHostFunc",    "cudaMallocAsync", "cudaFreeAsync",       "cudaGraphLaunch"};
+    static const std::set<std::string_view> on_its_thread{
+        "cudaMalloc", "cudaFree", "cudaHostAlloc", "cudaFreeHost", "cudaMemcpy", "cudaMemset", "cudaDeviceSynchronize"};
+    const auto named = machine.created_streams.find(subject.stream);
+    for (const auto& [stream, recording] : machine.recordings) {
+        if ((named != machine.created_streams.end() && named->second == stream && on_its_stream.contains(name)) ||
+            (recording.thread == &this_thread() && on_its_thread.contains(name))) {
+            machine.forbid_in_recording(*stream);
+        }
+    }
+}
+
 void perform(Machine& machine, const char* name, const Subject& subject, const std::function<void(Machine&)>& body) {
     ++machine.counts.calls;
     ++machine.calls[name];
@@ -157,6 +174,9 @@ void perform(Machine& machine, const char* name, const Subject& subject, const s
             body(machine);
         }
         throw;
+    }
+    if (!machine.recordings.empty()) {
+        check_recordings(machine, name, subject);
     }
     body(machine);
 }
@@ -246,6 +266,13 @@ Event& Machine::event(cudaEvent_t handle) {
         throw Refusal{cudaErrorInvalidResourceHandle};
     }
     return found->second;
+}
+
+void Machine::forbid_in_recording(const Stream& stream) {
+    if (const auto found = recordings.find(&stream); found != recordings.end()) {
+        found->second.invalidated = true;
+        throw Refusal{cudaErrorStreamCaptureUnsupported};
+    }
 }
 
 void Machine::require_device(int device) const {
@@ -367,6 +394,20 @@ void* Submission::access(const void* data, std::size_t size_bytes, std::size_t a
 }
 
 void Submission::issue(Work work) {
+    if (const auto found = machine_.recordings.find(&stream_); found != machine_.recordings.end()) {
+        require(!found->second.invalidated, cudaErrorStreamCaptureInvalidated);
+        found->second.graph.emplace_back([work, label = label_, is_copy = is_copy_, accesses = accesses_,
+                                          blocks = blocks_, open = open_,
+                                          fault = fault_](Machine& machine, Stream& stream) {
+            Submission again{machine, stream, label, is_copy};
+            again.accesses_ = accesses;
+            again.blocks_ = blocks;
+            again.open_ = open;
+            again.fault_ = fault;
+            again.issue(work);
+        });
+        return;
+    }
     Work checked = [work = std::move(work), blocks = std::move(blocks_), fault = fault_] {
         if (fault != 0) {
             throw DeviceFault{fault};

@@ -40,6 +40,18 @@ struct Event {
     int patience = -1;
 };
 
+struct Machine;
+
+/// Its nodes run one after another. Each puts its work on the stream that it is given.
+using Graph = std::vector<std::function<void(Machine&, Stream&)>>;
+
+/// Between `cudaStreamBeginCapture` and `cudaStreamEndCapture`.
+struct Recording {
+    const void* thread = nullptr;
+    Graph graph{};
+    bool invalidated = false;
+};
+
 /// All that `reset` replaces.
 struct Machine {
     explicit Machine(const Config& settings) : config{settings}, streams{settings.seed} {}
@@ -48,6 +60,8 @@ struct Machine {
     Stream& stream(cudaStream_t handle);
     Event& event(cudaEvent_t handle);
 
+    /// Refuses, and spoils the recording, if the stream has one.
+    void forbid_in_recording(const Stream& stream);
     void require_device(int device) const;
     void require_alive(int device);
     /// Both teach the host what has run. `wait` lets go of the lock while it is blocked.
@@ -68,6 +82,7 @@ struct Machine {
     std::map<std::pair<int, std::uintptr_t>, Stream*> default_streams;
     std::map<cudaEvent_t, Event> events;
     std::size_t graphs = 0;
+    std::map<const Stream*, Recording> recordings;
     /// From the device that accesses to the one that owns.
     std::set<std::pair<int, int>> peers;
     /// The host has been told of their fault, and so knows that their work has ended.

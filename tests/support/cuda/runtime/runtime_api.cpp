@@ -45,6 +45,8 @@ constexpr ErrorText error_texts[] = {
     ERROR_TEXT(cudaErrorHostMemoryNotRegistered, "pointer does not correspond to a registered memory region"),
     ERROR_TEXT(cudaErrorMisalignedAddress, "misaligned address"),
     ERROR_TEXT(cudaErrorLaunchFailure, "unspecified launch failure"),
+    ERROR_TEXT(cudaErrorStreamCaptureUnsupported, "operation not permitted when stream is capturing"),
+    ERROR_TEXT(cudaErrorStreamCaptureInvalidated, "operation failed due to a previous error during capture"),
     ERROR_TEXT(cudaErrorUnknown, "unknown error"),
 };
 
@@ -104,6 +106,9 @@ void copy(Machine& machine, const char* name, void* target, const void* source, 
     const Place from = place_of(machine, source, size_bytes, kind, within || kind == cudaMemcpyDeviceToHost);
     const Place to = place_of(machine, target, size_bytes, kind, within || kind == cudaMemcpyHostToDevice);
     const bool pageable = from == Place::pageable || to == Place::pageable;
+    if (pageable) {
+        machine.forbid_in_recording(stream);
+    }
     Counts& counts = machine.counts;
     counts.host_synchronisations += synchronous || pageable ? 1 : 0;
     counts.blocking_copies += !synchronous && pageable ? 1 : 0;

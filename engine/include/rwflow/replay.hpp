@@ -1,0 +1,88 @@
+// Work that repeats: capture its pushes once, and launch them many times (docs/replay.md).
+//
+//     rwflow::Replay step = rwflow::capture(engine, [&] {
+//         engine.push([&] { y = f(x); }, {rwflow::read(a), rwflow::overwrite(b)});
+//         engine.push([&] { x += y; }, {rwflow::read(b), rwflow::write(a)});
+//     });
+//     for (int i = 0; i < 1000; ++i) step.launch();
+//     engine.wait(a);
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <rwflow/engine.hpp>
+#include <string_view>
+
+namespace rwflow {
+namespace detail {
+class ReplayState;
+}
+
+/// The settings of `capture`. Fields are only ever appended.
+struct ReplayOptions {
+    /// Shown in messages about a launch as a whole. It is copied.
+    std::string_view name{};
+    /// How many independent branches have temporaries of their own, and so can run at once.
+    /// 0: one for each worker. 1 takes the least memory.
+    int branches = 0;
+    /// False: operations on a GPU are issued one by one, so their bodies are called on every launch.
+    bool cuda_graphs = true;
+};
+
+/// What has become of a capture.
+struct ReplayStatistics {
+    /// Those that were captured, and the calls of `launch` so far.
+    std::size_t operations = 0;
+    std::uint64_t launches = 0;
+    /// The operations that run from a compiled plan, the edges kept and removed among them, and how many bundles
+    /// they are fused into at present. A worker runs a bundle from start to end.
+    std::size_t compiled_operations = 0;
+    std::size_t edges = 0;
+    std::size_t redundant_edges = 0;
+    std::size_t bundles = 0;
+    /// The operations that are launched inside CUDA graphs.
+    std::size_t cuda_graph_operations = 0;
+    /// The buffers whose memory is planned, the most that they hold at once in push order, and what the plan takes.
+    std::size_t temporaries = 0;
+    std::size_t peak_live_bytes = 0;
+    std::size_t planned_bytes = 0;
+};
+
+/// A captured sequence of operations. It owns their bodies, and keeps their variables and buffers alive.
+///
+/// Copies refer to the same replay. Any thread may use it, and drop it at any time, also after the engine is gone:
+/// the bodies are destroyed once the last copy is gone and the last launch has ended.
+class RWFLOW_API Replay {
+public:
+    /// Refers to no replay. `launch` refuses it with `std::invalid_argument`.
+    Replay() noexcept = default;
+
+    /// Has the result of pushing the operations again, into `group` if there is one. Does not wait for them.
+    /// Launches from several threads take turns. It may be called inside an operation.
+    /// @throws std::logic_error  inside a capture, or once the engine has been shut down.
+    void launch(const Group& group = {}) const;
+
+    /// As of now: the bundles and the CUDA graphs settle over the first launches.
+    [[nodiscard]] ReplayStatistics statistics() const;
+
+    /// False if it refers to no replay.
+    explicit operator bool() const noexcept { return state_ != nullptr; }
+
+private:
+    friend struct detail::Internals;
+    std::shared_ptr<detail::ReplayState> state_;
+};
+
+/// Calls `pushes` once. What that pushes to `engine` on this thread, also through a `Storage` or an array operator,
+/// does not run, but is kept in the result. Each launch calls each body once, and never twice at a time.
+/// If `pushes` throws, what it has pushed is dropped.
+///
+/// @throws std::logic_error  from a call in `pushes` that cannot be repeated: a wait of any kind, `clear_error`,
+///                           `gate`, a push with a group, a launch, or another capture.
+/// @throws OutOfMemory       if there is no room for the temporaries.
+[[nodiscard]] RWFLOW_API Replay capture(Engine& engine, const std::function<void()>& pushes,
+                                        const ReplayOptions& options = {}, detail::Caller caller = detail::here());
+
+}  // namespace rwflow

@@ -1,0 +1,49 @@
+// Whether the calling thread's pushes are being captured. This is all that the core knows of it.
+#pragma once
+
+#include <rwflow/engine.hpp>
+#include <span>
+
+namespace rwflow::detail {
+
+class Sequence;
+struct Runner;
+
+/// Spans the call of the user's function.
+class Capture {
+public:
+    // Initial-exec, as `Frame::current`: every push reads it.
+    [[gnu::tls_model("initial-exec")]] static inline constinit thread_local Capture* current = nullptr;
+
+    explicit Capture(Sequence& into) noexcept;
+    Capture(const Capture&) = delete;
+    Capture& operator=(const Capture&) = delete;
+    ~Capture() { current = outer_; }
+
+    /// Null inside a body that the serial executor of another engine happens to run on this thread.
+    static Capture* of(const Core& core) noexcept { return current != nullptr ? find(core) : nullptr; }
+    /// @throws std::logic_error  if pushes to `core` are being captured.
+    static void refuse(const Core& core, const char* action) {
+        if (current != nullptr) [[unlikely]] {
+            refuse_if_found(core, action);
+        }
+    }
+
+    /// For `Core::push`, which has checked the arguments.
+    void add(BodyRef body, std::span<const Access> accesses, const PushOptions* options, SourceLocation location,
+             PushMode mode) const;
+
+    Sequence& sequence;
+
+private:
+    [[gnu::cold]] static Capture* find(const Core& core) noexcept;
+    [[gnu::cold]] static void refuse_if_found(const Core& core, const char* action);
+
+    Capture* outer_;  // For another engine.
+    const Frame* frame_;
+};
+
+/// What `Core::run` calls for a record whose body has no `invoke`: a launch, or one of its bundles.
+Operation* run_replayed(Operation& record, Runner& runner) noexcept;
+
+}  // namespace rwflow::detail

@@ -1,0 +1,28 @@
+// The constants of replay that trade one cost for another.
+#pragma once
+
+#include <array>
+
+namespace rwflow::detail::tuning {
+
+/// What is assumed of an operation that has not been measured: enough for it to be fused only in a chain.
+inline constexpr float unmeasured_cost_ns = 10'000;
+/// So many launches in a row are measured, and each operation's shortest time counts.
+inline constexpr int measured_launches = 2;
+/// They are measured again once so many launches in a row have taken `drift_factor` times more or less than usual,
+inline constexpr int drifted_launches = 3;
+inline constexpr int drift_factor = 4;
+/// unless that would spend more than one part in so many on planning.
+inline constexpr int planning_share = 50;
+
+/// The sizes of bundle that are tried, besides running everything on one worker.
+inline constexpr std::array bundle_grains_ns{0.0, 2'000.0, 8'000.0, 32'000.0};
+/// Fusing stops here, so that other work gets its turn.
+inline constexpr double longest_bundle_ns = 1'000'000;
+/// Taking a bundle from a queue and releasing its successors; the delay until another worker starts one;
+/// and fetching an input from another core's cache.
+inline constexpr double bundle_cost_ns = 150;
+inline constexpr double hand_over_ns = 300;
+inline constexpr double crossing_ns = 40;
+
+}  // namespace rwflow::detail::tuning

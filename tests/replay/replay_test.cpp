@@ -1,0 +1,337 @@
+// What docs/replay.md promises of captures and launches, on the CPU.
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <latch>
+#include <set>
+
+#include "tests/support/executors.hpp"
+
+namespace rwflow::test {
+namespace {
+
+void work_for(std::chrono::microseconds time) {
+    for (const auto end = std::chrono::steady_clock::now() + time; std::chrono::steady_clock::now() < end;) {
+    }
+}
+
+}  // namespace
+
+TEST_CASE("a capture runs nothing, and each launch is ordered like its pushes", "[replay]") {
+    ON_EVERY_EXECUTOR(options);
+    Engine engine{options};
+    const Var a = engine.var("a"), b = engine.var("b");
+    std::string text;
+    std::vector<std::uint64_t> versions;
+    const Replay replay = capture(engine, [&] {
+        engine.push([&](Context& context) { text += std::to_string(context.launch()); }, {write(a)});
+        engine.push([&] { versions.push_back(a.version()); }, {read(a), write(b)});
+        engine.push([&, calls = std::make_unique<char>('a')] { text += (*calls)++; }, {write(a)});
+    });
+    engine.wait_all();
+    CHECK((text.empty() && a.version() == 0));
+
+    Gate gate{engine, {write(a)}};
+    replay.launch();
+    engine.push([&](Context& context) { text += context.launch() == 0 ? "-" : "?"; }, {write(a)});
+    replay.launch();
+    replay.launch();
+    gate.open();
+    engine.wait_all();
+    CHECK(text == "0a-1b2c");
+    CHECK(versions == std::vector<std::uint64_t>{2, 5, 7});
+    CHECK((replay.statistics().operations == 3 && replay.statistics().launches == 3));
+}
+
+TEST_CASE("an error names the captured operation, its place and its path", "[replay]") {
+    ON_EVERY_EXECUTOR(options);
+    Engine engine{options};
+    const Var a = engine.var("a"), b = engine.var("b"), c = engine.var("c");
+    int unrelated = 0;
+    bool told = false;
+    const int line = __LINE__ + 2;
+    const Replay replay = capture(engine, [&] {
+        engine.push([](Context& context) { context.launch() == 3 ? throws("no data")() : void(); }, {overwrite(a)},
+                    {.name = std::string{"load"}});
+        engine.push(nothing, {read(a), overwrite(b)}, {.name = "forward"});
+        engine.push([&] { ++unrelated; }, {write(c)});
+        engine.push([&](Context& context) { told |= context.error() != nullptr; }, {read(b)}, {.always = true});
+    });
+    for (int launch = 0; launch < 4; ++launch) {
+        replay.launch();
+    }
+    const auto error = caught([&] { engine.wait(write(b)); });
+    REQUIRE(error);
+    CHECK((error->operation() == "load" && std::abs(error->location().line - line) <= 1));
+    CHECK(contains(error->what(), R"(path: "load" -> "a" -> "forward" -> "b")"));
+    CHECK(told);
+    replay.launch();
+    engine.wait(b);
+    engine.wait_all();
+    CHECK((unrelated == 5 && b.version() == 5));
+}
+
+TEST_CASE("a capture refuses what cannot be repeated, and leaves nothing behind", "[replay]") {
+    ON_EVERY_EXECUTOR(options);
+    Engine engine{options};
+    Storage storage{engine};
+    const Var a = engine.var("a");
+    const Buffer<int> x = storage.buffer<int>(1, "x");
+    const Group group = engine.group();
+    const Replay other = capture(engine, nothing);
+    const std::vector<std::function<void()>> calls{[&] { engine.wait(a); },
+                                                   [&] { engine.wait_all(); },
+                                                   [&] { group.wait(); },
+                                                   [&] { storage.wait(x); },
+                                                   [&] { static_cast<void>(storage.host_read(x)); },
+                                                   [&] { engine.clear_error(a); },
+                                                   [&] { storage.clear_error(x); },
+                                                   [&] { engine.on_ready(a, [](const std::exception_ptr&) {}); },
+                                                   [&] { engine.push(nothing, {}, {.group = group}); },
+                                                   [&] { other.launch(); },
+                                                   [&] { static_cast<void>(capture(engine, nothing)); }};
+    for (const auto& call : calls) {
+        bool destroyed = false;
+        const auto pushes = [&] {
+            engine.push([kept = on_destruction([&] { destroyed = true; })] {}, {write(a)});
+            call();
+        };
+        CHECK(contains(message_of<std::logic_error>([&] { static_cast<void>(capture(engine, pushes)); }), "capture"));
+        CHECK(destroyed);
+    }
+    engine.push(nothing, {write(a)});
+    engine.wait_all();
+    CHECK(a.version() == 1);
+
+    Engine foreign{options};
+    CHECK_THROWS_AS(capture(foreign, [&] { foreign.push(nothing, {write(a)}); }), std::invalid_argument);
+    CHECK_THROWS_AS(other.launch(foreign.group()), std::invalid_argument);
+    CHECK_THROWS_AS(capture(engine, nothing, {.branches = -1}), std::invalid_argument);
+    CHECK_THROWS_AS(Replay{}.launch(), std::invalid_argument);
+}
+
+TEST_CASE("other threads and other engines push as usual during a capture", "[replay]") {
+    ON_EVERY_EXECUTOR(options);
+    Engine engine{options}, other{options};
+    const Var a = engine.var();
+    const Replay replay = capture(engine, [&] {
+        std::thread{[&] { engine.push(nothing, {write(a)}); }}.join();
+        other.push([&] { engine.push(nothing, {write(a)}); });
+        other.wait_all();
+    });
+    engine.wait_all();
+    CHECK((a.version() == 2 && replay.statistics().operations == 0));
+}
+
+TEST_CASE("a replay may be dropped while it runs, and may outlive its engine", "[replay]") {
+    ON_EVERY_EXECUTOR(options);
+    std::atomic<int> calls{0}, calls_at_destruction{-1};
+    Replay survivor;
+    {
+        Engine engine{options};
+        const Var a = engine.var();
+        const auto pushes = [&] {
+            engine.push([&, kept = on_destruction([&] { calls_at_destruction = calls.load(); })] { ++calls; },
+                        {write(a)});
+            engine.push([&] { ++calls; }, {write(a), write(engine.var())});
+        };
+        Gate gate{engine, {write(a)}};
+        {
+            const Replay dropped = capture(engine, pushes);
+            dropped.launch();
+            dropped.launch();
+        }
+        CHECK(calls_at_destruction == -1);
+        gate.open();
+        engine.wait_all();
+        CHECK(calls_at_destruction == 4);
+        survivor = capture(engine, pushes);
+        survivor.launch();
+    }
+    CHECK_THROWS_AS(survivor.launch(), std::logic_error);
+    survivor = {};
+    CHECK(calls_at_destruction == 6);
+}
+
+TEST_CASE("launches from several threads and from bodies take turns", "[replay]") {
+    ON_EVERY_EXECUTOR(options);
+    options.max_pending_ops = 16;
+    Engine engine{options};
+    const Var a = engine.var();
+    std::vector<std::uint64_t> seen, expected;
+    Crowd readers;
+    const auto note = [&](Context& context) { seen.push_back(context.launch()); };
+    const Replay replay = capture(engine, [&] {
+        engine.push(note, {write(a)});
+        engine.push(note, {write(a)});
+        engine.push(note, {write(a)}, {.lane = Lane::blocking});
+        engine.push([&] { readers.visit(); });
+    });
+    {
+        std::vector<std::jthread> threads;
+        while (threads.size() < 3) {
+            threads.emplace_back([&] {
+                for (int round = 0; round < 20; ++round) {
+                    replay.launch();
+                    engine.push([&] { replay.launch(); });
+                }
+            });
+        }
+    }
+    engine.wait_all();
+    for (std::uint64_t launch = 0; launch < 120; ++launch) {
+        expected.insert(expected.end(), 3, launch);
+    }
+    CHECK(seen == expected);
+    CHECK(readers.most == 1);
+}
+
+TEST_CASE("a launch joins a group, and so does what its bodies push", "[replay]") {
+    ON_EVERY_EXECUTOR(options);
+    Engine engine{options};
+    const Var a = engine.var(), inner = engine.var();
+    const Group group = engine.group("request");
+    int late = 0;
+    const Replay replay = capture(engine, [&] {
+        engine.push([&] { engine.push(nothing, {write(inner)}); }, {write(a)});
+        engine.push([&](Context& context) { context.launch() == 3 ? group.cancel() : engine.wait(inner); }, {write(a)});
+        engine.push([&] { ++late; }, {write(a)});
+    });
+    for (int launch = 0; launch < 3; ++launch) {
+        replay.launch(group);
+        group.wait();
+    }
+    CHECK((inner.version() == 3 && late == 3));
+    replay.launch(group);
+    CHECK(fails_with<Cancelled>([&] { engine.wait(a); }));
+    CHECK(late == 3);
+    static_cast<void>(caught([&] { group.wait(); }));
+}
+
+TEST_CASE("a body that waits for its own launch gets Deadlock", "[replay]") {
+    ON_EVERY_EXECUTOR(options);
+    Engine engine{options};
+    const Var a = engine.var();
+    const Replay replay = capture(engine, [&] {
+        engine.push([&] { engine.wait(a); }, {write(a)});
+        engine.push(nothing, {write(a)});
+    });
+    replay.launch();
+    CHECK(fails_with<Deadlock>([&] { engine.wait(a); }));
+}
+
+TEST_CASE("redundant edges go, and small operations are fused", "[replay]") {
+    Engine engine{{.workers = 2}};
+    const Var a = engine.var(), b = engine.var(), c = engine.var();
+    std::set<const std::byte*> scratch;
+    const auto use_scratch = [&](Context& context) { scratch.insert(context.scratch(1 << 16).data()); };
+    const Replay replay = capture(engine, [&] {
+        for (int round = 0; round < 100; ++round) {
+            engine.push(use_scratch, {write(a), write(c)});
+            engine.push(use_scratch, {read(a), write(b)});
+            engine.push(use_scratch, {read(a), read(b), write(c)});
+        }
+    });
+    const ReplayStatistics before = replay.statistics();
+    CHECK((before.compiled_operations == 300 && before.edges == 299 && before.redundant_edges >= 100));
+    for (int launch = 0; launch < 4; ++launch) {
+        replay.launch();
+    }
+    engine.wait_all();
+    CHECK(replay.statistics().bundles < 10);
+    CHECK(scratch.size() <= 2);
+}
+
+TEST_CASE("long operations run side by side, launch after launch", "[replay]") {
+    Engine engine{{.workers = 2}};
+    std::atomic<std::uint64_t> arrived{0};
+    const auto meet = [&](Context& context) {
+        ++arrived;
+        spin_until([&] { return arrived >= 2 * (context.launch() + 1); });
+        work_for(100us);
+    };
+    const Replay replay = capture(engine, [&] {
+        engine.push(meet);
+        engine.push(meet);
+    });
+    for (int launch = 0; launch < 5; ++launch) {
+        replay.launch();
+    }
+    CHECK(engine.wait_all_for(120s));
+}
+
+TEST_CASE("the longest measured path starts first", "[replay]") {
+    Engine engine{{.workers = 2}};
+    std::latch held{1}, holding{1};
+    engine.push([&] { holding.count_down(), held.wait(); });  // So that one worker decides the order.
+    holding.wait();
+    const Var a = engine.var(), b = engine.var();
+    std::string text;
+    const auto task = [&](char name, std::chrono::microseconds time) {
+        return [&text, name, time] { text += name, work_for(time); };
+    };
+    const Replay replay = capture(engine, [&] {
+        engine.push(task('s', 1000us), {write(a)});
+        engine.push(task('t', 1000us), {write(a)});
+        engine.push(task('L', 0us), {write(b)});
+        engine.push(task('M', 100'000us), {write(b)});
+    });
+    for (int launch = 0; launch < 3; ++launch) {
+        replay.launch();
+    }
+    engine.wait(a);
+    held.count_down();
+    CHECK(text.starts_with("s"));
+    CHECK(text.ends_with("LMst"));
+}
+
+TEST_CASE("a replay is measured again when its operations have grown", "[replay]") {
+    Engine engine{{.workers = 2}};
+    std::chrono::microseconds time{0};
+    const Replay replay = capture(engine, [&] {
+        for (int index = 0; index < 4; ++index) {
+            engine.push([&] { work_for(time); });
+        }
+    });
+    for (int launch = 0; launch < 10; ++launch) {
+        replay.launch();
+    }
+    engine.wait_all();
+    time = 2000us;
+    for (int launch = 0; launch < 2000 && replay.statistics().bundles != 4; ++launch) {
+        replay.launch();
+        engine.wait_all();
+    }
+    CHECK(replay.statistics().bundles == 4);
+}
+
+#ifndef __SANITIZE_THREAD__  // It cannot start threads in the child of a process that has some.
+TEST_CASE("in a forked child, an unfinished launch poisons its outputs, and the replay still works", "[replay]") {
+    Options options{.workers = 2};
+    const StartedThreads threads{options};
+    Engine engine{options};
+    threads.wait();
+    const Var a = engine.var(), b = engine.var();
+    std::atomic<bool> started{false}, open{false};
+    const Replay replay = capture(engine, [&] {
+        engine.push([&] { started = true, spin_until([&] { return open.load(); }); }, {overwrite(a)});
+        engine.push(nothing, {overwrite(b)});
+        engine.push(nothing, {write(a), read(b)});
+    });
+    replay.launch();
+    spin_until([&] { return started.load(); });
+    const pid_t child = fork();
+    open = true;
+    if (child == 0) {
+        const bool poisoned = fails_with<Abandoned>([&] { engine.wait(a); }) && a.version() == 2;
+        replay.launch();
+        _exit(poisoned && !caught([&] { engine.wait(a); }) && a.version() == 4 ? 0 : 1);
+    }
+    int status = -1;
+    waitpid(child, &status, 0);
+    CHECK(status == 0);
+    engine.wait_all();
+}
+#endif
+
+}  // namespace rwflow::test
