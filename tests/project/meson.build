@@ -3,13 +3,14 @@
 if get_option('b_sanitize') == 'none'
   project_environment = {
     'CXX': ' '.join(cpp.cmd_array()),
+    'CC': ' '.join(meson.get_compiler('c').cmd_array()),
     'MESON': find_program('meson').full_path(),
     'RWFLOW_BUILD_DIR': meson.project_build_root(),
   }
-  installed = [rwflow_libraries.get_shared_lib(), rwflow_libraries.get_static_lib()]
-  if get_option('ops')
-    installed += [rwflow_ops_shared, rwflow_ops_static]
-  endif
+  installed = []
+  foreach package : packages
+    installed += [package['shared'], package['static']]
+  endforeach
   if get_option('tools')
     installed += [rwflow_program, bench_drivers]
   endif
@@ -23,4 +24,9 @@ if get_option('b_sanitize') == 'none'
   endif
   test('install', find_program('python3'), args: files('test_install.py'),
     env: project_environment, depends: installed, suite: 'project', timeout: 180)
+  test('snippets', find_program('python3'), args: [files('test_snippets.py'), 'Text', 'Compiled'],
+    env: project_environment, depends: installed, suite: 'project', timeout: 600)
+  # Another python3 on the search path may lack the system's bindings of clang.
+  test('documented', find_program('/usr/bin/python3', 'python3'), args: files('test_documented.py'),
+    suite: 'project', timeout: 120)
 endif

@@ -1,85 +1,84 @@
-"""Installs rwflow, and uses it from outside the checkout as its README says. Run by `meson test`."""
+"""Installs rwflow, and uses it from outside the checkout through pkg-config. Run by `meson test`."""
 
 import json
-import os
 import re
-import shlex
-import subprocess
-import tempfile
 import unittest
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
-BUILD = Path(os.environ["RWFLOW_BUILD_DIR"])
-BUILD_OPTIONS = {
-    option["name"]: option["value"] for option in json.loads((BUILD / "meson-info/intro-buildoptions.json").read_text())
+from installation import BUILD, CC, CXX, PRIMES, ROOT, Installed, build_option
+
+# Not public, but the other libraries of the same release call them.
+SHARED_BETWEEN_LIBRARIES = {"ForkParticipant", "describe", "quote"}
+SHARED_BETWEEN_LIBRARIES |= {
+    "Log",
+    "bind_this_thread",
+    "granted_cpus",
+    "name_this_thread",
+    "parent_cpus",
+    "this_machine",
 }
 
 
-def example_in(page: str) -> tuple[str, str]:
-    """The first C++ block of the page, and the first text block after it."""
-    text = (ROOT / page).read_text(encoding="utf-8")
-    match = re.search(r"^```cpp\n(.*?)^```$.*?^```text\n(.*?)^```$", text, re.MULTILINE | re.DOTALL)
-    assert match, f"{page} needs a ```cpp block, and after it a ```text block with its output"
-    return match[1], match[2]
+def exported_name(symbol: str) -> str:
+    """The class or the free function to which a demangled symbol belongs."""
+    name = re.sub(r"^(typeinfo name|typeinfo|vtable) for ", "", symbol)
+    match = re.match(r"rwflow::(?:[a-z_]+::)*(operator[^\w(]+|\w+)", name)
+    return match[1] if match else symbol
 
 
-class Installation(unittest.TestCase):
-    def setUp(self) -> None:
-        temporary = tempfile.TemporaryDirectory(prefix="rwflow-install-")
-        self.addCleanup(temporary.cleanup)
-        self.folder = Path(temporary.name)
-        # Meson points LD_LIBRARY_PATH at the build tree, where a user has no library.
-        self.environment = {name: value for name, value in os.environ.items() if name != "LD_LIBRARY_PATH"}
+class Installation(Installed):
+    def check_both_kinds(self, compiler: list[str], example: str, package: str, expected: str | None) -> None:
+        compiled = self.folder / f"{example}.o"
+        flags = self.pkg_config("--cflags", package)
+        self.output_of(*compiler, *flags, "-c", ROOT / "examples" / example, "-o", compiled)
+        for static in (False, True):
+            with self.subTest(static=static):
+                flags = self.pkg_config("--libs", f"{package}-static" if static else package)
+                self.output_of(*compiler, compiled, *flags)
+                program = self.folder / "a.out"
+                self.assertEqual(any("rwflow" in name for name in self.needs(program)), not static)
+                output = self.output_of(program)  # Each also checks itself.
+                if expected is not None:
+                    self.assertEqual(output, expected)
 
-        stage = self.folder / "stage"
-        self.output_of(os.environ["MESON"], "install", "-C", BUILD, "--no-rebuild", "--destdir", stage)
-        self.prefix = stage / Path(BUILD_OPTIONS["prefix"]).relative_to("/")
+    def test_a_cpp_program_links_the_engine(self) -> None:
+        self.check_both_kinds([*CXX, "-std=c++20"], "core_api.cpp", "rwflow", "")
 
-        # This is the one line in which --prefix would differ from --destdir.
-        for description in stage.rglob("rwflow*.pc"):
-            description.write_text(re.sub("(?m)^prefix=.*", f"prefix={self.prefix}", description.read_text()))
-        search_path = [str(description.parent), *filter(None, [os.environ.get("PKG_CONFIG_PATH")])]
-        self.environment["PKG_CONFIG_PATH"] = os.pathsep.join(search_path)
+    def test_a_c_program_links_the_engine(self) -> None:
+        strictly = [*CC, "-std=c99", "-Wall", "-Wextra", "-Wpedantic", "-Werror"]
+        self.check_both_kinds(strictly, "primes.c", "rwflow", PRIMES)
 
-    def output_of(self, *command: str | Path) -> str:
-        done = subprocess.run(
-            command, cwd=self.folder, env=self.environment, capture_output=True, text=True, check=False
-        )
-        self.assertEqual(done.returncode, 0, f"{shlex.join(map(str, command))}\n{done.stdout}{done.stderr}")
-        return done.stdout
+    @unittest.skipUnless(build_option("ops"), "the operators are not built")
+    def test_a_program_links_the_operators(self) -> None:
+        self.check_both_kinds([*CXX, "-std=c++20"], "arrays.cpp", "rwflow-ops", None)
 
-    def build_and_run(self, source: str, *, static: bool, package: str = "rwflow") -> str:
-        (self.folder / "main.cpp").write_text(source, encoding="utf-8")
-        flags = self.output_of("pkg-config", *(["--static"] if static else []), "--cflags", "--libs", package)
-        self.output_of(*shlex.split(os.environ["CXX"]), "-std=c++20", "main.cpp", *shlex.split(flags))
-        program = self.folder / "a.out"
-        self.assertEqual(f"lib{package}.so".encode() not in program.read_bytes(), static)
-        return self.output_of(program)
-
-    def check_examples(self, *, static: bool) -> None:
-        self.build_and_run((ROOT / "examples/core_api.cpp").read_text(encoding="utf-8"), static=static)
-        source, expected_output = example_in("README.md")
-        self.assertEqual(self.build_and_run(source, static=static), expected_output)
-        if BUILD_OPTIONS["ops"]:
-            source, expected_output = example_in("docs/arrays.md")
-            self.assertEqual(self.build_and_run(source, static=static, package="rwflow-ops"), expected_output)
+    def test_pkg_config_gives_what_a_static_library_needs(self) -> None:
+        needed = set(self.pkg_config("--libs-only-l", "rwflow-static")) - {"-l:librwflow.a"}
+        self.assertEqual(set(self.pkg_config("--static", "--libs-only-l", "rwflow")), needed | {"-lrwflow"})
 
     def test_the_engine_needs_nothing_of_the_operators(self) -> None:
-        flags = self.output_of("pkg-config", "--static", "--libs", "rwflow")
-        self.assertNotRegex(flags, "-l(rwflow-ops|hwy|openblas)")
+        needed = self.pkg_config("--static", "--libs", "rwflow") + self.needs(self.libraries / "librwflow.so")
+        self.assertNotRegex(" ".join(needed), "rwflow-ops|hwy|blas|jpeg|mpi")
 
-    def test_programs_link_the_shared_library(self) -> None:
-        self.check_examples(static=False)
+    def exports(self, library: Path) -> set[str]:
+        return {line.split(" ", 2)[2] for line in self.output_of("nm", "-DC", "--defined-only", library).splitlines()}
 
-    def test_programs_link_the_static_library(self) -> None:
-        for library in list(self.prefix.rglob("librwflow*.so*")):  # The linker would prefer it.
-            library.unlink()
-        self.check_examples(static=True)
+    def test_only_the_public_api_is_exported_under_a_soname(self) -> None:
+        headers = self.prefix / build_option("includedir")
+        text = "".join(header.read_text(encoding="utf-8") for header in headers.rglob("*.hpp"))
+        marked = set(re.findall(r"(?:class|struct) RWFLOW_API (\w+)", text))
+        marked |= set(re.findall(r"RWFLOW_API [^(;{]*?(operator[^\w(]+|\w+)\(", text))
+        in_c = set(re.findall(r"(?m)^RWFLOW_C_API [^(]*?(\w+)\(", (headers / "rwflow.h").read_text(encoding="utf-8")))
+        self.assertLessEqual(in_c | {"rwflow_push"}, self.exports(self.libraries / "librwflow.so"))
+        for library in self.libraries.glob("librwflow*.so"):
+            with self.subTest(library.name):
+                self.assertRegex(self.output_of("objdump", "-p", library), rf"SONAME\s+{library.name}\.0\n")
+                allowed = marked | in_c | SHARED_BETWEEN_LIBRARIES
+                self.assertEqual([each for each in self.exports(library) if exported_name(each) not in allowed], [])
 
-    @unittest.skipUnless(BUILD_OPTIONS["tools"], "the program is not built")
+    @unittest.skipUnless(build_option("tools"), "the program is not built")
     def test_the_installed_program_finds_its_drivers(self) -> None:
-        program = self.prefix / BUILD_OPTIONS["bindir"] / "rwflow"
+        program = self.prefix / build_option("bindir") / "rwflow"
         arguments = ["bench", "--parts", "chain", "--ops", "100", "--rounds", "1", "--json"]
         installed = json.loads(self.output_of(program, *arguments))
         built = json.loads(self.output_of(BUILD / "tools/rwflow", *arguments))
