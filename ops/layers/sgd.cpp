@@ -24,15 +24,29 @@ void check_step(const Call& call, const Array& parameter, const Array& velocity,
     }
 }
 
-template <class T>
-Epilogue<T> step_with(const Call& call, const Context& context, const ArrayView<T>& velocity, const Sgd& sgd) {
-    const double rate = sgd.schedule ? sgd.learning_rate * sgd.schedule(context.launch()) : sgd.learning_rate;
-    if (!std::isfinite(rate)) {
-        call.refuse("the schedule gives a learning rate that is not finite");
+/// What a kernel keeps of an `Sgd`.
+class Rule {
+public:
+    explicit Rule(const Sgd& sgd)
+        : learning_rate_{sgd.learning_rate},
+          momentum_{sgd.momentum},
+          schedule_{sgd.schedule != nullptr ? *sgd.schedule : nullptr} {}
+
+    template <class T>
+    [[nodiscard]] Epilogue<T> step(const Call& call, const Context& context, const ArrayView<T>& velocity) const {
+        const double rate = schedule_ ? learning_rate_ * schedule_(context.launch()) : learning_rate_;
+        if (!std::isfinite(rate)) {
+            call.refuse("the schedule gives a learning rate that is not finite");
+        }
+        return {
+            .velocity = velocity.data(), .learning_rate = static_cast<T>(rate), .momentum = static_cast<T>(momentum_)};
     }
-    return {
-        .velocity = velocity.data(), .learning_rate = static_cast<T>(rate), .momentum = static_cast<T>(sgd.momentum)};
-}
+
+private:
+    double learning_rate_;
+    double momentum_;
+    std::function<double(std::uint64_t)> schedule_;
+};
 
 /// `source`, or a copy if the step would change it.
 Array unchanged_by_step(const Call& call, const Array& source, const Array& parameter, const Array& velocity) {
@@ -43,9 +57,10 @@ Array unchanged_by_step(const Call& call, const Array& source, const Array& para
 void push_step(const Call& call, const Array& parameter, const Array& velocity, const Array& gradient, const Sgd& sgd) {
     const Array source = unchanged_by_step(call, gradient, parameter, velocity);
     with_real_type(parameter, [&]<class T>(T) {
-        const auto kernel = [=](Context& context, ArrayView<T> values, ArrayView<T> speeds, ArrayView<const T> slopes) {
+        const auto kernel = [call, rule = Rule{sgd}](Context& context, ArrayView<T> values, ArrayView<T> speeds,
+                                                     ArrayView<const T> slopes) {
             check_shapes(call, values.shape(), speeds.shape(), slopes.shape());
-            LayerKernels<T>::run(context, each_element<T>(slopes, values, step_with(call, context, speeds, sgd)));
+            LayerKernels<T>::run(context, each_element<T>(slopes, values, rule.step(call, context, speeds)));
         };
         push(call, parameter.device(), kernel, update<T>(parameter), update<T>(velocity), input<T>(source));
     });
@@ -57,11 +72,12 @@ void push_fused_step(const Call& call, const Array& weights, const Array& veloci
     const Array second = unchanged_by_step(call, gradient, weights, velocity);
     with_real_type(weights, [&]<class T>(T) {
         using In = ArrayView<const T>;
-        const auto kernel = [=](Context& context, ArrayView<T> values, ArrayView<T> speeds, In in, In dy) {
+        const auto kernel = [call, rule = Rule{sgd}](Context& context, ArrayView<T> values, ArrayView<T> speeds, In in,
+                                                     In dy) {
             check_shapes(call, values.shape(), speeds.shape(),
                          product_shape(call, in.shape(), dy.shape(), Transpose::a));
             LayerKernels<T>::multiply(context, product_of(in, dy, Transpose::a, values),
-                                      step_with(call, context, speeds, sgd));
+                                      rule.step(call, context, speeds));
         };
         push(call, weights.device(), kernel, update<T>(weights), update<T>(velocity), input<T>(first),
              input<T>(second));

@@ -68,8 +68,8 @@ struct Sgd {
     double learning_rate = 0.01;
     double momentum = 0;
     /// If set, the learning rate is multiplied by `schedule(Context::launch())`, so that it can change in a `Replay`.
-    /// Workers call it, several at once.
-    std::function<double(std::uint64_t launch)> schedule{};
+    /// Each operator copies the function. Workers call the copies, several at once.
+    const std::function<double(std::uint64_t launch)>* schedule = nullptr;
 };
 
 /// `velocity = momentum * velocity + gradient`, and then `parameter -= learning_rate * velocity`.
