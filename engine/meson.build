@@ -52,6 +52,7 @@ subdir('device')
 subdir('gpu')
 subdir('schedule')
 subdir('replay')
+subdir('trace')
 if have_cuda
   engine_dependencies += cudart
 endif

@@ -5,6 +5,7 @@
 #include "engine/exec/loop.hpp"
 #include "engine/gpu/discovery.hpp"
 #include "engine/graph/internals.hpp"
+#include "engine/trace/probe.hpp"
 
 namespace rwflow {
 
@@ -49,8 +50,12 @@ Resource Engine::resource(int units, std::string_view name) {
         throw std::invalid_argument{"cannot make resource " + detail::quote(name) + ": it needs 1 unit or more, not " +
                                     std::to_string(units)};
     }
-    return Internals::handle<Resource>(
-        std::make_shared<detail::ResourceState>(detail::ResourceState{core_, std::string{name}, {units}}));
+    auto state = std::make_shared<detail::ResourceState>(
+        detail::ResourceState{core_, std::string{name}, {units}, core_->new_resource_id()});
+    if (core_->probe != nullptr) {
+        core_->probe->made(*state);
+    }
+    return Internals::handle<Resource>(std::move(state));
 }
 
 Device Engine::device(std::string_view name) {
@@ -91,6 +96,12 @@ void Engine::gate(Device gpu, Event event, detail::AccessList accesses, detail::
 void Engine::clear_error(const Var& var) { core_->clear_error(write(var)); }
 
 void Engine::shutdown(std::chrono::duration<double> timeout) { core_->shutdown(detail::deadline_after(timeout)); }
+
+std::string Engine::explain(Access access) const { return core_->explain(access); }
+
+std::string Engine::explain() const { return core_->explain(nullptr); }
+
+Counters Engine::counters() const { return core_->counters(); }
 
 int Engine::workers() const noexcept { return core_->workers(); }
 
@@ -164,6 +175,8 @@ void Completion::settle(std::exception_ptr error) noexcept {
 
 Completion detail::take_completion(Context& context) noexcept {
     const Frame& frame = Frame::of(context);
+    frame.operation.extras->started.store(frame.operation.ticket.load(std::memory_order_relaxed),
+                                          std::memory_order_relaxed);
     frame.operation.ticket.store(frame.operation.seq, std::memory_order_release);  // See `Core::settle`.
     frame.core.count_completions(1);
     return Internals::completion(frame.core.shared_from_this(), frame.operation, frame.operation.seq);

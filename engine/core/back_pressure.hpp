@@ -40,6 +40,8 @@ public:
 
     /// Shares the room that there is among the first `shards`.
     [[nodiscard]] bool has_room(std::size_t shard, std::size_t shards, std::size_t bytes) noexcept;
+    [[nodiscard]] std::uint64_t pushed() const noexcept;
+    [[nodiscard]] std::uint64_t ended() const noexcept;
     /// Has `signal` raised when it is worth trying again; or doubles the limits, and returns false, if no
     /// operation has ended for the stall interval since `waiting_since`.
     bool enlist(Signal& signal, Clock::time_point waiting_since);
@@ -75,9 +77,7 @@ private:
         std::uint64_t credit = 0;
     };
 
-    [[nodiscard]] std::uint64_t pushed() const noexcept;
     void withdraw_credit() noexcept;
-    [[nodiscard]] std::uint64_t ended() const noexcept;
     void wake_pushers(std::size_t freed_bytes, Executor& executor) noexcept;
 
     const Options& options_;

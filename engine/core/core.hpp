@@ -21,7 +21,10 @@
 
 namespace rwflow::detail {
 
+class Backlog;
 class Journal;
+class Probe;
+class Watchdog;
 
 // Note [Waits that give up]
 // A `wait` step keeps the address of its waiter in `ticket`. Whoever performs the step takes it with an
@@ -105,6 +108,17 @@ public:
     // events.cpp
     void count_completions(int change) const noexcept;
 
+    // explain.cpp
+    /// Calls `look` under the graph's lock.
+    void with_backlog(const std::function<void(const Backlog&)>& look);
+    /// Null stands for everything.
+    std::string explain(AccessSource* source);
+    std::string explain(Access access);
+    Counters counters();
+    std::uint64_t new_resource_id() noexcept {
+        return rare_counts_.resources.fetch_add(1, std::memory_order_relaxed) + 1;
+    }
+
     // wait.cpp
     bool wait(Access access, Deadline deadline);
     bool wait(AccessSource& source, Deadline deadline);
@@ -132,6 +146,7 @@ public:
     const Log log;
     const std::vector<int> granted_cpus;
     Gpus gpus{*this};
+    std::unique_ptr<Probe> probe;  // Mostly null. Constant once the engine is made.
 
 private:
     friend class Stretch;
@@ -156,7 +171,9 @@ private:
     void apply_options(Records& records, Operation& operation, const PushOptions& extra);
 
     // run.cpp
-    [[nodiscard]] bool is_admitted(Operation& operation) noexcept;
+    [[nodiscard]] bool is_admitted(Operation& operation, Runner& runner) noexcept;
+    [[nodiscard]] bool acquire_claims(Operation& operation, Runner& runner) noexcept;
+    void count_failure(const Operation& operation, const Outcome& outcome, Runner* runner) noexcept;
     bool screen(Operation& operation, Frame& frame, Outcome& outcome, bool look_for_poison) noexcept;
     void end_outside_body(Operation& operation, Outcome& outcome, Runner* runner) noexcept;
     Operation* end(Operation& operation, Outcome& outcome, Runner* runner) noexcept;
@@ -179,7 +196,7 @@ private:
     void close_issue_step(Operation* step) noexcept;
 
     // wait.cpp
-    bool await(Edit& edit, Ref step, Waiter& waiter, Deadline deadline, Ref& given_up);
+    bool await(Edit& edit, Ref step, Waiter& waiter, Deadline deadline, Ref& given_up, std::uint64_t variable = 0);
     void check_for_own_hold(Graph& graph, Operation& step);
     void check_for_deadlock(Graph& graph, Blocked waiter);
     void block(Signal& signal, const Operation* step, Deadline deadline);
@@ -221,6 +238,16 @@ private:
     FaultSite outside_site_;
 
     std::atomic<std::uint64_t> variables_made_{0};
+    // Relaxed: they publish nothing.
+    alignas(cache_line_bytes) struct {
+        std::atomic<std::uint64_t> failed{0};
+        std::atomic<std::uint64_t> skipped{0};
+        std::atomic<Clock::rep> throttled{0};
+        std::atomic<std::uint64_t> resources{0};
+    } rare_counts_;
+    SpinLock naming_;  // See Note [Naming what may end]. After the graph's lock, and before that of `Claims`.
+    std::unique_ptr<Watchdog> watchdog_;  // Mostly null.
+    Watchdog* forked_watchdog_ = nullptr;
     std::vector<Executor*> forked_executors_;  // Those of parent processes, which cannot be destroyed.
     Journal* forked_journal_ = nullptr;
 };

@@ -4,6 +4,8 @@
 // because the child trusts only `closed`, and computes again all that an operation without it may have
 // changed. The executor's state is not repaired but dropped.
 #include "engine/core/core.hpp"
+#include "engine/core/watchdog.hpp"
+#include "engine/trace/probe.hpp"
 
 namespace rwflow::detail {
 
@@ -26,6 +28,7 @@ std::vector<Ref> Core::unfinished() {
 void Core::lock_for_fork() noexcept {
     shards_.first().lock.lock();
     shards_.lock_rest(shards_.first());
+    naming_.lock();
     claims_.mutex.lock();
     back_pressure_.mutex.lock();
     failures_.mutex.lock();
@@ -35,6 +38,7 @@ void Core::unlock_after_fork() noexcept {
     failures_.mutex.unlock();
     back_pressure_.mutex.unlock();
     claims_.mutex.unlock();
+    naming_.unlock();
     shards_.unlock_rest(shards_.first());
     shards_.first().lock.unlock();
 }
@@ -47,6 +51,12 @@ void Core::recover_in_child() noexcept {
     }
     if (journal_ != nullptr) {  // The events are the parent's.
         forked_journal_ = journal_.release();
+    }
+    if (probe != nullptr) {
+        probe->recover_in_child();
+    }
+    if (watchdog_ != nullptr) {
+        forked_watchdog_ = std::exchange(watchdog_, std::make_unique<Watchdog>(*this)).release();
     }
     // Its threads are gone, and its locks may be held. The new one starts no thread before the first push.
     forked_executors_.push_back(std::exchange(executor_, make_executor()).release());

@@ -2,6 +2,7 @@
 // See Note [Issuing early]. Whatever is unusual makes the operation, or its successors, wait until their
 // predecessors have ended; from there on the rules of the CPU apply as they are.
 #include "engine/core/released.hpp"
+#include "engine/trace/probe.hpp"
 
 namespace rwflow::detail {
 namespace {
@@ -64,7 +65,7 @@ void Core::run_on_gpu(Operation& operation, Runner& runner) noexcept {
     } else if (flight.stage == Stage::flying) {
         Outcome outcome;
         end_on_gpu(operation, outcome, runner);
-    } else if (!operation.has(claims) || claims_.acquire(operation)) {
+    } else if (!operation.has(claims) || acquire_claims(operation, runner)) {
         issue(operation, runner);
     }
 }
@@ -84,6 +85,10 @@ void Core::issue(Operation& operation, Runner& runner) noexcept {
         if (screen(operation, frame, outcome, late && failures_.any_poison()) &&
             !run_gpu_body(operation, frame, outcome)) {
             return;
+        }
+        if (!extras.flight.started && probe != nullptr) {
+            probe->started(operation, runner);
+            probe->stopped(operation, runner);
         }
     }
     if (outcome.skipped_for != nullptr) {
@@ -123,7 +128,11 @@ bool Core::run_gpu_body(Operation& operation, Frame& frame, Outcome& outcome) no
     if (flight.stream == nullptr) {
         flight.stream = &choose_stream(operation, gpu);
     }
+    const std::uint64_t seq = operation.seq;
     if (operation.body->admit != nullptr && !operation.body->admit(operation.closure(), operation)) {
+        if (probe != nullptr) {
+            probe->held(*frame.runner, seq, trace::Hold::memory);
+        }
         return false;
     }
     for (const Use use : operation.uses()) {
@@ -131,6 +140,13 @@ bool Core::run_gpu_body(Operation& operation, Frame& frame, Outcome& outcome) no
                                                          [&](Mark mark) { gpu.follow(*flight.stream, mark); });
     }
     flight.started = true;
+    std::uint64_t stamp = frame.runner->stamper.next(frame.runner->index);
+    operation.extras->started.store(stamp, std::memory_order_relaxed);
+    operation.ticket.store(stamp, std::memory_order_relaxed);
+    if (probe != nullptr) {
+        probe->started(operation, *frame.runner);
+        flight.traced = probe->begin(*flight.stream, operation);
+    }
     cuda::take_last_error();  // Whatever is there is not this body's.
     try {
         operation.body->invoke(operation.closure(), frame.context);
@@ -138,6 +154,10 @@ bool Core::run_gpu_body(Operation& operation, Frame& frame, Outcome& outcome) no
         outcome.error = std::current_exception();
     }
     keep_launch_error(operation);
+    operation.ticket.compare_exchange_strong(stamp, 0, std::memory_order_relaxed);  // Unless it has a `Completion`.
+    if (probe != nullptr) {
+        probe->stopped(operation, *frame.runner);
+    }
     return true;
 }
 
@@ -165,6 +185,9 @@ void Core::take_off(Operation& operation, Runner& runner) noexcept {
     Flight& flight = operation.extras->flight;
     Gpu& gpu = *flight.gpu;
     std::exception_ptr& error = operation.extras->body_error;
+    if (flight.traced != nullptr) {
+        probe->end(std::exchange(flight.traced, nullptr));
+    }
     if (flight.started) {
         flight.unsettled.fetch_add(1, std::memory_order_relaxed);
         flight.mark = gpu.end_work(*flight.stream, operation, error != nullptr || !is_inside_chain(operation));

@@ -2,11 +2,13 @@
 #include <stdexcept>
 
 #include "engine/core/core.hpp"
+#include "engine/core/watchdog.hpp"
 #include "engine/exec/caller_executor.hpp"
 #include "engine/exec/threaded_executor.hpp"
 #include "engine/os/cpu_grant.hpp"
 #include "engine/schedule/journal.hpp"
 #include "engine/support/settings.hpp"
+#include "engine/trace/probe.hpp"
 
 namespace rwflow::detail {
 namespace {
@@ -39,8 +41,10 @@ Core::Core(const Options& chosen)
       runs_on_callers_{options.schedule != Schedule::threaded},
       follows_pushes_{runs_on_callers_ || journal_ != nullptr},
       back_pressure_{options, workers()},
-      shards_{expected_backlog(), !follows_pushes_ && !injects_faults} {
+      shards_{expected_backlog(), !follows_pushes_ && !injects_faults && !Probe::is_wanted(options)} {
     executor_ = make_executor();
+    probe = Probe::is_wanted(options) ? std::make_unique<Probe>(*this) : nullptr;
+    watchdog_ = options.watchdog.count() > 0 ? std::make_unique<Watchdog>(*this) : nullptr;
     if (!placement_.warning.empty()) {
         log.write(LogLevel::warning, placement_.warning);
     }
@@ -102,7 +106,16 @@ void Core::shutdown(Deadline fail_at) {
             log_at = deadline_after(log_period);
         }
     }
+    if (watchdog_ != nullptr) {
+        watchdog_->stop();
+    }
+    if (probe != nullptr) {
+        probe->note_thread_times();
+    }
     executor_->stop();
+    if (probe != nullptr) {
+        probe->finish();
+    }
     end_journal();
 }
 

@@ -4,11 +4,13 @@
 
 #include "engine/core/core.hpp"
 #include "engine/core/interpreter.hpp"
+#include "engine/core/watchdog.hpp"
 #include "engine/exec/inbox.hpp"
 #include "engine/graph/internals.hpp"
 #include "engine/replay/capture.hpp"
 #include "engine/schedule/script.hpp"
 #include "engine/support/scope_exit.hpp"
+#include "engine/trace/probe.hpp"
 
 namespace rwflow::detail {
 namespace {
@@ -73,6 +75,9 @@ Variable* Core::new_variable(std::string_view name) {
         variable->home.store(shards_.own_index(), std::memory_order_relaxed);
         variable->visits.store({shards_.own_index(), 0, 0}, std::memory_order_relaxed);
     }
+    if (probe != nullptr) [[unlikely]] {
+        probe->made(*variable);
+    }
     return variable.release();
 }
 
@@ -126,6 +131,9 @@ void Core::require_open(Edit& edit) {
     }
     if (state_ == State::unstarted) {
         executor_->start();
+        if (watchdog_ != nullptr) {
+            watchdog_->start();
+        }
         state_ = State::open;
     }
     if (state_ == State::closed || (state_ == State::closing && Frame::of(*this) == nullptr)) {
@@ -159,7 +167,10 @@ void Core::require_open(Edit& edit) {
             if (Interpreter::current != nullptr) {
                 Interpreter::current->before_sleep();
             }
-            executor_->wait_for_room(signal, Clock::now() + tuning::throttle_tick);
+            const ProbedSpan span{*this, trace::Event::throttle};
+            const auto now = Clock::now();
+            executor_->wait_for_room(signal, now + tuning::throttle_tick);
+            rare_counts_.throttled.fetch_add((Clock::now() - now).count(), std::memory_order_relaxed);
         }
         edit.lock();
     }
@@ -286,6 +297,9 @@ bool Core::push(BodyRef body, std::span<const Access> accesses, const PushOption
         throw;
     }
     back_pressure_.count_push(graph.index, bytes);
+    if (probe != nullptr) [[unlikely]] {
+        probe->pushed(operation, pusher);
+    }
     Inbox* const inboxes = ready && frame == nullptr && !operation.has(routed) ? executor_->inboxes : nullptr;
     const bool posted = inboxes != nullptr && inboxes[graph.index].post(operation);
     edit.unlock();
@@ -330,6 +344,7 @@ Ref Core::add_hold(std::span<const Access> reads, SourceLocation location) {
     graph.records.set_text(step, "host guard", nullptr);
     step.file = location.file;
     step.line = location.line;
+    step.held_since = StartStamp::now(0).bits;
     step.ticket.store(step.seq, std::memory_order_release);  // As in `take_completion`.
     return holds_.emplace_back(Ref{&step, step.seq}, std::this_thread::get_id()).first;
 }

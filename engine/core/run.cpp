@@ -1,6 +1,7 @@
 // From "ready" to "ended": running a body, and releasing what waited for it.
 #include "engine/core/released.hpp"
 #include "engine/replay/capture.hpp"
+#include "engine/trace/probe.hpp"
 
 namespace rwflow::detail {
 
@@ -30,16 +31,21 @@ Operation* Core::run(Operation& operation, Runner& runner) noexcept {
         if (operation.body->invoke == nullptr) {
             return run_replayed(operation, runner);
         }
-        if (!is_admitted(operation)) {
+        if (!is_admitted(operation, runner)) {
             return nullptr;
         }
     }
-    if (operation.has(claims) && !claims_.acquire(operation)) [[unlikely]] {
+    if (operation.has(claims) && !acquire_claims(operation, runner)) [[unlikely]] {
         return nullptr;
     }
     Outcome outcome;
     {
         Frame frame{*this, operation, &runner};
+        operation.ticket.store(runner.stamper.next(runner.index), std::memory_order_relaxed);
+        Probe* probing = probe.get();
+        if (probing != nullptr) [[unlikely]] {
+            probing->started(operation, runner);
+        }
         const bool suspect = failures_.any_poison() || operation.has(has_extras);
         if (!suspect || screen(operation, frame, outcome, failures_.any_poison())) [[likely]] {
             try {
@@ -48,6 +54,9 @@ Operation* Core::run(Operation& operation, Runner& runner) noexcept {
                 outcome.error = std::current_exception();
             }
             if (operation.body->async) [[unlikely]] {
+                if (probing != nullptr) {
+                    std::exchange(probing, nullptr)->stopped(operation, runner);
+                }
                 operation.extras->body_error = std::exchange(outcome.error, nullptr);
                 if (!finish_part(*operation.extras, outcome)) {
                     return nullptr;
@@ -55,6 +64,9 @@ Operation* Core::run(Operation& operation, Runner& runner) noexcept {
             }
         }
         destroy_closure(*this, operation, outcome);
+        if (probing != nullptr) [[unlikely]] {
+            probing->stopped(operation, runner);
+        }
     }
     return end(operation, outcome, &runner);
 }
@@ -66,11 +78,36 @@ void Core::run_and_submit(Operation& operation, Runner& runner, Executor::Source
 }
 
 // One that will be skipped needs nothing. Poison and cancellation that are there now will be there in `screen`.
-bool Core::is_admitted(Operation& operation) noexcept {
+bool Core::is_admitted(Operation& operation, Runner& runner) noexcept {
     const bool poisoned =
         failures_.any_poison() && !operation.has(always) && Failures::find_poison(operation) != nullptr;
     const bool cancelled = operation.groups() != nullptr && operation.groups()->first_cancelled() != nullptr;
-    return poisoned || cancelled || operation.body->admit(operation.closure(), operation);
+    const std::uint64_t seq = probe != nullptr ? operation.seq : 0;  // Once it is parked, it is not ours.
+    const bool admitted = poisoned || cancelled || operation.body->admit(operation.closure(), operation);
+    if (!admitted && probe != nullptr) {
+        probe->held(runner, seq, trace::Hold::memory);
+    }
+    return admitted;
+}
+
+bool Core::acquire_claims(Operation& operation, Runner& runner) noexcept {
+    const std::uint64_t seq = operation.seq;
+    std::uint64_t lacked = 0;
+    const bool acquired = claims_.acquire(operation, lacked);
+    if (!acquired && probe != nullptr) {
+        probe->held(runner, seq, lacked != 0 ? trace::Hold::resource : trace::Hold::commute, lacked);
+    }
+    return acquired;
+}
+
+[[gnu::noinline]] void Core::count_failure(const Operation& operation, const Outcome& outcome,
+                                           Runner* runner) noexcept {
+    if (outcome.error != nullptr || outcome.skipped_for != nullptr) {
+        (outcome.error != nullptr ? rare_counts_.failed : rare_counts_.skipped).fetch_add(1, std::memory_order_relaxed);
+        if (probe != nullptr) {
+            probe->failed(operation, outcome, runner);
+        }
+    }
 }
 
 // Returns whether the body is to run.
@@ -139,7 +176,9 @@ void Core::end_outside_body(Operation& operation, Outcome& outcome, Runner* runn
 
 // Closing comes last: it publishes all the rest to successors and waiters, who may then free the variables.
 inline Operation* Core::end(Operation& operation, Outcome& outcome, Runner* runner) noexcept {
+    operation.ticket.store(0, std::memory_order_relaxed);  // Or its stamp would be that of the record's next use.
     if (outcome.error != nullptr || failures_.any_poison()) [[unlikely]] {
+        count_failure(operation, outcome, runner);
         failures_.apply(operation, std::exchange(outcome, {}));
     }
     if (!operation.has(observer)) [[likely]] {
@@ -155,6 +194,9 @@ inline Operation* Core::end(Operation& operation, Outcome& outcome, Runner* runn
     std::size_t bytes = 0;
     if (operation.has(has_extras)) [[unlikely]] {
         bytes = operation.extras->held_bytes;
+        if (probe != nullptr) {
+            probe->ended(operation, runner);
+        }
         if (operation.has(claims)) {
             released.add_list(claims_.release(operation));
         }
@@ -208,6 +250,7 @@ void Core::perform(Operation& step) noexcept {
 
 void Core::free_variable(Variable& variable) noexcept {
     const std::unique_ptr<Variable> owned{&variable};
+    { const std::lock_guard pass{naming_}; }  // See Note [Naming what may end].
     failures_.heal(variable);
     variable.note_unused();
 }

@@ -4,6 +4,7 @@
 #include "engine/graph/internals.hpp"
 #include "engine/replay/capture.hpp"
 #include "engine/support/scope_exit.hpp"
+#include "engine/trace/probe.hpp"
 
 namespace rwflow::detail {
 namespace {
@@ -59,7 +60,7 @@ bool Core::wait(Edit& edit, std::span<const Access> accesses, Deadline deadline)
     }
     if (step.operation == nullptr) {
         waiter.poison = failures_.any_poison() ? first.poison : nullptr;
-    } else if (!await(edit, step, waiter, deadline, given_up)) {
+    } else if (!await(edit, step, waiter, deadline, given_up, first.id)) {
         return false;
     }
     edit.unlock();
@@ -139,7 +140,7 @@ Outlook Core::outlook(const Operation& starved, std::uint64_t& horizon) {
 }
 
 // Entered with the lock held. However it is left, the step no longer knows the waiter.
-bool Core::await(Edit& edit, Ref step, Waiter& waiter, Deadline deadline, Ref& given_up) {
+bool Core::await(Edit& edit, Ref step, Waiter& waiter, Deadline deadline, Ref& given_up, std::uint64_t variable) {
     const Frame* frame = Frame::of(*this);
     bool listed = false;
     {
@@ -177,6 +178,7 @@ bool Core::await(Edit& edit, Ref step, Waiter& waiter, Deadline deadline, Ref& g
         if (runs_on_callers_) [[unlikely]] {
             executor_->note_wait(edit.graph(), *step.operation);
         }
+        const ProbedSpan span{*this, trace::Event::wait, variable};
         edit.unlock();
         block(waiter.signal, listed && !frame->in_loop ? step.operation : nullptr, deadline);
     }

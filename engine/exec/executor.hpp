@@ -6,6 +6,7 @@
 #include <rwflow/parallel_for.hpp>
 #include <span>
 
+#include "engine/core/start_stamp.hpp"
 #include "engine/exec/scratch.hpp"
 #include "engine/graph/operation.hpp"
 #include "engine/support/signal.hpp"
@@ -18,6 +19,9 @@ class Inbox;
 class Loop;
 struct ScheduleEvent;
 struct Tally;
+namespace trace {
+struct NoteQueue;
+}
 
 /// A thread while it runs operations for an executor. Only that thread touches it.
 struct Runner {
@@ -27,6 +31,8 @@ struct Runner {
     int help_depth = 0;      // How many waiting operations lie under the running one.
     bool suspended = false;
     Scratch scratch{};
+    Stamper stamper{};
+    trace::NoteQueue* notes = nullptr;  // The tracer sets it.
 };
 
 class Executor {

@@ -35,6 +35,7 @@ public:
             }
         }
     }
+    [[nodiscard]] const Operation& operation() const noexcept { return caller_.operation; }
     void rethrow() const {
         if (error_ != nullptr) {
             std::rethrow_exception(error_);

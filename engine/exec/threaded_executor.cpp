@@ -4,6 +4,7 @@
 
 #include "engine/core/core.hpp"
 #include "engine/support/scope_exit.hpp"
+#include "engine/trace/probe.hpp"
 
 namespace rwflow::detail {
 
@@ -120,6 +121,9 @@ void ThreadedExecutor::work(Worker self) noexcept {
         self.seat.worker = self.index;
         steering_.start(self.seat);
     }
+    if (core_.options.watchdog.count() == 0 && core_.probe == nullptr) {
+        self.stamper.allow_inheriting();
+    }
     Operation* next = nullptr;
     while (true) {
         steering_.between_operations(self.seat);
@@ -218,6 +222,7 @@ Operation* ThreadedExecutor::search(Worker& self) noexcept {
             steering_.leave(self.seat);
             idle_.sleep(sleeper, [&] { return should_leave(self) || any_work(); });
             steering_.sit(self.seat);
+            self.stamper.expire();
             spinner = Spinner{tuning::search_time};
         }
         steering_.between_operations(self.seat);
@@ -229,6 +234,9 @@ Operation* ThreadedExecutor::search(Worker& self) noexcept {
     }
     idle_.stop_searching([&] { return any_work(); });
     if (loop != nullptr) {
+        const ProbedSpan span{core_, trace::Event::loop, core_.probe != nullptr ? loop->loop.operation().seq : 0,
+                              &self};
+        self.stamper.expire();
         self.leaders = loop->leaders;
         loops_.help(*loop, self);
         self.leaders = 0;

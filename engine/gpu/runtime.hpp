@@ -52,6 +52,8 @@ int create_event(Event& event) noexcept;
 void destroy_event(Event event) noexcept;
 int record_event(Event event, Stream stream) noexcept;
 int query_event(Event event) noexcept;
+int create_timed_event(Event& event) noexcept;
+int time_between(Event first, Event second, float& milliseconds) noexcept;
 
 /// One that is ready to launch.
 using Graph = CUgraphExec_st*;

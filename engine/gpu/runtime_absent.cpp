@@ -24,6 +24,8 @@ int create_event(Event& /*event*/) noexcept { return no_device; }
 void destroy_event(Event /*event*/) noexcept {}
 int record_event(Event /*event*/, Stream /*stream*/) noexcept { return no_device; }
 int query_event(Event /*event*/) noexcept { return no_device; }
+int create_timed_event(Event& /*event*/) noexcept { return no_device; }
+int time_between(Event /*first*/, Event /*second*/, float& /*milliseconds*/) noexcept { return no_device; }
 
 int begin_graph(Stream /*stream*/) noexcept { return no_device; }
 int end_graph(Stream /*stream*/, Graph* /*graph*/) noexcept { return no_device; }

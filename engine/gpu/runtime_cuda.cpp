@@ -100,6 +100,12 @@ int launch_graph(Graph graph, Stream stream) noexcept { return cleared(cudaGraph
 
 void destroy_graph(Graph graph) noexcept { cleared(cudaGraphExecDestroy(graph)); }
 
+int create_timed_event(Event& event) noexcept { return cleared(cudaEventCreateWithFlags(&event, cudaEventDefault)); }
+
+int time_between(Event first, Event second, float& milliseconds) noexcept {
+    return cleared(cudaEventElapsedTime(&milliseconds, first, second));
+}
+
 int count_free_bytes(std::size_t& free_bytes) noexcept {
     std::size_t total_bytes = 0;
     return cleared(cudaMemGetInfo(&free_bytes, &total_bytes));

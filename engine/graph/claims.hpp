@@ -27,7 +27,8 @@ void for_each_claim(const Operation& operation, Visit&& visit) {
 class Claims {
 public:
     /// Returns false if it is now parked. A later `release` hands it back, with its units.
-    bool acquire(Operation& operation) noexcept;
+    /// `lacked` then has the id of the resource, or 0 for the turn to commute.
+    bool acquire(Operation& operation, std::uint64_t& lacked) noexcept;
     /// Returns the operations that got their units through this, linked by `next`.
     Operation* release(Operation& operation) noexcept;
 

@@ -30,6 +30,8 @@
 
 namespace rwflow::detail {
 
+struct DeviceSpan;
+
 /// A variable and how it is accessed, in one word.
 class Use {
 public:
@@ -97,6 +99,7 @@ struct Flight {
     GpuStream* stream = nullptr;
     Operation* open_step = nullptr;  // Its `issue` step, until that is closed.
     Mark mark;
+    DeviceSpan* traced = nullptr;
     Stage stage = Stage::late;
     bool started = false;  // It may have put work on its stream.
     int launch_error = 0;
@@ -121,6 +124,9 @@ struct Extras {
     std::atomic<int> unfinished_parts{2};
     std::exception_ptr body_error;
     std::exception_ptr completion_error;
+
+    // Its `StartStamp`, where that is needed after `ticket` has another use. Relaxed: it is only shown.
+    std::atomic<std::uint64_t> started{0};
 
     Ref issued;  // The `issue` step that successors on a GPU may follow in its place. Guarded by the graph's lock.
     Flight flight;
@@ -147,7 +153,8 @@ struct alignas(4 * cache_line_bytes) Operation {
     // Shared between the pusher and the workers.
     std::atomic<std::uint32_t> links{closed | retired};  // How many successors it has, until it is closed.
     std::atomic<std::uint32_t> unmet{0};
-    std::atomic<std::uint64_t> ticket{0};  // `seq` while its `Completion` is unsettled; see also `Waiter`.
+    // `seq` while its `Completion` is unsettled, else a `StartStamp` while its body runs; see also `Waiter`.
+    std::atomic<std::uint64_t> ticket{0};
     std::array<Operation*, 4> successors;
     SuccessorChunk* more_successors = nullptr;
     Operation* next = nullptr;  // For the owner, to queue it.
@@ -166,7 +173,8 @@ struct alignas(4 * cache_line_bytes) Operation {
     union {
         alignas(closure_alignment_bytes) std::array<std::byte, 48> small_closure;
         std::span<std::byte> closure_block{};
-        Operation* subject;  // Of an `issue` step.
+        Operation* subject;        // Of an `issue` step.
+        std::uint64_t held_since;  // Of a `hold` step: a `StartStamp`. Guarded by the graph's lock.
     };
     std::array<char, 32> short_name;
 

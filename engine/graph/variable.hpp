@@ -84,6 +84,7 @@ struct ResourceState {
     std::weak_ptr<Core> core;
     std::string name;
     Units units;
+    std::uint64_t id = 0;
 };
 
 struct GroupState {

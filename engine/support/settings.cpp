@@ -61,6 +61,20 @@ void read_workers(Options& options) {
     options.workers = static_cast<int>(*count);
 }
 
+void read_watchdog(Options& options) {
+    double seconds = options.watchdog.count();
+    require(seconds >= 0, "watchdog", seconds, "0 or more seconds");
+    const auto text = environment("RWFLOW_WATCHDOG");
+    if (seconds != 0 || text.empty()) {
+        return;
+    }
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), seconds);
+    if (error != std::errc{} || end != text.data() + text.size() || !(seconds >= 0)) {
+        refuse("RWFLOW_WATCHDOG", quote(text), "not a number of seconds. Give one such as 10 or 0.5, or unset it.");
+    }
+    options.watchdog = std::chrono::duration<double>{seconds};
+}
+
 SchedulePlan read_plan() {
     const auto text = environment("RWFLOW_SCHEDULE");
     try {
@@ -214,6 +228,7 @@ Options resolve_options(Options options) {
     options.gpu_sync |= read_switch("RWFLOW_GPU_SYNC", "wait for the GPU after each operation");
     options.checked_access |= read_switch("RWFLOW_CHECKED_ACCESS", "check how bodies use their views");
     read_workers(options);
+    read_watchdog(options);
     read_schedule(options);
     return options;
 }
@@ -237,6 +252,10 @@ std::shared_ptr<ScheduleSession> schedule_session() {
     }
     return shared.session;
 }
+
+std::string trace_in_environment() { return std::string{environment("RWFLOW_TRACE")}; }
+
+std::optional<std::uint64_t> number_in_environment(const char* name) { return parse_number(environment(name)); }
 
 int least_log_level() {
     constexpr std::array<std::string_view, 5> names{"debug", "info", "warning", "error", "off"};

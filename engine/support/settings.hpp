@@ -2,7 +2,9 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <rwflow/options.hpp>
+#include <string>
 
 namespace rwflow::detail {
 
@@ -17,6 +19,11 @@ Options resolve_options(Options options);
 /// The session that a new engine belongs to: that of `explore`, or of the environment. Mostly null.
 /// @throws std::invalid_argument  naming the variable that is bad.
 std::shared_ptr<ScheduleSession> schedule_session();
+
+/// `RWFLOW_TRACE`, or empty.
+std::string trace_in_environment();
+/// Empty unless the variable holds a whole number.
+std::optional<std::uint64_t> number_in_environment(const char* name);
 
 /// The least `LogLevel` that `RWFLOW_LOG` lets through; above them all for `off`.
 int least_log_level();

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string_view>
 
 namespace rwflow::detail::trace {
 
@@ -52,7 +53,8 @@ enum : std::uint8_t { iid = 1, text = 2, line = 4 };  // Of both. `text` is the 
 }  // namespace interned
 
 namespace track {
-enum : std::uint8_t { uuid = 1, name = 2, process = 3, parent_uuid = 5, counter = 8 };
+enum : std::uint8_t { uuid = 1, name = 2, process = 3, parent_uuid = 5, counter = 8, merging = 15 };
+inline constexpr unsigned merges_with_none = 2;
 enum : std::uint8_t { process_id = 1, process_name = 6 };
 inline constexpr unsigned counter_unit = 3;
 inline constexpr unsigned unit_bytes = 3;
@@ -96,6 +98,7 @@ enum : std::uint8_t {
     wall_clock_ns = 31,
     rank = 32,
     max_pending_ops = 33,
+    lane = 34,
 };
 }  // namespace field
 
@@ -115,11 +118,27 @@ enum class Event : std::uint8_t {
     copy,
     thread_times,
     footer,
+    loop,
 };
 
 enum class Role : std::uint8_t { engine, worker, spare, host, stream, pending, live_bytes, budget_bytes, pool_bytes };
 
 /// What kept a ready operation from starting.
 enum class Hold : std::uint8_t { none, resource, commute, memory };
+
+struct Copy {
+    std::uint64_t size_bytes = 0;
+    std::uint64_t source = 0;  // Both are devices.
+    std::uint64_t target = 0;
+    std::string_view buffer{};
+};
+
+struct PoolLevel {
+    std::uint64_t pool = 0;  // Its address.
+    std::uint64_t device = 0;
+    std::uint64_t live_bytes = 0;
+    std::uint64_t budget_bytes = 0;
+    std::uint64_t held_bytes = 0;
+};
 
 }  // namespace rwflow::detail::trace

@@ -63,6 +63,8 @@ void Storage::submit(detail::BodyRef body, detail::BufferTask& task, std::span<c
 
 void Storage::wait(const detail::BufferArgument& access) { wait_for(access, std::chrono::duration<double>::max()); }
 
+std::string Storage::explain(const detail::BufferArgument& access) { return core_->explain(access); }
+
 bool Storage::wait_for(const detail::BufferArgument& access, std::chrono::duration<double> timeout) {
     if (!core_->wait(access, detail::deadline_after(timeout))) {
         return false;

@@ -2,6 +2,7 @@
 #include <stdexcept>
 
 #include "engine/graph/internals.hpp"
+#include "engine/trace/probe.hpp"
 #include "storage/buffers/storage_core.hpp"
 
 namespace rwflow::detail {
@@ -90,7 +91,10 @@ void BufferHandle::cut(std::size_t offset_bytes) {
     core.with_graph([&](Graph& graph) {
         if (!segments.contains(offset_bytes)) {
             const Var& whole = std::prev(segments.upper_bound(offset_bytes))->second;
-            graph.add_step(Kind::cut, std::array{write(whole), write(added.begin()->second)});
+            const Operation& step = graph.add_step(Kind::cut, std::array{write(whole), write(added.begin()->second)});
+            if (core.probe != nullptr) {
+                core.probe->cut(step);
+            }
             segments.merge(added);
         }
     });

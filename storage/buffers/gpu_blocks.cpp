@@ -1,5 +1,6 @@
 // Blocks on a GPU: taking them, making room by moving idle buffers to the host, and giving them back.
 #include "engine/support/scope_exit.hpp"
+#include "storage/buffers/probed.hpp"
 #include "storage/buffers/storage_core.hpp"
 #include "storage/pool/gpu_resources.hpp"
 
@@ -72,7 +73,9 @@ std::byte* StorageCore::allocate_off_gpu(Replica& replica) {
         }
     }
     replica.pool = pool;
-    return static_cast<std::byte*>(pool->try_allocate(buffer.size_bytes, buffer.alignment_bytes));
+    void* block = pool->try_allocate(buffer.size_bytes, buffer.alignment_bytes);
+    note_level(*core, *pool, replica.device);
+    return static_cast<std::byte*>(block);
 }
 
 void StorageCore::take_host_block_now(Lock& lock, BufferState& buffer) {
@@ -166,8 +169,10 @@ bool StorageCore::take_gpu_block(Lock& lock, BufferTask& task, const BufferUse& 
         }
         const std::uint64_t changes = space.changes();
         void* block = nullptr;
-        while_busy(lock, buffer,
-                   [&] { block = space.pool.try_allocate(buffer.size_bytes, GpuSpace::alignment_of(buffer)); });
+        while_busy(lock, buffer, [&] {
+            block = space.pool.try_allocate(buffer.size_bytes, GpuSpace::alignment_of(buffer));
+            note_level(*core, space.pool, replica.device);
+        });
         if (block != nullptr) {
             space.install(replica, static_cast<std::byte*>(block), {});
         } else if (!space.reuse(replica, nullptr) && space.changes() == changes && !make_room(lock, task, buffer)) {
@@ -266,7 +271,7 @@ bool StorageCore::evict(Lock& lock, Replica& replica) {
 }
 
 // Returns whether there were any, and so whether it has let go of the lock.
-bool StorageCore::release_settled(Lock& lock, GpuSpace& space) noexcept {
+bool StorageCore::release_settled(Lock& lock, GpuSpace& space) const noexcept {
     const std::vector<RetiredBlock> settled = space.take_settled();
     if (settled.empty()) {
         return false;
@@ -277,6 +282,7 @@ bool StorageCore::release_settled(Lock& lock, GpuSpace& space) noexcept {
         space.pool.release(block.start, block.size_bytes, block.alignment_bytes);
         size_bytes += block.size_bytes;
     }
+    note_level(*core, space.pool, first_gpu + space.gpu.info.index);
     lock.lock();
     space.note_released(size_bytes);
     return true;

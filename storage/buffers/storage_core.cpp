@@ -6,6 +6,7 @@
 #include "engine/graph/internals.hpp"
 #include "engine/replay/capture.hpp"
 #include "engine/support/scope_exit.hpp"
+#include "storage/buffers/probed.hpp"
 #include "storage/replay/captured_buffers.hpp"
 
 namespace rwflow::detail {
@@ -229,6 +230,12 @@ bool StorageCore::wait(BufferArgument access, Deadline deadline) {
     return core->wait(segments, deadline);
 }
 
+std::string StorageCore::explain(const BufferArgument& access) {
+    check(access, "explain");
+    Segments segments{*this, {&access, 1}};
+    return core->explain(&segments);
+}
+
 void StorageCore::clear_error(const BufferArgument& access) {
     check(access, "clear the error");
     Capture::refuse(*core, "clear an error");
@@ -273,6 +280,7 @@ void StorageCore::free_blocks(BufferState& buffer) noexcept {
         std::byte* block = replica.block.exchange(nullptr, std::memory_order_relaxed);
         if (block != nullptr && !replica.borrowed) {
             replica.pool->release(block, buffer.size_bytes, buffer.alignment_bytes);
+            note_level(*core, *replica.pool, replica.device);
         }
     });
     const Lock lock{mutex_};

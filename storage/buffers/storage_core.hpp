@@ -49,6 +49,7 @@ public:
     void push(BodyRef body, BufferTask& task, std::span<const BufferArgument> arguments, const PushOptions& options,
               Ref* hold = nullptr, PushMode mode = PushMode::push);
     bool wait(BufferArgument access, Deadline deadline);
+    std::string explain(const BufferArgument& access);
     void clear_error(const BufferArgument& access);
     [[nodiscard]] bool is_on(const BufferRange& range, Device device);
     /// The last handle is gone.
@@ -138,7 +139,7 @@ private:
     bool take_gpu_block(Lock& lock, BufferTask& task, const BufferUse& use);
     bool make_room(Lock& lock, BufferTask& task, const BufferState& wanted);
     bool evict(Lock& lock, Replica& replica);
-    static bool release_settled(Lock& lock, GpuSpace& space) noexcept;
+    bool release_settled(Lock& lock, GpuSpace& space) const noexcept;
 
     [[nodiscard]] bool has_gpus() const noexcept { return gpus_.load(std::memory_order_acquire) != 0; }
     [[nodiscard]] GpuSpace& gpu_space(int device) const noexcept {

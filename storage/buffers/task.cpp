@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "engine/support/scope_exit.hpp"
+#include "storage/buffers/probed.hpp"
 #include "storage/buffers/storage_core.hpp"
 
 namespace rwflow::detail {
@@ -140,6 +141,7 @@ std::exception_ptr StorageCore::request_in_body(Lock& lock, Request wish) {
             space(wish.task->device).budget.withdraw(wish);  // In case no thread could stand in.
         }};
         lock.unlock();
+        const ProbedSpan span{*core, trace::Event::memory_wait};
         core->sleep(signal, never);
     }
     return wish.error;
@@ -188,6 +190,7 @@ void StorageCore::copy(BufferState& buffer, ByteRange range, int from, int to) c
     const std::byte* source = buffer.replica_on(from)->block.load(std::memory_order_acquire) + range.begin;
     std::byte* target = buffer.replica_on(to)->block.load(std::memory_order_acquire) + range.begin;
     const std::size_t size_bytes = range.end - range.begin;
+    const ProbedSpan span{*core, traced_copy(buffer, range, from, to)};
     if (from == 0) {
         space(to).options.copy_in(target, source, size_bytes);
     } else if (to == 0) {

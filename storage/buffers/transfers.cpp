@@ -11,6 +11,7 @@
 
 #include "engine/gpu/discovery.hpp"
 #include "engine/support/scope_exit.hpp"
+#include "storage/buffers/probed.hpp"
 #include "storage/buffers/storage_core.hpp"
 
 namespace rwflow::detail {
@@ -81,7 +82,13 @@ void StorageCore::transfer(Lock& lock, ByteRange range, Replica& source, Replica
                           source.block.load(std::memory_order_relaxed) + range.begin, cuda_index(source),
                           range.end - range.begin};
     Mark mark;
-    while_busy(lock, buffer, [&] { mark = gpu.copy(stream, copy); });
+    while_busy(lock, buffer, [&] {
+        Probe* probe = core->probe.get();
+        DeviceSpan* span =
+            probe != nullptr ? probe->begin(stream, traced_copy(buffer, range, source.device, target.device)) : nullptr;
+        const ScopeExit end_span{[&] { span != nullptr ? probe->end(span) : void(); }};
+        mark = gpu.copy(stream, copy);
+    });
     if (mark.passed()) {
         buffer.copies.change(range, [&](DeviceSet devices) { return devices | only(target.device); });
     } else if (mark.settled()) {

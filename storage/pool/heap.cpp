@@ -331,11 +331,14 @@ bool Heap::disown_segments() noexcept {
     return true;
 }
 
-void Heap::report(PoolStatistics& statistics) const noexcept {
+void Heap::report(PoolStatistics& statistics, bool with_fragmentation) const noexcept {
     statistics.cached_bytes += footprint_bytes_ - taken_bytes_;
     statistics.footprint_bytes = footprint_bytes_;
     statistics.peak_footprint_bytes = peak_footprint_bytes_;
     statistics.high_water_bytes = peak_reach_bytes_;
+    if (!with_fragmentation) {
+        return;
+    }
     std::size_t largest_bytes = 0;
     for (const Segment& segment : segments_) {
         const std::uintptr_t reach = segment.start + segment.reach_bytes;

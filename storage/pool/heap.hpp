@@ -48,7 +48,7 @@ public:
     [[nodiscard]] std::uint64_t growths() const noexcept { return growths_; }
     /// Counts the present footprint towards its peak.
     void note_footprint() noexcept { peak_footprint_bytes_ = std::max(peak_footprint_bytes_, footprint_bytes_); }
-    void report(PoolStatistics& statistics) const noexcept;
+    void report(PoolStatistics& statistics, bool with_fragmentation = true) const noexcept;
 
 private:
     [[nodiscard]] Range* best_fit(const Zone& zone, std::size_t size_bytes, std::size_t alignment_bytes,

@@ -330,7 +330,7 @@ void PoolState::trim() noexcept {
     arena_.heap().trim();
 }
 
-PoolStatistics PoolState::statistics() noexcept {
+PoolStatistics PoolState::statistics(bool with_fragmentation) noexcept {
     const std::lock_guard guard{mutex_};
     PoolStatistics result{.live_bytes = live_bytes(), .hits = hits_, .misses = misses_};
     result.peak_live_bytes = peak_live_bytes_ = std::max(peak_live_bytes_, result.live_bytes);
@@ -343,7 +343,7 @@ PoolStatistics PoolState::statistics() noexcept {
         result.cached_bytes += cache->held_bytes();
         result.hits += cache->hits.get();
     }
-    arena_.heap().report(result);
+    arena_.heap().report(result, with_fragmentation);
     return result;
 }
 

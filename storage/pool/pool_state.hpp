@@ -33,7 +33,8 @@ public:
     void release(void* block, std::size_t size_bytes, std::size_t alignment_bytes) noexcept;
 
     void trim() noexcept;
-    [[nodiscard]] PoolStatistics statistics() noexcept;
+    /// The fragmentation takes a walk over all ranges.
+    [[nodiscard]] PoolStatistics statistics(bool with_fragmentation = true) noexcept;
     [[nodiscard]] const PoolOptions& options() const noexcept { return options_; }
 
 private:

@@ -15,6 +15,7 @@
 #include <rwflow/options.hpp>
 #include <rwflow/var.hpp>
 #include <span>
+#include <string>
 #include <string_view>
 #include <utility>
 
@@ -141,6 +142,15 @@ public:
     /// `Completion` with `Abandoned`. Bodies still run to their end. Later pushes throw
     /// `std::logic_error`; waits still report errors.
     void shutdown(std::chrono::duration<double> timeout);
+
+    /// What `wait(access)` would wait for, in words: down to the running body or the unsettled `Completion`, with
+    /// names, source lines and ages. It waits for no operation, so it works while the engine is stuck.
+    /// Without an argument, what `wait_all` would wait for. The text is for people, and may change.
+    [[nodiscard]] std::string explain(Access access) const;
+    [[nodiscard]] std::string explain(const Var& var) const { return explain(read(var)); }
+    [[nodiscard]] std::string explain() const;
+    /// Costs about as much as a push, and waits for no operation.
+    [[nodiscard]] Counters counters() const;
 
     /// The number of compute workers; 1 on the serial and seeded executors.
     [[nodiscard]] int workers() const noexcept;

@@ -12,7 +12,9 @@
 #include <rwflow/errors.hpp>
 #include <rwflow/faults.hpp>
 #include <rwflow/group.hpp>
+#include <rwflow/observe.hpp>
 #include <rwflow/resource.hpp>
+#include <string>
 #include <string_view>
 
 namespace rwflow {
@@ -66,6 +68,15 @@ struct Options {
     /// A write through a `read` view of a buffer, or the use of a view after its end, fails with `BadAccess`. Slow, and
     /// handles SIGSEGV (rule 15). `RWFLOW_CHECKED_ACCESS=1` also turns it on.
     bool checked_access = false;
+    /// The file to write a trace to, for Perfetto and `rwflow report`. Empty: `RWFLOW_TRACE`, or else none.
+    std::string trace{};
+    /// Logs what `Engine::explain` would say when a wait has made no progress for so long.
+    /// 0: `RWFLOW_WATCHDOG`, in seconds, or else never.
+    std::chrono::duration<double> watchdog{0};
+    /// For a profiler: called just before and after each body, on its thread, also where the operation is skipped.
+    /// The pairs of one thread nest. What they throw is logged.
+    std::function<void(const OperationInfo& operation)> on_operation_start{};
+    std::function<void(const OperationInfo& operation)> on_operation_stop{};
 };
 
 /// One of a device's queues.

@@ -101,6 +101,7 @@ public:
     [[nodiscard]] std::pmr::memory_resource& as_pmr() noexcept;
 
 private:
+    friend struct detail::Internals;
     std::unique_ptr<detail::PoolState> state_;
     std::unique_ptr<std::pmr::memory_resource> view_;
 };

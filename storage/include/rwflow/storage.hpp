@@ -177,6 +177,11 @@ public:
     bool wait_for(const Buffer<T>& buffer, std::chrono::duration<double> timeout) {
         return wait_for(read(buffer), timeout);
     }
+    [[nodiscard]] std::string explain(const detail::BufferArgument& access);
+    template <class T>
+    [[nodiscard]] std::string explain(const Buffer<T>& buffer) {
+        return explain(read(buffer));
+    }
     template <class T>
     void clear_error(const Buffer<T>& buffer) {
         heal(write(buffer));

@@ -1,0 +1,16 @@
+engine_sources += files(
+  '../core/backlog.cpp',
+  '../core/explain.cpp',
+  '../core/start_stamp.cpp',
+  '../core/watchdog.cpp',
+  '../os/clocks.cpp',
+  '../os/output_file.cpp',
+  'destination.cpp',
+  'device_timer.cpp',
+  'history.cpp',
+  'nvtx.cpp',
+  'probe.cpp',
+  'trace_file.cpp',
+  'tracer.cpp',
+  'writer.cpp',
+)
