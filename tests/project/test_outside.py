@@ -63,7 +63,7 @@ class MesonSubproject(Outside):
         # It is also the one build that compiles each file apart, and without the CUDA toolkit.
         options = ["--buildtype=plain", "--force-fallback-for=rwflow", "-Drwflow:cuda=disabled"]
         self.output_of(MESON, "setup", built, project, *options)
-        self.output_of("ninja", "-C", built, "-j", JOBS)
+        self.output_of("ninja", "-C", built, "-j", JOBS, "-k", "0")
         self.assertEqual(self.output_of(built / "framework"), XOR)
         self.assertEqual(self.output_of(built / "primes"), PRIMES)
         self.assertIn("librwflow.so.0", self.needs(built / "framework"))

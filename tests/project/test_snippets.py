@@ -20,7 +20,7 @@ from pathlib import Path
 from installation import BUILD, CC, CXX, ROOT, Installed, Outside
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-FENCE = re.compile(r"((?:^<!--(?:(?!-->).)*-->\n)*)^( *)```(\w*)[^\n]*\n(.*?)^\2```$", re.MULTILINE | re.DOTALL)
+FENCE = re.compile(r"((?:^<!--(?:(?!-->).)*-->\n)*)^( *)```(\S*)[^\n]*\n(.*?)^\2```$", re.MULTILINE | re.DOTALL)
 OUTPUT = {"", "text", "json", "console"}
 CHECKED = {"c", "cpp", "cuda", "python", "sh"}
 STANDARD_HEADERS = "algorithm array chrono cmath functional iostream memory numeric optional span string thread vector"
