@@ -126,6 +126,8 @@ void Backlog::classify(Node& node) {
         node.state = State::running;
     } else if (!node.awaited.empty()) {
         node.state = State::follows;
+    } else if (operation.body->invoke == nullptr) {
+        node.state = State::replaying;
     } else if (node.stamp.valid()) {
         node.state = State::on_device;
     } else {
@@ -231,6 +233,8 @@ std::string Backlog::condition_of(const Node& node, const Node* next) const {
                    (node.stamp.valid() ? " for " + age_of(node.stamp) : "");
         case State::running:
             return running();
+        case State::replaying:
+            return subject + ", which is a launch of captured operations. With a watchdog they are told apart";
         case State::on_device:
             return subject + ", whose work was issued " + age_of(node.stamp) + " ago and is not complete on the GPU";
         case State::waits_in_body: {

@@ -35,6 +35,7 @@ private:
         guard,
         unsettled,
         running,
+        replaying,
         on_device,
         waits_in_body,
         starved,

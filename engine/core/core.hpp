@@ -83,7 +83,9 @@ public:
     void begin_launch(const Group& group);
     void end_launch(bool pushed) noexcept;
     /// Whether nothing needs to see the operations of a replay one by one.
-    [[nodiscard]] bool may_join_operations() const noexcept { return !follows_pushes_ && !injects_faults; }
+    [[nodiscard]] bool may_join_operations() const noexcept {
+        return !follows_pushes_ && !injects_faults && probe == nullptr && watchdog_ == nullptr;
+    }
     [[nodiscard]] bool has_poison() const noexcept { return failures_.any_poison(); }
 
     // run.cpp

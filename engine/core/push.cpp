@@ -297,7 +297,7 @@ bool Core::push(BodyRef body, std::span<const Access> accesses, const PushOption
         throw;
     }
     back_pressure_.count_push(graph.index, bytes);
-    if (probe != nullptr) [[unlikely]] {
+    if (with_probes && probe != nullptr) [[unlikely]] {
         probe->pushed(operation, pusher);
     }
     Inbox* const inboxes = ready && frame == nullptr && !operation.has(routed) ? executor_->inboxes : nullptr;

@@ -41,8 +41,10 @@ Operation* Core::run(Operation& operation, Runner& runner) noexcept {
     Outcome outcome;
     {
         Frame frame{*this, operation, &runner};
-        operation.ticket.store(runner.stamper.next(runner.index), std::memory_order_relaxed);
-        Probe* probing = probe.get();
+        if constexpr (with_probes) {
+            operation.ticket.store(runner.stamper.next(runner.index), std::memory_order_relaxed);
+        }
+        Probe* probing = with_probes ? probe.get() : nullptr;
         if (probing != nullptr) [[unlikely]] {
             probing->started(operation, runner);
         }
@@ -176,7 +178,9 @@ void Core::end_outside_body(Operation& operation, Outcome& outcome, Runner* runn
 
 // Closing comes last: it publishes all the rest to successors and waiters, who may then free the variables.
 inline Operation* Core::end(Operation& operation, Outcome& outcome, Runner* runner) noexcept {
-    operation.ticket.store(0, std::memory_order_relaxed);  // Or its stamp would be that of the record's next use.
+    if constexpr (with_probes) {
+        operation.ticket.store(0, std::memory_order_relaxed);  // Or the record's next use would seem to run.
+    }
     if (outcome.error != nullptr || failures_.any_poison()) [[unlikely]] {
         count_failure(operation, outcome, runner);
         failures_.apply(operation, std::exchange(outcome, {}));

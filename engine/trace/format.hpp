@@ -7,6 +7,8 @@
 namespace rwflow::detail::trace {
 
 inline constexpr std::uint64_t format_version = 1;
+/// That of the extension, which stands near the start of every trace.
+inline constexpr std::string_view schema_name = "rwflow.proto";
 
 /// Field numbers of Perfetto's messages.
 namespace proto {

@@ -9,6 +9,13 @@
 
 namespace rwflow::detail {
 
+// Only tools/bench/tracing.py defines this, to measure what the branches and the stamps cost an untraced engine.
+#ifdef RWFLOW_WITHOUT_PROBES
+inline constexpr bool with_probes = false;
+#else
+inline constexpr bool with_probes = true;
+#endif
+
 namespace trace {
 class Tracer;
 }
@@ -75,7 +82,7 @@ private:
 class ProbedSpan {
 public:
     ProbedSpan(const Core& core, trace::Event kind, std::uint64_t subject = 0, Runner* runner = nullptr) noexcept
-        : probe_{core.probe.get()}, runner_{runner} {
+        : probe_{with_probes ? core.probe.get() : nullptr}, runner_{runner} {
         if (probe_ != nullptr) [[unlikely]] {
             probe_->begin(kind, subject, runner);
         }

@@ -98,7 +98,7 @@ void TraceFile::describe_extension() {
         char* packet = out.open(proto::packet::extension_descriptor);
         char* set = out.open(descriptor::extension_set);
         char* file = out.open(descriptor::file);
-        out.text(descriptor::name, "rwflow.proto");
+        out.text(descriptor::name, schema_name);
         out.text(descriptor::package, "rwflow");
 
         char* message = out.open(descriptor::message);

@@ -91,13 +91,13 @@ bool Workload::chosen(const std::optional<std::string>& file, bool other_options
     return false;
 }
 
-cli::Result Workload::run(int workers, const std::string& device) const {
+cli::Result Workload::run(const Options& chosen, const std::string& device) const {
     const Recipe recipe = find_recipe(recipe_);
     if (save_ && !detail::named_as_jpeg(*save_)) {
         throw std::invalid_argument{"--save writes a JPEG picture, so end " + detail::quote(*save_) + " in .jpg"};
     }
     workloads::stop_openblas_threads();
-    Engine engine{Options{.workers = workers}};
+    Engine engine{chosen};
     Storage storage{engine};
     const ops::LoaderOptions options{.batch_size = recipe.batch_size,
                                      .epochs = static_cast<std::uint64_t>(epochs_ != 0 ? epochs_

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <rwflow/options.hpp>
 #include <string>
 
 #include "tools/cli/command.hpp"
@@ -18,7 +19,7 @@ public:
     [[nodiscard]] bool chosen(const std::optional<std::string>& file, bool other_options) const;
 
     /// `device` is a name for `Engine::device`.
-    [[nodiscard]] cli::Result run(int workers, const std::string& device = "cpu") const;
+    [[nodiscard]] cli::Result run(const Options& chosen, const std::string& device = "cpu") const;
 
 private:
     std::optional<std::string> folder_;

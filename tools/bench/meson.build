@@ -133,6 +133,8 @@ foreach driver : drivers
     install: true,
     install_dir: driver_dir)
 endforeach
+tracing_driver = executable('bench-tracing', 'drivers/tracing.cpp',
+  link_with: harness_library, dependencies: rwflow_internal)
 if have_cuda
   bench_drivers += executable('bench-gpu', 'gpu/launches.cpp', 'gpu/main.cpp', 'gpu/overlap.cpp',
     cuda_compiler.process('gpu/kernels.cu'),

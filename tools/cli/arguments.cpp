@@ -4,6 +4,8 @@
 #include <cctype>
 #include <charconv>
 #include <cmath>
+#include <filesystem>
+#include <fstream>
 #include <sstream>
 #include <stdexcept>
 #include <string_view>
@@ -11,6 +13,7 @@
 #include <utility>
 
 #include "engine/support/text.hpp"
+#include "engine/trace/format.hpp"
 
 namespace rwflow::cli {
 namespace {
@@ -88,6 +91,24 @@ void Arguments::bytes(std::string name, std::string help, std::optional<std::uin
 void Arguments::workers(int& target) {
     integer("--workers", "N", "Number of workers (default: RWFLOW_WORKERS, or as many as the machine grants)", target,
             1, max_workers);
+}
+
+// A PyTorch trace is an input, and must survive being given to this option by mistake.
+void Arguments::trace(std::string& target) {
+    const auto store = [&target](const std::string& path) {
+        std::string start(512, '\0');
+        if (std::error_code ignored; std::filesystem::is_regular_file(path, ignored) &&
+                                     std::ifstream{path, std::ios::binary}.read(start.data(), 512).gcount() != 0 &&
+                                     start.find(detail::trace::schema_name) == std::string::npos) {
+            throw std::invalid_argument{"--trace would overwrite " + detail::quote(path) +
+                                        ", which is not a trace of rwflow's. Give another name, or remove that file."};
+        }
+        if (path.empty()) {
+            throw std::invalid_argument{"--trace needs the name of a file to write, such as run.pftrace"};
+        }
+        target = path;
+    };
+    entries_.push_back({"--trace", "OUT", "Write a trace of the run, for Perfetto and rwflow report", true, store});
 }
 
 }  // namespace rwflow::cli

@@ -35,6 +35,8 @@ public:
     void bytes(std::string name, std::string help, std::optional<std::uint64_t>& target);
     /// `--workers N`. Start `target` at 0, which leaves the choice to the engine.
     void workers(int& target);
+    /// `--trace OUT`, for `Options::trace`.
+    void trace(std::string& target);
     /// The words after `--`, as they are.
     void after_dashes(std::vector<std::string>& target) noexcept { rest_ = &target; }
 

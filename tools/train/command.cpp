@@ -74,7 +74,8 @@ public:
                           max_size);
         arguments.integer("--seed", "S", "Decides the first weights and the order of the samples (default: 0)", seed_,
                           0, INT_MAX);
-        arguments.workers(workers_);
+        arguments.workers(options_.workers);
+        arguments.trace(options_.trace);
         arguments.text("--device", "NAME", "cpu, or a GPU such as cuda:0 (default: cpu)", device_);
         arguments.integer("--batch", "N", concat("Samples in a step (default: ", batch_, ")"), batch_, 1, max_size);
         arguments.integer("--hidden", "N", concat("Units of the hidden layer (default: ", hidden_, ")"), hidden_, 1,
@@ -86,7 +87,7 @@ public:
 
     cli::Result run() override {
         workloads::stop_openblas_threads();
-        Engine engine{Options{.workers = workers_}};
+        Engine engine{options_};
         const std::string device = device_.value_or("cpu");
         const Settings settings{.epochs = static_cast<std::size_t>(epochs_),
                                 .batch_size = static_cast<std::size_t>(batch_),
@@ -140,7 +141,7 @@ private:
     std::optional<double> learning_rate_;
     int epochs_ = 5;
     int seed_ = 0;
-    int workers_ = 0;
+    Options options_;
     int batch_ = 128;
     int hidden_ = 256;
 };

@@ -187,8 +187,7 @@ void push_and_wait(Engine& engine, const std::function<void()>& push_all, const 
     engine.wait_all();
 }
 
-Options options_for(const Plan& plan, int workers) {
-    Options options{.workers = workers};
+Options options_for(const Plan& plan, Options options) {
     options.max_pending_ops += plan.ops.size() + plan.sizes_bytes.size();  // Each input takes one to fill it.
     return options;
 }

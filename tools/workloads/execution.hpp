@@ -25,7 +25,7 @@ struct Execution {
 };
 
 /// Engine options that let the whole plan be pending at once, so that its priorities are all known.
-Options options_for(const Plan& plan, int workers);
+Options options_for(const Plan& plan, Options options);
 
 /// Calls `push_all`, and waits for what that has pushed, also if it throws. Meanwhile it calls `show` when it is due.
 void push_and_wait(Engine& engine, const std::function<void()>& push_all, const cli::Progress& progress,

@@ -41,7 +41,7 @@ double default_time_scale(const Analysis& analysis, int workers) {
 }
 
 struct FileOptions {
-    int workers = 0;
+    Options engine;
     std::optional<double> time_scale;
     std::optional<std::uint64_t> budget_bytes;
 };
@@ -87,7 +87,7 @@ cli::Result run_file(const std::string& path, const FileOptions& options) {
         std::cerr << "rwflow: warning: " << warning << '\n';
     }
     const Analysis analysis = analyse(plan.predecessors, plan.seconds);
-    Options engine_options = options_for(plan, options.workers);
+    Options engine_options = options_for(plan, options.engine);
     if (options.budget_bytes && *options.budget_bytes < serial_peak(plan).size_bytes) {
         // Workers may or may not find another order that fits. In this one, the outcome does not depend on them.
         engine_options.schedule = Schedule::serial;
@@ -113,8 +113,8 @@ cli::Result run_file(const std::string& path, const FileOptions& options) {
     return result;
 }
 
-Execution factor(Cholesky& cholesky, const Plan& plan, int workers) {
-    Options options = options_for(plan, workers);
+Execution factor(Cholesky& cholesky, const Plan& plan, const Options& chosen) {
+    Options options = options_for(plan, chosen);
     const std::vector<LibraryReport> libraries = limit_library_threads(options);
     stop_openblas_threads();
     Engine engine{options};
@@ -153,10 +153,10 @@ void add_factor(cli::Result& result, const Cholesky& cholesky, int size, const E
     }
 }
 
-cli::Result run_cholesky(int size, int workers) {
+cli::Result run_cholesky(int size, const Options& chosen) {
     Cholesky cholesky{size, tile_size};
     const Plan plan = make_plan(cholesky.workflow());
-    const Execution execution = factor(cholesky, plan, workers);
+    const Execution execution = factor(cholesky, plan, chosen);
     cli::Result result =
         report(plan, execution.op_seconds, analyse(plan.predecessors, execution.op_seconds), 1.0, execution);
     add_factor(result, cholesky, size, execution, concat("OpenBLAS's ", Cholesky::kernel_family(), " kernels"),
@@ -165,12 +165,12 @@ cli::Result run_cholesky(int size, int workers) {
     return result;
 }
 
-cli::Result run_cholesky_on_gpu(int size, int workers, int gpu_index) {
+cli::Result run_cholesky_on_gpu(int size, const Options& chosen, int gpu_index) {
     const GpuInfo gpu = detail::usable_gpu(gpu_index);  // Before the matrix, which may take seconds to generate.
     const std::string device = concat("cuda:", gpu_index);
     Cholesky cholesky{size, tile_size};
     const Plan plan = make_plan(cholesky.workflow());
-    Options options = options_for(plan, workers);
+    Options options = options_for(plan, chosen);
     limit_library_threads(options);
     stop_openblas_threads();
     Engine engine{options};
@@ -199,7 +199,8 @@ public:
                        "A WfFormat 1.5 workflow or a PyTorch execution trace, gzipped or not; - is stdin; "
                        "augment is the image pipeline",
                        file_);
-        arguments.workers(options_.workers);
+        arguments.workers(options_.engine.workers);
+        arguments.trace(options_.engine.trace);
         arguments.number("--time-scale", "X",
                          "With FILE: each operation computes for X times its recorded or estimated time; 0 is no work "
                          "(default: a run of about 3 seconds)",
@@ -219,7 +220,7 @@ public:
     cli::Result run() override {
         const int gpu_index = gpu_index_of(device_);
         if (augment_.chosen(file_, options_.time_scale || options_.budget_bytes || size_ != 0)) {
-            return augment_.run(options_.workers, device_.value_or("cpu"));
+            return augment_.run(options_.engine, device_.value_or("cpu"));
         }
         if (file_ && gpu_index >= 0) {
             throw std::invalid_argument{
@@ -239,8 +240,8 @@ public:
             return run_file(*file_, options_);
         }
         const int size = size_ != 0 ? size_ : default_matrix_size;
-        return gpu_index >= 0 ? run_cholesky_on_gpu(size, options_.workers, gpu_index)
-                              : run_cholesky(size, options_.workers);
+        return gpu_index >= 0 ? run_cholesky_on_gpu(size, options_.engine, gpu_index)
+                              : run_cholesky(size, options_.engine);
     }
 
 private:
@@ -255,7 +256,7 @@ const cli::Registration registration{
     "run", "Run a workflow or a PyTorch trace; without a file, a tiled Cholesky factorisation",
     "rwflow run\n"
     "rwflow run --device cuda:0 --size 16384\n"
-    "rwflow run montage.json --workers 4\n"
+    "rwflow run montage.json --workers 4 --trace montage.pftrace\n"
     "rwflow run montage.json.gz --time-scale 0.001 --json\n"
     "rwflow run resnet_et.json.gz --budget 3G\n"
     "rwflow run augment photos --save sample.jpg",
