@@ -101,8 +101,8 @@ public:
         check_fits(sizes, std::min(settings.batch_size, std::max(training.size, test.size)));
 
         Storage storage{engine};
-        Perceptron network{storage, sizes, settings.seed, settings.device};
-        const std::vector<Epoch> epochs = fit(storage, network, training, settings);
+        const Perceptron network{storage, sizes, settings.seed, settings.device};
+        const std::vector<Epoch> epochs = fit(engine, storage, network, training, settings);
         cli::Result result{.text = concat("Perceptron ", sizes.inputs, " -> ", sizes.hidden, " -> ", sizes.classes,
                                           " on ", training.size, " samples, on ", device, " with ", engine.workers(),
                                           engine.workers() == 1 ? " worker\n" : " workers\n"),

@@ -1,7 +1,6 @@
 #include "tools/train/perceptron.hpp"
 
 #include <bit>
-#include <rwflow/ops/kernel.hpp>
 #include <rwflow/ops/operators.hpp>
 
 #include "tools/workloads/checksum.hpp"
@@ -13,15 +12,6 @@ using ops::Activation;
 using ops::Array;
 
 Array as_rows(const Array& samples) { return samples.reshape({samples.shape()[0], ops::unknown}); }
-
-// A loader reads ahead into a batch as soon as that is spent, which is when the hidden layer starts and has work for
-// every worker. This puts it off until the output layer, which is too small to share. It changes no result.
-void keep_until(const Array& spent, const Array& later) {
-    using Unused = const ops::ArrayView<const float>&;
-    ops::push(
-        {"keep the last batch", ops::here()}, Device{}, [](Context&, Unused, Unused) {}, ops::input<float>(spent),
-        ops::input<float>(later));
-}
 
 }  // namespace
 
@@ -36,21 +26,20 @@ Perceptron::Layer Perceptron::make_layer(Storage& storage, std::size_t inputs, s
             .velocity = {zeros({inputs, outputs}), zeros({outputs})}};
 }
 
-Array Perceptron::learn(const Array& samples, const Array& labels, const ops::Sgd& sgd) {
-    const Array x = as_rows(samples);
-    const Array h = dense(x, hidden_.parameters, Activation::relu);
-    if (const Array spent = std::exchange(last_samples_, samples); spent && !x.device().is_gpu()) {
-        keep_until(spent, h);
-    }
+Array Perceptron::features(const Array& samples) const {
+    return dense(as_rows(samples), hidden_.parameters, Activation::relu);
+}
+
+Array Perceptron::learn(const Array& samples, const Array& h, const Array& labels, const ops::Sgd& sgd) const {
     const ops::Loss loss = softmax_cross_entropy(dense(h, output_.parameters), labels);
     const Array dh = dense_input_gradient(h, output_.parameters, loss.gradient, Activation::relu);
-    dense_sgd_step(hidden_.parameters, hidden_.velocity, x, dh, sgd);
+    dense_sgd_step(hidden_.parameters, hidden_.velocity, as_rows(samples), dh, sgd);
     dense_sgd_step(output_.parameters, output_.velocity, h, loss.gradient, sgd);
     return loss.values;
 }
 
 Array Perceptron::classify(const Array& samples) const {
-    return argmax(dense(dense(as_rows(samples), hidden_.parameters, Activation::relu), output_.parameters), 1);
+    return argmax(dense(features(samples), output_.parameters), 1);
 }
 
 std::array<Array, 4> Perceptron::parameters() const {

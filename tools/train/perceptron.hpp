@@ -17,8 +17,11 @@ class Perceptron {
 public:
     Perceptron(Storage& storage, const Sizes& sizes, std::uint64_t seed, Device device);
 
-    /// One step of SGD. Gives the loss of each sample before it.
-    ops::Array learn(const ops::Array& samples, const ops::Array& labels, const ops::Sgd& sgd);
+    /// The output of the hidden layer.
+    [[nodiscard]] ops::Array features(const ops::Array& samples) const;
+    /// One step of SGD, from the features `h` of the samples. Gives the loss of each sample before it.
+    [[nodiscard]] ops::Array learn(const ops::Array& samples, const ops::Array& h, const ops::Array& labels,
+                                   const ops::Sgd& sgd) const;
     /// The likeliest class of each sample.
     [[nodiscard]] ops::Array classify(const ops::Array& samples) const;
     /// Until every step so far has changed the weights.
@@ -37,7 +40,6 @@ private:
 
     Layer hidden_;
     Layer output_;
-    ops::Array last_samples_;
 };
 
 }  // namespace rwflow::train

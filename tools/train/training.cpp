@@ -5,6 +5,7 @@
 #include <rwflow/ops/operators.hpp>
 
 #include "tools/cli/progress.hpp"
+#include "tools/train/steps.hpp"
 
 namespace rwflow::train {
 namespace {
@@ -28,35 +29,33 @@ ops::LoaderOptions loading(const Settings& settings, std::size_t epochs, bool sh
 
 }  // namespace
 
-std::vector<Epoch> fit(Storage& storage, Perceptron& network, const ops::Dataset& data, const Settings& settings) {
+std::vector<Epoch> fit(Engine& engine, Storage& storage, const Perceptron& network, const ops::Dataset& data,
+                       const Settings& settings) {
     cli::Progress progress{"training"};
     auto start = Clock::now();
     ops::Loader loader{storage, data, loading(settings, settings.epochs, true)};
-    const auto steps = static_cast<double>(loader.batches_per_epoch() * settings.epochs);
+    const auto step_count = static_cast<double>(loader.batches_per_epoch() * settings.epochs);
+    const Array totals =
+        empty(storage, {std::min(settings.batch_size, data.size)}, ops::DType::float32, settings.device);
+    Steps steps{engine, network, totals, settings.sgd, data.size, settings.epochs};
     std::size_t step = 0;
     std::vector<Epoch> epochs;
     while (epochs.size() < settings.epochs && (epochs.empty() || std::isfinite(epochs.back().mean_loss))) {
-        const Array totals =
-            full(storage, {std::min(settings.batch_size, data.size)}, 0, ops::DType::float32, settings.device);
-        Array last_run;
+        fill(totals, 0);
+        Group run = engine.group();
+        Group last_run;
         for (std::size_t left = loader.batches_per_epoch(); left != 0; --left, ++step) {
-            const ops::Batch batch = loader.next().value();
-            ops::Sgd sgd = settings.sgd;
-            sgd.learning_rate *= 1 - static_cast<double>(step) / steps;
-            const Array losses = network.learn(batch.arrays[0], batch.arrays[1], sgd);
-            totals.rows(0, batch.samples.size()) += losses;
+            steps.take(loader.next().value(), run);
             if (step % steps_per_run == 0) {
-                if (const Array earlier = std::exchange(last_run, losses)) {
-                    earlier.wait();
-                    progress.show(static_cast<double>(step - steps_per_run), steps);
-                }
+                std::exchange(last_run, std::exchange(run, engine.group())).wait();
+                progress.show(static_cast<double>(step - std::min(step, steps_per_run)), step_count);
             }
         }
         const double mean_loss = sum(totals).item<float>() / static_cast<double>(data.size);
         network.wait();
         const auto end = Clock::now();
         epochs.push_back({mean_loss, std::chrono::duration<double>{end - std::exchange(start, end)}.count()});
-        progress.show(static_cast<double>(step), steps);
+        progress.show(static_cast<double>(step), step_count);
     }
     return epochs;
 }

@@ -23,7 +23,8 @@ struct Epoch {
 };
 
 /// Shows its progress. It stops early, after an epoch whose loss is not finite.
-std::vector<Epoch> fit(Storage& storage, Perceptron& network, const ops::Dataset& data, const Settings& settings);
+std::vector<Epoch> fit(Engine& engine, Storage& storage, const Perceptron& network, const ops::Dataset& data,
+                       const Settings& settings);
 
 /// The fraction of the samples that it classifies right.
 double accuracy(Storage& storage, const Perceptron& network, const ops::Dataset& data, const Settings& settings);

@@ -14,7 +14,22 @@ public:
         }
     }
 
+    // The first two launches measure the steps and plan for them. The harness makes the second.
+    void prepare() override {
+        if (workload_.captured) {
+            replay_ = capture(engine_, [this] { push_steps(); });
+            run();
+            workload_.take_results();
+        }
+    }
+
     void run() override {
+        replay_ ? replay_.launch() : push_steps();
+        engine_.wait_all();
+    }
+
+private:
+    void push_steps() {
         std::array<Access, 1 + Step::max_inputs> accesses;
         for (const Step& step : workload_.steps) {
             std::size_t count = 0;
@@ -32,13 +47,12 @@ public:
                 engine_.wait(vars_[step.output]);
             }
         }
-        engine_.wait_all();
     }
 
-private:
     Workload& workload_;
     Engine engine_;
     std::vector<Var> vars_;
+    Replay replay_;
 };
 
 }  // namespace
