@@ -1,16 +1,17 @@
 // Note [Packing]
 // The best packing is NP-hard to find. A round fills the addresses from the bottom: it takes the lowest stretch of
-// time, and puts there the heaviest block that fits inside; if none does, the stretch is given up as far as its
-// lower neighbour. The weights start as the blocks' lifetimes. After each round, the blocks that were live where the
-// packing came out too high grow heavier, so that the next round serves those times first.
+// time, and puts there the heaviest block that fits inside, counting one as heavier for each edge that lies flush.
+// If none fits, the stretch is given up as far as its lower neighbour. The weights start as the blocks' lifetimes.
+// After each round, the blocks that were live where the packing came out too high grow heavier, so that the next round
+// serves those times first. A round that is clearly worse than the last is undone.
 #include "storage/replay/offsets.hpp"
 
 #include <algorithm>
 #include <cstdint>
 #include <map>
-#include <numeric>
 #include <random>
 #include <set>
+#include <tuple>
 #include <utility>
 
 namespace rwflow::detail {
@@ -18,8 +19,13 @@ namespace {
 
 /// The search ends once it is so near to the peak, or has looked at so many blocks (a nanosecond or two each).
 constexpr double good_enough = 1.02;
-constexpr double most_looks = 1e8;
-constexpr int most_rounds = 1000;
+constexpr double most_looks = 2e8;
+constexpr int most_rounds = 2000;
+/// What a flush edge multiplies a weight by; the most by which one round raises a weight; and the largest share by
+/// which a round may be worse than the last and still be built on.
+constexpr double flush_factor = 3;
+constexpr double largest_raise = 0.25;
+constexpr double largest_setback = 0.2;
 
 /// Gives each block the smallest gap that holds it when it begins. Its time is n log n, whatever the input.
 Offsets best_fit(std::span<const Interval> intervals) {
@@ -100,8 +106,7 @@ public:
         while (!left.empty()) {
             const auto lowest = std::ranges::min_element(levels, {}, &Level::height);
             const Level level = *lowest;
-            const auto chosen = std::ranges::find_if(
-                left, [&](const Block& block) { return block.begin >= level.begin && block.end <= level.end; });
+            const auto chosen = choose(left, levels, lowest);
             looks_ += static_cast<double>(2 * levels.size() + left.size());
             if (looks_ > limit) {
                 return false;
@@ -122,11 +127,22 @@ public:
         return true;
     }
 
-    /// `wanted_bytes` is the height that the packing should not have passed.
-    void learn(const Offsets& packing, std::size_t wanted_bytes) {
+    /// Changes the weights for the next round. `wanted_bytes` is the height that no packing should pass.
+    void learn(const Offsets& latest, std::size_t peak, std::size_t wanted_bytes) {
+        double excess = 0;  // Unlike the height, it shows progress at one time while another is still too high.
+        for (std::size_t index = 0; index < sizes_.size(); ++index) {
+            const auto above = static_cast<double>(std::max(latest.offsets_bytes[index] + sizes_[index], peak) - peak);
+            excess += above * above;
+        }
+        if (kept_weights_.empty() || excess <= kept_excess_ * (1 + largest_setback * random_share())) {
+            kept_excess_ = excess;
+            kept_ = latest;
+            kept_weights_ = weights_;
+        }
+        weights_ = kept_weights_;
         std::vector<int> too_high(times_ + 1);  // First the changes, and in the end the count of such times before.
         for (const Block& block : blocks_) {
-            if (packing.offsets_bytes[block.index] + sizes_[block.index] > wanted_bytes) {
+            if (kept_.offsets_bytes[block.index] + sizes_[block.index] > wanted_bytes) {
                 ++too_high[block.begin];
                 --too_high[block.end];
             }
@@ -137,7 +153,7 @@ public:
         }
         for (const Block& block : blocks_) {
             if (too_high[block.end] != too_high[block.begin]) {
-                weights_[block.index] *= 1 + 0.1 * static_cast<double>(random_() % 1024) / 1024;
+                weights_[block.index] *= 1 + largest_raise * random_share();
             }
         }
     }
@@ -155,6 +171,35 @@ private:
         std::size_t height;
     };
 
+    double random_share() { return static_cast<double>(random_() % 1024) / 1024; }
+
+    // `left` is by falling weight.
+    std::vector<Block>::iterator choose(std::vector<Block>& left, const std::vector<Level>& levels,
+                                        std::vector<Level>::const_iterator level) const noexcept {
+        constexpr double most_gain = flush_factor * flush_factor * flush_factor * flush_factor;
+        const std::size_t before = level != levels.begin() ? level[-1].height : 0;
+        const std::size_t after = level + 1 != levels.end() ? level[1].height : 0;
+        auto chosen = left.end();
+        double heaviest = 0;
+        for (auto block = left.begin(); block != left.end(); ++block) {
+            if (block->begin < level->begin || block->end > level->end) {
+                continue;
+            }
+            double weight = weights_[block->index];
+            if (weight * most_gain <= heaviest) {
+                break;
+            }
+            const std::size_t top = level->height + sizes_[block->index];
+            const auto gain = [&](std::size_t beside) { return flush_factor * (beside == top ? flush_factor : 1); };
+            weight *= (block->begin == level->begin ? gain(before) : 1) * (block->end == level->end ? gain(after) : 1);
+            if (weight > heaviest) {
+                heaviest = weight;
+                chosen = block;
+            }
+        }
+        return chosen;
+    }
+
     static void tidy(std::vector<Level>& levels) noexcept {
         std::size_t kept = 0;
         for (const Level& level : levels) {
@@ -170,6 +215,9 @@ private:
     std::vector<Block> blocks_;
     std::vector<std::size_t> sizes_;
     std::vector<double> weights_;
+    Offsets kept_;  // The last packing that was built on, and its weights.
+    std::vector<double> kept_weights_;
+    double kept_excess_ = 0;
     std::uint32_t times_ = 0;
     double looks_ = 0;
     std::minstd_rand random_;  // NOLINT(cert-msc*): the same input must give the same plan.
@@ -208,7 +256,7 @@ Offsets choose_offsets(std::span<const Interval> intervals, double effort) {
         if (packing.size_bytes < best.size_bytes) {
             best = packing;
         }
-        packer.learn(packing, peak + (best.size_bytes - peak) / 10 * 9);
+        packer.learn(packing, peak, peak + (best.size_bytes - peak) / 10 * 9);
     }
     return best;
 }
