@@ -242,6 +242,7 @@ Operation* Stretch::run(Operation& record, Runner& runner) noexcept {
 // It sets all that a launch changes, since in a forked child the last may have stopped anywhere.
 // Relaxed: the executor's queues publish it.
 Operation* Stretch::start(Operation& record, std::uint64_t launch, Runner& runner) noexcept {
+    record.ticket.store(runner.stamper.next(runner.index), std::memory_order_relaxed);
     record_ = &record;
     launch_ = launch;
     started_at_ = Clock::now();

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <latch>
+#include <rwflow/explore.hpp>
 #include <set>
 
 #include "tests/support/executors.hpp"
@@ -303,6 +304,77 @@ TEST_CASE("a replay is measured again when its operations have grown", "[replay]
         engine.wait_all();
     }
     CHECK(replay.statistics().bundles == 4);
+}
+
+TEST_CASE("explore finds a missing dependency inside a replay", "[replay]") {
+    const bool declared = GENERATE(false, true);
+    const Exploration found = explore(
+        [&] {
+            Engine engine;
+            const Var a = engine.var("a"), b = engine.var("b");
+            int x = 0, y = 0;
+            const Replay replay = capture(engine, [&] {
+                engine.push([&] { ++x; }, {write(a)}, {.name = "produce"});
+                engine.push([&] { y += x; }, {declared ? read(a) : write(b), write(b)}, {.name = "consume"});
+            });
+            for (int launch = 0; launch < 3; ++launch) {
+                replay.launch();
+            }
+            engine.wait_all();
+            return std::to_string(y);
+        },
+        {.runs = 16});
+    INFO(found.report);
+    std::set<std::string> names;
+    for (const Exploration::Party& party : found.pair) {
+        names.insert(party.name);
+    }
+    CHECK(found.deterministic() == declared);
+    CHECK(names == (declared ? std::set<std::string>{} : std::set<std::string>{"produce", "consume"}));
+}
+
+TEST_CASE("hooks, and so traces, see each operation of each launch", "[replay]") {
+    std::string seen;
+    Engine engine{{.workers = 2, .on_operation_start = [&](const OperationInfo& info) { seen += info.name; }}};
+    const Var a = engine.var();
+    const Replay replay = capture(engine, [&] {
+        engine.push(nothing, {write(a)}, {.name = "x"});
+        engine.push(nothing, {write(a)}, {.name = "y"});
+    });
+    replay.launch();
+    replay.launch();
+    engine.wait_all();
+    CHECK(seen == "xyxy");
+}
+
+TEST_CASE("explain names a launch that is running", "[replay]") {
+    Engine engine{{.workers = 2}};
+    const Var a = engine.var();
+    std::string text;
+    const auto pushes = [&] {
+        engine.push([&] { text = engine.explain(a); }, {write(a)});
+        engine.push(nothing, {write(a)});
+    };
+    capture(engine, pushes, {.name = "step"}).launch();
+    engine.wait_all();
+    CHECK((contains(text, "\"step\"") && contains(text, "has been running")));
+}
+
+TEST_CASE("a launcher that runs too far ahead waits", "[replay]") {
+    Engine engine{{.workers = 1, .max_pending_ops = 8, .stall_interval = 1h}};
+    const Var a = engine.var();
+    std::atomic<std::uint64_t> launched{0};
+    std::uint64_t most_ahead = 0;
+    const Replay replay = capture(engine, [&] {
+        engine.push([] { work_for(50us); }, {write(a)});
+        engine.push([&](Context& context) { most_ahead = std::max(most_ahead, launched - context.launch()); },
+                    {write(a)});
+    });
+    while (launched++ < 200) {
+        replay.launch();
+    }
+    engine.wait_all();
+    CHECK(most_ahead <= 16);
 }
 
 #ifndef __SANITIZE_THREAD__  // It cannot start threads in the child of a process that has some.

@@ -14,7 +14,8 @@
 // little of the rest. Copies with page-locked memory happen that late too. A copy from pageable memory reads its source
 // in the call, and one to pageable memory blocks. As in CUDA, `cudaMemcpy` from pageable or device memory to device
 // memory may return before the data has landed. A graph runs its nodes in the order in which they were added: its
-// edges are not checked.
+// edges are not checked. Stream capture records kernels, cuBLAS calls and asynchronous sets and page-locked copies of
+// one stream. Any other call on that stream, and an allocation or a synchronous call on its thread, invalidates it.
 //
 // Memory. Device memory faults when the host touches it, is aligned to 256 bytes and no more, and starts as seeded
 // NaNs. A copy may not run past the end of one registration of host memory.
