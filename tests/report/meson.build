@@ -8,3 +8,16 @@ foreach name, case : {'doctor': 'Doctor', 'doctor with the serial OpenBLAS': 'Se
   test(name, cli_python, args: [files('test_doctor.py'), case],
     env: report_environment, depends: rwflow_program, suite: ['cli', 'release-only'], timeout: 120)
 endforeach
+
+test('report', cli_python, args: files('test_report.py'),
+  env: report_environment, depends: rwflow_program, suite: 'cli', timeout: 120)
+test('report page', cli_python, args: files('test_page.py'),
+  env: report_environment, depends: rwflow_program, suite: ['cli', 'release-only'], timeout: 240)
+
+# These time real programs, which a sanitizer would give other limits.
+limited = executable('limited', 'limited.cpp', dependencies: rwflow_internal, override_options: test_options)
+limits_environment = report_environment + {'RWFLOW_LIMITED': limited.full_path()}
+test('report on limited programs', cli_python, args: [files('test_limits.py'), 'Limits'],
+  env: limits_environment, depends: [rwflow_program, limited], suite: ['cli', 'release-only'], timeout: 240)
+test('report on Montage', cli_python, args: [files('test_limits.py'), 'Montage'],
+  env: limits_environment, depends: rwflow_program, suite: ['data', 'release-only'], timeout: 120)

@@ -1,0 +1,24 @@
+page_texts = configuration_data()
+foreach suffix : ['html', 'css', 'js']
+  page_texts.set(suffix, import('fs').read('page.' + suffix))
+endforeach
+
+# Only the first of these does work for each operation. The second is mostly sentences, which take long to optimise.
+analysis_library = static_library('rwflow_analysis',
+  'analysis.cpp',
+  'forecast.cpp',
+  'link.cpp',
+  'losses.cpp',
+  'messages.cpp',
+  'page.cpp',
+  'reader.cpp',
+  override_options: ['optimization=2'], dependencies: rwflow_cli)
+report_library = static_library('rwflow_report',
+  'command.cpp',
+  'graphviz.cpp',
+  'summary.cpp',
+  'verdict.cpp',
+  configure_file(input: 'page_files.cpp.in', output: 'page_files.cpp', configuration: page_texts),
+  override_options: ['optimization=1'], dependencies: rwflow_cli)
+
+tool_dependencies += declare_dependency(link_whole: [report_library, analysis_library])

@@ -1,0 +1,209 @@
+// A run as `rwflow report` holds it in memory: one trace, or one for each rank.
+//
+// Times are nanoseconds in a double, which is exact for a hundred days and cannot overflow on a damaged file.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "engine/trace/format.hpp"
+
+namespace rwflow::report {
+
+using Index = std::uint32_t;
+inline constexpr Index none = UINT32_MAX;
+
+using detail::trace::Event;
+using detail::trace::Hold;
+using detail::trace::Role;
+
+enum class Mode : std::uint8_t { read, write, overwrite, commute };
+enum class Status : std::uint8_t { ok, failed, skipped, unfinished };
+
+/// A stretch of one of the trace's flat lists.
+struct Range {
+    Index first = 0;
+    Index count = 0;
+
+    template <class Element>
+    [[nodiscard]] std::span<const Element> of(const std::vector<Element>& list) const {
+        return {list.data() + first, count};
+    }
+};
+
+/// One engine, and so one file.
+struct Process {
+    std::string path{};
+    std::string program{};
+    /// "rank 3", or the file's name. Empty if there is only one process.
+    std::string label{};
+    std::int64_t rank = -1;
+    std::uint64_t wall_clock_ns = 0;
+    int workers = 1;
+    bool threaded = true;
+    int granted_cpus = 1;
+    int machine_cpus = 1;
+    double quota_cpus = 0;  ///< 0: none.
+    std::uint64_t max_pending_ops = 0;
+    double stalled_ns = 0;
+    /// The part of the workers' time in bodies for which they neither ran nor waited for a CPU, at least.
+    double asleep_share = 0;
+
+    /// Those of the mask, within the quota.
+    [[nodiscard]] int cpus() const;
+    /// How many bodies could run at once.
+    [[nodiscard]] int cores() const;
+};
+
+struct Sample {
+    double time_ns;
+    double value;
+};
+
+struct Track {
+    std::string name;
+    Index process = 0;
+    Role role = Role::engine;
+    Index index = 0;
+    Index device = 0;
+    double cpu_ns = 0;              ///< 0 if unknown.
+    double queued_ns = 0;           ///< How long its thread waited for a CPU.
+    std::vector<Sample> samples{};  ///< Of a counter.
+};
+
+/// A name and a source line, which operations share.
+struct Site {
+    std::string name;
+    Index location = 0;
+};
+
+struct Use {
+    Index variable;
+    Mode mode;
+};
+
+struct Edge {
+    Index from;
+    Index variable;  ///< `none` for a message.
+    Mode mode;       ///< How the later operation uses it.
+};
+
+struct Op {
+    std::uint64_t id = 0;
+    double push_ns = 0;
+    double ready_ns = 0;
+    double held_ns = 0;  ///< Since when `hold` kept it from starting.
+    double start_ns = 0;
+    double return_ns = 0;
+    /// From here to `end_ns` it went on without a worker: on a GPU, or towards its `Completion`.
+    double tail_ns = 0;
+    double end_ns = 0;
+    double body_ns = 0;  ///< Without the waits and other operations inside the body.
+    float memory_wait_ns = 0;
+    float help_ns = 0;  ///< What other workers spent in its loops.
+    Index site = 0;
+    Index track = 0;
+    Index pusher = none;
+    Index parent = none;
+    Index stream = none;  ///< The track of its device work.
+    Index held_resource = none;
+    Index error = none;
+    Range uses{};
+    Range resources{};
+    Hold hold = Hold::none;
+    Status status = Status::ok;
+    bool on_core = true;  ///< Not on the blocking lane or a GPU.
+
+    /// What it adds to a path.
+    [[nodiscard]] double cost_ns() const { return body_ns + end_ns - tail_ns; }
+};
+
+/// A wait, a throttled push, a wait for memory, a copy, or help with a loop.
+struct Span {
+    Event kind = Event::wait;
+    bool in_body = false;
+    Index track = 0;
+    double start_ns = 0;
+    double end_ns = 0;
+    Index variable = none;
+    Index releaser = none;  ///< The operation whose end ended the wait.
+    Index text = none;      ///< The buffer of a copy.
+    Index site = none;      ///< Of the operation whose loop it is.
+    double size_bytes = 0;
+};
+
+struct CountedResource {
+    std::string name;
+    Index units = 1;
+};
+
+/// From the operation `id` on, `variable` has the history of `source`.
+struct Split {
+    Index process;
+    std::uint64_t id;
+    Index variable;
+    Index source;
+};
+
+/// A body takes a core, or leaves it.
+struct Switch {
+    double time_ns;
+    Index process;
+    int change;
+};
+
+struct Trace {
+    std::vector<Process> processes;
+    std::vector<Track> tracks;
+    std::vector<Site> sites;
+    std::vector<std::string> locations{""};
+    std::vector<std::string> variables;
+    std::vector<std::string> texts;
+    std::vector<CountedResource> resources;
+    std::vector<Op> ops;
+    std::vector<Use> uses;
+    std::vector<Index> claims;
+    std::vector<Span> spans;
+    std::vector<Split> splits;
+    std::vector<Switch> switches;
+    std::vector<std::string> warnings;
+    bool complete = true;
+
+    // Filled by `link`.
+    std::vector<Edge> edges;
+    std::vector<Range> edges_into;
+    std::size_t messages = 0;
+    double start_ns = 0;  ///< The first push,
+    double end_ns = 0;    ///< and the last end.
+
+    [[nodiscard]] const std::string& name_of(Index op) const { return sites[ops[op].site].name; }
+    [[nodiscard]] const std::string& location_of(Index op) const { return locations[sites[ops[op].site].location]; }
+    [[nodiscard]] Index process_of(const Op& op) const { return tracks[op.track].process; }
+    [[nodiscard]] std::span<const Edge> predecessors(Index op) const { return edges_into[op].of(edges); }
+    /// Its part of the machine, if all processes are on one.
+    [[nodiscard]] int cpus_for(const Process& process) const {
+        return process.machine_cpus / static_cast<int>(processes.size());
+    }
+    [[nodiscard]] double makespan_ns() const { return end_ns - start_ns; }
+};
+
+inline constexpr std::uint64_t max_trace_bytes = std::uint64_t{4} << 30;
+inline constexpr std::size_t max_ops = 20'000'000;
+/// Accesses, edges, or anything else that a trace lists.
+inline constexpr std::size_t max_entries = 100'000'000;
+
+/// Adds the process in a file, gzipped or not; "-" is stdin. A file that stops early gives a warning.
+/// @throws std::invalid_argument  if it is no trace, has a newer format, or is past a limit.
+void read_trace(const std::string& path, Trace& trace);
+
+/// Whether the file starts as a trace does, of any version.
+bool is_trace(const std::string& path);
+
+/// Puts the processes on one clock and works out the dependencies. Afterwards the operations are in the order in which
+/// they started, so that every edge leads to a higher index, and the spans and switches are in the order of time.
+/// @throws std::invalid_argument  if the processes do not belong together.
+void link(Trace& trace);
+
+}  // namespace rwflow::report
