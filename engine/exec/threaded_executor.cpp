@@ -210,7 +210,7 @@ Operation* ThreadedExecutor::search(Worker& self) noexcept {
     if (Operation* found = look_around(self, spinner.now())) {
         return found;
     }
-    if (Operation* found = look_nearby(self)) {
+    if (Operation* found = look_nearby(self, spinner.now())) {
         return found;
     }
     Operation* found = nullptr;
@@ -246,14 +246,14 @@ Operation* ThreadedExecutor::search(Worker& self) noexcept {
 
 // Between dependent operations a worker is idle only for a moment. Counting it as searching would move the line of
 // that count twice for each, with both threads waiting for it.
-Operation* ThreadedExecutor::look_nearby(Worker& self) noexcept {
+Operation* ThreadedExecutor::look_nearby(Worker& self, Clock::time_point now) noexcept {
     const auto& victims = self.slot->victims;
     for (int look = 0; look < tuning::quick_looks && !victims.empty(); ++look) {
         if (Operation* offered = slots_[victims[look % victims.size()]].queue.take_offer()) {
             return offered;
         }
         if (urge_.load(std::memory_order_relaxed) != self.seen_urge) {
-            break;
+            return look_around(self, now);
         }
         relax();
     }

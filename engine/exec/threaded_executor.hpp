@@ -69,7 +69,7 @@ private:
     Operation* be_fair(Worker& self, Operation* next) noexcept;
     Operation* answer_urge(Worker& self, Operation* next) noexcept;
     Operation* search(Worker& self) noexcept;
-    Operation* look_nearby(Worker& self) noexcept;
+    Operation* look_nearby(Worker& self, Clock::time_point now) noexcept;
     Operation* look_around(Worker& self, Clock::time_point now) noexcept;
     std::span<Operation*> take_pushed(Worker& self, std::span<Operation*> room) noexcept;
     Operation* keep(Worker& self, std::span<Operation* const> taken) noexcept;
