@@ -32,9 +32,15 @@ void Core::lock_for_fork() noexcept {
     claims_.mutex.lock();
     back_pressure_.mutex.lock();
     failures_.mutex.lock();
+    for (std::size_t shard = 0; shard < shards_.size(); ++shard) {
+        shards_[shard].variables.lock.lock();
+    }
 }
 
 void Core::unlock_after_fork() noexcept {
+    for (std::size_t shard = 0; shard < shards_.size(); ++shard) {
+        shards_[shard].variables.lock.unlock();
+    }
     failures_.mutex.unlock();
     back_pressure_.mutex.unlock();
     claims_.mutex.unlock();

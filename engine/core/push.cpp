@@ -66,19 +66,20 @@ void copy_closure(void* to, const void* from, std::size_t size_bytes) noexcept {
 }  // namespace
 
 Variable* Core::new_variable(std::string_view name) {
-    auto variable = std::make_unique<Variable>();
-    variable->core = this;
-    variable->owner = shared_from_this();
-    variable->id = variables_made_.fetch_add(1, std::memory_order_relaxed) + 1;
-    variable->name = name;
-    if (shards_.split()) [[unlikely]] {
-        variable->home.store(shards_.own_index(), std::memory_order_relaxed);
-        variable->visits.store({shards_.own_index(), 0, 0}, std::memory_order_relaxed);
-    }
+    std::string own_name{name};
+    const std::uint8_t shard = shards_.split() ? shards_.own_index() : 0;
+    Variable& variable = shards_[shard].variables.make();
+    variable.core = this;
+    variable.owner = shared_from_this();
+    variable.id = variables_made_.fetch_add(1, std::memory_order_relaxed) + 1;
+    variable.name = std::move(own_name);
+    variable.birthplace = shard;
+    variable.home.store(shard, std::memory_order_relaxed);
+    variable.visits.store({shard, 0, 0}, std::memory_order_relaxed);
     if (probe != nullptr) [[unlikely]] {
-        probe->made(*variable);
+        probe->made(variable);
     }
-    return variable.release();
+    return &variable;
 }
 
 void Core::drop(Variable& variable) noexcept {

@@ -253,10 +253,10 @@ void Core::perform(Operation& step) noexcept {
 }
 
 void Core::free_variable(Variable& variable) noexcept {
-    const std::unique_ptr<Variable> owned{&variable};
     { const std::lock_guard pass{naming_}; }  // See Note [Naming what may end].
     failures_.heal(variable);
     variable.note_unused();
+    shards_[variable.birthplace].variables.destroy(variable);
 }
 
 }  // namespace rwflow::detail

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstdint>
 #include <new>
 
+#include "engine/os/pages.hpp"
 #include "engine/support/cpu.hpp"
 
 namespace rwflow::detail {
@@ -38,6 +40,10 @@ void* Arena::allocate(std::size_t size_bytes) {
     if (offset + block_bytes > slab_bytes) {
         slabs_.reserve(slabs_.size() + 1);
         slabs_.push_back(static_cast<std::byte*>(::operator new(slab_bytes, alignment)));
+        if (slabs_.size() > 1) {  // So much no longer fits the TLB.
+            const std::size_t lead_bytes = -reinterpret_cast<std::uintptr_t>(slabs_.back()) % os::page_bytes();
+            os::advise_huge_pages(slabs_.back() + lead_bytes, slab_bytes - os::page_bytes(), true);
+        }
         offset = 0;
     }
     used_bytes_ = offset + block_bytes;

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "engine/graph/records.hpp"
-#include "engine/graph/variable.hpp"
+#include "engine/graph/variable_store.hpp"
 #include "engine/support/spin_lock.hpp"
 
 namespace rwflow::detail {
@@ -23,6 +23,7 @@ public:
 
     Shards& shards;
     const std::uint8_t index;
+    VariableStore variables;  // Needs no lock of the graph's.
     alignas(2 * cache_line_bytes) SpinLock lock;
     bool spanning = false;  // There are several shards, and all are locked.
     Arena arena;

@@ -50,26 +50,26 @@ struct alignas(cache_line_bytes) Variable {
     std::uint32_t mark_index = 0;
     bool commuting = false;
     std::atomic<std::uint8_t> home{0};  // A shard, and perhaps `mixed`. Only changes while every shard is locked.
+    std::uint8_t birthplace = 0;        // The shard that has its memory. Constant.
 
     // Rarely touched.
-    alignas(cache_line_bytes) std::atomic<std::size_t> handles{1};
+    alignas(cache_line_bytes) std::atomic<std::uint32_t> handles{1};
+    std::atomic<Visits> visits{};
     std::shared_ptr<Core> owner;
     std::shared_ptr<void> payload;  // Lives until the variable is released.
     std::uint64_t id = 0;
     std::string name;
-    std::atomic<Visits> visits{};
+    // For reading and for writing. Guarded by the graph's lock. See Note [Waits that give up].
+    std::array<Ref, 2> given_up_waits;
+    std::unique_ptr<StreamOrder> stream_order;  // From the first push to a GPU on.
+    /// Called once with the payload, when the last handle is gone and every operation has ended or is issued.
+    void (*on_unused)(void* payload) noexcept = nullptr;
 
     // The workers' line. Only a writer changes it, so the order of operations protects it.
     alignas(cache_line_bytes) std::atomic<std::uint64_t> version{0};
     PoisonPtr poison;
     PoisonPtr commute_poison;  // Becomes `poison` when the run of commutes ends.
     Units commute_turn;
-
-    // For reading and for writing. Guarded by the graph's lock. See Note [Waits that give up].
-    std::array<Ref, 2> given_up_waits;
-    std::unique_ptr<StreamOrder> stream_order;  // From the first push to a GPU on.
-    /// Called once with the payload, when the last handle is gone and every operation has ended or is issued.
-    void (*on_unused)(void* payload) noexcept = nullptr;
 
     void note_unused() noexcept {
         if (on_unused != nullptr) {
@@ -79,6 +79,7 @@ struct alignas(cache_line_bytes) Variable {
 
     [[nodiscard]] std::string label() const { return variable_label(name, id); }
 };
+static_assert(sizeof(Variable) == 4 * cache_line_bytes);
 
 struct ResourceState {
     std::weak_ptr<Core> core;

@@ -13,8 +13,8 @@
 #include <rwflow/pool.hpp>
 #include <vector>
 
+#include "engine/support/poisoner.hpp"
 #include "storage/pool/paged_resource.hpp"
-#include "storage/pool/poison.hpp"
 #include "storage/pool/range.hpp"
 
 namespace rwflow::detail {

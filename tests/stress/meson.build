@@ -4,8 +4,10 @@ foreach tag : ['allocations', 'chain']
   test(tag, memory_test, args: '[@0@]'.format(tag), suite: 'stress', timeout: 600)
 endforeach
 
-test('faults', executable('faults_test', 'faults_test.cpp', dependencies: test_dependencies, override_options: test_options),
-  suite: 'stress')
+faults_test = executable('faults_test', 'faults_test.cpp', 'shards_test.cpp',
+  dependencies: test_dependencies, override_options: test_options)
+test('faults', faults_test, args: '~[shards]', suite: 'stress')
+test('shards', faults_test, args: '[shards]', suite: 'stress', timeout: 300)
 
 if get_option('tools')
   random_test = executable('random_test', 'random_test.cpp',
