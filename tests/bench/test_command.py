@@ -4,14 +4,17 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 import unittest
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 PROGRAM = Path(os.environ["RWFLOW_PROGRAM"])
 PATTERNS = ["chain", "wide", "fanout", "stencil", "random", "cholesky", "roundtrip", "wakeup", "metg"]
 SCALING = ["crowding", "idle", "lifetime", "growth", "latency", "pushers", "sharing"]
+UPDATE = Path(__file__).resolve().parents[2] / "tools/bench/page/update.py"
 OTHER_DRIVERS = {"long-chain", "gpu", "scaling"}
 
 
@@ -50,12 +53,14 @@ class RealDrivers(BenchTest):
         for row in report["patterns"].values():
             self.assertEqual(set(row["times"]), set(report["runtimes"]) & {"rwflow", "tbb", "taskflow"})
 
+    @unittest.skipUnless(os.environ["RWFLOW_SANITIZERS"] == "none", "a sanitizer cannot follow OpenBLAS's threads")
     def test_every_runtime_factors_a_matrix_with_ragged_tiles(self) -> None:
         factor = self.bench_json("--parts factor --tiles 16 --matrix 100 --rounds 1 --workers 2")["factor"]
         self.assertEqual(factor["failures"], [])
         self.assertEqual(set(factor["tiles"]["tile-16"]["times"]), set(factor["runtimes"]))
         self.assertEqual(factor["dpotrf"]["size"], 100)
 
+    @unittest.skipUnless(os.environ["RWFLOW_SANITIZERS"] == "none", "it starts many processes and hundreds of engines")
     def test_every_case_of_rwflow_alone_gives_the_serial_result(self) -> None:
         scaling = self.bench_json(f"--parts {','.join(SCALING)} --ops 500 --rounds 1 --workers 2 --timeout 120")[
             "scaling"
@@ -83,7 +88,7 @@ class RealDrivers(BenchTest):
                 self.assertIn(message, self.bench(arguments, status=2).stderr)
 
 
-class ScriptedDrivers(BenchTest):
+class ScriptedTest(BenchTest):
     def setUp(self) -> None:
         temporary = tempfile.TemporaryDirectory(prefix="rwflow-bench-test-")
         self.addCleanup(temporary.cleanup)
@@ -98,6 +103,8 @@ class ScriptedDrivers(BenchTest):
         path.write_text(f'#!/bin/sh\n[ "$1" = version ] && echo result {name} 1.0 && exit\n{script}\n')
         path.chmod(0o755)
 
+
+class ScriptedDrivers(ScriptedTest):
     def test_medians_spreads_and_ratios(self) -> None:
         # One slow round in three, which must not move the median.
         self.driver("libgomp", 'echo >>"$0.runs"; [ "$(wc -l <"$0.runs")" = 2 ] && echo result 800 || echo result 400')
@@ -192,6 +199,68 @@ class ScriptedDrivers(BenchTest):
     def test_a_missing_driver_of_our_own_says_how_to_build_it(self) -> None:
         (self.folder / "bench/bench-rwflow").unlink()
         self.assertIn("tools/run bench", self.bench("--parts chain", status=1).stderr)
+
+
+@unittest.skipUnless(os.environ["RWFLOW_SANITIZERS"] == "none", "it tests Python, with hundreds of processes")
+class Page(ScriptedTest):
+    """The project's own pages, rewritten in a copy."""
+
+    def setUp(self) -> None:
+        super().setUp()
+        (self.folder / "docs").mkdir()
+        for name in ["README.md", "docs/performance.md"]:
+            shutil.copy(UPDATE.parents[3] / name, self.folder / name)
+
+    def update(self, *arguments: str | Path, status: int = 0) -> str:
+        command = [sys.executable, "-B", UPDATE, "--root", self.folder, "--program", self.program, *arguments]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        self.assertEqual(done.returncode, status, done.stderr)
+        return done.stderr
+
+    def page(self) -> str:
+        return (self.folder / "docs/performance.md").read_text(encoding="utf-8")
+
+    def test_one_command_measures_and_shows_where_a_peer_wins(self) -> None:
+        self.driver("tbb", 'case "$1" in wide) echo result 80;; metg) echo result inf;; *) echo result 400;; esac')
+        self.driver("factor-rwflow", "echo result 4e7")
+        self.driver("scaling", "echo result 12")
+        self.driver("long-chain", "echo result 5000000")
+        self.update()
+        page = self.page()
+        for line in [
+            "| `chain` | **100** ±0% | 400 ±0% | - | 0.25 |",
+            "| `wide` | 100 ±0% | **80** ±0% | - | 1.25 (missed) |",
+            "| `metg` | **100** ±0% | never | - | - |",
+            "| `wide` | **100** ±0% | 400 ±0% | 0.25 |",
+            "| 256 | 2,048 | **71.6** ±0% | - |",
+            "| Variables | 12.0 ±0% (missed) | ≤ 11 |",
+            "**Not installed:** libgomp, libomp, StarPU, Taskflow.",
+        ]:
+            self.assertIn(line, page)
+        self.assertIn("| 1,024 chains | 100 | - | 80 |", (self.folder / "README.md").read_text(encoding="utf-8"))
+
+        uses = ElementTree.parse(self.folder / "docs/performance.svg").findall("{*}use")
+        # After the legend, the rows of `chain` and `wide`.
+        own_chain, tbb_chain, own_wide, tbb_wide = [float(use.attrib["x"]) for use in uses[2:6]]
+        self.assertTrue(tbb_wide < own_wide == own_chain < tbb_chain)
+
+        self.update(self.folder / "build/performance.json")
+        self.assertEqual(self.page(), page)
+
+    def test_an_unusable_run_changes_nothing(self) -> None:
+        page = self.page()
+        run = self.folder / "run.json"
+        for content, message in [
+            (self.bench("--parts chain --rounds 1 --json").stdout, "is not a whole run"),
+            ('{"error": "it hung"}', "a run that failed: it hung"),
+            ("chain 100", "is not JSON"),
+        ]:
+            with self.subTest(message):
+                run.write_text(content, encoding="utf-8")
+                self.assertIn(message, self.update(run, status=2))
+        self.assertIn("tools/run bench", self.update(status=1))
+        self.assertEqual(self.page(), page)
+        self.assertFalse((self.folder / "docs/performance.svg").exists())
 
 
 if __name__ == "__main__":

@@ -138,6 +138,7 @@ Json report_part(const ScalingPart& part, const std::vector<ScalingCase>& cases,
         }
     }
     return Json::Object{{"title", part.title},
+                        {"decimals", part.decimals},
                         {"at_least", number_or_null(part.at_least)},
                         {"at_most", number_or_null(part.at_most)},
                         {"cases", std::move(figures)}};

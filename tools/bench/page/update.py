@@ -1,0 +1,74 @@
+#!/usr/bin/env python3
+"""Rewrites the measured figures in docs/performance.md and README.md, and draws docs/performance.svg.
+
+Without a file it first measures, which takes some minutes, and keeps that run as build/performance.json.
+Exit status: 0 written, 1 the benchmark failed, 2 bad usage or input.
+
+    tools/bench/page/update.py
+    tools/bench/page/update.py build/performance.json
+"""
+
+import argparse
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from figures import PARTS, Json
+from plot import plot
+from tables import BLOCKS
+
+ROOT = Path(__file__).resolve().parents[3]
+
+
+def measure(program: Path, saved: Path) -> bool:
+    done = subprocess.run([program, "bench", "--json", "--parts", ",".join(PARTS)], stdout=subprocess.PIPE, check=False)
+    if done.stdout:
+        saved.parent.mkdir(exist_ok=True)
+        saved.write_bytes(done.stdout)
+    return done.returncode == 0
+
+
+def new_files(root: Path, run: Json) -> dict[Path, str]:
+    files = {root / "docs/performance.svg": plot(run)}
+    for name, blocks in BLOCKS.items():
+        text = (root / name).read_text(encoding="utf-8")
+        for block in blocks:
+            start = f"<!-- measured: {block.__name__} -->\n"
+            found = re.search(f"{start}(.*?)<!-- end -->", text, re.DOTALL)
+            if found is None:
+                raise ValueError(f"{name} has no lines {start.strip()} and <!-- end -->. Put them back")
+            text = f"{text[: found.start(1)]}{block(run)}\n\n{text[found.end(1) :]}"
+        files[root / name] = text
+    return files
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("run", type=Path, nargs="?", help="what `rwflow bench --json` has printed")
+    parser.add_argument("--program", type=Path, default=ROOT / "tools/run", help="default: tools/run, which builds it")
+    parser.add_argument("--root", type=Path, default=ROOT, help="the checkout to change (default: this one)")
+    arguments = parser.parse_args()
+    source = arguments.run or arguments.root / "build/performance.json"
+    try:
+        if arguments.run is None and not measure(arguments.program.resolve(), source):
+            return 1  # rwflow has said why.
+        run = json.loads(source.read_bytes())
+        if "error" in run:
+            parser.error(f"{source} is a run that failed: {run['error']}")
+        files = new_files(arguments.root, run)
+    except json.JSONDecodeError as error:
+        parser.error(f"{source} is not JSON: {error}")
+    except (KeyError, TypeError) as error:
+        parser.error(f"{source} is not a whole run ({error!r}). It needs --json --parts {','.join(PARTS)}")
+    except (OSError, ValueError) as error:
+        parser.error(str(error))
+    for path, text in files.items():
+        path.write_text(text, encoding="utf-8")
+        print(f"Wrote {path}")
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
