@@ -59,6 +59,9 @@ if get_option('tools')
   assert(get_option('ops'), 'the rwflow program needs the operator library. Add -Dtools=false, or drop -Dops=false')
   subdir('tools')
 endif
+if get_option('python')
+  subdir('bindings/python')
+endif
 if get_option('tests')
   subdir('tests')
 endif

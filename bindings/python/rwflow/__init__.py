@@ -1,0 +1,50 @@
+"""A dependency-tracking execution engine.
+
+Push functions, and say which variables or arrays each reads and writes. They run in parallel, with the result that push
+order would give.
+
+    with rwflow.Engine() as engine:
+        engine.push(numpy.copyto, a[:4], 1, writes=[a[:4]])
+        engine.push(print, a, reads=[a])
+"""
+
+from rwflow._native import (
+    Array,
+    Completion,
+    Engine,
+    Group,
+    Resource,
+    Var,
+    __version__,
+    euclidean_loss,
+    matmul,
+    maximum,
+    minimum,
+    relu,
+    relu_gradient,
+    sgd_step,
+    softmax_cross_entropy,
+)
+from rwflow._support import Abandoned, Cancelled, Deadlock, GpuError
+
+__all__ = [
+    "Abandoned",
+    "Array",
+    "Cancelled",
+    "Completion",
+    "Deadlock",
+    "Engine",
+    "GpuError",
+    "Group",
+    "Resource",
+    "Var",
+    "__version__",
+    "euclidean_loss",
+    "matmul",
+    "maximum",
+    "minimum",
+    "relu",
+    "relu_gradient",
+    "sgd_step",
+    "softmax_cross_entropy",
+]

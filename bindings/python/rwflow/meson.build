@@ -1,0 +1,37 @@
+package_dir = python.get_install_dir() / 'rwflow'
+
+python_sources = []
+foreach name : ['errors', 'gil', 'layout', 'push', 'regions', 'runtime', 'bind_arrays', 'bind_engine', 'sharing']
+  python_sources += files('../src' / name + '.cpp')
+endforeach
+python_targets = [python.extension_module('_native', python_sources,
+  cpp_args: '-DRWFLOW_VERSION="@0@"'.format(meson.project_version()),
+  dependencies: [nanobind_dependency, rwflow_ops_internal],
+  link_with: nanobind_library,
+  # The process may hold another copy of the library, which must not be mixed up with this one.
+  link_args: '-Wl,--exclude-libs,ALL',
+  override_options: ['optimization=2', 'unity_size=6'],
+  install: true,
+  install_tag: 'python-runtime',
+  subdir: 'rwflow')]
+
+foreach name : ['__init__.py', '__main__.py', '_native.pyi', '_support.py', 'dask.py', 'py.typed']
+  python.install_sources(name, subdir: 'rwflow', install_tag: 'python-runtime')
+endforeach
+
+# The program finds the benchmark's drivers in `bench` beside itself. Those of the peers are left out.
+programs = [[rwflow_program, 'bin']]
+foreach driver : bench_drivers
+  if driver.full_path().split('-')[-1] in ['rwflow', 'chain', 'scaling', 'gpu']
+    programs += [[driver, 'bin/bench']]
+  endif
+endforeach
+foreach program : programs
+  name = import('fs').name(program[0].full_path())
+  python_targets += custom_target('python-' + name, input: program[0], output: name,
+    command: ['cp', '@INPUT@', '@OUTPUT@'],
+    install: true,
+    install_dir: package_dir / program[1],
+    install_tag: 'python-runtime')
+endforeach
+alias_target('python-package', python_targets)

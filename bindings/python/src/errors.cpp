@@ -1,0 +1,68 @@
+#include "bindings/python/src/errors.hpp"
+
+#include <rwflow/pool.hpp>
+#include <stdexcept>
+
+namespace rwflow::python {
+namespace {
+
+struct PythonFailure : std::runtime_error {
+    explicit PythonFailure(const nb::object& made)
+        : std::runtime_error{nb::bytes{made.attr("summary")}.c_str()}, failure{std::make_shared<Kept>(made)} {}
+
+    std::shared_ptr<const Kept> failure;  // A `_support.Failure`.
+};
+
+nb::object make_exception(nb::handle type, const std::exception& error) { return type(text_of(error.what())); }
+
+}  // namespace
+
+nb::object text_of(std::string_view text) {
+    return nb::steal(PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "replace"));
+}
+
+std::exception_ptr capture(nb::handle exception) {
+    return std::make_exception_ptr(PythonFailure{support("Failure")(exception)});
+}
+
+nb::object to_python(const std::exception_ptr& error) {
+    try {
+        std::rethrow_exception(error);
+    } catch (const OpError& failed) {
+        return support("annotate")(to_python(failed.cause()), text_of(failed.what()), text_of(failed.location().file),
+                                   failed.location().line);
+    } catch (const PythonFailure& raised) {
+        return raised.failure->get().attr("revive")();
+    } catch (const Deadlock& raised) {
+        return make_exception(support("Deadlock"), raised);
+    } catch (const Cancelled& raised) {
+        return make_exception(support("Cancelled"), raised);
+    } catch (const Abandoned& raised) {
+        return make_exception(support("Abandoned"), raised);
+    } catch (const GpuError& raised) {
+        return make_exception(support("GpuError"), raised);
+    } catch (const std::bad_alloc& raised) {
+        return make_exception(PyExc_MemoryError, raised);
+    } catch (const std::out_of_range& raised) {
+        return make_exception(PyExc_IndexError, raised);
+    } catch (const std::invalid_argument& raised) {
+        return make_exception(PyExc_ValueError, raised);
+    } catch (const std::length_error& raised) {
+        return make_exception(PyExc_ValueError, raised);
+    } catch (const nb::builtin_exception&) {
+        throw;
+    } catch (const std::exception& raised) {
+        return make_exception(PyExc_RuntimeError, raised);
+    }
+}
+
+void bind_errors() {
+    support("Failure");
+    nb::register_exception_translator([](const std::exception_ptr& error, void*) {
+        const nb::object exception = to_python(error);
+        PyErr_Restore(exception.type().inc_ref().ptr(), exception.inc_ref().ptr(),
+                      PyException_GetTraceback(exception.ptr()));
+    });
+}
+
+}  // namespace rwflow::python

@@ -1,0 +1,114 @@
+// Note [The GIL]
+// 1. A thread may hold the GIL while it takes the engine's locks, and never takes the GIL under one of them.
+// 2. A thread never sleeps in the engine, or runs bodies there, with the GIL. `EngineCall` sees to that.
+// 3. Closures are destroyed outside the engine's locks, so they may take the GIL. Exceptions and wrapped memory are
+//    let go anywhere, so they hold a `Kept`, which runs no Python code when it is dropped.
+// 4. Every thread of every engine is joined in `atexit`, so none meets an interpreter that is being finalised.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <rwflow/engine.hpp>
+
+#include "engine/core/interpreter.hpp"
+#include "engine/support/deadline.hpp"
+
+namespace rwflow::python {
+
+namespace nb = nanobind;
+
+/// Holds the GIL, on any thread.
+class Gil {
+public:
+    Gil() noexcept;
+    Gil(const Gil&) = delete;
+    Gil& operator=(const Gil&) = delete;
+    ~Gil() { PyGILState_Release(state_); }
+
+    /// Between these two, a worker keeps its Python thread state, and with it its `threading.local` values.
+    static void start_worker(int worker) noexcept;
+    static void stop_worker(int worker) noexcept;
+
+private:
+    PyGILState_STATE state_;
+};
+
+/// Holds the GIL for one body. Handing it over costs more than a short body does, so while one worker runs such bodies
+/// back to back, the others keep out of its way, for up to two milliseconds at a time.
+class BodyTurn {
+public:
+    BodyTurn() noexcept = default;
+    BodyTurn(const BodyTurn&) = delete;
+    BodyTurn& operator=(const BodyTurn&) = delete;
+    ~BodyTurn();
+
+private:
+    struct GiveWay {
+        GiveWay() noexcept;
+    };
+
+    [[no_unique_address]] GiveWay first_;
+    Gil gil_;
+    detail::Clock::time_point start_ = detail::Clock::now();
+};
+
+/// Spans a call into the engine. It releases the GIL if the call blocks, and has it back at its own end.
+class EngineCall final : public detail::Interpreter {
+public:
+    /// What a call that is not `patient` throws in place of sleeping.
+    struct Throttled {};
+
+    explicit EngineCall(bool patient = true) noexcept;
+    EngineCall(const EngineCall&) = delete;
+    EngineCall& operator=(const EngineCall&) = delete;
+    ~EngineCall() override;
+
+    void unlock() noexcept override;
+    /// @throws nb::python_error  with what a signal handler has raised.
+    void before_sleep() override;
+
+private:
+    void lock();
+
+    detail::Interpreter* outer_;
+    bool patient_;
+    PyThreadState* released_ = nullptr;
+    detail::Deadline look_at_;
+};
+
+/// A reference that any thread may drop, under any lock. The object is released soon after, under the GIL.
+class Kept {
+public:
+    Kept() noexcept = default;
+    explicit Kept(nb::object object) : node_{new Node{object.release().ptr(), nullptr}} {}
+    Kept(Kept&& other) noexcept : node_{std::exchange(other.node_, nullptr)} {}
+    Kept& operator=(Kept&& other) noexcept {
+        std::swap(node_, other.node_);
+        return *this;
+    }
+    ~Kept();
+
+    [[nodiscard]] nb::handle get() const noexcept { return node_ != nullptr ? node_->object : nullptr; }
+
+    /// With the GIL. It may run finalisers.
+    static void release_dropped() noexcept;
+    /// From now on nothing is released: the interpreter is about to go.
+    static void stop_releasing() noexcept;
+
+private:
+    struct Node {
+        PyObject* object;
+        Node* next;
+    };
+    struct Dropped;
+
+    Node* node_ = nullptr;
+};
+
+/// The line of Python that is calling. The file's name is valid for ever.
+detail::Caller python_caller();
+
+/// A name from `rwflow._support`.
+nb::object support(const char* name);
+
+}  // namespace rwflow::python

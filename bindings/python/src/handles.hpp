@@ -1,0 +1,43 @@
+// The objects that Python holds. Each keeps its engine open.
+#pragma once
+
+#include <rwflow/ops/array.hpp>
+
+#include "bindings/python/src/runtime.hpp"
+
+namespace rwflow::python {
+
+struct EngineHandle {
+    Owner runtime;
+};
+
+struct VarHandle {
+    Owner runtime;
+    Var var;
+};
+
+struct GroupHandle {
+    Owner runtime;
+    Group group;
+};
+
+/// Who else sees the memory of a buffer. The GIL guards it. See Note [Shared memory].
+struct Sharing {
+    std::size_t outsiders = 0;
+    bool read_only = false;
+    std::span<std::byte> memory{};  // All of the buffer's, once there has been an outsider.
+};
+
+struct ArrayHandle {
+    Owner runtime;
+    ops::Array array;
+    std::shared_ptr<Sharing> sharing = std::make_shared<Sharing>();
+
+    /// Its memory if others see that, and otherwise empty.
+    [[nodiscard]] Layout shared_layout() const;
+};
+
+void bind_engine(nb::module_& module);
+void bind_arrays(nb::module_& module, nb::class_<EngineHandle>& engine);
+
+}  // namespace rwflow::python

@@ -1,0 +1,41 @@
+// Pushes of Python functions, and waits, on whatever Python may name: variables, arrays, and foreign memory.
+#pragma once
+
+#include <optional>
+#include <rwflow/ops/kernel.hpp>
+
+#include "bindings/python/src/handles.hpp"
+
+namespace rwflow::python {
+
+struct PushRequest {
+    nb::handle function;
+    nb::handle arguments;               // A tuple.
+    std::array<nb::handle, 4> targets;  // A collection for each `AccessMode`.
+    PushOptions options;
+    bool async = false;
+};
+
+void push(Runtime& runtime, const PushRequest& request);
+
+/// Returns false once `timeout_seconds` have passed.
+bool wait(Runtime& runtime, nb::handle target, bool writes, std::optional<double> timeout_seconds = {});
+void wait(Runtime& runtime, const Layout& memory, bool writes);
+
+/// An `asyncio.Future` of the running loop, for that wait.
+nb::object ready(Runtime& runtime, nb::handle target, bool writes);
+
+/// What that wait would wait for.
+std::string explain(Runtime& runtime, nb::handle target, bool writes);
+
+void clear_error(Runtime& runtime, nb::handle target);
+
+/// The elements of an array that the running body has declared.
+struct DeclaredView {
+    std::byte* data;
+    ops::Shape shape;
+    bool read_only;
+};
+std::optional<DeclaredView> find_declared(const ops::Array& array);
+
+}  // namespace rwflow::python

@@ -1,0 +1,216 @@
+#include "bindings/python/src/sharing.hpp"
+
+#include <nanobind/ndarray.h>
+
+#include <rwflow/ops/operators.hpp>
+
+#include "bindings/python/src/push.hpp"
+#include "storage/buffers/buffer_state.hpp"
+
+namespace rwflow::python {
+namespace {
+
+using ops::DType;
+
+constexpr std::array all_dtypes{DType::float32, DType::float64, DType::int32, DType::uint8, DType::boolean};
+
+template <class Visit>
+auto with_type(DType dtype, const Visit& visit) {
+    switch (dtype) {
+        case DType::float32:
+            return visit(float{});
+        case DType::float64:
+            return visit(double{});
+        case DType::int32:
+            return visit(std::int32_t{});
+        case DType::uint8:
+            return visit(std::uint8_t{});
+        case DType::boolean:
+            break;
+    }
+    return visit(bool{});
+}
+
+nb::dlpack::dtype dlpack_type(DType dtype) {
+    return with_type(dtype, [](auto element) { return nb::dtype<decltype(element)>(); });
+}
+
+using Tensor = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
+
+DType dtype_of(const Tensor& tensor) {
+    for (const DType dtype : all_dtypes) {
+        if (dlpack_type(dtype) == tensor.dtype()) {
+            return dtype;
+        }
+    }
+    nb::raise_type_error("cannot make an Array: its elements must be float32, float64, int32, uint8 or bool");
+}
+
+ops::Shape shape_of(const Tensor& tensor) {
+    const std::vector<std::size_t> extents(tensor.shape_ptr(), tensor.shape_ptr() + tensor.ndim());
+    return ops::Shape{std::span{extents}};
+}
+
+// Ends all earlier work on the array, and leaves its only current copy on the host.
+void settle_on_host(const ArrayHandle& handle, bool has_gpu, bool read_only, detail::Caller caller) {
+    const auto bytes = detail::Buffers::make<std::byte>(detail::Arrays::range(handle.array));
+    Storage& storage = handle.runtime->storage;
+    if (has_gpu && !read_only) {
+        storage.push(
+            {.name = "share"}, [](View<std::byte>) {}, write(bytes, caller));
+    }
+    storage.wait(write(bytes, caller));
+}
+
+// Counts as an outsider for as long as the other library keeps it.
+struct Loan {
+    explicit Loan(const ArrayHandle& lent) : handle{lent} { ++handle.sharing->outsiders; }
+    Loan(const Loan&) = delete;
+    Loan& operator=(const Loan&) = delete;
+    ~Loan() { --handle.sharing->outsiders; }
+
+    ArrayHandle handle;
+};
+
+template <class Framework>
+nb::object lend(nb::handle self) {
+    const auto& handle = nb::cast<const ArrayHandle&>(self);
+    nb::object owner = nb::borrow(self);
+    std::optional<DeclaredView> view = find_declared(handle.array);
+    if (!view) {
+        wait(*handle.runtime, handle.shared_layout(), true);
+        auto loan = std::make_unique<Loan>(handle);
+        owner = nb::capsule{loan.get(), [](void* ended) noexcept { delete static_cast<Loan*>(ended); }};
+        static_cast<void>(loan.release());
+
+        const detail::Caller caller = python_caller();
+        const bool has_gpu = handle.runtime->has_gpu;
+        view = {nullptr, {}, handle.sharing->read_only};
+        {
+            EngineCall call;
+            call.unlock();
+            settle_on_host(handle, has_gpu, view->read_only, caller);
+            view->shape = handle.array.wait_shape();
+        }
+        const detail::BufferRange& range = detail::Arrays::range(handle.array);
+        const detail::BufferState& buffer = *range.handle->state;
+        handle.sharing->memory = {buffer.host.block.load(std::memory_order_acquire), buffer.known_bytes()};
+        view->data = handle.sharing->memory.data() + range.offset_bytes;
+    }
+    alignas(double) static std::byte nothing;  // NumPy takes a null pointer as a wish for new memory.
+    void* data = view->data != nullptr ? view->data : &nothing;
+    const auto make = [&](auto array) {
+        return nb::cast(decltype(array){data, view->shape.rank(), view->shape.begin(), owner, nullptr,
+                                        dlpack_type(handle.array.dtype()), nb::device::cpu::value});
+    };
+    return view->read_only || handle.sharing->read_only ? make(nb::ndarray<Framework, nb::ro>{})
+                                                        : make(nb::ndarray<Framework>{});
+}
+
+}  // namespace
+
+Layout ArrayHandle::shared_layout() const {
+    if (sharing->outsiders == 0 || sharing->memory.empty()) {
+        return {};
+    }
+    const detail::BufferRange& range = detail::Arrays::range(array);
+    return {sharing->memory.data() + range.offset_bytes,
+            static_cast<std::int64_t>(std::min(range.size_bytes, sharing->memory.size()))};
+}
+
+void operate(Operands targets, Operands sources, const std::function<void(detail::Caller)>& push) {
+    std::vector<std::pair<const ArrayHandle*, bool>> shared;
+    for (const bool writes : {true, false}) {
+        for (const ArrayHandle* each : writes ? targets : sources) {
+            if (each != nullptr && writes && each->sharing->read_only) {
+                throw std::invalid_argument{"cannot change an Array on read-only memory. Change a copy."};
+            }
+            if (each != nullptr && each->sharing->outsiders != 0) {
+                wait(*each->runtime, each->shared_layout(), writes);
+                shared.emplace_back(each, each->sharing->read_only);
+            }
+        }
+    }
+    Kept::release_dropped();
+    const detail::Caller caller = python_caller();
+    const bool has_gpu = !shared.empty() && shared.front().first->runtime->has_gpu;
+    EngineCall call;
+    push(caller);
+    for (const auto& [each, read_only] : shared) {
+        call.unlock();
+        settle_on_host(*each, has_gpu, read_only, caller);
+    }
+}
+
+DType dtype_from(nb::handle dtype) { return all_dtypes.at(nb::cast<std::size_t>(support("dtype_index")(dtype))); }
+
+nb::object to_numpy(nb::handle array) { return lend<nb::numpy>(array); }
+
+nb::tuple dlpack_device(const ArrayHandle& array) {
+    const Device device = array.array.device();
+    return device.is_gpu() ? nb::make_tuple(+nb::device::cuda::value, device.gpu_index())
+                           : nb::make_tuple(+nb::device::cpu::value, 0);
+}
+
+nb::object to_dlpack(nb::handle array, nb::handle stream, nb::handle max_version, nb::handle device, nb::handle copy) {
+    const auto& handle = nb::cast<const ArrayHandle&>(array);
+    if (!(device.is_none() ? dlpack_device(handle) : device).equal(nb::make_tuple(+nb::device::cpu::value, 0))) {
+        throw nb::buffer_error("cannot share an Array on a GPU: only host memory crosses by DLPack. Use to(\"cpu\").");
+    }
+    if (!stream.is_none()) {
+        throw nb::buffer_error("cannot share an Array with a stream: on the CPU, stream must be None");
+    }
+    const nb::object source = copy.is(Py_True) ? array.attr("copy")() : nb::borrow(array);
+    return lend<nb::array_api>(source).attr("__dlpack__")(nb::arg("max_version") = max_version);
+}
+
+ArrayHandle from_dlpack(const EngineHandle& engine, nb::handle source, bool exclusive) {
+    if (!nb::hasattr(source, "__dlpack__")) {
+        nb::raise_type_error("cannot share the memory of %s: it has no __dlpack__. Engine.array makes a copy.",
+                             Py_TYPE(source.ptr())->tp_name);
+    }
+    // A capsule is consumed only by a cast that succeeds.
+    const nb::object capsule = support("host_capsule")(source);
+    nb::ndarray<nb::c_contig, nb::device::cpu> writable;
+    Tensor tensor;
+    if (nb::try_cast(capsule, writable, false)) {
+        tensor = Tensor{writable};
+    } else if (!nb::try_cast(capsule, tensor, false)) {
+        throw nb::buffer_error("cannot share memory that is not contiguous in C order. Engine.array makes a copy.");
+    }
+    const DType dtype = dtype_of(tensor);
+    const ops::Shape shape = shape_of(tensor);
+    const std::span memory{static_cast<std::byte*>(const_cast<void*>(tensor.data())), tensor.nbytes()};
+    Runtime& runtime = *engine.runtime;
+    if (exclusive) {
+        wait(runtime, Layout{memory.data(), static_cast<std::int64_t>(memory.size())}, true);
+    }
+
+    auto held = std::make_unique<Tensor>(tensor);
+    const auto owner = std::make_shared<Kept>(
+        nb::capsule{held.get(), [](void* ended) noexcept { delete static_cast<Tensor*>(ended); }});
+    static_cast<void>(held.release());
+    const detail::Caller caller = python_caller();
+    ArrayHandle made{engine.runtime, with_type(dtype, [&](auto element) {
+                         const std::span elements{reinterpret_cast<decltype(element)*>(memory.data()), shape.size()};
+                         return ops::Array{runtime.storage.wrap(elements, "from_dlpack", owner), shape, {}, caller};
+                     })};
+    *made.sharing = {exclusive ? 0U : 1U, !writable.is_valid(), memory};
+    return made;
+}
+
+ArrayHandle copy_from(const EngineHandle& engine, nb::handle values, nb::handle dtype) {
+    Runtime& runtime = *engine.runtime;
+    if (const auto memory = nb::isinstance<ArrayHandle>(values) ? std::nullopt : memory_of(values)) {
+        wait(runtime, memory->layout, false);
+    }
+    const auto tensor = nb::cast<Tensor>(support("contiguous")(values, dtype), false);
+    const DType type = dtype_of(tensor);
+    const std::span bytes{static_cast<const std::byte*>(tensor.data()), tensor.nbytes()};
+    ops::Array array;
+    operate({}, {},
+            [&](detail::Caller caller) { array = upload(runtime.storage, bytes, type, shape_of(tensor), {}, caller); });
+    return {engine.runtime, array};
+}
+
+}  // namespace rwflow::python

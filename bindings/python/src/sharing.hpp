@@ -1,0 +1,32 @@
+// Note [Shared memory]
+// NumPy and PyTorch read and write an array's memory whenever they like, and tell nobody. So while one of them sees it,
+// operators on it are synchronous: the call first waits for the pushes on that memory, and returns when its own work
+// has ended. The two libraries then behave like two views in NumPy. Handing memory out waits for all earlier
+// operations.
+#pragma once
+
+#include <functional>
+
+#include "bindings/python/src/handles.hpp"
+
+namespace rwflow::python {
+
+/// The arrays of one operator. Null ones are left out.
+using Operands = std::initializer_list<const ArrayHandle*>;
+
+/// Calls `push(Caller)`, which runs no Python code, as the note says.
+void operate(Operands targets, Operands sources, const std::function<void(detail::Caller)>& push);
+
+ops::DType dtype_from(nb::handle dtype);
+
+/// These copy nothing. The first gives a NumPy array, and the second a capsule.
+nb::object to_numpy(nb::handle array);
+nb::object to_dlpack(nb::handle array, nb::handle stream, nb::handle max_version, nb::handle device, nb::handle copy);
+ArrayHandle from_dlpack(const EngineHandle& engine, nb::handle source, bool exclusive);
+
+ArrayHandle copy_from(const EngineHandle& engine, nb::handle values, nb::handle dtype);
+
+/// DLPack's numbers for the array's device.
+nb::tuple dlpack_device(const ArrayHandle& array);
+
+}  // namespace rwflow::python

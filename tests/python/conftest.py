@@ -1,0 +1,39 @@
+"""These tests are of the installed package. `bash .ci/run wheel` builds it, installs it and runs them."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import pytest
+import rwflow
+
+RunProgram = Callable[..., subprocess.CompletedProcess[str]]
+
+
+@pytest.fixture
+def engine() -> Iterator[rwflow.Engine]:
+    with rwflow.Engine(3) as made:
+        yield made
+
+
+@pytest.fixture(params=["threaded", "serial", "seeded"])
+def any_engine(request: pytest.FixtureRequest) -> Iterator[rwflow.Engine]:
+    with rwflow.Engine(3, schedule=request.param, seed=7) as made:
+        yield made
+
+
+@pytest.fixture
+def run_program(tmp_path: Path) -> RunProgram:
+    """Runs the source in a process of its own, with Python's checks of the GIL and of memory."""
+
+    def run(source: str, *arguments: str) -> subprocess.CompletedProcess[str]:
+        program = tmp_path / "program.py"
+        program.write_text("import os, signal, sys, threading, time\nimport rwflow\n" + textwrap.dedent(source))
+        command = [sys.executable, "-X", "faulthandler", program, *arguments]
+        environment = os.environ | {"PYTHONMALLOC": "debug"}
+        return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120, check=False)
+
+    return run

@@ -1,0 +1,167 @@
+"""The Python package beside ThreadPoolExecutor and Dask's threaded scheduler, in alternating rounds.
+
+    python tools/bench/python_package.py
+    python tools/bench/python_package.py dask --tasks 10000 --json
+
+Run it with an interpreter that has rwflow and dask[array]. Both sides get as many workers as the engine takes.
+"""
+
+import argparse
+import gc
+import json
+import operator
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import dask.array
+import dask.threaded
+import numpy as np
+import rwflow
+import rwflow.dask
+
+Row = dict[str, Any]
+Graph = tuple[dict[Any, Any], Any]
+SCHEDULERS: dict[str, Callable[..., Any]] = {"rwflow": rwflow.dask.get, "peer": dask.threaded.get}
+
+
+def compare(case: str, unit: str, rounds: int, ours: Callable[[], float], peer: Callable[[], float]) -> Row:
+    figures: dict[str, list[float]] = {"rwflow": [], "peer": []}
+    for index in range(rounds):
+        for side, measure in [("rwflow", ours), ("peer", peer)][:: -1 if index % 2 else 1]:
+            gc.collect()
+            figures[side].append(measure())
+    medians = {side: statistics.median(values) for side, values in figures.items()}
+    return {"case": case, "unit": unit, **medians, "ratio": medians["peer"] / medians["rwflow"]}
+
+
+def nothing() -> None:
+    pass
+
+
+def pushes(options: argparse.Namespace) -> Iterator[Row]:
+    """The time runs until the last function has ended."""
+    count: int = options.tasks // 5
+    with rwflow.Engine(options.workers) as engine, ThreadPoolExecutor(options.workers) as pool:
+
+        def submit() -> float:
+            start = time.perf_counter()
+            for _ in range(count):
+                last = pool.submit(nothing)
+            last.result()
+            return (time.perf_counter() - start) / count * 1e6
+
+        def push(targets: list[Any]) -> float:
+            pairs = [(targets[index % len(targets)], targets[(index + 1) % len(targets)]) for index in range(count)]
+            start = time.perf_counter()
+            for source, target in pairs:
+                engine.push(nothing, reads=[source], writes=[target])
+            engine.wait_all()
+            return (time.perf_counter() - start) / count * 1e6
+
+        matrix = np.zeros((512, 512))
+        tiles = [matrix[i : i + 64, j : j + 64] for i in range(0, 512, 64) for j in range(0, 512, 64)]
+        cases: dict[str, list[Any]] = {"variables": [engine.var() for _ in tiles], "tiles of a NumPy array": tiles}
+        for case, targets in cases.items():
+            yield compare(f"push on two {case}", "us", options.rounds, partial(push, targets), submit)
+
+
+def flat(tasks: int) -> Graph:
+    graph: dict[Any, Any] = {("x", index): (operator.add, index, 1) for index in range(tasks)}
+    return graph | {"total": (sum, list(graph))}, "total"
+
+
+def tree(tasks: int) -> Graph:
+    inner = tasks // 2
+    graph: dict[Any, Any] = {("x", i): (operator.add, ("x", 2 * i + 1), ("x", 2 * i + 2)) for i in range(inner)}
+    return graph | {("x", i): (abs, -i) for i in range(inner, 2 * inner + 1)}, ("x", 0)
+
+
+def stencil(tasks: int) -> Graph:
+    width = round(tasks**0.5)
+    graph: dict[Any, Any] = {("x", 0, i): (abs, -i) for i in range(width)}
+    for step in range(1, width):
+        for i in range(width):
+            graph["x", step, i] = (operator.xor, ("x", step - 1, i), ("x", step - 1, (i + 1) % width))
+    return graph, [("x", width - 1, i) for i in range(width)]
+
+
+def small_tasks(options: argparse.Namespace) -> Iterator[Row]:
+    for shape in (flat, tree, stencil):
+        graph, keys = shape(options.tasks)
+        results: set[Any] = set()
+
+        def seconds(side: str, graph: Any = graph, keys: Any = keys, results: set[Any] = results) -> float:  # noqa: ANN401
+            start = time.perf_counter()
+            results.add(SCHEDULERS[side](graph, keys, num_workers=options.workers))
+            return time.perf_counter() - start
+
+        case = f"Dask, {len(graph)} tasks, {shape.__name__}"
+        row = compare(case, "s", options.rounds, partial(seconds, "rwflow"), partial(seconds, "peer"))
+        if len(results) != 1:
+            sys.exit(f"the schedulers disagree on the {shape.__name__} graph")
+        yield row
+
+
+REDUCTIONS: dict[str, Callable[[Any], Any]] = {
+    "sum": lambda x: x.sum(),
+    "mean and maximum": lambda x: x.mean() + x.max(),
+}
+
+
+def reduce_here(side: str, reduction: str, workers: int) -> None:
+    """Prints the peak resident MiB of this process, which has started both schedulers."""
+    for scheduler in SCHEDULERS.values():
+        dask.array.ones(1000, chunks=10).sum().compute(scheduler=scheduler, num_workers=workers)
+    x = dask.array.ones((16384, 16384), chunks=2048) + dask.array.arange(16384, chunks=2048)
+    REDUCTIONS[reduction](x).compute(scheduler=SCHEDULERS[side], num_workers=workers)
+    status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text(encoding="utf-8").splitlines())
+    print(int(status["VmHWM"].split()[0]) / 1024)
+
+
+def memory(options: argparse.Namespace) -> Iterator[Row]:
+    def peak(side: str, reduction: str) -> float:
+        command = [sys.executable, __file__, "--workers", str(options.workers), "--reduce", side, reduction]
+        return float(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+
+    for reduction in REDUCTIONS:
+        sides = (partial(peak, side, reduction) for side in SCHEDULERS)
+        yield compare(f"Dask, peak memory, {reduction} of 2 GiB", "MiB", options.rounds, *sides)
+
+
+def main() -> None:
+    parts = {"push": pushes, "dask": small_tasks, "memory": memory}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("part", nargs="?", choices=parts, help="all of them by default")
+    parser.add_argument("--tasks", type=int, default=100_000, help="in each graph; a fifth as many are pushed")
+    parser.add_argument("--rounds", type=int, default=3, help="the median is reported")
+    parser.add_argument("--workers", type=int, default=0)
+    parser.add_argument("--json", action="store_true")
+    parser.add_argument("--reduce", nargs=2, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.tasks < 10 or options.rounds < 1 or options.workers < 0:
+        parser.error("give 10 tasks or more, 1 round or more, and no negative number of workers")
+    if options.reduce:
+        reduce_here(options.reduce[0], options.reduce[1], options.workers)
+        return
+    options.workers = options.workers or rwflow.Engine().workers
+
+    rows = []
+    for part in [options.part] if options.part else parts:
+        for row in parts[part](options):
+            rows.append(row)
+            if not options.json:
+                line = "{case:48} rwflow {rwflow:8.2f} {unit:3}  peer {peer:8.2f} {unit:3}  ratio {ratio:5.2f}"
+                print(line.format(**row), flush=True)
+    if options.json:
+        print(json.dumps({"workers": options.workers, "results": rows}))
+
+
+if __name__ == "__main__":
+    main()
