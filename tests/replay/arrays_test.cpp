@@ -53,7 +53,7 @@ TEST_CASE("a schedule sets the learning rate of each launch", "[replay]") {
     replay.launch();
     CHECK(weight.item<float>() == 2 + 4);
     replay.launch();
-    CHECK(contains(message_of([&] { weight.wait(); }), "not finite"));
+    CHECK(contains(test::message_of([&] { weight.wait(); }), "not finite"));
 }
 
 }  // namespace rwflow::ops
