@@ -26,6 +26,10 @@ embedding_test = executable('embedding_test', embedding_sources, link_args: '-Wl
 foreach tag : embedding_tags
   test(tag, embedding_test, args: '[@0@]'.format(tag), suite: 'embedding', timeout: 120)
 endforeach
+if 'OpenMP' in embedding_tags
+  test('OpenMP that binds', embedding_test, args: '[OpenMP that binds]',
+    env: {'OMP_PROC_BIND': 'true', 'OMP_PLACES': 'threads'}, suite: 'embedding', timeout: 120)
+endif
 if have_cuda and not under_tsan
   test('fork with GPU work', embedding_test, args: '[fork with GPU work]',
     suite: ['embedding', 'stand-in'], env: stand_in_env, depends: stand_in_targets, timeout: 120)

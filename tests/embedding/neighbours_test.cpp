@@ -78,4 +78,13 @@ TEST_CASE("OpenMP's threads push and wait, operations open its regions, and its 
     CHECK(omp_get_max_threads() == 3);
 }
 
+// Meson sets OMP_PROC_BIND for this one.
+TEST_CASE("an engine says so if OpenMP has left it one CPU", "[.][OpenMP that binds]") {
+    Options options;
+    LogBook log{options};
+    const Engine engine{options};
+    CHECK(engine.workers() == 1);
+    CHECK(contains(log.text(), "Unset OMP_PROC_BIND") == (omp_get_num_procs() > 1));
+}
+
 }  // namespace rwflow::test
