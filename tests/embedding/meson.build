@@ -61,7 +61,8 @@ if sanitizer == 'none'
   exact_heap = {'GLIBC_TUNABLES': 'glibc.malloc.tcache_count=0'}
   test('dlclose', reload, args: ['1000', shared_plugin], env: exact_heap, suite: 'embedding', timeout: 300)
   test('dlclose of a static copy that records', reload, args: ['100', static_plugin],
-    env: exact_heap + {'RWFLOW_RECORD': meson.current_build_dir() / 'reload.schedule'}, suite: 'embedding', timeout: 300)
+    env: exact_heap + {'RWFLOW_RECORD': meson.current_build_dir() / 'reload.schedule'},
+    suite: 'embedding', timeout: 300)
   if get_option('ops')
     ops_plugin = shared_module('ops_plugin', 'plugin.cpp', cpp_args: '-DWITH_OPS=1', link_with: rwflow_ops_static,
       include_directories: ops_includes, dependencies: rwflow_shared, kwargs: plugin_settings)

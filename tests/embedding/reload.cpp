@@ -41,10 +41,11 @@ long mappings_of(std::string_view name) {
     return count;
 }
 
+// Without the heap, whose top moves with the order of allocations.
 long mapped_bytes() {
     long pages = 0;
     std::ifstream{"/proc/self/statm"} >> pages;
-    return pages * sysconf(_SC_PAGESIZE);
+    return pages * sysconf(_SC_PAGESIZE) - static_cast<long>(mallinfo2().arena);
 }
 
 long heap_bytes() { return static_cast<long>(mallinfo2().uordblks + mallinfo2().hblkhd); }
