@@ -51,6 +51,10 @@ packages = [{
 if get_option('ops')
   subdir('ops')
 endif
+mpi = dependency('mpi-c', 'ompi-c', 'mpich', method: 'pkg-config', include_type: 'system', required: get_option('mpi'))
+if mpi.found()
+  subdir('mpi')
+endif
 subdir('packaging')
 if meson.is_subproject()
   subdir_done()

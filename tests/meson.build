@@ -33,3 +33,6 @@ if get_option('tools')
   subdir('cli')
   subdir('report')
 endif
+if mpi.found()
+  subdir('mpi')
+endif

@@ -12,5 +12,17 @@ subdir('bench')
 if get_option('ops')
   subdir('train')
 endif
+subdir('ranks')
 
-rwflow_program = executable('rwflow', tool_sources, dependencies: tool_dependencies, install: true)
+rwflow_program = executable('rwflow', tool_sources, link_with: ranks_handover, dependencies: tool_dependencies,
+  install: true)
+if mpi.found()
+  rwflow_mpi_program = executable('rwflow-mpi', 'ranks/cholesky.cpp', 'ranks/joined.cpp',
+    objects: rwflow_program.extract_all_objects(recursive: false),
+    dependencies: [rwflow_mpi_internal, tool_dependencies],
+    install: true,
+    install_dir: driver_dir)
+  if not sanitized
+    subdir('bench/ranks')
+  endif
+endif

@@ -8,11 +8,11 @@ import unittest
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-LIBRARY = ["engine", "storage", "ops"]
+LIBRARY = ["engine", "storage", "mpi", "ops"]
 # A layer may include itself and those before it.
 LAYERS = [*LIBRARY, "tools", "tests"]
 PUBLIC_FOLDERS = [ROOT / layer / "include" for layer in LIBRARY]
-THIRD_PARTY = {"hwloc": r"hwloc[./]", "oneTBB": r"(oneapi/)?tbb[./]", "spdlog": r"spdlog/"}
+THIRD_PARTY = {"hwloc": r"hwloc[./]", "oneTBB": r"(oneapi/)?tbb[./]", "spdlog": r"spdlog/", "MPI": r"mpi\.h"}
 
 
 def sources(*folders: Path) -> list[Path]:

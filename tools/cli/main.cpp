@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "tools/cli/command_line.hpp"
+#include "tools/ranks/ranks.hpp"
 
 namespace rwflow::cli {
 namespace {
@@ -32,6 +33,9 @@ std::pair<Result, int> execute(const std::vector<std::string>& words) {
 
 int run_program(const std::vector<std::string>& words) {
     auto [result, status] = execute(words);
+    if (ranks::Ranks::current != nullptr && !ranks::Ranks::current->speaks(result)) {
+        return status;
+    }
     if (status != status_fine) {
         result.json.emplace_back("error", result.failure);
     }
@@ -50,6 +54,7 @@ int run_program(const std::vector<std::string>& words) {
 
 int main(int argc, char** argv) {
     try {
+        const auto ranks = rwflow::ranks::join(argv);
         return rwflow::cli::run_program({argv + (argc > 0 ? 1 : 0), argv + argc});
     } catch (const std::exception& error) {
         std::cerr << "rwflow: " << error.what() << '\n';

@@ -9,6 +9,7 @@
 #include "engine/os/pages.hpp"
 #include "engine/support/text.hpp"
 #include "tools/cli/concat.hpp"
+#include "tools/train/data_parallel.hpp"
 #include "tools/train/training.hpp"
 #include "tools/workloads/cholesky.hpp"
 #include "tools/workloads/report.hpp"
@@ -87,8 +88,9 @@ public:
 
     cli::Result run() override {
         workloads::stop_openblas_threads();
-        Engine engine{options_};
-        const std::string device = device_.value_or("cpu");
+        const ranks::Ranks* const ranks = ranks::Ranks::current;
+        Engine engine = ranks != nullptr ? ranks->engine(options_) : Engine{options_};
+        const std::string device = ranks != nullptr && device_ ? ranks->own_device(*device_) : device_.value_or("cpu");
         const Settings settings{.epochs = static_cast<std::size_t>(epochs_),
                                 .batch_size = static_cast<std::size_t>(batch_),
                                 .seed = static_cast<std::uint64_t>(seed_),
@@ -101,8 +103,11 @@ public:
         check_fits(sizes, std::min(settings.batch_size, std::max(training.size, test.size)));
 
         Storage storage{engine};
-        const Perceptron network{storage, sizes, settings.seed, settings.device};
-        const std::vector<Epoch> epochs = fit(engine, storage, network, training, settings);
+        Perceptron network{storage, sizes, settings.seed, settings.device};
+        std::vector<Epoch> epochs;
+        const std::vector<std::uint64_t> rank_digests = on_all_ranks(engine, storage, settings.device, network, [&] {
+            epochs = fit(engine, storage, network, training, settings);
+        });
         cli::Result result{.text = concat("Perceptron ", sizes.inputs, " -> ", sizes.hidden, " -> ", sizes.classes,
                                           " on ", training.size, " samples, on ", device, " with ", engine.workers(),
                                           engine.workers() == 1 ? " worker\n" : " workers\n"),
@@ -124,6 +129,7 @@ public:
         result.text += report_line("test accuracy", concat(fixed(100 * test_accuracy, 2), "% of ", test.size)) +
                        report_line("weights digest", digest);
         result.json.insert(result.json.end(), {{"test_accuracy", test_accuracy}, {"weights_digest", digest}});
+        add_rank_digests(result, rank_digests);
         return result;
     }
 

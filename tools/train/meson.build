@@ -1,2 +1,2 @@
-tool_sources += files('command.cpp', 'perceptron.cpp', 'training.cpp', 'steps.cpp')
+tool_sources += files('command.cpp', 'perceptron.cpp', 'training.cpp', 'steps.cpp', 'data_parallel.cpp')
 tool_dependencies += rwflow_ops_internal

@@ -4,6 +4,10 @@
 #include <array>
 #include <rwflow/ops/layers.hpp>
 
+namespace rwflow::ranks {
+class Team;
+}
+
 namespace rwflow::train {
 
 struct Sizes {
@@ -22,6 +26,12 @@ public:
     /// One step of SGD, from the features `h` of the samples. Gives the loss of each sample before it.
     [[nodiscard]] ops::Array learn(const ops::Array& samples, const ops::Array& h, const ops::Array& labels,
                                    const ops::Sgd& sgd) const;
+    /// From now on, the ranks share the samples of each step.
+    void join(ranks::Team* team) noexcept { team_ = team; }
+    [[nodiscard]] bool is_in_team() const noexcept { return team_ != nullptr; }
+    /// As `learn`, in a team. It cannot be captured.
+    [[nodiscard]] ops::Array learn_in_team(const ops::Array& samples, const ops::Array& labels,
+                                           const ops::Sgd& sgd) const;
     /// The likeliest class of each sample.
     [[nodiscard]] ops::Array classify(const ops::Array& samples) const;
     /// Until every step so far has changed the weights.
@@ -38,6 +48,7 @@ private:
                             Device device);
     [[nodiscard]] std::array<ops::Array, 4> parameters() const;
 
+    ranks::Team* team_ = nullptr;
     Layer hidden_;
     Layer output_;
 };

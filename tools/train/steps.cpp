@@ -35,10 +35,12 @@ void Steps::take(const ops::Batch& batch, const Group& group) {
     const Array& samples = batch.arrays[0];
     const Array& labels = batch.arrays[1];
     const std::size_t step = taken_++;
-    if (batch.samples.size() != totals_.shape()[0]) {  // The last of an epoch.
+    if (network_.is_in_team() || batch.samples.size() != totals_.shape()[0]) {  // Or the last of an epoch.
         ops::Sgd sgd = sgd_;
         sgd.learning_rate *= share_left(step, count_);
-        totals_.rows(0, batch.samples.size()) += network_.learn(samples, network_.features(samples), labels, sgd);
+        totals_.rows(0, batch.samples.size()) += network_.is_in_team()
+                                                     ? network_.learn_in_team(samples, labels, sgd)
+                                                     : network_.learn(samples, network_.features(samples), labels, sgd);
         return;
     }
     const std::size_t turn = whole_taken_++ % sides_.size();

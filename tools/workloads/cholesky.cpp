@@ -76,8 +76,21 @@ void Cholesky::for_each_element(Visit visit) const {
     }
 }
 
-Cholesky::Cholesky(int size, int tile_size)
+void Cholesky::generate(int row, int column, std::span<double> elements) const noexcept {
+    std::ranges::fill(elements, 0.0);
+    for (int j = 0; j < extent(column); ++j) {
+        for (int i = row == column ? j : 0; i < extent(row); ++i) {
+            elements[j * tile_size_ + i] = element_of_a(row * tile_size_ + i, column * tile_size_ + j, size_);
+        }
+    }
+}
+
+Cholesky::Cholesky(int size, int tile_size, bool with_matrix)
     : size_{size}, tile_size_{tile_size}, tiles_per_side_{(size + tile_size - 1) / tile_size} {
+    reorder(Order::right_looking);
+    if (!with_matrix) {
+        return;
+    }
     // Some kernels round differently at another alignment, which would change the digest from run to run.
     constexpr std::size_t alignment_bytes = 64;
     const std::size_t size_bytes = sizeof(double) * tile_number(tiles_per_side_, 0) * tile_size * tile_size;
@@ -86,9 +99,11 @@ Cholesky::Cholesky(int size, int tile_size)
     if (!elements_) {
         throw std::bad_alloc{};
     }
-    std::ranges::fill(elements(), 0.0);
-    for_each_element([size](std::size_t i, std::size_t j, double& element) { element = element_of_a(i, j, size); });
-    reorder(Order::right_looking);
+    for (int row = 0; row < tiles_per_side_; ++row) {
+        for (int column = 0; column <= row; ++column) {
+            generate(row, column, elements_of(tile_number(row, column)));
+        }
+    }
 }
 
 void Cholesky::reorder(Order order) {

@@ -39,7 +39,8 @@ public:
     };
 
     /// Generates the matrix, which depends only on `size`. The tasks are right-looking.
-    Cholesky(int size, int tile_size);
+    /// Without `with_matrix` it holds no elements, for a run that keeps them elsewhere.
+    Cholesky(int size, int tile_size, bool with_matrix = true);
 
     /// Numbers the tasks afresh.
     void reorder(Order order);
@@ -58,6 +59,9 @@ public:
     [[nodiscard]] Call call(Index task) const noexcept;
     static void perform(const Call& call, const double* left, const double* right, double* target);
     [[nodiscard]] Index tile_count() const noexcept;
+    [[nodiscard]] int tiles_per_side() const noexcept { return tiles_per_side_; }
+    /// One tile of the matrix before its factorisation. The rest of `elements` becomes 0.
+    void generate(int row, int column, std::span<double> elements) const noexcept;
     [[nodiscard]] int tile_size() const noexcept { return tile_size_; }
     [[nodiscard]] std::span<double> elements_of(Index tile) const noexcept;
     /// Of all tiles.

@@ -14,6 +14,7 @@
 #include "tools/augment/command.hpp"
 #include "tools/cli/command.hpp"
 #include "tools/cli/concat.hpp"
+#include "tools/ranks/ranks.hpp"
 #include "tools/workloads/cholesky.hpp"
 #include "tools/workloads/compute.hpp"
 #include "tools/workloads/gpu_cholesky.hpp"
@@ -117,13 +118,17 @@ Execution factor(Cholesky& cholesky, const Plan& plan, const Options& chosen) {
     Options options = options_for(plan, chosen);
     const std::vector<LibraryReport> libraries = limit_library_threads(options);
     stop_openblas_threads();
-    Engine engine{options};
+    ranks::Ranks* const ranks = ranks::Ranks::current;
+    Engine engine = ranks != nullptr ? ranks->engine(options) : Engine{options};
     Resource blas;
     for (const LibraryReport& library : libraries) {
         const int limit = library.max_concurrent_calls;
         if (library.kind == LibraryKind::openblas && limit > 0 && limit < engine.workers()) {
             blas = engine.resource(limit, "blas");
         }
+    }
+    if (ranks != nullptr) {
+        return ranks->factor(engine, cholesky, plan, {blas});
     }
     const auto work = [&](Index op) { cholesky.perform(plan.ops[op].task); };
     return execute(engine, plan, analyse(plan.predecessors, plan.seconds).ranking, work, {blas});
@@ -154,9 +159,13 @@ void add_factor(cli::Result& result, const Cholesky& cholesky, int size, const E
 }
 
 cli::Result run_cholesky(int size, const Options& chosen) {
-    Cholesky cholesky{size, tile_size};
+    const bool reports = ranks::Ranks::current == nullptr || ranks::Ranks::current->rank() == 0;
+    Cholesky cholesky{size, tile_size, reports};
     const Plan plan = make_plan(cholesky.workflow());
     const Execution execution = factor(cholesky, plan, chosen);
+    if (!reports) {
+        return {};
+    }
     cli::Result result =
         report(plan, execution.op_seconds, analyse(plan.predecessors, execution.op_seconds), 1.0, execution);
     add_factor(result, cholesky, size, execution, concat("OpenBLAS's ", Cholesky::kernel_family(), " kernels"),
@@ -219,6 +228,9 @@ public:
 
     cli::Result run() override {
         const int gpu_index = gpu_index_of(device_);
+        if (file_ || gpu_index >= 0) {
+            ranks::require_one_rank(file_ ? "a workload other than the Cholesky" : "the Cholesky on a GPU");
+        }
         if (augment_.chosen(file_, options_.time_scale || options_.budget_bytes || size_ != 0)) {
             return augment_.run(options_.engine, device_.value_or("cpu"));
         }

@@ -1,0 +1,48 @@
+// The ranks of a program, and this one's share of its machine. This header needs no MPI header.
+//
+//     rwflow::mpi::World world;
+//     rwflow::Engine engine = world.engine();
+#pragma once
+
+#include <memory>
+#include <rwflow/engine.hpp>
+#include <vector>
+
+namespace rwflow::detail::net {
+class Rank;
+struct WorldState;
+}  // namespace rwflow::detail::net
+
+namespace rwflow::mpi {
+
+/// All ranks make and destroy it together, on a thread that may call MPI. It must outlive its communicators.
+class RWFLOW_API World {
+public:
+    /// `MPI_COMM_WORLD`. If nobody has initialised MPI, this does, and then finalises it too.
+    /// @throws std::logic_error  if MPI has been finalised.
+    World();
+    /// The ranks of a communicator of yours, given as `MPI_Comm_c2f(communicator)`. It works on a duplicate.
+    /// @throws std::logic_error       if MPI is not running.
+    /// @throws std::invalid_argument  for `MPI_COMM_NULL` or an intercommunicator.
+    explicit World(int fortran_handle);
+    World(const World&) = delete;
+    World& operator=(const World&) = delete;
+    ~World();
+
+    /// From 0 to `size() - 1`.
+    [[nodiscard]] int rank() const noexcept;
+    [[nodiscard]] int size() const noexcept;
+
+    /// This rank's share of the CPUs of its machine, as OS indexes. Never empty.
+    [[nodiscard]] std::vector<int> cpus() const;
+    /// Its share of the GPUs that it sees, as CUDA's indexes. Empty only if it sees none. Starts CUDA's driver.
+    [[nodiscard]] std::vector<int> gpus() const;
+    /// An engine that is granted `cpus()`.
+    [[nodiscard]] Engine engine(Options options = {}) const;
+
+private:
+    friend class detail::net::Rank;
+    std::unique_ptr<detail::net::WorldState> state_;
+};
+
+}  // namespace rwflow::mpi

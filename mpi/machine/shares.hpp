@@ -1,0 +1,17 @@
+// How the ranks of one machine divide it.
+#pragma once
+
+#include <vector>
+
+#include "engine/device/topology.hpp"
+
+namespace rwflow::detail::net {
+
+/// The part of `count` things that is for the taker at `place`: a stretch, or one that others get too.
+std::vector<int> share_of(int count, int place, int takers);
+
+/// `grants` has the CPUs that each rank may use, ascending. Those that several may use are dealt out among them as
+/// whole cores, neighbours together; as hardware threads if the cores are too few. Never empty.
+std::vector<int> share_of_cpus(const Topology& topology, const std::vector<std::vector<int>>& grants, int place);
+
+}  // namespace rwflow::detail::net

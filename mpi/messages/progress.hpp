@@ -1,0 +1,49 @@
+// Who drives the exchange, and how often.
+//
+// Note [Progress]
+// MPI moves messages only inside its calls, and its waits spin. So a thread of ours polls: without pause only just
+// after an event and while a worker is idle, and otherwise between sleeps. With nothing pending it sleeps for good.
+// Below MPI_THREAD_MULTIPLE there is no such thread, and the pusher polls in its calls instead.
+#pragma once
+
+#include <mutex>
+#include <thread>
+
+#include "engine/exec/executor.hpp"
+#include "engine/support/doorbell.hpp"
+#include "mpi/messages/exchange.hpp"
+
+namespace rwflow::detail::net {
+
+class Progress {
+public:
+    using Order = std::function<void(Exchange&)>;
+
+    /// The thread runs on `cpus`.
+    Progress(Exchange& exchange, const Executor& executor, std::vector<int> cpus);
+    Progress(const Progress&) = delete;
+    Progress& operator=(const Progress&) = delete;
+    /// Closes the exchange, and waits until all ranks have.
+    ~Progress();
+
+    /// Any thread may call this. Orders are carried out in turn.
+    void post(Order order);
+
+    [[nodiscard]] bool has_thread() const noexcept { return thread_.joinable(); }
+    /// For the pusher, if there is no thread: does all that can be done now.
+    void drive();
+
+private:
+    bool turn();
+    void run();
+
+    Exchange& exchange_;
+    const Executor& executor_;
+    std::mutex mutex_;  // Guards `posted_`.
+    std::vector<Order> posted_;
+    std::vector<Order> taken_;
+    Doorbell doorbell_;
+    std::thread thread_;
+};
+
+}  // namespace rwflow::detail::net

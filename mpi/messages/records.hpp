@@ -1,0 +1,81 @@
+// A stream of records to each rank, in order. Small ones share an MPI message.
+#pragma once
+
+#include <array>
+#include <compare>
+#include <string>
+#include <utility>
+
+#include "mpi/messages/bytes.hpp"
+#include "mpi/messages/wire.hpp"
+#include "mpi/tuning.hpp"
+
+namespace rwflow::detail::net {
+
+/// Names a message between two ranks. Both work it out from their own pushes.
+struct Key {
+    /// The channels that are no tag of the user's.
+    static constexpr std::int32_t versions = -1;
+    static constexpr std::int32_t collectives = -2;
+
+    std::int32_t peer = 0;
+    std::int32_t channel = 0;
+    std::uint64_t index = 0;
+
+    friend auto operator<=>(const Key&, const Key&) = default;
+};
+
+struct Record {
+    enum class Type : std::uint64_t {
+        data,      // A whole message.
+        offer,     // A message is ready.
+        failure,   // In place of a message: a `Fault`.
+        go,        // Answers an offer: the receive is posted.
+        declined,  // Answers an offer: the receive has failed.
+        credit,    // So much of `data` has been taken.
+        calls,     // A batch from the `Ledger`.
+        fence,     // The sender is in `wait_all`: its tallies.
+        broken,    // The ranks have diverged: why.
+        last,
+    };
+
+    Type type = Type::data;
+    Key key{};
+    std::uint64_t signature = 0;
+    std::uint64_t size_bytes = 0;
+    std::uint64_t body_bytes = 0;
+};
+
+class RecordStreams {
+public:
+    /// Gets each record that arrives, with its sender as `key.peer`.
+    using Reader = std::function<void(const Record& record, std::string_view body)>;
+
+    RecordStreams(Wire& wire, Reader reader);
+
+    /// To `record.key.peer`. After a `last` one, does nothing.
+    void write(Record record, std::string_view body = {});
+    /// Hands what has been written to MPI, as far as there is room.
+    void flush();
+    [[nodiscard]] bool has_unsent() const noexcept { return !unsent_.empty(); }
+
+private:
+    struct Peer {
+        std::string out;
+        std::size_t sent_bytes = 0;
+        int packets = 0;
+        bool closed = false;
+        std::string in;  // The start of a record.
+    };
+
+    void listen();
+    void read(int from, std::string_view packet);
+
+    Wire& wire_;
+    Reader reader_;
+    std::vector<Peer> peers_;
+    std::vector<int> unsent_;
+    std::array<std::byte, tuning::packet_bytes> packet_{};
+};
+
+}  // namespace rwflow::detail::net

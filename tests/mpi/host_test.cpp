@@ -1,0 +1,133 @@
+// rwflow as the guest of a program that has started MPI, and its share of the machine.
+#include <mpi.h>
+#include <sys/resource.h>
+
+#include <cstdlib>
+#include <thread>
+
+#include "engine/os/cpu_grant.hpp"
+#include "mpi/machine/shares.hpp"
+#include "tests/mpi/rig.hpp"
+
+namespace rwflow::test {
+namespace {
+
+struct Host {
+    Host() {
+        if (const char* level = std::getenv("RWFLOW_TEST_THREAD_LEVEL")) {
+            int given = 0;
+            int rank = 0;
+            MPI_Init_thread(nullptr, nullptr, std::stoi(level), &given);
+            MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+            MPI_Comm_split(MPI_COMM_WORLD, 0, -rank, &reversed);
+            world.emplace(MPI_Comm_c2f(reversed));
+        } else {
+            world.emplace();
+        }
+    }
+    Host(const Host&) = delete;
+    Host& operator=(const Host&) = delete;
+    ~Host() {
+        world.reset();
+        if (reversed != MPI_COMM_NULL) {
+            MPI_Comm_free(&reversed);
+            MPI_Finalize();
+        }
+    }
+
+    MPI_Comm reversed = MPI_COMM_NULL;
+    std::optional<mpi::World> world;
+};
+
+Host& host() {
+    static Host only;
+    return only;
+}
+
+long context_switches() {
+    rusage usage{};
+    getrusage(RUSAGE_SELF, &usage);
+    return usage.ru_nvcsw + usage.ru_nivcsw;
+}
+
+}  // namespace
+
+const mpi::World& world() { return *host().world; }
+
+TEST_CASE("the host keeps its communicator, its numbering and its tags", "[host]") {
+    RankRig rig;
+    int rank = 0;
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    CHECK(rig.rank == rig.size - 1 - rank);
+
+    int theirs = -1;
+    MPI_Request request{};
+    MPI_Irecv(&theirs, 1, MPI_INT, MPI_ANY_SOURCE, MPI_ANY_TAG, host().reversed, &request);
+    const Buffer<int> values = rig.filled(100'000, 1);
+    rig.ranks.all_reduce(values);
+    CHECK(rig.values(values).back() == rig.size);
+    rig.ranks.wait_all();
+    MPI_Send(&rig.rank, 1, MPI_INT, rig.next, 0, host().reversed);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    CHECK(theirs == rig.previous);
+
+    CHECK_THROWS_AS(mpi::World{MPI_Comm_c2f(MPI_COMM_NULL)}, std::invalid_argument);
+}
+
+TEST_CASE("rule 15: with nothing pending, nothing polls", "[machine]") {
+    RankRig rig;
+    rig.ranks.all_reduce(rig.filled(10, 1));
+    rig.ranks.wait_all();
+    std::this_thread::sleep_for(std::chrono::milliseconds{100});
+    const long before = context_switches();
+    const std::clock_t start = std::clock();
+    std::this_thread::sleep_for(std::chrono::milliseconds{300});
+    CHECK(context_switches() - before < 30);  // The slowest polling would make 75.
+    CHECK(std::clock() - start < CLOCKS_PER_SEC / 20);
+}
+
+TEST_CASE("the ranks of this machine cover its CPUs, and share none if there are enough", "[machine]") {
+    const std::vector<int> before = detail::granted_cpus();
+    const std::vector<int> all = detail::parent_cpus();
+    RankRig rig{Options{}};
+    CHECK(detail::granted_cpus() == before);
+    CHECK(rig.engine.workers() <= std::ssize(world().cpus()));
+
+    const Buffer<int> users = rig.filled(all.back() + 1, 0);
+    rig.storage.push(
+        [](View<int> counts) {
+            for (const int cpu : detail::granted_cpus()) {
+                ++counts[cpu];
+            }
+        },
+        write(users));
+    rig.ranks.all_reduce(users);
+    const std::vector<int> counts = rig.values(users);
+    for (const int cpu : all) {
+        CHECK(counts[cpu] >= 1);
+        CHECK(counts[cpu] <= (rig.size + std::ssize(all) - 1) / std::ssize(all));
+    }
+}
+
+TEST_CASE("described machines are divided by whole cores", "[machine]") {
+    using Cpus = std::vector<int>;
+    using detail::net::share_of, detail::net::share_of_cpus;
+    detail::Topology topology = detail::topology_from_synthetic("pack:2 core:2 pu:2(indexes=2*4:1*2)");
+    const Cpus all{0, 1, 2, 3, 4, 5, 6, 7};
+    CHECK(share_of_cpus(topology, {all, all}, 0) == Cpus{0, 1, 4, 5});
+    CHECK(share_of_cpus(topology, {all, all}, 1) == Cpus{2, 3, 6, 7});
+    CHECK(share_of_cpus(topology, std::vector(8, all), 1) == Cpus{4});
+    CHECK(share_of_cpus(topology, std::vector(16, all), 15) == Cpus{7});
+    const Cpus left{0, 1, 4, 5};
+    const Cpus right{2, 3, 6, 7};
+    CHECK(share_of_cpus(topology, {left, right, left, right}, 2) == Cpus{1, 5});
+    CHECK(share_of_cpus(topology, {{3}, {3}}, 1) == Cpus{3});
+    topology.cores[2].slowness = topology.cores[3].slowness = 1;
+    CHECK(share_of_cpus(topology, {all, all}, 1) == Cpus{1, 3, 5, 7});
+
+    CHECK(share_of(4, 1, 2) == std::vector{2, 3});
+    CHECK(share_of(2, 2, 4) == std::vector{1});
+    CHECK(share_of(0, 1, 2).empty());
+}
+
+}  // namespace rwflow::test

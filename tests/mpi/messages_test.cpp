@@ -1,0 +1,257 @@
+// Sends, receives and collectives, as operations.
+#include <climits>
+#include <cmath>
+#include <csignal>
+#include <future>
+
+#include "tests/mpi/rig.hpp"
+
+namespace rwflow::test {
+namespace {
+
+// With its record, in one round, and in two with pieces of unequal size.
+constexpr std::array<std::size_t, 4> message_counts{0, 3, 5001, 300'001};
+
+void poison(RankRig& rig, const Buffer<int>& buffer) {
+    rig.storage.push(
+        {.name = "load"}, [](View<int>) { throw std::runtime_error{"no data"}; }, write(buffer));
+}
+
+}  // namespace
+
+TEST_CASE("a send reads its version, and meets the receive with its tag and turn", "[messages]") {
+    RankRig rig;
+    for (const std::size_t count : message_counts) {
+        const Buffer<int> out = rig.filled(count, rig.rank);
+        std::array<Buffer<int>, 3> in;
+        std::ranges::generate(in, [&] { return rig.storage.buffer<int>(count); });
+        for (const int tag : {7, INT_MAX, 7}) {
+            rig.ranks.send(out, rig.next, tag);
+            rig.storage.push([](View<int> all) { std::ranges::for_each(all, [](int& each) { each += 100; }); },
+                             write(out));
+        }
+        rig.ranks.receive(in[1], rig.previous, INT_MAX);
+        rig.ranks.receive(in[0], rig.previous, 7);
+        rig.ranks.receive(in[2], rig.previous, 7);
+        for (int turn = 0; turn < 3; ++turn) {
+            CHECK((rig.values(in[turn]) == std::vector(count, rig.previous + 100 * turn)));
+        }
+    }
+    rig.ranks.wait_all();
+}
+
+TEST_CASE("a pending receive holds no worker, and takes no block", "[messages]") {
+    RankRig rig{{.workers = 1}};
+    const Buffer<int> in = rig.storage.buffer<int>(1 << 20);
+    rig.ranks.receive(in, rig.previous);
+    const Buffer<int> turn = rig.filled(1, 1);
+    rig.ranks.wait(turn);
+    CHECK(rig.storage.statistics().live_bytes < 1 << 20);
+    rig.ranks.all_reduce(turn);
+    rig.ranks.wait(turn);
+    rig.ranks.send(rig.filled(1 << 20, 5), rig.next);
+    CHECK(rig.values(in).back() == 5);
+    rig.ranks.wait_all();
+}
+
+TEST_CASE("an all-reduce combines in the order of the ranks, and a broadcast reaches all", "[messages]") {
+    RankRig rig;
+    const auto term = [](int rank, std::size_t index) {
+        return std::pow(-31.7F, rank) / static_cast<float>(index + 3);
+    };
+    for (const std::size_t count : message_counts) {
+        std::vector<float> own(count);
+        std::vector<float> expected(count);
+        for (std::size_t index = 0; index < count; ++index) {
+            own[index] = static_cast<float>(term(rig.rank, index));
+            for (int rank = 0; rank < rig.size; ++rank) {
+                expected[index] += static_cast<float>(term(rank, index));
+            }
+        }
+        const Buffer<float> sums = rig.storage.wrap(std::span{own});
+        rig.ranks.all_reduce(sums);
+        CHECK((rig.values(sums) == expected));
+        for (int root = 0; root < rig.size; ++root) {
+            const Buffer<int> copy = rig.rank == root ? rig.filled(count, root) : rig.storage.buffer<int>(count);
+            rig.ranks.broadcast(copy, root);
+            CHECK((rig.values(copy) == std::vector(count, root)));
+        }
+    }
+    const auto reduced = [&](mpi::Reduction how) {
+        const Buffer<int> value = rig.filled(1, -2 - rig.rank);
+        rig.ranks.all_reduce(value, how);
+        return rig.values(value)[0];
+    };
+    CHECK(reduced(mpi::Reduction::min) == -1 - rig.size);
+    CHECK(reduced(mpi::Reduction::max) == -2);
+    CHECK(std::abs(reduced(mpi::Reduction::product)) == std::lround(std::tgamma(rig.size + 2)));
+}
+
+TEST_CASE("collectives meet although the ranks are ready for them in opposite orders", "[messages]") {
+    RankRig rig;
+    const std::array buffers{rig.filled(50'000, 1), rig.filled(50'000, 10)};
+    std::promise<Completion> gate;
+    rig.storage.push_async([&](Completion done, View<int>) { gate.set_value(std::move(done)); },
+                           write(buffers[rig.rank % 2]));
+    const Buffer<int> met = rig.filled(1, 1);
+    rig.ranks.all_reduce(buffers[0]);
+    rig.ranks.all_reduce(buffers[1]);
+    rig.ranks.all_reduce(met);
+    rig.ranks.wait(met);  // It overtakes both.
+    gate.get_future().get().finish();
+    CHECK(rig.values(buffers[0]).back() == rig.size);
+    CHECK(rig.values(buffers[1]).back() == 10 * rig.size);
+}
+
+TEST_CASE("poison crosses a message and each collective, names its rank, and heals", "[messages]") {
+    RankRig rig;
+    const int culprit = rig.size - 1;
+    const auto check_poisoned = [&](const Buffer<int>& buffer) {
+        const auto error = thrown_by<OpError>([&] { rig.ranks.wait(buffer); });
+        CHECK(says(error, "no data"));
+        if (rig.rank != culprit) {
+            CHECK(says(error, "operation \"load\" (messages_test.cpp:"));
+            CHECK(says(error, "failed on rank " + std::to_string(culprit)));
+            CHECK(cause_of<mpi::RankError>(error).value().rank() == culprit);
+        }
+        rig.storage.clear_error(buffer);
+    };
+    for (const std::size_t count : {3, 300'001}) {
+        const Buffer<int> values = rig.filled(count, rig.rank + 1);
+        const auto fail_there = [&] { rig.rank == culprit ? poison(rig, values) : void(); };
+        fail_there();
+        rig.ranks.all_reduce(values);
+        check_poisoned(values);
+        fail_there();
+        rig.ranks.broadcast(values, culprit);
+        check_poisoned(values);
+        fail_there();
+        for (int to = 0; rig.rank == culprit && to < culprit; ++to) {
+            rig.ranks.send(values, to);
+        }
+        rig.rank == culprit ? void() : rig.ranks.receive(values, culprit);
+        check_poisoned(values);
+        rig.ranks.all_reduce(values);  // The elements are intact.
+        CHECK(rig.values(values).back() == rig.size * (rig.size + 1) / 2);
+    }
+    rig.ranks.wait_all();
+}
+
+TEST_CASE("a receive that fails lets its send end", "[messages]") {
+    RankRig rig{{.workers = 2}, {.budget_bytes = 1 << 20}};
+    std::vector<int> large(1 << 20);
+    const Buffer<int> wrong = rig.storage.buffer<int>(10'000);
+    const Buffer<int> too_large = rig.storage.buffer<int>(large.size());
+    for (const Buffer<int>& in : {wrong, too_large}) {
+        rig.ranks.send(rig.storage.wrap(std::span{large}), rig.next);
+        rig.ranks.receive(in, rig.previous);
+    }
+    CHECK(says(thrown_by<OpError>([&] { rig.ranks.wait(wrong); }), "has sent 4194304 bytes, and the buffer has 40000"));
+    CHECK(cause_of<OutOfMemory>(thrown_by<OpError>([&] { rig.ranks.wait(too_large); })));
+    rig.ranks.wait_all();
+}
+
+TEST_CASE("copies are freed by a writer, by drop_copies and with the handle", "[messages]") {
+    RankRig rig;
+    const auto holds_copy = [&] {
+        rig.ranks.wait_all();
+        return rig.storage.statistics().live_bytes != 0;
+    };
+    auto tile = rig.ranks.buffer<int>(100'000, 0, "tile");
+    const auto set = [&] { rig.ranks.push([](View<int> out) { out[0] = 1; }, overwrite(tile)); };
+    set();
+    for (int way = 0; way < 3; ++way) {
+        CHECK(rig.ranks.host_read(tile)[0] == 1);
+        CHECK(holds_copy());
+        way == 0 ? set() : way == 1 ? rig.ranks.drop_copies(tile) : void(tile = {});
+        CHECK(holds_copy() == (rig.rank == 0 && way < 2));
+    }
+}
+
+TEST_CASE("bad arguments are refused, and count as no call", "[messages]") {
+    RankRig rig;
+    Storage other{rig.engine};
+    const Buffer<int> value = rig.filled(1, 1);
+    const auto first = rig.ranks.buffer<int>(1, 0, "first");
+    const auto last = rig.ranks.buffer<int>(1, rig.size - 1, "last");
+    const auto refused = [](const std::function<void()>& call) { return thrown_by<std::invalid_argument>(call); };
+    const auto body = [](auto...) {};
+    if (rig.rank == 0) {
+        CHECK(says(refused([&] { rig.ranks.send(value, rig.size); }), "the ranks are 0 to"));
+        CHECK(says(refused([&] { rig.ranks.receive(value, 0, -1); }), "the tag is -1"));
+        CHECK(says(refused([&] { rig.ranks.all_reduce(Buffer<int>{}); }), "empty"));
+        CHECK(says(refused([&] { rig.ranks.all_reduce(other.buffer<int>(1)); }), "another Storage"));
+        CHECK(says(refused([&] { rig.ranks.broadcast(rig.storage.unsized<int>(), 0); }), "no fixed size"));
+        CHECK(says(refused([&] { rig.ranks.wait(mpi::Distributed<int>{}); }), "empty"));
+        CHECK(says(refused([&] { rig.ranks.push(body, read(value)); }), "no rank owns it"));
+        CHECK(says(refused([&] { rig.ranks.push({.always = true}, body, read(first)); }), "always"));
+        CHECK(refused([&] { rig.ranks.push_on(-1, {}, body, read(first)); }));
+        CHECK((rig.size == 1 || says(refused([&] { rig.ranks.push(body, write(first), write(last)); }), "one owner")));
+    }
+    rig.ranks.push(body, read(last), overwrite(first));
+    CHECK(says(thrown_by<OpError>([&] { rig.ranks.wait(first); }), "\"last\" has never been written"));
+    rig.ranks.wait_all();
+}
+
+TEST_CASE("a message of over 2 GB arrives whole", "[large]") {
+    RankRig rig;
+    const std::size_t count = (std::size_t{1} << 28) + 1001;
+    const Buffer<std::uint64_t> words = rig.storage.buffer<std::uint64_t>(count);
+    constexpr std::size_t stride = 500;  // Each page.
+    if (rig.rank == 0) {
+        rig.storage.push(
+            [](View<std::uint64_t> out) {
+                for (std::size_t index = 0; index < out.size(); index += stride) {
+                    out[out.size() - 1 - index] = index + 1;
+                }
+            },
+            overwrite(words));
+    }
+    rig.rank == 0 ? rig.ranks.send(words, 1) : rig.ranks.receive(words, 0);
+    const HostGuard<std::uint64_t> got = rig.storage.host_read(words);
+    std::size_t wrong = 0;
+    for (std::size_t index = 0; index < count; index += stride) {
+        wrong += got[count - 1 - index] != index + 1 ? 1 : 0;
+    }
+    CHECK(wrong == 0);
+}
+
+// MPI promises 32,768 tags. Past the credit even these small messages are offered and pulled like large ones.
+TEST_CASE("more transfers are in flight than MPI need have tags", "[large]") {
+    constexpr int count = 70'000;
+    RankRig rig{{.workers = 1, .max_pending_ops = 4 * count}};
+    std::vector<Buffer<int>> buffers;
+    for (int index = 0; index < count; ++index) {
+        buffers.push_back(rig.rank == 0 ? rig.filled(64, index) : rig.storage.buffer<int>(64));
+        rig.rank == 0 ? rig.ranks.send(buffers.back(), 1, index * 30'000) : void();
+    }
+    const Buffer<int> all_sent = rig.filled(1, 0);
+    rig.ranks.all_reduce(all_sent);
+    rig.ranks.wait(all_sent);
+    int wrong = 0;
+    for (int index = count - 1; rig.rank == 1 && index >= 0; --index) {
+        rig.ranks.receive(buffers[index], 0, index * 30'000);
+    }
+    rig.ranks.wait_all();
+    for (int index = 0; index < count; ++index) {
+        wrong += rig.storage.host_read(buffers[index])[63] != index ? 1 : 0;
+    }
+    CHECK(wrong == 0);
+}
+
+// test_program.py runs these two, and expects the launcher to fail.
+TEST_CASE("a rank is killed", "[.]") {
+    RankRig rig;
+    rig.ranks.wait_all();
+    rig.rank == 1 ? void(std::raise(SIGKILL)) : rig.ranks.all_reduce(rig.filled(1, 1));
+    rig.ranks.wait_all();
+}
+
+TEST_CASE("a rank exits", "[.]") {
+    RankRig rig;
+    rig.ranks.wait_all();
+    rig.rank == 1 ? std::_Exit(0) : rig.ranks.all_reduce(rig.filled(1, 1));
+    rig.ranks.wait_all();
+}
+
+}  // namespace rwflow::test
