@@ -39,7 +39,7 @@ std::string Destination::open(os::OutputFile& file) const {
         return with_infix(path, std::to_string(os::process_id()) + '-' + std::to_string(engine));
     };
     std::string base = path_;
-    if (const auto rank = from_environment_ ? launcher_rank() : std::nullopt) {
+    if (const auto rank = launcher_rank()) {
         base = with_infix(base, "rank" + std::to_string(*rank));
     }
     unsigned engine = from_environment_ ? ++engines : 1;
