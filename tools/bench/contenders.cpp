@@ -7,7 +7,7 @@ namespace {
 
 std::vector<std::string> peer_environment(const std::filesystem::path& scratch_folder) {
     return {
-        "OMP_MAX_TASK_PRIORITY=1",
+        "OMP_MAX_TASK_PRIORITY=1000",
         "OMP_PLACES=cores",
         "OMP_PROC_BIND=spread",
         "STARPU_HOME=" + scratch_folder.string(),  // It would leave its calibration in the user's home.

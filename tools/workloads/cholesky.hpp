@@ -45,8 +45,6 @@ public:
     /// Numbers the tasks afresh.
     void reorder(Order order);
     [[nodiscard]] Index task_count() const noexcept { return static_cast<Index>(steps_.size()); }
-    /// Whether the task finishes a tile or makes its last update. The critical path runs through these.
-    [[nodiscard]] bool is_urgent(Index task) const noexcept { return steps_[task].column <= steps_[task].k + 1; }
 
     /// One task for each kernel call, in the order of the plain loop. The files are the tiles, and a
     /// task's time is its share of the floating-point operations.

@@ -62,14 +62,30 @@ private:
     std::vector<double> first_factor_;
 };
 
+/// The longest path from the start of each task to the end, in thirds of a tile's cube of floating-point operations.
+void set_priorities(const Cholesky& cholesky, Workload& workload) {
+    constexpr std::array<int, 4> cost_of_kernel{1, 3, 3, 6};
+    // For each tile, the longest path of a later task that uses it. No task changes a tile that an earlier one has
+    // read.
+    std::vector<int> later(cholesky.tile_count());
+    for (Index task = cholesky.task_count(); task-- > 0;) {
+        Step& step = workload.steps[task];
+        step.priority = later[step.output] += cost_of_kernel[static_cast<std::size_t>(cholesky.call(task).kernel)];
+        for (const int input : step.inputs()) {
+            later[input] = std::max(later[input], step.priority);
+        }
+    }
+}
+
 void write_steps(Cholesky& cholesky, Way way, Workload& workload) {
     cholesky.reorder(way.order);
     workload.steps.clear();
     for (Index task = 0; task < cholesky.task_count(); ++task) {
         const Cholesky::Call call = cholesky.call(task);
-        Step& step =
-            workload.append(static_cast<int>(call.target), {static_cast<int>(call.left), static_cast<int>(call.right)});
-        step.priority = way.with_priorities && cholesky.is_urgent(task) ? 1 : 0;
+        workload.append(static_cast<int>(call.target), {static_cast<int>(call.left), static_cast<int>(call.right)});
+    }
+    if (way.with_priorities) {
+        set_priorities(cholesky, workload);
     }
 }
 

@@ -19,7 +19,7 @@ struct Step {
     int output = 0;
     int input_count = 0;
     std::array<int, max_inputs> input{};
-    int priority = 0;  ///< 0 or 1.
+    int priority = 0;  ///< From 0 to 1,000.
 
     [[nodiscard]] std::span<const int> inputs() const noexcept {
         return {input.data(), static_cast<std::size_t>(input_count)};
