@@ -22,8 +22,9 @@ from tables import BLOCKS
 ROOT = Path(__file__).resolve().parents[3]
 
 
-def measure(program: Path, saved: Path) -> bool:
-    done = subprocess.run([program, "bench", "--json", "--parts", ",".join(PARTS)], stdout=subprocess.PIPE, check=False)
+def measure(program: Path, rounds: int, saved: Path) -> bool:
+    options = ["--json", f"--rounds={rounds}", f"--parts={','.join(PARTS)}"]
+    done = subprocess.run([program, "bench", *options], stdout=subprocess.PIPE, check=False)
     if done.stdout:
         saved.parent.mkdir(exist_ok=True)
         saved.write_bytes(done.stdout)
@@ -48,11 +49,12 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("run", type=Path, nargs="?", help="what `rwflow bench --json` has printed")
     parser.add_argument("--program", type=Path, default=ROOT / "tools/run", help="default: tools/run, which builds it")
+    parser.add_argument("--rounds", type=int, default=5, help="about half a minute each (default: 5)")
     parser.add_argument("--root", type=Path, default=ROOT, help="the checkout to change (default: this one)")
     arguments = parser.parse_args()
     source = arguments.run or arguments.root / "build/performance.json"
     try:
-        if arguments.run is None and not measure(arguments.program.resolve(), source):
+        if arguments.run is None and not measure(arguments.program.resolve(), arguments.rounds, source):
             return 1  # rwflow has said why.
         run = json.loads(source.read_bytes())
         if "error" in run:
