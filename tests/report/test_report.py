@@ -294,6 +294,15 @@ class Ranks(ReportTest):
         for cpus, verdict in {2: "nothing", 8: "cores"}.items():
             self.assert_says(self.report(*(independent(1, rank=rank, machine_cpus=cpus) for rank in range(2))), verdict)
 
+    def test_a_collective_in_place_is_no_variable_written_in_turn(self) -> None:
+        trace = Trace()
+        for i in range(0, 10, 2):
+            trace.op("gradient", i * MS, (i + 1) * MS, f"r sum {i - 2}", f"o sum {i}")
+            trace.op(f"allreduce #{i}", (i + 1) * MS, (i + 1) * MS, f"w sum {i}", settles=(i + 2) * MS)
+        result = self.report(trace)
+        self.assert_says(result, "critical_path", '5 variables named "sum #"', "Data flows")
+        self.assertIn("allreduce #", [kind["name"] for kind in result["costliest"]])
+
     def test_traces_that_do_not_belong_together(self) -> None:
         path = self.save(chain().finished())
         self.assert_refused(["report", path, path], "the same trace")

@@ -88,7 +88,7 @@ std::string pattern_of(const std::string& name) {
     std::string pattern;
     bool in_number = false;
     for (const char letter : name) {
-        const bool digit = letter >= '0' && letter <= '9';
+        const bool digit = (letter >= '0' && letter <= '9') || letter == '#';
         if (!digit || !in_number) {
             pattern += digit ? '#' : letter;
         }

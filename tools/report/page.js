@@ -260,7 +260,9 @@ function buildRows() {
     homes[op] = stacks[ops.track[op]].add(op, ops.start[op], ops.stop[op]);
     if (ops.end[op] > ops.stop[op] && ops.stream[op] < 0) {
       const track = tracks[ops.track[op]];
-      (pending[track.process] ??= new Stack(labelled(track, "pending"), 4)).add(op, ops.stop[op], ops.end[op]);
+      const stack = (pending[track.process] ??= new Stack(labelled(track, "pending"), 4));
+      const row = stack.add(op, ops.stop[op], ops.end[op]);
+      if (row && ops.end[op] - ops.stop[op] > ops.stop[op] - ops.start[op]) homes[op] = Object.assign(row, { pending: true });
     }
   }
   addSpansBefore(Infinity);
@@ -535,7 +537,8 @@ function drawChart(pen, chart) {
 
 function boxOf(op) {
   const row = homes[op];
-  const [from, to] = ops.stream[op] >= 0 ? [ops.tail[op], ops.end[op]] : [ops.start[op], ops.stop[op]];
+  const from = ops.stream[op] >= 0 ? ops.tail[op] : row?.pending ? ops.stop[op] : ops.start[op];
+  const to = ops.stream[op] >= 0 || row?.pending ? ops.end[op] : ops.stop[op];
   const visible = (time) => clamp(xOf(time), -width, 2 * width);
   return row && { left: visible(from), right: visible(to), top: row.top, height: row.height, y: row.top + row.height / 2 };
 }
@@ -915,7 +918,7 @@ function fillSummary() {
     const marked = limit === report.verdict;
     return { label, fraction, marked, name: limit === "nothing" ? "accent" : marked ? "critical" : "wait", text: percent(fraction) };
   }));
-  const most = report.speedups[report.speedups.length - 1].speedup;
+  const most = 1.25 * report.speedups[report.speedups.length - 2].speedup; // The last may be far beyond.
   fillBars("forecast", report.speedups.map(({ cores, speedup }, at) => ({
     label: cores === null ? "any number" : counted(cores, "core") + (others.length ? " each" : ""),
     fraction: speedup / Math.max(most, 2),

@@ -638,7 +638,7 @@ int Process::cores() const {
     if (!threaded) {
         return 1;
     }
-    return asleep_share > 0.5 && workers * (1 - asleep_share) <= cpus() ? workers : std::min(workers, cpus());
+    return asleep_share > 0.5 ? workers : std::min(workers, cpus());
 }
 
 void read_trace(const std::string& path, Trace& trace) {

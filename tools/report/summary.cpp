@@ -1,5 +1,6 @@
 // The report as text and as JSON.
 #include <algorithm>
+#include <cmath>
 
 #include "tools/report/output.hpp"
 #include "tools/report/phrases.hpp"
@@ -35,7 +36,7 @@ std::string right(const std::string& text, std::size_t columns) {
 
 std::string bar(double fraction) {
     constexpr std::size_t columns = 30;
-    std::string text(static_cast<std::size_t>(std::clamp(fraction, 0.0, 1.0) * columns + 0.5), '#');
+    std::string text(static_cast<std::size_t>(std::lround(std::clamp(fraction, 0.0, 1.0) * columns)), '#');
     text.resize(columns, '.');
     return text;
 }

@@ -118,6 +118,7 @@ private:
         for (const PathVariable& each : variables) {
             auto& [sum, count] = groups[pattern_of(trace_.variables[each.variable])];
             sum.cost_ns += each.cost_ns;
+            sum.edges += each.edges;
             std::ranges::transform(sum.by_mode_ns, each.by_mode_ns, sum.by_mode_ns.begin(), std::plus{});
             ++count;
         }
@@ -134,7 +135,10 @@ private:
         verdict_.headline += count == 1 ? ", through " + name : concat(", through ", count, " variables named ", name);
         verdict_.evidence += concat(' ', name, " links ",
                                     percent(variable.cost_ns / std::max(1.0, analysis_.path.cost_ns)), " of the path.");
-        switch (static_cast<Mode>(std::ranges::max_element(variable.by_mode_ns) - variable.by_mode_ns.begin())) {
+        const auto mode =
+            static_cast<Mode>(std::ranges::max_element(variable.by_mode_ns) - variable.by_mode_ns.begin());
+        const bool handed_on = mode == Mode::write && variable.edges < 2 * count;  // Not written again and again.
+        switch (handed_on ? Mode::read : mode) {
             case Mode::write:
                 advise("These operations write ", name,
                        " in turn. Declare read where one only reads it; else split it, so that each writes a part.");
