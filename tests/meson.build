@@ -24,6 +24,7 @@ if have_cuda
 endif
 subdir('embedding')
 subdir('replay')
+subdir('trace')
 subdir('project')
 if get_option('ops')
   subdir('ops')

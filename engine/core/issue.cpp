@@ -87,8 +87,7 @@ void Core::issue(Operation& operation, Runner& runner) noexcept {
             return;
         }
         if (!extras.flight.started && probe != nullptr) {
-            probe->started(operation, runner);
-            probe->stopped(operation, runner);
+            probe->stopped(probe->started(operation, runner), operation, runner);
         }
     }
     if (outcome.skipped_for != nullptr) {
@@ -140,13 +139,11 @@ bool Core::run_gpu_body(Operation& operation, Frame& frame, Outcome& outcome) no
                                                          [&](Mark mark) { gpu.follow(*flight.stream, mark); });
     }
     flight.started = true;
+    const Probe::BodyId id = probe != nullptr ? probe->started(operation, *frame.runner) : 0;
+    flight.traced = probe != nullptr ? probe->begin(*flight.stream, operation) : nullptr;
     std::uint64_t stamp = frame.runner->stamper.next(frame.runner->index);
     operation.extras->started.store(stamp, std::memory_order_relaxed);
     operation.ticket.store(stamp, std::memory_order_relaxed);
-    if (probe != nullptr) {
-        probe->started(operation, *frame.runner);
-        flight.traced = probe->begin(*flight.stream, operation);
-    }
     cuda::take_last_error();  // Whatever is there is not this body's.
     try {
         operation.body->invoke(operation.closure(), frame.context);
@@ -156,7 +153,7 @@ bool Core::run_gpu_body(Operation& operation, Frame& frame, Outcome& outcome) no
     keep_launch_error(operation);
     operation.ticket.compare_exchange_strong(stamp, 0, std::memory_order_relaxed);  // Unless it has a `Completion`.
     if (probe != nullptr) {
-        probe->stopped(operation, *frame.runner);
+        probe->stopped(id, operation, *frame.runner);
     }
     return true;
 }

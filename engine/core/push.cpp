@@ -286,8 +286,15 @@ bool Core::push(BodyRef body, std::span<const Access> accesses, const PushOption
         }
         const std::uint64_t origin = pusher != nullptr ? pusher->origin : 0;
         const Gpu* gpu = operation.gpu();
+        Probe* const probing = with_probes ? probe.get() : nullptr;
+        if (probing != nullptr) [[unlikely]] {
+            Probe::will_push(operation, graph.records);
+        }
         ready = gpu == nullptr ? graph.insert(operation, origin)
                                : graph.insert_for_gpu(operation, origin, !gpu->synchronous);
+        if (probing != nullptr) [[unlikely]] {
+            probing->pushed(operation, pusher);
+        }
     } catch (...) {
         edit.unlock();
         if (constructed && type.destroy != nullptr) {
@@ -298,9 +305,6 @@ bool Core::push(BodyRef body, std::span<const Access> accesses, const PushOption
         throw;
     }
     back_pressure_.count_push(graph.index, bytes);
-    if (with_probes && probe != nullptr) [[unlikely]] {
-        probe->pushed(operation, pusher);
-    }
     Inbox* const inboxes = ready && frame == nullptr && !operation.has(routed) ? executor_->inboxes : nullptr;
     const bool posted = inboxes != nullptr && inboxes[graph.index].post(operation);
     edit.unlock();

@@ -41,12 +41,13 @@ Operation* Core::run(Operation& operation, Runner& runner) noexcept {
     Outcome outcome;
     {
         Frame frame{*this, operation, &runner};
+        Probe* probing = with_probes ? probe.get() : nullptr;
+        Probe::BodyId id = 0;
+        if (probing != nullptr) [[unlikely]] {
+            id = probing->started(operation, runner);
+        }
         if constexpr (with_probes) {
             operation.ticket.store(runner.stamper.next(runner.index), std::memory_order_relaxed);
-        }
-        Probe* probing = with_probes ? probe.get() : nullptr;
-        if (probing != nullptr) [[unlikely]] {
-            probing->started(operation, runner);
         }
         const bool suspect = failures_.any_poison() || operation.has(has_extras);
         if (!suspect || screen(operation, frame, outcome, failures_.any_poison())) [[likely]] {
@@ -57,7 +58,7 @@ Operation* Core::run(Operation& operation, Runner& runner) noexcept {
             }
             if (operation.body->async) [[unlikely]] {
                 if (probing != nullptr) {
-                    std::exchange(probing, nullptr)->stopped(operation, runner);
+                    std::exchange(probing, nullptr)->stopped(id, operation, runner);
                 }
                 operation.extras->body_error = std::exchange(outcome.error, nullptr);
                 if (!finish_part(*operation.extras, outcome)) {
@@ -67,7 +68,7 @@ Operation* Core::run(Operation& operation, Runner& runner) noexcept {
         }
         destroy_closure(*this, operation, outcome);
         if (probing != nullptr) [[unlikely]] {
-            probing->stopped(operation, runner);
+            probing->stopped(id, operation, runner);
         }
     }
     return end(operation, outcome, &runner);

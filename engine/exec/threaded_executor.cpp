@@ -121,7 +121,7 @@ void ThreadedExecutor::work(Worker self) noexcept {
         self.seat.worker = self.index;
         steering_.start(self.seat);
     }
-    if (core_.options.watchdog.count() == 0 && core_.probe == nullptr) {
+    if (core_.options.watchdog.count() == 0) {
         self.stamper.allow_inheriting();
     }
     Operation* next = nullptr;

@@ -18,72 +18,85 @@ constexpr bool is_shared(std::uint64_t mode) noexcept {
 
 }  // namespace
 
-Traced* History::find_old(std::uint64_t seq) noexcept {
+[[gnu::noinline]] Traced* History::find_old(std::uint64_t seq) noexcept {
     const auto found = old_.find(seq);
     return found != old_.end() ? &found->second : nullptr;
 }
 
+[[gnu::noinline]] void History::keep(Traced& operation) { old_.emplace(operation.seq, std::move(operation)); }
+
+[[gnu::noinline]] History::Runs& History::look_up(std::uint64_t variable) {
+    Runs& runs = variables_[variable];
+    runs.variable = variable;
+    return runs;
+}
+
 inline History::Runs& History::runs_of(std::uint64_t variable) {
-    Runs*& known = known_variables_[variable % 4096];
+    Runs*& known = known_variables_[variable % cached_variables];
     if (known == nullptr || known->variable != variable) [[unlikely]] {
-        known = &variables_[variable];
-        known->variable = variable;
+        known = &look_up(variable);
     }
     return *known;
 }
 
+[[gnu::noinline]] void Traced::add_further_word(std::uint64_t word) {
+    std::vector<std::uint64_t>& all = make_rare().words;
+    if (all.empty()) {
+        all.assign(few_words.begin(), few_words.end());
+    }
+    all.push_back(word);
+    ++word_count;
+}
+
+[[gnu::always_inline]] inline void History::follow(Traced& added, std::uint64_t before) {
+    Traced* earlier = before != 0 ? find(before) : nullptr;
+    const auto mark = static_cast<std::uint32_t>(added.seq) | 1U << 31;
+    if (earlier != nullptr && std::exchange(earlier->mark, mark) != mark) {
+        const bool late = earlier->track != 0 || earlier->successors == Arrow::late;
+        added.add_word((added.seq - before) << 24 | (late ? Arrow::late : earlier->successors++));
+        ++earlier->references;
+    }
+}
+
 Traced& History::add(std::uint64_t seq, std::span<const std::uint64_t> accesses) {
     Traced& added = recent_[seq % window];
-    prefetch_to_write(&recent_[(seq + 8) % window]);
-    prefetch_to_write(&recent_[(seq + 8) % window].parent);
+    prefetch_to_write(&recent_[(seq + 16) % window]);
+    prefetch_to_write(&recent_[(seq + 16) % window].few_words);
     if (added.references != 0) [[unlikely]] {
-        old_.emplace(added.seq, std::move(added));
+        keep(added);
     }
     added.seq = seq;
-    added.stop_ns = added.end_ns = 0;
-    added.track = added.successors = added.mark = 0;
+    added.end_ns = 0;
+    added.track = added.successors = added.mark = added.word_count = 0;
     added.references = 1;
-    added.parent = 0;
+    added.access_count = static_cast<std::uint32_t>(accesses.size());
     added.rare.reset();
-    added.device = 0;
-    added.ends_later = added.blocking = false;
     added_ += 1 + accesses.size();
 
-    arrows_.clear();
+    for (const std::uint64_t access : accesses) {
+        added.add_word(access);
+    }
     for (const std::uint64_t access : accesses) {
         Runs& runs = runs_of(access >> 2);
         const std::uint64_t mode = access & 3;
-        const bool joins = mode == runs.mode && is_shared(mode);
-        if (!joins) {
-            runs.previous.swap(runs.current);
-            runs.current.clear();
-            runs.mode = mode;
+        const bool joins = is_shared(mode) && mode == runs.mode;
+        const Run& before = joins ? runs.previous : runs.current;
+        follow(added, before.first);
+        const std::span<const std::uint64_t> rest = before.rest;
+        for (const std::uint64_t each : joins ? rest.last(std::min(rest.size(), max_repeated_arrows)) : rest) {
+            follow(added, each);
         }
-        runs.current.push_back(seq);
-        const std::span<const std::uint64_t> previous = runs.previous;
-        for (const std::uint64_t before :
-             joins ? previous.last(std::min(previous.size(), max_repeated_arrows)) : previous) {
-            Traced* earlier = find(before);
-            const auto mark = static_cast<std::uint32_t>(seq) | 1U << 31;
-            if (earlier != nullptr && std::exchange(earlier->mark, mark) != mark) {
-                const bool late = earlier->track != 0 || earlier->successors == Arrow::late;
-                arrows_.push_back((seq - before) << 24 | (late ? Arrow::late : earlier->successors++));
-                ++earlier->references;
-            }
+        if (joins) {
+            runs.current.rest.push_back(seq);
+            continue;
         }
-    }
-    added.access_count = static_cast<std::uint32_t>(accesses.size());
-    added.arrow_count = static_cast<std::uint32_t>(arrows_.size());
-    std::uint64_t* words = added.few_words.data();
-    if (accesses.size() + arrows_.size() > added.few_words.size()) [[unlikely]] {
-        added.make_rare().words.resize(accesses.size() + arrows_.size());
-        words = added.rare->words.data();
-    }
-    for (const std::uint64_t access : accesses) {
-        *words++ = access;
-    }
-    for (const std::uint64_t arrow : arrows_) {
-        *words++ = arrow;
+        if (is_shared(mode)) {
+            runs.previous.first = runs.current.first;
+            runs.previous.rest.swap(runs.current.rest);
+        }
+        runs.current.first = seq;
+        runs.current.rest.clear();
+        runs.mode = mode;
     }
     return added;
 }
@@ -92,7 +105,7 @@ void History::cut(std::uint64_t whole, std::uint64_t part) {
     Runs& runs = runs_of(whole);
     runs.mode = static_cast<std::uint64_t>(AccessMode::write);
     runs_of(part).current = runs.current;
-    added_ += 1 + runs.current.size();
+    added_ += 1 + runs.current.rest.size();
 }
 
 // It looks at all that it keeps, so it waits until as much has been added.
@@ -105,14 +118,17 @@ void History::tidy() {
     kept_ = old_.size();
     for (auto each = variables_.begin(); each != variables_.end();) {
         Runs& runs = each->second;
-        for (std::vector<std::uint64_t>* run : {&runs.current, &runs.previous}) {
-            std::erase_if(*run, [&](std::uint64_t seq) { return find(seq) == nullptr; });
-            if (run->capacity() > 4 * run->size() + 64) {
-                run->shrink_to_fit();
+        bool needed = false;
+        for (Run* run : {&runs.current, &runs.previous}) {
+            std::erase_if(run->rest, [&](std::uint64_t seq) { return find(seq) == nullptr; });
+            if (run->rest.capacity() > 4 * run->rest.size() + 64) {
+                run->rest.shrink_to_fit();
             }
-            kept_ += run->size();
+            needed |= !run->rest.empty() || (run->first != 0 && find(run->first) != nullptr);
+            kept_ += run->rest.size();
         }
-        each = runs.current.empty() && runs.previous.empty() ? variables_.erase(each) : std::next(each);
+        kept_ += needed ? 1 : 0;
+        each = needed ? std::next(each) : variables_.erase(each);
     }
     std::ranges::fill(known_variables_, nullptr);
 }

@@ -13,7 +13,10 @@ bool Probe::is_wanted(const Options& options) {
            nvtx::has_listener();
 }
 
-Probe::Probe(Core& core) : core_{core}, nvtx_{nvtx::has_listener()} {
+Probe::Probe(Core& core)
+    : core_{core},
+      nvtx_{nvtx::has_listener()},
+      has_profilers_{nvtx_ || core.options.on_operation_start || core.options.on_operation_stop} {
     if (const trace::Destination destination{core.options}; !destination.empty()) {
         tracer_ = std::make_unique<trace::Tracer>(core, destination);
     }
@@ -71,27 +74,36 @@ void Probe::held(Runner& runner, std::uint64_t seq, trace::Hold reason, std::uin
     }
 }
 
-void Probe::started(const Operation& operation, Runner& runner) noexcept {
-    if (core_.options.on_operation_start) {
-        call_hook(core_.options.on_operation_start, operation, runner);
-    }
-    if (nvtx_) {
-        nvtx::push_range(operation);
+Probe::BodyId Probe::started(const Operation& operation, Runner& runner) noexcept {
+    const BodyId id = operation.ticket.load(std::memory_order_relaxed) & ~body_tag;
+    if (has_profilers_) [[unlikely]] {
+        tell_profilers(true, operation, runner);
     }
     if (tracer_ != nullptr) {
-        tracer_->note_body(Note::start, operation.seq, runner);
+        tracer_->note_body(Note::start, id, runner);
+    }
+    return id;
+}
+
+void Probe::stopped(BodyId id, const Operation& operation, Runner& runner) noexcept {
+    if (tracer_ != nullptr) {
+        tracer_->note_body(Note::stop, id, runner);
+    }
+    if (has_profilers_) [[unlikely]] {
+        tell_profilers(false, operation, runner);
     }
 }
 
-void Probe::stopped(const Operation& operation, Runner& runner) noexcept {
-    if (tracer_ != nullptr) {
-        tracer_->note_body(Note::stop, operation.seq, runner);
-    }
-    if (nvtx_) {
+[[gnu::noinline]] void Probe::tell_profilers(bool starts, const Operation& operation,
+                                             const Runner& runner) const noexcept {
+    if (nvtx_ && !starts) {
         nvtx::pop_range();
     }
-    if (core_.options.on_operation_stop) {
-        call_hook(core_.options.on_operation_stop, operation, runner);
+    if (const auto& hook = starts ? core_.options.on_operation_start : core_.options.on_operation_stop) {
+        call_hook(hook, operation, runner);
+    }
+    if (nvtx_ && starts) {
+        nvtx::push_range(operation);
     }
 }
 

@@ -41,6 +41,15 @@ public:
     void made(const Variable& variable) noexcept;
     void made(const ResourceState& resource) noexcept;
 
+    // Note [Body ids]
+    // A worker that read `seq` would take a third line of the record from the pusher. So the pusher leaves a `BodyId`
+    // in `ticket`, before the operation can start, and thus before it has a `seq`: the next one that will be given.
+    // That is the operation's own, unless steps are inserted first; the writer then takes the next operation's.
+    using BodyId = std::uint64_t;
+    static constexpr std::uint64_t body_tag = std::uint64_t{1} << 61;
+    static void will_push(Operation& operation, const Records& records) noexcept {
+        operation.ticket.store(body_tag | (records.last_seq() + 1), std::memory_order_relaxed);
+    }
     /// Under the graph's lock, in push order. The operation has its `seq`, and may have started.
     void pushed(const Operation& operation, const Operation* pusher) noexcept;
     void cut(const Operation& step) noexcept;
@@ -48,8 +57,8 @@ public:
     /// It was ready, and has been parked.
     void held(Runner& runner, std::uint64_t seq, trace::Hold reason, std::uint64_t resource = 0) noexcept;
     /// Around its body, on the thread that runs or skips that. They call the user's code, so no lock may be held.
-    void started(const Operation& operation, Runner& runner) noexcept;
-    void stopped(const Operation& operation, Runner& runner) noexcept;
+    BodyId started(const Operation& operation, Runner& runner) noexcept;
+    void stopped(BodyId id, const Operation& operation, Runner& runner) noexcept;
     /// For one that has a `Completion` or device work.
     void ended(const Operation& operation, Runner* runner) noexcept;
     void failed(const Operation& operation, const Outcome& outcome, Runner* runner) noexcept;
@@ -69,6 +78,7 @@ public:
     void pool_changed(const trace::PoolLevel& level) noexcept;
 
 private:
+    void tell_profilers(bool starts, const Operation& operation, const Runner& runner) const noexcept;
     void call_hook(const std::function<void(const OperationInfo&)>& hook, const Operation& operation,
                    const Runner& runner) const noexcept;
 
@@ -76,6 +86,7 @@ private:
     std::unique_ptr<trace::Tracer> tracer_;
     trace::Tracer* forked_tracer_ = nullptr;  // A parent's, which cannot be destroyed.
     const bool nvtx_;
+    const bool has_profilers_;
 };
 
 /// A span of the calling thread, if the engine has a probe.

@@ -174,7 +174,7 @@ void TraceFile::add_site(std::uint64_t id, std::string_view name, std::string_vi
 
 void TraceFile::add_event(Place place, proto::event::Type type, Name name, Event kind,
                           std::initializer_list<Field> fields, std::string_view text) {
-    EventPacket packet{reserve(fields.size(), name.text.size() + text.size()), place, type, name.site != 0};
+    EventPacket packet = open_event(fields.size(), place, type, name.site != 0, name.text.size() + text.size());
     Encoder& out = packet.out;
     name.site != 0 ? out.number(proto::event::name_iid, name.site) : out.text(proto::event::name, name.text);
     char* extension = out.open(proto::event::rwflow);
@@ -192,7 +192,7 @@ void TraceFile::add_event(Place place, proto::event::Type type, Name name, Event
 }
 
 void TraceFile::add_count(Place place, std::uint64_t value) {
-    EventPacket packet{reserve(1), place, proto::event::counter, false};
+    EventPacket packet = open_event(1, place, proto::event::counter, false);
     packet.out.number(proto::event::counter_value, std::min<std::uint64_t>(value, INT64_MAX));
     commit(packet.close());
 }
@@ -201,7 +201,7 @@ void TraceFile::add_count(Place place, std::uint64_t value) {
 void TraceFile::add_arrow(Place from, Place to) {
     ++last_arrow_;
     for (const char phase : {'s', 'f'}) {
-        EventPacket packet{reserve(4), phase == 's' ? from : to, 0, false};
+        EventPacket packet = open_event(4, phase == 's' ? from : to, 0, false);
         char* legacy = packet.out.open(proto::event::legacy_event);
         packet.out.number(proto::legacy::phase, static_cast<std::uint64_t>(phase));
         packet.out.number(proto::legacy::unscoped_id, last_arrow_);

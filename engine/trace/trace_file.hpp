@@ -25,9 +25,10 @@ struct Place {
 /// A `TracePacket` with a `TrackEvent`, whose further fields go to `out`.
 class EventPacket {
 public:
-    [[gnu::always_inline]] EventPacket(char* at, Place place, unsigned type, bool uses_names) noexcept
+    [[gnu::always_inline]] EventPacket(char* at, NearbyNumbers& times, Place place, unsigned type,
+                                       bool uses_names) noexcept
         : out{at}, packet_{out.open(proto::trace_packet)} {
-        out.number(proto::packet::timestamp, static_cast<std::uint64_t>(place.time_ns));
+        times.put(out, proto::packet::timestamp, static_cast<std::uint64_t>(place.time_ns));
         out.number(proto::packet::sequence_id, 1);
         out.unless_zero(proto::packet::sequence_flags, uses_names ? proto::packet::needs_state : 0);
         event_ = out.open(proto::packet::track_event);
@@ -37,6 +38,12 @@ public:
     [[gnu::always_inline]] char* close() noexcept {
         out.close(event_);
         out.close(packet_);
+        return out.position();
+    }
+
+    [[gnu::always_inline]] char* close_short() const noexcept {
+        out.close_short(event_);
+        out.close_short(packet_);
         return out.position();
     }
 
@@ -70,6 +77,10 @@ public:
         }
         return end_;
     }
+    [[gnu::always_inline]] EventPacket open_event(std::size_t fields, Place place, unsigned type, bool uses_names,
+                                                  std::size_t text_bytes = 0) {
+        return {reserve(fields, text_bytes), times_, place, type, uses_names};
+    }
     void commit(char* end) noexcept { end_ = end; }
 
     // Users' text must be `printable` already.
@@ -77,7 +88,9 @@ public:
     void add_site(std::uint64_t id, std::string_view name, std::string_view file, std::uint64_t line);
     void add_event(Place place, proto::event::Type type, Name name, Event kind, std::initializer_list<Field> fields,
                    std::string_view text = {});
-    void add_end(Place place) { commit(EventPacket{reserve(0), place, proto::event::slice_end, false}.close()); }
+    [[gnu::always_inline]] void add_end(Place place) {
+        commit(open_event(0, place, proto::event::slice_end, false).close_short());
+    }
     void add_count(Place place, std::uint64_t value);
     /// Between two slices that have been written.
     void add_arrow(Place from, Place to);
@@ -95,6 +108,7 @@ private:
     std::string path_;
     std::vector<char> buffer_;
     char* end_;
+    NearbyNumbers times_;
     std::uint32_t last_track_ = engine_track;
     std::uint64_t last_arrow_ = 0;
 };

@@ -58,7 +58,8 @@ inline std::uint64_t* Tracer::reserve(NoteQueue& queue, std::size_t words) noexc
         has_room_.wait(lock, [&] { return queue.chunks < max_chunks || stopped_; });
         stalled_ += Clock::now() - since;
     }
-    if (stopped_) {
+    queue.used = NoteChunk::usual_words;  // If this note is lost, so are all after it.
+    if (stopped_ || out_of_memory_) {
         return false;
     }
     NoteChunk* chunk = nullptr;
@@ -69,6 +70,7 @@ inline std::uint64_t* Tracer::reserve(NoteQueue& queue, std::size_t words) noexc
         try {
             chunk = new NoteChunk{std::max(words, NoteChunk::usual_words)};
         } catch (const std::bad_alloc&) {
+            out_of_memory_ = true;
             return false;
         }
     }
@@ -132,7 +134,7 @@ void Tracer::note(Note kind, std::initializer_list<std::uint64_t> words, std::st
 
 // The text is copied here, since the library that holds a file's name may be unloaded before the writer comes to it.
 // A site that has lost its place in the table only gets another id.
-inline std::uint32_t Tracer::site_of(const Operation& operation) noexcept {
+[[gnu::noinline]] std::uint32_t Tracer::site_of(const Operation& operation) noexcept {
     const bool has_text = operation.has(has_extras) && !operation.extras->text.empty();
     const std::string_view name =
         has_text ? operation.name() : std::string_view{operation.short_name.data(), operation.name_bytes};
@@ -155,6 +157,7 @@ inline std::uint32_t Tracer::site_of(const Operation& operation) noexcept {
         add(pushes_, Note::site, std::array<std::uint64_t, 2>{site.id, static_cast<unsigned>(site.line)}, name,
             operation.file != nullptr ? operation.file : "");
     }
+    last_site_used_ = &site;
     return site.id;
 }
 
@@ -171,7 +174,10 @@ inline std::uint32_t Tracer::site_of(const Operation& operation) noexcept {
 
 void Tracer::pushed(const Operation& operation, const Operation* pusher) noexcept {
     sign(pushes_, thread_key(core_.own_runner()));
-    const std::uint32_t site = site_of(operation);
+    const Site& last = *last_site_used_;
+    const bool same = operation.name_bytes == 0 && !operation.has(has_extras) && last.file == operation.file &&
+                      last.line == operation.line && last.name.empty();
+    const std::uint32_t site = same ? last.id : site_of(operation);
     if (pusher != nullptr || operation.has(has_extras | blocking)) [[unlikely]] {
         note_extras(operation, pusher);
     }
@@ -217,6 +223,9 @@ void Tracer::write_in_rounds() noexcept {
         std::vector<NoteQueue*> queues;
         for (bool last = false; !last;) {
             has_work_.wait_for(lock, round_period, [&] { return urgent_; });
+            if (out_of_memory_) {
+                throw std::bad_alloc{};
+            }
             urgent_ = false;
             last = finishing_;
             const bool with_times = wants_times_;

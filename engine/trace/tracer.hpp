@@ -61,7 +61,7 @@ private:
     /// A name and a source line that the writer has been told of.
     struct Site {
         const char* file = nullptr;  // Null if it is in `copied_file`.
-        int line = 0;
+        int line = -1;
         std::uint32_t id = 0;
         std::string name;
         std::string copied_file;
@@ -91,8 +91,9 @@ private:
     const bool has_workers_;
     const int process_;
 
-    NoteQueue pushes_;  // With the two below, guarded by the graph's lock.
+    NoteQueue pushes_;  // With the three below, guarded by the graph's lock.
     std::vector<Site> sites_;
+    const Site* last_site_used_ = sites_.data();
     std::uint32_t last_site_ = 0;
 
     NoteQueue shared_;
@@ -107,6 +108,7 @@ private:
     bool urgent_ = false;
     bool wants_times_ = false;
     bool finishing_ = false;
+    bool out_of_memory_ = false;
     bool stopped_ = false;  // The writer takes no more notes.
 
     alignas(2 * cache_line_bytes) Writer writer_;

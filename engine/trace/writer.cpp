@@ -24,6 +24,26 @@ std::uint64_t ns_between(std::int64_t earlier, std::int64_t later) noexcept {
     return later > earlier ? as_word(later - earlier) : 0;
 }
 
+[[gnu::noinline]] Encoder with_rare_fields(Encoder out, const Traced::Rare& rare, std::int64_t start_ns) noexcept {
+    out.unless_zero(field::parent, rare.parent);
+    out.unless_zero(field::device, rare.device);
+    out.unless_zero(field::ends_later, rare.ends_later ? 1 : 0);
+    out.unless_zero(field::lane, rare.blocking ? 1 : 0);
+    if (rare.resources[0] != 0) {
+        char* list = out.open(field::resources);
+        for (const std::uint64_t resource : rare.resources) {
+            resource != 0 ? out.varint(resource) : void();
+        }
+        out.close(list);
+    }
+    if (rare.held_by != Hold::none) {
+        out.number(field::held_by, as_word(rare.held_by));
+        out.number(field::since_held_ns, ns_between(rare.held_ns, start_ns));
+        out.unless_zero(field::resource, rare.resource);
+    }
+    return out;
+}
+
 }  // namespace
 
 Writer::Writer(const Core& core, const Destination& destination, const os::TickClock& clock)
@@ -146,14 +166,13 @@ void Writer::write_round(NoteQueue& pushes, std::span<NoteQueue* const> others,
         added.site = note.site();
         added.pusher = queue.track;
         if (!extras_.empty()) [[unlikely]] {
-            added.parent = extras_[0];
-            added.device = static_cast<std::uint8_t>(extras_[1]);
-            added.ends_later = (extras_[2] & 1) != 0;
-            added.blocking = (extras_[2] & 2) != 0;
-            added.references += added.ends_later ? 1 : 0;
-            for (std::size_t index = 3; index < extras_.size() && extras_[index] != 0; ++index) {
-                added.make_rare().resources.push_back(extras_[index]);
-            }
+            Traced::Rare& rare = added.make_rare();
+            rare.parent = extras_[0];
+            rare.device = extras_[1];
+            rare.ends_later = (extras_[2] & 1) != 0;
+            rare.blocking = (extras_[2] & 2) != 0;
+            std::copy_n(&extras_[3], rare.resources.size(), rare.resources.begin());
+            added.references += rare.ends_later ? 1 : 0;
             extras_.clear();
         }
         return true;
@@ -179,34 +198,53 @@ void Writer::write_round(NoteQueue& pushes, std::span<NoteQueue* const> others,
 // Also decides how far the round goes.
 void Writer::read_ends(NoteQueue& queue, bool last) {
     const std::uint64_t horizon = last ? UINT64_MAX : round_.ticks;
+    const auto is_early = [&](std::uint64_t seq, NoteView note) {
+        return seq > last_push_ && !last && time_of(horizon) - time_of(note.ticks()) < patience_ns;
+    };
     std::size_t count = 0;
     queue.read([&](NoteView note) {
         const Note kind = note.kind();
-        const bool of_operation = kind <= Note::stop || kind == Note::held || kind == Note::end;
-        const std::uint64_t seq = kind <= Note::stop ? note.seq() : of_operation ? note[0] : 0;
-        if (note.ticks() >= horizon ||
-            (seq > last_push_ && !last && time_of(horizon) - time_of(note.ticks()) < patience_ns)) [[unlikely]] {
+        if (note.ticks() >= horizon) [[unlikely]] {
             return false;
         }
+        if (kind == Note::start) {
+            if (is_early(note.seq(), note)) [[unlikely]] {
+                return false;
+            }
+        } else if (kind == Note::stop) {
+            if (Traced* operation = history_.find_body(note.seq(), last_push_)) {
+                const std::int64_t time_ns = time_of(note.ticks());
+                operation->end_ns = std::max(operation->end_ns, time_ns);
+                --operation->references;  // It stays until the next round.
+                if (operation->rare != nullptr) {
+                    operation->rare->stop_ns = time_ns;
+                }
+            }
+        } else if (kind == Note::held || kind == Note::end) {
+            if (is_early(note[0], note)) {
+                return false;
+            }
+            read_rare_end(note);
+        }
         ++count;
-        Traced* operation = of_operation && kind != Note::start ? history_.find(seq) : nullptr;
-        if (operation == nullptr) {
-            return true;
-        }
-        const std::int64_t time_ns = time_of(note.ticks());
-        if (kind == Note::stop) [[likely]] {
-            operation->stop_ns = time_ns;
-            operation->end_ns = std::max(operation->end_ns, time_ns);
-        } else if (kind == Note::end) {
-            operation->end_ns = std::max(operation->end_ns, time_ns);
-        } else if (Traced::Rare& rare = operation->make_rare(); rare.held_by == Hold::none || time_ns < rare.held_ns) {
-            rare.held_by = static_cast<Hold>(note[1]);
-            rare.resource = note[2];
-            rare.held_ns = time_ns;
-        }
         return true;
     });
     queue.readable = count;
+}
+
+[[gnu::noinline]] void Writer::read_rare_end(NoteView note) {
+    Traced* operation = history_.find(note[0]);
+    const std::int64_t time_ns = time_of(note.ticks());
+    if (operation == nullptr) {
+        return;
+    }
+    if (note.kind() == Note::end) {
+        operation->end_ns = std::max(operation->end_ns, time_ns);
+    } else if (Traced::Rare& rare = operation->make_rare(); rare.held_by == Hold::none || time_ns < rare.held_ns) {
+        rare.held_by = static_cast<Hold>(note[1]);
+        rare.resource = note[2];
+        rare.held_ns = time_ns;
+    }
 }
 
 void Writer::write_events(NoteQueue& queue) {
@@ -220,9 +258,6 @@ void Writer::write_events(NoteQueue& queue) {
             write_start(queue.track, note);
         } else if (note.kind() == Note::stop) {
             file_.add_end(place_on(queue.track, time_of(note.ticks())));
-            if (Traced* operation = history_.find(note.seq())) {
-                --operation->references;
-            }
         } else {
             write_rare(queue, note);
         }
@@ -230,76 +265,74 @@ void Writer::write_events(NoteQueue& queue) {
     });
 }
 
-inline void Writer::write_start(std::uint32_t track, NoteView note) {
+[[gnu::always_inline]] inline void Writer::write_start(std::uint32_t track, NoteView note) {
     const Place place = place_on(track, time_of(note.ticks()));
-    Traced* found = history_.find(note.seq());
-    if (found == nullptr) [[unlikely]] {  // Its push was lost for want of memory.
+    Traced* found = history_.find_body(note.seq(), last_push_);
+    if (found == nullptr) [[unlikely]] {  // Its pusher has not come to its note for seconds.
         file_.add_event(place, proto::event::slice_begin, {"?"}, Event::operation, {{field::id, note.seq()}});
         return;
     }
     Traced& operation = *found;
     const std::uint64_t seq = operation.seq;
     const std::int64_t pushed_ns = std::exchange(operation.start_ns, place.time_ns);
-    const std::span accesses{operation.words(), operation.access_count};
-    const std::span arrows{operation.words() + operation.access_count, operation.arrow_count};
+    const std::span words{operation.words(), operation.word_count};
+    const std::span accesses = words.first(operation.access_count);
+    const std::uint32_t site = operation.site;
+    const std::uint32_t successors = operation.successors;
+    const Traced::Rare* const rare = operation.rare.get();
     operation.track = track;
 
-    EventPacket packet{file_.reserve(accesses.size() + arrows.size() + operation.successors), place,
-                       proto::event::slice_begin, true};
+    EventPacket packet = file_.open_event(words.size() + successors, place, proto::event::slice_begin, true);
     Encoder& out = packet.out;
-    out.number(proto::event::name_iid, operation.site);
-    out.number(proto::event::source_location_iid, operation.site);
-    for (std::uint32_t ordinal = 0, count = operation.successors; ordinal < count; ++ordinal) {
+    out.number(proto::event::name_iid, site);
+    out.number(proto::event::source_location_iid, site);
+    for (std::uint32_t ordinal = 0; ordinal < successors; ++ordinal) {
         out.number(proto::event::flow_ids, Arrow::flow(seq, ordinal));
     }
     std::int64_t ready_ns = pushed_ns;
     bool any_late = false;
-    for (const std::uint64_t word : arrows) {
+    for (const std::uint64_t word : words.subspan(accesses.size())) {
         const Arrow arrow = Arrow::of(word);
         Traced& earlier = *history_.find(seq - arrow.distance);  // Our reference has kept it.
-        const bool follows_issue = operation.device >= first_gpu && earlier.device >= first_gpu;
-        ready_ns = std::max(ready_ns, follows_issue ? earlier.stop_ns : earlier.end_ns);
+        const bool follows_issue = rare != nullptr && rare->device >= first_gpu && earlier.rare != nullptr &&
+                                   earlier.rare->device >= first_gpu;
+        ready_ns = std::max(ready_ns, follows_issue ? earlier.rare->stop_ns : earlier.end_ns);
         --earlier.references;
         if (arrow.ordinal != Arrow::late) [[likely]] {
-            out.number(proto::event::terminating_flow_ids, Arrow::flow(earlier.seq, arrow.ordinal));
+            out.number(proto::event::terminating_flow_ids, Arrow::flow(seq - arrow.distance, arrow.ordinal));
         } else {
             any_late = true;
         }
     }
 
     char* extension = out.open(proto::event::rwflow);
-    out.number(field::id, seq);
-    out.unless_zero(field::since_push_ns, ns_between(pushed_ns, place.time_ns));
-    out.unless_zero(field::since_ready_ns, ns_between(ready_ns, place.time_ns));
-    const auto add_list = [&](unsigned number, std::span<const std::uint64_t> items) __attribute__((always_inline)) {
-        if (!items.empty()) {
-            char* list = out.open(number);
-            for (const std::uint64_t item : items) {
-                out.varint(item);
-            }
-            out.close(list);
+    ids_.put(out, field::id, seq);
+    out.number(field::since_push_ns, ns_between(pushed_ns, place.time_ns));
+    out.number(field::since_ready_ns, ns_between(ready_ns, place.time_ns));
+    if (!accesses.empty()) {
+        char* list = out.open(field::accesses);
+        for (const std::uint64_t access : accesses) {
+            out.varint(access);
         }
-    };
-    add_list(field::accesses, accesses);
+        out.close(list);
+    }
     out.number(field::pusher, operation.pusher);
-    out.unless_zero(field::parent, operation.parent);
-    out.unless_zero(field::device, operation.device);
-    out.unless_zero(field::ends_later, operation.ends_later ? 1 : 0);
-    out.unless_zero(field::lane, operation.blocking ? 1 : 0);
-    if (const Traced::Rare* rare = operation.rare.get()) [[unlikely]] {
-        add_list(field::resources, rare->resources);
-        out.unless_zero(field::held_by, as_word(rare->held_by));
-        out.unless_zero(field::since_held_ns,
-                        rare->held_by != Hold::none ? ns_between(rare->held_ns, place.time_ns) : 0);
-        out.unless_zero(field::resource, rare->resource);
+    if (rare != nullptr) [[unlikely]] {
+        out = with_rare_fields(out, *rare, place.time_ns);
     }
     out.close(extension);
     file_.commit(packet.close());
+    if (any_late) [[unlikely]] {
+        write_late_arrows(operation);
+    }
+}
 
-    for (const std::uint64_t word : any_late ? arrows : arrows.first(0)) {
-        const Traced& earlier = *history_.find(seq - Arrow::of(word).distance);
+[[gnu::noinline]] void Writer::write_late_arrows(const Traced& operation) {
+    for (const std::uint64_t word :
+         std::span{operation.words(), operation.word_count}.subspan(operation.access_count)) {
+        const Traced& earlier = *history_.find(operation.seq - Arrow::of(word).distance);
         if (Arrow::of(word).ordinal == Arrow::late && earlier.track != 0) {
-            file_.add_arrow({earlier.track, earlier.start_ns}, place);
+            file_.add_arrow({earlier.track, earlier.start_ns}, {operation.track, operation.start_ns});
         }
     }
 }
@@ -368,15 +401,16 @@ void Writer::write_copy(Place place, const Copy& copy) {
 
 // Slices on one track must nest, so each takes the first track that is free from its start on.
 void Writer::write_pending(const Traced& operation) {
-    const auto is_free = [&](std::uint32_t track) { return last_times_[track] < operation.stop_ns; };
+    const std::int64_t stop_ns = operation.rare != nullptr ? operation.rare->stop_ns : operation.end_ns;
+    const auto is_free = [&](std::uint32_t track) { return last_times_[track] < stop_ns; };
     auto track = std::ranges::find_if(pending_tracks_, is_free);
     if (track == pending_tracks_.end() && pending_tracks_.size() <= max_pending_tracks) {
         track = pending_tracks_.insert(track, add_track(Role::pending, "pending", pending_tracks_.size()));
     }
     const bool crowded = as_word(track - pending_tracks_.begin()) >= max_pending_tracks;
     const std::uint32_t chosen = crowded ? pending_tracks_.back() : *track;
-    file_.add_event({chosen, crowded ? operation.end_ns : operation.stop_ns}, proto::event::slice_begin,
-                    {.site = operation.site}, Event::pending, {{field::id, operation.seq}});
+    file_.add_event({chosen, crowded ? operation.end_ns : stop_ns}, proto::event::slice_begin, {.site = operation.site},
+                    Event::pending, {{field::id, operation.seq}});
     file_.add_end({chosen, operation.end_ns});
     last_times_[chosen] = operation.end_ns;
 }

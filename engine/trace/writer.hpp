@@ -48,6 +48,8 @@ private:
     void read_pushes(NoteQueue& queue);
     void read_rare_push(NoteQueue& queue, NoteView note);
     void read_ends(NoteQueue& queue, bool last);
+    void read_rare_end(NoteView note);
+    void write_late_arrows(const Traced& operation);
     void write_events(NoteQueue& queue);
     void write_start(std::uint32_t track, NoteView note);
     void write_rare(NoteQueue& queue, NoteView note);
@@ -61,6 +63,7 @@ private:
     const int workers_;
     TraceFile file_;
     History history_;
+    NearbyNumbers ids_;
 
     // Ticks become nanoseconds along a line, whose slope each round corrects.
     Reading origin_;

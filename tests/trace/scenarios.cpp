@@ -59,7 +59,7 @@ void tour() {
     engine.push([] { std::this_thread::sleep_for(3ms); }, {read(input), write(left)}, {.name = "left"});
     engine.push([&] { engine.push(nothing, {}, {.name = "child"}); }, {read(input), write(right)}, {.name = "right"});
     engine.push(nothing, {read(left), read(right), write(input)}, {.name = "join"});
-    engine.push(nothing, {}, {.name = "probe"});
+    engine.push(nothing, {}, {.name = "behind it in the queue", .priority = -1});
     await([&] { return engine.counters().ended == 1; });
     engine.wait_for(input, 20ms);
     loaded.finish();
@@ -161,6 +161,18 @@ void outliers() {
     }
     engine.push(nothing, accesses, {.name = std::string(5000, 'w')});
     started.get_future().get().finish();
+}
+
+void replay() {
+    Engine engine{Options{.workers = 2}};
+    const Var var = engine.var();
+    const Replay both = capture(engine, [&] {
+        engine.push(nothing, {write(var)}, {.name = "first"});
+        engine.push(nothing, {write(var)}, {.name = "second"});
+    });
+    for (int launch = 0; launch < 3; ++launch) {
+        both.launch();
+    }
 }
 
 /// Prints the peak memory in KiB, after a fifth of its operations and at the end.
@@ -281,9 +293,10 @@ void gpu() {
 
 int main(int count, char** arguments) {
     const std::map<std::string_view, void (*)()> scenarios{
-        {"tour", tour},         {"random", random_program}, {"crowd", crowd},    {"loop", loop},
-        {"outliers", outliers}, {"long", long_run},         {"crash", crash},    {"engines", engines},
-        {"forks", forks},       {"option", by_option},      {"full", full_disk}, {"gpu", gpu}};
+        {"tour", tour},       {"replay", replay},     {"random", random_program}, {"crowd", crowd},
+        {"loop", loop},       {"outliers", outliers}, {"long", long_run},         {"crash", crash},
+        {"engines", engines}, {"forks", forks},       {"option", by_option},      {"full", full_disk},
+        {"gpu", gpu}};
     try {
         scenarios.at(count == 2 ? arguments[1] : "")();
     } catch (const std::exception& error) {
