@@ -65,12 +65,15 @@ void DeviceTimer::give_back(DeviceSpan& span) {
     }
 }
 
-std::vector<StreamWork> DeviceTimer::take_complete() {
+std::vector<StreamWork> DeviceTimer::take_complete(bool last) {
     std::vector<StreamWork> complete;
     const std::lock_guard guard{mutex_};
     for (auto& [stream, spans] : spans_) {
         if (!spans.empty()) {  // And never back to GPU 0, where that would start a context.
             cuda::set_device(stream->gpu->info.index);
+            if (last) {
+                cuda::synchronize_stream(stream->handle);
+            }
         }
         for (; !spans.empty() && spans.front().stage != DeviceSpan::Stage::open; spans.pop_front()) {
             DeviceSpan& span = spans.front();

@@ -59,8 +59,8 @@ class DeviceTimer {
 public:
     DeviceSpan* begin(GpuStream& stream, std::uint64_t seq, const Copy& copy) noexcept;
     void end(DeviceSpan& span) noexcept;
-    /// For the trace's writer, whose current GPU it changes.
-    std::vector<StreamWork> take_complete();
+    /// For the trace's writer, whose current GPU it changes. The `last` call waits for the events.
+    std::vector<StreamWork> take_complete(bool last);
 
     /// `begin` returns null from now on.
     void stop() noexcept;

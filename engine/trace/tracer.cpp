@@ -236,7 +236,7 @@ void Tracer::write_in_rounds() noexcept {
                 queues.push_back(&queue);
             }
             lock.unlock();
-            writer_.write_round(pushes_, queues, devices.take_complete(), last);
+            writer_.write_round(pushes_, queues, devices.take_complete(last), last);
             if (with_times) {
                 writer_.write_thread_times();
             }

@@ -420,7 +420,7 @@ void Writer::write_pool(NoteView note) {
     auto& tracks = pools_[{note[0], note[1]}];
     for (std::size_t index = 0; index < names.size(); ++index) {
         const std::uint64_t value = note[2 + index];
-        if (tracks[index] == 0 && value != 0) {
+        if (tracks[index] == 0 && (value != 0 || names[index] != " budget")) {
             tracks[index] = add_track(static_cast<Role>(as_word(Role::live_bytes) + index),
                                       device_label(static_cast<int>(note[1])).append(names[index]), 0, note[1]);
         }

@@ -89,7 +89,7 @@ void tour() {
     storage.push(
         {.name = "needs memory"}, [](View<char>) {}, overwrite(second));
     Completion filled = filling.get_future().get();
-    await([&] { return says(storage.explain(second), "memory"); });
+    await([&] { return says(storage.explain(second), "byte budget"); });
     filled.finish();
     engine.wait_all();
 }
