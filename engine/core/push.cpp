@@ -245,6 +245,7 @@ bool Core::push(BodyRef body, std::span<const Access> accesses, const PushOption
     Operation& operation = graph.records.take(Kind::body);
     bool constructed = false;
     bool ready = false;
+    bool outruns_trace = false;
     try {
         operation.body = &type;
         operation.file = location.file;
@@ -293,7 +294,7 @@ bool Core::push(BodyRef body, std::span<const Access> accesses, const PushOption
         ready = gpu == nullptr ? graph.insert(operation, origin)
                                : graph.insert_for_gpu(operation, origin, !gpu->synchronous);
         if (probing != nullptr) [[unlikely]] {
-            probing->pushed(operation, pusher);
+            outruns_trace = probing->pushed(operation, pusher);
         }
     } catch (...) {
         edit.unlock();
@@ -313,6 +314,9 @@ bool Core::push(BodyRef body, std::span<const Access> accesses, const PushOption
         executor_->note_post();
     } else if (ready) {
         executor_->submit(std::array{&operation}, own_runner(), Executor::Source::pushed);
+    }
+    if (outruns_trace) [[unlikely]] {
+        probe->let_writer_catch_up();
     }
     if (follows_pushes_ && mode != PushMode::replayed && Frame::find(*this) == nullptr) [[unlikely]] {
         after_push();

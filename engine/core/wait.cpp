@@ -178,8 +178,8 @@ bool Core::await(Edit& edit, Ref step, Waiter& waiter, Deadline deadline, Ref& g
         if (runs_on_callers_) [[unlikely]] {
             executor_->note_wait(edit.graph(), *step.operation);
         }
-        const ProbedSpan span{*this, trace::Event::wait, variable};
         edit.unlock();
+        const ProbedSpan span{*this, trace::Event::wait, variable};
         block(waiter.signal, listed && !frame->in_loop ? step.operation : nullptr, deadline);
     }
     return waiter.signal.raised();

@@ -26,13 +26,17 @@ void Watchdog::stop() noexcept {
 void Watchdog::watch() noexcept {
     using namespace std::chrono_literals;
     os::name_this_thread("rwflow-watchdog");
-    const auto pause = std::clamp<std::chrono::duration<double>>(core_.options.watchdog / 4, 1ms, 1h);
+    const auto least_pause = std::clamp<std::chrono::duration<double>>(core_.options.watchdog / 4, 1ms, 1h);
     std::unique_lock lock{mutex_};
     own_thread_ = std::this_thread::get_id();
-    while (!changed_.wait_for(lock, pause, [&] { return stopping_; })) {
+    for (auto pause = least_pause; !changed_.wait_for(lock, pause, [&] { return stopping_; });) {
         lock.unlock();
         try {
-            for (const std::string& message : look()) {
+            const auto start = Clock::now();
+            const std::vector<std::string> messages = anyone_waits() ? look() : std::vector<std::string>{};
+            // A look holds up the pushers, for a time in proportion to the backlog.
+            pause = std::max<decltype(pause)>(least_pause, 20 * (Clock::now() - start));
+            for (const std::string& message : messages) {
                 core_.log.write(LogLevel::warning, message);
             }
         } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): it looks again.
@@ -40,6 +44,17 @@ void Watchdog::watch() noexcept {
         lock.lock();
     }
     own_thread_ = {};
+}
+
+bool Watchdog::anyone_waits() const {
+    bool found = false;
+    core_.with_graph([&](Graph& graph) {
+        graph.shards.for_each_live([&](const Operation& each) {
+            found = each.kind == Kind::wait && Waiter::of(each.ticket.load(std::memory_order_relaxed)) != nullptr;
+            return !found;
+        });
+    });
+    return found;
 }
 
 // A thread that polls with timeouts takes over one step each time, and so counts as one long wait.

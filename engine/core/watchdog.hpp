@@ -33,6 +33,7 @@ private:
     };
 
     void watch() noexcept;
+    [[nodiscard]] bool anyone_waits() const;
     std::vector<std::string> look();
 
     Core& core_;

@@ -6,10 +6,13 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <csignal>
 #include <fstream>
 #include <sstream>
 #include <system_error>
 #include <utility>
+
+#include "engine/support/scope_exit.hpp"
 
 namespace rwflow::detail::os {
 
@@ -19,7 +22,7 @@ bool OutputFile::open(const std::string& path) {
     if (descriptor_ < 0 || fstat(descriptor_, &status) != 0) {
         throw std::system_error{errno, std::generic_category()};
     }
-    if (!S_ISREG(status.st_mode)) {
+    if (S_ISCHR(status.st_mode)) {
         return true;
     }
     if (flock(descriptor_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {  // Some file systems have no locks.
@@ -33,11 +36,25 @@ bool OutputFile::open(const std::string& path) {
     return true;
 }
 
+// A pipe that is closed, and the limit on file sizes, also send this thread a signal that would end the process.
 void OutputFile::append(std::string_view bytes) const {
+    if (bytes.empty()) {
+        return;
+    }
+    sigset_t fatal;
+    sigset_t former;
+    sigemptyset(&fatal);
+    sigaddset(&fatal, SIGPIPE);
+    sigaddset(&fatal, SIGXFSZ);
+    pthread_sigmask(SIG_BLOCK, &fatal, &former);
+    const ScopeExit unblock{[&] { pthread_sigmask(SIG_SETMASK, &former, nullptr); }};
     while (!bytes.empty()) {
         const ssize_t count = ::write(descriptor_, bytes.data(), bytes.size());
-        if (count < 0 && errno != EINTR) {
-            throw std::system_error{errno, std::generic_category()};
+        if (const int error = errno; count < 0 && error != EINTR) {
+            for (const timespec at_once{};
+                 (error == EPIPE || error == EFBIG) && sigtimedwait(&fatal, nullptr, &at_once) > 0;) {
+            }
+            throw std::system_error{error, std::generic_category()};
         }
         bytes.remove_prefix(count < 0 ? 0 : static_cast<std::size_t>(count));
     }

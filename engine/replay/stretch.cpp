@@ -399,6 +399,7 @@ void Stretch::run_steps(std::span<const Step> steps, Frame& frame) noexcept {
 
 [[gnu::noinline]] void Stretch::apply(Node node, const Outcome& outcome) noexcept {
     const AsPushed pushed{captured(node), uses_[node], *record_};
+    core_.count_failure(pushed.record, outcome, nullptr);
     core_.failures_.apply(pushed.record, outcome, node);
 }
 

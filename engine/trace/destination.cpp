@@ -47,6 +47,9 @@ std::string Destination::open(os::OutputFile& file) const {
     try {
         while (!file.open(path)) {
             path = own(base, path == base ? engine : ++engine);
+            if (path == base) {
+                throw std::system_error{std::make_error_code(std::errc::device_or_resource_busy)};
+            }
         }
     } catch (const std::system_error& error) {
         refuse(error);

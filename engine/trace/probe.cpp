@@ -56,11 +56,11 @@ void Probe::made(const ResourceState& resource) noexcept {
     }
 }
 
-void Probe::pushed(const Operation& operation, const Operation* pusher) noexcept {
-    if (tracer_ != nullptr) {
-        tracer_->pushed(operation, pusher);
-    }
+bool Probe::pushed(const Operation& operation, const Operation* pusher) noexcept {
+    return tracer_ != nullptr && tracer_->pushed(operation, pusher);
 }
+
+void Probe::let_writer_catch_up() noexcept { tracer_->let_writer_catch_up(); }
 
 void Probe::cut(const Operation& step) noexcept {
     if (tracer_ != nullptr) {

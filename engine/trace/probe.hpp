@@ -20,8 +20,8 @@ namespace trace {
 class Tracer;
 }
 
-/// Any thread may call any member, under any lock unless noted. A call may wait for the trace's writer, which takes
-/// none of the engine's locks.
+/// Any thread may call any member. Most may wait for the trace's writer, so only those that say so are for a holder
+/// of the graph's lock: a file that stalls must not block `explain`.
 class Probe {
 public:
     /// If so, the graph must keep one lock.
@@ -51,8 +51,10 @@ public:
         operation.ticket.store(body_tag | (records.last_seq() + 1), std::memory_order_relaxed);
     }
     /// Under the graph's lock, in push order. The operation has its `seq`, and may have started.
-    void pushed(const Operation& operation, const Operation* pusher) noexcept;
+    /// If `pushed` returns true, the pusher calls `let_writer_catch_up` once it has let go of the lock.
+    bool pushed(const Operation& operation, const Operation* pusher) noexcept;
     void cut(const Operation& step) noexcept;
+    void let_writer_catch_up() noexcept;
 
     /// It was ready, and has been parked.
     void held(Runner& runner, std::uint64_t seq, trace::Hold reason, std::uint64_t resource = 0) noexcept;

@@ -48,15 +48,28 @@ inline std::uint64_t* Tracer::reserve(NoteQueue& queue, std::size_t words) noexc
     return &queue.last->words[queue.used];
 }
 
+void Tracer::wait_for_room(std::unique_lock<std::mutex>& lock, const NoteQueue& queue) noexcept {
+    if (queue.chunks >= max_chunks) {
+        const auto since = Clock::now();
+        has_room_.wait(lock, [&] { return queue.chunks < max_chunks || stopped_; });
+        stalled_ += Clock::now() - since;
+    }
+}
+
+void Tracer::let_writer_catch_up() noexcept {
+    std::unique_lock lock{mutex_};
+    wait_for_room(lock, pushes_);
+}
+
 [[gnu::noinline]] bool Tracer::add_chunk(NoteQueue& queue, std::size_t words) noexcept {
     std::unique_lock lock{mutex_};
     if (queue.chunks >= chunks_to_wake_writer && !std::exchange(urgent_, true)) {
         has_work_.notify_one();
     }
-    if (queue.chunks >= max_chunks) {
-        const auto since = Clock::now();
-        has_room_.wait(lock, [&] { return queue.chunks < max_chunks || stopped_; });
-        stalled_ += Clock::now() - since;
+    if (&queue == &pushes_) {
+        crowded_ = queue.chunks >= max_chunks;
+    } else {
+        wait_for_room(lock, queue);
     }
     queue.used = NoteChunk::usual_words;  // If this note is lost, so are all after it.
     if (stopped_ || out_of_memory_) {
@@ -172,7 +185,7 @@ void Tracer::note(Note kind, std::initializer_list<std::uint64_t> words, std::st
     add(pushes_, Note::extras, words);
 }
 
-void Tracer::pushed(const Operation& operation, const Operation* pusher) noexcept {
+bool Tracer::pushed(const Operation& operation, const Operation* pusher) noexcept {
     sign(pushes_, thread_key(core_.own_runner()));
     const Site& last = *last_site_used_;
     const bool same = operation.name_bytes == 0 && !operation.has(has_extras) && last.file == operation.file &&
@@ -191,6 +204,7 @@ void Tracer::pushed(const Operation& operation, const Operation* pusher) noexcep
         }
         commit(pushes_, 3 + uses.size());
     }
+    return std::exchange(crowded_, false);
 }
 
 void Tracer::cut(const Operation& step) noexcept {

@@ -30,9 +30,10 @@ public:
     /// @throws std::invalid_argument  if the file cannot be written.
     Tracer(Core& core, const Destination& destination);
 
-    /// Under the graph's lock.
-    void pushed(const Operation& operation, const Operation* pusher) noexcept;
+    /// Under the graph's lock, and so they never wait. `pushed` returns whether to call `let_writer_catch_up`.
+    bool pushed(const Operation& operation, const Operation* pusher) noexcept;
     void cut(const Operation& step) noexcept;
+    void let_writer_catch_up() noexcept;
 
     void note_body(Note kind, std::uint64_t seq, Runner& runner) noexcept {
         NoteQueue* queue = runner.notes;
@@ -72,6 +73,7 @@ private:
         queue.last->used.store(queue.used, std::memory_order_release);
     }
     std::uint64_t* reserve(NoteQueue& queue, std::size_t words) noexcept;
+    void wait_for_room(std::unique_lock<std::mutex>& lock, const NoteQueue& queue) noexcept;
     bool add_chunk(NoteQueue& queue, std::size_t words) noexcept;
     void add(NoteQueue& queue, Note kind, std::span<const std::uint64_t> words, std::string_view text = {},
              std::string_view more_text = {}) noexcept;
@@ -91,10 +93,11 @@ private:
     const bool has_workers_;
     const int process_;
 
-    NoteQueue pushes_;  // With the three below, guarded by the graph's lock.
+    NoteQueue pushes_;  // With the four below, guarded by the graph's lock.
     std::vector<Site> sites_;
     const Site* last_site_used_ = sites_.data();
     std::uint32_t last_site_ = 0;
+    bool crowded_ = false;
 
     NoteQueue shared_;
     std::mutex shared_mutex_;  // Before `mutex_`.

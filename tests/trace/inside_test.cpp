@@ -248,6 +248,17 @@ TEST_CASE("counters tell how operations have ended", "[counters]") {
     CHECK(counters.throttled_seconds == 0);
 }
 
+TEST_CASE("counters have the failures of a replay", "[counters]") {
+    Engine engine{Options{.workers = 1}};
+    const Var x = engine.var();
+    capture(engine, [&] {
+        engine.push(throws("no"), {write(x)});
+        engine.push(nothing, {write(x)});
+    }).launch();
+    CHECK_THROWS_AS(engine.wait_all(), OpError);
+    CHECK((engine.counters().failed == 1 && engine.counters().skipped == 1));
+}
+
 TEST_CASE("counters have the time for which a pusher was held back", "[counters]") {
     Engine engine{Options{.workers = 1, .max_pending_ops = 1, .stall_interval = 30ms}};
     const Gate gate{engine, {}};

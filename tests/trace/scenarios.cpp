@@ -253,7 +253,7 @@ void by_option() {
 
 void full_disk() {
     const rlimit limit{20000, 20000};
-    if (std::signal(SIGXFSZ, SIG_IGN) == SIG_ERR || setrlimit(RLIMIT_FSIZE, &limit) != 0) {
+    if (setrlimit(RLIMIT_FSIZE, &limit) != 0) {
         throw std::runtime_error{"cannot limit the size of files"};
     }
     Engine engine{Options{.workers = 2}};
@@ -264,6 +264,28 @@ void full_disk() {
     }
     engine.wait_all();
     std::cout << count << '\n';
+}
+
+/// Its trace is a pipe that nobody reads until it has printed.
+void stall() {
+    Engine engine{Options{.workers = 1, .max_pending_ops = 1'000'000}};
+    const Var var = engine.var("x");
+    std::promise<Completion> started;
+    engine.push_async([&](Completion done) { started.set_value(std::move(done)); }, {write(var)});
+    Completion gate = started.get_future().get();
+    std::atomic<bool> enough{false};
+    const std::jthread pusher{[&] {
+        for (int index = 0; !enough; ++index) {
+            engine.push(nothing, {write(var)}, {.name = std::string(500, 'n') + std::to_string(index)});
+        }
+    }};
+    for (std::uint64_t last = 0; last < 100 || last != engine.counters().pushed;) {
+        last = engine.counters().pushed;
+        std::this_thread::sleep_for(100ms);
+    }
+    enough = true;
+    std::cout << engine.explain(var).substr(0, 13) << std::endl;
+    gate.finish();
 }
 
 void gpu() {
@@ -293,10 +315,10 @@ void gpu() {
 
 int main(int count, char** arguments) {
     const std::map<std::string_view, void (*)()> scenarios{
-        {"tour", tour},       {"replay", replay},     {"random", random_program}, {"crowd", crowd},
-        {"loop", loop},       {"outliers", outliers}, {"long", long_run},         {"crash", crash},
-        {"engines", engines}, {"forks", forks},       {"option", by_option},      {"full", full_disk},
-        {"gpu", gpu}};
+        {"tour", tour},      {"stall", stall},     {"replay", replay},     {"random", random_program},
+        {"crowd", crowd},    {"loop", loop},       {"outliers", outliers}, {"long", long_run},
+        {"crash", crash},    {"engines", engines}, {"forks", forks},       {"option", by_option},
+        {"full", full_disk}, {"gpu", gpu}};
     try {
         scenarios.at(count == 2 ? arguments[1] : "")();
     } catch (const std::exception& error) {

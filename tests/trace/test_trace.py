@@ -41,7 +41,7 @@ class Scenario(unittest.TestCase):
             cwd=self.folder,
             env=ENVIRONMENT | {"RWFLOW_TRACE": "out.pftrace"} | variables,
             capture_output=True,
-            text=True,
+            errors="replace",
             timeout=200,
             check=False,
         )
@@ -213,6 +213,21 @@ class Files(Scenario):
         self.assertEqual(done.stdout, "60000\n")
         self.assertEqual(done.stderr.count('the trace "out.pftrace" ends here: File too large'), 1)
         self.assertTrue(Trace((self.folder / "out.pftrace").read_bytes()).all("header"))
+
+    def test_a_pipe_that_stalls_and_closes_blocks_no_explanation_and_kills_nothing(self) -> None:
+        os.mkfifo(self.folder / "pipe")
+        command = [os.environ["RWFLOW_SCENARIOS"], "stall"]
+        environment = ENVIRONMENT | {"RWFLOW_TRACE": str(self.folder / "pipe")}
+        with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as program:
+            assert program.stdout
+            with (self.folder / "pipe").open("rb"):
+                line = program.stdout.readline()
+            error = program.communicate(timeout=200)[1]
+        self.assertEqual((line, program.returncode), (b'"x" waits for\n', 0))
+        self.assertIn(b"ends here: Broken pipe", error)
+
+    def test_a_device_in_use_has_no_other_name(self) -> None:
+        self.assertIn("busy", self.run_scenario("engines", 1, RWFLOW_TRACE="/dev/stdout").stderr)
 
 
 class Unsanitized(Scenario):
