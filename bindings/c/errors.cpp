@@ -61,7 +61,7 @@ Classified classify(const std::exception_ptr& thrown) noexcept {
 }
 
 rwflow_error explain(const char* function, const std::exception_ptr& thrown) {
-    const auto [status, code] = classify(thrown);
+    const Classified own = classify(thrown);
     try {
         std::rethrow_exception(thrown);
     } catch (const OpError& failure) {
@@ -69,11 +69,11 @@ rwflow_error explain(const char* function, const std::exception_ptr& thrown) {
         const SourceLocation place = failure.location();
         return {cause.status, cause.code, failure.what(), std::string{failure.operation()}, place.file, place.line};
     } catch (const Refusal& refusal) {
-        return {status, code, std::string{"cannot call "} + function + ": " + refusal.what()};
+        return {own.status, own.code, std::string{"cannot call "} + function + ": " + refusal.what()};
     } catch (const std::exception& failure) {
-        return {status, code, failure.what()};
+        return {own.status, own.code, failure.what()};
     } catch (...) {
-        return {status, code, describe(thrown)};
+        return {own.status, own.code, describe(thrown)};
     }
 }
 
