@@ -32,12 +32,15 @@ inline constexpr milliseconds mismatch_patience{5000};
 
 /// While a worker is idle, the progress thread polls without pause for this long after the last event.
 inline constexpr microseconds spin_time{300};
-/// Then it sleeps between polls: for a part of the time since that event, within these bounds. Each poll takes a
-/// busy worker's core for some microseconds.
-inline constexpr int pause_divisor = 32;
+/// Then it sleeps between polls, for a part of the time since that event.
+inline constexpr int quiet_divisor = 32;
 inline constexpr microseconds idle_pause{20};
-inline constexpr microseconds busy_pause{500};
 inline constexpr microseconds longest_pause{4000};
+/// While all workers are busy each poll interrupts one, so it sleeps for at least a part of the time since one was
+/// idle. A fixed 500 µs made the Cholesky 3% slower than 2 ms.
+inline constexpr int busy_divisor = 8;
+inline constexpr microseconds busy_pause{400};
+inline constexpr microseconds longest_busy_pause{2000};
 /// A poll that takes longer has moved a part of a large message, and is repeated at once.
 inline constexpr microseconds working_poll{15};
 

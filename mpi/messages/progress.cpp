@@ -47,27 +47,36 @@ void Progress::drive() {
     }
 }
 
+// Zero: only yield.
+Clock::duration Progress::choose_pause(bool just_after_event) {
+    const auto now = Clock::now();
+    last_event_ = just_after_event || exchange_.is_moving() ? now : last_event_;
+    const Clock::duration quiet = now - last_event_;
+    Clock::duration least = tuning::idle_pause;
+    if (executor_.has_idle_worker()) {
+        last_idle_ = now;
+        if (quiet < tuning::spin_time) {
+            return {};
+        }
+    } else if (const Clock::duration busy = now - last_idle_; !just_after_event || busy > tuning::longest_busy_pause) {
+        // Otherwise the worker that has posted the event may only have had no time to become idle.
+        least = std::clamp<Clock::duration>(exchange_.is_moving() ? Clock::duration{} : busy / tuning::busy_divisor,
+                                            tuning::busy_pause, tuning::longest_busy_pause);
+    }
+    return std::clamp<Clock::duration>(quiet / tuning::quiet_divisor, least, tuning::longest_pause);
+}
+
 void Progress::run() {
-    bool had_event = false;
-    for (auto last_event = Clock::now(); !exchange_.is_finished();) {
+    for (bool had_event = true; !exchange_.is_finished();) {
         if (turn()) {
-            last_event = Clock::now();
             had_event = true;
         } else if (!exchange_.is_busy()) {
             doorbell_.sleep(never);
+            last_idle_ = Clock::now();  // For all that is known.
+        } else if (const Clock::duration pause = choose_pause(std::exchange(had_event, false)); pause.count() == 0) {
+            std::this_thread::yield();
         } else {
-            const auto now = Clock::now();
-            // Just after an event, the worker that has posted it has had no time to become idle.
-            const bool is_fresh = std::exchange(had_event, false);
-            last_event = exchange_.is_moving() ? now : last_event;
-            const bool has_core = executor_.has_idle_worker();
-            if (has_core && now - last_event < tuning::spin_time) {
-                std::this_thread::yield();
-            } else {
-                const auto least = has_core || is_fresh ? tuning::idle_pause : tuning::busy_pause;
-                doorbell_.sleep(now + std::clamp<Clock::duration>((now - last_event) / tuning::pause_divisor, least,
-                                                                  tuning::longest_pause));
-            }
+            doorbell_.sleep(Clock::now() + pause);
         }
     }
 }

@@ -35,6 +35,7 @@ public:
 
 private:
     bool turn();
+    Clock::duration choose_pause(bool just_after_event);
     void run();
 
     Exchange& exchange_;
@@ -42,6 +43,8 @@ private:
     std::mutex mutex_;  // Guards `posted_`.
     std::vector<Order> posted_;
     std::vector<Order> taken_;
+    Clock::time_point last_event_ = Clock::now();
+    Clock::time_point last_idle_ = Clock::now();  // Of a worker.
     Doorbell doorbell_;
     std::thread thread_;
 };
