@@ -38,6 +38,8 @@ public:
 
     // For pushers who hold every shard.
 
+    /// Makes the next `has_room` count.
+    void withdraw_credit() noexcept;
     /// Shares the room that there is among the first `shards`.
     [[nodiscard]] bool has_room(std::size_t shard, std::size_t shards, std::size_t bytes) noexcept;
     [[nodiscard]] std::uint64_t pushed() const noexcept;
@@ -77,7 +79,6 @@ private:
         std::uint64_t credit = 0;
     };
 
-    void withdraw_credit() noexcept;
     void wake_pushers(std::size_t freed_bytes, Executor& executor) noexcept;
 
     const Options& options_;

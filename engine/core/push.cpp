@@ -327,7 +327,10 @@ bool Core::push(BodyRef body, std::span<const Access> accesses, const PushOption
 void Core::begin_launch(const Group& group) {
     check_options({.group = group});
     Edit edit{*this};
-    if (state_ != State::open || shards_.split() || !back_pressure_.has_credit(edit.graph().index)) {
+    if (shards_.split()) {
+        back_pressure_.withdraw_credit();  // The pushes may spend that of any shard.
+    }
+    if (state_ != State::open || !back_pressure_.has_credit(edit.graph().index)) {
         admit(edit, 0, PushMode::push);
     }
 }

@@ -19,7 +19,11 @@ Graph::Graph(Shards& all, std::uint8_t own_index, std::size_t expected_backlog)
     if (variable.home.load(std::memory_order_relaxed) == index) {
         return;
     }
-    if (Graph& former = shards.home_of(variable); &former != this && variable.sharers != nullptr) {
+    Graph& former = shards.home_of(variable);
+    if (&former != this) {
+        Shards::note_move(variable);
+    }
+    if (&former != this && variable.sharers != nullptr) {
         const std::size_t size_bytes = variable.sharer_room * sizeof(Ref);
         Ref* const moved = static_cast<Ref*>(arena.allocate(size_bytes));
         std::copy_n(variable.sharers, variable.sharer_count, moved);
@@ -336,8 +340,10 @@ Operation* Graph::add_wait(Variable& variable, AccessMode mode, std::uint64_t ti
 }
 
 Operation* Graph::add_wait(Scope scope, std::uint64_t ticket) {
-    if (scope.group == nullptr) {
-        shards.sweep();  // Or the next call would visit those that have ended again.
+    // Or each call would visit those that have ended again. A group may be a small part of a long backlog.
+    if (scope.group == nullptr || ended_visits_ > shards.live_count()) {
+        shards.sweep();
+        ended_visits_ = 0;
     }
     Operation& step = take_step(Kind::wait, nullptr, AccessMode::read);
     ScopeExit undo{[&] { records.give_back(step); }};
@@ -352,6 +358,7 @@ Operation* Graph::add_wait(Scope scope, std::uint64_t ticket) {
                        : !left_out && scope.covers(operation.origin, operation.groups(), joined)) {
             follow(Ref{&operation, operation.seq});
         }
+        ended_visits_ += operation.ended() ? 1 : 0;
         return operation.seq > first_seq;
     });
     if (predecessors_.empty()) {

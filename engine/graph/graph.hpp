@@ -83,6 +83,7 @@ private:
     std::vector<Operation*> predecessors_;  // Of the record that is being inserted.
     std::vector<Operation*> early_;         // What stands for them, where being issued is enough.
     std::uint64_t mark_;                    // No two shards use the same.
+    std::size_t ended_visits_ = 0;          // By waits for a scope, since the last sweep.
     Operation* ready_steps_ = nullptr;
 };
 

@@ -23,6 +23,10 @@ struct Shards::Pusher {
 
 namespace {
 
+Variable::Visits handed_to(std::uint8_t shard, Variable::Visits before) noexcept {
+    return {shard, static_cast<std::uint8_t>(std::min(before.handovers + 1, 10)), 0};
+}
+
 // Notes that a thread of this shard uses the variable, and returns whether no other has for a while. The more
 // often it has changed hands, the longer that is. A hint, and so relaxed.
 bool visit_alone(Variable& variable, std::uint8_t shard) noexcept {
@@ -34,7 +38,7 @@ bool visit_alone(Variable& variable, std::uint8_t shard) noexcept {
     if (visits.shard == shard) {
         ++visits.streak;
     } else {
-        visits = {shard, static_cast<std::uint8_t>(std::min(visits.handovers + 1, 10)), 0};
+        visits = handed_to(shard, visits);
     }
     variable.visits.store(visits, std::memory_order_relaxed);
     return visits.handovers <= 1;
@@ -71,6 +75,11 @@ Graph& Shards::choose(std::span<const Access> accesses) noexcept {
         }
     }
     return lowest != nullptr ? *lowest : *all_[own];
+}
+
+void Shards::note_move(Variable& variable) noexcept {
+    const Variable::Visits visits = variable.visits.load(std::memory_order_relaxed);
+    variable.visits.store(handed_to(visits.shard, visits), std::memory_order_relaxed);
 }
 
 void Shards::note_collision() noexcept {
@@ -170,6 +179,14 @@ std::uint64_t Shards::last_seq() const noexcept {
         last = std::max(last, shard->records.last_seq());
     }
     return last;
+}
+
+std::size_t Shards::live_count() const noexcept {
+    std::size_t count = 0;
+    for (const Graph* shard : std::span{all_}.first(size())) {
+        count += shard->records.live().size();
+    }
+    return count;
 }
 
 bool Shards::sweep() noexcept {

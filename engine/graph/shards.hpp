@@ -42,6 +42,8 @@ public:
     [[nodiscard]] Graph& home_of(const Variable& variable) const noexcept;
     /// Where the calling thread should push an operation.
     [[nodiscard]] Graph& choose(std::span<const Access> accesses) noexcept;
+    /// A move copies the variable's list of readers, so each makes `choose` slower to ask for the next.
+    static void note_move(Variable& variable) noexcept;
     /// For a pusher that has found a shard locked, and holds none.
     void note_collision() noexcept;
     /// Makes it the calling thread's, which holds no lock. Does nothing if it may not split, or has no memory to.
@@ -67,6 +69,7 @@ public:
     // For the holder of every lock.
 
     [[nodiscard]] std::uint64_t last_seq() const noexcept;
+    [[nodiscard]] std::size_t live_count() const noexcept;
     /// Recycles the records that have retired, and returns whether any is left.
     bool sweep() noexcept;
     /// Calls `visit(Operation&)` for the records in use, each shard's oldest first, until it returns false.

@@ -7,8 +7,10 @@
 namespace rwflow::detail {
 namespace {
 
-// While nobody waits for room, only so many retired blocks are looked at: the newest to reuse, the oldest to release.
+// So many of the newest retired blocks are looked at for one to reuse.
 constexpr std::size_t quick_search = 64;
+// While nobody waits for room, releasing stops after so many that are still in use.
+constexpr std::size_t most_passed_over = 4;
 
 }  // namespace
 
@@ -80,7 +82,7 @@ std::vector<RetiredBlock> GpuSpace::take_settled() {
     std::vector<RetiredBlock> settled;
     std::size_t kept = 0;
     std::size_t index = 0;
-    for (; index < retired_.size() && (kept < 4 || has_line()); ++index) {
+    for (; index < retired_.size() && (kept < most_passed_over || has_line()); ++index) {
         if (retired_[index].marks.settled()) {
             settled.push_back(std::move(retired_[index]));
         } else if (kept++ != index) {

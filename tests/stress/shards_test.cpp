@@ -2,7 +2,7 @@
 #include <deque>
 #include <future>
 #include <latch>
-#include <rwflow/engine.hpp>
+#include <rwflow/replay.hpp>
 #include <thread>
 
 #include "engine/core/core.hpp"
@@ -141,6 +141,55 @@ TEST_CASE("rule 13: the limit is on all shards together", "[shards]") {
         }
     }
     CHECK(accepted == 97);
+}
+
+TEST_CASE("rule 13: launches of a replay from another shard wait for room", "[shards]") {
+    Engine engine{Options{.workers = 1, .max_pending_ops = 100, .stall_interval = 1h}};
+    shards_of(engine).assign(1);
+    const Var var = engine.var();
+    const Resource one = engine.resource(1);  // So that it is pushed on its own.
+    const Replay replay = capture(
+        engine, [&] { engine.push([] { std::this_thread::sleep_for(50us); }, {write(var)}, {.resources = {one}}); });
+    std::uint64_t most_pending = 0;
+    for (std::uint64_t launches = 1; launches <= 1000; ++launches) {
+        replay.launch();
+        most_pending = std::max(most_pending, launches - var.version());
+    }
+    CHECK(most_pending <= 101);
+}
+
+TEST_CASE("a variable that is pulled both ways seldom moves", "[shards]") {
+    Engine engine{Options{.workers = 1}};
+    const Var shared = on_shard(engine, 1, [&] { return engine.var(); }).get();
+    const Var own = engine.var();
+    int moves = 0;
+    for (int turn = 0; turn < 2000; ++turn) {
+        detail::Internals::variable(read(shared))->visits.store({.shard = 1, .handovers = 5, .streak = 0});
+        engine.push([] {}, {read(own), read(shared)});
+        engine.push([] {}, {read(own)});
+        moves += home_index(engine, own) == 0 ? 1 : 0;
+    }
+    CHECK(moves < 10);
+}
+
+TEST_CASE("waiting for a group does not visit the ended operations of an idle shard for ever", "[shards]") {
+    Engine engine{Options{.workers = 1}};
+    const Group group = engine.group();
+    engine.push([] {}, {}, {.group = group});
+    on_shard(engine, 1, [&] {
+        const Var var = engine.var();
+        Gate gate{engine, {write(var)}};
+        for (int turn = 0; turn < 1000; ++turn) {
+            engine.push([] {}, {write(var)});
+        }
+        gate.open();
+        engine.wait(var);
+    }).get();
+    for (int turn = 0; turn < 4; ++turn) {
+        group.wait();
+    }
+    CHECK(detail::Internals::core(engine)->with_graph([](detail::Graph& graph) { return graph.shards.live_count(); }) <
+          10);
 }
 
 TEST_CASE("racing pushers with a shared variable lose no order", "[shards]") {
