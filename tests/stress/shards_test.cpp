@@ -166,8 +166,9 @@ TEST_CASE("a variable that is pulled both ways seldom moves", "[shards]") {
     for (int turn = 0; turn < 2000; ++turn) {
         detail::Internals::variable(read(shared))->visits.store({.shard = 1, .handovers = 5, .streak = 0});
         engine.push([] {}, {read(own), read(shared)});
+        const std::size_t before = home_index(engine, own);
         engine.push([] {}, {read(own)});
-        moves += home_index(engine, own) == 0 ? 1 : 0;
+        moves += home_index(engine, own) != before ? 1 : 0;
     }
     CHECK(moves < 10);
 }
