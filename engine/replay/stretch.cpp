@@ -260,6 +260,7 @@ Operation* Stretch::start(Operation& record, std::uint64_t launch, Runner& runne
             bundle.token.next = std::exchange(tokens, &bundle.token);
         }
     }
+    RWFLOW_ASSERT(tokens != nullptr);
     return offer(tokens, runner);
 }
 

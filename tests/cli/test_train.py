@@ -137,6 +137,7 @@ class OnGpu(TrainTest):
             ("RWFLOW_STAND_IN_DRIVER", "absent", "driver"),
             ("RWFLOW_STAND_IN_FAIL", "cublasSgemm:1:999", "perceptron.cpp"),
             ("RWFLOW_STAND_IN_FAIL", "cudaLaunchKernel:200:700:sticky", "cuda:0"),
+            ("RWFLOW_STAND_IN_FAIL", "cudaGraphLaunch:1:701", "CUDA graph"),
         ]:
             with self.subTest(value):
                 process = rwflow(*self.command(), "--device=cuda:0", **TWINS, **{variable: value})
