@@ -68,7 +68,7 @@ class MesonSubproject(Outside):
         self.assertEqual(self.output_of(built / "primes"), PRIMES)
         self.assertIn("librwflow.so.0", self.needs(built / "framework"))
         self.assertNotIn("librwflow.so.0", self.needs(built / "primes"))
-        self.assertNotRegex((built / "build.ninja").read_text(encoding="utf-8"), "openblas|cudart|hwy|rwflow-ops")
+        self.assertNotRegex((built / "build.ninja").read_text(encoding="utf-8"), "openblas|cudart|hwy|rwflow-(ops|mpi)")
 
 
 if __name__ == "__main__":
