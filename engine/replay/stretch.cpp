@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <climits>
 #include <mutex>
+#include <numeric>
 #include <unordered_map>
 
 #include "engine/graph/internals.hpp"
@@ -119,6 +120,8 @@ struct Stretch::Plan {
     std::vector<Step> steps;
     std::vector<Bundle> bundles;
     std::uint32_t last_bundles = 0;  // Those without a successor.
+    double shortest_ns = 0;          // A launch outside these shows that the measurements are wrong.
+    double longest_ns = 0;
 
     alignas(2 * cache_line_bytes) std::atomic<std::uint32_t> unfinished{0};  // Of the last bundles.
     alignas(2 * cache_line_bytes) SpinLock lock;
@@ -203,6 +206,11 @@ void Stretch::plan() {
     }
     made->last_bundles = static_cast<std::uint32_t>(
         std::ranges::count_if(made->bundles, [](const Bundle& bundle) { return bundle.successors.empty(); }));
+    const double work_ns = std::accumulate(costs_ns_.begin(), costs_ns_.end(), 0.0);
+    const double doubt_ns = static_cast<double>(dag_.size()) * tuning::measuring_error_ns +
+                            static_cast<double>(made->bundles.size()) * tuning::hand_over_ns;
+    made->shortest_ns = (work_ns - doubt_ns) / core_.workers() / tuning::drift_factor;
+    made->longest_ns = (work_ns + doubt_ns) * tuning::drift_factor;
     bundle_count_.store(made->bundles.size(), std::memory_order_relaxed);
     plan_ = std::move(made);
 }
@@ -414,7 +422,7 @@ void Stretch::finish(Runner& runner) noexcept {
 // Plans again after each launch that was measured, and notices when the measurements have gone stale.
 void Stretch::review() noexcept {
     const auto now = Clock::now();
-    const auto time = now - started_at_;
+    const std::chrono::duration<double, std::nano> time = now - started_at_;
     if (launches_to_measure_ != 0) {
         --launches_to_measure_;
         try {
@@ -423,11 +431,8 @@ void Stretch::review() noexcept {
             core_.log.write(LogLevel::warning, "out of memory: a replay keeps its old plan");
         }
         next_planning_ = now + (Clock::now() - now) * tuning::planning_share * tuning::measured_launches;
-        usual_time_ = {};
-    } else if (usual_time_ == Clock::duration{}) {
-        usual_time_ = time;
         drifted_ = 0;
-    } else if (time < usual_time_ * tuning::drift_factor && time * tuning::drift_factor > usual_time_) {
+    } else if (time.count() >= plan_->shortest_ns && time.count() <= plan_->longest_ns) {
         drifted_ = 0;
     } else {
         drifted_ = std::min(drifted_ + 1, tuning::drifted_launches);

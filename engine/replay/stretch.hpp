@@ -71,7 +71,6 @@ private:
     int drifted_ = 0;
     Clock::time_point started_at_;
     Clock::time_point next_planning_;
-    Clock::duration usual_time_{};
     std::vector<float> costs_ns_;  // While it measures, each is changed by whoever runs that operation.
 };
 

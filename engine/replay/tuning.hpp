@@ -9,7 +9,8 @@ namespace rwflow::detail::tuning {
 inline constexpr float unmeasured_cost_ns = 10'000;
 /// So many launches in a row are measured, and each operation's shortest time counts.
 inline constexpr int measured_launches = 2;
-/// They are measured again once so many launches in a row have taken `drift_factor` times more or less than usual,
+inline constexpr double measuring_error_ns = 25;
+/// They are measured again once so many launches in a row are `drift_factor` times off what the times allow,
 inline constexpr int drifted_launches = 3;
 inline constexpr int drift_factor = 4;
 /// unless that would spend more than one part in so many on planning.

@@ -138,6 +138,7 @@ public:
         for (std::size_t cell = 0; cell < lasting_cells; ++cell) {
             check(cell);
         }
+        REQUIRE(engine_.counters().failed == model.messages.size());
         for (const auto& [replay, ops] : replays) {
             temporaries += replay.statistics().temporaries;
         }

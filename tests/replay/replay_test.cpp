@@ -282,6 +282,7 @@ TEST_CASE("the longest measured path starts first", "[replay]") {
     }
     engine.wait(a);
     held.count_down();
+    engine.wait_all();
     CHECK(text.starts_with("s"));
     CHECK(text.ends_with("LMst"));
 }
