@@ -17,9 +17,10 @@ namespace rwflow::detail::trace {
 struct Arrow {
     static constexpr std::uint32_t late = 0xffffff;
 
-    /// Perfetto's id, for the predecessor's successor of that `ordinal`.
+    /// Perfetto's id, for the predecessor's successor of that `ordinal`. Its trace processor numbers the `late` ones
+    /// from 0, in the same space, so these must stay clear of that.
     static constexpr std::uint64_t flow(std::uint64_t seq, std::uint64_t ordinal) noexcept {
-        return ordinal << 28 | (seq & ((1U << 28) - 1));
+        return (ordinal + 1) << 28 | (seq & ((1U << 28) - 1));
     }
     static Arrow of(std::uint64_t word) noexcept { return {word >> 24, static_cast<std::uint32_t>(word & 0xffffff)}; }
 

@@ -39,7 +39,7 @@ public:
             [[unlikely]] { word(spread(value & 0xfffffffU) | 0x80808080U, 4); }
         const auto more =
             static_cast<unsigned>(31 - std::countl_zero(static_cast<std::uint32_t>(value) | 1)) * 37 >> 8;  // Over 7.
-        word(spread(static_cast<std::uint32_t>(value)) | 0x808080U >> (24 - 8 * more), more + 1);
+        word(spread(static_cast<std::uint32_t>(value)) | 0x808080U >> (24 - 8 * (more & 3)), more + 1);
     }
     [[gnu::always_inline]] void number(unsigned field, std::uint64_t value) noexcept {
         varint(field << 3);

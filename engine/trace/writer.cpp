@@ -401,7 +401,7 @@ void Writer::write_copy(Place place, const Copy& copy) {
 
 // Slices on one track must nest, so each takes the first track that is free from its start on.
 void Writer::write_pending(const Traced& operation) {
-    const std::int64_t stop_ns = operation.rare != nullptr ? operation.rare->stop_ns : operation.end_ns;
+    const std::int64_t stop_ns = operation.rare->stop_ns;  // It has had extras.
     const auto is_free = [&](std::uint32_t track) { return last_times_[track] < stop_ns; };
     auto track = std::ranges::find_if(pending_tracks_, is_free);
     if (track == pending_tracks_.end() && pending_tracks_.size() <= max_pending_tracks) {

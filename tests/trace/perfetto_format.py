@@ -251,6 +251,7 @@ class Trace:
                 stack += [added] if end is None else []
                 self.arrows += [(flows.pop(each), added) for each in event.get("terminating_flow_ids_old", [])]
                 for each in event.get("flow_ids_old", []):
+                    require(each >= 1 << 28, "the trace processor may give this id to a legacy flow")
                     require(each not in flows, "a flow starts twice")
                     flows[each] = added
         self.loose_arrows = len(flows)

@@ -156,6 +156,7 @@ void outliers() {
     }
     std::vector<Var> vars(5000);
     std::vector<Access> accesses;
+    accesses.reserve(vars.size());
     for (Var& var : vars) {
         accesses.push_back(write(var = engine.var()));
     }

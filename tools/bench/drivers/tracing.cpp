@@ -25,8 +25,8 @@ void measure(Workload& workload, int ops, const rwflow::Options& options) {
 
     const auto start = std::chrono::steady_clock::now();
     const std::clock_t cpu_start = std::clock();
-    double pushed = 0;
-    for (; pushed < ops; pushed += static_cast<double>(workload.steps.size())) {
+    const std::size_t passes = (static_cast<std::size_t>(ops) - 1) / workload.steps.size() + 1;
+    for (std::size_t pass = 0; pass < passes; ++pass) {
         for (const Step& step : workload.steps) {
             std::size_t count = 0;
             accesses[count++] = rwflow::write(vars[step.output]);
@@ -39,6 +39,7 @@ void measure(Workload& workload, int ops, const rwflow::Options& options) {
     engine.shutdown(std::chrono::seconds{60});
     const std::chrono::duration<double, std::nano> took = std::chrono::steady_clock::now() - start;
     const double cpu_ns = 1e9 * static_cast<double>(std::clock() - cpu_start) / CLOCKS_PER_SEC;
+    const auto pushed = static_cast<double>(passes * workload.steps.size());
     std::cout << took.count() / pushed << ' ' << cpu_ns / pushed << std::endl;
 }
 
@@ -54,6 +55,7 @@ int main() {
             rwflow::Options options;
             words >> pattern >> ops >> options.workers >> std::ws;
             std::getline(words, options.trace);
+            ops = std::max(ops, 1);
             if (!workloads.contains(pattern)) {
                 workloads.emplace(pattern, rwflow::bench::make_workload(pattern, pass_ops));
             }
