@@ -12,7 +12,9 @@ int mpi::RankError::rank() const noexcept { return fault_->rank; }
 
 std::string_view mpi::RankError::operation() const noexcept { return fault_->operation; }
 
-std::exception_ptr mpi::RankError::original() const noexcept { return fault_->original; }
+std::exception_ptr mpi::RankError::original() const noexcept {
+    return fault_->source != nullptr ? fault_->source->cause() : nullptr;
+}
 
 namespace detail::net {
 
@@ -21,7 +23,8 @@ FaultPtr Fault::of(const OpError& error, int rank, std::uint64_t number) {
         return carried;
     }
     return std::make_shared<Fault>(Fault{number, rank, error.location().line, error.location().file,
-                                         std::string{error.operation()}, describe(error.cause()), 0, error.cause()});
+                                         std::string{error.operation()}, describe(error.cause()), 0,
+                                         std::make_shared<OpError>(error)});
 }
 
 FaultPtr Fault::in(const std::exception_ptr& error) {

@@ -27,8 +27,8 @@ struct Fault {
     std::string file;
     std::string operation;
     std::string message;
-    std::uint64_t others = 0;  // For `wait_all`: how many more its rank has.
-    std::exception_ptr original;
+    std::uint64_t others = 0;               // For `wait_all`: how many more its rank has.
+    std::shared_ptr<const OpError> source;  // Null if it has come from another rank.
 };
 
 /// `file:line`, with the last part of the path.

@@ -132,6 +132,16 @@ std::string Ledger::fence_for(int peer) {
     return fence;
 }
 
+std::string Ledger::describe_surplus(Key key, bool sends, const Tally& tally, std::uint64_t partners) const {
+    const std::string other = "rank " + std::to_string(key.peer);
+    return "the ranks have diverged: rank " + std::to_string(rank_) + " has pushed " + std::to_string(tally.count) +
+           (sends ? " sends to " : " receives from ") + other +
+           (key.channel == Key::versions ? " for distributed buffers" : " with tag " + std::to_string(key.channel)) +
+           " (the last at " + place_label(tally.file, tally.line) + "), but " + other + " only " +
+           std::to_string(partners) + (sends ? " receives" : " sends") +
+           " before wait_all or its end. Each needs a partner by then.";
+}
+
 std::optional<std::string> Ledger::check_fence(int peer, std::uint64_t epoch, std::string_view fence) {
     const std::lock_guard guard{lock_};
     Counts theirs{std::numeric_limits<std::int64_t>::min(), {}};
@@ -145,14 +155,7 @@ std::optional<std::string> Ledger::check_fence(int peer, std::uint64_t epoch, st
             const Tally& tally = entry->second[sends];
             const std::uint64_t partners = theirs.channel == channel ? theirs.counts[1 - sends] : 0;
             if (tally.count > partners && is_fenced(channel)) {
-                const std::string other = "rank " + std::to_string(peer);
-                return "the ranks have diverged: rank " + std::to_string(rank_) + " has pushed " +
-                       std::to_string(tally.count) + (sends != 0 ? " sends to " : " receives from ") + other +
-                       (channel == Key::versions ? " for distributed buffers"
-                                                 : " with tag " + std::to_string(channel)) +
-                       " (the last at " + place_label(tally.file, tally.line) + "), but " + other + " only " +
-                       std::to_string(partners) + (sends != 0 ? " receives" : " sends") +
-                       " before wait_all or its end. Each needs a partner by then.";
+                return describe_surplus({peer, channel}, sends != 0, tally, partners);
             }
         }
     }

@@ -72,6 +72,7 @@ private:
         std::size_t read_bytes = 0;
     };
 
+    [[nodiscard]] std::string describe_surplus(Key key, bool sends, const Tally& tally, std::uint64_t partners) const;
     [[nodiscard]] bool is_fenced(std::int32_t channel) const noexcept { return pruned_ || channel != Key::versions; }
 
     const int rank_;

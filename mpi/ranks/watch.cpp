@@ -20,6 +20,20 @@ FaultPtr fault_behind(const std::exception_ptr& error, const Taint& taint, int r
     return std::make_shared<Fault>(Fault{taint.number, rank, 0, "unknown", "", "its push was refused", 0, nullptr});
 }
 
+// The engine gets an exception of its own: ThreadSanitizer cannot see the count of one that two threads share.
+std::exception_ptr renewed(const std::exception_ptr& error) {
+    if (FaultPtr fault = Fault::in(error)) {
+        return Fault::exception(std::move(fault));
+    }
+    try {
+        std::rethrow_exception(error);
+    } catch (const mpi::Diverged& divergence) {
+        return std::make_exception_ptr(mpi::Diverged{divergence.what()});
+    } catch (const std::invalid_argument& mismatch) {
+        return std::make_exception_ptr(std::invalid_argument{mismatch.what()});
+    }
+}
+
 void report_failure(Watch& watch) {
     Taint taint{watch.relayed != nullptr ? watch.relayed->number : 0, watch.relayed};
     for (const std::shared_ptr<Taint>& input : watch.inputs) {
@@ -60,7 +74,7 @@ Exchange::Done Watch::start(Completion completion) {
         Completion settled = std::move(done);
         succeeded = error == nullptr;
         relayed = succeeded ? nullptr : Fault::in(error);
-        succeeded ? settled.finish() : settled.fail(error);
+        succeeded ? settled.finish() : settled.fail(renewed(error));
     };
 }
 

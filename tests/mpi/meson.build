@@ -31,6 +31,13 @@ foreach each : [
     suite: ['mpi', 'release-only'], timeout: 300)
 endforeach
 
+# Open MPI leaks, in plug-ins that it has unloaded by then, so no suppression can name them.
+if get_option('b_sanitize') != 'none'
+  test('mpi: sanitized', find_program('env'),
+    args: ['LSAN_OPTIONS=detect_leaks=0', on_this_machine, shared_memory, unbound, '-n', '2', mpi_test, '[short]'],
+    suite: 'mpi', timeout: 300)
+endif
+
 if have_cuda
   subdir('nccl')
   with_nccl = environment({'RWFLOW_STAND_IN_DIR': stand_in_dir})

@@ -70,7 +70,7 @@ namespace rwflow::detail::net {
 
 struct Spreads {
     template <class T>
-    static mpi::Distributed<T> make(std::shared_ptr<Spread> spread) noexcept {
+    static mpi::Distributed<T> make(std::shared_ptr<Spread>&& spread) noexcept {
         mpi::Distributed<T> made;
         made.spread_ = std::move(spread);
         return made;
