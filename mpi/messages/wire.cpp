@@ -3,6 +3,7 @@
 #include <mpi.h>
 
 #include <algorithm>
+#include <exception>
 #include <numeric>
 #include <stdexcept>
 
@@ -34,6 +35,7 @@ std::vector<std::vector<int>> gather_lists(MPI_Comm ranks, const std::vector<int
 struct Wire::State {
     MPI_Comm communicator = MPI_COMM_NULL;
     bool finalises = false;
+    int exceptions = std::uncaught_exceptions();
     std::vector<MPI_Request> requests;
     std::vector<Done> callbacks;  // One for each request.
     std::vector<int> indexes;
@@ -78,6 +80,9 @@ Wire::~Wire() {
     MPI_Finalized(&finalised);
     if (finalised != 0) {  // The host has been quicker.
         return;
+    }
+    if (state_->finalises && size_ > 1 && std::uncaught_exceptions() > state_->exceptions) {
+        return;  // The others may never come. Without MPI_Finalize, this rank's exit ends the job.
     }
     for (MPI_Request& request : state_->requests) {
         MPI_Cancel(&request);

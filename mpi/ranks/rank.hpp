@@ -106,7 +106,8 @@ private:
     std::uint64_t buffers_ = 0;
     Deadline next_drive_{};
     bool divergence_seen_ = false;
-    std::set<std::uint64_t> seen_;  // The numbers of this rank's faults that a wait has thrown since `wait_all`.
+    // This rank's faults that a wait has thrown since `wait_all`. That of a plain operation only borrows its number.
+    std::set<std::pair<std::uint64_t, std::string>> seen_;
 
     std::mutex unseen_mutex_;  // Guards the next two.
     std::map<std::uint64_t, FaultPtr> unseen_;

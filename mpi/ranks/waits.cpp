@@ -47,12 +47,15 @@ FaultPtr Rank::wait_here(Spread& spread) {
         const Taint& taint = *spread.taint;
         return taint.relayed != nullptr ? taint.relayed
                                         : Fault::of(error, own, taint.number != 0 ? taint.number : number_);
+    } catch (const std::exception& error) {  // The others would wait for this rank's answer.
+        leave(error.what());
+        throw;
     }
 }
 
 void Rank::throw_poison(const Spread& spread, const FaultPtr& fault) {
     if (fault->rank == own) {
-        seen_.insert(fault->number);
+        seen_.emplace(fault->number, fault->summary());
     }
     const std::string label = spread.name.empty() ? "an unnamed buffer" : quote(spread.name);
     throw Fault::for_waiter(fault, "cannot read " + label + ": " + fault->summary() +
@@ -117,6 +120,9 @@ FaultPtr Rank::drain() {
     } catch (const OpError& error) {
         found.push_back(Fault::of(error, own, number_));
         others = error.others();
+    } catch (const std::exception& error) {
+        leave(error.what());
+        throw;
     }
     std::map<std::uint64_t, FaultPtr> unseen;
     {
@@ -125,7 +131,7 @@ FaultPtr Rank::drain() {
         others += std::exchange(more_unseen_, 0);
     }
     for (const auto& [number, fault] : unseen) {
-        if (!seen_.contains(number)) {
+        if (!seen_.contains({number, fault->summary()})) {
             found.push_back(fault);
         }
     }

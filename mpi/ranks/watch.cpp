@@ -1,23 +1,18 @@
 #include "mpi/ranks/watch.hpp"
 
+#include "engine/exec/frame.hpp"
+#include "engine/graph/failures.hpp"
 #include "mpi/ranks/rank.hpp"
 
 namespace rwflow::detail::net {
 namespace {
 
-// Without an error, the push itself has thrown.
-FaultPtr fault_behind(const std::exception_ptr& error, const Taint& taint, int rank) {
-    if (taint.relayed != nullptr) {
-        return taint.relayed;
-    }
+FaultPtr fault_behind(const std::exception_ptr& error, int rank, std::uint64_t number) {
     try {
-        if (error != nullptr) {
-            std::rethrow_exception(error);
-        }
+        std::rethrow_exception(error);
     } catch (const OpError& known) {
-        return Fault::of(known, rank, taint.number);
+        return Fault::of(known, rank, number);
     }
-    return std::make_shared<Fault>(Fault{taint.number, rank, 0, "unknown", "", "its push was refused", 0, nullptr});
 }
 
 // The engine gets an exception of its own: ThreadSanitizer cannot see the count of one that two threads share.
@@ -39,29 +34,33 @@ void report_failure(Watch& watch) {
     for (const std::shared_ptr<Taint>& input : watch.inputs) {
         taint.merge(*input);
     }
-    const bool is_cause = taint.number == 0;
-    taint.number = is_cause ? watch.number : taint.number;
+    taint.number = taint.number == 0 ? watch.number : taint.number;
     for (const std::shared_ptr<Taint>& output : watch.outputs) {
         output->merge(taint);
     }
 
     Rank& rank = watch.rank;
-    auto follow = [&rank, taint, keep = is_cause && watch.distributed,
-                   excuse = std::move(watch.excuse)](const std::exception_ptr& error) {
-        const FaultPtr fault = fault_behind(error, taint, rank.own);
-        if (keep && error != nullptr) {
-            rank.keep_unseen(fault);
+    const auto follow = [&rank, taint, flag = watch.flag, number = watch.number, distributed = watch.distributed,
+                         excuse = std::move(watch.excuse)](Context& context) {
+        const std::exception_ptr error = context.error();
+        if (error == nullptr) {
+            rank.give_up("its storage has refused a push, which the other ranks have made");
+            return;
+        }
+        if (distributed && Frame::of(context).poison->hops == 1) {  // It has failed, and was not skipped.
+            rank.engine.on_ready(flag, [](const std::exception_ptr&) {});
+            if (taint.relayed == nullptr) {
+                rank.keep_unseen(fault_behind(error, rank.own, number));
+            }
         }
         if (excuse) {
+            const FaultPtr fault =
+                taint.relayed != nullptr ? taint.relayed : fault_behind(error, rank.own, taint.number);
             rank.post([excuse, fault](Exchange& exchange) { excuse(exchange, *fault); });
         }
     };
-    if (watch.distributed) {
-        rank.engine.on_ready(watch.flag, std::move(follow));
-    } else {
-        rank.engine.push([follow](Context& context) { follow(context.error()); }, {read(watch.flag)},
-                         {.name = "pass an error on", .priority = transfer_priority, .always = true});
-    }
+    rank.engine.push(follow, {read(watch.flag)},
+                     {.name = "pass an error on", .priority = transfer_priority, .always = true});
 }
 
 }  // namespace
@@ -84,6 +83,9 @@ Access flag_of(const Watch& watch) noexcept { return overwrite(watch.flag); }
 
 void EndWatch::operator()(Watch* watch) const noexcept {
     const std::unique_ptr<Watch> owned{watch};
+    if (watch->done) {
+        die("the engine was shut down while MPI may use a buffer. Destroy the Communicator first", __FILE__, __LINE__);
+    }
     try {
         if (!watch->succeeded) {
             report_failure(*watch);

@@ -8,7 +8,8 @@
 // The engine would choose among causes by the order of its own pushes, where one from another rank stands at its
 // receive. So each version of a distributed buffer also has a `Taint`, with the cause's place in the sequence that all
 // ranks share. Its writer's watch sets it before that operation ends, and so before any reader's watch looks at it.
-// For the same reason the engine is told that such errors are seen, and `Rank` keeps them for `wait_all`.
+// For the same reason the engine is told that the failure of a distributed operation is seen, and `Rank` keeps it for
+// `wait_all`.
 #pragma once
 
 #include <rwflow/mpi/detail/pushing.hpp>

@@ -96,6 +96,24 @@ TEST_CASE("a rank that gives up tells the others why", "[divergence]") {
     CHECK(says(error, "rank " + std::to_string(rig.size - 1) + " has given up: no disk"));
 }
 
+TEST_CASE("a wait or a push that throws on one rank alone ends those of the others", "[divergence]") {
+    for (const bool waits : {true, false}) {
+        DivergingRig rig;
+        const auto error = rig.verdict([&] {
+            static_cast<void>(thrown_by<std::logic_error>([&] {
+                if (waits) {
+                    const HostGuard<int> guard = rig.ranks.host_read(rig.last);
+                    rig.copy("forth");
+                    rig.ranks.wait(rig.last);
+                } else {
+                    rig.ranks.push([](auto...) {}, read(Buffer<int>{}), write(rig.last));
+                }
+            }));
+        });
+        CHECK(says(error, waits ? "given up: this wait could never return" : "given up: its storage has refused"));
+    }
+}
+
 TEST_CASE("a pruned rank may leave out what does not concern it, and only that", "[divergence]") {
     DivergingRig rig{{.pruned = true}};
     const auto error = rig.verdict([&] {

@@ -137,6 +137,41 @@ TEST_CASE("poison crosses a message and each collective, names its rank, and hea
     rig.ranks.wait_all();
 }
 
+TEST_CASE("rule 9: no error is lost or repeated where plain and distributed operations meet", "[messages]") {
+    RankRig rig;
+    const int last = rig.size - 1;
+    const Buffer<int> plain = rig.filled(1, 1);
+    const auto failed = rig.ranks.buffer<int>(1, 0);
+    const auto result = rig.ranks.buffer<int>(1, last);
+    const auto nothing = [](auto...) {};
+    const auto fail_both = [&] {
+        rig.storage.clear_error(plain);
+        rig.ranks.push(
+            {.name = "second"}, [](auto) { throw std::runtime_error{"broken"}; }, overwrite(failed));
+        rig.rank == 0 ? poison(rig, plain) : void();
+    };
+    const auto wait_all = [&] { return thrown_by<OpError>([&] { rig.ranks.wait_all(); }); };
+
+    fail_both();
+    for (int reader = 0; reader < 3; ++reader) {
+        rig.ranks.push_on(0, {}, nothing, read(plain), read(failed));
+        rig.ranks.push_on(0, {}, nothing, read(plain));
+    }
+    CHECK(wait_all().value().others() == 1);
+
+    rig.ranks.push(nothing, read(plain), overwrite(failed));
+    CHECK(says(thrown_by<OpError>([&] { rig.ranks.wait(failed); }), "no data"));
+    CHECK(!wait_all());
+
+    fail_both();
+    const Buffer<int> copy = rig.storage.buffer<int>(1);
+    rig.rank == 0 ? rig.ranks.send(plain, last) : void();
+    rig.rank == last ? rig.ranks.receive(copy, 0) : void();
+    rig.ranks.push(nothing, read(copy), overwrite(result));
+    CHECK(says(thrown_by<OpError>([&] { rig.ranks.wait(result); }), "no data"));
+    CHECK(says(wait_all(), "\"second\""));
+}
+
 TEST_CASE("a receive that fails lets its send end", "[messages]") {
     RankRig rig{{.workers = 2}, {.budget_bytes = 1 << 20}};
     std::vector<int> large(1 << 20);
@@ -239,12 +274,21 @@ TEST_CASE("more transfers are in flight than MPI need have tags", "[large]") {
     CHECK(wrong == 0);
 }
 
-// test_program.py runs these two, and expects the launcher to fail.
+// test_program.py runs these three, and expects the launcher to fail.
 TEST_CASE("a rank is killed", "[.]") {
     RankRig rig;
     rig.ranks.wait_all();
     rig.rank == 1 ? void(std::raise(SIGKILL)) : rig.ranks.all_reduce(rig.filled(1, 1));
     rig.ranks.wait_all();
+}
+
+TEST_CASE("a rank throws before it has a communicator", "[.]") {
+    CHECK_THROWS([] {
+        const mpi::World own;
+        Engine engine{Options{.workers = own.rank() == 1 ? -1 : 1}};
+        Storage storage{engine};
+        const mpi::Communicator ranks{own, engine, storage};
+    }());
 }
 
 TEST_CASE("a rank exits", "[.]") {

@@ -20,7 +20,7 @@ struct RankRig {
 
     template <class T>
     Buffer<T> filled(std::size_t count, T value, std::string_view name = {}) {
-        const Buffer<T> buffer = storage.buffer<T>(count, name);
+        Buffer<T> buffer = storage.buffer<T>(count, name);
         storage.push([value](View<T> out) { std::ranges::fill(out, value); }, overwrite(buffer));
         return buffer;
     }

@@ -87,7 +87,7 @@ class OnRanks(TrainTest):
         self.assertIn("rwflow: rank 1: ", process.stderr)
 
     def test_a_rank_that_dies_ends_the_job(self) -> None:
-        for case in ("a rank is killed", "a rank exits"):
+        for case in ("a rank is killed", "a rank exits", "a rank throws before it has a communicator"):
             process = launch("-n", "2", os.environ["RWFLOW_MPI_TEST"], case)
             self.assertNotEqual(process.returncode, 0)
             self.assertIn("rank 1 with PID", process.stdout + process.stderr)

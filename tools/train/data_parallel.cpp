@@ -54,7 +54,7 @@ ops::Array Perceptron::learn_in_team(const ops::Array& samples, const ops::Array
         return gradient;
     };
 
-    const Array losses = zeros({total});
+    Array losses = zeros({total});
     Dense output_gradient;
     Dense hidden_gradient;
     if (count == 0) {

@@ -46,7 +46,7 @@ public:
 
 private:
     Tile tile(std::size_t size_bytes, int owner) {
-        const Tile made = ranks_.buffer<char>(size_bytes, owner, "tile (12, 7)");
+        Tile made = ranks_.buffer<char>(size_bytes, owner, "tile (12, 7)");
         ranks_.push([](View<char> out) { std::ranges::fill(out, 0); }, overwrite(made));
         return made;
     }

@@ -18,7 +18,8 @@ namespace rwflow::mpi {
 /// All ranks make and destroy it together, on a thread that may call MPI. It must outlive its communicators.
 class RWFLOW_API World {
 public:
-    /// `MPI_COMM_WORLD`. If nobody has initialised MPI, this does, and then finalises it too.
+    /// `MPI_COMM_WORLD`. If nobody has initialised MPI, this does, and then finalises it too, unless an exception
+    /// destroys it: the exit of this rank then ends the job.
     /// @throws std::logic_error  if MPI has been finalised.
     World();
     /// The ranks of a communicator of yours, given as `MPI_Comm_c2f(communicator)`. It works on a duplicate.
