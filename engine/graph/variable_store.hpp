@@ -4,6 +4,7 @@
 #include <memory>
 #include <mutex>
 #include <new>
+#include <utility>
 
 #include "engine/graph/arena.hpp"
 #include "engine/graph/variable.hpp"
@@ -19,7 +20,13 @@ public:
 
     Variable& make() {
         std::unique_lock guard{lock};
-        void* const block = arena_.allocate(sizeof(Variable));
+        if (free_ == nullptr) [[unlikely]] {
+            auto* const batch = static_cast<std::byte*>(arena_.allocate(batch_bytes));
+            for (std::size_t index = batch_bytes / stride_bytes; index-- > 0;) {
+                free_ = ::new (batch + index * stride_bytes) FreeBlock{free_};
+            }
+        }
+        void* const block = std::exchange(free_, free_->next);
         guard.unlock();
         Poisoner{true}.allow(block, sizeof(Variable));
         return *::new (block) Variable;
@@ -28,12 +35,20 @@ public:
     void destroy(Variable& variable) noexcept {
         auto* const block = reinterpret_cast<std::byte*>(&variable);
         std::destroy_at(&variable);
-        Poisoner{true}.forbid(block + sizeof(void*), sizeof(Variable) - sizeof(void*));  // The arena uses the start.
+        Poisoner{true}.forbid(block + sizeof(FreeBlock), sizeof(Variable) - sizeof(FreeBlock));
         const std::lock_guard guard{lock};
-        arena_.release(block, sizeof(Variable));
+        free_ = ::new (block) FreeBlock{free_};
     }
 
 private:
+    struct FreeBlock {
+        FreeBlock* next;
+    };
+    // An odd number of lines. At a power of two, the hot lines would crowd a quarter of each cache.
+    static constexpr std::size_t stride_bytes = sizeof(Variable) + cache_line_bytes;
+    static constexpr std::size_t batch_bytes = 8192;
+
+    FreeBlock* free_ = nullptr;
     Arena arena_;
 };
 
