@@ -1,6 +1,5 @@
 // Errors on a GPU reach the operations that they belong to, and say what to do.
 #include <cuda_runtime_api.h>
-#include <sys/wait.h>
 
 #include "tests/gpu/rig.hpp"
 #include "tests/unit/scoped_state.hpp"
