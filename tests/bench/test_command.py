@@ -15,7 +15,7 @@ PROGRAM = Path(os.environ["RWFLOW_PROGRAM"])
 PATTERNS = ["chain", "wide", "fanout", "stencil", "random", "cholesky", "roundtrip", "wakeup", "metg"]
 SCALING = ["crowding", "idle", "lifetime", "growth", "latency", "pushers", "sharing"]
 UPDATE = Path(__file__).resolve().parents[2] / "tools/bench/page/update.py"
-OTHER_DRIVERS = {"long-chain", "gpu", "scaling"}
+OTHER_DRIVERS = {"long-chain", "gpu", "scaling", "tracing"}
 
 
 class BenchTest(unittest.TestCase):
