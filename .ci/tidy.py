@@ -85,9 +85,14 @@ def main() -> int:
     known = flags_by_file(build)
     groups: dict[tuple[Path, tuple[str, ...]], list[Path]] = {}
     for file in (Path(name).resolve() for name in sys.argv[3:]):
-        if file not in known:
-            print(f"Leaving out {file.relative_to(Path.cwd())}: this build does not compile it.")
-            continue
+        if file not in known:  # Another configuration compiles it.
+            known[file] = known[Path("engine/core/api.cpp").resolve()]
+            headers = subprocess.run(
+                ["clang++-14", "-M", *known[file], file], cwd=build, capture_output=True, check=False
+            )
+            if b"file not found" in headers.stderr:
+                print(f"Leaving out {file.relative_to(Path.cwd())}: it needs a header that this build lacks.")
+                continue
         # Macros would reach the files after it, and Highway includes a file by its name.
         alone = re.search(r"^#define|^int main", file.read_text(encoding="utf-8"), re.MULTILINE)
         groups.setdefault((file if alone else file.parent, known[file]), []).append(file)

@@ -91,29 +91,58 @@ Enum choice(std::int32_t value, Enum last, const char* field) {
     return static_cast<Enum>(value);
 }
 
+// The user's pointer, released once. Unlike in a `std::unique_ptr`, it may be null.
+class Data {
+public:
+    Data(void* pointer, void (*release)(void*)) noexcept : pointer_{pointer}, release_{release} {}
+    Data(Data&& other) noexcept : pointer_{other.pointer_}, release_{std::exchange(other.release_, nullptr)} {}
+    ~Data() {
+        if (release_ != nullptr) {
+            release_(pointer_);
+        }
+    }
+
+    [[nodiscard]] void* get() const noexcept { return pointer_; }
+    void keep() noexcept { release_ = nullptr; }
+
+private:
+    void* pointer_;
+    void (*release_)(void*);
+};
+
 /// The caller's options, which may come from an older or a newer header. What they lack is 0.
 template <class Fields>
-Fields read_options(const Fields* given) {
-    // Padding could hide a later field from the check below.
+Fields known_fields(const Fields* given) {
+    // Padding could hide a later field from `refuse_newer_fields`.
     static_assert(std::has_unique_object_representations_v<Fields>);
     constexpr std::size_t most_bytes = 4096;
     Fields options{};
     if (given == nullptr) {
         return options;
     }
-    const auto* bytes = reinterpret_cast<const unsigned char*>(given);
     std::size_t size = 0;
-    std::memcpy(&size, bytes, sizeof size);
-    if (size == 0 || size > most_bytes || size % alignof(Fields) != 0) {
+    std::memcpy(&size, given, sizeof size);
+    // One that holds no field is that of a pointer, given by mistake.
+    if (size <= sizeof size || size > most_bytes || size % alignof(Fields) != 0) {
         throw Refusal{"the struct_size of the options is " + std::to_string(size) + ". Set it to sizeof the struct"};
     }
-    const std::size_t known = std::min(size, sizeof options);
-    if (std::any_of(bytes + known, bytes + size, [](unsigned char byte) { return byte != 0; })) {
+    std::memcpy(&options, given, std::min(size, sizeof options));
+    return options;
+}
+
+/// After `known_fields`.
+template <class Fields>
+void refuse_newer_fields(const Fields* given) {
+    const auto* bytes = reinterpret_cast<const unsigned char*>(given);
+    std::size_t size = 0;
+    if (given != nullptr) {
+        std::memcpy(&size, given, sizeof size);
+    }
+    if (size > sizeof(Fields) &&
+        std::any_of(bytes + sizeof(Fields), bytes + size, [](unsigned char byte) { return byte != 0; })) {
         throw Refusal{std::string{"the options set a field that is newer than this library, "} + rwflow_version() +
                       ". Leave it 0, or upgrade the library"};
     }
-    std::memcpy(&options, bytes, known);
-    return options;
 }
 
 inline std::string_view text_of(const char* text) noexcept { return text != nullptr ? text : ""; }

@@ -21,7 +21,8 @@ const char* rwflow_version() { return RWFLOW_RELEASE; }
 
 rwflow_status rwflow_engine_create(const rwflow_engine_options* options, rwflow_engine** engine, rwflow_error** error) {
     return create(__func__, engine, error, [&] {
-        const rwflow_engine_options given = c::read_options(options);
+        const rwflow_engine_options given = c::known_fields(options);
+        c::refuse_newer_fields(options);
         rwflow::Options chosen{.workers = given.workers,
                                .schedule = c::choice(given.schedule, rwflow::Schedule::seeded, "schedule"),
                                .seed = given.seed,
@@ -73,12 +74,13 @@ rwflow_status rwflow_buffer_create(rwflow_engine* engine, size_t size_bytes, con
     });
 }
 
-rwflow_status rwflow_buffer_wrap(rwflow_engine* engine, void* memory, size_t size_bytes, void (*release)(void* memory),
-                                 const char* name, rwflow_buffer** buffer, rwflow_error** error) {
-    std::unique_ptr<void, void (*)(void*)> owner{release != nullptr ? memory : nullptr, release};
+rwflow_status rwflow_buffer_wrap(rwflow_engine* engine, void* memory, size_t size_bytes, void (*release)(void* owner),
+                                 void* owner, const char* name, rwflow_buffer** buffer, rwflow_error** error) {
+    c::Data owned{owner, release};
     return create(__func__, buffer, error, [&] {
         const std::span bytes{static_cast<std::byte*>(memory), rwflow::detail::size_in_bytes(size_bytes, 1)};
-        return new rwflow_buffer{required(engine, "engine").storage.wrap(bytes, text_of(name), std::move(owner))};
+        return new rwflow_buffer{
+            required(engine, "engine").storage.wrap(bytes, text_of(name), std::make_shared<c::Data>(std::move(owned)))};
     });
 }
 

@@ -82,25 +82,6 @@ std::exception_ptr body_failure(int code, const char* message) noexcept try {
     return std::current_exception();
 }
 
-// The user's pointer, released once. Unlike in a `std::unique_ptr`, it may be null.
-class Data {
-public:
-    Data(void* pointer, void (*release)(void*)) noexcept : pointer_{pointer}, release_{release} {}
-    Data(Data&& other) noexcept : pointer_{other.pointer_}, release_{std::exchange(other.release_, nullptr)} {}
-    ~Data() {
-        if (release_ != nullptr) {
-            release_(pointer_);
-        }
-    }
-
-    [[nodiscard]] void* get() const noexcept { return pointer_; }
-    void keep() noexcept { release_ = nullptr; }
-
-private:
-    void* pointer_;
-    void (*release_)(void*);
-};
-
 // With no destructor, a push copies its bytes and keeps the engine's lock.
 struct BorrowedData {
     void* pointer;
@@ -186,11 +167,13 @@ bool submit(rwflow_engine* handle, Closure<Function, Held> closure, const rwflow
 template <PushMode Mode, class Function>
 bool push(rwflow_engine* engine, Function body, void* data, const rwflow_access* accesses, std::size_t count,
           const rwflow_push_options* options) {
-    const rwflow_push_options given = read_options(options);
+    const rwflow_push_options given = known_fields(options);
+    Data owned{data, given.release};
+    refuse_newer_fields(options);
     if (given.release == nullptr) {
         return submit<Mode>(engine, Closure<Function, BorrowedData>{body, {data}}, accesses, count, given);
     }
-    return submit<Mode>(engine, Closure<Function, Data>{body, {data, given.release}}, accesses, count, given);
+    return submit<Mode>(engine, Closure<Function, Data>{body, std::move(owned)}, accesses, count, given);
 }
 
 std::span<std::byte> view_of(const rwflow_context* context, std::size_t index) noexcept {

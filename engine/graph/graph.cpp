@@ -37,7 +37,8 @@ Graph::Graph(Shards& all, std::uint8_t own_index, std::size_t expected_backlog)
     const bool mixed = holds_back(variable.writer) || !worth_a_search || std::ranges::any_of(sharers, holds_back);
     if (!mixed) {
         variable.writer = foreign(variable.writer) ? Ref{} : variable.writer;
-        variable.sharer_count -= static_cast<std::uint32_t>(std::ranges::remove_if(sharers, foreign).size());
+        const auto end = std::remove_if(sharers.begin(), sharers.end(), foreign);
+        variable.sharer_count = static_cast<std::uint32_t>(end - sharers.begin());
     }
     variable.home.store(index | (mixed ? Variable::mixed : 0), std::memory_order_release);  // See `Shards::home_of`.
 }

@@ -128,11 +128,12 @@ std::size_t CapturedBuffers::stamp() const noexcept {
     return segments;
 }
 
-// A budget plans for each operation at its push. On a GPU, `produce` allocates, which a CUDA graph cannot repeat.
+// A budget plans for each operation at its push. A CUDA graph cannot follow a buffer whose size changes.
 bool CapturedBuffers::can_join(const Captured& operation) const noexcept {
     const Record& record = records_[operation.index_in_layer];
+    const auto unsized = [](const BufferUse& use) { return use.state != nullptr && use.state->unsized; };
     return storage_->checked == nullptr && !storage_->has_budget(record.task.device) &&
-           (!is_gpu(record.task.device) || std::ranges::none_of(record.uses, &BufferUse::produces));
+           (!is_gpu(record.task.device) || std::ranges::none_of(record.uses, unsized));
 }
 
 void CapturedBuffers::begin(const Captured& operation, Operation& record, std::uint64_t launch) noexcept {

@@ -207,7 +207,11 @@ static void buffers(void) {
     OK(rwflow_clear_error(engine, ON_BUFFER(huge, WRITE), &error));
 
     static char mine[2];
-    OK(rwflow_buffer_wrap(engine, mine, sizeof mine, mark_released, NULL, &wrapped, &error));
+    OK(rwflow_buffer_wrap(engine, mine, sizeof mine, mark_released, mine, NULL, &wrapped, &error));
+    char owner_of_nothing = 0;
+    OK(rwflow_buffer_wrap(engine, NULL, 0, mark_released, &owner_of_nothing, NULL, &none, &error));
+    rwflow_buffer_destroy(none);
+    CHECK(owner_of_nothing == 'r');
     OK(rwflow_push(engine, fill, "d", ON_BUFFER(wrapped, WRITE), 1, NULL, &error));
     rwflow_buffer* made[] = {whole, left, right, tail, huge, wrapped};
     for (int i = 0; i < 6; ++i) {
@@ -269,7 +273,12 @@ static void options_of_other_releases(void) {
     int runs = 0;
     OK(rwflow_push(engine, count, &runs, NULL, 0, &newer.known, &error));
     newer.added = 1;
-    REFUSED(rwflow_push(engine, count, &runs, NULL, 0, &newer.known, &error), rwflow_version());
+    newer.known.release = mark_released;
+    char refused = 0;
+    REFUSED(rwflow_push(engine, count, &refused, NULL, 0, &newer.known, &error), rwflow_version());
+    CHECK(refused == 'r');
+    newer.known.struct_size = sizeof(void*);
+    REFUSED(rwflow_push(engine, count, &runs, NULL, 0, &newer.known, &error), "struct_size");
     OK(rwflow_engine_destroy(engine));
     CHECK(runs == 1);
 }

@@ -129,6 +129,23 @@ TEST_CASE("a CUDA graph is recorded again when its buffers have moved", "[gpu][s
     CHECK(rig.issued == 7);
 }
 
+TEST_CASE("readers of a buffer whose size changes stay out of CUDA graphs", "[gpu]") {
+    Rig rig;
+    const Buffer<Word> kept = rig.storage.unsized<Word>();
+    const Buffer<Word> x = rig.storage.buffer<Word>(4), y = rig.storage.buffer<Word>(4);
+    const Replay replay = capture(rig.engine, [&] {
+        rig.storage.push({.device = rig.gpu}, rig.hash(), read(kept), overwrite(x));
+        rig.storage.push({.device = rig.gpu}, rig.hash(), read(x), overwrite(y));
+    });
+    for (std::size_t count = 20; count > 15; --count) {
+        const auto fill = [&](Context& context, auto out) { rig.fill_with(7)(context, out.allocate(count)); };
+        rig.storage.push({.device = rig.gpu}, fill, produce(kept));
+        replay.launch();
+        CHECK(std::ranges::equal(rig.storage.host_read(y), hashed(hashed(words(count, 7), 4), 4)));
+    }
+    CHECK(replay.statistics().cuda_graph_operations == 0);
+}
+
 TEST_CASE("a CUDA graph that cannot be launched fails under the replay's name", "[gpu][stand-in]") {
     Rig rig;
     const Var a = rig.engine.var("a");

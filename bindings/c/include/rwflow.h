@@ -116,11 +116,11 @@ RWFLOW_C_API void rwflow_var_destroy(rwflow_var* var);
 /// A buffer of unwritten bytes, aligned to 64. It takes its memory when its first writer is about to run.
 RWFLOW_C_API rwflow_status rwflow_buffer_create(rwflow_engine* engine, size_t size_bytes, const char* name,
                                                 rwflow_buffer** buffer, rwflow_error** error);
-/// A buffer on memory of yours, which counts as written. `release`, unless null, is called once with `memory`: when
+/// A buffer on memory of yours, which counts as written. `release`, unless null, is called once with `owner`: when
 /// the buffer, its slices and their operations are gone, or if this call fails.
 RWFLOW_C_API rwflow_status rwflow_buffer_wrap(rwflow_engine* engine, void* memory, size_t size_bytes,
-                                              void (*release)(void* memory), const char* name, rwflow_buffer** buffer,
-                                              rwflow_error** error);
+                                              void (*release)(void* owner), void* owner, const char* name,
+                                              rwflow_buffer** buffer, rwflow_error** error);
 /// A part of `whole`. Operations on parts are ordered only where they overlap.
 RWFLOW_C_API rwflow_status rwflow_buffer_slice(const rwflow_buffer* whole, size_t offset_bytes, size_t size_bytes,
                                                rwflow_buffer** buffer, rwflow_error** error);
