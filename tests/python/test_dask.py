@@ -1,10 +1,13 @@
+import gc
 import os
 import re
 import subprocess
 import sys
 import threading
+import time
 import weakref
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from operator import add
 from pathlib import Path
@@ -133,6 +136,40 @@ def test_tasks_that_compute_graphs_need_few_threads() -> None:
     graph = {("x", index): (outer, index) for index in range(100)}
     assert sum(get(graph, list(graph), num_workers=1)) == 10100
     assert len(threads) < 50
+
+
+def test_tasks_may_wait_for_threads_that_compute_graphs_and_their_engines_go() -> None:
+    barrier, workers = threading.Barrier(2, timeout=PATIENCE), []
+
+    def inner(index: int) -> int:
+        workers.append(Path(f"/proc/self/task/{threading.get_native_id()}"))
+        return index
+
+    def outer(index: int) -> int:
+        barrier.wait()
+        pool = ThreadPoolExecutor(1)
+        result = pool.submit(get, {"a": (inner, index)}, "a", num_workers=2).result(PATIENCE)
+        pool.shutdown()
+        return result
+
+    assert get({"x": (outer, 1), "y": (outer, 2)}, ["x", "y"], num_workers=2) == (1, 2)
+    deadline = time.monotonic() + PATIENCE
+    while any(each.exists() for each in workers):
+        assert time.monotonic() < deadline
+        time.sleep(0.001)
+
+
+def test_the_collector_stays_on_if_another_thread_resumes_it_meanwhile(monkeypatch: pytest.MonkeyPatch) -> None:
+    def paused_until_just_now() -> bool:
+        gc.enable()
+        return False
+
+    with monkeypatch.context() as patch:
+        patch.setattr(gc, "isenabled", paused_until_just_now)
+        assert get({"a": (abs, -1)}, "a") == 1
+    was_on = gc.isenabled()
+    gc.enable()
+    assert was_on
 
 
 def test_a_cycle_is_named() -> None:

@@ -42,7 +42,18 @@ _PRIORITIES_PER_DEPTH = 1 << 26
 _DEEPEST = 30
 _depth = contextvars.ContextVar("rwflow_dask_depth", default=0)
 
-_engines: dict[int, Engine] = {}
+
+class _Thread(threading.local):
+    """Each thread has its own engines, by their number of workers, and a task has those of the caller of `get`.
+
+    A task that waits for a plain thread holds its worker, so that thread's graphs must not need the same workers.
+    """
+
+    def __init__(self) -> None:
+        self.engines: dict[int, Engine] = {}
+
+
+_thread = _Thread()
 
 
 class _Node:
@@ -65,7 +76,8 @@ class _Node:
 def _collector_paused() -> Iterator[None]:
     """For steps that make several objects per task and no garbage. Collections would take as long as they do."""
     was_on = gc.isenabled()
-    gc.disable()
+    if was_on:  # Or it could undo the `enable` of another thread that has paused it.
+        gc.disable()
     try:
         yield
     finally:
@@ -182,6 +194,7 @@ class _Run:
 
     def __init__(self, engine: Engine, ledger: _Ledger | None) -> None:
         self.engine = engine
+        self.engines = _thread.engines
         self.ledger = ledger
         self.group = engine.group("dask")
         self.context = contextvars.copy_context()
@@ -197,6 +210,7 @@ class _Run:
         if self.stopped:
             return
         data = None
+        own, _thread.engines = _thread.engines, self.engines
         try:
             if self.ledger is None:
                 data = {each.key: each.value for each in inputs}
@@ -206,6 +220,8 @@ class _Run:
         except BaseException as error:
             self.failures.append((error, node.task, data))
             self.stopped = True
+        finally:
+            _thread.engines = own
 
     def push(self, remaining: list[_Node], count: int) -> None:
         """Takes so many tasks from the end of the list. The earlier a task is pushed, the higher is its priority."""
@@ -265,7 +281,7 @@ def _shared_engine(num_workers: int | None, pool: object) -> Engine:
     pool = pool or dask.config.get("pool", None)
     pool_size = getattr(pool, "_max_workers", None) or getattr(pool, "_processes", None)
     workers = pool_size or num_workers or dask.config.get("num_workers", None) or 0
-    return _engines.get(workers) or _engines.setdefault(workers, Engine(workers))
+    return _thread.engines.get(workers) or _thread.engines.setdefault(workers, Engine(workers))
 
 
 def get(
@@ -282,8 +298,8 @@ def get(
 ) -> Any:  # noqa: ANN401
     """Computes `keys`, one or nested lists of them, in the graph `dsk`.
 
-    The tasks run on `engine`. Without one, calls share an engine of `num_workers`, or of as many as `pool` has.
-    The other options are those of Dask's threaded scheduler, and ones that it does not know are ignored, as there.
+    The tasks run on `engine`. Without one, a thread's calls share an engine of `num_workers`, or of as many as `pool`
+    has. The other options are those of Dask's threaded scheduler, and ones that it does not know are ignored, as there.
     """
     engine = engine or _shared_engine(num_workers, pool)
     cache = dask.config.get("cache", None) if cache is None else cache
