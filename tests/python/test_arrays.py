@@ -133,12 +133,55 @@ def test_an_import_shares_the_memory_and_races_with_nothing(engine: Engine, libr
     theirs[:] = 5
     assert total.max().item() == 2
     hold_up(engine, writes=[slow])
+    slow += x
+    theirs[:] = 9
+    slow -= 5
+    assert slow.max().item() == 1
+    theirs[:] = 5
+    hold_up(engine, writes=[slow])
     x += slow
     assert theirs.min() == 6
     hold_up(engine, writes=[x])
     engine.push(lambda: x.numpy().fill(7), writes=[x])
     engine.wait(theirs)
     assert theirs.min() == 7
+
+
+@pytest.mark.parametrize("imported", [False, True])
+def test_an_error_on_shared_memory_outlives_the_view_that_failed(engine: Engine, imported: bool) -> None:
+    a = np.zeros(4, "float32")
+    x = engine.from_dlpack(a) if imported else engine.array(a)
+    a = a if imported else x.numpy()
+    engine.push(lambda: 1 / 0, writes=[x[0:2]])
+    with pytest.raises(ZeroDivisionError):
+        engine.wait_all()
+    del x
+    assert engine.wait(a[2:])
+    with pytest.raises(ZeroDivisionError):
+        engine.wait(a)
+
+
+def test_a_reader_of_shared_memory_can_use_operators_on_it(any_engine: Engine) -> None:
+    x, y, seen = any_engine.full((2, 2), 1), any_engine.full((2, 2), 0), []
+    theirs = x.numpy()
+
+    def body() -> None:
+        y[...] = x
+        seen.extend([x.sum().item(), rwflow.euclidean_loss(x, y)[0].sum().item()])
+
+    any_engine.push(body, reads=[x])
+    any_engine.wait_all()
+    assert seen == [theirs.sum(), 0]
+
+
+def test_an_export_ends_with_the_completion_that_named_it(engine: Engine) -> None:
+    x, go = engine.full(4, 1), threading.Event()
+    engine.push_async(lambda done: done.finish(), writes=[x.numpy()])
+    engine.wait_all()
+    engine.push(go.wait, PATIENCE, writes=[x])
+    x += 1  # It does not wait.
+    assert not engine.wait(x, timeout=0)
+    go.set()
 
 
 def test_an_exclusive_import_stays_asynchronous_and_is_released(engine: Engine) -> None:

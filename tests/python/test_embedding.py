@@ -38,6 +38,59 @@ def test_shutdown_logs_unseen_errors_and_unsettled_completions(run_program: RunP
     assert "before its Completion was settled" in done.stderr
 
 
+def test_shutdown_waits_for_completions_while_work_goes_on_and_keeps_all_engines_open(run_program: RunProgram) -> None:
+    done = run_program("""
+        older, engine, kept = rwflow.Engine(1), rwflow.Engine(2), []
+        early, late = engine.var(), engine.var()
+
+        def finish_soon(done):
+            timer = threading.Timer(0.05, done.finish)
+            timer.daemon = True
+            timer.start()
+
+        engine.push_async(kept.append, writes=[early])
+        engine.push(lambda: (time.sleep(1.3), kept[0].finish()), writes=[late])
+        engine.push_async(finish_soon, reads=[early], writes=[late])
+        engine.push(older.push, print, "saved", reads=[late])
+    """)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "saved\n", "")
+
+
+def test_shutdown_gives_up_on_a_chain_of_completions_and_frees_a_body_that_waits(run_program: RunProgram) -> None:
+    done = run_program("""
+        engine, kept = rwflow.Engine(1), []
+        var = engine.var()
+
+        def waiter():
+            try:
+                engine.wait(var)
+            except rwflow.Abandoned:
+                print(len(kept))
+
+        for _ in range(300):
+            engine.push_async(kept.append, overwrites=[var])
+        engine.push(waiter)
+    """)
+    assert (done.returncode, done.stdout) == (0, "300\n"), done.stderr
+
+
+@pytest.mark.parametrize("block", ["if engine := rwflow.Engine(2):", "with rwflow.Engine(2) as engine:"])
+def test_ctrl_c_logs_an_error_behind_the_functions_that_it_skips(run_program: RunProgram, block: str) -> None:
+    done = run_program(f"""
+        {block}
+            held, failed, kept = engine.var(), engine.var(), []
+            engine.push_async(kept.append, writes=[held])
+            for _ in range(20):
+                engine.push(int, reads=[held], always=True)
+            engine.push(lambda: 1 / 0, writes=[failed])
+            while not failed.version:
+                time.sleep(0.001)
+            signal.raise_signal(signal.SIGINT)
+    """)
+    assert done.returncode == -signal.SIGINT
+    assert "failed: ZeroDivisionError" in done.stderr
+
+
 def test_shutdown_with_daemon_threads_in_waits_and_pushes_and_memory_lent(run_program: RunProgram) -> None:
     done = run_program("""
         import numpy
@@ -68,7 +121,7 @@ def test_shutdown_with_daemon_threads_in_waits_and_pushes_and_memory_lent(run_pr
             threading.Thread(target=target, daemon=True).start()
         time.sleep(0.05)
     """)
-    assert (done.returncode, done.stdout, done.stderr) == (0, "cannot push: the engine has been shut down", "")
+    assert (done.returncode, done.stdout, done.stderr) == (0, "cannot push: the interpreter is shutting down", "")
 
 
 @pytest.mark.parametrize(

@@ -2,9 +2,11 @@ import asyncio
 import gc
 import sys
 import threading
+import time
 import traceback
 import weakref
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -83,6 +85,47 @@ def test_close_raises_an_error_that_nobody_has_seen(error: BaseException) -> Non
         engine.push(fail, error)
     with pytest.raises(RuntimeError, match="shut down"):
         engine.push(print)
+
+
+@pytest.mark.parametrize("skipped", [1, 3000])
+@pytest.mark.parametrize("fails", [False, True])
+def test_what_close_cancels_hides_no_later_error(skipped: int, fails: bool) -> None:
+    engine, kept, ran = Engine(2), [], []
+    held, cancelled, marker = engine.var(), engine.var(), engine.var()
+    engine.push_async(kept.append, writes=[held])
+    for _ in range(skipped):
+        engine.push(ran.append, 1, reads=[held], overwrites=[cancelled])
+    engine.push(lambda: 1 / (not fails), commutes=[marker])
+    while not (kept and marker.version):
+        time.sleep(0.001)
+    engine.clear_error(marker)
+
+    def release_once_closing() -> None:
+        probe = engine.var()
+        with pytest.raises(rwflow.Cancelled):
+            while True:
+                engine.push(int, writes=[probe])
+                engine.wait(probe)
+        kept[0].finish()
+
+    threading.Thread(target=release_once_closing).start()
+    with pytest.raises(ZeroDivisionError) if fails else nullcontext():
+        engine.close(cancel=True, timeout=PATIENCE)
+    with pytest.raises(rwflow.Cancelled):
+        engine.wait(cancelled)
+    assert ran == []
+
+
+@pytest.mark.parametrize("make_target", [Engine.var, lambda _: bytearray(1), lambda engine: engine.full(1, 0)])
+def test_held_bytes_throttle_the_pusher(make_target: Callable[[Engine], object]) -> None:
+    with Engine(1, max_pending_bytes=100) as engine:
+        target, go = make_target(engine), threading.Event()
+        engine.push(go.wait, PATIENCE, writes=[target], held_bytes=60)
+        engine.push(int, writes=[target], held_bytes=30)
+        before = engine.counters()["throttled_seconds"]
+        engine.push(int, writes=[target], held_bytes=30)  # It gets in when the stall has doubled the limit.
+        go.set()
+        assert before == 0 < engine.counters()["throttled_seconds"]
 
 
 def test_a_wait_inside_an_operation_works_on_one_worker_and_a_cycle_is_named() -> None:

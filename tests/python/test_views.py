@@ -2,6 +2,7 @@
 
 import gc
 import random
+import sys
 import threading
 import time
 import weakref
@@ -138,6 +139,46 @@ def test_memory_that_is_reused_inherits_no_error(engine: Engine) -> None:
         reused += new.ctypes.data == address
         assert engine.wait(new)
     assert reused
+
+
+class Bytes(bytearray):
+    """One that a test can watch."""
+
+
+@pytest.mark.parametrize("size", [0, 1])
+def test_a_buffer_cannot_be_resized_while_an_operation_names_it(engine: Engine, size: int) -> None:
+    memory = bytearray(size)
+    engine.push(memory.extend, bytes(1000), writes=[memory])
+    with pytest.raises(BufferError):
+        engine.wait_all()
+    memory.extend(b"x")
+    assert len(memory) == size + 1
+
+
+def test_a_completion_leaves_an_error_on_memory_only_if_it_fails(engine: Engine) -> None:
+    memory = bytearray(8)
+    references = sys.getrefcount(memory)
+    engine.push_async(lambda done: (done.fail(OSError()), done.finish()), writes=[memory])
+    for _ in range(2):
+        with pytest.raises(OSError, match="cannot read"):
+            engine.wait(memory)
+    engine.push_async(lambda done: done.finish(), overwrites=[memory])
+    assert engine.wait(memory)
+    assert sys.getrefcount(memory) == references
+
+
+def test_failed_bytearrays_do_not_pile_up(engine: Engine) -> None:
+    var, watched, kept = engine.var(), [], bytearray(8)
+    engine.push(lambda: 1 / 0, writes=[var, kept])
+    for _ in range(500):
+        memory = Bytes(8)
+        watched.append(weakref.ref(memory))
+        engine.push(print, reads=[var], writes=[memoryview(memory)[:4], memoryview(memory)[4:]])
+        with pytest.raises(ZeroDivisionError):
+            engine.wait(memory)
+    assert sum(each() is not None for each in watched) < 100
+    with pytest.raises(ZeroDivisionError):
+        engine.wait(kept)
 
 
 def test_an_operation_keeps_its_arrays_alive_and_no_longer(engine: Engine) -> None:

@@ -33,6 +33,7 @@ class Engine:
         pinning: Literal["automatic", "core", "l3", "none"] = "automatic",
         blocking_threads: int = 16,
         max_pending_ops: int = 8192,
+        max_pending_bytes: int = 1073741824,
         budget_bytes: int = 0,
         trace: str | PathLike[str] | None = None,
         watchdog: float = 0.0,
@@ -61,6 +62,7 @@ class Engine:
         resources: Iterable[Resource] = (),
         blocking: bool = False,
         always: bool = False,
+        held_bytes: int = 0,
     ) -> None:
         """Calls `function(*args)` on a worker, after the earlier operations that conflict with it.
 
@@ -80,6 +82,7 @@ class Engine:
         resources: Iterable[Resource] = (),
         blocking: bool = False,
         always: bool = False,
+        held_bytes: int = 0,
     ) -> None:
         """As `push`, for `function(completion, *args)`. The operation ends when that is settled, or it raises."""
     def wait(self, target: _Target, *, write: bool = False, timeout: float | None = None) -> bool:

@@ -102,8 +102,17 @@ class Notice:
             self.future.set_exception(error)
 
 
-def watch_owner(view: object) -> Callable[[], object]:
+class _Keeper(list[bytearray]):
+    """Our only reference to a bytearray, which has no weak ones. So its count tells whether anybody else has it."""
+
+
+_keepers: weakref.WeakValueDictionary[int, _Keeper] = weakref.WeakValueDictionary()
+
+
+def watch_owner(view: object) -> Callable[[], object] | _Keeper:
     """Gives a function that returns None once the view's memory may have been reused. That runs no Python code."""
+    if isinstance(view, bytearray):
+        return _keepers.setdefault(id(view), _Keeper([view]))
     for link in ("base", "_base", "obj"):  # NumPy, PyTorch, memoryview.
         if (base := getattr(view, link, None)) is not None:
             return watch_owner(base)

@@ -19,7 +19,7 @@ using Self = const ArrayHandle&;
 
 ArrayHandle make(const Owner& runtime, Operands sources, const std::function<Array(Caller)>& push) {
     Array made;
-    operate({}, sources, [&](Caller caller) { made = push(caller); });
+    operate({}, sources, [&](Caller caller) { made = push(caller); }, {&made});
     return {runtime, made};
 }
 
@@ -276,7 +276,8 @@ void bind_functions(nb::module_& module) {
         const auto function = [loss = loss](Self prediction, Self target) {
             ops::Loss made;
             operate({}, {&prediction, &target},
-                    [&](Caller caller) { made = loss(prediction.array, target.array, caller); });
+                    [&](Caller caller) { made = loss(prediction.array, target.array, caller); },
+                    {&made.values, &made.gradient});
             return nb::make_tuple(ArrayHandle{target.runtime, made.values}, ArrayHandle{target.runtime, made.gradient});
         };
         module.def(name, function, arg("prediction"), arg("target"));

@@ -32,8 +32,8 @@ Enum choose(const char* option, std::string_view value, std::initializer_list<st
 }
 
 void start_engine(EngineHandle* self, int workers, std::string_view schedule, std::uint64_t seed,
-                  std::string_view pinning, int blocking_threads, std::size_t max_pending_ops, std::size_t budget_bytes,
-                  nb::handle trace, double watchdog_seconds) {
+                  std::string_view pinning, int blocking_threads, std::size_t max_pending_ops,
+                  std::size_t max_pending_bytes, std::size_t budget_bytes, nb::handle trace, double watchdog_seconds) {
     const Options options{
         .workers = workers,
         .schedule = choose<Schedule>("schedule", schedule, {"threaded", "serial", "seeded"}),
@@ -41,6 +41,7 @@ void start_engine(EngineHandle* self, int workers, std::string_view schedule, st
         .pinning = choose<Pinning>("pinning", pinning, {"automatic", "core", "l3", "none"}),
         .blocking_threads = blocking_threads,
         .max_pending_ops = max_pending_ops,
+        .max_pending_bytes = max_pending_bytes,
         .trace = nb::bytes{support("path_bytes")(trace)}.c_str(),
         .watchdog = seconds_of(watchdog_seconds),
     };
@@ -95,7 +96,7 @@ void bind_push(nb::class_<EngineHandle>& engine, const char* method, bool async)
     const auto function = [async](const EngineHandle& self, nb::handle call, const nb::args& arguments,
                                   nb::handle reads, nb::handle writes, nb::handle overwrites, nb::handle commutes,
                                   std::string_view name, int priority, const GroupHandle* group, nb::handle resources,
-                                  bool blocking, bool always) {
+                                  bool blocking, bool always, std::size_t held_bytes) {
         std::vector<Resource> taken;
         for (const nb::handle resource : nb::tuple{resources}) {
             if (!nb::isinstance<Resource>(resource)) {
@@ -111,13 +112,15 @@ void bind_push(nb::class_<EngineHandle>& engine, const char* method, bool async)
                               .group = group != nullptr ? group->group : Group{},
                               .resources = std::span<const Resource>{taken},
                               .lane = blocking ? Lane::blocking : Lane::compute,
-                              .always = always},
+                              .always = always,
+                              .held_bytes = held_bytes},
                              async});
     };
     const nb::tuple none;
     engine.def(method, function, arg("function").none(), arg("args"), arg("reads") = none, arg("writes") = none,
                arg("overwrites") = none, arg("commutes") = none, arg("name") = "", arg("priority") = 0,
-               arg("group") = nb::none(), arg("resources") = none, arg("blocking") = false, arg("always") = false);
+               arg("group") = nb::none(), arg("resources") = none, arg("blocking") = false, arg("always") = false,
+               arg("held_bytes") = 0);
 }
 
 void bind_handles(nb::module_& module) {
@@ -147,11 +150,11 @@ void bind_handles(nb::module_& module) {
 
     const nb::class_<Resource> resource{module, "Resource", nb::is_final()};
 
-    nb::class_<Completion>{module, "Completion", nb::is_final()}
-        .def("finish", [](Completion& self) { self.finish(); })
+    nb::class_<CompletionHandle>{module, "Completion", nb::is_final()}
+        .def("finish", [](CompletionHandle& self) { self.finish(); })
         .def(
             "fail",
-            [](Completion& self, nb::handle error) {
+            [](CompletionHandle& self, nb::handle error) {
                 if (!PyExceptionInstance_Check(error.ptr())) {
                     throw nb::type_error(
                         "cannot fail the operation: error must be an exception, as ValueError(\"why\")");
@@ -170,8 +173,8 @@ void bind_engine(nb::module_& module) {
     engine
         .def("__init__", start_engine, arg("workers") = 0, nb::kw_only(), arg("schedule") = "threaded", arg("seed") = 0,
              arg("pinning") = "automatic", arg("blocking_threads") = defaults.blocking_threads,
-             arg("max_pending_ops") = defaults.max_pending_ops, arg("budget_bytes") = 0, arg("trace") = nb::none(),
-             arg("watchdog") = 0.0)
+             arg("max_pending_ops") = defaults.max_pending_ops, arg("max_pending_bytes") = defaults.max_pending_bytes,
+             arg("budget_bytes") = 0, arg("trace") = nb::none(), arg("watchdog") = 0.0)
         .def_prop_ro("workers", [](const EngineHandle& self) { return self.runtime->engine.workers(); })
         .def(
             "var",

@@ -1,5 +1,6 @@
 #include "bindings/python/src/gil.hpp"
 
+#include <pthread.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -22,6 +23,16 @@ constexpr int give_way_pauses = 8;
 constinit thread_local unsigned short_bodies = 0;
 constinit std::atomic<const unsigned*> in_a_run{nullptr};
 constinit std::atomic<detail::Clock::time_point> run_seen_at{};
+
+// The GIL guards these.
+constinit std::uint64_t bodies_started = 0;
+constinit int threads_at_work = 0;
+constinit thread_local bool at_work = false;
+
+bool exchange_at_work(bool now) noexcept {
+    threads_at_work += static_cast<int>(now) - static_cast<int>(at_work);
+    return std::exchange(at_work, now);
+}
 
 }  // namespace
 
@@ -50,7 +61,18 @@ BodyTurn::GiveWay::GiveWay() noexcept {
     }
 }
 
+BodyTurn::BodyTurn() noexcept : was_at_work_{exchange_at_work(true)} {
+    if (bodies_started++ == 0) {
+        pthread_atfork(nullptr, nullptr, [] { threads_at_work = static_cast<int>(at_work); });
+    }
+}
+
+std::uint64_t BodyTurn::started() noexcept { return bodies_started; }
+
+bool BodyTurn::any_at_work() noexcept { return threads_at_work != 0; }
+
 BodyTurn::~BodyTurn() {
+    exchange_at_work(was_at_work_);
     const auto now = detail::Clock::now();
     short_bodies = now - start_ < short_body ? std::min(short_bodies + 1, bodies_for_a_run) : 0;
     if (short_bodies == bodies_for_a_run) {
@@ -69,6 +91,7 @@ EngineCall::~EngineCall() {
 void EngineCall::unlock() noexcept {
     if (released_ == nullptr) {
         look_at_ = detail::Clock::now() + period / 2;
+        was_at_work_ = exchange_at_work(false);
         released_ = PyEval_SaveThread();
     }
 }
@@ -84,6 +107,7 @@ void EngineCall::unlock() noexcept {
         }};
         PyEval_RestoreThread(std::exchange(released_, nullptr));
         stay.dismiss();
+        exchange_at_work(was_at_work_);
     }
 }
 

@@ -37,10 +37,15 @@ private:
 /// back to back, the others keep out of its way, for up to two milliseconds at a time.
 class BodyTurn {
 public:
-    BodyTurn() noexcept = default;
+    BodyTurn() noexcept;
     BodyTurn(const BodyTurn&) = delete;
     BodyTurn& operator=(const BodyTurn&) = delete;
     ~BodyTurn();
+
+    /// With the GIL: how many bodies have started in this process, and whether one is at work outside the engine's
+    /// waits.
+    static std::uint64_t started() noexcept;
+    static bool any_at_work() noexcept;
 
 private:
     struct GiveWay {
@@ -49,6 +54,7 @@ private:
 
     [[no_unique_address]] GiveWay first_;
     Gil gil_;
+    bool was_at_work_;
     detail::Clock::time_point start_ = detail::Clock::now();
 };
 
@@ -72,6 +78,7 @@ private:
 
     detail::Interpreter* outer_;
     bool patient_;
+    bool was_at_work_ = false;
     PyThreadState* released_ = nullptr;
     detail::Deadline look_at_;
 };

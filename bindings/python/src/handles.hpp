@@ -26,6 +26,7 @@ struct Sharing {
     std::size_t outsiders = 0;
     bool read_only = false;
     std::span<std::byte> memory{};  // All of the buffer's, once there has been an outsider.
+    nb::object owner{};             // Set with `memory`: an object that lives for as long as anybody can name that.
 };
 
 struct ArrayHandle {

@@ -1,5 +1,7 @@
 #include "bindings/python/src/push.hpp"
 
+#include <nanobind/stl/unique_ptr.h>
+
 #include "bindings/python/src/errors.hpp"
 #include "engine/core/core.hpp"
 #include "engine/graph/internals.hpp"
@@ -78,9 +80,10 @@ nb::object items_of(nb::handle collection, const char* name) {
 }
 
 // One Python operation, from its push to the end of its closure.
-struct Job {
+struct Job : std::enable_shared_from_this<Job> {
     struct Part {
         nb::object object;
+        nb::object owner;  // Of its memory, or a view that leads to that.
         Layout layout;
         AccessMode mode;
         Regions::Handle region{};
@@ -92,12 +95,14 @@ struct Job {
     Job(const Job&) = delete;
     Job& operator=(const Job&) = delete;
     ~Job() {
-        if (function.is_valid()) {  // It was skipped.
+        if (function.is_valid()) {  // It was skipped, or has waited for its `Completion`.
             const Gil gil;
-            finish(Fate::doubtful);
+            const bool sound = finished && !runtime.closing && !Internals::core(runtime.engine)->injects_faults;
+            finish(sound ? success() : Fate::doubtful);
         }
     }
 
+    [[nodiscard]] Fate success() const noexcept { return always ? Fate::unchanged : Fate::sound; }
     void run(detail::BufferTask* task, Completion* done);
     /// Lets go of all that needs the GIL, while the caller has that anyway.
     void finish(Fate fate) noexcept;
@@ -106,17 +111,23 @@ struct Job {
     nb::object function;
     nb::object arguments;
     std::vector<Part> parts;
+    std::vector<Export> pins;  // Memory is known by its address, so it must stay there. Empty memory too.
     std::size_t acquired = 0;  // So many parts have their region.
     bool always = false;
+    bool finished = false;  // Through its `Completion`.
 };
 
 void Job::run(detail::BufferTask* task, Completion* done) {
     if (runtime.cancelling.load(std::memory_order_relaxed)) [[unlikely]] {
-        throw Cancelled{"the engine was closed before it started"};
+        throw ClosedFirst{};
     }
     const BodyTurn turn;
     const detail::ScopeExit leave{[outer = std::exchange(running_task, task)] { running_task = outer; }};
-    const nb::object handed = done != nullptr ? nb::cast(std::move(*done)) : nb::object{};
+    nb::object handed;
+    if (done != nullptr) {
+        const std::shared_ptr<bool> flag{shared_from_this(), &finished};
+        handed = nb::cast(std::make_unique<CompletionHandle>(std::move(*done), flag));
+    }
     try {
         const nb::object result = done != nullptr ? function(handed, *arguments)
                                                   : nb::steal(PyObject_Call(function.ptr(), arguments.ptr(), nullptr));
@@ -129,12 +140,12 @@ void Job::run(detail::BufferTask* task, Completion* done) {
     } catch (const nb::python_error& error) {
         finish(Fate::doubtful);
         if (done != nullptr) {  // The traceback would keep it unsettled.
-            nb::cast<Completion&>(handed).finish();
+            nb::cast<CompletionHandle&>(handed).finish();
         }
         std::rethrow_exception(capture(error.value()));
     }
     if (done == nullptr) {  // Otherwise the arrays stay in use, and it may yet fail.
-        finish(always ? Fate::unchanged : Fate::sound);
+        finish(success());
     }
 }
 
@@ -142,7 +153,7 @@ void Job::finish(Fate fate) noexcept {
     for (const Part& part : std::span{parts}.first(std::exchange(acquired, 0))) {
         if (part.mode != AccessMode::read && fate == Fate::doubtful) {
             try {
-                part.region->second.owner = Kept{support("watch_owner")(part.object)};
+                part.region->second.owner = Kept{support("watch_owner")(part.owner)};
             } catch (nb::python_error& error) {
                 error.discard_as_unraisable(part.object);
             }
@@ -151,6 +162,7 @@ void Job::finish(Fate fate) noexcept {
         }
         runtime.regions.release(part.region);
     }
+    pins.clear();
     parts.clear();
     arguments.reset();
     function.reset();
@@ -197,7 +209,7 @@ void submit(const std::shared_ptr<Job>& job, std::span<const Access> accesses,
 }
 
 // Sleeps as a throttled push does, by being one. It backs out once it is admitted, and so takes no room.
-void await_room(Runtime& runtime, bool for_bytes) {
+void await_room(Runtime& runtime, std::size_t held_bytes) {
     struct Admitted {};
     struct Probe {
         Probe() = default;
@@ -206,7 +218,7 @@ void await_room(Runtime& runtime, bool for_bytes) {
     };
     const EngineCall call;
     try {
-        runtime.engine.push(Probe{}, {}, {.held_bytes = for_bytes ? 1U : 0U});
+        runtime.engine.push(Probe{}, {}, {.held_bytes = held_bytes});
     } catch (const Admitted&) {
     }
 }
@@ -271,6 +283,7 @@ void push(Runtime& runtime, const PushRequest& request) {
         nb::raise_type_error("cannot push: %s is not callable. Pass the function itself, and then its arguments.",
                              Py_TYPE(request.function.ptr())->tp_name);
     }
+    require_not_exiting();
     Kept::release_dropped();
     const detail::Caller caller = python_caller();
     const auto job = std::make_shared<Job>(runtime, request.function, request.arguments);
@@ -296,7 +309,11 @@ void push(Runtime& runtime, const PushRequest& request) {
                     detail::Buffers::make<std::byte>(Arrays::range(target.array->array)), mode, caller));
             }
             if (!target.memory.layout.empty()) {
-                job->parts.push_back({nb::borrow(item), std::move(target.memory.layout), mode});
+                const nb::handle owner = target.array != nullptr ? nb::handle{target.array->sharing->owner} : item;
+                job->parts.push_back({nb::borrow(item), nb::borrow(owner), std::move(target.memory.layout), mode});
+            }
+            if (target.memory.pin != nullptr) {
+                job->pins.push_back(std::move(target.memory.pin));
             }
         }
     }
@@ -328,7 +345,7 @@ void push(Runtime& runtime, const PushRequest& request) {
             return;
         } catch (const EngineCall::Throttled&) {
         }
-        await_room(runtime, !buffers.empty());
+        await_room(runtime, std::max<std::size_t>(options.held_bytes, buffers.empty() ? 0 : 1));
     }
 }
 

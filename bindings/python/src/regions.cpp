@@ -2,17 +2,15 @@
 
 #include <nanobind/ndarray.h>
 
-#include "engine/support/scope_exit.hpp"
-
 namespace rwflow::python {
 
 Regions::Handle Regions::acquire(const Layout& layout, const char* name) {
     if (regions_.size() > sweep_size_) {
-        std::erase_if(regions_, [](const auto& entry) { return is_stale(entry.second); });
+        std::erase_if(regions_, [](const auto& entry) { return is_stale(entry.first, entry.second); });
         sweep_size_ = 2 * regions_.size() + 64;
     }
     auto found = regions_.find(layout);
-    if (found == regions_.end() || is_stale(found->second)) {
+    if (found == regions_.end() || is_stale(layout, found->second)) {
         found = regions_.insert_or_assign(layout, Region{engine_.var(name), engine_.var(name)}).first;
     }
     ++found->second.users;
@@ -25,7 +23,18 @@ void Regions::release(Handle region) noexcept {
     }
 }
 
-bool Regions::is_stale(const Region& region) { return region.users == 0 && region.owner.get()().is_none(); }
+bool Regions::is_stale(const Layout& layout, const Region& region) {
+    if (region.users != 0) {
+        return false;
+    }
+    const nb::handle watch = region.owner.get();
+    if (!PyList_Check(watch.ptr())) {
+        return watch().is_none();
+    }
+    PyObject* bytes =
+        PyList_GET_ITEM(watch.ptr(), 0);  // A bytearray, which may since have been dropped, or have moved.
+    return Py_REFCNT(bytes) == 1 || !Layout{PyByteArray_AS_STRING(bytes), PyByteArray_GET_SIZE(bytes)}.overlaps(layout);
+}
 
 // Regions are sorted by scale and then by address, so those of one scale that reach the layout are neighbours.
 std::vector<Regions::Handle> Regions::overlapping(const Layout& layout) {
@@ -38,7 +47,7 @@ std::vector<Regions::Handle> Regions::overlapping(const Layout& layout) {
         while (each != regions_.end() && each->first.scale == key.scale && each->first.begin < layout.end) {
             if (!each->first.overlaps(layout)) {
                 ++each;
-            } else if (is_stale(each->second)) {
+            } else if (is_stale(each->first, each->second)) {
                 each = regions_.erase(each);
             } else {
                 found.push_back(each++);
@@ -93,21 +102,26 @@ void Regions::clear_error(const Layout& layout) {
     }
 }
 
+void ReleaseBuffer::operator()(Py_buffer* view) const noexcept {
+    PyBuffer_Release(view);
+    delete view;
+}
+
 std::optional<ForeignMemory> memory_of(nb::handle object) {
     std::vector<Layout::Axis> axes;
     if (PyObject_CheckBuffer(object.ptr()) != 0) {
-        Py_buffer view;
+        Export pin{new Py_buffer{}};
+        Py_buffer& view = *pin;
         if (PyObject_GetBuffer(object.ptr(), &view, PyBUF_STRIDES) != 0) {
             throw nb::python_error{};
         }
-        const detail::ScopeExit release{[&] { PyBuffer_Release(&view); }};
         if (view.strides == nullptr) {
-            return ForeignMemory{{view.buf, view.len}, view.readonly != 0};
+            return ForeignMemory{{view.buf, view.len}, view.readonly != 0, std::move(pin)};
         }
         for (int axis = 0; axis < view.ndim; ++axis) {
             axes.push_back({view.strides[axis], view.shape[axis] - 1});
         }
-        return ForeignMemory{{view.buf, view.itemsize, std::move(axes)}, view.readonly != 0};
+        return ForeignMemory{{view.buf, view.itemsize, std::move(axes)}, view.readonly != 0, std::move(pin)};
     }
     if (!nb::hasattr(object, "__dlpack__")) {
         return std::nullopt;

@@ -12,6 +12,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -31,7 +32,7 @@ public:
         Var readers;
         std::size_t users = 0;
         bool has_new_readers = false;
-        Kept owner{};  // While it may be poisoned: a function that gives the owner of the memory, or None.
+        Kept owner{};  // While it may be poisoned: what `_support.watch_owner` gives.
     };
     using Handle = std::map<Layout, Region>::iterator;
 
@@ -51,17 +52,24 @@ public:
 private:
     [[nodiscard]] std::vector<Handle> overlapping(const Layout& layout);
     void follow_readers(Region& region, Uses& uses);
-    static bool is_stale(const Region& region);
+    static bool is_stale(const Layout& layout, const Region& region);
 
     Engine& engine_;
     std::map<Layout, Region> regions_;
     std::size_t sweep_size_ = 0;
 };
 
+struct ReleaseBuffer {
+    void operator()(Py_buffer* view) const noexcept;
+};
+/// While it lives, the object refuses to move or free its memory. Dropping it needs the GIL.
+using Export = std::unique_ptr<Py_buffer, ReleaseBuffer>;
+
 /// The memory of an object with the buffer protocol or DLPack.
 struct ForeignMemory {
     Layout layout;
     bool read_only = false;
+    Export pin{};
 };
 std::optional<ForeignMemory> memory_of(nb::handle object);
 

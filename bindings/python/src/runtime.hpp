@@ -2,12 +2,19 @@
 #pragma once
 
 #include <atomic>
+#include <cmath>
 #include <memory>
 #include <rwflow/storage.hpp>
 
 #include "bindings/python/src/regions.hpp"
+#include "engine/graph/failures.hpp"
 
 namespace rwflow::python {
+
+/// Fails a body that `Runtime::cancelling` skips. Being an `Outcome`, it ranks after every other error: see `rank_of`.
+struct ClosedFirst : Cancelled, detail::Outcome {
+    ClosedFirst() : Cancelled{"the engine was closed before it started"} {}
+};
 
 struct Runtime {
     Runtime(const Options& options, const StorageOptions& storage_options)
@@ -16,8 +23,8 @@ struct Runtime {
     /// Drains and joins, without the GIL. Ctrl-C ends the call, which may then be repeated.
     void shutdown(double timeout_seconds);
     /// What `wait_all` throws, unless that only reports the cancelling.
-    std::optional<OpError> take_unseen_error();
-    void log_unseen_error();
+    std::optional<OpError> take_unseen_error(double timeout_seconds = HUGE_VAL);
+    void log_unseen_error(double timeout_seconds = HUGE_VAL);
 
     Engine engine;
     Storage storage;
@@ -25,12 +32,37 @@ struct Runtime {
     /// Python bodies that have not started fail with `Cancelled`. Relaxed: it publishes nothing.
     std::atomic<bool> cancelling{false};
     bool has_gpu = false;
+    bool closing = false;  // The engine may fail a `Completion` behind its holder's back.
+};
+
+/// A `Completion` that Python holds. The GIL guards it.
+class CompletionHandle {
+public:
+    /// `finished` is set if `finish` is what settles it.
+    CompletionHandle(Completion done, std::weak_ptr<bool> finished);
+    CompletionHandle(const CompletionHandle&) = delete;
+    CompletionHandle& operator=(const CompletionHandle&) = delete;
+    ~CompletionHandle();
+
+    void finish() noexcept;
+    void fail(std::exception_ptr error) noexcept { take().fail(std::move(error)); }
+    /// Fails all that are unsettled, and returns whether there were any.
+    static bool abandon_all();
+
+private:
+    Completion take() noexcept;
+
+    Completion done_;
+    std::weak_ptr<bool> finished_;
 };
 
 /// Only Python objects hold one. When the last goes, another thread drains the engine, so no finaliser blocks.
 using Owner = std::shared_ptr<Runtime>;
 
 Owner start_runtime(Options options, const StorageOptions& storage_options);
+
+/// Throws if the exit no longer takes work from this thread. Or a daemon thread could put it off for ever.
+void require_not_exiting();
 
 /// For `atexit`. After Ctrl-C it only waits for the bodies that have started.
 void stop_runtimes(bool interrupted);

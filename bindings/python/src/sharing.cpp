@@ -5,6 +5,7 @@
 #include <rwflow/ops/operators.hpp>
 
 #include "bindings/python/src/push.hpp"
+#include "ops/array/elements.hpp"
 #include "storage/buffers/buffer_state.hpp"
 
 namespace rwflow::python {
@@ -14,21 +15,10 @@ using ops::DType;
 
 constexpr std::array all_dtypes{DType::float32, DType::float64, DType::int32, DType::uint8, DType::boolean};
 
+// The operators read a `bool` as a byte. DLPack and `Array` must tell the two apart.
 template <class Visit>
 auto with_type(DType dtype, const Visit& visit) {
-    switch (dtype) {
-        case DType::float32:
-            return visit(float{});
-        case DType::float64:
-            return visit(double{});
-        case DType::int32:
-            return visit(std::int32_t{});
-        case DType::uint8:
-            return visit(std::uint8_t{});
-        case DType::boolean:
-            break;
-    }
-    return visit(bool{});
+    return dtype == DType::boolean ? visit(bool{}) : detail::arrays::with_type(dtype, visit);
 }
 
 nb::dlpack::dtype dlpack_type(DType dtype) {
@@ -95,6 +85,9 @@ nb::object lend(nb::handle self) {
         const detail::BufferRange& range = detail::Arrays::range(handle.array);
         const detail::BufferState& buffer = *range.handle->state;
         handle.sharing->memory = {buffer.host.block.load(std::memory_order_acquire), buffer.known_bytes()};
+        if (!handle.sharing->owner.is_valid()) {
+            handle.sharing->owner = nb::set{};  // Anything that has weak references.
+        }
         view->data = handle.sharing->memory.data() + range.offset_bytes;
     }
     alignas(double) static std::byte nothing;  // NumPy takes a null pointer as a wish for new memory.
@@ -118,8 +111,15 @@ Layout ArrayHandle::shared_layout() const {
             static_cast<std::int64_t>(std::min(range.size_bytes, sharing->memory.size()))};
 }
 
-void operate(Operands targets, Operands sources, const std::function<void(detail::Caller)>& push) {
-    std::vector<std::pair<const ArrayHandle*, bool>> shared;
+void operate(Operands targets, Operands sources, const std::function<void(detail::Caller)>& push,
+             std::initializer_list<const ops::Array*> results) {
+    struct Shared {
+        const ArrayHandle* handle;
+        bool read_only;
+        bool written;
+    };
+    require_not_exiting();
+    std::vector<Shared> shared;
     for (const bool writes : {true, false}) {
         for (const ArrayHandle* each : writes ? targets : sources) {
             if (each != nullptr && writes && each->sharing->read_only) {
@@ -127,18 +127,37 @@ void operate(Operands targets, Operands sources, const std::function<void(detail
             }
             if (each != nullptr && each->sharing->outsiders != 0) {
                 wait(*each->runtime, each->shared_layout(), writes);
-                shared.emplace_back(each, each->sharing->read_only);
+                shared.push_back({each, each->sharing->read_only, writes});
             }
         }
     }
     Kept::release_dropped();
     const detail::Caller caller = python_caller();
-    const bool has_gpu = !shared.empty() && shared.front().first->runtime->has_gpu;
+    const bool has_gpu = !shared.empty() && shared.front().handle->runtime->has_gpu;
     EngineCall call;
     push(caller);
-    for (const auto& [each, read_only] : shared) {
-        call.unlock();
-        settle_on_host(*each, has_gpu, read_only, caller);
+    if (shared.empty()) {
+        return;
+    }
+    call.unlock();
+    for (const Shared& each : shared) {
+        if (each.written || has_gpu) {
+            settle_on_host(*each.handle, has_gpu, each.read_only, caller);
+        }
+    }
+    if (has_gpu) {
+        return;
+    }
+    // The sources have been read once the outputs are there. Their other readers may include the caller.
+    const auto await_output = [&](const ops::Array& output) {
+        const auto bytes = detail::Buffers::make<std::byte>(detail::Arrays::range(output));
+        shared.front().handle->runtime->storage.wait(read(bytes, caller));
+    };
+    for (const ArrayHandle* target : targets) {
+        await_output(target->array);
+    }
+    for (const ops::Array* result : results) {
+        await_output(*result);
     }
 }
 
@@ -195,7 +214,10 @@ ArrayHandle from_dlpack(const EngineHandle& engine, nb::handle source, bool excl
                          const std::span elements{reinterpret_cast<decltype(element)*>(memory.data()), shape.size()};
                          return ops::Array{runtime.storage.wrap(elements, "from_dlpack", owner), shape, {}, caller};
                      })};
-    *made.sharing = {exclusive ? 0U : 1U, !writable.is_valid(), memory};
+    const bool ours =
+        nb::isinstance<ArrayHandle>(source) && nb::cast<const ArrayHandle&>(source).sharing->owner.is_valid();
+    *made.sharing = {exclusive ? 0U : 1U, !writable.is_valid(), memory,
+                     ours ? nb::cast<const ArrayHandle&>(source).sharing->owner : nb::borrow(source)};
     return made;
 }
 

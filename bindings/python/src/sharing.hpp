@@ -14,8 +14,9 @@ namespace rwflow::python {
 /// The arrays of one operator. Null ones are left out.
 using Operands = std::initializer_list<const ArrayHandle*>;
 
-/// Calls `push(Caller)`, which runs no Python code, as the note says.
-void operate(Operands targets, Operands sources, const std::function<void(detail::Caller)>& push);
+/// Calls `push(Caller)`, which runs no Python code, as the note says. `results` are the arrays that it makes.
+void operate(Operands targets, Operands sources, const std::function<void(detail::Caller)>& push,
+             std::initializer_list<const ops::Array*> results = {});
 
 ops::DType dtype_from(nb::handle dtype);
 
