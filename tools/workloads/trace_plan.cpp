@@ -24,7 +24,7 @@ struct Allocation {
 };
 
 /// A call that has started and not yet returned.
-struct Frame {
+struct OpenCall {
     Index call = 0;
     std::size_t ops_before = 0;
     std::size_t temporaries_before = 0;
@@ -46,7 +46,7 @@ public:
                 callees[*calls_[call].caller].push_back(call);
             }
         }
-        std::vector<std::pair<Frame, std::size_t>> stack;  // With the number of callees that have started.
+        std::vector<std::pair<OpenCall, std::size_t>> stack;  // With the number of callees that have started.
         for (Index root = 0; root < calls_.size(); ++root) {
             if (!calls_[root].caller) {
                 temporaries_.clear();
@@ -112,13 +112,13 @@ private:
         return true;
     }
 
-    static bool is_new(const Call& call, const Frame& frame, const Tensor& result) {
+    static bool is_new(const Call& call, const OpenCall& frame, const Tensor& result) {
         return call.role != Role::relabels && !frame.argument_bytes.contains(result.storage);
     }
 
-    Frame enter(Index index) {
+    OpenCall enter(Index index) {
         const Call& call = calls_[index];
-        Frame frame{index, plan_.ops.size(), temporaries_.size()};
+        OpenCall frame{index, plan_.ops.size(), temporaries_.size()};
         for (const Tensor& argument : call.arguments) {
             frame.allocations.push_back(allocation_of(call, argument));
             const bool repeats = !cover(call, frame.allocations.back(), argument);
@@ -134,7 +134,7 @@ private:
         return frame;
     }
 
-    void leave(const Frame& frame) {
+    void leave(const OpenCall& frame) {
         const Call& call = calls_[frame.call];
         PlannedOp op{call.name, frame.call};
         double bytes = 0;
@@ -171,7 +171,7 @@ private:
     }
 
     /// Whether the operations inside a call have used all that it reads, and written all that it writes.
-    [[nodiscard]] bool done_by_callees(const PlannedOp& op, const Frame& frame) const {
+    [[nodiscard]] bool done_by_callees(const PlannedOp& op, const OpenCall& frame) const {
         const auto used = [&](Index index) { return allocations_[index].used_until > frame.ops_before; };
         const auto written = [&](Index index) { return allocations_[index].written_until > frame.ops_before; };
         return std::all_of(op.reads.begin(), op.reads.end(), used) &&
@@ -179,7 +179,7 @@ private:
     }
 
     /// What its callees allocated and left unwritten is its workspace. What they wrote and left unread is for it.
-    void adopt_temporaries(PlannedOp& op, const Frame& frame) {
+    void adopt_temporaries(PlannedOp& op, const OpenCall& frame) {
         for (; temporaries_.size() > frame.temporaries_before; temporaries_.pop_back()) {
             const Index index = temporaries_.back();
             const Allocation& allocation = allocations_[index];
@@ -189,7 +189,7 @@ private:
         }
     }
 
-    void add(PlannedOp op, const Frame& frame) {
+    void add(PlannedOp op, const OpenCall& frame) {
         adopt_temporaries(op, frame);
         sort_and_deduplicate(op.writes);
         // A write may cover only a part, so it keeps whatever contents there are.

@@ -4,7 +4,7 @@
 The contenders take turns, and must all give the same factor. StarPU runs in several settings, of which the best
 counts. Exit status: 0 both targets are met, 1 one is not, 2 bad usage or a failed run.
 
-    tools/bench/ranks/compare.py --rounds 5
+    tools/bench/ranks/measure.py --rounds 5
 """
 
 import argparse
