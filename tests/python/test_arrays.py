@@ -161,6 +161,30 @@ def test_an_error_on_shared_memory_outlives_the_view_that_failed(engine: Engine,
         engine.wait(a)
 
 
+def test_an_error_on_an_export_stays_with_its_array_and_goes_with_it(engine: Engine, library: ModuleType) -> None:
+    x, go = engine.full(4, 1), threading.Event()
+    engine.push(lambda: 1 / 0, writes=[library.from_dlpack(x)[:2]])
+    with pytest.raises(ZeroDivisionError):
+        engine.wait_all()
+    assert x[2:].sum().item() == 2
+    with pytest.raises(ZeroDivisionError):
+        x.sum()
+    engine.clear_error(x)
+    engine.push(go.wait, PATIENCE, writes=[x])
+    x += 1  # It no longer waits.
+    assert not engine.wait(x, timeout=0)
+    go.set()
+
+    a, var = np.zeros(4), engine.var()
+    engine.push(lambda: 1 / 0, writes=[var])
+    engine.push(print, reads=[var], writes=[library.from_dlpack(engine.from_dlpack(a, exclusive=True))])
+    watched = weakref.ref(a)
+    del a
+    with pytest.raises(ZeroDivisionError):
+        engine.close()
+    assert watched() is None
+
+
 def test_a_reader_of_shared_memory_can_use_operators_on_it(any_engine: Engine) -> None:
     x, y, seen = any_engine.full((2, 2), 1), any_engine.full((2, 2), 0), []
     theirs = x.numpy()

@@ -5,6 +5,7 @@ import random
 import sys
 import threading
 import time
+import tracemalloc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -141,10 +142,6 @@ def test_memory_that_is_reused_inherits_no_error(engine: Engine) -> None:
     assert reused
 
 
-class Bytes(bytearray):
-    """One that a test can watch."""
-
-
 @pytest.mark.parametrize("size", [0, 1])
 def test_a_buffer_cannot_be_resized_while_an_operation_names_it(engine: Engine, size: int) -> None:
     memory = bytearray(size)
@@ -168,15 +165,17 @@ def test_a_completion_leaves_an_error_on_memory_only_if_it_fails(engine: Engine)
 
 
 def test_failed_bytearrays_do_not_pile_up(engine: Engine) -> None:
-    var, watched, kept = engine.var(), [], bytearray(8)
+    var, kept = engine.var(), bytearray(8)
     engine.push(lambda: 1 / 0, writes=[var, kept])
+    tracemalloc.start()
     for _ in range(500):
-        memory = Bytes(8)
-        watched.append(weakref.ref(memory))
+        memory = bytearray(100_000)
         engine.push(print, reads=[var], writes=[memoryview(memory)[:4], memoryview(memory)[4:]])
         with pytest.raises(ZeroDivisionError):
             engine.wait(memory)
-    assert sum(each() is not None for each in watched) < 100
+    held_bytes = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert held_bytes < 100 * 100_000
     with pytest.raises(ZeroDivisionError):
         engine.wait(kept)
 

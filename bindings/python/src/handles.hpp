@@ -27,14 +27,18 @@ struct Sharing {
     bool read_only = false;
     std::span<std::byte> memory{};  // All of the buffer's, once there has been an outsider.
     nb::object owner{};             // Set with `memory`: an object that lives for as long as anybody can name that.
+    bool doubted = false;           // An operation on an export has failed, which only its region remembers.
 };
+
+/// The buffer that has been exported with that memory in it, or null.
+Sharing* find_lender(const Layout& layout) noexcept;
 
 struct ArrayHandle {
     Owner runtime;
     ops::Array array;
     std::shared_ptr<Sharing> sharing = std::make_shared<Sharing>();
 
-    /// Its memory if others see that, and otherwise empty.
+    /// Its memory if others see that or have left an error on it, and otherwise empty.
     [[nodiscard]] Layout shared_layout() const;
 };
 

@@ -79,11 +79,21 @@ nb::object items_of(nb::handle collection, const char* name) {
     return nb::tuple{collection};
 }
 
+// A slice of an array, or an export, may go long before its memory does. And keeping an export would keep its engine.
+nb::object watch_memory(nb::handle object, const Layout& layout) {
+    if (nb::isinstance<ArrayHandle>(object)) {
+        object = nb::cast<const ArrayHandle&>(object).sharing->owner;
+    } else if (Sharing* lender = find_lender(layout)) {
+        lender->doubted = true;
+        object = lender->owner;
+    }
+    return support("watch_owner")(object);
+}
+
 // One Python operation, from its push to the end of its closure.
 struct Job : std::enable_shared_from_this<Job> {
     struct Part {
         nb::object object;
-        nb::object owner;  // Of its memory, or a view that leads to that.
         Layout layout;
         AccessMode mode;
         Regions::Handle region{};
@@ -153,7 +163,7 @@ void Job::finish(Fate fate) noexcept {
     for (const Part& part : std::span{parts}.first(std::exchange(acquired, 0))) {
         if (part.mode != AccessMode::read && fate == Fate::doubtful) {
             try {
-                part.region->second.owner = Kept{support("watch_owner")(part.owner)};
+                part.region->second.owner = Kept{watch_memory(part.object, part.layout)};
             } catch (nb::python_error& error) {
                 error.discard_as_unraisable(part.object);
             }
@@ -309,8 +319,7 @@ void push(Runtime& runtime, const PushRequest& request) {
                     detail::Buffers::make<std::byte>(Arrays::range(target.array->array)), mode, caller));
             }
             if (!target.memory.layout.empty()) {
-                const nb::handle owner = target.array != nullptr ? nb::handle{target.array->sharing->owner} : item;
-                job->parts.push_back({nb::borrow(item), nb::borrow(owner), std::move(target.memory.layout), mode});
+                job->parts.push_back({nb::borrow(item), std::move(target.memory.layout), mode});
             }
             if (target.memory.pin != nullptr) {
                 job->pins.push_back(std::move(target.memory.pin));

@@ -46,6 +46,7 @@ public:
     void list(Handle region, AccessMode mode, Uses& uses);
     /// Appends what to wait for.
     void list_for_wait(const Layout& layout, bool writes, Uses& uses);
+    [[nodiscard]] bool knows(const Layout& layout) { return !overlapping(layout).empty(); }
     /// Heals every region that overlaps it.
     void clear_error(const Layout& layout);
 

@@ -52,14 +52,27 @@ void settle_on_host(const ArrayHandle& handle, bool has_gpu, bool read_only, det
     storage.wait(write(bytes, caller));
 }
 
+// The buffer of each loan, by its address. The GIL guards it, and loans may outlive static objects.
+using Lenders = std::multimap<std::int64_t, Sharing*>;
+Lenders& lenders() {
+    static auto* const all = new Lenders;
+    return *all;
+}
+
 // Counts as an outsider for as long as the other library keeps it.
 struct Loan {
     explicit Loan(const ArrayHandle& lent) : handle{lent} { ++handle.sharing->outsiders; }
     Loan(const Loan&) = delete;
     Loan& operator=(const Loan&) = delete;
-    ~Loan() { --handle.sharing->outsiders; }
+    ~Loan() {
+        --handle.sharing->outsiders;
+        if (entry) {
+            lenders().erase(*entry);
+        }
+    }
 
     ArrayHandle handle;
+    std::optional<Lenders::iterator> entry;
 };
 
 template <class Framework>
@@ -71,7 +84,7 @@ nb::object lend(nb::handle self) {
         wait(*handle.runtime, handle.shared_layout(), true);
         auto loan = std::make_unique<Loan>(handle);
         owner = nb::capsule{loan.get(), [](void* ended) noexcept { delete static_cast<Loan*>(ended); }};
-        static_cast<void>(loan.release());
+        Loan& lent = *loan.release();
 
         const detail::Caller caller = python_caller();
         const bool has_gpu = handle.runtime->has_gpu;
@@ -88,6 +101,8 @@ nb::object lend(nb::handle self) {
         if (!handle.sharing->owner.is_valid()) {
             handle.sharing->owner = nb::set{};  // Anything that has weak references.
         }
+        lent.entry =
+            lenders().emplace(reinterpret_cast<std::intptr_t>(handle.sharing->memory.data()), handle.sharing.get());
         view->data = handle.sharing->memory.data() + range.offset_bytes;
     }
     alignas(double) static std::byte nothing;  // NumPy takes a null pointer as a wish for new memory.
@@ -102,8 +117,19 @@ nb::object lend(nb::handle self) {
 
 }  // namespace
 
+Sharing* find_lender(const Layout& layout) noexcept {
+    const auto after = lenders().upper_bound(layout.begin);
+    if (after == lenders().begin()) {
+        return nullptr;
+    }
+    const auto [begin, sharing] = *std::prev(after);
+    return layout.end - begin <= std::ssize(sharing->memory) ? sharing : nullptr;
+}
+
 Layout ArrayHandle::shared_layout() const {
-    if (sharing->outsiders == 0 || sharing->memory.empty()) {
+    sharing->doubted =
+        sharing->doubted && runtime->regions.knows({sharing->memory.data(), std::ssize(sharing->memory)});
+    if ((sharing->outsiders == 0 && !sharing->doubted) || sharing->memory.empty()) {
         return {};
     }
     const detail::BufferRange& range = detail::Arrays::range(array);
@@ -125,7 +151,7 @@ void operate(Operands targets, Operands sources, const std::function<void(detail
             if (each != nullptr && writes && each->sharing->read_only) {
                 throw std::invalid_argument{"cannot change an Array on read-only memory. Change a copy."};
             }
-            if (each != nullptr && each->sharing->outsiders != 0) {
+            if (each != nullptr && (each->sharing->outsiders != 0 || !each->shared_layout().empty())) {
                 wait(*each->runtime, each->shared_layout(), writes);
                 shared.push_back({each, each->sharing->read_only, writes});
             }
