@@ -27,7 +27,7 @@ FLAGS += ["-Xclang", "-analyzer-config", "-Xclang", "max-nodes=45000"]
 
 def flags_by_file(build: Path) -> dict[Path, tuple[str, ...]]:
     """The flags that decide what a file means, without those that name its target."""
-    found = {}
+    found: dict[Path, tuple[str, ...]] = {}
     for entry in json.loads((build / "compile_commands.json").read_text(encoding="utf-8")):
         words = shlex.split(entry["command"])
         flags = tuple(

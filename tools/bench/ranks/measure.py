@@ -92,7 +92,7 @@ def main() -> int:
         for name, time_ns in ask([*MPIRUN, str(tools / "bench" / "ranks" / "bench-ranks-costs")], {}).items():
             print(f"{name:45} {time_ns / 1000:9.2f} us")
     except (OSError, RuntimeError) as error:
-        print(f"compare.py: {error}", file=sys.stderr)
+        print(f"measure.py: {error}", file=sys.stderr)
         return 2
     return 0
 
