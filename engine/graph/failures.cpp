@@ -10,12 +10,10 @@ namespace {
 
 constexpr std::uint64_t kept_hops = 4;  // At the start of a path. Its last hop is kept as well.
 
-// A binding that skips bodies as it closes throws an error that is also an `Outcome`, which no user can name. That
-// counts as later than every real failure, so that it hides none.
 std::uint64_t rank_of(const Operation& operation, const std::exception_ptr& error) noexcept {
     try {
         std::rethrow_exception(error);
-    } catch (const Outcome&) {
+    } catch (const RanksLast&) {
         return operation.seq | std::uint64_t{1} << 63;
     } catch (...) {
         return operation.seq;

@@ -30,6 +30,10 @@ struct Cause {
     [[nodiscard]] std::pair<std::uint64_t, std::uint32_t> place() const noexcept { return {seq, part}; }
 };
 
+/// A base for the error with which a binding skips bodies as it closes. That counts as later than every real
+/// failure, so that it hides none.
+struct RanksLast {};
+
 /// The last hop of a path from a cause to a variable. A long path keeps its start and its end.
 struct Poison {
     std::shared_ptr<Cause> cause;

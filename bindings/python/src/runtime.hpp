@@ -11,8 +11,8 @@
 
 namespace rwflow::python {
 
-/// Fails a body that `Runtime::cancelling` skips. Being an `Outcome`, it ranks after every other error: see `rank_of`.
-struct ClosedFirst : Cancelled, detail::Outcome {
+/// Fails a body that `Runtime::cancelling` skips.
+struct ClosedFirst : Cancelled, detail::RanksLast {
     ClosedFirst() : Cancelled{"the engine was closed before it started"} {}
 };
 
