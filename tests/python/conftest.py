@@ -1,6 +1,7 @@
 """These tests are of the installed package. `bash .ci/run wheel` builds it, installs it and runs them."""
 
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -11,6 +12,9 @@ import pytest
 import rwflow
 
 RunProgram = Callable[..., subprocess.CompletedProcess[str]]
+
+# A shell starts a background job with Ctrl-C ignored, and the programs that the tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture
