@@ -226,6 +226,7 @@ class Trace:
     def play(self, packets: list[Message]) -> None:
         stacks: dict[int, list[Slice]] = defaultdict(list)
         flows: dict[object, Slice] = {}
+        startless = 0
         for packet in packets:
             event, time = packet["track_event"], packet["timestamp"]
             track, stack = self.tracks[event["track_uuid"]], stacks[event["track_uuid"]]
@@ -249,9 +250,13 @@ class Trace:
                 added = Slice(event["name"], track["name"], time, end, event["rwflow"], event.get("location"), parent)
                 self.slices.append(added)
                 stack += [added] if end is None else []
-                self.arrows += [(flows.pop(each), added) for each in event.get("terminating_flow_ids_old", [])]
+                ending = event.get("terminating_flow_ids_old", [])
+                startless += sum(each not in flows for each in ending)
+                self.arrows += [(flows.pop(each), added) for each in ending if each in flows]
                 for each in event.get("flow_ids_old", []):
                     require(each >= 1 << 28, "the trace processor may give this id to a legacy flow")
                     require(each not in flows, "a flow starts twice")
                     flows[each] = added
         self.loose_arrows = len(flows)
+        # Workers are written in turn, so a cut can part an arrow from its start. Perfetto then only leaves it out.
+        require(startless == 0 or not self.all("footer"), "an arrow has no start")
