@@ -28,6 +28,7 @@ constexpr std::size_t usual = alignof(std::max_align_t);
 REPLACEMENT void* operator new(std::size_t size) { return allocate(size, usual); }
 REPLACEMENT void* operator new[](std::size_t size) { return allocate(size, usual); }
 REPLACEMENT void* operator new(std::size_t size, const std::nothrow_t&) noexcept { return std::malloc(size); }
+REPLACEMENT void* operator new[](std::size_t size, const std::nothrow_t&) noexcept { return std::malloc(size); }
 REPLACEMENT void* operator new(std::size_t size, std::align_val_t to) { return allocate(size, std::size_t(to)); }
 REPLACEMENT void operator delete(void* block) noexcept { std::free(block); }
 REPLACEMENT void operator delete[](void* block) noexcept { std::free(block); }
