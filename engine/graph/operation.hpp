@@ -102,7 +102,7 @@ struct Flight {
     DeviceSpan* traced = nullptr;
     Stage stage = Stage::late;
     bool started = false;  // It may have put work on its stream.
-    int launch_error = 0;
+    std::int16_t launch_error = 0;
     std::atomic<int> unsettled{1};               // The marks that it waits for, and one until it is issued.
     std::atomic<const Gpu*> lost_with{nullptr};  // Relaxed: `unsettled` publishes it.
 };
@@ -118,7 +118,7 @@ struct Extras {
     int device = 0;
     std::size_t held_bytes = 0;
     std::span<char> text;  // A long name, then a copied file name.
-    std::size_t name_bytes = 0;
+    std::uint32_t name_bytes = 0;
 
     // Of an asynchronous operation: its body and its `Completion`. The one that finishes last ends it.
     std::atomic<int> unfinished_parts{2};
@@ -134,6 +134,7 @@ struct Extras {
     FaultSite site;
     FaultHits faults;
 };
+static_assert(sizeof(Extras) <= 4 * cache_line_bytes, "the arena would give it twice as much");
 
 /// `"name" (file:line, cpu)`, for messages.
 std::string operation_label(std::string_view name, std::string_view file, int line, int device);
