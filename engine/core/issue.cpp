@@ -159,7 +159,7 @@ bool Core::run_gpu_body(Operation& operation, Frame& frame, Outcome& outcome) no
 }
 
 void Core::keep_launch_error(Operation& operation) noexcept {
-    int& kept = operation.extras->flight.launch_error;
+    std::int16_t& kept = operation.extras->flight.launch_error;
     const int code = cuda::take_last_error();
     kept = kept == cuda::success && code != cuda::not_ready ? code : kept;
 }
