@@ -56,7 +56,7 @@ void mixed_program(unsigned seed) {
         std::minstd_rand random{seed};
         const auto any = [&]() -> const Var& { return variables.at(random() % variables.size()); };
         const auto parent = [&] {
-            const Var own = engine.var();
+            const Var own = engine.var("own");  // A number would depend on how bodies overlap.
             engine.push(nothing, {write(own)});
             engine.push([&] { engine.push(nothing); }, {read(own)});
             engine.wait(write(own));
@@ -173,6 +173,35 @@ TEST_CASE("a recorded run replays event for event") {
     const std::string second = recorded(replay_of(first), [&] { mixed_program(seed); });
     CHECK(detail::parse_script(first).events.size() > 60);
     CHECK(events_of(first) == events_of(second));
+    CHECK_FALSE(contains(second, "diverged"));
+}
+
+TEST_CASE("a replay may number the variables that bodies make in another order") {
+    const auto program = [](bool overlapping) {
+        std::atomic<int> stage{0};
+        Engine engine{Options{.workers = 2}};
+        const auto reach = [&](int wanted) { spin_until([&] { return !overlapping || stage >= wanted; }); };
+        engine.push([&] {
+            ++stage;
+            reach(2);
+            engine.push(nothing, {write(engine.var())}, {.name = "late"});
+        });
+        reach(1);
+        engine.push([&] {
+            engine.push(nothing, {write(engine.var())}, {.name = "early"});
+            ++stage;
+        });
+        engine.wait_all();
+    };
+    const auto declared_by_late = [](const std::string& text) {
+        const auto events = detail::parse_script(text).events;
+        const auto late = std::ranges::find(events, "late", &detail::ScheduleEvent::name);
+        return late != events.end() ? late->detail : "";
+    };
+    const std::string first = recorded({SchedulePlan::Kind::threaded}, [&] { program(true); });
+    const std::string second = recorded(replay_of(first), [&] { program(false); });
+    CHECK(declared_by_late(first) == "write variable #2");
+    CHECK(declared_by_late(second) == "write variable #1");
     CHECK_FALSE(contains(second, "diverged"));
 }
 
