@@ -88,7 +88,7 @@ bool BackPressure::enlist(Signal& signal, Clock::time_point waiting_since) {
     const std::lock_guard guard{mutex};
     throttled_.push_back(&signal);
     const std::uint64_t half = scaled(options_.max_pending_ops, doublings_) / 2;
-    wake_at_.store(std::max(pushed() - std::min(pushed(), half), count + 1), std::memory_order_relaxed);
+    wake_at_.store(std::max(pushed(), count + 1 + half) - half, std::memory_order_relaxed);
     return true;
 }
 

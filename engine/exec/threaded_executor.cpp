@@ -342,10 +342,7 @@ bool ThreadedExecutor::leave(Worker& self) noexcept {
 bool ThreadedExecutor::wait(Signal& signal, Deadline deadline) noexcept {
     urge_.fetch_add(1, std::memory_order_release);
     // A busy worker that got the CPU would keep it for a whole time slice. One that wakes this thread gives it back.
-    for (Spinner spinner{tuning::wait_spin_time, deadline};
-         !signal.raised() && spinner.spin([&] { return idle_.any(); });) {
-    }
-    if (!signal.raised() && !has_passed(deadline)) {
+    if (!signal.spin(deadline, [&] { return idle_.any(); }) && !has_passed(deadline)) {
         steering_.waiter_sleeps();
         signal.sleep(deadline);
         steering_.waiter_wakes();

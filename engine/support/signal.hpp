@@ -12,17 +12,18 @@
 
 namespace rwflow::detail {
 
+struct Always {
+    bool operator()() const noexcept { return true; }
+};
+
 /// Paces a spin loop, and says when it has gone on for long enough.
 class Spinner {
 public:
     explicit Spinner(Clock::duration limit, Deadline deadline = never) noexcept
         : now_{Clock::now()}, yield_at_{now_ + tuning::yield_period}, end_{std::min(now_ + limit, deadline)} {}
 
-    bool spin() noexcept {
-        return spin([] { return true; });
-    }
-    template <class MayYield>
-    bool spin(MayYield&& may_yield) noexcept {
+    template <class MayYield = Always>
+    bool spin(MayYield may_yield = {}) noexcept {
         relax();
         now_ = Clock::now();
         if (now_ >= end_) {
@@ -60,8 +61,9 @@ public:
     void lower() noexcept { state_.store(down, std::memory_order_relaxed); }
 
     /// Both return whether it is raised.
-    [[nodiscard]] bool spin(Deadline deadline = never) const noexcept {
-        for (Spinner spinner{tuning::wait_spin_time, deadline}; !raised() && spinner.spin();) {
+    template <class MayYield = Always>
+    [[nodiscard]] bool spin(Deadline deadline = never, MayYield may_yield = {}) const noexcept {
+        for (Spinner spinner{tuning::wait_spin_time, deadline}; !raised() && spinner.spin(may_yield);) {
         }
         return raised();
     }
