@@ -33,7 +33,7 @@ TEST_CASE("a steady-state push makes no heap allocation", "[allocations]") {
                         {.name = "five", .priority = 1, .group = group, .resources = {pair}, .held_bytes = 8});
             engine.push_async([](Completion done) { done.finish(); }, {overwrite(var(5))});
             storage.push([](auto in, auto out) { out[0] = in[0]; }, read(whole), overwrite(halves[i % 2]));
-            if (i % 5000 == 0) {
+            if (i % 5000 == 4999) {
                 engine.wait(var(0));
             }
         }
@@ -42,8 +42,11 @@ TEST_CASE("a steady-state push makes no heap allocation", "[allocations]") {
     {
         // The steady state is reached when the backlog has been as long as it can get.
         Gate gate{engine, {write(vars[0])}};
-        const std::jthread opener{[&] { std::this_thread::sleep_for(50ms), gate.open(); }};
-        round(4999);
+        const std::jthread opener{[&] {
+            spin_until([&] { return engine.counters().pending >= options.max_pending_ops; });
+            gate.open();
+        }};
+        round(5000);
     }
     const std::size_t before = allocations;
     round(20'000);
