@@ -114,7 +114,9 @@ TEST_CASE("rule 15: an idle worker sleeps, also while another is busy", "[guest]
     const std::string busy_name = "rwflow-" + std::to_string(busy.get_future().get());
     const auto others = [&] {
         auto threads = engine_threads();
-        std::erase_if(threads, [&](const EngineThread& each) { return each.name == busy_name; });
+        // The writer of RWFLOW_TRACE is no worker, and wakes by the clock.
+        std::erase_if(threads,
+                      [&](const EngineThread& each) { return each.name == busy_name || each.name == "rwflow-trace"; });
         return threads;
     };
     // Workers that poll, however slowly they are scheduled, never give two equal looks.
