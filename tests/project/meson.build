@@ -12,7 +12,7 @@ if get_option('b_sanitize') == 'none'
     installed += [package['shared'], package['static']]
   endforeach
   if get_option('tools')
-    installed += [rwflow_program, bench_drivers]
+    installed += [rwflow_program, bench_drivers, get_variable('rwflow_mpi_program', [])]
   endif
 
   test('layering', find_program('python3'), args: files('test_layering.py'),
@@ -24,7 +24,7 @@ if get_option('b_sanitize') == 'none'
   endif
   test('install', find_program('python3'), args: files('test_install.py'),
     env: project_environment, depends: installed, suite: 'project', timeout: 180)
-  test('snippets', find_program('python3'), args: [files('test_snippets.py'), 'Text', 'Compiled'],
+  test('snippets', find_program('python3'), args: [files('test_snippets.py'), 'Text', 'Compiled', 'Shell'],
     env: project_environment, depends: installed, suite: 'project', timeout: 600)
   # Another python3 on the search path may lack the system's bindings of clang.
   test('documented', find_program('/usr/bin/python3', 'python3'), args: files('test_documented.py'),

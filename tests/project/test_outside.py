@@ -1,4 +1,4 @@
-"""Builds a copy of examples/ as a CMake project and as a Meson project. Too slow for `meson test`: .ci/run runs it."""
+"""Runs tools/run, and builds a copy of examples/ with CMake and with Meson. .ci/run runs it, not `meson test`."""
 
 import os
 import shutil
@@ -7,6 +7,11 @@ import unittest
 from installation import MESON, PRIMES, ROOT, XOR, Installed, Outside, build_option
 
 JOBS = str(len(os.sched_getaffinity(0)))
+
+
+class Checkout(Outside):
+    def test_the_first_command_of_the_readme_runs_the_demo(self) -> None:
+        self.assertRegex(self.output_of("tools/run", folder=ROOT), "(?i)cholesky")
 
 
 class CMakeProject(Installed):

@@ -1,12 +1,13 @@
 """Compiles or runs every snippet of the manual. docs/development.md has the conventions.
 
-test_snippets.py Text Compiled    needs a build
-test_snippets.py Python           runs them with this interpreter, which must have the package
+test_snippets.py Text Compiled Shell    needs a build
+test_snippets.py Python                 runs them with this interpreter, which must have the package
 """
 
 import functools
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -17,12 +18,27 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from installation import BUILD, CC, CXX, ROOT, Installed, Outside
+from installation import BUILD, CC, CXX, ROOT, Installed, Outside, build_option
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FENCE = re.compile(r"((?:^<!--(?:(?!-->).)*-->\n)*)^( *)```(\S*)[^\n]*\n(.*?)^\2```$", re.MULTILINE | re.DOTALL)
-OUTPUT = {"", "text", "json", "console"}
-CHECKED = {"c", "cpp", "cuda", "python", "sh"}
+OUTPUT = {"", "text", "json"}
+CHECKED = {"c", "console", "cpp", "cuda", "python", "sh"}
+COMMAND = re.compile(
+    r"^(\$ |[A-Z_]+=|\./|tools/|build/|rwflow [a-z-]+( |$)|(bash|c\+\+|cc|cmake|meson|mpirun|ninja|pip|python3?) )",
+    re.MULTILINE,
+)
+# Open MPI, on this machine only, also as root and in a container.
+MPI_SETTINGS = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    "OMPI_MCA_hwloc_base_binding_policy": "none",
+    "OMPI_MCA_pml": "ob1",
+    "OMPI_MCA_btl": "self,vader",
+    "OMPI_MCA_btl_vader_single_copy_mechanism": "none",
+    "OMPI_MCA_oob_tcp_if_include": "lo",
+}
 STANDARD_HEADERS = "algorithm array chrono cmath functional iostream memory numeric optional span string thread vector"
 
 
@@ -46,6 +62,17 @@ class Snippet:
     def is_program(self) -> bool:
         return "int main(" in self.code
 
+    @property
+    def commands(self) -> str:
+        return "\n".join(re.findall(r"(?m)^\$ (.*)", self.code)) if self.language == "console" else self.code
+
+    def adapt(self, code: str) -> str:
+        for pattern, replacement in re.findall(r"<!-- with: (.*?) => (.*?) -->", self.notes):
+            code, count = re.subn(pattern, replacement, code, flags=re.MULTILINE)
+            if count == 0:
+                raise AssertionError(f"{self} no longer has {pattern}")
+        return code
+
 
 @functools.cache
 def snippets() -> list[Snippet]:
@@ -62,6 +89,10 @@ def snippets() -> list[Snippet]:
 
 def written_in(*languages: str) -> list[Snippet]:
     return [each for each in snippets() if each.language in languages and not each.note("from")]
+
+
+def is_excused(snippet: Snippet) -> bool:
+    return bool(snippet.note("not run") or snippet.note("run by"))
 
 
 def in_parallel(test: unittest.TestCase, jobs: dict[str, Callable[[], None]]) -> None:
@@ -105,10 +136,22 @@ class Text(Outside):
                 with self.subTest(str(each)):
                     self.assertTrue(stripped_lines(each.code) in whole, f"{source} no longer has these lines")
 
-    def test_shell_snippets_parse(self) -> None:
-        for each in written_in("sh"):
+    def test_no_command_passes_for_output(self) -> None:
+        hidden = [str(each) for each in written_in(*OUTPUT) if COMMAND.search(each.code)]
+        for page in PAGES:
+            indented = re.findall(r"(?m)^ {4,}(.*)", FENCE.sub("", page.read_text(encoding="utf-8")))
+            hidden += [f"{page.name}: {line}" for line in indented if COMMAND.match(line)]
+        self.assertEqual(hidden, [], "Fence commands as sh, or with their output as console")
+
+    def test_commands_that_are_not_run_here_parse_and_name_real_files(self) -> None:
+        for each in filter(is_excused, written_in("sh", "console")):
             with self.subTest(str(each)):
-                self.output_of("bash", "-n", "-c", each.code)
+                self.output_of("bash", "-n", "-c", each.commands)
+                self.assertTrue((ROOT / each.note("run by")).exists())
+                for script, rest in re.findall(r"(?m)^(tools/\S+)([^#\n]*)", each.commands):
+                    self.assertTrue(os.access(ROOT / script, os.X_OK), script)
+                    for flag in re.findall(r"--[\w-]+", rest) if script.endswith(".py") else []:
+                        self.assertIn(f'"{flag}"', (ROOT / script).read_text(encoding="utf-8"))
 
     @unittest.skipUnless((BUILD / "tools/rwflow").exists(), "the program is not built")
     def test_commands_have_the_flags_that_they_are_shown_with(self) -> None:
@@ -119,10 +162,7 @@ class Text(Outside):
         shown = re.compile(
             r"^[ $]*(?:rwflow|tools/run|build/tools/rwflow) +([a-z]+)( [a-z]+\b(?![./]))?(.*)", re.MULTILINE
         )
-        blocks = [(str(each), each.code) for each in written_in("sh", "console", "")]
-        for page in PAGES:
-            prose = FENCE.sub("", page.read_text(encoding="utf-8"))
-            blocks.append((page.name, "\n".join(re.findall("(?m)^    .*", prose))))
+        blocks = [(str(each), each.commands) for each in written_in("sh", "console")]
         commands = [(place, found) for place, code in blocks for found in shown.findall(code.replace("\\\n", " "))]
         self.assertTrue(commands)
         for place, (command, second, rest) in commands:
@@ -183,6 +223,63 @@ class Compiled(Installed):
                 code = join_fragments(group, preamble, "rwflow::Engine& engine, rwflow::Storage& storage")
             jobs[f"fragments in {language} {needs}"] = functools.partial(self.check, language, code, needs)
         in_parallel(self, jobs)
+
+
+@unittest.skipUnless((BUILD / "tools/rwflow").exists(), "the program is not built")
+class Shell(Installed):
+    @classmethod
+    def setUpClass(cls) -> None:
+        super().setUpClass()
+        programs = cls.prefix / build_option("bindir")
+        cls.environment = {name: value for name, value in cls.environment.items() if not name.startswith("RWFLOW_")}
+        cls.environment |= MPI_SETTINGS | {"PATH": f"{programs}:{os.environ['PATH']}", "EXAMPLES": f"{ROOT}/examples"}
+        cls.environment["TMPDIR"] = str(cls.folder)  # Launchers that share one race to make and remove a folder in it.
+        cls.output_of(*CC, ROOT / "examples/primes.c", *cls.pkg_config("--cflags", "--libs", "rwflow"), "-o", "program")
+
+    def run_snippet(self, snippet: Snippet, folder: Path) -> None:
+        needs = snippet.note("needs").split()
+        if subprocess.run(["pkg-config", "rwflow", *needs], env=self.environment, check=False).returncode != 0:
+            raise unittest.SkipTest(f"{needs} is not installed")
+        if "mpirun" in snippet.code and shutil.which("mpirun.openmpi") is None:
+            raise unittest.SkipTest("Open MPI's launcher is not installed")
+        sample = shlex.join([sys.executable, "-B", str(ROOT / "tests/project/samples.py")])
+        script = [
+            f'sample() {{ RWFLOW_PROGRAM=rwflow {sample} "$@"; }}',
+            'mpirun() { mpirun.openmpi "$@"; }',
+            snippet.note("given"),
+            "exec 2>&1" if snippet.language == "console" else "",
+            snippet.adapt(snippet.commands),
+        ]
+        done = subprocess.run(
+            ["bash", "-euo", "pipefail", "-c", "\n".join(script)],
+            cwd=folder,
+            env=self.environment,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            check=False,
+        )
+        self.assertEqual(done.returncode, int(snippet.note("status") or 0), f"{snippet}\n{done.stdout}{done.stderr}")
+        shown = re.sub(r"(?m)^\$ .*\n", "", snippet.code) if snippet.language == "console" else snippet.output
+        if shown is not None:
+            self.assertEqual(done.stdout, shown, str(snippet))
+
+    def run_page(self, page: Path, commands: list[Snippet]) -> None:
+        folder = Path(tempfile.mkdtemp(dir=self.folder))
+        for name in ("program", "your_program"):
+            shutil.copy(self.folder / "program", folder / name)
+        for each in snippets():
+            if each.page == page and (name := each.note("saved as")):
+                (folder / name).write_text(each.adapt(each.code), encoding="utf-8")
+        for each in commands:
+            self.run_snippet(each, folder)
+
+    def test_commands(self) -> None:
+        pages: dict[Path, list[Snippet]] = {}
+        for each in written_in("sh", "console"):
+            if not is_excused(each):
+                pages.setdefault(each.page, []).append(each)
+        in_parallel(self, {page.name: functools.partial(self.run_page, page, each) for page, each in pages.items()})
 
 
 class Python(Outside):
