@@ -43,6 +43,9 @@ private:
     const Frame* frame_;
 };
 
+/// `Capture::refuse` for another shared library, which cannot see `Capture::current`.
+RWFLOW_API void refuse_in_capture(const Core& core, const char* action);
+
 /// What `Core::run` calls for a record whose body has no `invoke`: a launch, or one of its bundles.
 Operation* run_replayed(Operation& record, Runner& runner) noexcept;
 

@@ -46,6 +46,8 @@ void Capture::refuse_if_found(const Core& core, const char* action) {
     }
 }
 
+void refuse_in_capture(const Core& core, const char* action) { Capture::refuse(core, action); }
+
 void Capture::add(BodyRef body, std::span<const Access> accesses, const PushOptions* options, SourceLocation location,
                   PushMode mode) const {
     if (mode == PushMode::on_ready) {

@@ -20,26 +20,25 @@ std::string_view variable(const char* name) {
     return value != nullptr ? value : "";
 }
 
-// Unasked, mpirun binds each of two ranks to one core, which suits a rank of one thread.
+// Unasked, mpirun binds each of two ranks to one core, which suits a rank of one thread. It may even be a core
+// that `taskset` has denied to mpirun.
 bool is_bound_by_default() {
     const auto is_set = [](const char* name) { return !variable(name).empty(); };
     return is_set("OMPI_MCA_orte_bound_at_launch") &&
-           std::ranges::none_of(std::array{"OMPI_MCA_hwloc_base_binding_policy", "OMPI_MCA_rmaps_base_mapping_policy",
-                                           "OMPI_MCA_hwloc_base_cpu_list", "OMPI_MCA_hwloc_base_cpu_set",
-                                           "OMPI_MCA_rmaps_base_cpus_per_proc", "OMPI_MCA_rmaps_base_cpus_per_rank",
-                                           "OMPI_MCA_rmaps_rank_file_path", "OMPI_MCA_orte_rankfile"},
-                                is_set);
+           std::ranges::none_of(
+               std::array{"OMPI_MCA_hwloc_base_binding_policy", "OMPI_MCA_rmaps_base_mapping_policy",
+                          "OMPI_MCA_hwloc_base_cpu_list", "OMPI_MCA_hwloc_base_cpu_set",
+                          "OMPI_MCA_rmaps_base_cpus_per_proc", "OMPI_MCA_rmaps_base_cpus_per_rank",
+                          "OMPI_MCA_rmaps_rank_file_path", "OMPI_MCA_orte_rankfile", "OMPI_MCA_orte_daemon_cores"},
+               is_set);
 }
 
 }  // namespace
 
 WorldState::WorldState(std::optional<int> fortran_handle) : wire{fortran_handle} {
     const Machine machine = this_machine();
-    std::vector<int> grant = machine.granted_cpus;
-    if (const std::vector<int> wider = is_bound_by_default() ? parent_cpus() : grant;
-        machine.warning.empty() && std::ranges::includes(wider, grant)) {
-        grant = wider;
-    }
+    const std::vector<int> grant =
+        machine.warning.empty() && is_bound_by_default() ? parent_cpus() : machine.granted_cpus;
     int place = 0;
     const std::vector<std::vector<int>> grants = wire.gather_on_machine(grant, place);
     cpus = share_of_cpus(machine.topology, grants, place);

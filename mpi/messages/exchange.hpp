@@ -58,6 +58,8 @@ public:
     bool poll();
     /// Whether it needs polls.
     [[nodiscard]] bool is_busy() const noexcept;
+    /// Whether records wait for room, because a rank has not taken the earlier ones.
+    [[nodiscard]] bool has_unsent() const noexcept { return records_.has_unsent(); }
     /// Whether MPI is moving a large message, which some transports do only a little at each poll.
     [[nodiscard]] bool is_moving() const noexcept { return payloads_ > 0; }
     /// Whether all ranks have closed, and MPI has nothing left to do.

@@ -47,6 +47,15 @@ void Progress::drive() {
     }
 }
 
+void Progress::flush() {
+    if (has_thread()) {
+        return;
+    }
+    for (drive(); exchange_.has_unsent(); drive()) {
+        doorbell_.sleep(Clock::now() + tuning::idle_pause);
+    }
+}
+
 // Zero: only yield.
 Clock::duration Progress::choose_pause(bool just_after_event) {
     const auto now = Clock::now();

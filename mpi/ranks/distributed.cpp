@@ -13,6 +13,7 @@ namespace {
 
 void drop_copies(Spread& spread, int own) {
     spread.holders.clear();
+    spread.sends.clear();
     if (spread.owner != own) {
         spread.local = {};
         spread.taint = nullptr;
@@ -133,6 +134,9 @@ void Rank::bring(const SpreadUse& use, int to) {
     follow_taints(*watch, spread, access.mode);
     if (sends) {
         spread.holders.insert(std::ranges::lower_bound(spread.holders, to), to);
+        if (!progress_.has_thread()) {
+            spread.sends.push_back(watch->flag);
+        }
         push_send(localise(access), address, std::move(watch));
     } else {
         spread.local = Buffers::range(storage.pinned<std::byte>(spread.size_bytes, spread.name));

@@ -2,6 +2,7 @@
 
 #include "engine/core/core.hpp"
 #include "engine/graph/internals.hpp"
+#include "engine/replay/capture.hpp"
 #include "mpi/machine/world.hpp"
 #include "storage/buffers/buffer_state.hpp"
 
@@ -32,16 +33,19 @@ void Rank::keep_unseen(FaultPtr fault) {
     }
 }
 
-void Rank::give_up(std::string_view reason) {
-    const std::string text = describe(std::make_exception_ptr(std::runtime_error{std::string{reason}}));
-    post([text = "rank " + std::to_string(own) + " has given up: " + text](Exchange& exchange) {
-        exchange.break_off(text);
-    });
+std::string Rank::give_up(std::string_view reason) {
+    std::string text = "rank " + std::to_string(own) +
+                       " has given up: " + describe(std::make_exception_ptr(std::runtime_error{std::string{reason}}));
+    post([text](Exchange& exchange) { exchange.break_off(text); });
+    return text;
 }
 
 void Rank::leave(std::string_view reason) {
     divergence_seen_ = true;
-    give_up(reason);
+    std::string text = give_up(reason);
+    if (farewell_.empty()) {
+        farewell_ = std::move(text);
+    }
     drive();
 }
 
@@ -53,6 +57,8 @@ void Rank::drive() {
 }
 
 void Rank::begin_call() {
+    // Each message has a key of its own, and each closure reports one end. A second launch would have neither.
+    refuse_in_capture(*Internals::core(engine), "use a Communicator");
     if (!progress_.has_thread() && has_passed(next_drive_)) {
         drive();
     }
@@ -63,6 +69,9 @@ void Rank::throw_if_diverged() {
     if (const std::string* reason = exchange_.divergence()) [[unlikely]] {
         divergence_seen_ = true;
         throw mpi::Diverged{*reason};
+    }
+    if (!farewell_.empty()) [[unlikely]] {
+        throw mpi::Diverged{farewell_};
     }
 }
 
@@ -107,6 +116,9 @@ Spread& Rank::check_spread(const SpreadUse& use, const char* action) const {
 
 void Rank::enter(Call call, std::uint64_t details, std::string_view name, SourceLocation location) {
     ++number_;
+    if (!farewell_.empty()) [[unlikely]] {
+        return;  // An audit might overtake the reason, and report this call instead.
+    }
     if ((!pruned_ || call >= Call::broadcast) && (ledger_.add(call, details, name, location) || call >= Call::wait)) {
         post([](Exchange& exchange) { exchange.audit(); });
     }

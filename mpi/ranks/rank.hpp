@@ -22,7 +22,8 @@ public:
     // rank.cpp. Any thread may call the first three.
     void post(Progress::Order order) { progress_.post(std::move(order)); }
     void keep_unseen(FaultPtr fault);
-    void give_up(std::string_view reason);
+    /// Returns what the ranks are told.
+    std::string give_up(std::string_view reason);
 
     Rank(const mpi::World& world, Engine& used_engine, Storage& used_storage, const mpi::CommunicatorOptions& options);
     void drive();
@@ -91,6 +92,7 @@ private:
     void talk(const std::string& name, std::function<void(Exchange&, Exchange::Done)> order);
     void tell_all(Exchange& exchange, Address address, const FaultPtr& fault) const;
     FaultPtr wait_here(Spread& spread);
+    void finish_sends(Spread& spread);
     [[noreturn]] void throw_poison(const Spread& spread, const FaultPtr& fault);
     FaultPtr drain();
     std::vector<FaultPtr> meet(Call call, SourceLocation location);
@@ -106,6 +108,7 @@ private:
     std::uint64_t buffers_ = 0;
     Deadline next_drive_{};
     bool divergence_seen_ = false;
+    std::string farewell_;  // From `leave`. The exchange hears of it a little later.
     // This rank's faults that a wait has thrown since `wait_all`. That of a plain operation only borrows its number.
     std::set<std::pair<std::uint64_t, std::string>> seen_;
 

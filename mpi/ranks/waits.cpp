@@ -26,10 +26,10 @@ void Rank::talk(const std::string& name, std::function<void(Exchange&, Exchange:
     try {
         block([&](auto timeout) { return engine.wait_for(said, timeout); });
     } catch (const OpError& error) {  // Injected. The others would wait for ever.
-        give_up(error.what());
+        leave(error.what());
         throw;
     }
-    drive();
+    progress_.flush();
     throw_if_diverged();
 }
 
@@ -92,6 +92,22 @@ void Rank::tell_all(Exchange& exchange, Address address, const FaultPtr& fault) 
     }
 }
 
+// Without a thread, nobody would move the owner's messages once it has returned.
+void Rank::finish_sends(Spread& spread) {
+    for (const Var& flag : std::exchange(spread.sends, {})) {
+        // A send that fails pushes a reader of its flag as it ends, and that tells the receiver.
+        for (const AccessMode mode : {AccessMode::read, AccessMode::write}) {
+            try {
+                block([&](auto timeout) { return engine.wait_for(Access{flag, mode}, timeout); });
+            } catch (const OpError&) {
+                continue;  // `wait_here` or `wait_all` reports it.
+            }
+            break;
+        }
+    }
+    progress_.flush();
+}
+
 BufferRange Rank::bring_everywhere(const SpreadUse& use) {
     begin_call();
     Spread& spread = check_spread(use, "read");
@@ -99,11 +115,8 @@ BufferRange Rank::bring_everywhere(const SpreadUse& use) {
     for (int rank = 0; rank < size; ++rank) {
         bring(use, rank);
     }
-    // Without a thread, nobody would move the owner's messages once it has returned.
     const FaultPtr fault = wait_here(spread);
-    if (!progress_.has_thread() && fault == nullptr) {
-        wait_local(write(Buffers::make<std::byte>(spread.local)));
-    }
+    finish_sends(spread);
     throw_if_diverged();
     if (fault != nullptr) {
         throw_poison(spread, fault);

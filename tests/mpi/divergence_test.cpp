@@ -96,6 +96,12 @@ TEST_CASE("a rank that gives up tells the others why", "[divergence]") {
     CHECK(says(error, "rank " + std::to_string(rig.size - 1) + " has given up: no disk"));
 }
 
+TEST_CASE("after giving up, a rank's very next call throws", "[divergence]") {
+    DivergingRig rig;
+    rig.ranks.give_up("no disk");
+    CHECK(says(thrown_by<mpi::Diverged>([&] { static_cast<void>(rig.ranks.buffer<int>(1, 0)); }), "up: no disk"));
+}
+
 TEST_CASE("a wait or a push that throws on one rank alone ends those of the others", "[divergence]") {
     for (const bool waits : {true, false}) {
         DivergingRig rig;
@@ -124,6 +130,7 @@ TEST_CASE("a pruned rank may leave out what does not concern it, and only that",
             rig.copy("forth");
         }
         CHECK(rig.ranks.host_read(rig.last)[0] == 7);
+        rig.ranks.wait_all();  // Or a slow rank could hear of what follows while it still reads.
 
         if (rig.rank == 0) {  // The last rank misses that its copy is stale.
             rig.ranks.push([](View<int> out) { out[0] = 8; }, write(rig.first));

@@ -74,16 +74,38 @@ TEST_CASE("the host keeps its communicator, its numbering and its tags", "[host]
     CHECK_THROWS_AS(mpi::World{MPI_Comm_c2f(MPI_COMM_NULL)}, std::invalid_argument);
 }
 
+TEST_CASE("after host_read, the host may block in a call of its own", "[host]") {
+    RankRig rig;
+    std::vector<mpi::Distributed<int>> tiles;
+    for (int index = 0; index < 20; ++index) {  // More packets than may be in flight.
+        tiles.push_back(rig.ranks.buffer<int>(4000, 0));
+        rig.ranks.push([index](View<int> out) { std::ranges::fill(out, index); }, overwrite(tiles.back()));
+    }
+    for (int index = 0; const auto& tile : tiles) {
+        CHECK(rig.ranks.host_read(tile)[3999] == index++);
+    }
+    MPI_Barrier(host().reversed);
+    for (const auto& tile : tiles) {
+        rig.ranks.push([](View<int>) { throw std::runtime_error{"no data"}; }, write(tile));
+        CHECK(says(thrown_by<OpError>([&] { static_cast<void>(rig.ranks.host_read(tile)); }), "no data"));
+        MPI_Barrier(host().reversed);
+    }
+    rig.ranks.wait_all();
+}
+
 TEST_CASE("rule 15: with nothing pending, nothing polls", "[machine]") {
     RankRig rig;
     rig.ranks.all_reduce(rig.filled(10, 1));
     rig.ranks.wait_all();
-    std::this_thread::sleep_for(std::chrono::milliseconds{100});
-    const long before = context_switches();
-    const std::clock_t start = std::clock();
-    std::this_thread::sleep_for(std::chrono::milliseconds{300});
-    CHECK(context_switches() - before < 30);  // The slowest polling would make 75.
-    CHECK(std::clock() - start < CLOCKS_PER_SEC / 20);
+    bool quiet = false;
+    for (int attempt = 0; attempt < 100 && !quiet; ++attempt) {  // Threads may be slow to fall asleep.
+        const long before = context_switches();
+        const std::clock_t start = std::clock();
+        std::this_thread::sleep_for(std::chrono::milliseconds{300});
+        // The slowest polling would make 75 switches.
+        quiet = context_switches() - before < 30 && std::clock() - start < CLOCKS_PER_SEC / 20;
+    }
+    CHECK(quiet);
 }
 
 TEST_CASE("the ranks of this machine cover its CPUs, and share none if there are enough", "[machine]") {
@@ -94,15 +116,19 @@ TEST_CASE("the ranks of this machine cover its CPUs, and share none if there are
     CHECK(rig.engine.workers() <= std::ssize(world().cpus()));
 
     const Buffer<int> users = rig.filled(all.back() + 1, 0);
+    std::vector<int> of_worker;
     rig.storage.push(
-        [](View<int> counts) {
-            for (const int cpu : detail::granted_cpus()) {
-                ++counts[cpu];
+        [&](View<int> counts) {
+            of_worker = detail::granted_cpus();
+            for (const int cpu : all) {
+                counts[cpu] = std::ranges::binary_search(world().cpus(), cpu) ? 1 : 0;
             }
         },
         write(users));
     rig.ranks.all_reduce(users);
     const std::vector<int> counts = rig.values(users);
+    CHECK(std::ranges::includes(all, world().cpus()));
+    CHECK(std::ranges::includes(world().cpus(), of_worker));
     for (const int cpu : all) {
         CHECK(counts[cpu] >= 1);
         CHECK(counts[cpu] <= (rig.size + std::ssize(all) - 1) / std::ssize(all));

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <csignal>
 #include <future>
+#include <rwflow/replay.hpp>
 
 #include "tests/mpi/rig.hpp"
 
@@ -201,6 +202,39 @@ TEST_CASE("copies are freed by a writer, by drop_copies and with the handle", "[
         way == 0 ? set() : way == 1 ? rig.ranks.drop_copies(tile) : void(tile = {});
         CHECK(holds_copy() == (rig.rank == 0 && way < 2));
     }
+}
+
+TEST_CASE("a distributed buffer may be read under two guards at once", "[messages]") {
+    RankRig rig;
+    const auto tile = rig.ranks.buffer<int>(100'000, 0);
+    rig.ranks.push([](View<int> out) { std::ranges::fill(out, 7); }, overwrite(tile));
+    const HostGuard<int> first = rig.ranks.host_read(tile);
+    CHECK(rig.ranks.host_read(tile)[99'999] == first[0]);
+}
+
+TEST_CASE("messages go between launches, and a capture refuses them", "[messages]") {
+    RankRig rig;
+    const Buffer<int> value = rig.filled(1, 0);
+    const auto tile = rig.ranks.buffer<int>(1, 0);
+    const std::vector<std::function<void()>> calls{
+        [&] { rig.ranks.send(value, rig.next); }, [&] { rig.ranks.all_reduce(value); },
+        [&] { rig.ranks.push([](View<int>) {}, overwrite(tile)); }, [&] { rig.ranks.wait_all(); }};
+    for (const auto& call : calls) {
+        CHECK(says(thrown_by<std::logic_error>([&] { static_cast<void>(capture(rig.engine, call)); }),
+                   "cannot use a Communicator inside the capture"));
+    }
+    const Replay step = capture(rig.engine, [&] {
+        rig.storage.push([](View<int> out) { out[0] += 1; }, write(value));
+        rig.storage.push([](View<int> out) { out[0] *= 2; }, write(value));
+    });
+    int expected = 0;
+    for (int launch = 0; launch < 4; ++launch) {
+        step.launch();
+        rig.ranks.all_reduce(value);
+        expected = (expected + 1) * 2 * rig.size;
+    }
+    CHECK(rig.values(value)[0] == expected);
+    rig.ranks.wait_all();
 }
 
 TEST_CASE("bad arguments are refused, and count as no call", "[messages]") {

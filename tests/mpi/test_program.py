@@ -33,11 +33,19 @@ class OnRanks(TrainTest):
                 result = self.on(ranks, "run", "--size=1700")
                 for key in ("factor_digest", "ops", "edges", "matches_serial"):
                     self.assertEqual(result[key], alone[key], key)
-                self.assertEqual(result["workers"], max(ranks, alone["workers"]))
+                # Each rank rounds its part of the CPUs, or of their quota, up.
+                self.assertIn(result["workers"], range(max(ranks, alone["workers"]), alone["workers"] + ranks))
                 self.assertGreater(result["work_seconds"], result["critical_path_seconds"])
 
     def test_a_binding_that_was_asked_for_is_kept(self) -> None:
         self.assertEqual(self.on(1, "run", "--size=300", flags=("--bind-to", "hwthread"))["workers"], 1)
+
+    def test_a_binding_that_was_not_asked_for_stays_within_the_cpus_of_mpirun(self) -> None:
+        command = ["taskset", "-c", str(max(os.sched_getaffinity(0))), *MPIRUN, "-n", "1"]
+        command += [os.environ["RWFLOW_MPI_TEST"], "the ranks of this machine cover its CPUs*"]
+        process = subprocess.run(command, capture_output=True, text=True, env=ENVIRONMENT, timeout=200)
+        self.assertEqual(process.returncode, 0, process.stdout + process.stderr)
+        self.assertIn("in 1 test case", process.stdout)
 
     def check_training(self, command: list[str], again: tuple[int, ...]) -> None:
         alone = self.succeed(*command)

@@ -23,6 +23,7 @@ struct Spread {
     /// On the owner, the buffer. Elsewhere a copy of the current version, or empty.
     BufferRange local;
     std::vector<int> holders;  // On the owner: the ranks that have been sent the current version.
+    std::vector<Var> sends;    // What those sends write, if no thread polls and `host_read` must see them through.
     std::shared_ptr<Taint> taint;
     std::shared_ptr<Taint> taint_before_commutes;  // Set during a run of commutes.
 };
