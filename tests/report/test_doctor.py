@@ -82,6 +82,23 @@ class Doctor(ProgramTest):
         result = doctor("--no-scaling", status=1, RWFLOW_WORKERS="many\x1b[2J")
         self.assertIn(r'RWFLOW_WORKERS is "many\x1b[2J"', said(result, "environment", "problem"))
 
+    def test_a_file_that_cannot_be_written_is_a_problem(self) -> None:
+        file = self.save(b"")
+        for name, value in [
+            ("RWFLOW_TRACE", f"{file}.absent/x"),
+            ("RWFLOW_TRACE", "/"),
+            ("RWFLOW_RECORD", f"{file}/x"),
+        ]:
+            result = doctor("--no-scaling", status=1, **{name: value})
+            self.assertRegex(said(result, "environment", "problem"), f"{name} is .* cannot be written")
+        doctor("--no-scaling", RWFLOW_TRACE=f"{file}.new", RWFLOW_RECORD=f"append:{file}")
+        self.assertFalse(Path(f"{file}.new").exists())
+
+    def test_only_what_an_engine_would_do_is_a_warning(self) -> None:
+        for value, status in [(" threaded\r", 0), ("fast", 1)]:
+            result = doctor("--no-scaling", status=status, RWFLOW_SCHEDULE=value)
+            self.assertEqual(said(result, "environment", "warning"), "")
+
     def test_the_users_files_are_left_alone(self) -> None:
         trace, record = self.save(b"kept"), self.save(b"kept")
         doctor(cpus=str(CPUS[0]), RWFLOW_TRACE=trace, RWFLOW_RECORD=record)

@@ -191,6 +191,9 @@ void check_environment(const Survey& survey, Findings& findings) {
     }
     const long granted = default_workers(survey.machine);
     for (const auto& [name, value] : survey.variables) {
+        if (survey.bad_variable.find(": " + name + " is ") != std::string::npos) {
+            continue;
+        }
         const auto add = [&, &variable = name, &text = value](Level level, const std::string& effect,
                                                               const std::string& fix = "Unset it.") {
             findings.push_back({"environment", level, concat(variable, " is ", quote(text), ": ", effect), fix});

@@ -2,13 +2,16 @@
 
 #include <unistd.h>
 
+#include <cerrno>
 #include <cstdlib>
+#include <filesystem>
 #include <fstream>
 #include <stdexcept>
 #include <string_view>
 
 #include "engine/os/loaded_libraries.hpp"
 #include "engine/support/settings.hpp"
+#include "engine/support/text.hpp"
 
 namespace rwflow::doctor {
 namespace {
@@ -24,17 +27,43 @@ std::map<std::string, std::string> read_environment() {
     for (char** entry = environ; *entry != nullptr; ++entry) {
         const std::string_view text{*entry};
         const std::size_t equals = text.find('=');
-        if (equals != std::string_view::npos && text.find_first_not_of(" \t\r\n", equals + 1) != std::string::npos) {
-            variables.emplace(text.substr(0, equals), text.substr(equals + 1));
+        // The engine ignores blanks around a value too.
+        constexpr std::string_view blanks = " \t\r\n";
+        const std::size_t first =
+            equals != std::string_view::npos ? text.find_first_not_of(blanks, equals + 1) : equals;
+        if (first != std::string_view::npos) {
+            variables.emplace(text.substr(0, equals), text.substr(first, text.find_last_not_of(blanks) + 1 - first));
         }
     }
     return variables;
 }
 
-std::string try_engine_variables() {
-    // Checking these would empty the files that they name.
-    unsetenv("RWFLOW_RECORD");
-    unsetenv("RWFLOW_TRACE");
+// Without opening it, which would empty it.
+std::error_code why_unwritable(const std::string& path) {
+    std::error_code ignored;
+    if (std::filesystem::is_directory(path, ignored)) {
+        return std::make_error_code(std::errc::is_a_directory);
+    }
+    const std::string folder = path.substr(0, path.rfind('/') + 1) + '.';
+    const bool writable = access(path.c_str(), W_OK) == 0 || (errno == ENOENT && access(folder.c_str(), W_OK) == 0);
+    return {writable ? 0 : errno, std::generic_category()};
+}
+
+std::string try_engine_variables(const std::map<std::string, std::string>& variables) {
+    for (const std::string name : {"RWFLOW_RECORD", "RWFLOW_TRACE"}) {
+        const auto found = variables.find(name);
+        if (found == variables.end()) {
+            continue;
+        }
+        constexpr std::string_view prefix = "append:";
+        const std::string& value = found->second;
+        const bool appends = name == "RWFLOW_RECORD" && value.starts_with(prefix);
+        if (const std::error_code error = why_unwritable(value.substr(appends ? prefix.size() : 0))) {
+            return "cannot start the engine: " + name + " is " + detail::quote(value) +
+                   ", but that file cannot be written: " + error.message() + '.';
+        }
+        unsetenv(name.c_str());
+    }
     try {
         detail::resolve_options({});
         detail::least_log_level();
@@ -66,7 +95,7 @@ Survey survey_this_machine() {
     survey.frequency_governor = first_word(frequency + "scaling_governor");
 
     survey.variables = read_environment();
-    survey.bad_variable = try_engine_variables();
+    survey.bad_variable = try_engine_variables(survey.variables);
     for (const auto& [name, value] : survey.variables) {
         if (name.starts_with("RWFLOW_")) {
             unsetenv(name.c_str());
