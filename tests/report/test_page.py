@@ -4,7 +4,7 @@ import sys
 import unittest
 
 from browser import CHROMIUM, Browser
-from pftrace import Trace
+from pftrace import END, FIRST_WORKER, Trace
 from program import ProgramTest
 
 MS = 1000
@@ -109,6 +109,17 @@ class Page(ProgramTest):
             self.assertNotEqual(self.underline(3, MS / 4), red)
         self.browser.evaluate("byId('theme').click()")
         self.assertEqual(self.underline(2, MS / 4), RED["light"])
+
+    def test_the_path_shows_what_a_body_waits_for(self) -> None:
+        trace = Trace()
+        parent = trace.op("outer", 0, None)
+        trace.op("inner", MS, 2 * MS, "o x", worker=1, push=MS, parent=parent)
+        trace.slice("wait", MS, 2 * MS, FIRST_WORKER, variable=1)
+        trace.event(3 * MS, END, FIRST_WORKER)
+        self.open(trace.finished())
+        for i, name in enumerate(["outer", "inner", "outer"]):
+            self.browser.drag(*self.place("critical path", (i + 0.5) * MS))
+            self.assertEqual(self.text("#details h3"), name)
 
     def test_a_trace_without_operations(self) -> None:
         self.open(Trace().cut_short())

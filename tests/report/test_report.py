@@ -30,6 +30,18 @@ def independent(cores: int, workers: int | None = None, **header: int) -> Trace:
     return trace
 
 
+def driver(group: bool = False) -> Trace:
+    """A body that ten times works for 0.1 ms, pushes an operation of 0.9 ms and waits for it."""
+    trace = Trace(4)
+    parent = trace.op("driver", 0, None)
+    for i in range(10):
+        push, end = i * MS + 100, (i + 1) * MS
+        trace.op("step", push, end, f"w x {i}", worker=1, push=push, parent=parent, pusher=FIRST_WORKER)
+        trace.slice("wait", push, end, FIRST_WORKER, variable=0 if group else trace.variable(f"x {i}"))
+    trace.event(10 * MS + 100, END, FIRST_WORKER)
+    return trace
+
+
 def speedups(result: JsonObject) -> dict[int | None, float]:
     return {entry["cores"]: round(entry["speedup"], 2) for entry in result["speedups"]}
 
@@ -119,6 +131,58 @@ class Verdicts(ReportTest):
                 result, *(["nothing"] if other_work else ["resource", '"disk"', "1 unit, in use for 100%"])
             )
             self.assertEqual(speedups(result)[None], 1)
+
+    def test_a_resource_that_is_always_full_outranks_the_chains_that_share_it(self) -> None:
+        trace, ready = Trace(8), [0, 0, 0]
+        trace.instant("resource", resource=5, units=2, text="disk")
+        for i in range(30):
+            start, since = i // 2 * MS, ready[i % 3]
+            hold = {"held": since, "held_by": RESOURCE, "resource": 5} if since < start else {}
+            trace.op("load", start, start + MS, f"w chain {i % 3}", worker=i % 2, resources=varint(5), **hold)
+            ready[i % 3] = start + MS
+        self.assert_says(self.report(trace), "resource", '"disk"', "2 units, in use for 100%")
+
+    def test_a_resource_is_found_under_a_body_that_waits_for_its_users(self) -> None:
+        trace = Trace()
+        trace.instant("resource", resource=5, units=1, text="disk")
+        parent = trace.op("main", 0, None)
+        hold = {"held_by": RESOURCE, "resource": 5, "resources": varint(5)}
+        for i in range(10):
+            trace.op("load", 1 + i * MS, 1 + (i + 1) * MS, worker=1, push=1, held=1, parent=parent, **hold)
+        trace.slice("wait", 1, 10 * MS + 2, FIRST_WORKER)
+        trace.event(10 * MS + 3, END, FIRST_WORKER)
+        self.assert_says(self.report(trace), "resource", '"disk"')
+
+    def test_a_host_guard_is_neither_overhead_nor_a_lack_of_cores(self) -> None:
+        for queued_ns, *says in [(0, "pushing_thread", "host guard", '"host_read" (app'), (90_000_000, "cores")]:
+            trace = Trace()
+            for i in range(10):
+                trace.op("host_read", i * 10 * MS, i * 10 * MS + 1, "r weights")
+                trace.op("update", (i * 10 + 9) * MS, (i + 1) * 10 * MS, "w weights")
+            trace.instant("thread_times", id=FIRST_WORKER, queued_ns=queued_ns)
+            self.assert_says(self.report(trace), *says)
+
+    def test_a_thread_that_starts_to_push_late(self) -> None:
+        trace = Trace()
+        trace.instant("track", id=4, role=3, text="other")
+        trace.op("first", 0, MS)
+        trace.op("second", 80 * MS, 81 * MS, push=80 * MS, pusher=4)
+        self.assert_says(self.report(trace), "pushing_thread", 'first push 80.0 ms into the run, with "second"')
+
+    def test_priority_is_advised_only_if_the_path_queued(self) -> None:
+        for queued in [True, False]:
+            trace = Trace(4)
+            for worker in range(4 if queued else 1):
+                trace.op("other", 0, 4 * MS, worker=worker)
+            trace.op("long", 4 * MS, 14 * MS, push=0 if queued else 4 * MS, since_ready_ns=4_000_000 * queued)
+            result = self.report(trace)
+            self.assert_says(result, "critical_path")
+            self.assertEqual("priority" in str(result["advice"]), queued)
+
+    def test_a_name_that_ends_its_source_line_is_still_a_name(self) -> None:
+        trace = Trace()
+        trace.op("7", 0, MS)
+        self.assert_says(self.report(trace), "critical_path", '"7" (app.cpp:7)')
 
     def test_the_byte_budget(self) -> None:
         trace = Trace(4)
@@ -247,6 +311,27 @@ class Graph(ReportTest):
         self.assertEqual({op["name"]: op["seconds"] for op in result["costliest"]}, {"outer": 0.002, "inner": 0.006})
         self.assertEqual((result["critical_path_seconds"], result["shares"]["busy"]), (0.007, 0.15))
 
+    def test_the_path_leads_through_the_waits_of_a_body(self) -> None:
+        for group in [False, True]:
+            result = self.report(driver(group))
+            self.assert_says(result, "critical_path", "11 operations takes 10.1 ms of the run's 10.1 ms", '"step"')
+            self.assertEqual([op["name"] for op in result["critical_path"]], ["driver"] + ["step"] * 10)
+            self.assertEqual(speedups(result)[None], 1)
+
+    def test_a_push_does_not_follow_a_wait_that_came_after_it(self) -> None:
+        trace = Trace(1)
+        parent = trace.op("split", 0, None)
+        trace.slice("wait", 2 * MS, None, FIRST_WORKER, variable=trace.variable("left"))
+        trace.op("left", 2 * MS + 1, 5 * MS + 1, "o left", push=MS, parent=parent)
+        trace.event(5 * MS + 1, END, FIRST_WORKER)
+        trace.slice("wait", 5 * MS + 1, None, FIRST_WORKER, variable=trace.variable("right"))
+        trace.op("right", 5 * MS + 2, 9 * MS + 2, "o right", push=1.5 * MS, parent=parent)
+        trace.event(9 * MS + 2, END, FIRST_WORKER)
+        trace.event(10 * MS + 2, END, FIRST_WORKER)
+        result = self.report(trace)
+        self.assertEqual([op["name"] for op in result["critical_path"]], ["split", "right"])
+        self.assertAlmostEqual(result["critical_path_seconds"], 0.0015 + 0.004 + 0.001)
+
     def test_failures_are_named(self) -> None:
         trace = Trace()
         trace.instant("failed", id=trace.op("load", 0, MS, "o x"), text="no data")
@@ -365,6 +450,8 @@ class Files(ReportTest):
         trace.op("send to 0 tag 1", 0, 1, "c sum", worker=1, parent=1, settles=9, held=0, held_by=1, resources=b"\1")
         trace.slice("wait", 0, 5 * MS, variable=1)
         trace.counter(6, [(0, 5)])
+        trace.op("waiter", 0, None, worker=2)
+        trace.slice("wait", 1, 11 * MS, FIRST_WORKER + 2, variable=1)
         whole, chance = trace.finished(), random.Random(0)
         other = self.save(chain(rank=1).finished())
         for _ in range(40):
@@ -388,6 +475,8 @@ class Files(ReportTest):
         self.assert_refused(["report", "--html", first, second], "would overwrite the trace")
         self.assertEqual(Path(first).read_bytes(), content)
         self.assert_refused(["report", first, "--html", first + "/x.html"], "cannot write", "Not a directory")
+        self.assert_refused(["report", first, "--html", first + ".x", "--dot", first + ".x"], "Give each a file")
+        self.assert_refused(["report", first, "--dot", "-"], "--dot needs a file")
         self.assertEqual(rwflow("report", first, "--html", "/dev/full").returncode, 1)
 
         large, kept = Trace(), self.save(b"kept")

@@ -97,52 +97,6 @@ std::string pattern_of(const std::string& name) {
     return pattern;
 }
 
-CriticalPath find_critical_path(const Trace& trace) {
-    // `via` is an edge, or `none` where the path starts or comes from the body that pushed the operation.
-    std::vector<double> start_ns(trace.ops.size());
-    std::vector<Index> via(trace.ops.size(), none);
-    const auto end_ns = [&](Index op) { return start_ns[op] + trace.ops[op].cost_ns(); };
-    Index last = none;
-    for (Index index = 0; index < trace.ops.size(); ++index) {
-        const Op& op = trace.ops[index];
-        if (op.parent != none) {
-            const Op& parent = trace.ops[op.parent];
-            start_ns[index] = start_ns[op.parent] + std::clamp(op.push_ns - parent.start_ns, 0.0, parent.body_ns);
-        }
-        for (const Edge& edge : trace.predecessors(index)) {
-            if (end_ns(edge.from) >= start_ns[index]) {
-                start_ns[index] = end_ns(edge.from);
-                via[index] = static_cast<Index>(&edge - trace.edges.data());
-            }
-        }
-        last = last == none || end_ns(index) >= end_ns(last) ? index : last;
-    }
-
-    CriticalPath path;
-    path.cost_ns = last == none ? 0 : end_ns(last);
-    std::vector<Index> entry_of(trace.variables.size(), none);
-    for (Index op = last; op != none; op = via[op] != none ? trace.edges[via[op]].from : trace.ops[op].parent) {
-        path.ops.push_back(op);
-        if (via[op] == none || trace.edges[via[op]].variable == none) {
-            continue;
-        }
-        const Edge& edge = trace.edges[via[op]];
-        if (entry_of[edge.variable] == none) {
-            entry_of[edge.variable] = static_cast<Index>(path.variables.size());
-            path.variables.push_back({.variable = edge.variable});
-        }
-        const bool starts_path = via[edge.from] == none && trace.ops[edge.from].parent == none;
-        const double cost_ns = trace.ops[op].cost_ns() + (starts_path ? trace.ops[edge.from].cost_ns() : 0);
-        PathVariable& entry = path.variables[entry_of[edge.variable]];
-        ++entry.edges;
-        entry.cost_ns += cost_ns;
-        entry.by_mode_ns.at(static_cast<std::size_t>(edge.mode)) += cost_ns;
-    }
-    std::ranges::reverse(path.ops);
-    std::ranges::stable_sort(path.variables, std::greater{}, &PathVariable::cost_ns);
-    return path;
-}
-
 Kinds find_kinds(const Trace& trace, const CriticalPath& path) {
     Kinds kinds{.list = {}, .of_site = std::vector<Index>(trace.sites.size(), none)};
     std::unordered_map<std::string, Index> by_pattern;
@@ -150,7 +104,7 @@ Kinds find_kinds(const Trace& trace, const CriticalPath& path) {
         Index& index = kinds.of_site[trace.ops[op].site];
         if (index == none) {
             const std::string& name = trace.name_of(op);
-            const bool unnamed = trace.location_of(op).ends_with(name);  // It is called after its line.
+            const bool unnamed = trace.location_of(op) == name;  // It is called after its line.
             const auto [entry, added] =
                 by_pattern.try_emplace(unnamed ? name : pattern_of(name), static_cast<Index>(kinds.list.size()));
             index = entry->second;
@@ -221,7 +175,7 @@ Analysis::Analysis(const Trace& trace)
       kinds{find_kinds(trace, path)},
       pushers{find_pushers(trace)},
       losses{find_losses(trace, path, pushers)},
-      predictions{forecast(trace, pushers, losses)},
+      predictions{forecast(trace, path, pushers, losses)},
       preempted_share{find_preempted_share(trace, losses)} {
     for (const Process& process : trace.processes) {
         cores += process.cores();

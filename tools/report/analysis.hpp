@@ -35,7 +35,7 @@ struct PathVariable {
 
 /// The longest chain of dependencies, by the operations' costs.
 struct CriticalPath {
-    std::vector<Index> ops;
+    std::vector<Index> ops;  ///< In the order of their starts.
     double cost_ns = 0;
     std::vector<PathVariable> variables;  ///< The costliest first.
 };
@@ -62,6 +62,7 @@ enum class Cause : std::uint8_t {
     pushing,    ///< The pushing thread's own work.
     waiting,    ///< It was in a wait, and so did not push work that could have run.
     throttled,  ///< The same, by back-pressure.
+    guard,      ///< It held a host guard, which kept a writer from starting.
     overhead,   ///< Pushing an operation, and handing it to a worker.
     resource,
     budget,
@@ -71,12 +72,15 @@ enum class Cause : std::uint8_t {
 /// Where the time of the cores went. Each figure is core time over the number of cores, so all sum to the makespan.
 struct Losses {
     double busy_ns = 0;
-    std::array<double, 8> idle_ns{};
+    std::array<double, 9> idle_ns{};
     /// The part for `Cause::resource`: by counted resource, and for the blocking lane and the GPUs.
     std::vector<double> resources_ns;
     double lane_ns = 0;
     double gpu_ns = 0;
-    /// How long the run waited, with a core idle, for what the forecast does not simulate: memory, the lane, a GPU.
+    /// The operation that made the costliest guard.
+    Index guard = none;
+    /// How long the run waited, with a core idle, for what the forecast does not simulate: memory, a guard, the lane, a
+    /// GPU.
     double fixed_ns = 0;
     /// Time inside bodies over `busy_ns` of all cores: above 1 if workers took turns.
     double crowding = 1;
@@ -84,6 +88,9 @@ struct Losses {
     [[nodiscard]] double& operator[](Cause cause) { return idle_ns.at(static_cast<std::size_t>(cause)); }
     [[nodiscard]] double operator[](Cause cause) const { return idle_ns.at(static_cast<std::size_t>(cause)); }
 };
+
+/// For each counted resource, how long a unit was held on average.
+std::vector<double> find_resource_use_ns(const Trace& trace);
 
 Losses find_losses(const Trace& trace, const CriticalPath& path, const std::vector<Pusher>& pushers);
 
@@ -93,7 +100,8 @@ struct Prediction {
 };
 
 /// For 1, 2, 4 and 8 times the cores of the run, for those of its machine, and last for any number.
-std::vector<Prediction> forecast(const Trace& trace, const std::vector<Pusher>& pushers, const Losses& losses);
+std::vector<Prediction> forecast(const Trace& trace, const CriticalPath& path, const std::vector<Pusher>& pushers,
+                                 const Losses& losses);
 
 struct Analysis {
     explicit Analysis(const Trace& trace);

@@ -23,8 +23,12 @@ struct Export {
     void (*write)(const Report&, std::ostream&);
     std::optional<std::string> path{};
 
-    /// A forgotten file name, as in `--html *.pftrace`, must not cost a trace.
-    void refuse_a_trace() const {
+    void check_path() const {
+        if (path == "-") {
+            throw std::invalid_argument{
+                concat(option, " needs a file, since the report goes to stdout. Give it a name.")};
+        }
+        // A forgotten file name, as in `--html *.pftrace`, must not cost a trace.
         std::error_code ignored;
         if (path && std::filesystem::is_regular_file(*path, ignored) && is_trace(*path)) {
             throw std::invalid_argument{
@@ -34,10 +38,10 @@ struct Export {
 
     void refuse_too_many(std::size_t ops) const {
         if (path && ops > max_ops) {
-            throw std::invalid_argument{concat(option, " takes up to ", cli::grouped(max_ops), " operations, not ",
-                                               cli::grouped(ops),
-                                               ". Trace a shorter run, or take the start of this one: head -c ",
-                                               max_ops * 40 / 1000, "K TRACE | rwflow report - ", option, " FILE")};
+            throw std::invalid_argument{
+                concat(option, " takes up to ", cli::grouped(max_ops), " operations, not ", cli::grouped(ops),
+                       ". Trace a shorter run, or take the start of this one: zcat -f TRACE | head -c ",
+                       max_ops * 40 / 1000, "K | rwflow report - ", option, " FILE")};
         }
     }
 
@@ -71,8 +75,12 @@ class ReportCommand final : public cli::Command {
     }
 
     cli::Result run() override {
-        page_.refuse_a_trace();
-        graph_.refuse_a_trace();
+        page_.check_path();
+        graph_.check_path();
+        if (page_.path && page_.path == graph_.path) {
+            throw std::invalid_argument{"--html and --dot both name " + detail::quote(*page_.path) +
+                                        ". Give each a file."};
+        }
         if (paths_.empty()) {
             throw std::invalid_argument{
                 "no trace given. Run your program with RWFLOW_TRACE=run.pftrace, and then rwflow report run.pftrace."};

@@ -287,11 +287,19 @@ private:
 
 }  // namespace
 
-std::vector<Prediction> forecast(const Trace& trace, const std::vector<Pusher>& pushers, const Losses& losses) {
+std::vector<Prediction> forecast(const Trace& trace, const CriticalPath& path, const std::vector<Pusher>& pushers,
+                                 const Losses& losses) {
     const Model model{trace, pushers, losses.crowding};
+    // The simulation leaves out the waits inside bodies, but no number of cores beats the path, loops aside.
+    double path_ns = path.cost_ns;
+    for (const Index op : path.ops) {
+        path_ns -= trace.ops[op].help_ns > 0 ? trace.ops[op].cost_ns() : 0;
+    }
+    path_ns /= losses.crowding;
     // The run itself may have been luckier than its simulation.
-    const double base_ns = std::min(Simulation{model, 0}.makespan_ns(), trace.makespan_ns());
-    const double floor_ns = trace.makespan_ns() > 0 ? base_ns * losses.fixed_ns / trace.makespan_ns() : 0;
+    const double base_ns = std::min(std::max(Simulation{model, 0}.makespan_ns(), path_ns), trace.makespan_ns());
+    const double floor_ns =
+        std::max(path_ns, trace.makespan_ns() > 0 ? base_ns * losses.fixed_ns / trace.makespan_ns() : 0);
     const auto speedup_with = [&](int cores) {
         const double predicted_ns = std::max(floor_ns, Simulation{model, cores}.makespan_ns());
         return predicted_ns > 0 ? std::max(1.0, base_ns / predicted_ns) : 1.0;

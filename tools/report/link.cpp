@@ -311,7 +311,41 @@ void resolve_other_waits(Trace& trace) {
     }
 }
 
+std::pair<Index, double> place_of(const Pause& pause) { return {pause.op, pause.end_ns}; }
+
+void find_pauses(Trace& trace) {
+    std::vector<std::vector<Index>> bodies(trace.tracks.size());  // Those that may be open, the innermost last.
+    Index next = 0;
+    for (const Span& span : trace.spans) {
+        if (!span.in_body || (span.kind != Event::wait && span.kind != Event::memory_wait)) {
+            continue;
+        }
+        for (; next < trace.ops.size() && trace.ops[next].start_ns <= span.start_ns; ++next) {
+            bodies[trace.ops[next].track].push_back(next);
+        }
+        std::vector<Index>& open = bodies[span.track];
+        while (!open.empty() && trace.ops[open.back()].return_ns < span.end_ns) {
+            open.pop_back();
+        }
+        if (open.empty()) {
+            continue;
+        }
+        // The trace does not say who is in a group, so there only the body's own pushes are believed.
+        const Index op = open.back();
+        const bool known = span.releaser != none && span.releaser != op &&
+                           trace.ops[span.releaser].end_ns > span.start_ns &&
+                           (span.variable != none || trace.ops[span.releaser].parent == op);
+        trace.pauses.push_back({op, known ? span.releaser : none, span.start_ns, span.end_ns});
+    }
+    std::ranges::stable_sort(trace.pauses, {}, place_of);
+}
+
 }  // namespace
+
+Index Trace::last_pause(Index op, double time_ns) const {
+    const auto after = std::ranges::upper_bound(pauses, std::pair{op, time_ns}, {}, place_of);
+    return after != pauses.begin() && after[-1].op == op ? static_cast<Index>(after - pauses.begin() - 1) : none;
+}
 
 void link(Trace& trace) {
     if (trace.processes.size() > 1) {
@@ -328,6 +362,7 @@ void link(Trace& trace) {
     }
     find_edges(trace, pushes, messages);
     resolve_other_waits(trace);
+    find_pauses(trace);
     if (!trace.ops.empty()) {
         trace.start_ns = std::ranges::min_element(trace.ops, {}, &Op::push_ns)->push_ns;
         trace.end_ns = std::ranges::max_element(trace.ops, {}, &Op::end_ns)->end_ns;

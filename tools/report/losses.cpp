@@ -1,8 +1,8 @@
 // Note [Blaming idle cores]
-// Start at the operation that ended last, and ask what it last waited for: a predecessor, a resource, memory, a worker
-// or its own push. Follow that back to the start of the run. Each instant lies in one step of this walk, and whatever
-// cores were idle then are blamed on that step. So a cause counts only where it both delayed the end and left a core
-// idle: an operation that is held while every core has other work costs nothing.
+// Start at the operation that ended last, and ask what it last waited for: a predecessor, a resource, memory, a worker,
+// its own push or, inside its body, another operation. Follow that back to the start of the run. Each instant lies in
+// one step of this walk, and whatever cores were idle then are blamed on that step. So a cause counts only where it
+// both delayed the end and left a core idle: an operation that is held while every core has other work costs nothing.
 #include <algorithm>
 
 #include "tools/report/analysis.hpp"
@@ -23,6 +23,7 @@ public:
         : trace_{trace},
           pushers_(trace.tracks.size()),
           only_pushes_(trace.tracks.size()),
+          followed_(trace.pauses.size()),
           running_(trace.processes.size()),
           now_ns_{trace.end_ns} {
         for (const Pusher& pusher : pushers) {
@@ -38,6 +39,7 @@ public:
     }
 
     Losses run(const CriticalPath& path) {
+        find_exhausted(path);
         auto op = static_cast<Index>(std::ranges::max_element(trace_.ops, {}, &Op::end_ns) - trace_.ops.begin());
         while (op != none) {
             op = step(op);
@@ -63,6 +65,18 @@ private:
         double some_idle_ns = 0;
     };
 
+    /// If a resource is the limit, shorter chains would not help, though the walk follows chains between its holders.
+    void find_exhausted(const CriticalPath& path) {
+        const std::vector<double> use_ns = find_resource_use_ns(trace_);
+        const double enough_ns = std::max(1.1 * path.cost_ns, 0.8 * trace_.makespan_ns());
+        exhausted_.resize(use_ns.size());
+        for (const Op& op : trace_.ops) {
+            if (op.hold == Hold::resource && use_ns[op.held_resource] > enough_ns) {
+                exhausted_[op.held_resource] = true;
+            }
+        }
+    }
+
     /// A ready operation beside an idle core is overhead, unless the core's worker was waiting for a CPU.
     void set_starvation_apart() {
         double queued_ns = 0;
@@ -74,7 +88,10 @@ private:
         const double starved_ns = std::max(
             {0.0, overhead_ns - most_overhead_ns * ops, std::min(queued_ns, overhead_ns - 2 * push_cost_ns * ops)});
         losses_[Cause::overhead] -= starved_ns;
-        losses_[Cause::no_cpu] += starved_ns;
+        // The end of a guard is not in the trace, so its writer may as well have lacked a CPU.
+        const double unsure_ns = std::clamp((queued_ns - starved_ns) * cores_, 0.0, losses_[Cause::guard]);
+        losses_[Cause::guard] -= unsure_ns;
+        losses_[Cause::no_cpu] += starved_ns + unsure_ns;
     }
 
     /// Moves the present back to `time_ns`, if that is earlier.
@@ -116,13 +133,46 @@ private:
         const double for_memory = stretch.length_ns > 0 ? std::min(1.0, op.memory_wait_ns / stretch.length_ns) : 0;
         losses_[Cause::budget] += stretch.idle_ns * for_memory;
         losses_.fixed_ns += stretch.some_idle_ns * for_memory;
-        losses_[Cause::dependencies] += stretch.idle_ns * (1 - for_memory);
+        const double idle_ns = stretch.idle_ns * (1 - for_memory);
+        for (const Index resource : op.resources.of(trace_.claims)) {
+            if (exhausted_[resource]) {
+                losses_[Cause::resource] += idle_ns;
+                losses_.resources_ns[resource] += idle_ns;
+                return;
+            }
+        }
+        losses_[Cause::dependencies] += idle_ns;
         walked_ns_ += stretch.length_ns * (1 - for_memory);
     }
 
-    /// Returns the operation that the walk goes on with, which has a lower index.
+    /// Goes back to the end of what the body last waited for, and returns that. Each pause is followed once at most.
+    Index follow_pauses(Index op) {
+        for (Index at = trace_.last_pause(op, now_ns_); at != none && trace_.pauses[at].op == op && !followed_[at];
+             --at) {
+            followed_[at] = true;
+            if (const Pause& pause = trace_.pauses[at]; pause.awaited != none) {
+                blame_running(trace_.ops[op], pause.end_ns);
+                blame(Cause::overhead, trace_.ops[pause.awaited].end_ns);
+                return pause.awaited;
+            }
+        }
+        return none;
+    }
+
+    /// Of a guard, the trace has only the operation that brought its buffer to the host.
+    [[nodiscard]] Index guard_before(Index op) const {
+        const std::span<const Edge> edges = trace_.predecessors(op);
+        const auto found = std::find_if(edges.rbegin(), edges.rend(),
+                                        [&](const Edge& edge) { return trace_.name_of(edge.from) == "host_read"; });
+        return found != edges.rend() ? found->from : none;
+    }
+
+    /// Returns the operation that the walk goes on with. Unless a pause leads there, it has a lower index.
     Index step(Index index) {
         const Op& op = trace_.ops[index];
+        if (const Index awaited = op.stream == none ? follow_pauses(index) : none; awaited != none) {
+            return awaited;
+        }
         Index last = none;
         for (const Edge& edge : trace_.predecessors(index)) {
             if (edge.variable != none) {
@@ -143,13 +193,19 @@ private:
         blame_running(op, op.start_ns);
 
         const double free_ns = std::max(met_ns, op.push_ns);
+        const bool late = now_ns_ - free_ns > most_overhead_ns;
         if (op.hold == Hold::resource) {
             const double idle_ns = go_back(std::max(free_ns, op.held_ns)).idle_ns;
             losses_[Cause::resource] += idle_ns;
             losses_.resources_ns[op.held_resource] += idle_ns;
         } else if (op.hold == Hold::memory) {
             blame_fixed(Cause::budget, std::max(free_ns, op.held_ns));
-        } else if (!op.on_core && now_ns_ - free_ns > most_overhead_ns) {
+        } else if (const Index guard = late ? guard_before(index) : none; guard != none) {
+            if (const double idle_ns = blame_fixed(Cause::guard, free_ns); idle_ns > costliest_guard_ns_) {
+                costliest_guard_ns_ = idle_ns;
+                losses_.guard = guard;
+            }
+        } else if (!op.on_core && late) {
             (op.stream != none ? losses_.gpu_ns : losses_.lane_ns) += blame_fixed(Cause::resource, free_ns);
         }
         blame(Cause::overhead, free_ns);
@@ -195,6 +251,8 @@ private:
     const Trace& trace_;
     std::vector<const Pusher*> pushers_;  // Both by track.
     std::vector<bool> only_pushes_;
+    std::vector<bool> followed_;   // By pause.
+    std::vector<bool> exhausted_;  // By resource.
     Losses losses_;
     int cores_ = 0;
     // The state just before `now_ns_`.
@@ -207,9 +265,20 @@ private:
     double walked_ns_ = 0;
     double waited_ns_ = 0;
     double throttled_ns_ = 0;
+    double costliest_guard_ns_ = 0;
 };
 
 }  // namespace
+
+std::vector<double> find_resource_use_ns(const Trace& trace) {
+    std::vector<double> use_ns(trace.resources.size());
+    for (const Op& op : trace.ops) {
+        for (const Index resource : op.resources.of(trace.claims)) {
+            use_ns[resource] += (op.end_ns - op.start_ns) / trace.resources[resource].units;
+        }
+    }
+    return use_ns;
+}
 
 Losses find_losses(const Trace& trace, const CriticalPath& path, const std::vector<Pusher>& pushers) {
     return trace.ops.empty() ? Losses{} : Walk{trace, pushers}.run(path);

@@ -6,6 +6,7 @@ endforeach
 # Only the first of these does work for each operation. The second is mostly sentences, which take long to optimise.
 analysis_library = static_library('rwflow_analysis',
   'analysis.cpp',
+  'critical_path.cpp',
   'forecast.cpp',
   'link.cpp',
   'losses.cpp',

@@ -249,12 +249,24 @@ function buildRows() {
     }
   };
   const path = new Row("critical path");
+  const enclosing = []; // Bodies that outlast the next on the path: they pushed it, or wait for it.
+  const addToPath = (op, end) => {
+    const start = Math.max(ops.stream[op] >= 0 ? ops.tail[op] : ops.start[op], path.ends[path.ends.length - 1] ?? 0);
+    path.add(op, start, Math.max(start, end));
+  };
+  const fillPathUpTo = (start, end) => {
+    while (enclosing.length && ops.stop[enclosing[enclosing.length - 1]] < end) {
+      const op = enclosing.pop();
+      addToPath(op, ops.end[op]);
+    }
+    if (enclosing.length) addToPath(enclosing[enclosing.length - 1], start);
+  };
   for (const op of all) {
     if (!isCritical(op)) continue;
-    const start = ops.stream[op] >= 0 ? ops.tail[op] : ops.start[op];
-    const free = path.ends.length ? path.ends[path.ends.length - 1] : 0;
-    path.add(op, Math.max(start, free), Math.max(ops.end[op], free));
+    fillPathUpTo(ops.start[op], ops.end[op]);
+    enclosing.push(op);
   }
+  fillPathUpTo(Infinity, Infinity);
   for (const op of inOrder(all, ops.start)) {
     addSpansBefore(ops.start[op]);
     homes[op] = stacks[ops.track[op]].add(op, ops.start[op], ops.stop[op]);

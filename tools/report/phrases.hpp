@@ -28,7 +28,7 @@ inline std::string in_quotes(const std::string& name) { return '"' + abridged(na
 /// `"load" (train.cpp:41)`. An operation without a name is called after its line.
 inline std::string named(const std::string& name, const std::string& location) {
     const std::string line = location.substr(location.rfind('/') + 1);
-    if (!line.empty() && location.ends_with(name)) {
+    if (!line.empty() && location == name) {
         return in_quotes(line);
     }
     return line.empty() ? in_quotes(name) : in_quotes(name) + " (" + abridged(line) + ')';

@@ -134,6 +134,14 @@ struct Span {
     double size_bytes = 0;
 };
 
+/// A wait inside a body, for the engine or for memory.
+struct Pause {
+    Index op;
+    Index awaited;  ///< The operation whose end ended it, if the trace tells.
+    double start_ns;
+    double end_ns;
+};
+
 struct CountedResource {
     std::string name;
     Index units = 1;
@@ -174,6 +182,7 @@ struct Trace {
     // Filled by `link`.
     std::vector<Edge> edges;
     std::vector<Range> edges_into;
+    std::vector<Pause> pauses;  ///< By operation, and then in the order of time.
     std::size_t messages = 0;
     double start_ns = 0;  ///< The first push,
     double end_ns = 0;    ///< and the last end.
@@ -182,6 +191,8 @@ struct Trace {
     [[nodiscard]] const std::string& location_of(Index op) const { return locations[sites[ops[op].site].location]; }
     [[nodiscard]] Index process_of(const Op& op) const { return tracks[op.track].process; }
     [[nodiscard]] std::span<const Edge> predecessors(Index op) const { return edges_into[op].of(edges); }
+    /// The last pause of the operation that had ended by then, or `none`.
+    [[nodiscard]] Index last_pause(Index op, double time_ns) const;
     /// Its part of the machine, if all processes are on one.
     [[nodiscard]] int cpus_for(const Process& process) const {
         return process.machine_cpus / static_cast<int>(processes.size());

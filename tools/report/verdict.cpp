@@ -33,7 +33,8 @@ public:
         verdict_.shares = {{Limit::nothing, "running operations", share(losses_.busy_ns)},
                            {Limit::critical_path, "dependencies", share(losses_[Cause::dependencies])},
                            {Limit::pushing_thread, "pushing thread",
-                            share(losses_[Cause::pushing] + losses_[Cause::waiting] + losses_[Cause::throttled])},
+                            share(losses_[Cause::pushing] + losses_[Cause::waiting] + losses_[Cause::throttled] +
+                                  losses_[Cause::guard])},
                            {Limit::small_operations, "engine overhead", share(losses_[Cause::overhead])},
                            {Limit::resource, "counted resources", share(losses_[Cause::resource])},
                            {Limit::byte_budget, "byte budget", share(losses_[Cause::budget])},
@@ -169,14 +170,20 @@ private:
         }
         const Kind& kind = *std::ranges::max_element(analysis_.kinds.list, {}, &Kind::critical_ns);
         const Op& longest = trace_.ops[kind.longest];
-        const bool computes = longest.on_core && 2 * longest.body_ns > longest.cost_ns() && longest.help_ns == 0;
+        const bool computes = longest.on_core && 2 * longest.body_ns > longest.cost_ns() && longest.help_ns == 0 &&
+                              process_.asleep_share <= 0.5;
         advise("Speed up or split ", kind_text(kind), ": it is ",
                percent(kind.critical_ns / std::max(1.0, path.cost_ns)), " of the path.",
                computes ? " A parallel_for inside it can use the idle workers." : "");
         if (2 * longest.cost_ns() > path.cost_ns) {  // Then the edges matter less.
             std::ranges::reverse(verdict_.advice);
         }
-        if (path.cost_ns < 0.8 * trace_.makespan_ns() && analysis_.cores > 1) {
+        double queued_ns = 0;
+        for (const Index index : path.ops) {
+            const Op& op = trace_.ops[index];
+            queued_ns += op.on_core && op.hold == Hold::none ? op.start_ns - op.ready_ns : 0;
+        }
+        if (path.cost_ns < 0.8 * trace_.makespan_ns() && share(queued_ns) > 0.1 && analysis_.cores > 1) {
             advise("Give the operations of the path a higher priority, so that they do not queue behind others.");
         }
     }
@@ -184,7 +191,13 @@ private:
     void explain_pusher() {
         verdict_.headline = "Limited by the pushing thread";
         const double own_ns = losses_[Cause::pushing];
-        if (losses_[Cause::throttled] > std::max(own_ns, losses_[Cause::waiting])) {
+        if (losses_[Cause::guard] > std::max({own_ns, losses_[Cause::waiting], losses_[Cause::throttled]})) {
+            verdict_.headline += ", which holds a host guard";
+            verdict_.evidence = concat("Writers started late after ", op_text(trace_, losses_.guard), ", which cost ",
+                                       idle(losses_[Cause::guard]), '.');
+            advise("Copy what you need from the guard, and let it go out of scope before the slow work.");
+            advise("Or do that work in an operation that reads a copy of the buffer.");
+        } else if (losses_[Cause::throttled] > std::max(own_ns, losses_[Cause::waiting])) {
             verdict_.headline += ", which back-pressure holds up";
             verdict_.evidence = concat(
                 "Work that could have run was not pushed yet, since the thread was too far ahead. "
@@ -196,19 +209,32 @@ private:
         } else if (losses_[Cause::waiting] > own_ns) {
             explain_waits();
         } else {
-            const auto busiest = std::ranges::max_element(analysis_.pushers, {}, &Pusher::own_ns);
             verdict_.evidence = concat("Workers had nothing to do until the next push, which cost ", idle(own_ns), '.');
-            if (busiest != analysis_.pushers.end()) {
-                const auto longest = std::ranges::max_element(busiest->gaps_ns) - busiest->gaps_ns.begin();
-                const Index op = busiest->ops[static_cast<std::size_t>(longest)];
-                verdict_.evidence +=
-                    concat(" The thread spent ", time_text(busiest->own_ns), " of the run's ",
-                           time_text(trace_.makespan_ns()), " between pushes. Its longest gap was ",
-                           time_text(std::ranges::max(busiest->gaps_ns)), ", before ", op_text(trace_, op), '.');
-            }
+            explain_gaps();
             advise("Move the work between pushes into operations. File reads go on Lane::blocking.");
             advise("Or push from several threads, or from inside operations.");
         }
+    }
+
+    void explain_gaps() {
+        if (analysis_.pushers.empty()) {
+            return;
+        }
+        const auto delay_of = [&](const Pusher& each) {
+            return trace_.ops[each.ops.front()].push_ns - trace_.start_ns;
+        };
+        const Pusher& latest = *std::ranges::max_element(analysis_.pushers, {}, delay_of);
+        const Pusher& busiest = *std::ranges::max_element(analysis_.pushers, {}, &Pusher::own_ns);
+        if (delay_of(latest) > busiest.own_ns) {
+            verdict_.evidence += concat(" A thread made its first push ", time_text(delay_of(latest)),
+                                        " into the run, with ", op_text(trace_, latest.ops.front()), '.');
+            return;
+        }
+        const auto longest = std::ranges::max_element(busiest.gaps_ns);
+        const Index op = busiest.ops[static_cast<std::size_t>(longest - busiest.gaps_ns.begin())];
+        verdict_.evidence +=
+            concat(" The thread spent ", time_text(busiest.own_ns), " of the run's ", time_text(trace_.makespan_ns()),
+                   " between pushes. Its longest gap was ", time_text(*longest), ", before ", op_text(trace_, op), '.');
     }
 
     void explain_waits() {
@@ -268,14 +294,10 @@ private:
         } else {
             const auto index = static_cast<Index>(worst - losses_.resources_ns.begin());
             const CountedResource& resource = trace_.resources[index];
-            double held_ns = 0;
-            for (const Op& op : trace_.ops) {
-                held_ns += std::ranges::count(op.resources.of(trace_.claims), index) > 0 ? op.end_ns - op.start_ns : 0;
-            }
             verdict_.subject = resource.name;
             verdict_.headline = "Limited by the counted resource " + in_quotes(resource.name);
             verdict_.evidence = concat("It has ", counted(resource.units, "unit"), ", in use for ",
-                                       percent(share(held_ns / resource.units)), " of the run. ",
+                                       percent(share(find_resource_use_ns(trace_)[index])), " of the run. ",
                                        counted(std::ranges::count(trace_.ops, index, &Op::held_resource), "operation"),
                                        " waited for it while ready, which cost ", idle(worst_ns), '.');
             advise("Give ", in_quotes(resource.name), " more units, if what it guards can bear them.");
@@ -336,7 +358,9 @@ private:
         verdict_.headline = "Limited by nothing";
         if (trace_.ops.empty()) {
             verdict_.evidence = "The trace has no operations.";
-            advise("If the program has several engines, look for the trace of another.");
+            advise(trace_.complete
+                       ? "If the program has several engines, look for the trace of another."
+                       : "A trace lacks the last 20 ms before a crash. Pause the program before that point.");
             return;
         }
         verdict_.evidence = concat("Operations ran for ", idle(losses_.busy_ns), ". The parallelism is ",
