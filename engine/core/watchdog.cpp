@@ -64,13 +64,14 @@ std::vector<std::string> Watchdog::look() {
     std::map<std::uint64_t, Watched> current;
     core_.with_backlog([&](const Backlog& backlog) {
         const auto now = Clock::now();
+        std::size_t searches = 0;
         for (const Operation* step : backlog.waits()) {
             const auto known = watched_.find(step->seq);
             if (step->ticket.load(std::memory_order_relaxed) == Waiter::given_up) {
                 current.insert(watched_.extract(step->seq));
                 continue;
             }
-            if (current.size() >= max_watched && known == watched_.end()) {
+            if (searches++ >= max_watched && known == watched_.end()) {
                 continue;
             }
             const Backlog::Account account = backlog.of_wait(*step);

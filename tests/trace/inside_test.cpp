@@ -4,6 +4,7 @@
 #include <map>
 #include <random>
 
+#include "engine/os/clocks.hpp"
 #include "engine/trace/packets.hpp"
 #include "tests/support/executors.hpp"
 
@@ -80,21 +81,28 @@ TEST_CASE("explain gives the age of a running body, and abridges a long path", "
         engine.push(nothing, {write(x)});
     }
     engine.wait(x);
-    const auto before = std::chrono::steady_clock::now();
-    std::this_thread::sleep_for(50ms);
+    // Ages come from the coarse clock, which stands still while the CPU that keeps it is descheduled.
+    const auto let_pass = [](std::uint64_t milliseconds) {
+        for (const auto until = detail::os::coarse_milliseconds() + milliseconds;
+             detail::os::coarse_milliseconds() < until;) {
+            std::this_thread::sleep_for(1ms);
+        }
+    };
+    let_pass(50);
+    const std::uint64_t before_ms = detail::os::coarse_milliseconds();
     const Stuck stuck{engine, {write(x)}, {.name = "stuck"}};
     for (int index = 0; index < 500; ++index) {
         engine.push(nothing, {index < 250 ? commute(x) : write(x)}, {.name = "later"});
     }
-    std::this_thread::sleep_for(60ms);
+    let_pass(60);
     const std::string text = engine.explain(x);
-    const std::chrono::duration<double, std::milli> most = std::chrono::steady_clock::now() - before;
+    const auto most_ms = static_cast<double>(detail::os::coarse_milliseconds() - before_ms);
 
     REQUIRE(reads(text, {"501 operations", "\"later\"", "... 244 more", "\"stuck\"", "running for ", " on worker 0"}));
     const std::string age = text.substr(text.find_first_of("0123456789", text.find("running for")));
     const double age_ms = std::stod(age) * (has_part(age, " ms") ? 1 : 1000);
-    CHECK(age_ms >= 40);
-    CHECK((age_ms <= most.count() + 10 || has_part(text, "up to")));
+    CHECK(age_ms >= 60);
+    CHECK((age_ms <= most_ms + 1 || has_part(text, "up to")));
 }
 
 TEST_CASE("explain sees through resources, commutes, busy workers and waits in bodies", "[explain]") {
@@ -200,6 +208,20 @@ TEST_CASE("the watchdog logs a wait that makes no progress", "[watchdog]") {
     });
     gate.open();
     CHECK(reads(text, {"a wait for \"x\" has made no progress for", "\"receive\"", "Completion"}));
+}
+
+TEST_CASE("waits that have timed out do not hide a later one from the watchdog", "[watchdog]") {
+    Options options{.workers = 1, .watchdog = 1ms};
+    LogBook log{options};
+    Engine engine{options};
+    const Var source = engine.var();
+    const Gate gate{engine, {write(source)}};
+    for (int each = 0; each < 17; ++each) {  // One more than it watches at a time.
+        const Var x = engine.var(std::to_string(each));
+        engine.push(nothing, {read(source), write(x)});
+        const std::string part = "a wait for \"" + std::to_string(each) + '"';
+        REQUIRE(has_part(once_it_says(part, [&] { return engine.wait_for(x, 10ms), log.text(); }), part));
+    }
 }
 
 TEST_CASE("the watchdog is quiet unless somebody waits, and its callback may end the hang", "[watchdog]") {
