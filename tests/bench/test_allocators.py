@@ -46,8 +46,9 @@ class RealDrivers(AllocatorTest):
             [replay[key] for key in ["name", "blocks", "peak_live_bytes", "best_fit_bytes", "high_water_bytes"]],
             ["model.csv", 3, 12 * MIB, 16 * MIB, 16 * MIB],
         )
+        # More than any one block. The kernel counts resident pages in batches, which grow with the number of CPUs.
         for name in report["versions"]:
-            self.assertGreater(replay["peak_resident_bytes"][name]["median"], 11 * MIB)
+            self.assertGreater(replay["peak_resident_bytes"][name]["median"], 9 * MIB)
 
     def test_the_sweep_covers_every_size(self) -> None:
         report = self.report("--parts sizes --peers none --rounds 1 --timeout 120")

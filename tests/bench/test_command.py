@@ -32,7 +32,7 @@ class BenchTest(unittest.TestCase):
 
 class RealDrivers(BenchTest):
     def test_every_runtime_at_hand_gives_the_serial_result_on_every_pattern(self) -> None:
-        report = self.bench_json(f"--parts {','.join(PATTERNS)} --ops 500 --rounds 1 --workers 1")
+        report = self.bench_json(f"--parts {','.join(PATTERNS)} --ops 500 --rounds 1 --workers 1 --timeout 120")
         self.assertEqual(report["failures"], [])
         self.assertEqual(list(report["patterns"]), PATTERNS)
         built = {path.name.removeprefix("bench-") for path in PROGRAM.parent.glob("bench/bench-*") if not path.suffix}
@@ -43,11 +43,13 @@ class RealDrivers(BenchTest):
             self.assertEqual(set(row["times"]), set(report["runtimes"]) - left_out)
 
     def test_they_also_do_in_parallel(self) -> None:
-        report = self.bench_json("--parts fanout,stencil,random,cholesky --ops 500 --rounds 1 --workers 2")
+        report = self.bench_json(
+            "--parts fanout,stencil,random,cholesky --ops 500 --rounds 1 --workers 2 --timeout 120"
+        )
         self.assertEqual(report["failures"], [])
 
     def test_a_captured_graph_gives_the_serial_result_each_time(self) -> None:
-        report = self.bench_json("--parts captured --ops 500 --rounds 1 --workers 2")
+        report = self.bench_json("--parts captured --ops 500 --rounds 1 --workers 2 --timeout 120")
         self.assertEqual(report["failures"], [])
         self.assertEqual(list(report["patterns"]), [f"captured-{name}" for name in PATTERNS[:6]])
         for row in report["patterns"].values():
@@ -55,7 +57,9 @@ class RealDrivers(BenchTest):
 
     @unittest.skipUnless(os.environ["RWFLOW_SANITIZERS"] == "none", "a sanitizer cannot follow OpenBLAS's threads")
     def test_every_runtime_factors_a_matrix_with_ragged_tiles(self) -> None:
-        factor = self.bench_json("--parts factor --tiles 16 --matrix 100 --rounds 1 --workers 2")["factor"]
+        factor = self.bench_json("--parts factor --tiles 16 --matrix 100 --rounds 1 --workers 2 --timeout 120")[
+            "factor"
+        ]
         self.assertEqual(factor["failures"], [])
         self.assertEqual(set(factor["tiles"]["tile-16"]["times"]), set(factor["runtimes"]))
         self.assertEqual(factor["dpotrf"]["size"], 100)
@@ -142,14 +146,16 @@ class ScriptedDrivers(ScriptedTest):
         self.driver("libgomp", "echo result 400")
         for script, reason in [
             ("echo result 1; kill -KILL $$", "crashed (Killed)"),
-            ("exec sleep 60", "did not finish in 1 s"),
+            ("exec sleep 60", "did not finish in 3 s"),
             ("echo wrong results >&2; exit 1", 'exited with status 1: "wrong results"'),
             ("true", "gave no result"),
             ("echo result soon", 'gave "soon"'),
         ]:
             with self.subTest(script):
                 self.driver("tbb", script)
-                report = self.bench_json("--parts chain --timeout 1")
+                report = self.bench_json(
+                    "--parts chain --rounds 1 --timeout 3" if "sleep" in script else "--parts chain"
+                )
                 [failure] = report["failures"]
                 self.assertEqual((failure["runtime"], failure["pattern"]), ("tbb", "chain"))
                 self.assertIn(reason, failure["reason"])

@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <chrono>
 #include <cstdlib>
 #include <iostream>
 #include <map>
@@ -19,7 +20,7 @@ using Accesses = std::vector<Access>;
 
 struct Program {
     bool bug;
-    Engine engine{};
+    Engine engine{Options{.stall_interval = std::chrono::seconds{20}}};  // A busy machine must not count as a stall.
     Var a = engine.var("a"), b = engine.var("b"), c = engine.var("c");
     long x = 0, y = 0, z = 0;
 

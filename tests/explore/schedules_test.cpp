@@ -13,7 +13,8 @@ namespace {
 
 using detail::SchedulePlan;
 
-std::string order_of_twelve(const Options& options) {
+std::string order_of_twelve(Options options) {
+    options.stall_interval = 1h;  // Or a long preemption would release what is held back.
     std::string order;
     Engine engine{options};
     const std::array variables{engine.var(), engine.var(), engine.var(), engine.var()};

@@ -107,7 +107,7 @@ class PlantedBugs(Test):
         self.assertRegex(text, r'serial: +"1 2 0"\n +swapped: +"1 1 0"')
 
     def test_a_hang_under_one_order_is_shrunk_too(self) -> None:
-        found = explore(PLANTED, "hang", "bug", options=["--timeout", "1"])
+        found = explore(PLANTED, "hang", "bug", options=["--timeout", "3"])
         self.assertEqual(found["ops"], ["signal", "await"])
         self.assertIn("hangs", found["report"])
 
@@ -151,7 +151,7 @@ class OtherPrograms(Test):
     def test_a_hang_leaves_no_process_and_no_file(self) -> None:
         ids = self.folder / "ids"
         script = f"sleep 100 & echo $! >> {ids}; setsid sleep 100 & echo $! $$ >> {ids}; exec yes"
-        found = shell(script, options=["--timeout", "1"], TMPDIR=str(self.folder))
+        found = shell(script, options=["--timeout", "3"], TMPDIR=str(self.folder))
         self.assertEqual(found["verdict"], "serial_hang")
         self.assertEqual([is_alive(process) for process in ids.read_text().split()], [False] * 3)
         self.assertEqual(list(self.folder.iterdir()), [ids])

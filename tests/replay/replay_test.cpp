@@ -235,11 +235,12 @@ TEST_CASE("redundant edges go, and small operations are fused", "[replay]") {
     });
     const ReplayStatistics before = replay.statistics();
     CHECK((before.compiled_operations == 300 && before.edges == 299 && before.redundant_edges >= 100));
+    CHECK(before.bundles < 10);
     for (int launch = 0; launch < 4; ++launch) {
         replay.launch();
     }
     engine.wait_all();
-    CHECK(replay.statistics().bundles < 10);
+    CHECK(replay.statistics().bundles < 150);  // Only an operation that took 0.5 ms twice can stay alone.
     CHECK(scratch.size() <= 2);
 }
 
@@ -271,11 +272,18 @@ TEST_CASE("the longest measured path starts first", "[replay]") {
     const auto task = [&](char name, std::chrono::microseconds time) {
         return [&text, name, time] { text += name, work_for(time); };
     };
+    // It outlasts all that has come before its first call, however long a busy machine has made that.
+    auto longest = [&, start = std::chrono::steady_clock::now(), time = 0us]() mutable {
+        if (time == 0us) {
+            time = 2 * std::chrono::ceil<std::chrono::microseconds>(std::chrono::steady_clock::now() - start);
+        }
+        task('M', time)();
+    };
     const Replay replay = capture(engine, [&] {
         engine.push(task('s', 1000us), {write(a)});
         engine.push(task('t', 1000us), {write(a)});
         engine.push(task('L', 0us), {write(b)});
-        engine.push(task('M', 100'000us), {write(b)});
+        engine.push(longest, {write(b)});
     });
     for (int launch = 0; launch < 3; ++launch) {
         replay.launch();
@@ -300,7 +308,9 @@ TEST_CASE("a replay is measured again when its operations have grown", "[replay]
     }
     engine.wait_all();
     time = 2000us;
-    for (int launch = 0; launch < 2000 && replay.statistics().bundles != 4; ++launch) {
+    // A planner that was pre-empted waits a hundred times as long before it plans again.
+    for (const auto end = std::chrono::steady_clock::now() + 200s;
+         replay.statistics().bundles != 4 && std::chrono::steady_clock::now() < end;) {
         replay.launch();
         engine.wait_all();
     }

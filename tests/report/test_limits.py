@@ -4,7 +4,9 @@ import json
 import os
 import subprocess
 import sys
+import time
 import unittest
+from collections.abc import Callable, Sequence
 from graphlib import TopologicalSorter
 from itertools import pairwise
 from pathlib import Path
@@ -18,47 +20,60 @@ SKIPPED = 77
 
 
 class Limits(ProgramTest):
-    def check(self, program: str, ops: int, verdict: str, *prefix: str) -> JsonObject:
-        """On a machine that is busy enough, the report rightly blames that. Only then is the program run again."""
+    def check(
+        self,
+        program: str,
+        ops: int,
+        planned_seconds: float,
+        verdict: str,
+        forecast_holds: Callable[[list[float]], bool] = lambda _: True,
+        prefix: Sequence[str] = (),
+    ) -> JsonObject:
+        """A run that the machine has held up really has another limit. Only then is the program run again.
+
+        The report tells of other processes. A stall of a virtual CPU shows only as a run that is longer than planned.
+        """
         trace = self.save(b"", "run.pftrace")
-        for _ in range(10):
+        for attempt in range(10):
+            time.sleep(attempt / 2)  # Outlasts a burst of load.
             command = [*prefix, os.environ["RWFLOW_LIMITED"], program, str(ops)]
             subprocess.run(command, env=ENVIRONMENT | {"RWFLOW_TRACE": trace}, check=True)
             result = self.succeed("report", trace)
             if result["processes"][0]["workers"] < 2 and not prefix:
                 self.skipTest("a quota leaves one worker")
-            if result["verdict"] == verdict or "waited for a CPU" not in str([result["evidence"], result["warnings"]]):
+            right = result["verdict"] == verdict and forecast_holds([each["speedup"] for each in result["speedups"]])
+            crowded = "waited for a CPU" in str([result["evidence"], result["warnings"]])
+            if right or not (crowded or result["makespan_seconds"] > 1.05 * planned_seconds):
                 break
-        self.assertEqual(result["verdict"], verdict, json.dumps(result, indent=1))
+        self.assertTrue(right, json.dumps(result, indent=1))
         self.assertTrue(result["complete"])
         return result
 
     def test_the_critical_path(self) -> None:
-        result = self.check("chain", 10, "critical_path")
+        result = self.check("chain", 10, 0.2, "critical_path")
         self.assertEqual((result["subject"], result["ops"], result["critical_path_ops"]), ("total", 11, 10))
 
     def test_the_pushing_thread(self) -> None:
-        self.assertIn('"consume" (limited.cpp:', self.check("slow_pusher", 10, "pushing_thread")["evidence"])
+        self.assertIn('"consume" (limited.cpp:', self.check("slow_pusher", 10, 0.18, "pushing_thread")["evidence"])
 
     def test_operations_too_small(self) -> None:
-        self.assertEqual(self.check("tiny", 50_000, "small_operations")["ops"], 50_000)
+        self.assertEqual(self.check("tiny", 50_000, 0.02, "small_operations")["ops"], 50_000)
 
     def test_a_counted_resource(self) -> None:
-        result = self.check("one_disk", 10, "resource")
+        result = self.check("one_disk", 10, 0.2, "resource", lambda speedups: speedups[-1] < 1.1)
         self.assertEqual(result["subject"], "disk")
-        self.assertLess(result["speedups"][-1]["speedup"], 1.1)
 
     def test_the_byte_budget(self) -> None:
-        result = self.check("tight_budget", 10, "byte_budget")
+        result = self.check("tight_budget", 10, 0.2, "byte_budget")
         self.assertEqual((result["peak_bytes"], result["budget_bytes"]), (1 << 20, 3 << 19))
 
     def test_too_few_granted_cores(self) -> None:
-        result = self.check("independent", 12, "cores", "taskset", "-c", str(CPUS[0]))
+        taskset = ["taskset", "-c", str(CPUS[0])]
+        result = self.check("independent", 12, 0.24, "cores", lambda speedups: speedups[1] > 1.4, taskset)
         self.assertIn("affinity mask allowed 1 of", result["evidence"])
-        self.assertGreater(result["speedups"][1]["speedup"], 1.4)
 
     def test_nothing(self) -> None:
-        self.check("chain_for_each_worker", 4, "nothing")
+        self.check("chain_for_each_worker", 4, 0.4, "nothing")
 
 
 class Montage(ProgramTest):

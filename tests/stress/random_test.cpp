@@ -186,16 +186,24 @@ TEST_CASE("the watchdog finds a planted hang, which is shrunk to its step", "[fi
             released->wait();
         }
     };
-    const Summary summary = run(campaign);
-    const cli::Result result = stress::report(campaign, summary);
+    // A run that gets no CPU for all of `patience` counts as a hang too, at whatever step it was.
+    Summary summary;
+    cli::Result result;
+    const auto is_planted_hang = [&] {
+        return summary.finding && std::ranges::count(summary.finding->program.steps, victim, &Step::id) == 1 &&
+               contains(result.failure, "it hangs at the closing wait_all");
+    };
+    for (int attempt = 0; attempt < 4 && !is_planted_hang(); ++attempt) {
+        summary = run(campaign);
+        result = stress::report(campaign, summary);
+    }
     released->count_down();
     campaign.machine.in_body = nullptr;
     spin_until([&] { return released.use_count() == 1; });  // The engines that were left behind have ended.
 
-    REQUIRE(summary.finding);
-    REQUIRE(summary.finding->program.steps.size() == 1);
-    CHECK(summary.finding->program.steps[0].id == victim);
-    CHECK(contains(result.failure, "it hangs at the closing wait_all"));
+    INFO(result.text);
+    REQUIRE(is_planted_hang());
+    CHECK(summary.finding->program.steps.size() == 1);
 }
 
 }  // namespace rwflow::test

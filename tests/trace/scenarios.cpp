@@ -42,6 +42,16 @@ void wait_ignoring_errors(Engine& engine) {
     }
 }
 
+/// Returns once both workers have got past what was ready before, and so have noted what they could not start.
+void let_workers_catch_up(Engine& engine) {
+    const auto arrived = std::make_shared<std::atomic<int>>(0);
+    const auto all_there = [arrived] { return *arrived == 2; };
+    for (int worker = 0; worker < 2; ++worker) {
+        engine.push([=] { ++*arrived, await(all_there); }, {}, {.name = "behind it in the queue", .priority = -1});
+    }
+    await(all_there);
+}
+
 /// One of each thing that a trace can hold, but for GPUs and loops.
 void tour() {
     Engine engine{Options{.workers = 2}};
@@ -59,8 +69,7 @@ void tour() {
     engine.push([] { std::this_thread::sleep_for(3ms); }, {read(input), write(left)}, {.name = "left"});
     engine.push([&] { engine.push(nothing, {}, {.name = "child"}); }, {read(input), write(right)}, {.name = "right"});
     engine.push(nothing, {read(left), read(right), write(input)}, {.name = "join"});
-    engine.push(nothing, {}, {.name = "behind it in the queue", .priority = -1});
-    await([&] { return engine.counters().ended == 1; });
+    let_workers_catch_up(engine);
     engine.wait_for(input, 20ms);
     loaded.finish();
     engine.wait(input);
@@ -90,6 +99,7 @@ void tour() {
         {.name = "needs memory"}, [](View<char>) {}, overwrite(second));
     Completion filled = filling.get_future().get();
     await([&] { return says(storage.explain(second), "byte budget"); });
+    let_workers_catch_up(engine);
     filled.finish();
     engine.wait_all();
 }
@@ -280,7 +290,8 @@ void stall() {
             engine.push(nothing, {write(var)}, {.name = std::string(500, 'n') + std::to_string(index)});
         }
     }};
-    for (std::uint64_t last = 0; last < 100 || last != engine.counters().pushed;) {
+    // The names of so many are more than a pipe holds.
+    for (std::uint64_t last = 0; last < 200 || last != engine.counters().pushed;) {
         last = engine.counters().pushed;
         std::this_thread::sleep_for(100ms);
     }
