@@ -15,6 +15,7 @@ SHARED_BETWEEN_LIBRARIES |= {
     "granted_cpus",
     "name_this_thread",
     "parent_cpus",
+    "refuse_in_capture",
     "this_machine",
 }
 
