@@ -153,14 +153,20 @@ class Verdicts(ReportTest):
         trace.event(10 * MS + 3, END, FIRST_WORKER)
         self.assert_says(self.report(trace), "resource", '"disk"')
 
-    def test_a_host_guard_is_neither_overhead_nor_a_lack_of_cores(self) -> None:
-        for queued_ns, *says in [(0, "pushing_thread", "host guard", '"host_read" (app'), (90_000_000, "cores")]:
+    def test_a_host_guard_is_told_from_overhead_and_from_a_lack_of_cores(self) -> None:
+        for queued_ns in [0, 90_000_000]:
             trace = Trace()
             for i in range(10):
                 trace.op("host_read", i * 10 * MS, i * 10 * MS + 1, "r weights")
                 trace.op("update", (i * 10 + 9) * MS, (i + 1) * 10 * MS, "w weights")
             trace.instant("thread_times", id=FIRST_WORKER, queued_ns=queued_ns)
-            self.assert_says(self.report(trace), *says)
+            result = self.report(trace)
+            self.assertAlmostEqual(result["shares"]["cores" if queued_ns else "pushing_thread"], 0.9, delta=0.01)
+            if queued_ns:  # The writer may as well have waited for a CPU.
+                self.assert_says(result, "critical_path")
+                self.assertIn("waited for a CPU", str(result["warnings"]))
+            else:
+                self.assert_says(result, "pushing_thread", "host guard", '"host_read" (app')
 
     def test_a_thread_that_starts_to_push_late(self) -> None:
         trace = Trace()
@@ -309,7 +315,7 @@ class Graph(ReportTest):
         trace.event(10 * MS, END, FIRST_WORKER)
         result = self.report(trace)
         self.assertEqual({op["name"]: op["seconds"] for op in result["costliest"]}, {"outer": 0.002, "inner": 0.006})
-        self.assertEqual((result["critical_path_seconds"], result["shares"]["busy"]), (0.007, 0.15))
+        self.assertEqual((result["critical_path_seconds"], result["shares"]["busy"]), (0.008, 0.15))
 
     def test_the_path_leads_through_the_waits_of_a_body(self) -> None:
         for group in [False, True]:
