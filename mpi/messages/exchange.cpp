@@ -31,6 +31,11 @@ void Exchange::offer_failure(Address address, const Fault& fault) {
     records_.write({Record::Type::failure, address.key, address.signature}, fault.encode());
 }
 
+void Exchange::offer_verdict(Address address, const Fault* fault) {
+    fault != nullptr ? offer_failure(address, *fault) : offer(address, {}, [](const std::exception_ptr&) {});
+    records_.make_due(address.key.peer);
+}
+
 void Exchange::accept(Address address, std::span<std::byte> bytes, Done done) {
     want(address.key, {Want::Kind::accept, address.signature, bytes, std::move(done)});
 }

@@ -38,6 +38,8 @@ public:
     /// A sender makes one of these two calls. The bytes must stay until `done`.
     void offer(Address address, std::span<const std::byte> bytes, Done done);
     void offer_failure(Address address, const Fault& fault);
+    /// An empty message, or the failure, without which that rank does not leave its call.
+    void offer_verdict(Address address, const Fault* fault);
     /// A receiver makes one of these two. A failure of the sender comes as a `RankError`, and leaves the bytes alone.
     void accept(Address address, std::span<std::byte> bytes, Done done);
     void decline(Key key);
@@ -58,8 +60,8 @@ public:
     bool poll();
     /// Whether it needs polls.
     [[nodiscard]] bool is_busy() const noexcept;
-    /// Whether records wait for room, because a rank has not taken the earlier ones.
-    [[nodiscard]] bool has_unsent() const noexcept { return records_.has_unsent(); }
+    /// Whether a verdict waits for room. Its rank is sure to make some, which it need not do for other records.
+    [[nodiscard]] bool owes_verdict() const noexcept { return divergence() == nullptr && records_.has_due(); }
     /// Whether MPI is moving a large message, which some transports do only a little at each poll.
     [[nodiscard]] bool is_moving() const noexcept { return payloads_ > 0; }
     /// Whether all ranks have closed, and MPI has nothing left to do.

@@ -51,7 +51,7 @@ void Progress::flush() {
     if (has_thread()) {
         return;
     }
-    for (drive(); exchange_.has_unsent(); drive()) {
+    for (drive(); exchange_.owes_verdict(); drive()) {
         doorbell_.sleep(Clock::now() + tuning::idle_pause);
     }
 }

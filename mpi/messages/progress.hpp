@@ -32,7 +32,7 @@ public:
     [[nodiscard]] bool has_thread() const noexcept { return thread_.joinable(); }
     /// For the pusher, if there is no thread: does all that can be done now.
     void drive();
-    /// For the pusher. If there is no thread, it drives until MPI has every record, which any call of MPI then moves.
+    /// For the pusher. If there is no thread, it drives until MPI has each verdict, which any call of MPI then moves.
     void flush();
 
 private:

@@ -1,5 +1,7 @@
 #include "mpi/messages/records.hpp"
 
+#include <algorithm>
+
 namespace rwflow::detail::net {
 
 RecordStreams::RecordStreams(Wire& wire, Reader reader) : wire_{wire}, reader_{std::move(reader)}, peers_(wire.size()) {
@@ -50,6 +52,7 @@ void RecordStreams::flush() {
         while (peer.sent_bytes < peer.out.size() && peer.packets < tuning::packets_in_flight) {
             auto packet = std::make_shared<std::string>(peer.out, peer.sent_bytes, tuning::packet_bytes);
             peer.sent_bytes += packet->size();
+            peer.due_bytes -= std::min(peer.due_bytes, packet->size());
             ++peer.packets;
             wire_.send(to, Wire::Tag::records, std::as_bytes(std::span{*packet}),
                        [packet, &peer](int, std::size_t) { --peer.packets; });
@@ -59,6 +62,10 @@ void RecordStreams::flush() {
         }
         return peer.out.empty();
     });
+}
+
+bool RecordStreams::has_due() const noexcept {
+    return std::ranges::any_of(unsent_, [this](int to) { return peers_[to].due_bytes > 0; });
 }
 
 }  // namespace rwflow::detail::net

@@ -58,11 +58,15 @@ public:
     /// Hands what has been written to MPI, as far as there is room.
     void flush();
     [[nodiscard]] bool has_unsent() const noexcept { return !unsent_.empty(); }
+    /// All that has been written to that rank so far is due, until MPI has it.
+    void make_due(int to) noexcept { peers_[to].due_bytes = peers_[to].out.size() - peers_[to].sent_bytes; }
+    [[nodiscard]] bool has_due() const noexcept;
 
 private:
     struct Peer {
         std::string out;
         std::size_t sent_bytes = 0;
+        std::size_t due_bytes = 0;  // From there on.
         int packets = 0;
         bool closed = false;
         std::string in;  // The start of a record.

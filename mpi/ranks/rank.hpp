@@ -91,6 +91,7 @@ private:
     void block(WaitFor wait_for);
     void talk(const std::string& name, std::function<void(Exchange&, Exchange::Done)> order);
     void tell_all(Exchange& exchange, Address address, const FaultPtr& fault) const;
+    FaultPtr hear_owner(int owner, FaultPtr own_verdict);
     FaultPtr wait_here(Spread& spread);
     void finish_sends(Spread& spread);
     [[noreturn]] void throw_poison(const Spread& spread, const FaultPtr& fault);

@@ -66,9 +66,15 @@ void Rank::wait(const SpreadUse& use) {
     begin_call();
     Spread& spread = check_spread(use, "wait");
     enter(Call::wait, pruned_ ? fold_text(spread.name) : spread.id, spread.name, use.location);
+    if (const FaultPtr verdict = hear_owner(spread.owner, spread.owner == own ? wait_here(spread) : nullptr)) {
+        throw_poison(spread, verdict);
+    }
+}
+
+FaultPtr Rank::hear_owner(int owner, FaultPtr own_verdict) {
     const Address address = next_collective();
-    const auto verdict = std::make_shared<FaultPtr>(spread.owner == own ? wait_here(spread) : nullptr);
-    talk("wait", [this, address, verdict, owner = spread.owner](Exchange& exchange, const Exchange::Done& done) {
+    const auto verdict = std::make_shared<FaultPtr>(std::move(own_verdict));
+    talk("wait", [this, address, verdict, owner](Exchange& exchange, const Exchange::Done& done) {
         if (owner != own) {
             exchange.accept(with_peer(address, owner), {}, [verdict, done](const std::exception_ptr& error) {
                 *verdict = error != nullptr ? Fault::in(error) : nullptr;
@@ -79,16 +85,12 @@ void Rank::wait(const SpreadUse& use) {
         tell_all(exchange, address, *verdict);
         done(nullptr);
     });
-    if (*verdict != nullptr) {
-        throw_poison(spread, *verdict);
-    }
+    return *verdict;
 }
 
 void Rank::tell_all(Exchange& exchange, Address address, const FaultPtr& fault) const {
     for (int step = 1; step < size; ++step) {
-        const Address other = with_peer(address, (own + step) % size);
-        fault != nullptr ? exchange.offer_failure(other, *fault)
-                         : exchange.offer(other, {}, [](const std::exception_ptr&) {});
+        exchange.offer_verdict(with_peer(address, (own + step) % size), fault.get());
     }
 }
 
@@ -105,7 +107,6 @@ void Rank::finish_sends(Spread& spread) {
             break;
         }
     }
-    progress_.flush();
 }
 
 BufferRange Rank::bring_everywhere(const SpreadUse& use) {
@@ -117,7 +118,7 @@ BufferRange Rank::bring_everywhere(const SpreadUse& use) {
     }
     const FaultPtr fault = wait_here(spread);
     finish_sends(spread);
-    throw_if_diverged();
+    hear_owner(spread.owner, nullptr);  // It follows the data, which thus leaves the owner before that returns.
     if (fault != nullptr) {
         throw_poison(spread, fault);
     }

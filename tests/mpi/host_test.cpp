@@ -93,6 +93,28 @@ TEST_CASE("after host_read, the host may block in a call of its own", "[host]") 
     rig.ranks.wait_all();
 }
 
+TEST_CASE("a wait does not stay for messages to a rank that has gone on to a call of its own", "[host]") {
+    for (const bool reads : {false, true}) {
+        RankRig rig;
+        const auto tile = rig.ranks.buffer<int>(1, 0);
+        rig.ranks.push([](View<int> out) { out[0] = 7; }, overwrite(tile));
+        const Buffer<int> data = rig.filled(4000, rig.rank);
+        if (rig.rank == 1) {
+            std::this_thread::sleep_for(std::chrono::milliseconds{100});  // Rank 0 may be in the barrier by then.
+        }
+        for (int index = 0; index < 100 && rig.rank < 2; ++index) {
+            rig.rank == 1 ? rig.ranks.send(data, 0) : rig.ranks.receive(data, 1);
+        }
+        if (rig.rank == 1) {
+            rig.ranks.wait(data);
+        }
+        reads ? static_cast<void>(rig.ranks.host_read(tile)) : rig.ranks.wait(tile);
+        MPI_Barrier(host().reversed);
+        rig.ranks.wait_all();
+        CHECK(rig.values(data).back() == std::max(rig.rank, 1));
+    }
+}
+
 TEST_CASE("rule 15: with nothing pending, nothing polls", "[machine]") {
     RankRig rig;
     rig.ranks.all_reduce(rig.filled(10, 1));

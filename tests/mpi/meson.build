@@ -15,6 +15,7 @@ on_this_machine = [mpirun.full_path(), '--allow-run-as-root', '--oversubscribe',
 shared_memory = ['--mca', 'btl', 'self,vader']
 loopback = ['--mca', 'btl', 'self,tcp']
 unbound = ['--bind-to', 'none']
+unbuffered = ['--mca', 'btl_vader_eager_limit', '512']  # A packet of records then waits for its receive.
 
 # Each entry: a name, the ranks, the cases, more flags, and the thread level at which the test starts MPI itself.
 foreach each : [
@@ -22,7 +23,7 @@ foreach each : [
   ['2 ranks', '2', '[random],[messages],[machine],[divergence]', shared_memory, ''],
   ['3 ranks on TCP, in a host', '3', '[short],[messages],[divergence],[host]', loopback + unbound, '3'],
   ['4 ranks', '4', '[random],[messages],[machine],[divergence]', shared_memory + unbound, ''],
-  ['2 ranks, in a host of one thread', '2', '[random],[messages],[host]', shared_memory + unbound, '0'],
+  ['2 ranks, in a host of one thread', '2', '[random],[messages],[host]', shared_memory + unbound + unbuffered, '0'],
   ['large', '2', '[large]', shared_memory + unbound, ''],
 ]
   test('mpi: ' + each[0], find_program('env'),
