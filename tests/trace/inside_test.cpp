@@ -145,11 +145,13 @@ TEST_CASE("explain names host guards and the byte budget", "[explain]") {
     Storage storage{engine, {.budget_bytes = 1500}};
     Buffer<char> first = storage.buffer<char>(1000, "first");
     const Buffer<char> second = storage.buffer<char>(1000, "second");
-    storage.push([](View<char>) {}, overwrite(first));
+    // A guard on `first` would keep it alive, and then no serial run would have room for `second`.
+    const Buffer<char> shown = storage.buffer<char>(1, "shown");
+    storage.push([](View<char>, View<char>) {}, overwrite(first), overwrite(shown));
     {
-        const auto guard = storage.host_read(first);
+        const auto guard = storage.host_read(shown);
         storage.push(
-            {.name = "change"}, [](View<char>) {}, write(first));
+            {.name = "change"}, [](View<char>, View<char>) {}, write(first), write(shown));
         CHECK(reads(storage.explain(first),
                     {"\"first\" waits", "\"change\"", "\"host guard\"", "inside_test.cpp", "held for"}));
         first = {};
