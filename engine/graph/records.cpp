@@ -24,7 +24,7 @@ void Records::refill() {
         }
     }
     while (count < most && live_[count]->recyclable()) {
-        ++count;
+        prefetch_to_write(&live_[count++]->body);  // `strip` reads that line, which the worker may have taken.
     }
     for (std::size_t index = count; index-- > 0;) {  // Backwards, so that they are reused in the same order.
         give_back(*live_[index]);
