@@ -4,8 +4,6 @@
 #include <rwflow/var.hpp>
 #include <utility>
 
-#include "engine/support/cpu.hpp"
-
 namespace rwflow::detail::trace {
 namespace {
 
@@ -60,8 +58,7 @@ inline History::Runs& History::runs_of(std::uint64_t variable) {
 
 Traced& History::add(std::uint64_t seq, std::span<const std::uint64_t> accesses) {
     Traced& added = recent_[seq % window];
-    prefetch_to_write(&recent_[(seq + 16) % window]);
-    prefetch_to_write(&recent_[(seq + 16) % window].few_words);
+    prefetch(seq + 16);
     if (added.references != 0) [[unlikely]] {
         keep(added);
     }

@@ -9,6 +9,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "engine/support/cpu.hpp"
 #include "engine/trace/format.hpp"
 
 namespace rwflow::detail::trace {
@@ -88,6 +89,10 @@ public:
     Traced* find(std::uint64_t seq) noexcept {
         Traced& slot = recent_[seq % window];
         return slot.seq == seq ? &slot : find_old(seq);
+    }
+    void prefetch(std::uint64_t seq) const noexcept {
+        prefetch_to_write(&recent_[seq % window]);
+        prefetch_to_write(&recent_[seq % window].few_words);
     }
     /// For a `BodyId`, which may be that of a step just before the operation.
     Traced* find_body(std::uint64_t id, std::uint64_t last_seq) noexcept {

@@ -111,13 +111,18 @@ struct alignas(2 * cache_line_bytes) NoteQueue {
     }
 
     /// Calls `visit(NoteView)` from `taken` on, until that returns false or there is no more. Returns where it stopped.
-    template <class Visit>
-    Cursor read(Visit&& visit) const {
+    /// `foresee` gets a hint for prefetching: what is likely to be the `seq` of a start or a stop a little further on.
+    template <class Visit, class Foresee>
+    Cursor read(Visit&& visit, Foresee&& foresee) const {
+        constexpr std::size_t hint_words = 32;
         for (Cursor at = taken;;) {
             NoteChunk* next = at.chunk->next.load(std::memory_order_acquire);
             const std::uint64_t* words = at.chunk->words.data();
             for (const std::size_t used = at.chunk->used.load(std::memory_order_acquire); at.index < used;) {
                 const NoteView note{words + at.index};
+                if (at.index + hint_words < used) {
+                    foresee(NoteView{words + at.index + hint_words}.seq());
+                }
                 if (!visit(note)) {
                     return at;
                 }
@@ -128,6 +133,11 @@ struct alignas(2 * cache_line_bytes) NoteQueue {
             }
             at = {next, 0};
         }
+    }
+
+    template <class Visit>
+    Cursor read(Visit&& visit) const {
+        return read(visit, [](std::uint64_t) {});
     }
 
     // The adder's.

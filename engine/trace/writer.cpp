@@ -202,7 +202,7 @@ void Writer::read_ends(NoteQueue& queue, bool last) {
         return seq > last_push_ && !last && time_of(horizon) - time_of(note.ticks()) < patience_ns;
     };
     std::size_t count = 0;
-    queue.read([&](NoteView note) {
+    const auto read_end = [&](NoteView note) {
         const Note kind = note.kind();
         if (note.ticks() >= horizon) [[unlikely]] {
             return false;
@@ -228,7 +228,8 @@ void Writer::read_ends(NoteQueue& queue, bool last) {
         }
         ++count;
         return true;
-    });
+    };
+    queue.read(read_end, [&](std::uint64_t seq) { history_.prefetch(seq); });
     queue.readable = count;
 }
 
@@ -249,7 +250,7 @@ void Writer::read_ends(NoteQueue& queue, bool last) {
 
 void Writer::write_events(NoteQueue& queue) {
     std::size_t left = queue.readable;
-    queue.taken = queue.read([&](NoteView note) {
+    const auto write_event = [&](NoteView note) {
         if (left == 0) {
             return false;
         }
@@ -262,7 +263,8 @@ void Writer::write_events(NoteQueue& queue) {
             write_rare(queue, note);
         }
         return true;
-    });
+    };
+    queue.taken = queue.read(write_event, [&](std::uint64_t seq) { history_.prefetch(seq); });
 }
 
 [[gnu::always_inline]] inline void Writer::write_start(std::uint32_t track, NoteView note) {
