@@ -39,7 +39,7 @@ struct Traffic {
 /// One thread at a time may use it, and no operation may. All ranks make the same calls in the same order, except
 /// for `send`, `receive`, `progress`, `give_up` and `wait` on a `Buffer`. Only the waits block. Each call throws
 /// `Diverged` once the ranks have, `std::invalid_argument` for a rank that does not exist or a foreign buffer, and
-/// `std::logic_error` inside a `capture`.
+/// `std::logic_error` inside a `capture`; `progress` and `give_up` are allowed there.
 class RWFLOW_API Communicator {
 public:
     /// Waits until all ranks make it.
