@@ -14,4 +14,4 @@ storage_sources = files(
   'checked/windows.cpp',
 )
 subdir('pool')
-storage_sources += files('replay/captured_buffers.cpp', 'replay/offsets.cpp', 'replay/temporaries.cpp')
+storage_sources += files('capture/captured_buffers.cpp', 'capture/offsets.cpp', 'capture/temporaries.cpp')

@@ -2,7 +2,7 @@
 #include <system_error>
 
 #include "bindings/c/boundary.hpp"
-#include "engine/support/text.hpp"
+#include "engine/base/text.hpp"
 
 struct rwflow_error {  // NOLINT(readability-identifier-naming): C's name.
     rwflow_status cause = RWFLOW_OK;

@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <new>
 
-#include "engine/os/pages.hpp"
-#include "engine/support/cpu.hpp"
+#include "engine/base/cpu.hpp"
+#include "engine/base/pages.hpp"
 
 namespace rwflow::detail {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <vector>
 
+#include "engine/base/text.hpp"
 #include "engine/graph/internals.hpp"
-#include "engine/support/text.hpp"
 
 namespace rwflow::detail {
 namespace {

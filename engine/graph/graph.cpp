@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <bit>
 
+#include "engine/base/scope_exit.hpp"
 #include "engine/graph/internals.hpp"
 #include "engine/graph/shards.hpp"
-#include "engine/support/scope_exit.hpp"
 
 namespace rwflow::detail {
 

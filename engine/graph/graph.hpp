@@ -4,9 +4,9 @@
 #include <span>
 #include <vector>
 
+#include "engine/base/spin_lock.hpp"
 #include "engine/graph/records.hpp"
 #include "engine/graph/variable_store.hpp"
-#include "engine/support/spin_lock.hpp"
 
 namespace rwflow::detail {
 

@@ -1,8 +1,8 @@
 #include "engine/graph/operation.hpp"
 
-#include "engine/gpu/discovery.hpp"
-#include "engine/support/text.hpp"
-#include "engine/support/tuning.hpp"
+#include "engine/base/text.hpp"
+#include "engine/base/tuning.hpp"
+#include "engine/cuda/discovery.hpp"
 
 namespace rwflow::detail {
 

@@ -23,10 +23,10 @@
 #include <string>
 #include <string_view>
 
-#include "engine/gpu/marks.hpp"
-#include "engine/support/assert.hpp"
-#include "engine/support/cpu.hpp"
-#include "engine/support/fault_plan.hpp"
+#include "engine/base/assert.hpp"
+#include "engine/base/cpu.hpp"
+#include "engine/base/fault_plan.hpp"
+#include "engine/cuda/marks.hpp"
 
 namespace rwflow::detail {
 

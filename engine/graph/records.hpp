@@ -4,10 +4,10 @@
 #include <cstdint>
 #include <string_view>
 
+#include "engine/base/ring.hpp"
+#include "engine/base/tuning.hpp"
 #include "engine/graph/arena.hpp"
 #include "engine/graph/operation.hpp"
-#include "engine/support/ring.hpp"
-#include "engine/support/tuning.hpp"
 
 namespace rwflow::detail {
 

@@ -20,8 +20,8 @@
 #include <memory>
 #include <span>
 
+#include "engine/base/deadline.hpp"
 #include "engine/graph/graph.hpp"
-#include "engine/support/deadline.hpp"
 
 namespace rwflow::detail {
 

@@ -9,8 +9,8 @@
 #include <utility>
 #include <vector>
 
+#include "engine/base/text.hpp"
 #include "engine/graph/operation.hpp"
-#include "engine/support/text.hpp"
 
 namespace rwflow::detail {
 

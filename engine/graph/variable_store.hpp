@@ -6,10 +6,10 @@
 #include <new>
 #include <utility>
 
+#include "engine/base/poisoner.hpp"
+#include "engine/base/spin_lock.hpp"
 #include "engine/graph/arena.hpp"
 #include "engine/graph/variable.hpp"
-#include "engine/support/poisoner.hpp"
-#include "engine/support/spin_lock.hpp"
 
 namespace rwflow::detail {
 

@@ -4,7 +4,7 @@
 
 #include <array>
 
-#include "engine/support/text.hpp"
+#include "engine/base/text.hpp"
 
 namespace rwflow::detail::net {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <rwflow/mpi/detail/pushing.hpp>
 
-#include "engine/support/log.hpp"
+#include "engine/base/log.hpp"
 #include "mpi/messages/wire.hpp"
 
 namespace rwflow::detail::net {

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "engine/device/topology.hpp"
+#include "engine/topology/topology.hpp"
 
 namespace rwflow::detail::net {
 

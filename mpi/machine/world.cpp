@@ -4,11 +4,11 @@
 #include <cmath>
 #include <cstdlib>
 
-#include "engine/device/machine.hpp"
-#include "engine/os/cpu_grant.hpp"
-#include "engine/os/thread.hpp"
-#include "engine/support/fold.hpp"
-#include "engine/support/scope_exit.hpp"
+#include "engine/base/cpu_grant.hpp"
+#include "engine/base/fold.hpp"
+#include "engine/base/scope_exit.hpp"
+#include "engine/base/thread.hpp"
+#include "engine/topology/machine.hpp"
 #include "mpi/machine/shares.hpp"
 
 namespace rwflow {

@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "engine/support/assert.hpp"
+#include "engine/base/assert.hpp"
 
 namespace rwflow::detail::net {
 

@@ -16,7 +16,7 @@
 #include <deque>
 #include <exception>
 
-#include "engine/support/deadline.hpp"
+#include "engine/base/deadline.hpp"
 #include "mpi/messages/fault.hpp"
 #include "mpi/messages/ledger.hpp"
 

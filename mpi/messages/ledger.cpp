@@ -3,8 +3,8 @@
 #include <limits>
 #include <mutex>
 
-#include "engine/support/fold.hpp"
-#include "engine/support/text.hpp"
+#include "engine/base/fold.hpp"
+#include "engine/base/text.hpp"
 #include "mpi/messages/fault.hpp"
 
 namespace rwflow::detail::net {

@@ -13,7 +13,7 @@
 #include <optional>
 #include <rwflow/errors.hpp>
 
-#include "engine/support/spin_lock.hpp"
+#include "engine/base/spin_lock.hpp"
 #include "mpi/messages/records.hpp"
 
 namespace rwflow::detail::net {

@@ -9,8 +9,8 @@
 #include <mutex>
 #include <thread>
 
-#include "engine/exec/executor.hpp"
-#include "engine/support/doorbell.hpp"
+#include "engine/base/doorbell.hpp"
+#include "engine/run/executor.hpp"
 #include "mpi/messages/exchange.hpp"
 
 namespace rwflow::detail::net {

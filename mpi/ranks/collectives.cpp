@@ -4,7 +4,7 @@
 // Their messages are keyed by the place of the call among the collectives. So ranks agree on which is which whatever
 // their schedules, none waits for an unrelated one, and a rank whose input is poisoned takes part by sending the error.
 // MPI's own collectives could not be withdrawn when ranks diverge, and do not promise an order of summation.
-#include "engine/support/fold.hpp"
+#include "engine/base/fold.hpp"
 #include "mpi/ranks/rank.hpp"
 #include "storage/buffers/buffer_state.hpp"
 

@@ -4,8 +4,8 @@
 // All ranks see the same pushes. The owner of a buffer lists the ranks that it has sent the current version, and each
 // of those keeps its copy. A writer empties the list and drops the copies. So both sides know, without asking, whether
 // a reader needs a message. Each version gets a new buffer, which waits for no reader of the one before.
-#include "engine/support/fold.hpp"
-#include "engine/support/text.hpp"
+#include "engine/base/fold.hpp"
+#include "engine/base/text.hpp"
 #include "mpi/ranks/rank.hpp"
 
 namespace rwflow::detail::net {

@@ -1,8 +1,8 @@
 #include "mpi/ranks/rank.hpp"
 
-#include "engine/core/core.hpp"
+#include "engine/capture/capture.hpp"
 #include "engine/graph/internals.hpp"
-#include "engine/replay/capture.hpp"
+#include "engine/run/core.hpp"
 #include "mpi/machine/world.hpp"
 #include "storage/buffers/buffer_state.hpp"
 

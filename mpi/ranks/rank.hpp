@@ -5,7 +5,7 @@
 #include <rwflow/mpi/communicator.hpp>
 #include <set>
 
-#include "engine/support/log.hpp"
+#include "engine/base/log.hpp"
 #include "mpi/gpu/nccl.hpp"
 #include "mpi/messages/progress.hpp"
 #include "mpi/ranks/watch.hpp"

@@ -1,6 +1,6 @@
 // Waits, which give every rank the same verdict. They block in the engine, so that a serial executor keeps working.
-#include "engine/support/fold.hpp"
-#include "engine/support/text.hpp"
+#include "engine/base/fold.hpp"
+#include "engine/base/text.hpp"
 #include "mpi/ranks/rank.hpp"
 
 namespace rwflow::detail::net {

@@ -1,7 +1,7 @@
 #include "mpi/ranks/watch.hpp"
 
-#include "engine/exec/frame.hpp"
 #include "engine/graph/failures.hpp"
+#include "engine/run/frame.hpp"
 #include "mpi/ranks/rank.hpp"
 
 namespace rwflow::detail::net {

@@ -9,10 +9,10 @@
 #include <mutex>
 #include <thread>
 
-#include "engine/device/openblas.hpp"
-#include "engine/os/fork.hpp"
-#include "engine/support/lasting.hpp"
-#include "engine/support/scope_exit.hpp"
+#include "engine/base/fork.hpp"
+#include "engine/base/lasting.hpp"
+#include "engine/base/scope_exit.hpp"
+#include "engine/topology/openblas.hpp"
 
 namespace rwflow::ops::cpu {
 namespace {

@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "engine/support/scope_exit.hpp"
+#include "engine/base/scope_exit.hpp"
 
 namespace rwflow::detail {
 namespace {

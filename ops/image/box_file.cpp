@@ -5,7 +5,7 @@
 #include <cmath>
 #include <filesystem>
 
-#include "engine/support/text.hpp"
+#include "engine/base/text.hpp"
 #include "ops/io/text_file.hpp"
 
 namespace rwflow::detail {

@@ -13,7 +13,7 @@
 #include <jerror.h>
 // clang-format on
 
-#include "engine/support/scope_exit.hpp"
+#include "engine/base/scope_exit.hpp"
 #include "ops/image/checks.hpp"
 #include "ops/image/orientation.hpp"
 

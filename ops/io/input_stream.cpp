@@ -15,7 +15,7 @@
 #include <string_view>
 #include <system_error>
 
-#include "engine/support/text.hpp"
+#include "engine/base/text.hpp"
 
 namespace rwflow::detail {
 namespace {

@@ -5,7 +5,7 @@
 #include <map>
 #include <rwflow/ops/loader.hpp>
 
-#include "engine/support/text.hpp"
+#include "engine/base/text.hpp"
 #include "ops/io/input_stream.hpp"
 #include "ops/loader/file_names.hpp"
 #include "ops/loader/idx_file.hpp"

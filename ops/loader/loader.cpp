@@ -9,7 +9,7 @@
 #include <numeric>
 #include <rwflow/ops/loader.hpp>
 
-#include "engine/support/text.hpp"
+#include "engine/base/text.hpp"
 #include "ops/loader/draws.hpp"
 
 namespace rwflow::ops {

@@ -2,8 +2,8 @@
 #include <bit>
 #include <stdexcept>
 
+#include "engine/base/scope_exit.hpp"
 #include "engine/graph/internals.hpp"
-#include "engine/support/scope_exit.hpp"
 #include "storage/buffers/storage_core.hpp"
 
 namespace rwflow {

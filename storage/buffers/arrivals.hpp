@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "engine/gpu/marks.hpp"
+#include "engine/cuda/marks.hpp"
 #include "storage/buffers/copies.hpp"
 
 namespace rwflow::detail {

@@ -4,7 +4,7 @@
 #include <array>
 #include <rwflow/pool.hpp>
 
-#include "engine/support/scope_exit.hpp"
+#include "engine/base/scope_exit.hpp"
 
 namespace rwflow::detail {
 namespace {

@@ -18,7 +18,7 @@
 #include <set>
 #include <vector>
 
-#include "engine/core/core.hpp"
+#include "engine/run/core.hpp"
 #include "storage/buffers/buffer_state.hpp"
 
 namespace rwflow::detail {

@@ -2,7 +2,7 @@
 #include <stdexcept>
 
 #include "engine/graph/internals.hpp"
-#include "engine/trace/probe.hpp"
+#include "engine/observe/probe.hpp"
 #include "storage/buffers/storage_core.hpp"
 
 namespace rwflow::detail {

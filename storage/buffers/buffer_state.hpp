@@ -17,8 +17,8 @@
 #include <string>
 #include <vector>
 
-#include "engine/support/signal.hpp"
-#include "engine/support/text.hpp"
+#include "engine/base/signal.hpp"
+#include "engine/base/text.hpp"
 #include "storage/buffers/arrivals.hpp"
 #include "storage/buffers/timeline.hpp"
 

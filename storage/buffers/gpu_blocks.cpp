@@ -1,5 +1,5 @@
 // Blocks on a GPU: taking them, making room by moving idle buffers to the host, and giving them back.
-#include "engine/support/scope_exit.hpp"
+#include "engine/base/scope_exit.hpp"
 #include "storage/buffers/probed.hpp"
 #include "storage/buffers/storage_core.hpp"
 #include "storage/pool/gpu_resources.hpp"

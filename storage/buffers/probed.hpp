@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engine/graph/internals.hpp"
-#include "engine/trace/probe.hpp"
+#include "engine/observe/probe.hpp"
 #include "storage/buffers/buffer_state.hpp"
 #include "storage/pool/pool_state.hpp"
 

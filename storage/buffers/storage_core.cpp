@@ -3,11 +3,11 @@
 
 #include <stdexcept>
 
+#include "engine/base/scope_exit.hpp"
+#include "engine/capture/capture.hpp"
 #include "engine/graph/internals.hpp"
-#include "engine/replay/capture.hpp"
-#include "engine/support/scope_exit.hpp"
 #include "storage/buffers/probed.hpp"
-#include "storage/replay/captured_buffers.hpp"
+#include "storage/capture/captured_buffers.hpp"
 
 namespace rwflow::detail {
 

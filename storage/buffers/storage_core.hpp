@@ -7,8 +7,8 @@
 #include <mutex>
 #include <rwflow/storage.hpp>
 
-#include "engine/os/fork.hpp"
-#include "engine/support/scope_exit.hpp"
+#include "engine/base/fork.hpp"
+#include "engine/base/scope_exit.hpp"
 #include "storage/buffers/budget.hpp"
 #include "storage/buffers/gpu_space.hpp"
 #include "storage/checked/checked_access.hpp"

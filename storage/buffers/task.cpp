@@ -2,7 +2,7 @@
 #include <bit>
 #include <thread>
 
-#include "engine/support/scope_exit.hpp"
+#include "engine/base/scope_exit.hpp"
 #include "storage/buffers/probed.hpp"
 #include "storage/buffers/storage_core.hpp"
 

@@ -9,8 +9,8 @@
 // follows every arrival in its range, and no eviction starts while what it would copy is being overwritten.
 #include <bit>
 
-#include "engine/gpu/discovery.hpp"
-#include "engine/support/scope_exit.hpp"
+#include "engine/base/scope_exit.hpp"
+#include "engine/cuda/discovery.hpp"
 #include "storage/buffers/probed.hpp"
 #include "storage/buffers/storage_core.hpp"
 

@@ -6,8 +6,8 @@
 #include <optional>
 #include <unordered_map>
 
-#include "engine/os/pages.hpp"
-#include "engine/support/lasting.hpp"
+#include "engine/base/lasting.hpp"
+#include "engine/base/pages.hpp"
 #include "storage/buffers/storage_core.hpp"
 #include "storage/checked/fault_handler.hpp"
 #include "storage/checked/windows.hpp"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "engine/os/pages.hpp"
+#include "engine/base/pages.hpp"
 #include "storage/pool/size_classes.hpp"
 
 namespace rwflow::detail {

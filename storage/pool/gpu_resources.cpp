@@ -2,8 +2,8 @@
 
 #include <map>
 
-#include "engine/os/pages.hpp"
-#include "engine/support/scope_exit.hpp"
+#include "engine/base/pages.hpp"
+#include "engine/base/scope_exit.hpp"
 #include "storage/pool/tuning.hpp"
 
 namespace rwflow::detail {

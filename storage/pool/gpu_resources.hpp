@@ -4,7 +4,7 @@
 #include <memory>
 #include <rwflow/memory_resource.hpp>
 
-#include "engine/gpu/gpus.hpp"
+#include "engine/cuda/gpus.hpp"
 
 namespace rwflow::detail {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "engine/os/pages.hpp"
+#include "engine/base/pages.hpp"
 
 namespace rwflow::detail {
 

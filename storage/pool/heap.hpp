@@ -13,7 +13,7 @@
 #include <rwflow/pool.hpp>
 #include <vector>
 
-#include "engine/support/poisoner.hpp"
+#include "engine/base/poisoner.hpp"
 #include "storage/pool/paged_resource.hpp"
 #include "storage/pool/range.hpp"
 

@@ -4,7 +4,7 @@
 #include <new>
 #include <thread>
 
-#include "engine/os/process.hpp"
+#include "engine/base/process.hpp"
 
 namespace rwflow::detail {
 namespace {

@@ -9,7 +9,7 @@
 #include <rwflow/pool.hpp>
 #include <vector>
 
-#include "engine/os/fork.hpp"
+#include "engine/base/fork.hpp"
 #include "storage/pool/arena.hpp"
 #include "storage/pool/thread_cache.hpp"
 

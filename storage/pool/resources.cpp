@@ -2,7 +2,7 @@
 #include <cstdlib>
 #include <rwflow/memory_resource.hpp>
 
-#include "engine/os/pages.hpp"
+#include "engine/base/pages.hpp"
 #include "storage/pool/paged_resource.hpp"
 #include "storage/pool/tuning.hpp"
 

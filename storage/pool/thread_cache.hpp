@@ -23,8 +23,8 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "engine/os/process.hpp"
-#include "engine/support/cpu.hpp"
+#include "engine/base/cpu.hpp"
+#include "engine/base/process.hpp"
 #include "storage/pool/size_classes.hpp"
 
 namespace rwflow::detail {

@@ -5,7 +5,7 @@
 #include <condition_variable>
 #include <ctime>
 
-#include "engine/support/tuning.hpp"
+#include "engine/base/tuning.hpp"
 #include "tests/support/executors.hpp"
 
 namespace {

@@ -4,8 +4,8 @@
 #include <rwflow/explore.hpp>
 #include <set>
 
-#include "engine/schedule/session.hpp"
-#include "engine/support/fold.hpp"
+#include "engine/base/fold.hpp"
+#include "engine/determinism/session.hpp"
 #include "tests/support/executors.hpp"
 
 namespace rwflow::test {

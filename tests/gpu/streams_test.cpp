@@ -3,7 +3,7 @@
 
 #include <set>
 
-#include "engine/device/topology.hpp"
+#include "engine/topology/topology.hpp"
 #include "tests/gpu/rig.hpp"
 #include "tests/unit/scoped_state.hpp"
 

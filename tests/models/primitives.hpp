@@ -6,7 +6,7 @@
 #include <mutex>
 #include <utility>
 
-#include "engine/support/cpu.hpp"
+#include "engine/base/cpu.hpp"
 #include "tests/models/checker.hpp"
 
 namespace rwflow::model {
@@ -106,7 +106,7 @@ using condition_variable = model::ConditionVariable;
 #define relax ::rwflow::model::spin
 // NOLINTEND(readability-identifier-naming)
 
-#include "engine/os/thread.hpp"
+#include "engine/base/thread.hpp"
 
 namespace rwflow::detail::os {
 

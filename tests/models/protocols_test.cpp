@@ -5,10 +5,10 @@
 #include <iostream>
 #include <optional>
 
-#include "engine/exec/idle.hpp"
-#include "engine/exec/inbox.hpp"
-#include "engine/exec/work_queue.hpp"
-#include "engine/support/doorbell.hpp"
+#include "engine/base/doorbell.hpp"
+#include "engine/run/idle.hpp"
+#include "engine/run/inbox.hpp"
+#include "engine/run/work_queue.hpp"
 
 // The library's is not linked. No scenario has a path between queued operations.
 bool rwflow::detail::leads_to(const Operation& /*from*/, const Operation& /*to*/) noexcept { return false; }

@@ -5,7 +5,7 @@
 #include <cstdlib>
 #include <thread>
 
-#include "engine/os/cpu_grant.hpp"
+#include "engine/base/cpu_grant.hpp"
 #include "mpi/machine/shares.hpp"
 #include "tests/mpi/rig.hpp"
 

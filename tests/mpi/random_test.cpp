@@ -4,7 +4,7 @@
 #include <random>
 #include <set>
 
-#include "engine/support/fold.hpp"
+#include "engine/base/fold.hpp"
 #include "tests/mpi/rig.hpp"
 
 namespace rwflow::test {

@@ -10,7 +10,7 @@
 #include <rwflow/ops.hpp>
 #include <sstream>
 
-#include "engine/device/machine.hpp"
+#include "engine/topology/machine.hpp"
 #include "tests/support/executors.hpp"
 
 namespace rwflow::ops {

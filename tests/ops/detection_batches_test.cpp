@@ -1,7 +1,7 @@
 // In another engine, detection batches whose augmentation called BLAS crashed on more than three workers.
 #include <latch>
 
-#include "engine/support/scope_exit.hpp"
+#include "engine/base/scope_exit.hpp"
 #include "ops/cpu/blas.hpp"
 #include "tests/ops/files.hpp"
 #include "tests/ops/pictures.hpp"

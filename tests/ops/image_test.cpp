@@ -4,7 +4,7 @@
 #include <numbers>
 #include <set>
 
-#include "engine/support/scope_exit.hpp"
+#include "engine/base/scope_exit.hpp"
 #include "tests/ops/files.hpp"
 #include "tests/ops/pictures.hpp"
 #include "tests/support/executors.hpp"

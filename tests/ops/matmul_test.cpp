@@ -4,7 +4,7 @@
 
 #include <set>
 
-#include "engine/support/scope_exit.hpp"
+#include "engine/base/scope_exit.hpp"
 #include "ops/cpu/blas.hpp"
 #include "tests/ops/layers_rig.hpp"
 

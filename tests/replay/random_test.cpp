@@ -3,7 +3,7 @@
 #include <random>
 #include <set>
 
-#include "engine/support/fold.hpp"
+#include "engine/base/fold.hpp"
 #include "tests/support/executors.hpp"
 
 namespace rwflow::test {

@@ -5,7 +5,7 @@
 #include <map>
 #include <random>
 
-#include "storage/replay/offsets.hpp"
+#include "storage/capture/offsets.hpp"
 #include "tests/support/executors.hpp"
 
 namespace rwflow::test {

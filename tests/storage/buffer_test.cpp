@@ -5,8 +5,8 @@
 #include <latch>
 #include <numeric>
 
-#include "engine/core/core.hpp"
 #include "engine/graph/internals.hpp"
+#include "engine/run/core.hpp"
 #include "tests/storage/memory_spaces.hpp"
 
 namespace rwflow::test {

@@ -5,8 +5,8 @@
 #include <rwflow/replay.hpp>
 #include <thread>
 
-#include "engine/core/core.hpp"
 #include "engine/graph/internals.hpp"
+#include "engine/run/core.hpp"
 #include "tests/support/executors.hpp"
 
 namespace {

@@ -10,7 +10,7 @@
 #include <rwflow/pool.hpp>
 #include <vector>
 
-#include "engine/os/pages.hpp"
+#include "engine/base/pages.hpp"
 #include "storage/pool/paged_resource.hpp"
 #include "storage/pool/tuning.hpp"
 #include "tests/support/catch.hpp"

@@ -4,8 +4,8 @@
 #include <map>
 #include <random>
 
-#include "engine/os/clocks.hpp"
-#include "engine/trace/packets.hpp"
+#include "engine/base/clocks.hpp"
+#include "engine/observe/packets.hpp"
 #include "tests/support/executors.hpp"
 
 namespace rwflow::test {

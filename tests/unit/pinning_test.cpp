@@ -5,7 +5,7 @@
 #include <rwflow/rwflow.hpp>
 #include <thread>
 
-#include "engine/os/cpu_grant.hpp"
+#include "engine/base/cpu_grant.hpp"
 #include "tests/unit/placement_checks.hpp"
 #include "tests/unit/scoped_state.hpp"
 

@@ -6,7 +6,7 @@
 #include <set>
 #include <vector>
 
-#include "engine/device/placement.hpp"
+#include "engine/topology/placement.hpp"
 #include "tests/support/catch.hpp"
 
 namespace rwflow::test {

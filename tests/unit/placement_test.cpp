@@ -1,5 +1,5 @@
 // Placement on described machines and on this one, and the cgroup quota.
-#include "engine/os/cpu_grant.hpp"
+#include "engine/base/cpu_grant.hpp"
 #include "tests/unit/placement_checks.hpp"
 #include "tests/unit/scoped_state.hpp"
 

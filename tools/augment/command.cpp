@@ -7,7 +7,7 @@
 #include <iomanip>
 #include <iostream>
 
-#include "engine/support/text.hpp"
+#include "engine/base/text.hpp"
 #include "ops/image/box_rows.hpp"
 #include "ops/loader/file_names.hpp"
 #include "tools/augment/contact_sheet.hpp"

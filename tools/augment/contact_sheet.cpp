@@ -5,7 +5,7 @@
 #include <fstream>
 #include <system_error>
 
-#include "engine/support/text.hpp"
+#include "engine/base/text.hpp"
 #include "ops/image/box_rows.hpp"
 
 namespace rwflow::augment {

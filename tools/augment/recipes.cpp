@@ -1,6 +1,6 @@
 #include "tools/augment/recipes.hpp"
 
-#include "engine/support/text.hpp"
+#include "engine/base/text.hpp"
 
 namespace rwflow::augment {
 namespace {

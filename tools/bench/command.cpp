@@ -7,7 +7,7 @@
 #include <span>
 #include <sstream>
 
-#include "engine/support/text.hpp"
+#include "engine/base/text.hpp"
 #include "tools/bench/allocators/measure.hpp"
 #include "tools/bench/comparison_report.hpp"
 #include "tools/bench/factor/measure.hpp"

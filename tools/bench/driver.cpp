@@ -12,7 +12,7 @@
 #include <sstream>
 #include <utility>
 
-#include "engine/support/text.hpp"
+#include "engine/base/text.hpp"
 #include "tools/cli/process.hpp"
 
 namespace rwflow::bench {

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <rwflow/gpu.hpp>
 
-#include "engine/support/text.hpp"
+#include "engine/base/text.hpp"
 #include "tools/bench/statistics.hpp"
 #include "tools/cli/concat.hpp"
 #include "tools/cli/progress.hpp"

@@ -12,8 +12,8 @@
 #include <type_traits>
 #include <utility>
 
-#include "engine/support/text.hpp"
-#include "engine/trace/format.hpp"
+#include "engine/base/text.hpp"
+#include "engine/observe/format.hpp"
 
 namespace rwflow::cli {
 namespace {

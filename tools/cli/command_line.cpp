@@ -9,7 +9,7 @@
 #include <stdexcept>
 #include <utility>
 
-#include "engine/support/text.hpp"
+#include "engine/base/text.hpp"
 
 namespace rwflow::cli {
 namespace {

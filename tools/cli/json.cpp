@@ -6,7 +6,7 @@
 #include <nlohmann/json.hpp>
 #include <stdexcept>
 
-#include "engine/support/text.hpp"
+#include "engine/base/text.hpp"
 #include "tools/cli/concat.hpp"
 
 namespace rwflow::cli {

@@ -11,7 +11,7 @@
 #include <csignal>
 #include <cstdlib>
 
-#include "engine/support/text.hpp"
+#include "engine/base/text.hpp"
 
 namespace rwflow::cli {
 namespace {

@@ -6,9 +6,9 @@
 #include <sstream>
 #include <stdexcept>
 
-#include "engine/device/placement.hpp"
-#include "engine/support/settings.hpp"
-#include "engine/support/text.hpp"
+#include "engine/base/settings.hpp"
+#include "engine/base/text.hpp"
+#include "engine/topology/placement.hpp"
 #include "tools/cli/command.hpp"
 #include "tools/cli/topo_drawing.hpp"
 #include "tools/cli/topo_input.hpp"

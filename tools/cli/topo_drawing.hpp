@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "engine/device/placement.hpp"
+#include "engine/topology/placement.hpp"
 #include "tools/cli/wording.hpp"
 
 namespace rwflow::cli {

@@ -8,7 +8,7 @@
 #include <stdexcept>
 #include <string_view>
 
-#include "engine/support/text.hpp"
+#include "engine/base/text.hpp"
 #include "tools/cli/input_file.hpp"
 #include "tools/cli/topo_trial.hpp"
 

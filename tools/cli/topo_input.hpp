@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "engine/device/topology.hpp"
+#include "engine/topology/topology.hpp"
 
 namespace rwflow::cli {
 

@@ -7,7 +7,7 @@
 #include <cstdlib>
 #include <set>
 
-#include "engine/support/text.hpp"
+#include "engine/base/text.hpp"
 #include "tools/cli/concat.hpp"
 #include "tools/cli/wording.hpp"
 

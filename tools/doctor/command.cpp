@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <array>
 
-#include "engine/support/text.hpp"
+#include "engine/base/text.hpp"
 #include "tools/cli/concat.hpp"
 #include "tools/cli/wording.hpp"
 #include "tools/doctor/checks.hpp"

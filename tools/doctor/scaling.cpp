@@ -7,7 +7,7 @@
 #include <limits>
 #include <rwflow/engine.hpp>
 
-#include "engine/support/fold.hpp"
+#include "engine/base/fold.hpp"
 #include "tools/cli/progress.hpp"
 
 namespace rwflow::doctor {

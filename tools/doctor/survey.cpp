@@ -9,9 +9,9 @@
 #include <stdexcept>
 #include <string_view>
 
-#include "engine/os/loaded_libraries.hpp"
-#include "engine/support/settings.hpp"
-#include "engine/support/text.hpp"
+#include "engine/base/loaded_libraries.hpp"
+#include "engine/base/settings.hpp"
+#include "engine/base/text.hpp"
 
 namespace rwflow::doctor {
 namespace {

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "engine/device/machine.hpp"
+#include "engine/topology/machine.hpp"
 
 namespace rwflow::doctor {
 

@@ -1,11 +1,11 @@
-// rwflow explore: the search of engine/schedule, over a program. See docs/determinism.md.
+// rwflow explore: the search of engine/determinism, over a program. See docs/determinism.md.
 #include "tools/cli/command.hpp"
 
 #include <algorithm>
 #include <array>
 #include <stdexcept>
 
-#include "engine/support/text.hpp"
+#include "engine/base/text.hpp"
 #include "tools/cli/concat.hpp"
 #include "tools/cli/progress.hpp"
 #include "tools/explore/junit.hpp"

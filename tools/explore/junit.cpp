@@ -1,6 +1,6 @@
 #include "tools/explore/junit.hpp"
 
-#include "engine/support/text.hpp"
+#include "engine/base/text.hpp"
 #include "tools/cli/concat.hpp"
 
 namespace rwflow::cli {

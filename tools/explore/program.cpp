@@ -13,8 +13,8 @@
 #include <stdexcept>
 #include <system_error>
 
-#include "engine/support/scope_exit.hpp"
-#include "engine/support/text.hpp"
+#include "engine/base/scope_exit.hpp"
+#include "engine/base/text.hpp"
 #include "tools/cli/concat.hpp"
 
 namespace rwflow::cli {

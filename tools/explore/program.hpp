@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "engine/schedule/search.hpp"
-#include "engine/support/deadline.hpp"
+#include "engine/base/deadline.hpp"
+#include "engine/determinism/search.hpp"
 #include "tools/cli/process.hpp"
 #include "tools/explore/shared_input.hpp"
 

@@ -4,7 +4,7 @@
 #include <chrono>
 #include <numeric>
 
-#include "engine/support/fold.hpp"
+#include "engine/base/fold.hpp"
 #include "tools/ranks/grid.hpp"
 #include "tools/workloads/analysis.hpp"
 

@@ -7,7 +7,7 @@
 #include <stdexcept>
 #include <system_error>
 
-#include "engine/support/text.hpp"
+#include "engine/base/text.hpp"
 #include "tools/cli/concat.hpp"
 #include "tools/cli/wording.hpp"
 #include "tools/report/output.hpp"

@@ -6,7 +6,7 @@
 #include <tuple>
 #include <utility>
 
-#include "engine/support/text.hpp"
+#include "engine/base/text.hpp"
 #include "tools/cli/wording.hpp"
 #include "tools/report/messages.hpp"
 #include "tools/report/trace.hpp"

@@ -4,7 +4,7 @@
 #include <stdexcept>
 #include <unordered_map>
 
-#include "engine/support/text.hpp"
+#include "engine/base/text.hpp"
 #include "tools/cli/progress.hpp"
 #include "tools/cli/wording.hpp"
 #include "tools/report/records.hpp"

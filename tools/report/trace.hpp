@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "engine/trace/format.hpp"
+#include "engine/observe/format.hpp"
 
 namespace rwflow::report {
 

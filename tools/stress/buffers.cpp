@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "engine/gpu/runtime.hpp"
+#include "engine/cuda/runtime.hpp"
 
 namespace rwflow::stress {
 namespace {

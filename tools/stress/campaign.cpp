@@ -2,7 +2,7 @@
 
 #include <rwflow/gpu.hpp>
 
-#include "engine/support/deadline.hpp"
+#include "engine/base/deadline.hpp"
 #include "tools/cli/concat.hpp"
 #include "tools/stress/generator.hpp"
 #include "tools/stress/shrink.hpp"

@@ -9,7 +9,7 @@
 #include <csignal>
 #include <rwflow/engine.hpp>
 
-#include "engine/support/text.hpp"
+#include "engine/base/text.hpp"
 #include "tools/cli/concat.hpp"
 #include "tools/cli/progress.hpp"
 #include "tools/stress/report.hpp"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "engine/support/fault_plan.hpp"
+#include "engine/base/fault_plan.hpp"
 
 namespace rwflow::stress {
 namespace {

@@ -4,10 +4,10 @@
 #include <future>
 #include <rwflow/rwflow.hpp>
 
-#include "engine/core/core.hpp"
+#include "engine/base/settings.hpp"
+#include "engine/base/text.hpp"
 #include "engine/graph/internals.hpp"
-#include "engine/support/settings.hpp"
-#include "engine/support/text.hpp"
+#include "engine/run/core.hpp"
 #include "tools/stress/buffers.hpp"
 #include "tools/stress/finisher.hpp"
 

@@ -17,8 +17,8 @@
 #include <span>
 #include <vector>
 
-#include "engine/support/cpu.hpp"
-#include "engine/support/fold.hpp"
+#include "engine/base/cpu.hpp"
+#include "engine/base/fold.hpp"
 
 namespace rwflow::stress {
 

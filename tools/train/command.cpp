@@ -6,8 +6,8 @@
 #include <filesystem>
 #include <rwflow/engine.hpp>
 
-#include "engine/os/pages.hpp"
-#include "engine/support/text.hpp"
+#include "engine/base/pages.hpp"
+#include "engine/base/text.hpp"
 #include "tools/cli/concat.hpp"
 #include "tools/train/data_parallel.hpp"
 #include "tools/train/training.hpp"

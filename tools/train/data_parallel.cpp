@@ -3,7 +3,7 @@
 #include <iomanip>
 #include <rwflow/ops/operators.hpp>
 
-#include "engine/support/scope_exit.hpp"
+#include "engine/base/scope_exit.hpp"
 #include "tools/cli/concat.hpp"
 
 namespace rwflow::train {

@@ -1,7 +1,7 @@
 // The checksum of the workloads.
 #pragma once
 
-#include "engine/support/fold.hpp"
+#include "engine/base/fold.hpp"
 
 namespace rwflow::workloads {
 

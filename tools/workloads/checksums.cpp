@@ -1,6 +1,6 @@
 #include "tools/workloads/checksums.hpp"
 
-#include "engine/support/text.hpp"
+#include "engine/base/text.hpp"
 #include "tools/cli/concat.hpp"
 #include "tools/workloads/checksum.hpp"
 #include "tools/workloads/stamps.hpp"

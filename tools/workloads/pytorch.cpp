@@ -6,7 +6,7 @@
 #include <string_view>
 #include <unordered_map>
 
-#include "engine/support/text.hpp"
+#include "engine/base/text.hpp"
 #include "tools/workloads/document.hpp"
 
 namespace rwflow::workloads {

@@ -7,10 +7,10 @@
 #include <stdexcept>
 #include <utility>
 
-#include "engine/device/placement.hpp"
-#include "engine/gpu/discovery.hpp"
-#include "engine/os/pages.hpp"
-#include "engine/support/text.hpp"
+#include "engine/base/pages.hpp"
+#include "engine/base/text.hpp"
+#include "engine/cuda/discovery.hpp"
+#include "engine/topology/placement.hpp"
 #include "tools/augment/command.hpp"
 #include "tools/cli/command.hpp"
 #include "tools/cli/concat.hpp"

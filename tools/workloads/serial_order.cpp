@@ -5,7 +5,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "engine/support/text.hpp"
+#include "engine/base/text.hpp"
 #include "tools/cli/concat.hpp"
 #include "tools/workloads/graph.hpp"
 

@@ -5,7 +5,7 @@
 #include <unordered_map>
 #include <utility>
 
-#include "engine/support/text.hpp"
+#include "engine/base/text.hpp"
 #include "tools/workloads/document.hpp"
 
 namespace rwflow::workloads {

@@ -5,7 +5,7 @@
 
 #include "bindings/python/src/errors.hpp"
 #include "bindings/python/src/push.hpp"
-#include "engine/support/text.hpp"
+#include "engine/base/text.hpp"
 
 namespace rwflow::python {
 namespace {

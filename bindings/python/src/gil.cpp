@@ -6,7 +6,7 @@
 #include <atomic>
 #include <thread>
 
-#include "engine/support/scope_exit.hpp"
+#include "engine/base/scope_exit.hpp"
 
 namespace rwflow::python {
 namespace {

@@ -10,8 +10,8 @@
 
 #include <rwflow/engine.hpp>
 
-#include "engine/core/interpreter.hpp"
-#include "engine/support/deadline.hpp"
+#include "engine/base/deadline.hpp"
+#include "engine/run/interpreter.hpp"
 
 namespace rwflow::python {
 

@@ -3,9 +3,9 @@
 #include <nanobind/stl/unique_ptr.h>
 
 #include "bindings/python/src/errors.hpp"
-#include "engine/core/core.hpp"
+#include "engine/base/scope_exit.hpp"
 #include "engine/graph/internals.hpp"
-#include "engine/support/scope_exit.hpp"
+#include "engine/run/core.hpp"
 #include "storage/buffers/buffer_state.hpp"
 
 namespace rwflow::python {

@@ -6,8 +6,8 @@
 #include <thread>
 #include <unordered_set>
 
-#include "engine/core/core.hpp"
 #include "engine/graph/internals.hpp"
+#include "engine/run/core.hpp"
 
 namespace rwflow::python {
 namespace {

@@ -9,8 +9,8 @@
 #include <sstream>
 #include <stdexcept>
 
-#include "engine/os/pages.hpp"
-#include "engine/support/text.hpp"
+#include "engine/base/pages.hpp"
+#include "engine/base/text.hpp"
 #include "tools/cli/concat.hpp"
 #include "tools/cli/input_file.hpp"
 

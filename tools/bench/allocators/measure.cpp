@@ -6,7 +6,7 @@
 #include <iomanip>
 #include <sstream>
 
-#include "engine/support/text.hpp"
+#include "engine/base/text.hpp"
 #include "tools/bench/statistics.hpp"
 #include "tools/cli/concat.hpp"
 #include "tools/cli/progress.hpp"

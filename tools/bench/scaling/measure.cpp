@@ -5,7 +5,7 @@
 #include <optional>
 #include <utility>
 
-#include "engine/support/text.hpp"
+#include "engine/base/text.hpp"
 #include "tools/bench/statistics.hpp"
 #include "tools/cli/concat.hpp"
 #include "tools/cli/progress.hpp"

@@ -1,0 +1,72 @@
+#include "engine/base/fork.hpp"
+
+#include <pthread.h>
+
+#include <mutex>
+#include <system_error>
+#include <utility>
+
+#include "engine/base/spin_lock.hpp"
+
+namespace rwflow::detail::os {
+
+// Constant-initialised and never destroyed, so a participant may live in a static object.
+struct ForkList {
+    static inline constinit SpinLock lock;
+    static inline constinit ForkParticipant* newest = nullptr;
+    static inline constinit bool inherited = false;
+
+    static void before() noexcept {
+        lock.lock();
+        for (ForkParticipant* each = newest; each != nullptr; each = each->older_) {
+            each->lock_for_fork();
+        }
+    }
+    static void in_parent() noexcept {
+        for (ForkParticipant* each = newest; each != nullptr; each = each->older_) {
+            each->unlock_after_fork();
+        }
+        lock.unlock();
+    }
+    static void in_child() noexcept {
+        inherited = true;
+        in_parent();
+        for (ForkParticipant* each = newest; each != nullptr; each = each->older_) {
+            each->recovered_ = false;
+        }
+        for (ForkParticipant* each = newest; each != nullptr;) {
+            if (std::exchange(each->recovered_, true)) {
+                each = each->older_;
+            } else {
+                each->recover_in_child();
+                each = newest;  // The list may have changed.
+            }
+        }
+    }
+    static void install() {
+        if (inherited) {
+            return;  // The fork cut `call_once` short. A second handler would wait for the first one's lock.
+        }
+        if (const int error = pthread_atfork(before, in_parent, in_child); error != 0) {
+            throw std::system_error{error, std::generic_category(), "cannot install the fork handler"};
+        }
+    }
+};
+
+void ForkParticipant::join_forks() {
+    static std::once_flag installed;
+    std::call_once(installed, ForkList::install);
+    const std::lock_guard guard{ForkList::lock};
+    older_ = std::exchange(ForkList::newest, this);
+}
+
+void ForkParticipant::leave_forks() noexcept {
+    const std::lock_guard guard{ForkList::lock};
+    ForkParticipant** link = &ForkList::newest;
+    while (*link != this) {
+        link = &(*link)->older_;
+    }
+    *link = older_;
+}
+
+}  // namespace rwflow::detail::os

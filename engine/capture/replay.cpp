@@ -1,0 +1,202 @@
+// The public `Replay`. A launch pushes the pieces of its sequence in order: a stretch or a CUDA graph as one record,
+// and any other operation as it was pushed.
+#include <mutex>
+#include <stdexcept>
+
+#include "engine/capture/capture.hpp"
+#include "engine/capture/cuda_graph.hpp"
+#include "engine/capture/stretch.hpp"
+#include "engine/graph/internals.hpp"
+
+namespace rwflow {
+namespace detail {
+
+class ReplayState final : os::ForkParticipant {
+public:
+    explicit ReplayState(std::shared_ptr<Sequence> sequence);
+    ReplayState(const ReplayState&) = delete;
+    ReplayState& operator=(const ReplayState&) = delete;
+    ~ReplayState() override { leave_forks(); }
+
+    void launch(const Group& group);
+    ReplayStatistics statistics();
+
+private:
+    struct Piece {
+        Span span;
+        std::shared_ptr<Stretch> stretch{};
+        std::shared_ptr<CudaGraph> graph{};
+    };
+
+    void find_stretches();
+    void find_cuda_graphs();
+    void push_again(Span span, std::uint64_t launch, const Group& group);
+
+    void lock_for_fork() noexcept override {}
+    void unlock_after_fork() noexcept override {}
+    void recover_in_child() noexcept override { std::construct_at(&mutex_); }
+
+    const std::shared_ptr<Sequence> sequence_;
+    Core& core_;
+
+    // Held through the pushes of one launch, which neither wait nor run a body. It comes before every other lock.
+    std::mutex mutex_;
+    ReplayStatistics statistics_;
+    std::vector<Piece> pieces_;
+    bool awaits_courses_ = false;  // Some operation on a GPU has not yet shown whether a CUDA graph can have it.
+};
+
+ReplayState::ReplayState(std::shared_ptr<Sequence> sequence) : sequence_{std::move(sequence)}, core_{*sequence_->core} {
+    sequence_->end_capture(statistics_);
+    if (core_.may_join_operations()) {
+        find_stretches();
+        awaits_courses_ = sequence_->cuda_graphs && !core_.options.gpu_sync &&
+                          std::ranges::any_of(sequence_->operations,
+                                              [](const Captured& each) { return each.options.device.is_gpu(); });
+    } else {
+        pieces_.push_back({{0, sequence_->operations.size()}});
+    }
+    join_forks();
+}
+
+void ReplayState::find_stretches() {
+    const auto& operations = sequence_->operations;
+    for (std::size_t first = 0; first < operations.size();) {
+        const bool joins = Stretch::takes(operations[first]);
+        std::size_t last = first + 1;
+        while (last < operations.size() && Stretch::takes(operations[last]) == joins) {
+            ++last;
+        }
+        const Span span{std::exchange(first, last), last};
+        pieces_.push_back({span, joins && span.size() > 1 ? std::make_shared<Stretch>(sequence_, span) : nullptr});
+    }
+}
+
+void ReplayState::find_cuda_graphs() {
+    const auto& operations = sequence_->operations;
+    if (std::ranges::any_of(operations, [](const Captured& each) {
+            return each.options.device.is_gpu() &&
+                   each.course.load(std::memory_order_relaxed) == Captured::Course::unknown;
+        })) {
+        return;
+    }
+    std::vector<Piece> pieces;
+    for (const Piece& piece : pieces_) {
+        if (piece.stretch != nullptr) {
+            pieces.push_back(piece);
+            continue;
+        }
+        for (std::size_t first = piece.span.first; first < piece.span.last;) {
+            const ReplayLayer* layer = nullptr;
+            std::size_t last = first;
+            for (; last < piece.span.last && CudaGraph::takes(operations[last]); ++last) {
+                const Captured& next = operations[last];
+                layer = layer == nullptr ? next.layer : layer;
+                if (next.options.device != operations[first].options.device ||
+                    (next.layer != nullptr && next.layer != layer)) {
+                    break;
+                }
+            }
+            const Span span{first, std::max(last, first + 1)};
+            pieces.push_back({span, nullptr, span.size() > 1 ? std::make_shared<CudaGraph>(sequence_, span) : nullptr});
+            first = span.last;
+        }
+    }
+    pieces_ = std::move(pieces);
+    awaits_courses_ = false;
+}
+
+void ReplayState::launch(const Group& group) {
+    Capture::refuse(core_, "launch a replay");
+    core_.begin_launch(group);
+    {
+        const std::lock_guard guard{mutex_};
+        if (awaits_courses_) [[unlikely]] {
+            find_cuda_graphs();
+        }
+        const std::uint64_t number = statistics_.launches++;
+        const bool joined = core_.may_join_operations();
+        for (Piece& piece : pieces_) {
+            if (joined && piece.stretch != nullptr) {
+                while (!Stretch::push(piece.stretch, number, group)) {
+                    piece.stretch = std::make_shared<Stretch>(sequence_, piece.span);
+                }
+            } else if (joined && piece.graph != nullptr && !piece.graph->refused() && !core_.has_poison()) {
+                CudaGraph::push(piece.graph, number, group);
+            } else {
+                push_again(piece.span, number, group);
+            }
+        }
+    }
+    core_.end_launch(!sequence_->operations.empty());
+}
+
+void ReplayState::push_again(Span span, std::uint64_t launch, const Group& group) {
+    for (std::size_t index = span.first; index < span.last; ++index) {
+        Captured& operation = sequence_->operations[index];
+        PushOptions options = operation.options;
+        options.group = group;
+        options.held_bytes = 0;  // The replay keeps them, however many launches are pending.
+        Repeat repeat{sequence_, &operation, launch};
+        if (operation.layer != nullptr) {
+            operation.layer->push(std::move(repeat), options);
+        } else {
+            core_.push(refer_to_repeat(repeat, operation.type->async), operation.accesses, &options, operation.location,
+                       PushMode::replayed);
+        }
+    }
+}
+
+ReplayStatistics ReplayState::statistics() {
+    const std::lock_guard guard{mutex_};
+    ReplayStatistics all = statistics_;
+    for (const Piece& piece : pieces_) {
+        if (piece.stretch != nullptr) {
+            piece.stretch->count(all);
+        } else if (piece.graph != nullptr && !piece.graph->refused()) {
+            all.cuda_graph_operations += piece.span.size();
+        }
+    }
+    return all;
+}
+
+}  // namespace detail
+
+using detail::Internals;
+
+void Replay::launch(const Group& group) const {
+    // A copy: the serial executor may run a body in this call that drops the handle.
+    const std::shared_ptr<detail::ReplayState> state = state_;
+    if (state == nullptr) {
+        throw std::invalid_argument{"cannot launch: the Replay is empty or moved from. Get one from capture."};
+    }
+    state->launch(group);
+}
+
+ReplayStatistics Replay::statistics() const { return state_ != nullptr ? state_->statistics() : ReplayStatistics{}; }
+
+Replay capture(Engine& engine, const std::function<void()>& pushes, const ReplayOptions& options,
+               detail::Caller caller) {
+    if (options.branches < 0) {
+        throw std::invalid_argument{"cannot capture: branches is " + std::to_string(options.branches) +
+                                    ". Give 1 or more, or 0 for as many as there are workers."};
+    }
+    const std::shared_ptr<detail::Core>& core = Internals::core(engine);
+    detail::Capture::refuse(*core, "begin another capture");
+    auto sequence = std::make_shared<detail::Sequence>(core, options, caller.location);
+    {
+        const detail::Capture open{*sequence};
+        pushes();
+    }
+    return Internals::handle<Replay>(std::make_shared<detail::ReplayState>(std::move(sequence)));
+}
+
+std::uint64_t Context::launch() const noexcept {
+    if (frame_.launch == nullptr) {
+        return 0;
+    }
+    frame_.launch->asked.store(true, std::memory_order_relaxed);
+    return frame_.launch->number;
+}
+
+}  // namespace rwflow

@@ -1,0 +1,185 @@
+#include "engine/capture/sequence.hpp"
+
+#include <cstring>
+#include <stdexcept>
+
+#include "engine/base/scope_exit.hpp"
+#include "engine/capture/capture.hpp"
+#include "engine/graph/internals.hpp"
+
+namespace rwflow::detail {
+namespace {
+
+// Rule 3.
+void merge_uses(std::vector<Use>& uses) {
+    std::ranges::sort(uses, {}, [](Use use) { return use.variable().id; });
+    std::size_t kept = 0;
+    for (const Use use : uses) {
+        if (kept == 0 || &uses[kept - 1].variable() != &use.variable()) {
+            uses[kept++] = use;
+        } else if (uses[kept - 1].mode() != use.mode()) {
+            uses[kept - 1] = {&use.variable(), AccessMode::write};
+        }
+    }
+    uses.resize(kept);
+}
+
+}  // namespace
+
+Capture::Capture(Sequence& into) noexcept
+    : sequence{into}, outer_{std::exchange(current, this)}, frame_{Frame::current} {}
+
+Capture* Capture::find(const Core& core) noexcept {
+    Capture* capture = current;
+    while (capture != nullptr && (capture->sequence.core.get() != &core || capture->frame_ != Frame::current)) {
+        capture = capture->outer_;
+    }
+    return capture;
+}
+
+void Capture::refuse_if_found(const Core& core, const char* action) {
+    if (const Capture* capture = find(core)) {
+        const Sequence& open = capture->sequence;
+        throw std::logic_error{std::string{"cannot "} + action + " inside the capture of " +
+                               operation_label(open.name, open.location.file, open.location.line, 0) +
+                               ": nothing runs there, and only pushes can be repeated. Do it before or after."};
+    }
+}
+
+void refuse_in_capture(const Core& core, const char* action) { Capture::refuse(core, action); }
+
+void Capture::add(BodyRef body, std::span<const Access> accesses, const PushOptions* options, SourceLocation location,
+                  PushMode mode) const {
+    if (mode == PushMode::on_ready) {
+        refuse(*sequence.core, "call on_ready");
+    }
+    sequence.add(body, accesses, options != nullptr ? *options : PushOptions{}, location);
+}
+
+void Repeat::operator()(Context& context) const {
+    Launch state{launch};
+    Frame& frame = Frame::of(context);
+    frame.launch = &state;
+    const ScopeExit leave{[&] { frame.launch = nullptr; }};
+    operation->type->invoke(operation->closure, context);
+    if (operation->options.device.is_gpu() &&
+        operation->course.load(std::memory_order_relaxed) == Captured::Course::unknown) {
+        const bool asked = state.asked.load(std::memory_order_relaxed);
+        operation->course.store(asked ? Captured::Course::varying : Captured::Course::steady,
+                                std::memory_order_relaxed);
+    }
+}
+
+Sequence::Sequence(std::shared_ptr<Core> engine, const ReplayOptions& options, SourceLocation place)
+    : core{std::move(engine)},
+      name{options.name.empty() ? "replay" : options.name},
+      location{place},
+      branches{options.branches != 0 ? options.branches : core->workers()},
+      cuda_graphs{options.cuda_graphs} {}
+
+Sequence::~Sequence() {
+    for (const Captured& operation : operations) {
+        if (operation.type->destroy != nullptr) {
+            operation.type->destroy(operation.closure);
+        }
+    }
+}
+
+// With a final null, for file names.
+std::string_view Sequence::keep(std::string_view text) {
+    auto* kept = static_cast<char*>(texts_.allocate(text.size() + 1, 1));
+    kept[text.copy(kept, text.size())] = '\0';
+    return {kept, text.size()};
+}
+
+Captured& Sequence::add(BodyRef body, std::span<const Access> accesses, const PushOptions& options,
+                        SourceLocation place) {
+    if (options.group) {
+        throw std::logic_error{"cannot capture a push with a group: a group is cancelled for good. Give it to launch."};
+    }
+    if (operations.size() == Dag::max_size) {
+        throw std::length_error{"cannot capture more than " + std::to_string(Dag::max_size) + " operations"};
+    }
+    PushOptions kept = options;
+    kept.name = keep(options.name);
+    if (options.location.file != nullptr) {
+        place = kept.location = {keep(options.location.file).data(), options.location.line};
+    }
+    std::vector<Access> listed;
+    listed.reserve(accesses.size());
+    bool writes = false;
+    for (const Access& access : accesses) {
+        Variable* variable = Internals::variable(access);
+        if (Var& handle = variables_[variable]; !handle) {
+            variable->handles.fetch_add(1, std::memory_order_relaxed);
+            handle = Internals::handle<Var>(variable);
+        }
+        listed.push_back(access.mode() == AccessMode::commute ? Internals::with_mode(access, AccessMode::write)
+                                                              : access);
+        writes |= access.mode() != AccessMode::read;
+    }
+
+    // Before it is listed: the constructor is the user's code, and may push.
+    const BodyType& type = *body.type;
+    void* closure = closures_.allocate(std::max<std::size_t>(type.size_bytes, 1), type.alignment_bytes);
+    if (type.construct != nullptr) {
+        type.construct(closure, body.source);
+    } else {
+        std::memcpy(closure, body.source, type.size_bytes);
+    }
+    ScopeExit undo{[&] { type.destroy != nullptr ? type.destroy(closure) : void(); }};
+    Captured& added = operations.emplace_back();
+    undo.dismiss();
+    added.type = &type;
+    added.closure = closure;
+    added.options = std::move(kept);
+    added.location = place;
+    added.accesses = std::move(listed);
+    added.writes = writes;
+    return added;
+}
+
+void Sequence::end_capture(ReplayStatistics& statistics) {
+    statistics.operations = operations.size();
+    for (const auto& [key, layer] : layers) {
+        layer->end_capture(*this, statistics);
+    }
+    for (Captured& operation : operations) {
+        if (!operation.writes) {  // See Note [One call at a time].
+            Variable* turn = core->new_variable(name);
+            Var handle = Internals::handle<Var>(turn);
+            operation.accesses.push_back(overwrite(handle));
+            variables_.emplace(turn, std::move(handle));
+        }
+    }
+}
+
+Lists<Use> Sequence::uses(Span span) const {
+    Lists<Use> all;
+    std::vector<Access> accesses;
+    std::vector<Use> own;
+    for (std::size_t index = span.first; index < span.last; ++index) {
+        const Captured& operation = operations[index];
+        accesses = operation.accesses;
+        if (operation.layer != nullptr) {
+            core->with_graph([&](Graph&) { operation.layer->list(operation, accesses); });
+        }
+        own.clear();
+        for (const Access& access : accesses) {
+            own.emplace_back(Internals::variable(access), access.mode());
+        }
+        merge_uses(own);
+        all.add(own);
+    }
+    return all;
+}
+
+std::size_t Sequence::stamp() const noexcept {
+    std::size_t sum = 0;
+    for (const auto& [key, layer] : layers) {
+        sum += layer->stamp();
+    }
+    return sum;
+}
+
+}  // namespace rwflow::detail

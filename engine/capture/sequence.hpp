@@ -1,0 +1,128 @@
+// What a capture has kept: the operations in push order, with all that they need alive.
+//
+// Note [One call at a time]
+// A body is not copied for a launch, but called in place. Each operation writes at least one variable, a hidden one
+// if need be, and `commute` counts as `write`. So its next launch is ordered after this one, however that is pushed.
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <memory>
+#include <memory_resource>
+#include <rwflow/replay.hpp>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "engine/capture/dag.hpp"
+#include "engine/run/core.hpp"
+
+namespace rwflow::detail {
+
+class CudaGraph;
+class ReplayLayer;
+class Sequence;
+struct Captured;
+
+/// One launch of one operation, as the closure of an ordinary push.
+struct Repeat {
+    void operator()(Context& context) const;
+
+    std::shared_ptr<Sequence> owner;
+    Captured* operation;
+    std::uint64_t launch;
+};
+
+struct Captured {
+    /// On a GPU: whether its body issues the same work on every launch. Its first success shows that.
+    enum class Course : std::uint8_t { unknown, steady, varying };
+
+    const BodyType* type = nullptr;
+    void* closure = nullptr;
+    PushOptions options;
+    SourceLocation location;
+    std::vector<Access> accesses;  // To bare variables.
+    ReplayLayer* layer = nullptr;  // Knows its other accesses, by `index_in_layer`.
+    std::size_t index_in_layer = 0;
+    bool writes = false;
+    std::atomic<Course> course{Course::unknown};  // Relaxed: it only chooses between two right ways to launch.
+};
+
+/// The part of a sequence that belongs to a layer above the engine: one for each `Storage` that it uses.
+class ReplayLayer {
+public:
+    ReplayLayer() = default;
+    ReplayLayer(const ReplayLayer&) = delete;
+    ReplayLayer& operator=(const ReplayLayer&) = delete;
+    virtual ~ReplayLayer() = default;
+
+    /// Once the user's function has returned. It may add accesses to its operations.
+    virtual void end_capture(Sequence& sequence, ReplayStatistics& statistics) = 0;
+
+    /// Both under the graph's lock. The stamp grows whenever a list would change.
+    virtual void list(const Captured& operation, std::vector<Access>& accesses) const = 0;
+    [[nodiscard]] virtual std::size_t stamp() const noexcept = 0;
+
+    /// Whether it can do without a push of its own, in a stretch or a CUDA graph.
+    [[nodiscard]] virtual bool can_join(const Captured& operation) const noexcept = 0;
+    /// Before its body in a stretch or a CUDA graph, which has that record in the graph; and after it in a stretch.
+    virtual void begin(const Captured& operation, Operation& record, std::uint64_t launch) noexcept = 0;
+    virtual void end(const Captured& operation, bool succeeded) noexcept = 0;
+
+    virtual void push(Repeat repeat, const PushOptions& options) = 0;
+    virtual void push(std::shared_ptr<CudaGraph> graph, std::uint64_t launch, const PushOptions& options) = 0;
+};
+
+/// The operations [first, last) of a sequence.
+struct Span {
+    std::size_t first = 0;
+    std::size_t last = 0;
+
+    [[nodiscard]] std::size_t size() const noexcept { return last - first; }
+};
+
+/// Constant once the capture has ended.
+class Sequence {
+public:
+    Sequence(std::shared_ptr<Core> engine, const ReplayOptions& options, SourceLocation place);
+    Sequence(const Sequence&) = delete;
+    Sequence& operator=(const Sequence&) = delete;
+    ~Sequence();
+
+    /// Takes the closure. If it throws, it has added nothing.
+    Captured& add(BodyRef body, std::span<const Access> accesses, const PushOptions& options, SourceLocation place);
+    void end_capture(ReplayStatistics& statistics);
+
+    /// For each operation, its uses as a push would merge them now.
+    [[nodiscard]] Lists<Use> uses(Span span) const;
+    /// Under the graph's lock. See `ReplayLayer::stamp`.
+    [[nodiscard]] std::size_t stamp() const noexcept;
+
+    const std::shared_ptr<Core> core;
+    const std::string name;
+    const SourceLocation location;
+    const int branches;
+    const bool cuda_graphs;
+    std::deque<Captured> operations;
+    std::vector<std::pair<const void*, std::unique_ptr<ReplayLayer>>> layers;  // By what each stands for.
+
+private:
+    std::string_view keep(std::string_view text);
+
+    std::pmr::monotonic_buffer_resource closures_;
+    std::pmr::monotonic_buffer_resource texts_;
+    std::unordered_map<Variable*, Var> variables_;
+};
+
+/// The type of a closure that passes its `Context` on to a captured body, which takes the `Completion` if it has one.
+template <class Closure>
+BodyRef refer_to_repeat(Closure& closure, bool async) noexcept {
+    static constexpr BodyType asynchronous = [] {
+        BodyType type = BodyOf<Closure&&, false>::type;
+        type.async = true;
+        return type;
+    }();
+    return {async ? &asynchronous : &BodyOf<Closure&&, false>::type, &closure};
+}
+
+}  // namespace rwflow::detail

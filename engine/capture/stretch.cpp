@@ -1,0 +1,445 @@
+#include "engine/capture/stretch.hpp"
+
+#include <algorithm>
+#include <climits>
+#include <mutex>
+#include <numeric>
+#include <unordered_map>
+
+#include "engine/capture/capture.hpp"
+#include "engine/capture/fusion.hpp"
+#include "engine/capture/tuning.hpp"
+#include "engine/graph/internals.hpp"
+
+namespace rwflow::detail {
+namespace {
+
+struct Stale {};
+
+/// The closure of a launch's record.
+struct Entry {
+    void operator()() const noexcept {}
+
+    std::shared_ptr<Stretch> stretch;
+    std::uint64_t launch;
+};
+
+/// That of a token.
+struct Token {
+    void operator()() const noexcept {}
+
+    Stretch* stretch;
+    Dag::Node bundle;
+    bool alone;  // It stands for its own bundle, since no other was ready.
+};
+
+// `Core::run` looks further only at a body that has `admit`, so that plain ones pay nothing for replay.
+template <class Closure>
+constexpr BodyType replayed_type = [] {
+    BodyType type = BodyOf<Closure&&, false>::type;
+    type.invoke = nullptr;
+    type.admit = &BodyOf<Closure&&, false>::admit;
+    return type;
+}();
+
+Token& token_of(Operation& record) noexcept { return *std::launder(static_cast<Token*>(record.closure())); }
+
+// As in `Core::end`.
+void count_writer(std::atomic<std::uint64_t>& version) noexcept {
+    version.store(version.load(std::memory_order_relaxed) + 1, std::memory_order_release);
+}
+
+void end_body(Frame& frame) noexcept {
+    if (frame.scratch_mark) [[unlikely]] {
+        frame.runner->scratch.rewind(*std::exchange(frame.scratch_mark, std::nullopt));
+    }
+}
+
+Clock::duration time_of_reading_the_clock() noexcept {
+    auto least = Clock::duration::max();
+    for (int round = 0; round < 8; ++round) {
+        const auto before = Clock::now();
+        least = std::min(least, Clock::now() - before);
+    }
+    return least;
+}
+
+/// The record that a push of the operation would have had, for the core's handling of errors.
+struct AsPushed {
+    AsPushed(const Captured& captured, std::span<const Use> uses, const Operation& launch) noexcept {
+        record.flags = has_extras | (captured.options.always ? always : 0);
+        record.extras = &extras;
+        record.use_count = static_cast<std::uint32_t>(uses.size());
+        if (uses.size() <= Operation::inline_uses) {
+            std::construct_at(&record.few_uses);
+            std::ranges::copy(uses, record.few_uses.begin());
+        } else {
+            record.many_uses = {const_cast<Use*>(uses.data()), uses.size()};
+        }
+        record.seq = launch.seq;
+        record.origin = launch.origin;
+        record.file = captured.location.file;
+        record.line = captured.location.line;
+        extras.text = {const_cast<char*>(captured.options.name.data()), captured.options.name.size()};
+        extras.name_bytes = extras.text.size();
+        if (launch.groups() != nullptr) {
+            extras.groups = launch.extras->groups;
+            extras.joined = launch.extras->joined;
+        }
+    }
+
+    Operation record{};
+    Extras extras{};
+};
+
+}  // namespace
+
+/// What a worker reads of an operation while nothing is wrong.
+struct Stretch::Step {
+    void (*invoke)(void* closure, Context& context);
+    void* closure;
+    std::atomic<std::uint64_t>* version;  // Of the one variable that it writes. Null if there is more to do.
+    Node node;
+};
+
+struct Stretch::Bundle {
+    Operation token{};
+    std::span<const Step> steps;
+    std::vector<Node> successors;
+    std::uint32_t predecessors = 0;
+    std::pair<int, double> rank;  // Its highest priority, then its path.
+};
+
+struct Stretch::Plan {
+    explicit Plan(std::size_t size) : bundles(size) { ready.reserve(size); }
+
+    [[nodiscard]] auto by_rank() const noexcept {
+        return [this](Node a, Node b) { return std::pair{bundles[a].rank, b} < std::pair{bundles[b].rank, a}; };
+    }
+
+    std::vector<Step> steps;
+    std::vector<Bundle> bundles;
+    std::uint32_t last_bundles = 0;  // Those without a successor.
+    double shortest_ns = 0;          // A launch outside these shows that the measurements are wrong.
+    double longest_ns = 0;
+
+    alignas(2 * cache_line_bytes) std::atomic<std::uint32_t> unfinished{0};  // Of the last bundles.
+    alignas(2 * cache_line_bytes) SpinLock lock;
+    std::vector<Node> ready;             // A heap, with as many bundles as there are tokens that are not `alone`.
+    std::atomic<bool> any_ready{false};  // Relaxed: a hint.
+};
+
+class Stretch::Accesses final : public AccessSource {
+public:
+    explicit Accesses(const Stretch& stretch) noexcept : stretch_{stretch} {}
+
+    std::span<const Access> list(Graph& /*graph*/) override {
+        if (stretch_.sequence_->stamp() != stretch_.stamp_) {
+            throw Stale{};  // NOLINT(hicpp-exception-baseclass): it never leaves `push`.
+        }
+        for (std::size_t index = 0; index < stretch_.accesses_.size(); ++index) {
+            Internals::variable(stretch_.accesses_[index])->writers_pushed += stretch_.writers_[index];
+        }
+        return stretch_.accesses_;
+    }
+
+private:
+    const Stretch& stretch_;
+};
+
+bool Stretch::takes(const Captured& operation) noexcept {
+    const PushOptions& options = operation.options;
+    return !operation.type->async && options.device == Device{} && options.lane != Lane::blocking &&
+           Internals::items(options.resources).empty() &&
+           (operation.layer == nullptr || operation.layer->can_join(operation));
+}
+
+Stretch::Stretch(std::shared_ptr<Sequence> sequence, Span span)
+    : sequence_{std::move(sequence)},
+      core_{*sequence_->core},
+      first_{span.first},
+      stamp_{core_.with_graph([&](Graph&) { return sequence_->stamp(); })},
+      uses_{sequence_->uses(span)},
+      dag_{Dag::of(uses_)},
+      launches_to_measure_{tuning::measured_launches},
+      costs_ns_(span.size(), tuning::unmeasured_cost_ns) {
+    std::unordered_map<const Variable*, std::size_t> places;
+    for (const Use use : uses_.all()) {
+        const auto [place, added] = places.try_emplace(&use.variable(), accesses_.size());
+        if (added) {
+            accesses_.push_back(Internals::access(use.variable()));
+            writers_.push_back(0);
+        }
+        if (use.writes()) {
+            accesses_[place->second] = Internals::with_mode(accesses_[place->second], AccessMode::write);
+            ++writers_[place->second];
+        }
+    }
+    plan();
+}
+
+Stretch::~Stretch() = default;
+
+void Stretch::plan() {
+    const Fusion fusion = fuse(dag_, costs_ns_, core_.workers());
+    auto made = std::make_unique<Plan>(fusion.bundles.size());
+    made->steps.reserve(dag_.size());
+    for (Node index = 0; index < made->bundles.size(); ++index) {
+        Bundle& bundle = made->bundles[index];
+        bundle.token.body = &replayed_type<Token>;
+        ::new (bundle.token.closure()) Token{this, index, false};
+        bundle.rank = {INT_MIN, fusion.path_ns[index]};
+        for (const Node node : fusion.bundles[index]) {
+            const Captured& operation = captured(node);
+            const auto uses = uses_[node];
+            const bool plain = operation.layer == nullptr && std::ranges::count_if(uses, &Use::writes) == 1;
+            made->steps.push_back({operation.type->invoke, operation.closure,
+                                   plain ? &std::ranges::find_if(uses, &Use::writes)->variable().version : nullptr,
+                                   node});
+            bundle.rank.first = std::max(bundle.rank.first, operation.options.priority);
+        }
+        bundle.steps = std::span{made->steps}.last(fusion.bundles[index].size());
+        for (const Node from : fusion.order.predecessors(index)) {
+            made->bundles[from].successors.push_back(index);
+            ++bundle.predecessors;
+        }
+    }
+    made->last_bundles = static_cast<std::uint32_t>(
+        std::ranges::count_if(made->bundles, [](const Bundle& bundle) { return bundle.successors.empty(); }));
+    const double work_ns = std::accumulate(costs_ns_.begin(), costs_ns_.end(), 0.0);
+    const double doubt_ns = static_cast<double>(dag_.size()) * tuning::measuring_error_ns +
+                            static_cast<double>(made->bundles.size()) * tuning::hand_over_ns;
+    made->shortest_ns = (work_ns - doubt_ns) / core_.workers() / tuning::drift_factor;
+    made->longest_ns = (work_ns + doubt_ns) * tuning::drift_factor;
+    bundle_count_.store(made->bundles.size(), std::memory_order_relaxed);
+    plan_ = std::move(made);
+}
+
+void Stretch::count(ReplayStatistics& statistics) const noexcept {
+    statistics.compiled_operations += dag_.size();
+    statistics.edges += dag_.edges();
+    statistics.redundant_edges += dag_.redundant_edges();
+    statistics.bundles += bundle_count_.load(std::memory_order_relaxed);
+}
+
+bool Stretch::push(const std::shared_ptr<Stretch>& stretch, std::uint64_t launch, const Group& group) {
+    const Sequence& sequence = *stretch->sequence_;
+    Entry entry{stretch, launch};
+    const PushOptions options{.name = sequence.name, .group = group};
+    Accesses accesses{*stretch};
+    try {
+        sequence.core->push({&replayed_type<Entry>, &entry}, {}, &options, sequence.location, PushMode::launch,
+                            &accesses);
+        return true;
+    } catch (const Stale&) {
+        return false;
+    }
+}
+
+Operation* run_replayed(Operation& record, Runner& runner) noexcept { return Stretch::run(record, runner); }
+
+Operation* Stretch::run(Operation& record, Runner& runner) noexcept {
+    if (record.body == &replayed_type<Entry>) {
+        const Entry& entry = *std::launder(static_cast<Entry*>(record.closure()));
+        return entry.stretch->start(record, entry.launch, runner);
+    }
+    const Token token = token_of(record);
+    return token.stretch->run_bundle(token.alone ? token.bundle : token.stretch->take_best(), runner);
+}
+
+// It sets all that a launch changes, since in a forked child the last may have stopped anywhere.
+// Relaxed: the executor's queues publish it.
+Operation* Stretch::start(Operation& record, std::uint64_t launch, Runner& runner) noexcept {
+    record.ticket.store(runner.stamper.next(runner.index), std::memory_order_relaxed);
+    record_ = &record;
+    launch_ = launch;
+    started_at_ = Clock::now();
+    Plan& plan = *plan_;
+    plan.unfinished.store(plan.last_bundles, std::memory_order_relaxed);
+    if (plan.bundles.size() == 1) {
+        return run_bundle(0, runner);
+    }
+    plan.lock.unlock();
+    plan.ready.clear();
+    Operation* tokens = nullptr;
+    for (Bundle& bundle : plan.bundles) {
+        bundle.token.unmet.store(bundle.predecessors, std::memory_order_relaxed);
+        if (bundle.predecessors == 0) {
+            bundle.token.next = std::exchange(tokens, &bundle.token);
+        }
+    }
+    RWFLOW_ASSERT(tokens != nullptr);
+    return offer(tokens, runner);
+}
+
+// The launch cannot end while this thread holds a token, or a dependency of a successor. Without either, it must
+// not touch the stretch.
+Operation* Stretch::run_bundle(Node index, Runner& runner) noexcept {
+    Plan& plan = *plan_;
+    const Bundle& bundle = plan.bundles[index];
+    {
+        Launch launch{launch_};
+        Frame frame{core_, *record_, &runner};
+        frame.launch = &launch;
+        run_steps(bundle.steps, frame);
+    }
+    if (bundle.successors.empty()) {
+        // Acquire and release: the last sees what every bundle wrote, and hands that on when it closes the record.
+        if (plan.unfinished.fetch_sub(1, std::memory_order_acq_rel) == 1) {
+            finish(runner);
+        }
+        return nullptr;
+    }
+    Operation* tokens = nullptr;
+    for (const Node successor : std::span{bundle.successors}) {
+        if (Operation& token = plan.bundles[successor].token; token.meet_dependencies()) {
+            token.next = std::exchange(tokens, &token);
+        }
+    }
+    return tokens != nullptr ? offer(tokens, runner) : nullptr;
+}
+
+// Returns one of the tokens, for this worker to go on with.
+Operation* Stretch::offer(Operation* tokens, Runner& runner) noexcept {
+    Plan& plan = *plan_;
+    if (tokens->next == nullptr && !plan.any_ready.load(std::memory_order_relaxed)) {
+        token_of(*tokens).alone = true;
+        return tokens;
+    }
+    {
+        const std::lock_guard guard{plan.lock};
+        for (Operation* token = tokens; token != nullptr; token = token->next) {
+            token_of(*token).alone = false;
+            plan.ready.push_back(token_of(*token).bundle);
+            std::ranges::push_heap(plan.ready, plan.by_rank());
+        }
+        plan.any_ready.store(true, std::memory_order_relaxed);
+    }
+    std::array<Operation*, tuning::steal_batch> batch;  // NOLINT(*-member-init): only the part set is read.
+    for (Operation* rest = tokens->next; rest != nullptr;) {
+        std::size_t count = 0;
+        for (; rest != nullptr && count < batch.size(); rest = rest->next) {
+            batch[count++] = rest;
+        }
+        core_.executor().submit(std::span{batch}.first(count), &runner, Executor::Source::released);
+    }
+    return tokens;
+}
+
+Stretch::Node Stretch::take_best() noexcept {
+    Plan& plan = *plan_;
+    const std::lock_guard guard{plan.lock};
+    std::ranges::pop_heap(plan.ready, plan.by_rank());
+    const Node best = plan.ready.back();
+    plan.ready.pop_back();
+    plan.any_ready.store(!plan.ready.empty(), std::memory_order_relaxed);
+    return best;
+}
+
+void Stretch::run_steps(std::span<const Step> steps, Frame& frame) noexcept {
+    if (launches_to_measure_ != 0) [[unlikely]] {
+        const Clock::duration reading = time_of_reading_the_clock();
+        const bool first = launches_to_measure_ == tuning::measured_launches;
+        auto before = Clock::now();
+        for (const Step& step : steps) {
+            run_with_care(step.node, frame);
+            const auto after = Clock::now();
+            const std::chrono::duration<float, std::nano> cost{after - std::exchange(before, after) - reading};
+            float& known = costs_ns_[step.node];
+            known = std::max(1.0F, first ? cost.count() : std::min(known, cost.count()));
+        }
+        return;
+    }
+    const Failures& failures = core_.failures_;
+    const GroupSet* groups = record_->groups();
+    for (const Step& step : steps) {
+        if (step.version == nullptr || failures.any_poison() ||
+            (groups != nullptr && groups->first_cancelled() != nullptr)) [[unlikely]] {
+            run_with_care(step.node, frame);
+            continue;
+        }
+        try {
+            step.invoke(step.closure, frame.context);
+        } catch (...) {
+            apply(step.node, {std::current_exception(), nullptr});
+        }
+        end_body(frame);
+        count_writer(*step.version);
+    }
+}
+
+[[gnu::noinline]] void Stretch::run_with_care(Node node, Frame& frame) noexcept {
+    const Captured& operation = captured(node);
+    const auto uses = uses_[node];
+    const GroupSet* groups = record_->groups();
+    const bool suspect = (core_.failures_.any_poison() &&
+                          std::ranges::any_of(uses, [](Use use) { return use.variable().poison != nullptr; })) ||
+                         (groups != nullptr && groups->first_cancelled() != nullptr);
+    Outcome outcome;
+    if (!suspect || may_run(node, frame, outcome)) {
+        if (operation.layer != nullptr) {
+            operation.layer->begin(operation, *record_, launch_);
+        }
+        try {
+            operation.type->invoke(operation.closure, frame.context);
+        } catch (...) {
+            outcome.error = std::current_exception();
+        }
+        if (operation.layer != nullptr) {
+            operation.layer->end(operation, outcome.error == nullptr);
+        }
+        end_body(frame);
+        frame.poison = nullptr;
+    }
+    if (suspect || outcome.error != nullptr) {
+        apply(node, outcome);
+    }
+    for (const Use use : uses) {
+        if (use.writes()) {
+            count_writer(use.variable().version);
+        }
+    }
+}
+
+[[gnu::noinline]] bool Stretch::may_run(Node node, Frame& frame, Outcome& outcome) noexcept {
+    AsPushed pushed{captured(node), uses_[node], *record_};
+    return core_.screen(pushed.record, frame, outcome, true);
+}
+
+[[gnu::noinline]] void Stretch::apply(Node node, const Outcome& outcome) noexcept {
+    const AsPushed pushed{captured(node), uses_[node], *record_};
+    core_.count_failure(pushed.record, outcome, nullptr);
+    core_.failures_.apply(pushed.record, outcome, node);
+}
+
+// Ending the record may start the next launch, or destroy the stretch.
+void Stretch::finish(Runner& runner) noexcept {
+    review();
+    Outcome none;
+    core_.end_outside_body(*record_, none, &runner);
+}
+
+// Plans again after each launch that was measured, and notices when the measurements have gone stale.
+void Stretch::review() noexcept {
+    const auto now = Clock::now();
+    const std::chrono::duration<double, std::nano> time = now - started_at_;
+    if (launches_to_measure_ != 0) {
+        --launches_to_measure_;
+        try {
+            plan();
+        } catch (const std::bad_alloc&) {
+            core_.log.write(LogLevel::warning, "out of memory: a replay keeps its old plan");
+        }
+        next_planning_ = now + (Clock::now() - now) * tuning::planning_share * tuning::measured_launches;
+        drifted_ = 0;
+    } else if (time.count() >= plan_->shortest_ns && time.count() <= plan_->longest_ns) {
+        drifted_ = 0;
+    } else {
+        drifted_ = std::min(drifted_ + 1, tuning::drifted_launches);
+        if (drifted_ == tuning::drifted_launches && now >= next_planning_) {
+            launches_to_measure_ = tuning::measured_launches;
+        }
+    }
+}
+
+}  // namespace rwflow::detail

@@ -1,0 +1,77 @@
+// Captured operations that follow each other on the CPU, launched as one record in the graph.
+//
+// Note [Inside a launch]
+// The record reads or writes every variable of the stretch, and is an observer: it is never skipped, and changes no
+// version and no poison. So from its start to its end the variables are the stretch's, whose operations change them
+// one by one, as pushed ones would. It also orders the launches, so there is one set of counters for them all.
+//
+// Each bundle has a record of its own, its token, which is in no graph and only passes through the executor's
+// queues. A token stands for "one bundle is ready": whoever gets it runs the one with the longest path ahead.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "engine/capture/sequence.hpp"
+
+namespace rwflow::detail {
+
+class Stretch {
+public:
+    /// Whether the operation can be in one.
+    static bool takes(const Captured& operation) noexcept;
+
+    Stretch(std::shared_ptr<Sequence> sequence, Span span);
+    Stretch(const Stretch&) = delete;
+    Stretch& operator=(const Stretch&) = delete;
+    ~Stretch();
+
+    /// Returns false, and pushes nothing, if one of its buffers has been cut since it was made.
+    [[nodiscard]] static bool push(const std::shared_ptr<Stretch>& stretch, std::uint64_t launch, const Group& group);
+    static Operation* run(Operation& record, Runner& runner) noexcept;
+
+    void count(ReplayStatistics& statistics) const noexcept;
+
+private:
+    using Node = Dag::Node;
+    struct Step;
+    struct Bundle;
+    struct Plan;
+    class Accesses;
+
+    void plan();
+    Operation* start(Operation& record, std::uint64_t launch, Runner& runner) noexcept;
+    Operation* run_bundle(Node index, Runner& runner) noexcept;
+    void run_steps(std::span<const Step> steps, Frame& frame) noexcept;
+    void run_with_care(Node node, Frame& frame) noexcept;
+    bool may_run(Node node, Frame& frame, Outcome& outcome) noexcept;
+    void apply(Node node, const Outcome& outcome) noexcept;
+    Operation* offer(Operation* tokens, Runner& runner) noexcept;
+    Node take_best() noexcept;
+    void finish(Runner& runner) noexcept;
+    void review() noexcept;
+
+    [[nodiscard]] const Captured& captured(Node node) const noexcept { return sequence_->operations[first_ + node]; }
+
+    const std::shared_ptr<Sequence> sequence_;
+    Core& core_;
+    const std::size_t first_;
+    const std::size_t stamp_;
+    const Lists<Use> uses_;
+    const Dag dag_;
+    std::vector<Access> accesses_;
+    std::vector<std::uint32_t> writers_;        // Of each of `accesses_`.
+    std::atomic<std::size_t> bundle_count_{0};  // Relaxed: only for statistics.
+
+    // Changed by whoever starts or finishes a launch, when no bundle runs.
+    std::unique_ptr<Plan> plan_;
+    Operation* record_ = nullptr;
+    std::uint64_t launch_ = 0;
+    int launches_to_measure_;
+    int drifted_ = 0;
+    Clock::time_point started_at_;
+    Clock::time_point next_planning_;
+    std::vector<float> costs_ns_;  // While it measures, each is changed by whoever runs that operation.
+};
+
+}  // namespace rwflow::detail

@@ -1,0 +1,111 @@
+// Places in the streams of GPUs.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <compare>
+#include <cstdint>
+#include <mutex>
+#include <rwflow/gpu.hpp>
+#include <vector>
+
+#include "engine/base/spin_lock.hpp"
+
+namespace rwflow::detail {
+
+class Gpu;
+
+/// What any thread may know of a stream without a lock. It lives as long as the engine's core.
+struct GpuStream {
+    Gpu* gpu = nullptr;
+    int index = 0;  // Among that GPU's.
+    Stream handle = nullptr;
+    // Release and acquire: who sees a position passed sees what the work before it wrote to the host.
+    std::atomic<std::uint64_t> passed{0};
+    std::atomic<bool> lost{false};  // `passed` grows no more.
+};
+
+/// The end of one operation's work, or of one copy, on its stream. An empty mark has passed.
+struct Mark {
+    GpuStream* stream = nullptr;
+    std::uint64_t position = 0;
+
+    [[nodiscard]] bool passed() const noexcept {
+        return stream == nullptr || stream->passed.load(std::memory_order_acquire) >= position;
+    }
+    /// Its work touches no memory any more: it is complete, or was lost with its GPU.
+    [[nodiscard]] bool settled() const noexcept { return passed() || stream->lost.load(std::memory_order_acquire); }
+    [[nodiscard]] bool is_on(const Gpu& gpu) const noexcept { return stream != nullptr && stream->gpu == &gpu; }
+    friend auto operator<=>(Mark, Mark) noexcept = default;
+};
+
+/// The latest mark on each of some streams.
+class Marks {
+public:
+    void add(Mark mark) {
+        const auto same = std::ranges::find(items_, mark.stream, &Mark::stream);
+        if (same != items_.end()) {
+            same->position = std::max(same->position, mark.position);
+        } else if (!mark.passed()) {
+            items_.push_back(mark);
+        }
+    }
+    template <class Predicate>
+    void remove_if(Predicate predicate) noexcept {
+        std::erase_if(items_, predicate);
+    }
+    void clear() noexcept { items_.clear(); }
+
+    [[nodiscard]] bool settled() const noexcept { return std::ranges::all_of(items_, &Mark::settled); }
+    [[nodiscard]] std::vector<Mark>::const_iterator begin() const noexcept { return items_.begin(); }
+    [[nodiscard]] std::vector<Mark>::const_iterator end() const noexcept { return items_.end(); }
+
+private:
+    std::vector<Mark> items_;
+};
+
+/// The device work that an access to one variable must follow. Operations are issued in the order of the graph,
+/// so only readers meet here.
+class StreamOrder {
+public:
+    [[nodiscard]] Mark writer() const noexcept { return writer_; }
+
+    template <class Visit>
+    void for_each_dependency(bool writes, const Gpu& gpu, Visit&& visit) const {
+        if (writes) {
+            std::ranges::for_each(readers_, visit);
+            for (const Mark mark : superseded_) {
+                if (mark.is_on(gpu)) {
+                    visit(mark);
+                }
+            }
+        }
+        visit(writer_);
+    }
+
+    void add_reader(Mark mark) {
+        const std::lock_guard guard{lock_};
+        readers_.add(mark);
+    }
+    void set_writer(Mark mark) {
+        const auto covered = [&](Mark each) { return each.is_on(*mark.stream->gpu) || each.settled(); };
+        superseded_.remove_if(covered);
+        for_each_dependency(true, *mark.stream->gpu, [&](Mark each) {
+            if (!covered(each)) {
+                superseded_.add(each);
+            }
+        });
+        readers_.clear();
+        writer_ = mark;
+    }
+
+private:
+    SpinLock lock_;
+    Mark writer_;
+    Marks readers_;
+    /// What the writer has followed on other GPUs. Later writers there follow it again, since the order through
+    /// the writer's GPU would go with that GPU if it were lost.
+    Marks superseded_;
+};
+
+}  // namespace rwflow::detail

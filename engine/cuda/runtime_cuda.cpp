@@ -1,0 +1,133 @@
+#include <cuda_runtime_api.h>
+
+#include <array>
+
+#include "engine/cuda/runtime.hpp"
+
+namespace rwflow::detail::cuda {
+namespace {
+
+int cleared(cudaError_t code) noexcept {
+    if (code != cudaSuccess) {
+        cudaGetLastError();
+    }
+    return code;
+}
+
+}  // namespace
+
+int runtime_version() noexcept { return CUDART_VERSION; }
+
+int driver_version() noexcept {
+    int version = 0;
+    return cleared(cudaDriverGetVersion(&version)) == success ? version : 0;
+}
+
+std::string error_text(int code) {
+    const auto error = static_cast<cudaError_t>(code);
+    return std::string{cudaGetErrorString(error)} + " (" + cudaGetErrorName(error) + ")";
+}
+
+int take_last_error() noexcept { return cudaGetLastError(); }
+
+int count_devices(int& count) noexcept { return cleared(cudaGetDeviceCount(&count)); }
+
+int describe_device(int index, GpuInfo& info) {
+    info.index = index;
+    cudaDeviceProp properties{};
+    if (const int code = cleared(cudaGetDeviceProperties(&properties, index))) {
+        return code;
+    }
+    info.name = properties.name;
+    info.memory_bytes = properties.totalGlobalMem;
+    info.capability = 10 * properties.major + properties.minor;
+    if (std::array<char, 32> address{};
+        cleared(cudaDeviceGetPCIBusId(address.data(), address.size() - 1, index)) == success) {
+        info.pci_address = address.data();
+    }
+    return success;
+}
+
+int get_device(int& index) noexcept { return cleared(cudaGetDevice(&index)); }
+
+int set_device(int index) noexcept { return cleared(cudaSetDevice(index)); }
+
+void try_peer_access(int current, int peer) noexcept {
+    if (int can = 0; cleared(cudaDeviceCanAccessPeer(&can, current, peer)) == success && can != 0) {
+        cleared(cudaDeviceEnablePeerAccess(peer, 0));
+    }
+}
+
+// Not blocking: the host program's work on stream 0 must not hold up ours.
+int create_stream(Stream& stream) noexcept {
+    return cleared(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+}
+
+void destroy_stream(Stream stream) noexcept { cleared(cudaStreamDestroy(stream)); }
+
+int query_stream(Stream stream) noexcept { return cleared(cudaStreamQuery(stream)); }
+
+int synchronize_stream(Stream stream) noexcept { return cleared(cudaStreamSynchronize(stream)); }
+
+int wait_for_event(Stream stream, Event event) noexcept { return cleared(cudaStreamWaitEvent(stream, event, 0)); }
+
+int create_event(Event& event) noexcept { return cleared(cudaEventCreateWithFlags(&event, cudaEventDisableTiming)); }
+
+void destroy_event(Event event) noexcept { cleared(cudaEventDestroy(event)); }
+
+int record_event(Event event, Stream stream) noexcept { return cleared(cudaEventRecord(event, stream)); }
+
+int query_event(Event event) noexcept { return cleared(cudaEventQuery(event)); }
+
+// Not the global mode, which would forbid other threads to allocate meanwhile.
+int begin_graph(Stream stream) noexcept {
+    return cleared(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal));
+}
+
+int end_graph(Stream stream, Graph* graph) noexcept {
+    cudaGraph_t recorded = nullptr;
+    int code = cleared(cudaStreamEndCapture(stream, &recorded));
+    if (code == success && graph != nullptr) {
+        code = cleared(cudaGraphInstantiateWithFlags(graph, recorded, 0));
+    }
+    if (recorded != nullptr) {
+        cleared(cudaGraphDestroy(recorded));
+    }
+    return code;
+}
+
+int launch_graph(Graph graph, Stream stream) noexcept { return cleared(cudaGraphLaunch(graph, stream)); }
+
+void destroy_graph(Graph graph) noexcept { cleared(cudaGraphExecDestroy(graph)); }
+
+int create_timed_event(Event& event) noexcept { return cleared(cudaEventCreateWithFlags(&event, cudaEventDefault)); }
+
+int time_between(Event first, Event second, float& milliseconds) noexcept {
+    return cleared(cudaEventElapsedTime(&milliseconds, first, second));
+}
+
+int count_free_bytes(std::size_t& free_bytes) noexcept {
+    std::size_t total_bytes = 0;
+    return cleared(cudaMemGetInfo(&free_bytes, &total_bytes));
+}
+
+int allocate(void*& block, std::size_t size_bytes) noexcept { return cleared(cudaMalloc(&block, size_bytes)); }
+
+int release(void* block) noexcept { return cleared(cudaFree(block)); }
+
+int lock_pages(void* start, std::size_t size_bytes) noexcept {
+    return cleared(cudaHostRegister(start, size_bytes, cudaHostRegisterPortable));
+}
+
+int unlock_pages(void* start) noexcept { return cleared(cudaHostUnregister(start)); }
+
+int copy(const Copy& copy, Stream stream) noexcept {
+    if (copy.source_device >= 0 && copy.target_device >= 0) {
+        return cleared(cudaMemcpyPeerAsync(copy.target, copy.target_device, copy.source, copy.source_device,
+                                           copy.size_bytes, stream));
+    }
+    const cudaMemcpyKind kind = copy.source_device < 0 ? cudaMemcpyHostToDevice : cudaMemcpyDeviceToHost;
+    return cleared(cudaMemcpyAsync(copy.target, copy.source, copy.size_bytes, kind, stream));
+}
+
+}  // namespace rwflow::detail::cuda

@@ -1,0 +1,250 @@
+// The public classes: thin handles on the core.
+#include <stdexcept>
+
+#include "engine/cuda/discovery.hpp"
+#include "engine/graph/internals.hpp"
+#include "engine/observe/probe.hpp"
+#include "engine/run/core.hpp"
+#include "engine/run/loop.hpp"
+
+namespace rwflow {
+
+using detail::Frame;
+using detail::Internals;
+
+Engine::Engine() : Engine{Options{}} {}
+
+Engine::Engine(const Options& options) : core_{std::make_shared<detail::Core>(options)} { core_->start(); }
+
+Engine::~Engine() {
+    try {
+        // As when a body calls `exit`, and the engine is static. It cannot wait for that body, so it stays.
+        if (const Frame* frame = Frame::find(*core_)) {
+            core_->log.write(LogLevel::error, "the engine is destroyed inside its own operation " +
+                                                  frame->operation.describe() + ", and so waits for nothing");
+            std::construct_at(&core_);
+            return;
+        }
+        core_->shutdown(detail::never);
+        core_->log_unseen_errors();
+    } catch (const std::exception& error) {
+        detail::die(error.what(), __FILE__, __LINE__);
+    }
+}
+
+Var Engine::var(std::string_view name) { return Internals::handle<Var>(core_->new_variable(name)); }
+
+Group Engine::group(std::string_view name) {
+    const auto alone = std::make_shared<detail::GroupSet>();
+    alone->members.push_back({std::make_shared<detail::GroupState>()});
+    // The handles have a count of their own, apart from the operations and errors that share the set.
+    const auto handles = std::make_shared<std::shared_ptr<detail::GroupSet>>(alone);
+    alone->first().core = core_;
+    alone->first().name = name;
+    alone->first().handles = handles;
+    return Internals::handle<Group>(std::shared_ptr<const detail::GroupSet>{handles, alone.get()});
+}
+
+Resource Engine::resource(int units, std::string_view name) {
+    if (units < 1) {
+        throw std::invalid_argument{"cannot make resource " + detail::quote(name) + ": it needs 1 unit or more, not " +
+                                    std::to_string(units)};
+    }
+    auto state = std::make_shared<detail::ResourceState>(
+        detail::ResourceState{core_, std::string{name}, {units}, core_->new_resource_id()});
+    if (core_->probe != nullptr) {
+        core_->probe->made(*state);
+    }
+    return Internals::handle<Resource>(std::move(state));
+}
+
+Device Engine::device(std::string_view name) {
+    const int device = detail::parse_device(name);
+    if (device != 0) {
+        if (const detail::Gpu& gpu = core_->gpus.open(device); gpu.lost()) {
+            throw gpu.loss();
+        }
+    }
+    return Internals::handle<Device>(device);
+}
+
+bool Engine::submit(detail::BodyRef body, std::span<const Access> accesses, const PushOptions* options,
+                    detail::Caller caller, Mode mode) {
+    return core_->push(body, accesses, options, caller.location, mode);
+}
+
+void Engine::wait(Access access) { core_->wait(access, detail::never); }
+
+bool Engine::wait_for(Access access, std::chrono::duration<double> timeout) {
+    return core_->wait(access, detail::deadline_after(timeout));
+}
+
+void Engine::wait_all() { core_->wait_all(nullptr, detail::never); }
+
+bool Engine::wait_all_for(std::chrono::duration<double> timeout) {
+    return core_->wait_all(nullptr, detail::deadline_after(timeout));
+}
+
+void Engine::stream_wait(Device gpu, Stream stream, Access access, detail::Caller caller) {
+    core_->stream_wait(gpu, stream, access, caller.location);
+}
+
+void Engine::gate(Device gpu, Event event, detail::AccessList accesses, detail::Caller caller) {
+    core_->gate(gpu, event, accesses.span(), caller.location);
+}
+
+void Engine::clear_error(const Var& var) { core_->clear_error(write(var)); }
+
+void Engine::shutdown(std::chrono::duration<double> timeout) { core_->shutdown(detail::deadline_after(timeout)); }
+
+std::string Engine::explain(Access access) const { return core_->explain(access); }
+
+std::string Engine::explain() const { return core_->explain(nullptr); }
+
+Counters Engine::counters() const { return core_->counters(); }
+
+int Engine::workers() const noexcept { return core_->workers(); }
+
+bool Engine::reproducible() const noexcept { return core_->executor().reproducible(); }
+
+Var::Var(const Var& other) noexcept : state_{other.state_} {
+    if (state_ != nullptr) {
+        state_->handles.fetch_add(1, std::memory_order_relaxed);
+    }
+}
+
+Var::~Var() {
+    // Acquire and release: the last handle comes after every use of the others.
+    if (state_ != nullptr && state_->handles.fetch_sub(1, std::memory_order_acq_rel) == 1) {
+        state_->core->drop(*state_);
+    }
+}
+
+std::uint64_t Var::version() const noexcept {
+    return state_ != nullptr ? state_->version.load(std::memory_order_acquire) : 0;
+}
+
+std::string_view Var::name() const noexcept { return state_ != nullptr ? state_->name : std::string_view{}; }
+
+void Group::wait() const { static_cast<void>(wait_for(std::chrono::duration<double>::max())); }
+
+bool Group::wait_for(std::chrono::duration<double> timeout) const {
+    detail::GroupState* group = state_ != nullptr ? &state_->first() : nullptr;
+    const auto core = group != nullptr ? group->core.lock() : nullptr;
+    return core == nullptr || core->wait_all(group, detail::deadline_after(timeout));
+}
+
+void Group::cancel() const noexcept {
+    if (state_ != nullptr) {
+        state_->first().cancelled.store(true, std::memory_order_release);
+    }
+}
+
+bool Group::cancelled() const noexcept { return state_ != nullptr && state_->first_cancelled() != nullptr; }
+
+Completion& Completion::operator=(Completion&& other) noexcept {
+    Completion incoming{std::move(other)};
+    std::swap(core_, incoming.core_);
+    std::swap(operation_, incoming.operation_);
+    std::swap(ticket_, incoming.ticket_);
+    return *this;
+}
+
+Completion::~Completion() {
+    if (core_ != nullptr) {
+        settle(std::make_exception_ptr(Abandoned{"its Completion was dropped without finish or fail"}));
+    }
+}
+
+void Completion::finish() noexcept { settle(nullptr); }
+
+void Completion::fail(std::exception_ptr error) noexcept {
+    if (error == nullptr) {
+        error = std::make_exception_ptr(Abandoned{"Completion::fail was given no exception"});
+    }
+    settle(std::exchange(error, nullptr));
+}
+
+void Completion::settle(std::exception_ptr error) noexcept {
+    // Ending the operation may destroy this handle, with the closure, and let the engine be destroyed.
+    if (const auto core = std::exchange(core_, nullptr)) {
+        core->settle(*operation_, ticket_, std::exchange(error, nullptr));
+        core->count_completions(-1);
+    }
+}
+
+Completion detail::take_completion(Context& context) noexcept {
+    const Frame& frame = Frame::of(context);
+    frame.operation.extras->started.store(frame.operation.ticket.load(std::memory_order_relaxed),
+                                          std::memory_order_relaxed);
+    frame.operation.ticket.store(frame.operation.seq, std::memory_order_release);  // See `Core::settle`.
+    frame.core.count_completions(1);
+    return Internals::completion(frame.core.shared_from_this(), frame.operation, frame.operation.seq);
+}
+
+namespace {
+
+// Inside `parallel_for`, a context is used from several threads, each in a frame of its own.
+Frame& on_this_thread(Frame& body) noexcept {
+    Frame* frame = Frame::current;
+    return frame != nullptr && &frame->operation == &body.operation ? *frame : body;
+}
+
+}  // namespace
+
+int Context::worker() const noexcept { return on_this_thread(frame_).runner->index; }
+
+Device Context::device() const noexcept { return Internals::handle<Device>(frame_.operation.device()); }
+
+Stream Context::stream() const noexcept {
+    if (frame_.launch != nullptr && frame_.launch->stream != nullptr) {
+        return frame_.launch->stream;
+    }
+    return frame_.operation.gpu() != nullptr ? frame_.operation.extras->flight.stream->handle : nullptr;
+}
+
+bool Context::cancelled() const noexcept {
+    const detail::GroupSet* groups = frame_.operation.groups();
+    return groups != nullptr && groups->first_cancelled() != nullptr;
+}
+
+std::exception_ptr Context::error() const {
+    return frame_.poison != nullptr ? std::make_exception_ptr(detail::Failures::error_for(*frame_.poison)) : nullptr;
+}
+
+std::span<std::byte> Context::scratch(std::size_t size_bytes) {
+    Frame& frame = on_this_thread(frame_);
+    if (!frame.scratch_mark) {
+        frame.scratch_mark = frame.runner->scratch.mark();
+    }
+    return frame.runner->scratch.take(size_bytes);
+}
+
+void detail::run_loop(std::size_t first, std::size_t last, std::size_t grain, LoopBody body) {
+    const Frame* frame = Frame::current;
+    if (first >= last) {
+        return;
+    }
+    if (frame == nullptr || frame->runner == nullptr) {
+        body.invoke(body.function, first, last);
+        return;
+    }
+    Loop loop{*frame, first, last, std::max<std::size_t>(grain, 1), body};
+    if (last - first <= loop.grain) {
+        loop.run_range(first, last);
+    } else {
+        frame->runner->executor.run_loop(*frame->runner, loop);
+    }
+    loop.rethrow();
+}
+
+OpError::OpError(const std::string& message, std::shared_ptr<const detail::Cause> cause, std::size_t others)
+    : std::runtime_error{message}, cause_{std::move(cause)}, others_{others} {}
+
+std::exception_ptr OpError::cause() const noexcept { return cause_->exception; }
+
+std::string_view OpError::operation() const noexcept { return cause_->name; }
+
+SourceLocation OpError::location() const noexcept { return {cause_->file.c_str(), cause_->line}; }
+
+}  // namespace rwflow

@@ -1,0 +1,98 @@
+// How far a pusher may run ahead (rule 13).
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <mutex>
+#include <rwflow/options.hpp>
+#include <vector>
+
+#include "engine/run/executor.hpp"
+
+namespace rwflow::detail {
+
+/// A count of ended operations. Each worker has its own, so that ending one writes no shared line.
+struct alignas(2 * cache_line_bytes) Tally {
+    std::atomic<std::uint64_t> ended{0};
+};
+
+// All counts are relaxed: they publish nothing, and a stale one only makes a pusher look again. A wake-up can
+// be missed, which is why a throttled pusher also looks every `throttle_tick`.
+class BackPressure {
+public:
+    BackPressure(const Options& options, int workers);
+
+    // For pushers, who hold the lock of their shard.
+
+    /// Whether a push that holds no bytes may go ahead without a look at the workers' counts.
+    [[nodiscard]] bool has_credit(std::size_t shard) const noexcept {
+        return accounts_[shard].pushed < accounts_[shard].credit;
+    }
+    void count_push(std::size_t shard, std::size_t bytes) noexcept {
+        ++accounts_[shard].pushed;
+        if (bytes != 0) [[unlikely]] {
+            pending_bytes_.fetch_add(bytes, std::memory_order_relaxed);
+        }
+    }
+
+    // For pushers who hold every shard.
+
+    /// Makes the next `has_room` count.
+    void withdraw_credit() noexcept;
+    /// Shares the room that there is among the first `shards`.
+    [[nodiscard]] bool has_room(std::size_t shard, std::size_t shards, std::size_t bytes) noexcept;
+    [[nodiscard]] std::uint64_t pushed() const noexcept;
+    [[nodiscard]] std::uint64_t ended() const noexcept;
+    /// Has `signal` raised when it is worth trying again; or doubles the limits, and returns false, if no
+    /// operation has ended for the stall interval since `waiting_since`.
+    bool enlist(Signal& signal, Clock::time_point waiting_since);
+    void delist(Signal& signal) noexcept;
+    /// Forgets what is pending: in a forked child, none of it will end.
+    void reset() noexcept;
+
+    /// For any thread: memory that is freed once pending operations have ended.
+    void add_bytes(std::size_t bytes) noexcept { pending_bytes_.fetch_add(bytes, std::memory_order_relaxed); }
+    void remove_bytes(std::size_t bytes, Executor& executor) noexcept { wake_pushers(bytes, executor); }
+
+    // For whoever ends an operation.
+
+    Tally& tally_of(int worker) noexcept { return tallies_[static_cast<std::size_t>(worker)]; }
+    void count_end(Tally* own, std::size_t bytes, Executor& executor) noexcept {
+        std::uint64_t count = 0;
+        if (own != nullptr) [[likely]] {
+            count = own->ended.load(std::memory_order_relaxed) + 1;
+            own->ended.store(count, std::memory_order_relaxed);
+        } else {
+            count = tallies_.back().ended.fetch_add(1, std::memory_order_relaxed) + 1;
+        }
+        if (bytes != 0 || (count & check_mask_) == 0) [[unlikely]] {
+            wake_pushers(bytes, executor);
+        }
+    }
+
+    std::mutex mutex;  // Guards `throttled_`. After the graph's lock.
+
+private:
+    struct alignas(2 * cache_line_bytes) Account {
+        std::uint64_t pushed = 0;
+        std::uint64_t credit = 0;
+    };
+
+    void wake_pushers(std::size_t freed_bytes, Executor& executor) noexcept;
+
+    const Options& options_;
+    std::vector<Tally> tallies_;  // The last is shared by all threads that have none.
+    const std::uint64_t check_mask_;
+    std::atomic<std::uint64_t> wake_at_{0};  // The count of ended operations; 0 if nobody is throttled.
+    std::vector<Signal*> throttled_;
+
+    std::array<Account, tuning::max_shards> accounts_;
+    unsigned doublings_ = 0;
+    std::uint64_t last_ended_ = 0;
+    Clock::time_point last_progress_;
+
+    alignas(2 * cache_line_bytes) std::atomic<std::size_t> pending_bytes_{0};
+};
+
+}  // namespace rwflow::detail

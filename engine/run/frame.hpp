@@ -1,0 +1,65 @@
+// Which operation the calling thread is in.
+#pragma once
+
+#include <optional>
+#include <rwflow/context.hpp>
+
+#include "engine/graph/variable.hpp"
+#include "engine/run/executor.hpp"
+
+namespace rwflow::detail {
+
+/// What a body can ask of the launch of a replay that calls it.
+struct Launch {
+    std::uint64_t number = 0;
+    Stream stream = nullptr;         // Replaces the operation's, while a CUDA graph is recorded.
+    std::atomic<bool> asked{false};  // For `number`. Relaxed: it is read once the body has returned.
+};
+
+/// Spans a body and the destruction of its closure, or one range of a `parallel_for`.
+struct Frame {
+    // Initial-exec: reading it is one instruction, also in the shared library.
+    [[gnu::tls_model("initial-exec")]] static inline constinit thread_local Frame* current = nullptr;
+
+    Frame(Core& owner, Operation& running, Runner* thread, bool loop = false) noexcept
+        : core{owner}, operation{running}, runner{thread}, outer{current}, in_loop{loop} {
+        current = this;
+    }
+    Frame(const Frame&) = delete;
+    Frame& operator=(const Frame&) = delete;
+    ~Frame() {
+        if (current != this) [[unlikely]] {
+            die("a process forked inside an operation must exec or _exit before the body returns", __FILE__, __LINE__);
+        }
+        if (scratch_mark) [[unlikely]] {
+            runner->scratch.rewind(*scratch_mark);
+        }
+        current = outer;
+    }
+
+    /// The current frame, if it belongs to `engine`.
+    static Frame* of(const Core& engine) noexcept {
+        return current != nullptr && &current->core == &engine ? current : nullptr;
+    }
+    /// The innermost frame of `engine`, which another engine's serial executor may have buried.
+    static const Frame* find(const Core& engine) noexcept {
+        const Frame* frame = current;
+        while (frame != nullptr && &frame->core != &engine) {
+            frame = frame->outer;
+        }
+        return frame;
+    }
+    static Frame& of(Context& context) noexcept { return context.frame_; }
+
+    Core& core;
+    Operation& operation;
+    Runner* runner;  // Null while a thread of the user's, having settled a `Completion`, destroys the closure.
+    Frame* outer;
+    bool in_loop;
+    const Poison* poison = nullptr;  // What `Context::error` reports.
+    Launch* launch = nullptr;
+    std::optional<Scratch::Mark> scratch_mark;
+    Context context{*this};
+};
+
+}  // namespace rwflow::detail

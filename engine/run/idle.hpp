@@ -1,0 +1,112 @@
+// Which workers look for work, which sleep, and who wakes whom.
+//
+// Note [Sleeping]
+// A worker is running, searching or asleep. A submitter wakes a sleeper only if nobody is searching, so a
+// stream of pushes pays for no wake-up. In return, every searcher looks at all queues once more after it
+// has stopped counting as one: before it sleeps, and, if it was the last, when it has found work (it then
+// wakes the next). Ready work is therefore never left while a worker sleeps, unless both of these miss:
+//
+//     submitter                          searcher
+//     A1 take the queue's lock           B1 change `state_`
+//     A2 add the work, unlock            B2 see the queue's lock free
+//     A3 read `state_`                   B3 read the queue's size
+//
+// A1, A3, B1 and B2 are sequentially consistent, so they have one order. If B2 comes before A1, then B1 comes
+// before A3, and the submitter sees the change. If not, B2 reads the unlock of A2 or a later one, which is a
+// release, and B3 sees the work, or that someone has taken it. Taking the lock is the submitter's only fence.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <cstdint>
+#include <mutex>
+#include <vector>
+
+#include "engine/base/signal.hpp"
+
+namespace rwflow::detail {
+
+class alignas(2 * cache_line_bytes) Idle {
+public:
+    struct Sleeper {
+        int slot = 0;  // Lower ones are woken first: they are on the better cores.
+        bool stand_in = false;
+        Signal signal;
+    };
+
+    explicit Idle(std::size_t workers) { sleepers_.reserve(2 * workers); }
+
+    /// Relaxed: it is a hint.
+    [[nodiscard]] bool any() const noexcept { return state_.load(std::memory_order_relaxed) != 0; }
+
+    /// Call after adding work.
+    void notify() noexcept {
+        if (needs_searcher(state_.load(std::memory_order_seq_cst))) [[unlikely]] {
+            wake_one();
+        }
+    }
+
+    void start_searching() noexcept { state_.fetch_add(one_searching, std::memory_order_seq_cst); }
+    template <class AnyWork>
+    void stop_searching(AnyWork&& any_work) noexcept {
+        if (needs_searcher(state_.fetch_sub(one_searching, std::memory_order_seq_cst) - one_searching) && any_work()) {
+            wake_one();
+        }
+    }
+
+    /// For a searcher, who is one again afterwards.
+    template <class StayAwake>
+    void sleep(Sleeper& self, StayAwake&& stay_awake) noexcept {
+        self.signal.lower();
+        {
+            const std::lock_guard guard{mutex_};
+            sleepers_.push_back(&self);
+            state_.fetch_add(one_asleep - one_searching, std::memory_order_seq_cst);
+        }
+        if (stay_awake()) {
+            wake_if([&](const Sleeper& sleeper) { return &sleeper == &self; });
+        }
+        self.signal.sleep();
+    }
+
+    /// A sleeper that this misses takes the lock later, and so its `stay_awake` sees what the caller has changed.
+    template <class Predicate>
+    void wake_if(Predicate&& wanted) noexcept {
+        const std::lock_guard guard{mutex_};
+        for (std::size_t index = sleepers_.size(); index-- > 0;) {
+            if (wanted(*sleepers_[index])) {
+                remove(sleepers_[index]).signal.raise();
+            }
+        }
+    }
+
+private:
+    static constexpr std::uint64_t one_searching = 1;
+    static constexpr std::uint64_t one_asleep = std::uint64_t{1} << 32;
+
+    static bool needs_searcher(std::uint64_t state) noexcept { return state != 0 && state % one_asleep == 0; }
+
+    [[gnu::noinline]] void wake_one() noexcept {
+        std::unique_lock lock{mutex_};
+        if (needs_searcher(state_.load(std::memory_order_seq_cst))) {
+            Sleeper& sleeper = remove(*std::ranges::min_element(sleepers_, {}, &Sleeper::slot));
+            lock.unlock();
+            sleeper.signal.raise();
+        }
+    }
+
+    // It counts as searching from now on, so that nobody else pays for a wake-up while it gets up.
+    Sleeper& remove(Sleeper*& entry) noexcept {
+        Sleeper& sleeper = *entry;
+        entry = sleepers_.back();
+        sleepers_.pop_back();
+        state_.fetch_sub(one_asleep - one_searching, std::memory_order_seq_cst);
+        return sleeper;
+    }
+
+    std::atomic<std::uint64_t> state_{0};
+    std::mutex mutex_;
+    std::vector<Sleeper*> sleepers_;
+};
+
+}  // namespace rwflow::detail

@@ -1,0 +1,276 @@
+// From "ready" to "ended" on a GPU: the body issues work, and the operation ends when that is complete.
+// See Note [Issuing early]. Whatever is unusual makes the operation, or its successors, wait until their
+// predecessors have ended; from there on the rules of the CPU apply as they are.
+#include "engine/observe/probe.hpp"
+#include "engine/run/released.hpp"
+
+namespace rwflow::detail {
+namespace {
+
+using Stage = Flight::Stage;
+
+// A chain stays on its stream. Of the operations that follow one, the first goes on there and the rest spread out.
+GpuStream& choose_stream(const Operation& operation, Gpu& gpu) noexcept {
+    for (const bool writes : {true, false}) {
+        for (const Use use : operation.uses()) {
+            const Mark writer = use.variable().stream_order->writer();
+            if (use.writes() == writes && gpu.continue_from(writer)) {
+                return *writer.stream;
+            }
+        }
+    }
+    return gpu.quietest_stream();
+}
+
+// Whether all that is known to follow it is one operation on a GPU, so that a later event will do for both.
+// Its successors cannot end before it does, so their records are there to look at.
+bool is_inside_chain(const Operation& operation) noexcept {
+    const std::uint32_t count = operation.successor_count();
+    if (count > 8) {
+        return false;
+    }
+    int on_gpus = 0;
+    int on_host = 0;
+    operation.for_each_successor(count, [&](std::span<Operation* const> successors) {
+        for (const Operation* successor : successors) {
+            on_gpus += successor->gpu() != nullptr ? 1 : 0;
+            on_host += successor->gpu() == nullptr && successor->kind != Kind::release ? 1 : 0;
+        }
+    });
+    return on_gpus == 1 && on_host == 0;
+}
+
+bool is_gpu_error(const std::exception_ptr& error) noexcept {
+    try {
+        std::rethrow_exception(error);
+    } catch (const GpuError&) {
+        return true;
+    } catch (...) {
+        return false;
+    }
+}
+
+}  // namespace
+
+void Core::run_on_gpu(Operation& operation, Runner& runner) noexcept {
+    Flight& flight = operation.extras->flight;
+    if (flight.stage == Stage::early && failures_.touches_poison(operation)) {
+        flight.stage = Stage::late;
+        if (!operation.meet_dependencies()) {
+            return;  // Its last predecessor submits it again.
+        }
+    }
+    if (flight.stage == Stage::settling) {
+        take_off(operation, runner);
+    } else if (flight.stage == Stage::flying) {
+        Outcome outcome;
+        end_on_gpu(operation, outcome, runner);
+    } else if (!operation.has(claims) || acquire_claims(operation, runner)) {
+        issue(operation, runner);
+    }
+}
+
+void Core::issue(Operation& operation, Runner& runner) noexcept {
+    Extras& extras = *operation.extras;
+    for (const Frame* outer = Frame::current; outer != nullptr; outer = outer->outer) {
+        if (outer->operation.gpu() != nullptr) {  // A body that waits runs this one.
+            keep_launch_error(outer->operation);
+            break;
+        }
+    }
+    Outcome outcome;
+    {
+        Frame frame{*this, operation, &runner};
+        const bool late = extras.flight.stage == Stage::late;
+        if (screen(operation, frame, outcome, late && failures_.any_poison()) &&
+            !run_gpu_body(operation, frame, outcome)) {
+            return;
+        }
+        if (!extras.flight.started && probe != nullptr) {
+            probe->stopped(probe->started(operation, runner), operation, runner);
+        }
+    }
+    if (outcome.skipped_for != nullptr) {
+        if (operation.body->issued != nullptr) {
+            operation.body->issued(operation.closure(), false);
+        }
+        end_on_gpu(operation, outcome, runner);
+        return;
+    }
+    if (extras.flight.stage == Stage::late) {
+        operation.unmet.store(1, std::memory_order_relaxed);  // As one that is issued early has from its push.
+    }
+    extras.body_error = std::exchange(outcome.error, nullptr);
+    if (operation.body->async && extras.flight.started) {
+        extras.flight.stage = Stage::settling;
+        if (!finish_part(extras, outcome)) {
+            return;
+        }
+        extras.body_error = std::exchange(outcome.error, nullptr);
+    }
+    take_off(operation, runner);
+}
+
+// Returns false if it has to wait for memory.
+bool Core::run_gpu_body(Operation& operation, Frame& frame, Outcome& outcome) noexcept {
+    Flight& flight = operation.extras->flight;
+    Gpu& gpu = *flight.gpu;
+    if (operation.has(observer)) {  // It only looks at marks: see `stream_wait`.
+        operation.body->invoke(operation.closure(), frame.context);
+        return true;
+    }
+    const CurrentGpu current{gpu.info.index};
+    if (gpu.lost() || current.error() != cuda::success) {
+        outcome.error = std::make_exception_ptr(gpu.diagnose("cannot start", current.error()));
+        return true;
+    }
+    if (flight.stream == nullptr) {
+        flight.stream = &choose_stream(operation, gpu);
+    }
+    const std::uint64_t seq = operation.seq;
+    if (operation.body->admit != nullptr && !operation.body->admit(operation.closure(), operation)) {
+        if (probe != nullptr) {
+            probe->held(*frame.runner, seq, trace::Hold::memory);
+        }
+        return false;
+    }
+    for (const Use use : operation.uses()) {
+        use.variable().stream_order->for_each_dependency(use.writes(), gpu,
+                                                         [&](Mark mark) { gpu.follow(*flight.stream, mark); });
+    }
+    flight.started = true;
+    const Probe::BodyId id = probe != nullptr ? probe->started(operation, *frame.runner) : 0;
+    flight.traced = probe != nullptr ? probe->begin(*flight.stream, operation) : nullptr;
+    std::uint64_t stamp = frame.runner->stamper.next(frame.runner->index);
+    operation.extras->started.store(stamp, std::memory_order_relaxed);
+    operation.ticket.store(stamp, std::memory_order_relaxed);
+    cuda::take_last_error();  // Whatever is there is not this body's.
+    try {
+        operation.body->invoke(operation.closure(), frame.context);
+    } catch (...) {
+        outcome.error = std::current_exception();
+    }
+    keep_launch_error(operation);
+    operation.ticket.compare_exchange_strong(stamp, 0, std::memory_order_relaxed);  // Unless it has a `Completion`.
+    if (probe != nullptr) {
+        probe->stopped(id, operation, *frame.runner);
+    }
+    return true;
+}
+
+void Core::keep_launch_error(Operation& operation) noexcept {
+    std::int16_t& kept = operation.extras->flight.launch_error;
+    const int code = cuda::take_last_error();
+    kept = kept == cuda::success && code != cuda::not_ready ? code : kept;
+}
+
+void Core::await_mark(Operation& operation, Mark mark) noexcept {
+    Flight& flight = operation.extras->flight;
+    if (mark.passed()) {
+        return;
+    }
+    if (mark.settled()) {
+        flight.lost_with.store(mark.stream->gpu, std::memory_order_relaxed);
+        return;
+    }
+    flight.unsettled.fetch_add(1, std::memory_order_relaxed);
+    mark.stream->gpu->watch({mark, &operation});
+}
+
+// All its work is on its stream. One that has failed waits for that too, since it may still touch memory.
+void Core::take_off(Operation& operation, Runner& runner) noexcept {
+    Flight& flight = operation.extras->flight;
+    Gpu& gpu = *flight.gpu;
+    std::exception_ptr& error = operation.extras->body_error;
+    if (flight.traced != nullptr) {
+        probe->end(std::exchange(flight.traced, nullptr));
+    }
+    if (flight.started) {
+        flight.unsettled.fetch_add(1, std::memory_order_relaxed);
+        flight.mark = gpu.end_work(*flight.stream, operation, error != nullptr || !is_inside_chain(operation));
+    }
+    if (flight.launch_error != cuda::success) {
+        const GpuError refusal = gpu.diagnose("a launch or another call of its body failed", flight.launch_error);
+        error = error != nullptr ? error : std::make_exception_ptr(GpuError{refusal.what(), refusal.code()});
+    }
+    if (flight.started && gpu.synchronous) {
+        gpu.synchronize(*flight.stream);
+    }
+    const bool succeeded = error == nullptr;
+    if (operation.body->issued != nullptr) {
+        operation.body->issued(operation.closure(), succeeded);
+    }
+    if (succeeded && flight.started) {
+        for (const Use use : operation.uses()) {
+            StreamOrder& order = *use.variable().stream_order;
+            use.writes() ? order.set_writer(flight.mark) : order.add_reader(flight.mark);
+        }
+    }
+    flight.stage = Stage::flying;
+    if (succeeded) {  // Otherwise its successors must find its poison, and so wait for its end.
+        close_issue_step(std::exchange(flight.open_step, nullptr));
+    }
+    if (gpu.synchronous) {
+        land(gpu, runner);
+    }
+    note_settled(operation, runner, &gpu);
+}
+
+std::size_t Core::land(Gpu& gpu, Runner& runner) noexcept {
+    std::size_t count = 0;
+    // One at a time: a closure's destructor may wait for the next, which a stand-in must then find.
+    for (; const std::optional<Watch> watch = gpu.take_settled(); ++count) {
+        if (watch->operation == nullptr) {
+            watch->callback();
+            continue;
+        }
+        if (!watch->mark.passed()) {
+            watch->operation->extras->flight.lost_with.store(&gpu, std::memory_order_relaxed);
+        }
+        note_settled(*watch->operation, runner, &gpu);
+    }
+    return count;
+}
+
+// Acquire and release: the last sees all that the issuer and the other GPUs' workers wrote.
+void Core::note_settled(Operation& operation, Runner& runner, const Gpu* here) noexcept {
+    Flight& flight = operation.extras->flight;
+    if (flight.unsettled.fetch_sub(1, std::memory_order_acq_rel) != 1 || !operation.meet_dependencies()) {
+        return;
+    }
+    if (flight.gpu == here) {
+        Outcome outcome;
+        end_on_gpu(operation, outcome, runner);
+    } else {
+        executor_->submit(std::array{&operation}, &runner, Executor::Source::released);
+    }
+}
+
+// Its predecessors have ended, and its marks have settled.
+void Core::end_on_gpu(Operation& operation, Outcome& outcome, Runner& runner) noexcept {
+    Flight& flight = operation.extras->flight;
+    outcome.error = std::exchange(operation.extras->body_error, nullptr);
+    if (const Gpu* lost = flight.lost_with.load(std::memory_order_relaxed)) {
+        if (outcome.error == nullptr || is_gpu_error(outcome.error)) {  // The loss says more than a call's error.
+            outcome.error = std::make_exception_ptr(lost->loss());
+        }
+    } else if (outcome.error == nullptr && outcome.skipped_for == nullptr && failures_.any_poison() &&
+               !operation.has(always)) {
+        if (const PoisonPtr poison = Failures::find_poison(operation)) {  // It was issued on what then failed.
+            outcome.error = poison->cause->exception;
+        }
+    }
+    Operation* step = flight.open_step;
+    end_outside_body(operation, outcome, &runner);
+    close_issue_step(step);
+}
+
+void Core::close_issue_step(Operation* step) noexcept {
+    if (step != nullptr) {
+        Released released{*this, nullptr};
+        released.close(*step);
+        released.finish();
+    }
+}
+
+}  // namespace rwflow::detail

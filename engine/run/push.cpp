@@ -1,0 +1,364 @@
+// Everything that adds to the graph, but for waits.
+#include <cstring>
+#include <stdexcept>
+
+#include "engine/base/scope_exit.hpp"
+#include "engine/capture/capture.hpp"
+#include "engine/determinism/script.hpp"
+#include "engine/graph/internals.hpp"
+#include "engine/observe/probe.hpp"
+#include "engine/run/core.hpp"
+#include "engine/run/inbox.hpp"
+#include "engine/run/interpreter.hpp"
+#include "engine/run/watchdog.hpp"
+
+namespace rwflow::detail {
+namespace {
+
+// Smaller closures are bounded well enough by the limit on operations.
+constexpr std::size_t counted_closure_bytes = 1024;
+
+struct Membership {
+    std::shared_ptr<const GroupSet> groups;
+    std::uint64_t joined = 0;  // 0: with this very push.
+};
+
+// An operation joins its own group and those of its pusher (rule 10).
+Membership join_groups(const PushOptions* extra, const Operation* pusher) {
+    const GroupSet* own = extra != nullptr ? Internals::state(extra->group).get() : nullptr;
+    const GroupSet* inherited = pusher != nullptr ? pusher->groups() : nullptr;
+    if (inherited == nullptr) {
+        return {own != nullptr ? own->shared_from_this() : nullptr};
+    }
+    if (own == nullptr || inherited->find(&own->first()) != nullptr) {
+        return {pusher->extras->groups, pusher->extras->joined};
+    }
+    auto both = std::make_shared<GroupSet>(*own);
+    for (const auto& [group, joined] : inherited->members) {
+        // Leaving out those that can no longer matter keeps an endless chain of new groups from growing.
+        if (!group->handles.expired() || group->cancelled.load(std::memory_order_acquire)) {
+            both->members.push_back({group, joined != 0 ? joined : pusher->extras->joined});
+        }
+    }
+    return {std::move(both)};
+}
+
+// The usual sizes need no call.
+void copy_closure(void* to, const void* from, std::size_t size_bytes) noexcept {
+    if (size_bytes == 16) {
+        std::memcpy(to, from, 16);
+    } else if (size_bytes == 8) {
+        std::memcpy(to, from, 8);
+    } else {
+        std::memcpy(to, from, size_bytes);
+    }
+}
+
+[[noreturn, gnu::cold]] void refuse(const char* action, const std::string& reason) {
+    throw std::invalid_argument{std::string{"cannot "} + action + ": " + reason};
+}
+
+[[noreturn, gnu::cold]] void refuse_variable(const char* action, const Variable* variable) {
+    refuse(action, variable == nullptr ? "a Var is empty or moved from. Get one from Engine::var."
+                                       : variable->label() + " belongs to another engine");
+}
+
+}  // namespace
+
+Variable* Core::new_variable(std::string_view name) {
+    std::string own_name{name};
+    const std::uint8_t shard = shards_.split() ? shards_.own_index() : 0;
+    Variable& variable = shards_[shard].variables.make();
+    variable.core = this;
+    variable.owner = shared_from_this();
+    variable.id = variables_made_.fetch_add(1, std::memory_order_relaxed) + 1;
+    variable.name = std::move(own_name);
+    variable.birthplace = shard;
+    variable.home.store(shard, std::memory_order_relaxed);
+    variable.visits.store({shard, 0, 0}, std::memory_order_relaxed);
+    if (probe != nullptr) [[unlikely]] {
+        probe->made(variable);
+    }
+    return &variable;
+}
+
+void Core::drop(Variable& variable) noexcept {
+    const std::shared_ptr<Core> keep_alive = std::move(variable.owner);
+    try {
+        Edit edit{*this, shards_.home_of(variable)};
+        edit.cover(std::array{Internals::access(variable)});
+        if (!edit.graph().drop(variable)) {
+            edit.unlock();
+            free_variable(variable);
+        }
+    } catch (const std::bad_alloc&) {
+        log.write(LogLevel::error, "out of memory: a variable that was dropped cannot be freed");
+    }
+}
+
+Variable& Core::own_variable(Access access, const char* action) const {
+    Variable* variable = Internals::variable(access);
+    if (variable == nullptr || variable->core != this) [[unlikely]] {
+        refuse_variable(action, variable);
+    }
+    return *variable;
+}
+
+void Core::check_options(const PushOptions& extra) {
+    if (extra.device.is_gpu()) {
+        if (extra.lane == Lane::blocking) {
+            refuse("push", "a GPU has no blocking lane. Push the part that sleeps to the CPU.");
+        }
+        gpus.open(Internals::state(extra.device));
+    }
+    const auto foreign = [this](const std::weak_ptr<Core>& core) {
+        return core.owner_before(self_) || self_.owner_before(core);
+    };
+    if (extra.group) {
+        if (const GroupState& group = Internals::state(extra.group)->first(); foreign(group.core)) {
+            refuse("push", "group " + quote(group.name) + " belongs to another engine");
+        }
+    }
+    for (const Resource& resource : Internals::items(extra.resources)) {
+        if (resource && foreign(Internals::state(resource)->core)) {
+            refuse("push", "resource " + quote(Internals::state(resource)->name) + " belongs to another engine");
+        }
+    }
+}
+
+void Core::require_open(Edit& edit) {
+    if (state_ == State::unstarted) {
+        edit.widen();
+    }
+    if (state_ == State::unstarted) {
+        executor_->start();
+        if (watchdog_ != nullptr) {
+            watchdog_->start();
+        }
+        state_ = State::open;
+    }
+    if (state_ == State::closed || (state_ == State::closing && Frame::of(*this) == nullptr)) {
+        throw std::logic_error{"cannot push: the engine has been shut down"};
+    }
+}
+
+// Returns with the lock held.
+[[gnu::noinline]] bool Core::admit(Edit& edit, std::size_t bytes, PushMode mode) {
+    const bool exempt = Frame::current != nullptr || mode >= PushMode::replayed;
+    const auto has_room = [&] { return back_pressure_.has_room(edit.graph().index, shards_.size(), bytes); };
+    if (!exempt) {
+        edit.widen();
+    }
+    for (Clock::time_point since{};;) {
+        require_open(edit);
+        if (exempt || has_room()) {
+            return true;
+        }
+        if (mode == PushMode::try_push) {
+            return false;
+        }
+        since = since == Clock::time_point{} ? Clock::now() : since;
+        Signal signal;
+        if (back_pressure_.enlist(signal, since)) {
+            const ScopeExit delist{[&] { back_pressure_.delist(signal); }};
+            if (has_room()) {  // The last operation may have ended before it could see us.
+                return true;
+            }
+            edit.unlock();
+            if (Interpreter::current != nullptr) {
+                Interpreter::current->before_sleep();
+            }
+            const ProbedSpan span{*this, trace::Event::throttle};
+            const auto now = Clock::now();
+            executor_->wait_for_room(signal, now + tuning::throttle_tick);
+            rare_counts_.throttled.fetch_add((Clock::now() - now).count(), std::memory_order_relaxed);
+        }
+        edit.lock();
+    }
+}
+
+void Core::apply_options(Records& records, Operation& operation, const PushOptions& extra) {
+    operation.priority = extra.priority;
+    operation.flags |= (extra.priority != 0 ? routed : 0) | (extra.lane == Lane::blocking ? routed | blocking : 0) |
+                       (extra.always ? always : 0);
+    if (extra.location.file != nullptr) {
+        operation.line = extra.location.line;
+    }
+    records.set_text(operation, extra.name, extra.location.file);
+    if (extra.device != Device{}) {
+        Extras& more = records.extras(operation);
+        more.device = Internals::state(extra.device);
+        if (extra.device.is_gpu()) {
+            operation.flags |= routed;
+            more.flight.gpu = gpus.find(more.device);
+            more.flight.stream = extra.lane == Lane::copy ? &more.flight.gpu->copy_lane() : nullptr;
+        }
+    }
+    std::size_t count = 0;
+    for (const Resource& resource : Internals::items(extra.resources)) {
+        if (resource) {
+            auto& taken = records.extras(operation).resources;
+            operation.flags |= claims;
+            if (std::ranges::find(taken, Internals::state(resource)) == taken.end()) {
+                taken[count++] = Internals::state(resource);
+            }
+        }
+    }
+}
+
+bool Core::push(BodyRef body, std::span<const Access> accesses, const PushOptions* extra,
+                const SourceLocation& location, PushMode mode, AccessSource* source) {
+    const BodyType& type = *body.type;
+    for (const Access& access : accesses) {
+        own_variable(access, "push");
+    }
+    std::size_t bytes = type.size_bytes > counted_closure_bytes ? type.size_bytes : 0;
+    if (extra != nullptr) {
+        check_options(*extra);
+        bytes += std::min(extra->held_bytes, SIZE_MAX - bytes);
+    }
+    if (const Capture* capture = Capture::of(*this)) [[unlikely]] {
+        capture->add(body, accesses, extra, location, mode);
+        return true;
+    }
+    const Frame* frame = Frame::of(*this);
+    const Operation* pusher = frame != nullptr ? &frame->operation : nullptr;
+    Membership membership;
+    if ((extra != nullptr || pusher != nullptr) && mode != PushMode::on_ready) {
+        membership = join_groups(extra, pusher);
+    }
+
+    Graph& graph = shards_.split() && source == nullptr ? shards_.choose(accesses) : shards_.first();
+    Edit edit{*this, graph, source == nullptr};
+    if (source != nullptr) {
+        edit.widen();
+    }
+    if (state_ != State::open || !back_pressure_.has_credit(graph.index) || bytes != 0) [[unlikely]] {
+        if (!admit(edit, bytes, mode)) {
+            edit.unlock();
+            // A program that only ever tries must get on under every executor.
+            executor_->after_call(Executor::Call::refused_push, {});
+            return false;
+        }
+    }
+
+    Operation& operation = graph.records.take(Kind::body);
+    bool constructed = false;
+    bool ready = false;
+    bool outruns_trace = false;
+    try {
+        operation.body = &type;
+        operation.file = location.file;
+        operation.line = location.line;
+        if (mode >= PushMode::on_ready) [[unlikely]] {
+            operation.flags = always | observer;
+        }
+        if (extra != nullptr) {
+            apply_options(graph.records, operation, *extra);
+        }
+        if (type.async || bytes != 0 || membership.groups != nullptr) [[unlikely]] {
+            Extras& more = graph.records.extras(operation);
+            more.held_bytes = bytes;
+            more.groups = std::move(membership.groups);
+            more.joined = membership.joined;
+        }
+        if (type.size_bytes > operation.small_closure.size() ||
+            type.alignment_bytes > Operation::closure_alignment_bytes) [[unlikely]] {
+            graph.records.add_closure_block(operation);
+        }
+        if (type.construct == nullptr) {
+            copy_closure(operation.closure(), body.source, type.size_bytes);
+        } else {
+            edit.unlock();  // The constructor is the user's code: it may drop a variable, or push.
+            type.construct(operation.closure(), body.source);
+            constructed = true;
+            edit.lock();
+        }
+        edit.cover(accesses);
+        if (state_ != State::open) [[unlikely]] {  // It may have changed while the lock was let go.
+            require_open(edit);
+        }
+        graph.set_uses(operation, source != nullptr ? source->list(graph) : accesses);
+        if (injects_faults) [[unlikely]] {
+            plan_faults(operation, pusher);
+        }
+        if (journal_ != nullptr) [[unlikely]] {
+            note_push(operation);
+        }
+        const std::uint64_t origin = pusher != nullptr ? pusher->origin : 0;
+        const Gpu* gpu = operation.gpu();
+        Probe* const probing = with_probes ? probe.get() : nullptr;
+        if (probing != nullptr) [[unlikely]] {
+            Probe::will_push(operation, graph.records);
+        }
+        ready = gpu == nullptr ? graph.insert(operation, origin)
+                               : graph.insert_for_gpu(operation, origin, !gpu->synchronous);
+        if (probing != nullptr) [[unlikely]] {
+            outruns_trace = probing->pushed(operation, pusher);
+        }
+    } catch (...) {
+        edit.unlock();
+        if (constructed && type.destroy != nullptr) {
+            type.destroy(operation.closure());
+        }
+        edit.lock();
+        graph.records.give_back(operation);
+        throw;
+    }
+    back_pressure_.count_push(graph.index, bytes);
+    Inbox* const inboxes = ready && frame == nullptr && !operation.has(routed) ? executor_->inboxes : nullptr;
+    const bool posted = inboxes != nullptr && inboxes[graph.index].post(operation);
+    edit.unlock();
+
+    if (posted) {
+        executor_->note_post();
+    } else if (ready) {
+        executor_->submit(std::array{&operation}, own_runner(), Executor::Source::pushed);
+    }
+    if (outruns_trace) [[unlikely]] {
+        probe->let_writer_catch_up();
+    }
+    if (follows_pushes_ && mode != PushMode::replayed && Frame::find(*this) == nullptr) [[unlikely]] {
+        after_push();
+    }
+    return true;
+}
+
+void Core::begin_launch(const Group& group) {
+    check_options({.group = group});
+    Edit edit{*this};
+    if (shards_.split()) {
+        back_pressure_.withdraw_credit();  // The pushes may spend that of any shard.
+    }
+    if (state_ != State::open || !back_pressure_.has_credit(edit.graph().index)) {
+        admit(edit, 0, PushMode::push);
+    }
+}
+
+void Core::end_launch(bool pushed) noexcept {
+    if (pushed && follows_pushes_ && Frame::find(*this) == nullptr) {
+        after_push();
+    }
+}
+
+void Core::clear_error(Access access) {
+    Capture::refuse(*this, "clear an error");
+    Edit edit{*this, shards_.home_of(own_variable(access, "clear the error"))};
+    edit.cover({&access, 1});
+    edit.graph().add_step(Kind::clear_error, {&access, 1});
+}
+
+Ref Core::add_hold(std::span<const Access> reads, SourceLocation location) {
+    std::erase_if(holds_, [](const auto& hold) { return !hold.first.pending(); });
+    holds_.reserve(holds_.size() + 1);
+    Graph& graph = shards_.first();
+    Operation& step = graph.add_step(Kind::hold, reads);
+    graph.records.set_text(step, "host guard", nullptr);
+    step.file = location.file;
+    step.line = location.line;
+    step.held_since = StartStamp::now(0).bits;
+    step.ticket.store(step.seq, std::memory_order_release);  // As in `take_completion`.
+    return holds_.emplace_back(Ref{&step, step.seq}, std::this_thread::get_id()).first;
+}
+
+}  // namespace rwflow::detail

@@ -1,0 +1,411 @@
+#include "engine/run/threaded_executor.hpp"
+
+#include <array>
+
+#include "engine/base/scope_exit.hpp"
+#include "engine/observe/probe.hpp"
+#include "engine/run/core.hpp"
+
+namespace rwflow::detail {
+
+using End = WorkQueue::End;
+
+ThreadedExecutor::ThreadedExecutor(Core& core, const Placement& placement)
+    : core_{core},
+      placement_{placement},
+      slots_(placement.workers.size()),
+      idle_{slots_.size()},
+      loops_{static_cast<int>(slots_.size()), idle_},
+      steering_{placement},
+      spares_{core},
+      blocking_lane_{core, spares_, [this](int index) {
+                         Worker self{{*this, index}};
+                         blocking_lane_.drain(self);
+                     }} {
+    inboxes = inboxes_.data();
+    for (Inbox& inbox : inboxes_) {
+        inbox.set_capacity(core.expected_backlog());
+    }
+    incoming_.reserve(core.expected_backlog());
+    prioritised_.reserve(core.expected_backlog());
+    for (int index = 0; Slot & slot : slots_) {
+        slot.queue.reserve(core.expected_backlog());
+        slot.index = index++;
+        slot.victims = steal_order(placement, slot.index);
+    }
+}
+
+void ThreadedExecutor::start() {
+    for (Slot& slot : slots_) {
+        if (!slot.thread.started()) {
+            slot.thread.start(core_.options.stack_bytes, [this, &slot] {
+                run_engine_thread(core_, slot.index, placement_.workers[slot.index].cpus, [&] {
+                    work({{*this, slot.index, &core_.tally_of(slot.index)}, &slot});
+                });
+            });
+        }
+    }
+}
+
+void ThreadedExecutor::stop() noexcept {
+    const std::lock_guard guard{stop_mutex_};
+    stopping_.store(true, std::memory_order_relaxed);
+    idle_.wake_if([](const Idle::Sleeper&) { return true; });
+    for (Slot& slot : slots_) {
+        slot.thread.join();
+    }
+    for (const auto& worker : gpu_workers_) {
+        if (worker != nullptr) {
+            worker->stop();
+        }
+    }
+    spares_.join();
+}
+
+void ThreadedExecutor::attach(Gpu& gpu) {
+    const std::lock_guard guard{stop_mutex_};
+    if (stopping_.load(std::memory_order_relaxed)) {
+        throw std::logic_error{"cannot start a GPU: the engine has been shut down"};
+    }
+    std::unique_ptr<GpuWorker>& worker = gpu_workers_[gpu.info.index];
+    worker = std::make_unique<GpuWorker>(core_, gpu, spares_, [this, &worker](int index) {
+        Worker self{{*this, index}, nullptr, false, worker.get()};
+        worker->serve(self);
+    });
+    ScopeExit undo{[&] { worker.reset(); }};
+    worker->start();
+    undo.dismiss();
+}
+
+void ThreadedExecutor::submit(std::span<Operation* const> ready, Runner* from, Source source) noexcept {
+    Slot* slot = from != nullptr ? static_cast<Worker*>(from)->slot : nullptr;
+    WorkQueue& queue = slot != nullptr ? slot->queue : incoming_;
+    if (std::ranges::any_of(ready, [](const Operation* each) { return each->has(routed); })) [[unlikely]] {
+        for (Operation* operation : ready) {
+            route(*operation, queue);
+        }
+        return;
+    }
+    // What a body pushes comes first, so that recursion goes depth first and its backlog stays small.
+    enqueue(queue, ready, slot != nullptr && source == Source::pushed ? End::front : End::back);
+}
+
+void ThreadedExecutor::enqueue(WorkQueue& queue, std::span<Operation* const> operations, End end) noexcept {
+    queue.push(operations, end);
+    idle_.notify();
+}
+
+[[gnu::noinline]] void ThreadedExecutor::route(Operation& operation, WorkQueue& otherwise) noexcept {
+    if (const Gpu* gpu = operation.gpu()) {
+        gpu_workers_[gpu->info.index]->submit(operation);
+        return;
+    }
+    if (operation.has(blocking)) {
+        if (blocking_lane_.submit(operation)) {
+            return;
+        }
+        if (!warned_of_threads_.exchange(true, std::memory_order_relaxed)) {
+            core_.log.write(LogLevel::warning, "cannot start a thread for the blocking lane; a worker does its work");
+        }
+    }
+    if (operation.has(routed) && operation.priority != 0) {
+        prioritised_.push(operation);
+        idle_.notify();
+    } else {
+        enqueue(otherwise, std::array{&operation}, End::back);
+    }
+}
+
+void ThreadedExecutor::work(Worker self) noexcept {
+    if (!self.stand_in) {
+        self.seat.worker = self.index;
+        steering_.start(self.seat);
+    }
+    if (core_.options.watchdog.count() == 0) {
+        self.stamper.allow_inheriting();
+    }
+    Operation* next = nullptr;
+    while (true) {
+        steering_.between_operations(self.seat);
+        next = choose(self, next);
+        if (next == nullptr) {
+            next = search(self);
+        }
+        if (next != nullptr) {
+            next = core_.run(*next, self);
+        }
+        if (should_leave(self)) [[unlikely]] {
+            if (next != nullptr) {
+                enqueue(self.slot->queue, std::array{std::exchange(next, nullptr)}, End::front);
+            }
+            if (leave(self)) {
+                return;
+            }
+        }
+    }
+}
+
+// The successor of the last operation finds its inputs warm, and passes through no queue.
+inline Operation* ThreadedExecutor::choose(Worker& self, Operation* successor) noexcept {
+    if (++self.turn % tuning::fairness_period == 0) [[unlikely]] {
+        return be_fair(self, successor != nullptr ? successor : self.slot->queue.pop());
+    }
+    if (prioritised_.top_priority() > 0) [[unlikely]] {
+        if (Operation* urgent = prioritised_.pop()) {
+            if (successor != nullptr) {
+                enqueue(self.slot->queue, std::array{successor}, End::front);
+            }
+            return urgent;
+        }
+    }
+    Operation* next = successor != nullptr ? successor : self.slot->queue.pop();
+    return next != nullptr && urge_.load(std::memory_order_relaxed) != self.seen_urge ? answer_urge(self, next) : next;
+}
+
+// Somebody has begun to wait, most likely for what it has just pushed. A busy worker would not see that for long.
+[[gnu::noinline]] Operation* ThreadedExecutor::answer_urge(Worker& self, Operation* next) noexcept {
+    self.seen_urge = urge_.load(std::memory_order_acquire);
+    std::array<Operation*, tuning::steal_batch> room;  // NOLINT(*-member-init): only the part taken is read.
+    const auto taken = take_pushed(self, room);
+    if (taken.empty()) {
+        return next;
+    }
+    enqueue(self.slot->queue, std::array{next}, End::front);
+    return keep(self, taken);
+}
+
+// Work that keeps renewing itself must not starve the rest. Every other time, the oldest operation that has a
+// priority runs. In between, the worker's queue moves on, and takes in one operation from places that a busy
+// worker never looks at.
+Operation* ThreadedExecutor::be_fair(Worker& self, Operation* next) noexcept {
+    WorkQueue& own = self.slot->queue;
+    const unsigned round = self.turn / tuning::fairness_period;
+    if (round % 2 == 0 && prioritised_.top_priority() != 0) {
+        if (next != nullptr) {
+            enqueue(own, std::array{next}, End::front);
+        }
+        return prioritised_.pop(true);
+    }
+    std::array<Operation*, 3> waiting{};
+    std::size_t count = take_pushed(self, std::span{waiting}.first(1)).size();
+    if (const auto& victims = self.slot->victims; !victims.empty()) {
+        WorkQueue& victim = slots_[victims[round / 2 % victims.size()]].queue;
+        count += victim.steal(std::span{waiting}.subspan(count, 1), End::front).size();
+    }
+    if (count == 0 && own.looks_empty()) {
+        return next;
+    }
+    if (next != nullptr) {
+        waiting[count++] = next;
+    }
+    if (count != 0) {
+        enqueue(own, std::span{waiting}.first(count), End::back);
+    }
+    return own.pop();
+}
+
+// Returns null if it has helped with a loop instead, or should leave.
+Operation* ThreadedExecutor::search(Worker& self) noexcept {
+    Spinner spinner{tuning::search_time};
+    if (Operation* found = look_around(self, spinner.now())) {
+        return found;
+    }
+    if (Operation* found = look_nearby(self, spinner.now())) {
+        return found;
+    }
+    Operation* found = nullptr;
+    OpenLoops::Entry* loop = nullptr;
+    idle_.start_searching();
+    while (!should_leave(self)) {
+        if (!spinner.spin()) {
+            Idle::Sleeper sleeper{self.slot->index, self.stand_in, {}};
+            steering_.leave(self.seat);
+            idle_.sleep(sleeper, [&] { return should_leave(self) || any_work(); });
+            steering_.sit(self.seat);
+            self.stamper.expire();
+            spinner = Spinner{tuning::search_time};
+        }
+        steering_.between_operations(self.seat);
+        found = look_around(self, spinner.now());
+        loop = found == nullptr ? loops_.reserve() : nullptr;
+        if (found != nullptr || loop != nullptr) {
+            break;
+        }
+    }
+    idle_.stop_searching([&] { return any_work(); });
+    if (loop != nullptr) {
+        const ProbedSpan span{core_, trace::Event::loop, core_.probe != nullptr ? loop->loop.operation().seq : 0,
+                              &self};
+        self.stamper.expire();
+        self.leaders = loop->leaders;
+        loops_.help(*loop, self);
+        self.leaders = 0;
+    }
+    return found;
+}
+
+// Between dependent operations a worker is idle only for a moment. Counting it as searching would move the line of
+// that count twice for each, with both threads waiting for it.
+Operation* ThreadedExecutor::look_nearby(Worker& self, Clock::time_point now) noexcept {
+    const auto& victims = self.slot->victims;
+    for (int look = 0; look < tuning::quick_looks && !victims.empty(); ++look) {
+        if (Operation* offered = slots_[victims[look % victims.size()]].queue.take_offer()) {
+            return offered;
+        }
+        if (urge_.load(std::memory_order_relaxed) != self.seen_urge) {
+            return look_around(self, now);
+        }
+        relax();
+    }
+    return nullptr;
+}
+
+// Note [Polling]
+// A worker that takes each operation the moment it is pushed makes every push wait for cache lines. So it
+// looks at the pushers' queue only every few microseconds, and then finds a batch, unless somebody waits.
+Operation* ThreadedExecutor::look_around(Worker& self, Clock::time_point now) noexcept {
+    const int priority = prioritised_.top_priority();
+    if (priority > 0) {
+        return prioritised_.pop();
+    }
+    if (Operation* own = self.slot->queue.pop()) {  // A stand-in may have left it there.
+        return own;
+    }
+    const unsigned urge = urge_.load(std::memory_order_acquire);  // Shows the pushes before that wait.
+    std::array<Operation*, tuning::steal_batch> room;             // NOLINT(*-member-init): only the part taken is read.
+    if (now >= self.poll_at || urge != self.seen_urge || priority < 0) {
+        self.seen_urge = urge;
+        const auto pushed = take_pushed(self, room);
+        self.poll_at = pushed.size() < room.size() ? now + tuning::poll_pause : now;
+        if (!pushed.empty()) {
+            return keep(self, pushed);
+        }
+    }
+    for (const int victim : self.slot->victims) {
+        if (const auto stolen = slots_[victim].queue.steal(room, End::back); !stolen.empty()) {
+            return keep(self, stolen);
+        }
+    }
+    return priority < 0 ? prioritised_.pop() : nullptr;
+}
+
+// The sources take turns, so that no pusher starves another.
+std::span<Operation*> ThreadedExecutor::take_pushed(Worker& self, std::span<Operation*> room) noexcept {
+    const auto shards = static_cast<unsigned>(core_.shards().size());
+    for (unsigned tried = 0; tried <= shards; ++tried) {
+        self.source = self.source < shards ? self.source + 1 : 0;
+        const auto taken = self.source < shards ? inboxes_[self.source].take(room) : incoming_.steal(room, End::front);
+        if (!taken.empty()) {
+            return taken;
+        }
+    }
+    return {};
+}
+
+// Returns the first, and queues the rest.
+Operation* ThreadedExecutor::keep(Worker& self, std::span<Operation* const> taken) noexcept {
+    for (const Operation* operation : taken) {
+        operation->prefetch();
+    }
+    if (taken.size() > 1) {
+        enqueue(self.slot->queue, taken.subspan(1), End::back);
+    }
+    return taken.front();
+}
+
+bool ThreadedExecutor::any_work() noexcept {
+    const Shards& shards = core_.shards();
+    for (std::size_t shard = 0; shard < shards.size(); ++shard) {
+        if (!inboxes_[shard].looks_empty() || !inboxes_[shard].surely_empty(shards[shard].lock)) {
+            return true;
+        }
+    }
+    return !incoming_.surely_empty() || !prioritised_.surely_empty() || loops_.want_help() ||
+           std::ranges::any_of(slots_, [](const Slot& slot) { return !slot.queue.surely_empty(); });
+}
+
+// Relaxed: whoever changes either then calls `wake_if`, whose lock shows it to a thread that is going to sleep.
+bool ThreadedExecutor::should_leave(const Worker& self) const noexcept {
+    return stopping_.load(std::memory_order_relaxed) ||
+           (self.stand_in && self.slot->surplus.load(std::memory_order_relaxed) > 0);
+}
+
+bool ThreadedExecutor::leave(Worker& self) noexcept {
+    const std::lock_guard guard{self.slot->mutex};
+    if (!should_leave(self)) {
+        return false;
+    }
+    self.slot->surplus.fetch_sub(1, std::memory_order_relaxed);
+    return true;
+}
+
+bool ThreadedExecutor::wait(Signal& signal, Deadline deadline) noexcept {
+    urge_.fetch_add(1, std::memory_order_release);
+    // A busy worker that got the CPU would keep it for a whole time slice. One that wakes this thread gives it back.
+    if (!signal.spin(deadline, [&] { return idle_.any(); }) && !has_passed(deadline)) {
+        steering_.waiter_sleeps();
+        signal.sleep(deadline);
+        steering_.waiter_wakes();
+    }
+    return signal.raised();
+}
+
+Operation* ThreadedExecutor::take_dependency(Runner& runner, const Operation& step) noexcept {
+    Slot* slot = static_cast<Worker&>(runner).slot;
+    if (slot == nullptr) {
+        return nullptr;
+    }
+    Operation* own = slot->queue.take_dependency(step);
+    return own != nullptr ? own : prioritised_.take_dependency(step);
+}
+
+void ThreadedExecutor::suspend(Runner& runner, Signal& /*signal*/, bool /*own_signal*/) {
+    const auto& self = static_cast<Worker&>(runner);
+    Slot* slot = self.slot;
+    if (slot == nullptr) {
+        suspend_lane(self);
+        return;
+    }
+    const std::lock_guard guard{slot->mutex};
+    // Stand-ins that come are surplus until the last step, but cannot leave before it: that takes the lock.
+    while (slot->surplus.load(std::memory_order_relaxed) <= self.leaders) {
+        spares_.run([this, slot](int index) { work({{*this, index}, slot, true}); });
+        slot->surplus.fetch_add(1, std::memory_order_relaxed);
+    }
+    slot->surplus.fetch_sub(1 + self.leaders, std::memory_order_relaxed);
+}
+
+void ThreadedExecutor::resume(Runner& runner, Signal& /*signal*/) noexcept {
+    const auto& self = static_cast<Worker&>(runner);
+    Slot* slot = self.slot;
+    if (slot == nullptr) {
+        resume_lane(self);
+        return;
+    }
+    {
+        const std::lock_guard guard{slot->mutex};
+        slot->surplus.fetch_add(1 + self.leaders, std::memory_order_relaxed);
+    }
+    idle_.wake_if([&](const Idle::Sleeper& sleeper) { return sleeper.stand_in && sleeper.slot == slot->index; });
+}
+
+void ThreadedExecutor::run_loop(Runner& runner, Loop& loop) {
+    const auto& self = static_cast<Worker&>(runner);
+    if (self.slot != nullptr) {
+        loops_.run(loop, self.leaders + 1);
+        return;
+    }
+    suspend_lane(self);  // An iteration on a worker may wait for this lane.
+    const ScopeExit back{[&] { resume_lane(self); }};
+    loops_.run(loop, 0);
+}
+
+void ThreadedExecutor::suspend_lane(const Worker& self) {
+    self.gpu != nullptr ? self.gpu->suspend() : blocking_lane_.suspend();
+}
+
+void ThreadedExecutor::resume_lane(const Worker& self) noexcept {
+    self.gpu != nullptr ? self.gpu->resume() : blocking_lane_.resume();
+}
+
+}  // namespace rwflow::detail

@@ -1,0 +1,175 @@
+#include "storage/capture/temporaries.hpp"
+
+#include <map>
+#include <set>
+
+#include "engine/graph/internals.hpp"
+#include "storage/capture/offsets.hpp"
+
+namespace rwflow::detail {
+namespace {
+
+struct Temporary {
+    BufferHandle* handle = nullptr;
+    std::size_t first = 0;  // Operations of the sequence.
+    std::size_t last = 0;
+    bool qualifies = true;
+    std::size_t offset_bytes = 0;
+};
+
+bool is_unused_elsewhere(Core& core, const std::shared_ptr<BufferHandle>& handle) {
+    const BufferState& buffer = *handle->state;
+    // Larger alignments are rare, and would be paid for by every temporary.
+    if (handle.use_count() != 1 || buffer.unsized || buffer.size_bytes == 0 || buffer.host.borrowed ||
+        buffer.wants_pinned || buffer.alignment_bytes > Storage::default_alignment_bytes) {
+        return false;
+    }
+    return core.with_graph([&](Graph&) {
+        return std::ranges::all_of(handle->segments, [](const auto& segment) {
+            return Internals::state(segment.second)->writers_pushed == 0;
+        });
+    });
+}
+
+// In the order of their first operations.
+std::vector<Temporary> find_temporaries(const Sequence& sequence, const std::deque<CapturedBuffers::Record>& records,
+                                        const CapturedBuffers::Handles& handles) {
+    std::vector<Temporary> found;
+    std::unordered_map<const BufferHandle*, std::size_t> places;
+    for (std::size_t index = 0; index < sequence.operations.size(); ++index) {
+        const Captured& operation = sequence.operations[index];
+        if (operation.index_in_layer >= records.size() || records[operation.index_in_layer].operation != &operation) {
+            continue;
+        }
+        const CapturedBuffers::Record& record = records[operation.index_in_layer];
+        for (const BufferArgument& argument : record.arguments) {
+            if (!argument.is_buffer) {
+                continue;
+            }
+            const auto [place, added] = places.try_emplace(argument.handle, found.size());
+            Temporary& each = added ? found.emplace_back(Temporary{argument.handle, index}) : found[place->second];
+            each.last = index;
+            each.qualifies &= record.task.device == 0 &&
+                              (each.first != index || (argument.mode == AccessMode::overwrite &&
+                                                       argument.size_bytes == argument.handle->state->size_bytes));
+        }
+    }
+    std::erase_if(found, [&](const Temporary& each) {
+        return !each.qualifies || !is_unused_elsewhere(*sequence.core, handles.at(each.handle));
+    });
+    return found;
+}
+
+// Each operation goes where it can start first, if all take the same time, and by choice follows its predecessor.
+std::vector<int> deal_out(const Sequence& sequence) {
+    std::vector<int> branch_of(sequence.operations.size());
+    if (sequence.branches == 1) {
+        return branch_of;
+    }
+    const Dag dag = Dag::of(sequence.uses({0, branch_of.size()}));
+    std::vector<std::size_t> ends(dag.size());
+    std::vector<std::size_t> free_at(std::min<std::size_t>(sequence.branches, dag.size()));
+    std::set<std::pair<std::size_t, int>> by_time;
+    for (int branch = 0; branch < std::ssize(free_at); ++branch) {
+        by_time.emplace(0, branch);
+    }
+    for (std::size_t node = 0; node < dag.size(); ++node) {
+        std::size_t ready = 0;
+        int branch = by_time.begin()->second;
+        for (const Dag::Node from : dag.predecessors(node)) {
+            if (ends[from] > ready) {
+                ready = ends[from];
+                branch = free_at[branch_of[from]] <= std::max(ready, by_time.begin()->first) ? branch_of[from]
+                                                                                             : by_time.begin()->second;
+            }
+        }
+        branch_of[node] = branch;
+        by_time.erase({free_at[branch], branch});
+        free_at[branch] = ends[node] = std::max(ready, free_at[branch]) + 1;
+        by_time.emplace(free_at[branch], branch);
+    }
+    return branch_of;
+}
+
+Interval interval_of(const Temporary& temporary) noexcept {
+    constexpr std::size_t unit = Storage::default_alignment_bytes;
+    return {temporary.first, temporary.last + 1, (temporary.handle->state->size_bytes + unit - 1) / unit * unit};
+}
+
+// Returns the size of the block.
+std::size_t place(const Sequence& sequence, std::vector<Temporary>& temporaries) {
+    const std::vector<int> branch_of = deal_out(sequence);
+    std::map<int, std::vector<Temporary*>> branches;
+    for (Temporary& temporary : temporaries) {
+        branches[branch_of[temporary.first]].push_back(&temporary);
+    }
+    std::size_t size_bytes = 0;
+    for (const auto& [branch, members] : branches) {
+        std::vector<Interval> intervals;
+        for (const Temporary* member : members) {
+            intervals.push_back(interval_of(*member));
+        }
+        const Offsets offsets =
+            choose_offsets(intervals, static_cast<double>(members.size()) / static_cast<double>(temporaries.size()));
+        for (std::size_t index = 0; index < members.size(); ++index) {
+            members[index]->offset_bytes = size_bytes + offsets.offsets_bytes[index];
+        }
+        size_bytes += offsets.size_bytes;
+    }
+    return size_bytes;
+}
+
+// The first round only finds out who has each byte when a launch starts.
+void order_by_memory(Sequence& sequence, const std::vector<Temporary>& temporaries) {
+    std::map<std::size_t, const Temporary*> owners{{0, nullptr}};  // By the first of a run of bytes.
+    const auto cut = [&](std::size_t at) {
+        return owners.try_emplace(at, std::prev(owners.upper_bound(at))->second).first;
+    };
+    for (const bool again : {false, true}) {
+        for (const Temporary& temporary : temporaries) {
+            const auto end = cut(temporary.offset_bytes + interval_of(temporary).size_bytes);
+            const auto begin = cut(temporary.offset_bytes);
+            for (auto run = begin; again && run != end; ++run) {
+                if (run->second != &temporary) {
+                    for (const auto& [start, variable] : run->second->handle->segments) {
+                        sequence.operations[temporary.first].accesses.push_back(overwrite(variable));
+                    }
+                }
+            }
+            begin->second = &temporary;
+            owners.erase(std::next(begin), end);
+        }
+    }
+}
+
+}  // namespace
+
+void plan_temporaries(Sequence& sequence, StorageCore& storage, const std::deque<CapturedBuffers::Record>& records,
+                      const CapturedBuffers::Handles& handles, ReplayStatistics& statistics) {
+    std::vector<Temporary> temporaries = find_temporaries(sequence, records, handles);
+    if (temporaries.empty()) {
+        return;
+    }
+    std::vector<Interval> intervals;
+    std::size_t total_bytes = 0;
+    for (const Temporary& temporary : temporaries) {
+        intervals.push_back(interval_of(temporary));
+        if (__builtin_add_overflow(total_bytes, intervals.back().size_bytes, &total_bytes)) {
+            throw OutOfMemory{"cannot capture " + quote(sequence.name) + ": the sizes of its temporaries overflow",
+                              SIZE_MAX, 0};
+        }
+    }
+    const std::size_t size_bytes = place(sequence, temporaries);
+    const auto block = std::make_shared<BufferState>(
+        storage.shared_from_this(), size_bytes, Storage::default_alignment_bytes, "temporaries of " + sequence.name);
+    storage.reserve_host_block(*block);
+    order_by_memory(sequence, temporaries);
+    for (const Temporary& temporary : temporaries) {
+        storage.lend(block, temporary.offset_bytes, *temporary.handle->state);
+    }
+    statistics.temporaries += temporaries.size();
+    statistics.peak_live_bytes += peak_bytes(intervals);
+    statistics.planned_bytes += size_bytes;
+}
+
+}  // namespace rwflow::detail
