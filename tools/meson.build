@@ -1,23 +1,15 @@
 # Each command adds to these two lists. cli/command.hpp shows how to write one.
 tool_sources = []
 tool_dependencies = []
+driver_dir = get_option('libexecdir') / 'rwflow'
 subdir('cli')
-subdir('workloads')
-subdir('augment')
-subdir('doctor')
-subdir('explore')
-subdir('report')
-subdir('stress')
+subdir('commands')
 subdir('bench')
-if get_option('ops')
-  subdir('train')
-endif
-subdir('ranks')
 
 rwflow_program = executable('rwflow', tool_sources, link_with: ranks_handover, dependencies: tool_dependencies,
   install: true)
 if mpi.found()
-  rwflow_mpi_program = executable('rwflow-mpi', 'ranks/cholesky.cpp', 'ranks/joined.cpp',
+  rwflow_mpi_program = executable('rwflow-mpi', 'commands/ranks/cholesky.cpp', 'commands/ranks/joined.cpp',
     objects: rwflow_program.extract_all_objects(recursive: false),
     dependencies: [rwflow_mpi_internal, tool_dependencies],
     install: true,

@@ -7,10 +7,10 @@
 #include <vector>
 
 #include "tests/support/catch.hpp"
-#include "tools/workloads/analysis.hpp"
-#include "tools/workloads/execution.hpp"
-#include "tools/workloads/lifetimes.hpp"
-#include "tools/workloads/stamps.hpp"
+#include "tools/commands/run/analysis.hpp"
+#include "tools/commands/run/execution.hpp"
+#include "tools/commands/run/lifetimes.hpp"
+#include "tools/commands/run/stamps.hpp"
 
 using namespace rwflow;
 using namespace rwflow::workloads;

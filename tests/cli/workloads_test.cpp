@@ -9,8 +9,8 @@
 
 #include "tests/support/catch.hpp"
 #include "tools/cli/input_file.hpp"
-#include "tools/workloads/cholesky.hpp"
-#include "tools/workloads/report.hpp"
+#include "tools/commands/run/cholesky.hpp"
+#include "tools/commands/run/report.hpp"
 
 using namespace rwflow;
 using namespace rwflow::workloads;

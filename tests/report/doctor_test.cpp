@@ -1,6 +1,6 @@
 // The doctor's checks, on machines that no test can set up.
 #include "tests/support/catch.hpp"
-#include "tools/doctor/checks.hpp"
+#include "tools/commands/doctor/checks.hpp"
 
 namespace rwflow::doctor {
 namespace {

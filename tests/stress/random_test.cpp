@@ -3,8 +3,8 @@
 
 #include "tests/support/executors.hpp"
 #include "tests/unit/scoped_state.hpp"
-#include "tools/stress/generator.hpp"
-#include "tools/stress/report.hpp"
+#include "tools/commands/stress/generator.hpp"
+#include "tools/commands/stress/report.hpp"
 
 namespace rwflow::test {
 namespace {

@@ -24,7 +24,7 @@ from typing import Any
 WORKERS = 2
 TARGET_RATIO = 2.0
 DEFAULT_PROGRAM = Path(__file__).resolve().parents[2] / "build" / "tools" / "rwflow"
-# As in tools/augment/recipes.cpp.
+# As in tools/commands/augment/recipes.cpp.
 BATCH_SIZES = {"detection": 20, "classification": 64, "crop": 64}
 MEAN = [123.675, 116.28, 103.53]
 DEVIATION = [58.395, 57.12, 57.375]

@@ -1,6 +1,5 @@
 # `rwflow bench` measures each runtime in a small program of its own, a driver. So the rwflow program
 # links no peer, and no runtime's threads disturb another's.
-driver_dir = get_option('libexecdir') / 'rwflow'
 sanitized = get_option('b_sanitize') != 'none'
 
 bench_library = static_library('rwflow_bench',

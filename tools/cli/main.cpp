@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "tools/cli/command_line.hpp"
-#include "tools/ranks/ranks.hpp"
+#include "tools/commands/ranks/ranks.hpp"
 
 namespace rwflow::cli {
 namespace {

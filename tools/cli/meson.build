@@ -23,5 +23,4 @@ command_line_library = static_library('rwflow_command_line', 'command_line.cpp',
   dependencies: [rwflow_cli, dependency('CLI11', required: false, include_type: 'system')])
 
 tool_sources += files('main.cpp')
-tool_sources += files('topo.cpp', 'topo_drawing.cpp', 'topo_input.cpp', 'topo_trial.cpp')
 tool_dependencies += [declare_dependency(link_with: command_line_library), rwflow_cli]

@@ -11,7 +11,7 @@
 #include <utility>
 #include <vector>
 
-#include "tools/workloads/lifetimes.hpp"
+#include "tools/commands/run/lifetimes.hpp"
 
 namespace rwflow::bench {
 

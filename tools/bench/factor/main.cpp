@@ -12,7 +12,7 @@
 
 #include "tools/bench/harness/reply.hpp"
 #include "tools/bench/harness/timing.hpp"
-#include "tools/workloads/cholesky.hpp"
+#include "tools/commands/run/cholesky.hpp"
 
 namespace rwflow::bench {
 namespace {

@@ -11,10 +11,10 @@
 #include <optional>
 #include <system_error>
 
-#include "tools/ranks/grid.hpp"
-#include "tools/workloads/analysis.hpp"
-#include "tools/workloads/cholesky.hpp"
-#include "tools/workloads/plan.hpp"
+#include "tools/commands/ranks/grid.hpp"
+#include "tools/commands/run/analysis.hpp"
+#include "tools/commands/run/cholesky.hpp"
+#include "tools/commands/run/plan.hpp"
 
 namespace rwflow::bench {
 namespace {

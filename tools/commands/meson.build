@@ -1,0 +1,10 @@
+# A folder for each command. `ranks` is what `run` and `train` need under MPI's launcher.
+subdir('augment')
+subdir('doctor')
+subdir('explore')
+subdir('ranks')
+subdir('report')
+subdir('run')
+subdir('stress')
+subdir('topo')
+subdir('train')

@@ -1,0 +1,372 @@
+// Rebuilds the dependency graph from the accesses, by the engine's rules 1 and 3.
+#include <algorithm>
+#include <map>
+#include <set>
+#include <stdexcept>
+#include <tuple>
+#include <utility>
+
+#include "engine/base/text.hpp"
+#include "tools/cli/wording.hpp"
+#include "tools/commands/report/messages.hpp"
+#include "tools/commands/report/trace.hpp"
+
+namespace rwflow::report {
+namespace {
+
+void label_processes(Trace& trace) {
+    std::set<std::int64_t> ranks;
+    std::map<std::pair<std::uint64_t, std::int64_t>, const Process*> seen;
+    for (const Process& process : trace.processes) {
+        ranks.insert(process.rank);
+        if (const auto [entry, added] = seen.try_emplace({process.wall_clock_ns, process.rank}, &process); !added) {
+            throw std::invalid_argument{"cannot merge " + detail::quote(entry->second->path) + " and " +
+                                        detail::quote(process.path) + ": they are the same trace. Give it once."};
+        }
+    }
+    const bool ranked = ranks.size() == trace.processes.size() && !ranks.contains(-1);
+    for (Process& process : trace.processes) {
+        process.label = ranked ? "rank " + std::to_string(process.rank)
+                               : detail::printable(process.path.substr(process.path.rfind('/') + 1));
+    }
+}
+
+void align_clocks(Trace& trace) {
+    constexpr std::uint64_t day_ns = std::uint64_t{86'400} * 1'000'000'000;
+    const auto [first, last] = std::ranges::minmax_element(trace.processes, {}, &Process::wall_clock_ns);
+    if (last->wall_clock_ns - first->wall_clock_ns > day_ns) {
+        throw std::invalid_argument{"cannot merge " + detail::quote(first->path) + " and " + detail::quote(last->path) +
+                                    ": they start more than a day apart. Give the traces of one run."};
+    }
+    const auto shift = [&, origin = first->wall_clock_ns](Index process, auto&... times) {
+        ((times += static_cast<double>(trace.processes[process].wall_clock_ns - origin)), ...);
+    };
+    std::vector<std::pair<double, double>> extents(trace.processes.size(), {1e300, 0});
+    for (Op& op : trace.ops) {
+        const Index process = trace.process_of(op);
+        shift(process, op.push_ns, op.ready_ns, op.held_ns, op.start_ns, op.return_ns, op.tail_ns, op.end_ns);
+        extents[process] = {std::min(extents[process].first, op.push_ns), std::max(extents[process].second, op.end_ns)};
+    }
+    for (Span& span : trace.spans) {
+        shift(trace.tracks[span.track].process, span.start_ns, span.end_ns);
+    }
+    for (Switch& each : trace.switches) {
+        shift(each.process, each.time_ns);
+    }
+    for (Track& track : trace.tracks) {
+        for (Sample& sample : track.samples) {
+            shift(track.process, sample.time_ns);
+        }
+    }
+    std::erase_if(extents, [](const auto& extent) { return extent.first > extent.second; });
+    if (!extents.empty() && std::ranges::max(extents, {}, &std::pair<double, double>::first).first >
+                                std::ranges::min(extents, {}, &std::pair<double, double>::second).second) {
+        trace.warnings.emplace_back(
+            "Some of the traces do not overlap in time. Are they of one run, and do the machines' clocks agree?");
+    }
+}
+
+/// The operations, by process and then in the order of their pushes.
+std::vector<Index> push_order(const Trace& trace) {
+    std::vector<std::tuple<Index, std::uint64_t, Index>> keys;
+    keys.reserve(trace.ops.size());
+    for (Index op = 0; op < trace.ops.size(); ++op) {
+        keys.emplace_back(trace.process_of(trace.ops[op]), trace.ops[op].id, op);
+    }
+    std::stable_sort(keys.begin(), keys.end());
+    std::vector<Index> order(keys.size());
+    std::ranges::transform(keys, order.begin(), [](const auto& key) { return std::get<2>(key); });
+    return order;
+}
+
+/// Sorts the operations by their starts, but one that awaits another rank after what it awaits.
+void sort_by_start(Trace& trace, std::vector<Index>& pushes, std::vector<Message>& messages) {
+    struct Key {
+        double time_ns;
+        Index op;
+    };
+    std::vector<double> delayed(messages.empty() ? 0 : trace.ops.size());
+    for (const Message& message : messages) {
+        delayed[message.waiter] = trace.ops[message.awaited].start_ns + 0.5;
+    }
+    std::vector<Key> keys;
+    keys.reserve(pushes.size());
+    for (const Index op : pushes) {
+        keys.push_back({std::max(trace.ops[op].start_ns, delayed.empty() ? 0 : delayed[op]), op});
+    }
+    std::ranges::stable_sort(keys, {}, &Key::time_ns);
+
+    std::vector<Index> place(keys.size());
+    std::vector<Op> ops;
+    ops.reserve(keys.size());
+    for (const Key& key : keys) {
+        place[key.op] = static_cast<Index>(ops.size());
+        ops.push_back(trace.ops[key.op]);
+    }
+    for (Index op = 0; op < ops.size(); ++op) {
+        Index& parent = ops[op].parent;
+        parent = parent != none && place[parent] < op ? place[parent] : none;
+    }
+    trace.ops = std::move(ops);
+    for (Index& op : pushes) {
+        op = place[op];
+    }
+    for (Message& message : messages) {
+        message = {place[message.awaited], place[message.waiter]};
+    }
+}
+
+class Linker {
+public:
+    explicit Linker(Trace& trace) : trace_{trace}, histories_(trace.variables.size()) {}
+
+    void add(Index op) {
+        for (const Use& use : trace_.ops[op].uses.of(trace_.uses)) {
+            History& history = histories_[use.variable];
+            if (use.mode == Mode::commute) {
+                prepend(history.commuters, op);
+                continue;
+            }
+            close_commutes(use.variable);
+            follow(op, use);
+        }
+    }
+
+    void split(const Split& split) {
+        close_commutes(split.source);
+        histories_[split.variable] = histories_[split.source];
+    }
+
+    /// Of the variable's last users, the one that ended last within the wait.
+    void resolve(Span& wait) {
+        const History& history = histories_[wait.variable];
+        const auto consider = [&](Index op) {
+            if (op != none && trace_.ops[op].end_ns <= wait.end_ns &&
+                (wait.releaser == none || trace_.ops[op].end_ns > trace_.ops[wait.releaser].end_ns)) {
+                wait.releaser = op;
+            }
+        };
+        consider(history.writer);
+        for (Index node : {history.readers, history.commuters}) {
+            // Only the latest, or a wait after each of many readers would cost their square.
+            for (int left = 256; node != none && left > 0; node = nodes_[node].next, --left) {
+                consider(nodes_[node].op);
+            }
+        }
+    }
+
+    void connect(Index from, Index to, Use use) {
+        if (from >= to) {  // Also `none`. Otherwise only a damaged trace, or an operation that ran before it.
+            return;
+        }
+        if (found_.size() == max_entries) {
+            throw std::invalid_argument{"cannot report on more than " + cli::grouped(max_entries) +
+                                        " dependencies. Trace a shorter run."};
+        }
+        found_.push_back({to, {from, use.variable, use.mode}});
+    }
+
+    /// Keeps one edge for each pair of operations: one through which data flows, if there is any.
+    void finish() {
+        for (Index variable = 0; variable < histories_.size(); ++variable) {
+            close_commutes(variable);
+        }
+        std::vector<Range>& into = trace_.edges_into;
+        into.resize(trace_.ops.size());
+        for (const Found& each : found_) {
+            ++into[each.to].count;
+        }
+        Index total = 0;
+        for (Range& range : into) {
+            range.first = total;
+            total += std::exchange(range.count, 0);
+        }
+        std::vector<Edge>& edges = trace_.edges;
+        edges.resize(total);
+        for (const Found& each : found_) {
+            edges[into[each.to].first + into[each.to].count++] = each.edge;
+        }
+        Index kept = 0;
+        for (Range& range : into) {
+            const auto begin = edges.begin() + range.first;
+            const auto end = begin + range.count;
+            std::sort(begin, end, [](const Edge& a, const Edge& b) {
+                return std::tie(a.from, a.mode, a.variable) < std::tie(b.from, b.mode, b.variable);
+            });
+            range = {kept, 0};
+            for (auto edge = begin; edge != end; ++edge) {
+                if (range.count == 0 || edges[kept - 1].from != edge->from) {
+                    edges[kept++] = *edge;
+                    ++range.count;
+                }
+            }
+        }
+        edges.resize(kept);
+    }
+
+private:
+    /// The lists are never changed, so a variable that is cut from another shares them.
+    struct Node {
+        Index op;
+        Index next;
+    };
+    struct History {
+        Index writer = none;
+        Index readers = none;
+        Index commuters = none;
+    };
+    struct Found {
+        Index to;
+        Edge edge;
+    };
+
+    void prepend(Index& list, Index op) {
+        nodes_.push_back({op, list});
+        list = static_cast<Index>(nodes_.size() - 1);
+    }
+
+    void follow(Index op, Use use) {
+        History& history = histories_[use.variable];
+        connect(history.writer, op, use);
+        if (use.mode == Mode::read) {
+            prepend(history.readers, op);
+            return;
+        }
+        for (Index node = std::exchange(history.readers, none); node != none; node = nodes_[node].next) {
+            connect(nodes_[node].op, op, use);
+        }
+        history.writer = op;
+    }
+
+    /// Commutes run one at a time, so they count as writers in the order in which they did.
+    void close_commutes(Index variable) {
+        run_.clear();
+        for (Index node = std::exchange(histories_[variable].commuters, none); node != none; node = nodes_[node].next) {
+            run_.push_back(nodes_[node].op);
+        }
+        std::sort(run_.begin(), run_.end());
+        for (const Index op : run_) {
+            follow(op, {variable, Mode::commute});
+        }
+    }
+
+    Trace& trace_;
+    std::vector<History> histories_;
+    std::vector<Node> nodes_;
+    std::vector<Index> run_;
+    std::vector<Found> found_;
+};
+
+void find_edges(Trace& trace, const std::vector<Index>& pushes, const std::vector<Message>& messages) {
+    std::ranges::stable_sort(trace.splits, {}, [](const Split& split) { return std::pair{split.process, split.id}; });
+    std::vector<Span*> waits;
+    for (Span& span : trace.spans) {
+        if (span.kind == Event::wait && span.variable != none) {
+            waits.push_back(&span);
+        }
+    }
+    const auto place = [&](const Span* wait) { return std::pair{trace.tracks[wait->track].process, wait->start_ns}; };
+    std::ranges::stable_sort(waits, {}, place);
+
+    Linker linker{trace};
+    auto split = trace.splits.begin();
+    auto wait = waits.begin();
+    for (const Index index : pushes) {
+        const Op& op = trace.ops[index];
+        const Index process = trace.process_of(op);
+        for (; split != trace.splits.end() && std::pair{split->process, split->id} <= std::pair{process, op.id};
+             ++split) {
+            linker.split(*split);
+        }
+        for (; wait != waits.end() && place(*wait) < std::pair{process, op.push_ns}; ++wait) {
+            linker.resolve(**wait);
+        }
+        linker.add(index);
+    }
+    for (; wait != waits.end(); ++wait) {
+        linker.resolve(**wait);
+    }
+    for (const Message& message : messages) {
+        linker.connect(message.awaited, message.waiter, {none, Mode::read});
+    }
+    linker.finish();
+}
+
+/// A wait for everything, or for room to push, is ended by whichever operation ends last before it does.
+void resolve_other_waits(Trace& trace) {
+    std::vector<std::tuple<Index, double, Index>> ends;
+    ends.reserve(trace.ops.size());
+    for (Index op = 0; op < trace.ops.size(); ++op) {
+        ends.emplace_back(trace.process_of(trace.ops[op]), trace.ops[op].end_ns, op);
+    }
+    std::stable_sort(ends.begin(), ends.end());
+    for (Span& span : trace.spans) {
+        if (span.kind == Event::throttle || (span.kind == Event::wait && span.variable == none)) {
+            const Index process = trace.tracks[span.track].process;
+            const auto after = std::upper_bound(ends.begin(), ends.end(), std::tuple{process, span.end_ns, none});
+            if (after != ends.begin() && std::get<0>(after[-1]) == process) {
+                span.releaser = std::get<2>(after[-1]);
+            }
+        }
+    }
+}
+
+std::pair<Index, double> place_of(const Pause& pause) { return {pause.op, pause.end_ns}; }
+
+void find_pauses(Trace& trace) {
+    std::vector<std::vector<Index>> bodies(trace.tracks.size());  // Those that may be open, the innermost last.
+    Index next = 0;
+    for (const Span& span : trace.spans) {
+        if (!span.in_body || (span.kind != Event::wait && span.kind != Event::memory_wait)) {
+            continue;
+        }
+        for (; next < trace.ops.size() && trace.ops[next].start_ns <= span.start_ns; ++next) {
+            bodies[trace.ops[next].track].push_back(next);
+        }
+        std::vector<Index>& open = bodies[span.track];
+        while (!open.empty() && trace.ops[open.back()].return_ns < span.end_ns) {
+            open.pop_back();
+        }
+        if (open.empty()) {
+            continue;
+        }
+        // The trace does not say who is in a group, so there only the body's own pushes are believed.
+        const Index op = open.back();
+        const bool known = span.releaser != none && span.releaser != op &&
+                           trace.ops[span.releaser].end_ns > span.start_ns &&
+                           (span.variable != none || trace.ops[span.releaser].parent == op);
+        trace.pauses.push_back({op, known ? span.releaser : none, span.start_ns, span.end_ns});
+    }
+    std::ranges::stable_sort(trace.pauses, {}, place_of);
+}
+
+}  // namespace
+
+Index Trace::last_pause(Index op, double time_ns) const {
+    const auto after = std::ranges::upper_bound(pauses, std::pair{op, time_ns}, {}, place_of);
+    return after != pauses.begin() && after[-1].op == op ? static_cast<Index>(after - pauses.begin() - 1) : none;
+}
+
+void link(Trace& trace) {
+    if (trace.processes.size() > 1) {
+        label_processes(trace);
+        align_clocks(trace);
+    }
+    std::vector<Index> pushes = push_order(trace);
+    std::vector<Message> messages = match_messages(trace, pushes);
+    sort_by_start(trace, pushes, messages);
+    std::ranges::stable_sort(trace.spans, {}, &Span::start_ns);
+    std::ranges::stable_sort(trace.switches, {}, &Switch::time_ns);
+    for (Track& track : trace.tracks) {
+        std::ranges::stable_sort(track.samples, {}, &Sample::time_ns);
+    }
+    find_edges(trace, pushes, messages);
+    resolve_other_waits(trace);
+    find_pauses(trace);
+    if (!trace.ops.empty()) {
+        trace.start_ns = std::ranges::min_element(trace.ops, {}, &Op::push_ns)->push_ns;
+        trace.end_ns = std::ranges::max_element(trace.ops, {}, &Op::end_ns)->end_ns;
+    }
+}
+
+}  // namespace rwflow::report

@@ -1,0 +1,44 @@
+// What limited a run, in words.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "tools/commands/report/analysis.hpp"
+
+namespace rwflow::report {
+
+enum class Limit : std::uint8_t {
+    critical_path,
+    pushing_thread,
+    small_operations,
+    resource,
+    byte_budget,
+    cores,
+    nothing
+};
+
+/// As in the JSON.
+const char* key_of(Limit limit);
+
+/// A part of the cores' time. `Limit::nothing` is the time inside bodies.
+struct Share {
+    Limit limit;
+    const char* label;
+    double fraction;
+};
+
+struct Verdict {
+    Limit limit = Limit::nothing;
+    /// The variable or resource that the headline names, if it names one.
+    std::string subject{};
+    std::string headline{};
+    std::string evidence{};
+    std::vector<std::string> advice{};
+    std::vector<Share> shares{};
+    std::vector<std::string> warnings{};
+};
+
+Verdict judge(const Trace& trace, const Analysis& analysis);
+
+}  // namespace rwflow::report

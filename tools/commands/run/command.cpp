@@ -1,0 +1,278 @@
+// `rwflow run`: a recorded workflow or PyTorch trace, or without a file, a tiled Cholesky factorisation.
+#include <algorithm>
+#include <iomanip>
+#include <iostream>
+#include <optional>
+#include <rwflow/library_threads.hpp>
+#include <stdexcept>
+#include <utility>
+
+#include "engine/base/pages.hpp"
+#include "engine/base/text.hpp"
+#include "engine/cuda/discovery.hpp"
+#include "engine/topology/placement.hpp"
+#include "tools/cli/command.hpp"
+#include "tools/cli/concat.hpp"
+#include "tools/commands/augment/command.hpp"
+#include "tools/commands/ranks/ranks.hpp"
+#include "tools/commands/run/cholesky.hpp"
+#include "tools/commands/run/compute.hpp"
+#include "tools/commands/run/gpu_cholesky.hpp"
+#include "tools/commands/run/lifetimes.hpp"
+#include "tools/commands/run/recording.hpp"
+#include "tools/commands/run/report.hpp"
+
+namespace rwflow::workloads {
+namespace {
+
+using cli::concat;
+
+constexpr double default_run_seconds = 3;
+constexpr double max_time_scale = 1e6;
+constexpr int default_matrix_size = 6144;
+constexpr int max_matrix_size = 32768;
+// Large enough for OpenBLAS to near its peak, and small enough to feed dozens of workers at the default size.
+constexpr int tile_size = 256;
+constexpr const char* misplaced_budget = "--budget applies only to a PyTorch trace. Give one as FILE, or leave it out.";
+
+double default_time_scale(const Analysis& analysis, int workers) {
+    const auto granted = static_cast<int>(detail::place_workers(0, Pinning::none).workers.size());
+    const double bound_seconds = lower_bound_seconds(analysis, std::min(workers, granted));
+    return bound_seconds > default_run_seconds ? default_run_seconds / bound_seconds : 1.0;
+}
+
+struct FileOptions {
+    Options engine;
+    std::optional<double> time_scale;
+    std::optional<std::uint64_t> budget_bytes;
+};
+
+std::string source(const std::string& path) { return path == "-" ? "from stdin" : detail::quote(path); }
+
+/// Runs a trace's plan on buffers. `memory` brings the budget, and takes the figures.
+Execution execute_trace(const std::string& path, Engine& engine, const Plan& plan, const std::vector<Index>& ranking,
+                        const std::function<void(Index)>& work, MemoryUse& memory) {
+    const Peak minimum = serial_peak(plan);
+    const auto need = [&] {
+        return concat("its buffers need ", minimum.size_bytes, " bytes at once, during ",
+                      detail::quote(plan.ops[minimum.op].name));
+    };
+    const std::uint64_t machine_bytes = detail::os::machine_memory_bytes();
+    if (minimum.size_bytes > machine_bytes) {
+        throw std::invalid_argument{
+            concat("cannot run the trace ", source(path), ": ", need(), ", and this machine has ", machine_bytes)};
+    }
+    const std::uint64_t budget_bytes = std::min(memory.budget_bytes.value_or(machine_bytes), machine_bytes);
+    Storage storage{engine, {.budget_bytes = budget_bytes}};
+    try {
+        Execution execution = execute(engine, storage, plan, ranking, work);
+        memory = {plan.variables.size(), minimum.size_bytes, storage.statistics().peak_live_bytes, memory.budget_bytes};
+        return execution;
+    } catch (const OpError& error) {
+        if (budget_bytes >= minimum.size_bytes) {
+            throw;
+        }
+        throw std::runtime_error{
+            concat(error.what(), "\n  --budget is below the serial minimum of this trace: ", need(), '.')};
+    }
+}
+
+cli::Result run_file(const std::string& path, const FileOptions& options) {
+    stop_openblas_threads();
+    const Recording recording = load_recording(path);
+    const Plan& plan = recording.plan;
+    if (options.budget_bytes && !recording.trace_schema) {
+        throw std::invalid_argument{misplaced_budget};
+    }
+    for (const std::string& warning : plan.warnings) {
+        std::cerr << "rwflow: warning: " << warning << '\n';
+    }
+    const Analysis analysis = analyse(plan.predecessors, plan.seconds);
+    Options engine_options = options_for(plan, options.engine);
+    if (options.budget_bytes && *options.budget_bytes < serial_peak(plan).size_bytes) {
+        // Workers may or may not find another order that fits. In this one, the outcome does not depend on them.
+        engine_options.schedule = Schedule::serial;
+    }
+    Engine engine{engine_options};
+    const double scale = options.time_scale ? *options.time_scale : default_time_scale(analysis, engine.workers());
+    const auto work = [&](Index op) { compute_for(plan.seconds[op] * scale); };
+    MemoryUse memory{.budget_bytes = options.budget_bytes};
+    const Execution execution = recording.trace_schema
+                                    ? execute_trace(path, engine, plan, analysis.ranking, work, memory)
+                                    : execute(engine, plan, analysis.ranking, work);
+
+    cli::Result result = report(plan, plan.seconds, analysis, scale, execution);
+    if (recording.trace_schema) {
+        result.text = concat("PyTorch trace ", source(path), ", schema ", *recording.trace_schema,
+                             ", with estimated times\n", result.text);
+        result.json.insert(result.json.end(), {{"workload", "pytorch"}, {"schema", *recording.trace_schema}});
+        add_memory(result, memory);
+    } else {
+        result.text = concat("Workflow ", source(path), '\n', result.text);
+        result.json.emplace_back("workload", "wfformat");
+    }
+    return result;
+}
+
+Execution factor(Cholesky& cholesky, const Plan& plan, const Options& chosen) {
+    Options options = options_for(plan, chosen);
+    const std::vector<LibraryReport> libraries = limit_library_threads(options);
+    stop_openblas_threads();
+    ranks::Ranks* const ranks = ranks::Ranks::current;
+    Engine engine = ranks != nullptr ? ranks->engine(options) : Engine{options};
+    Resource blas;
+    for (const LibraryReport& library : libraries) {
+        const int limit = library.max_concurrent_calls;
+        if (library.kind == LibraryKind::openblas && limit > 0 && limit < engine.workers()) {
+            blas = engine.resource(limit, "blas");
+        }
+    }
+    if (ranks != nullptr) {
+        return ranks->factor(engine, cholesky, plan, {blas});
+    }
+    const auto work = [&](Index op) { cholesky.perform(plan.ops[op].task); };
+    return execute(engine, plan, analyse(plan.predecessors, plan.seconds).ranking, work, {blas});
+}
+
+/// Extends the report of a run by the speed, which `how` explains, and by the check of the factor.
+void add_factor(cli::Result& result, const Cholesky& cholesky, int size, const Execution& execution,
+                const std::string& how, const char* advice) {
+    const double gflops = cholesky.flop() / execution.makespan_seconds * 1e-9;
+    const double residual = cholesky.residual();
+    const double limit = cholesky.residual_limit();
+    result.text = concat("Cholesky factorisation of a ", size, " x ", size, " matrix, in tiles of ", tile_size, " x ",
+                         tile_size, '\n', result.text,
+                         report_line("residual", concat(std::setprecision(2), residual, " (limit ", limit, ")")),
+                         report_line("speed", concat(cli::fixed(gflops, 1), " GFLOP/s, with ", how)));
+    result.json.insert(result.json.end(),
+                       {{"workload", "cholesky"},
+                        {"size", size},
+                        {"tile_size", tile_size},
+                        {"gflops", gflops},
+                        {"residual", residual},
+                        {"residual_limit", limit},
+                        {"factor_digest", concat(std::hex, std::setfill('0'), std::setw(16), cholesky.digest())},
+                        {"openblas_kernels", Cholesky::kernel_family()}});
+    if (result.failure.empty() && residual > limit) {
+        result.failure = concat("the factor is wrong: its residual is ", residual, ", above ", limit, ". ", advice);
+    }
+}
+
+cli::Result run_cholesky(int size, const Options& chosen) {
+    const bool reports = ranks::Ranks::current == nullptr || ranks::Ranks::current->rank() == 0;
+    Cholesky cholesky{size, tile_size, reports};
+    const Plan plan = make_plan(cholesky.workflow());
+    const Execution execution = factor(cholesky, plan, chosen);
+    if (!reports) {
+        return {};
+    }
+    cli::Result result =
+        report(plan, execution.op_seconds, analyse(plan.predecessors, execution.op_seconds), 1.0, execution);
+    add_factor(result, cholesky, size, execution, concat("OpenBLAS's ", Cholesky::kernel_family(), " kernels"),
+               "Check OpenBLAS: its serial build is not safe on several workers.");
+    result.json.emplace_back("device", "cpu");
+    return result;
+}
+
+cli::Result run_cholesky_on_gpu(int size, const Options& chosen, int gpu_index) {
+    const GpuInfo gpu = detail::usable_gpu(gpu_index);  // Before the matrix, which may take seconds to generate.
+    const std::string device = concat("cuda:", gpu_index);
+    Cholesky cholesky{size, tile_size};
+    const Plan plan = make_plan(cholesky.workflow());
+    Options options = options_for(plan, chosen);
+    limit_library_threads(options);
+    stop_openblas_threads();
+    Engine engine{options};
+    const Execution execution = factor_on_gpu(engine, engine.device(device), cholesky, plan);
+    cli::Result result =
+        report_untimed(plan, analyse(plan.predecessors, plan.seconds).edges, engine.workers(), execution);
+    add_factor(result, cholesky, size, execution, concat("cuBLAS on ", device, " (", detail::printable(gpu.name), ")"),
+               "Run it again with RWFLOW_GPU_SYNC=1: if it is right then, this is a bug in rwflow.");
+    result.json.insert(result.json.end(), {{"device", device}, {"gpu_name", gpu.name}});
+    return result;
+}
+
+/// Negative for the CPU.
+int gpu_index_of(const std::optional<std::string>& device) {
+    try {
+        return detail::parse_device(device.value_or("cpu")) - detail::first_gpu;
+    } catch (const std::invalid_argument& error) {
+        throw std::invalid_argument{concat("--device: ", error.what())};
+    }
+}
+
+class RunCommand final : public cli::Command {
+public:
+    void declare(cli::Arguments& arguments) override {
+        arguments.text("FILE", "",
+                       "A WfFormat 1.5 workflow or a PyTorch execution trace, gzipped or not; - is stdin; "
+                       "augment is the image pipeline",
+                       file_);
+        arguments.workers(options_.engine.workers);
+        arguments.trace(options_.engine.trace);
+        arguments.number("--time-scale", "X",
+                         "With FILE: each operation computes for X times its recorded or estimated time; 0 is no work "
+                         "(default: a run of about 3 seconds)",
+                         options_.time_scale, 0, max_time_scale);
+        arguments.bytes(
+            "--budget",
+            "With a trace: the most memory that its buffers hold at once, such as 512M (default: the machine's)",
+            options_.budget_bytes);
+        arguments.integer("--size", "N",
+                          concat("Without FILE: rows of the matrix (default: ", default_matrix_size, ")"), size_, 1,
+                          max_matrix_size);
+        arguments.text("--device", "NAME", "Without FILE, or with augment: cpu, or a GPU such as cuda:0 (default: cpu)",
+                       device_);
+        augment_.declare(arguments);
+    }
+
+    cli::Result run() override {
+        const int gpu_index = gpu_index_of(device_);
+        if (file_ || gpu_index >= 0) {
+            ranks::require_one_rank(file_ ? "a workload other than the Cholesky" : "the Cholesky on a GPU");
+        }
+        if (augment_.chosen(file_, options_.time_scale || options_.budget_bytes || size_ != 0)) {
+            return augment_.run(options_.engine, device_.value_or("cpu"));
+        }
+        if (file_ && gpu_index >= 0) {
+            throw std::invalid_argument{
+                "only the Cholesky factorisation runs on a GPU. Leave out --device, or the FILE."};
+        }
+        if (file_ && size_ != 0) {
+            throw std::invalid_argument{"--size applies only to the built-in workload. Leave it out, or the FILE."};
+        }
+        if (!file_ && options_.time_scale) {
+            throw std::invalid_argument{
+                "--time-scale applies only to a recorded workflow. Give a FILE, or leave it out."};
+        }
+        if (!file_ && options_.budget_bytes) {
+            throw std::invalid_argument{misplaced_budget};
+        }
+        if (file_) {
+            return run_file(*file_, options_);
+        }
+        const int size = size_ != 0 ? size_ : default_matrix_size;
+        return gpu_index >= 0 ? run_cholesky_on_gpu(size, options_.engine, gpu_index)
+                              : run_cholesky(size, options_.engine);
+    }
+
+private:
+    std::optional<std::string> file_;
+    std::optional<std::string> device_;
+    FileOptions options_;
+    int size_ = 0;
+    augment::Workload augment_;
+};
+
+const cli::Registration registration{
+    "run", "Run a workflow or a PyTorch trace; without a file, a tiled Cholesky factorisation",
+    "rwflow run\n"
+    "rwflow run --device cuda:0 --size 16384\n"
+    "rwflow run montage.json --workers 4 --trace montage.pftrace\n"
+    "rwflow run montage.json.gz --time-scale 0.001 --json\n"
+    "rwflow run resnet_et.json.gz --budget 3G\n"
+    "rwflow run augment photos --save sample.jpg",
+    cli::make<RunCommand>};
+
+}  // namespace
+}  // namespace rwflow::workloads

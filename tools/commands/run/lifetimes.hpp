@@ -1,0 +1,33 @@
+// When the buffers of a plan are live, if its operations run one at a time.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "tools/commands/run/plan.hpp"
+
+namespace rwflow::workloads {
+
+/// Live over the operations [lower, upper): from its first user to its last.
+struct Lifetime {
+    std::uint64_t lower = 0;
+    std::uint64_t upper = 0;
+    std::uint64_t size_bytes = 0;
+};
+
+/// One for each buffer of the plan.
+std::vector<Lifetime> lifetimes_of(const Plan& plan);
+
+/// Those of the PyTorch execution trace in a file. No size is 0.
+/// @throws std::invalid_argument  naming the file and the cause.
+std::vector<Lifetime> lifetimes_of_trace(const std::string& path);
+
+/// The most bytes that are live at once, and the first operation during which they are.
+struct Peak {
+    std::uint64_t size_bytes = 0;
+    Index op = 0;
+};
+Peak serial_peak(const Plan& plan);
+
+}  // namespace rwflow::workloads

@@ -1,0 +1,296 @@
+#include "tools/commands/run/pytorch.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <string_view>
+#include <unordered_map>
+
+#include "engine/base/text.hpp"
+#include "tools/commands/run/document.hpp"
+
+namespace rwflow::workloads {
+namespace {
+
+using cli::concat;
+using cli::Json;
+using detail::quote;
+
+std::string schema_of(const Json& document) {
+    constexpr std::array<std::string_view, 5> known{"1.0.1", "1.0.2", "1.0.3", "1.0.4", "1.1.0"};
+    constexpr std::string_view suffix = "-chakra.0.0.4";
+    const Json* value = document.find("schema");
+    if (value == nullptr) {
+        refuse("it has no \"schema\", which a PyTorch execution trace requires");
+    }
+    std::string schema = value->as<std::string>() != nullptr ? *value->as<std::string>() : value->dump();
+    std::string_view version = schema;
+    version.remove_suffix(version.ends_with(suffix) ? suffix.size() : 0);
+    if (std::find(known.begin(), known.end(), version) == known.end()) {
+        refuse("its schema is ", quote(schema), ", and rwflow reads PyTorch execution traces of the schemas 1.0.1 to ",
+               "1.0.4 and 1.1.0, with or without ", quote(suffix));
+    }
+    return schema;
+}
+
+std::optional<std::uint64_t> whole_number(const Json* value) {
+    constexpr double beyond_64_bits = 0x1p64;
+    if (const auto* integer = value != nullptr ? value->as<std::int64_t>() : nullptr) {
+        return *integer >= 0 ? std::optional{static_cast<std::uint64_t>(*integer)} : std::nullopt;
+    }
+    const auto* real = value != nullptr ? value->as<double>() : nullptr;
+    if (real == nullptr || *real < 0 || *real >= beyond_64_bits || *real != std::floor(*real)) {
+        return std::nullopt;
+    }
+    return static_cast<std::uint64_t>(*real);
+}
+
+/// One entry of "nodes". Schema 1.0.1 keeps every field in the entry itself; later ones group them.
+class Node {
+public:
+    Node(const Json& entry, std::size_t position) : entry_{&entry}, name_{member<std::string>(&entry, "name")} {
+        const std::optional<std::uint64_t> id = whole_number(entry.find("id"));
+        if (!id) {
+            refuse("nodes[", position, "] has no \"id\" that is a whole number");
+        }
+        id_ = *id;
+        if (name_ == nullptr) {
+            refuse("node ", id_, " has no \"name\" that is a string");
+        }
+    }
+
+    [[nodiscard]] std::uint64_t id() const noexcept { return id_; }
+    [[nodiscard]] const std::string& name() const noexcept { return *name_; }
+
+    template <class... Parts>
+    [[noreturn]] void fail(const Parts&... parts) const {
+        refuse("node ", id_, " (", quote(*name_), ") ", parts...);
+    }
+
+    [[nodiscard]] std::uint64_t parent() const {
+        const Json* grouped = entry_->find("ctrl_deps");
+        const std::optional<std::uint64_t> parent = whole_number(grouped != nullptr ? grouped : entry_->find("parent"));
+        if (!parent) {
+            fail("has no \"ctrl_deps\" or \"parent\" that is the id of a node");
+        }
+        if (*parent > id_) {
+            fail("has the parent ", *parent, ", but a parent starts first and so has the lower id");
+        }
+        return *parent;
+    }
+
+    [[nodiscard]] const std::string* attribute(std::string_view key) const {
+        if (const auto* attributes = member<Json::Array>(entry_, "attrs")) {
+            for (const Json& attribute : *attributes) {
+                if (const auto* name = member<std::string>(&attribute, "name"); name != nullptr && *name == key) {
+                    return member<std::string>(&attribute, "value");
+                }
+            }
+        }
+        return member<std::string>(entry_, key);
+    }
+
+    /// For the `side` "input" or "output".
+    [[nodiscard]] const Json::Array& values(const std::string& side) const { return list(side, "values", side + 's'); }
+
+    /// The tensors in each of those values.
+    [[nodiscard]] std::vector<std::vector<Tensor>> tensors(const std::string& side) const {
+        const Json::Array& all = values(side);
+        const Json::Array& types = list(side, "types", side + "_types");
+        if (types.size() != all.size()) {
+            fail("has ", all.size(), ' ', side, " values, but types for ", types.size());
+        }
+        std::vector<std::vector<Tensor>> found(all.size());
+        for (std::size_t position = 0; position < all.size(); ++position) {
+            const auto* type = types[position].as<std::string>();
+            const char* fault =
+                type != nullptr ? collect(all[position], *type, found[position]) : "a type that is not a string";
+            if (fault != nullptr) {
+                fail("has, in ", side, "s[", position, "], ", fault);
+            }
+        }
+        return found;
+    }
+
+private:
+    static constexpr std::size_t tensor_numbers = 5;
+
+    [[nodiscard]] const Json::Array& list(const std::string& side, const char* key, const std::string& flat) const {
+        const Json* group = entry_->find(side + 's');
+        const bool grouped = group != nullptr && group->as<Json::Object>() != nullptr;
+        const auto* found = grouped ? member<Json::Array>(group, key) : member<Json::Array>(entry_, flat);
+        if (found == nullptr) {
+            fail("has no list ", quote(grouped ? concat(side, "s.", key) : flat));
+        }
+        return *found;
+    }
+
+    /// These three add to `found`, and return what is wrong, or null.
+    static const char* collect(const Json& value, std::string_view type, std::vector<Tensor>& found) {
+        if (type.starts_with("Tensor")) {
+            return add_tensor(value, found);
+        }
+        if (type.find("Tensor") == std::string_view::npos) {
+            return nullptr;
+        }
+        if (value.as<Json::Array>() == nullptr) {
+            return "a list of tensors that is not a list";
+        }
+        return collect_list(*value.as<Json::Array>(), type.starts_with("GenericList[Tensor"), found);
+    }
+
+    /// A tuple may also hold lists of numbers. There, a tensor is known by the device after its numbers.
+    static const char* collect_list(const Json::Array& list, bool only_tensors, std::vector<Tensor>& found) {
+        for (const Json& element : list) {
+            const auto* inner = element.as<Json::Array>();
+            if (inner == nullptr) {
+                continue;  // Such as "<None>".
+            }
+            const bool is_tensor = only_tensors || (inner->size() == tensor_numbers + 1 && inner->front().number() &&
+                                                    inner->back().as<std::string>() != nullptr);
+            if (const char* fault = is_tensor ? add_tensor(element, found) : collect_list(*inner, false, found)) {
+                return fault;
+            }
+        }
+        return nullptr;
+    }
+
+    static const char* add_tensor(const Json& value, std::vector<Tensor>& found) {
+        const auto* fields = value.as<Json::Array>();
+        if (fields == nullptr || fields->size() != tensor_numbers + 1 || fields->back().as<std::string>() == nullptr) {
+            return "a tensor that is not [id, storage, offset, elements, bytes per element, device]";
+        }
+        std::array<std::uint64_t, tensor_numbers> numbers{};
+        for (std::size_t field = 0; field < tensor_numbers; ++field) {
+            const std::optional<std::uint64_t> number = whole_number(&(*fields)[field]);
+            if (!number) {
+                return "a tensor with a field that is not a whole number from 0 to 2^64 - 1";
+            }
+            numbers.at(field) = *number;
+        }
+        const auto [id, storage, offset, elements, element_bytes] = numbers;
+        std::uint64_t end = 0;
+        if (__builtin_add_overflow(offset, elements, &end) || __builtin_mul_overflow(end, element_bytes, &end)) {
+            return "a tensor whose size overflows 64 bits";
+        }
+        // Undefined tensors have storage 0. Empty ones and those on "meta" share the id of the null address.
+        if (storage != 0 && elements * element_bytes != 0 && *fields->back().as<std::string>() != "meta") {
+            found.push_back({storage, offset * element_bytes, elements * element_bytes});
+        }
+        return nullptr;
+    }
+
+    const Json* entry_;
+    const std::string* name_;
+    std::uint64_t id_ = 0;
+};
+
+std::vector<Node> nodes_by_id(const Json& document) {
+    const auto* entries = member<Json::Array>(&document, "nodes");
+    if (entries == nullptr) {
+        refuse("it has no list \"nodes\", which a PyTorch execution trace requires");
+    }
+    std::vector<Node> nodes;
+    nodes.reserve(entries->size());
+    for (const Json& entry : *entries) {
+        nodes.emplace_back(entry, nodes.size());
+    }
+    std::sort(nodes.begin(), nodes.end(), [](const Node& a, const Node& b) { return a.id() < b.id(); });
+    const auto twin =
+        std::adjacent_find(nodes.begin(), nodes.end(), [](const Node& a, const Node& b) { return a.id() == b.id(); });
+    if (twin != nodes.end()) {
+        twin->fail("has a duplicate id: ", quote(twin[1].name()), " has it too");
+    }
+    return nodes;
+}
+
+bool is_compiled_kernel(const Node& node) {
+    const std::string* backend = node.attribute("kernel_backend");  // From schema 1.0.4 on.
+    return (backend != nullptr && !backend->empty()) || node.name().starts_with("triton_");
+}
+
+/// The positions of the arguments that this call of an operator changes.
+std::vector<std::size_t> written_arguments(const Node& node, const OpSchema& schema) {
+    const Json::Array& values = node.values("input");
+    std::vector<std::size_t> written = schema.written;
+    if (schema.training && *schema.training < values.size()) {
+        if (const auto* training = values[*schema.training].as<bool>(); training != nullptr && *training) {
+            written.insert(written.end(), schema.written_in_training.begin(), schema.written_in_training.end());
+        }
+    }
+    for (const std::size_t position : written) {
+        if (position >= values.size()) {
+            node.fail("has no inputs[", position, "], which its op_schema changes in place");
+        }
+    }
+    return written;
+}
+
+std::vector<Tensor> flatten(const std::vector<std::vector<Tensor>>& lists) {
+    std::vector<Tensor> all;
+    for (const std::vector<Tensor>& list : lists) {
+        all.insert(all.end(), list.begin(), list.end());
+    }
+    return all;
+}
+
+/// Without a `schema_text`, the node is a compiled kernel, and any of its arguments may be an output.
+Call read_call(const Node& node, const std::string& schema_text) {
+    Call call{.name = concat(node.name(), " (node ", node.id(), ')'), .node = node.id()};
+    std::vector<std::vector<Tensor>> arguments = node.tensors("input");
+    const auto mark_written = [](std::vector<Tensor>& tensors) {
+        for (Tensor& tensor : tensors) {
+            tensor.written = true;
+        }
+    };
+    if (schema_text.empty()) {
+        std::for_each(arguments.begin(), arguments.end(), mark_written);
+    } else if (const std::optional<OpSchema> schema = parse_op_schema(schema_text)) {
+        call.role = schema->role;
+        for (const std::size_t position : written_arguments(node, *schema)) {
+            mark_written(arguments[position]);
+        }
+    } else {
+        node.fail("has an op_schema without a complete list of arguments: ", quote(schema_text));
+    }
+    call.arguments = flatten(arguments);
+    call.results = flatten(node.tensors("output"));
+    return call;
+}
+
+}  // namespace
+
+bool is_pytorch_trace(const Json& document) {
+    return document.find("schemaVersion") == nullptr &&
+           (document.find("schema") != nullptr || document.find("nodes") != nullptr);
+}
+
+Trace read_pytorch_trace(const Json& document) {
+    Trace trace{.schema = schema_of(document)};
+    // For each node, the call that it is or that holds it. A parent that was still running when the
+    // recording stopped is not in the file.
+    std::unordered_map<std::uint64_t, std::optional<Index>> calls_around;
+    std::size_t kernels = 0;
+    for (const Node& node : nodes_by_id(document)) {
+        const std::optional<Index> caller = calls_around[node.parent()];
+        const std::string* schema_text = node.attribute("op_schema");
+        if (schema_text == nullptr) {
+            node.fail("has no \"op_schema\" that is a string");
+        }
+        if (schema_text->empty() && !is_compiled_kernel(node)) {
+            calls_around[node.id()] = caller;
+            continue;
+        }
+        kernels += schema_text->empty() ? 1 : 0;
+        calls_around[node.id()] = static_cast<Index>(trace.calls.size());
+        trace.calls.push_back(read_call(node, *schema_text));
+        trace.calls.back().caller = caller;
+    }
+    if (kernels > 0) {
+        trace.warnings.push_back(concat("compiled kernels do not record what they write, so they count as writing ",
+                                        "every argument, which hides parallelism: the trace has ", kernels));
+    }
+    return trace;
+}
+
+}  // namespace rwflow::workloads

@@ -1,0 +1,47 @@
+// Reads the execution traces that PyTorch's profiler writes.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tools/cli/json.hpp"
+#include "tools/commands/run/op_schema.hpp"
+#include "tools/commands/run/workflow.hpp"
+
+namespace rwflow::workloads {
+
+/// A tensor that has elements. Traces record no strides, so its bytes are taken to be contiguous.
+struct Tensor {
+    std::uint64_t storage = 0;  ///< Stands for an address, so it comes back after a free.
+    std::uint64_t offset_bytes = 0;
+    std::uint64_t size_bytes = 0;
+    bool written = false;  ///< An argument that is changed in place.
+};
+
+/// One call of an operator or of a compiled kernel.
+struct Call {
+    std::string name;  ///< With the id of its node.
+    std::uint64_t node = 0;
+    Role role = Role::computes;
+    /// The nearest call around it, which comes earlier in the list.
+    std::optional<Index> caller{};
+    std::vector<Tensor> arguments{};
+    std::vector<Tensor> results{};
+};
+
+struct Trace {
+    std::string schema;
+    /// In the order in which they started.
+    std::vector<Call> calls{};
+    std::vector<std::string> warnings{};
+};
+
+/// Whether the document claims to be a trace, of any version.
+bool is_pytorch_trace(const cli::Json& document);
+
+/// @throws std::invalid_argument  naming the node, if there is one, and the cause.
+Trace read_pytorch_trace(const cli::Json& document);
+
+}  // namespace rwflow::workloads

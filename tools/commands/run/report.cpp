@@ -1,0 +1,152 @@
+#include "tools/commands/run/report.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <iomanip>
+#include <numeric>
+
+#include "tools/cli/concat.hpp"
+
+namespace rwflow::workloads {
+namespace {
+
+using cli::concat;
+using cli::fixed;
+
+std::string duration(double seconds) {
+    constexpr double shortest_in_seconds = 0.1;
+    return seconds > 0 && seconds < shortest_in_seconds ? concat(fixed(seconds * 1e3, 3), " ms")
+                                                        : concat(fixed(seconds, 3), " s");
+}
+
+std::string size_text(std::uint64_t size_bytes) {
+    constexpr double mebibyte = 1 << 20;
+    const double mebibytes = static_cast<double>(size_bytes) / mebibyte;
+    return mebibytes < 1 ? concat(size_bytes, " bytes") : concat(fixed(mebibytes, 1), " MiB");
+}
+
+std::string compared(double reference_seconds, double makespan_seconds) {
+    return concat(duration(reference_seconds), " (the run took ", fixed(makespan_seconds / reference_seconds, 3),
+                  " times that)");
+}
+
+std::string worker_lines(const Execution& execution) {
+    constexpr long bar_columns = 30;
+    std::string text;
+    int worker = 0;
+    for (const double busy_seconds : execution.busy_seconds) {
+        const double share = busy_seconds > 0 ? std::min(busy_seconds / execution.makespan_seconds, 1.0) : 0.0;
+        std::string bar(static_cast<std::size_t>(std::lround(share * bar_columns)), '#');
+        bar.resize(bar_columns, '.');
+        text += report_line(concat("worker ", worker++), concat(bar, std::setw(6), fixed(share * 100, 1), "% busy"));
+    }
+    return text;
+}
+
+/// A preempted worker looks busy, so without this line a crowded machine would pass for a slow engine.
+std::string preemption_line(const Execution& execution, double cpu_seconds) {
+    constexpr double shortest_task_seconds = 100e-6;  // In shorter ones, reading the clocks shows as well.
+    constexpr double share_worth_telling = 0.05;
+    const double busy_seconds =
+        std::accumulate(execution.busy_seconds.begin(), execution.busy_seconds.end(), -execution.touching_seconds);
+    if (cpu_seconds <= shortest_task_seconds * static_cast<double>(execution.op_seconds.size()) ||
+        busy_seconds - cpu_seconds < share_worth_telling * busy_seconds) {
+        return {};
+    }
+    return report_line("preempted", concat(fixed(100 * (1 - cpu_seconds / busy_seconds), 0),
+                                           "% of the busy time: the workers did not have their cores to themselves"));
+}
+
+void add_comparison(cli::Result& result, const Execution& execution) {
+    const bool matches_serial = execution.mismatch.empty();
+    result.json.emplace_back("matches_serial", matches_serial);
+    result.text += report_line("matches serial", matches_serial ? "yes" : "NO");
+    if (!matches_serial) {
+        result.failure = concat("the run differs from serial execution: ", execution.mismatch,
+                                ". This is a bug in rwflow: please report it with this command line.");
+    }
+}
+
+}  // namespace
+
+void add_memory(cli::Result& result, const MemoryUse& memory) {
+    const auto minimum_bytes = static_cast<double>(memory.serial_minimum_bytes);
+    const double ratio = minimum_bytes > 0 ? static_cast<double>(memory.peak_bytes) / minimum_bytes : 1.0;
+    result.json.insert(result.json.end(),
+                       {{"buffers", memory.buffers},
+                        {"serial_minimum_bytes", memory.serial_minimum_bytes},
+                        {"peak_bytes", memory.peak_bytes},
+                        {"budget_bytes", memory.budget_bytes ? cli::Json{*memory.budget_bytes} : cli::Json{}}});
+    result.text += report_line("buffers", concat(memory.buffers));
+    result.text += report_line("serial minimum", concat(size_text(memory.serial_minimum_bytes), " (--budget ",
+                                                        memory.serial_minimum_bytes, ")"));
+    if (memory.budget_bytes) {
+        result.text += report_line("budget", size_text(*memory.budget_bytes));
+    }
+    result.text += report_line(
+        "peak memory", concat(size_text(memory.peak_bytes), " (", fixed(ratio, 3), " times the serial minimum)"));
+}
+
+std::string report_line(std::string_view label, const std::string& value) {
+    constexpr int label_columns = 18;
+    return concat("  ", std::left, std::setw(label_columns), label, value, '\n');
+}
+
+cli::Result report(const Plan& plan, const std::vector<double>& seconds, const Analysis& analysis, double time_scale,
+                   const Execution& execution) {
+    const auto workers = static_cast<int>(execution.busy_seconds.size());
+    const double bound_seconds = lower_bound_seconds(analysis, workers) * time_scale;
+    const double simulated_seconds =
+        simulate_seconds(plan.predecessors, seconds, analysis.ranking, workers) * time_scale;
+    const double parallelism =
+        analysis.critical_path_seconds > 0 ? analysis.work_seconds / analysis.critical_path_seconds : 1.0;
+
+    cli::Result result{.json = {{"ops", plan.ops.size()},
+                                {"edges", analysis.edges},
+                                {"work_seconds", analysis.work_seconds},
+                                {"critical_path_seconds", analysis.critical_path_seconds},
+                                {"makespan_seconds", execution.makespan_seconds},
+                                {"parallelism", parallelism},
+                                {"workers", workers},
+                                {"time_scale", time_scale},
+                                {"lower_bound_seconds", bound_seconds},
+                                {"simulated_makespan_seconds", simulated_seconds},
+                                {"busy_seconds", cli::Json::array_of(execution.busy_seconds)},
+                                {"warnings", cli::Json::array_of(plan.warnings)}}};
+
+    std::string& text = result.text;
+    text += report_line("operations", concat(plan.ops.size()));
+    text += report_line("edges", concat(analysis.edges));
+    text += report_line("work", duration(analysis.work_seconds));
+    text += report_line("critical path", duration(analysis.critical_path_seconds));
+    text += report_line("parallelism", fixed(parallelism, 2));
+    if (time_scale != 1) {
+        text += report_line("time scale", concat(time_scale));
+    }
+    text += report_line("makespan", duration(execution.makespan_seconds));
+    if (bound_seconds > 0) {
+        text += report_line("lower bound", compared(bound_seconds, execution.makespan_seconds));
+        text += report_line("with no overhead", compared(simulated_seconds, execution.makespan_seconds));
+    }
+    text += worker_lines(execution);
+    if (execution.touching_seconds > 0) {
+        text += report_line("touching memory", concat(duration(execution.touching_seconds), " of the busy time"));
+    }
+    text += preemption_line(execution, analysis.work_seconds * time_scale);
+    add_comparison(result, execution);
+    return result;
+}
+
+cli::Result report_untimed(const Plan& plan, std::size_t edges, int workers, const Execution& execution) {
+    cli::Result result{.text = report_line("operations", concat(plan.ops.size())) +
+                               report_line("edges", concat(edges)) +
+                               report_line("makespan", duration(execution.makespan_seconds)),
+                       .json = {{"ops", plan.ops.size()},
+                                {"edges", edges},
+                                {"makespan_seconds", execution.makespan_seconds},
+                                {"workers", workers}}};
+    add_comparison(result, execution);
+    return result;
+}
+
+}  // namespace rwflow::workloads

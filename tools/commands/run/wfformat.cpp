@@ -1,0 +1,183 @@
+#include "tools/commands/run/wfformat.hpp"
+
+#include <algorithm>
+#include <string_view>
+#include <unordered_map>
+#include <utility>
+
+#include "engine/base/text.hpp"
+#include "tools/commands/run/document.hpp"
+
+namespace rwflow::workloads {
+namespace {
+
+using cli::concat;
+using cli::Json;
+using detail::quote;
+
+void check_version(const Json& document) {
+    const Json* version = document.find("schemaVersion");
+    if (version == nullptr) {
+        refuse(
+            "it has no \"schemaVersion\", as a WfFormat 1.5 workflow has, and no \"schema\", as a PyTorch trace has");
+    }
+    const auto* text = version->as<std::string>();
+    // A conversion from YAML turns the version into a number.
+    if (text != nullptr ? *text != "1.5" : version->number() != 1.5) {
+        refuse("its schemaVersion is ", quote(text != nullptr ? *text : version->dump()),
+               ", and rwflow reads only WfFormat 1.5");
+    }
+}
+
+const std::string& id_of(const Json::Array& entries, std::size_t position, const char* section) {
+    const auto* id = member<std::string>(&entries[position], "id");
+    if (id == nullptr) {
+        refuse("workflow.", section, ".tasks[", position, "] has no \"id\" that is a string");
+    }
+    return *id;
+}
+
+/// The list `key` of a task, which may be absent.
+std::vector<std::string_view> names(const Json& entry, const Task& task, const char* key) {
+    const Json* value = entry.find(key);
+    if (value == nullptr) {
+        return {};
+    }
+    const auto* list = value->as<Json::Array>();
+    const auto is_text = [](const Json& element) { return element.as<std::string>() != nullptr; };
+    if (list == nullptr || !std::all_of(list->begin(), list->end(), is_text)) {
+        refuse("task ", quote(task.id), " has \"", key, "\" that are not a list of strings");
+    }
+    std::vector<std::string_view> result;
+    result.reserve(list->size());
+    for (const Json& element : *list) {
+        result.emplace_back(*element.as<std::string>());
+    }
+    return result;
+}
+
+double runtime_of(const Json& record, const std::string& id) {
+    const Json* value = record.find("runtimeInSeconds");
+    if (value == nullptr) {
+        refuse("task ", quote(id), " has an execution record without \"runtimeInSeconds\"");
+    }
+    const std::optional<double> seconds = value->number();
+    if (!seconds) {
+        const auto* text = value->as<std::string>();
+        refuse("task ", quote(id), " has a runtimeInSeconds that is not a number",
+               text != nullptr ? concat(", but the string ", quote(*text)) : "");
+    }
+    if (*seconds < 0) {
+        refuse("task ", quote(id), " has a negative time: runtimeInSeconds is ", *seconds);
+    }
+    if (*seconds > max_task_seconds) {
+        refuse("task ", quote(id), " has a runtimeInSeconds of ", *seconds, ", and the limit is ", max_task_seconds);
+    }
+    return *seconds;
+}
+
+/// Its tables borrow the document's strings.
+class Reader {
+public:
+    void read_specification(const Json::Array& entries) {
+        workflow_.tasks.reserve(entries.size());
+        for (Index position = 0; position < entries.size(); ++position) {
+            const std::string& id = id_of(entries, position, "specification");
+            const auto [known, is_new] = tasks_.try_emplace(id, position);
+            if (!is_new) {
+                refuse("duplicate task id ", quote(id), ": workflow.specification.tasks[", known->second, "] and [",
+                       position, "] both have it");
+            }
+            workflow_.tasks.push_back({.id = id});
+        }
+        for (Index position = 0; position < entries.size(); ++position) {
+            read_task(entries[position], position);
+        }
+    }
+
+    void read_execution(const Json::Array& records) {
+        std::vector<bool> recorded(workflow_.tasks.size());
+        for (std::size_t position = 0; position < records.size(); ++position) {
+            const std::string& id = id_of(records, position, "execution");
+            const auto found = tasks_.find(id);
+            if (found == tasks_.end()) {
+                refuse("unknown task ", quote(id), ": it has an execution record, but is not in the specification");
+            }
+            if (recorded[found->second]) {
+                refuse("duplicate task id ", quote(id), ": it has two execution records");
+            }
+            recorded[found->second] = true;
+            workflow_.tasks[found->second].seconds = runtime_of(records[position], id);
+        }
+        if (records.size() < recorded.size()) {
+            const auto first = std::find(recorded.begin(), recorded.end(), false) - recorded.begin();
+            workflow_.warnings.push_back(
+                concat("tasks with no execution record count as 0 seconds: ", recorded.size() - records.size(), " of ",
+                       recorded.size(), ", such as ", quote(workflow_.tasks[static_cast<std::size_t>(first)].id)));
+        }
+    }
+
+    Workflow take() noexcept { return std::move(workflow_); }
+
+private:
+    void read_task(const Json& entry, Index self) {
+        Task& task = workflow_.tasks[self];
+        for (const std::string_view name : names(entry, task, "parents")) {
+            task.parents.push_back(relative(task, name, "parent"));
+        }
+        for (const std::string_view name : names(entry, task, "children")) {
+            workflow_.tasks[relative(task, name, "child")].parents.push_back(self);
+        }
+        for (const std::string_view name : names(entry, task, "inputFiles")) {
+            task.inputs.push_back(file(name));
+        }
+        for (const std::string_view name : names(entry, task, "outputFiles")) {
+            task.outputs.push_back(file(name));
+        }
+    }
+
+    Index relative(const Task& task, std::string_view id, const char* relation) const {
+        const auto found = tasks_.find(id);
+        if (found == tasks_.end()) {
+            refuse("task ", quote(task.id), " has an unknown ", relation, ": no task has the id ", quote(id));
+        }
+        return found->second;
+    }
+
+    Index file(std::string_view name) {
+        const auto [found, is_new] = files_.try_emplace(name, static_cast<Index>(files_.size()));
+        if (is_new) {
+            workflow_.files.emplace_back(name);
+        }
+        return found->second;
+    }
+
+    Workflow workflow_;
+    std::unordered_map<std::string_view, Index> tasks_;
+    std::unordered_map<std::string_view, Index> files_;
+};
+
+}  // namespace
+
+Workflow read_wfformat(const Json& document) {
+    check_version(document);
+    const Json* workflow = document.find("workflow");
+    const Json* specification = workflow != nullptr ? workflow->find("specification") : nullptr;
+    const auto* entries = member<Json::Array>(specification, "tasks");
+    if (entries == nullptr) {
+        refuse("it has no list workflow.specification.tasks, which WfFormat 1.5 requires");
+    }
+    const Json* execution = workflow->find("execution");
+    const auto* records = member<Json::Array>(execution, "tasks");
+    if (execution != nullptr && records == nullptr) {
+        refuse("its workflow.execution has no list \"tasks\", which WfFormat 1.5 requires");
+    }
+
+    Reader reader;
+    reader.read_specification(*entries);
+    const Json::Array none;
+    reader.read_execution(records != nullptr ? *records : none);
+    return reader.take();
+}
+
+}  // namespace rwflow::workloads

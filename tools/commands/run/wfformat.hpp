@@ -1,0 +1,15 @@
+// Reads WfFormat 1.5, the JSON format of the WfCommons project.
+#pragma once
+
+#include "tools/cli/json.hpp"
+#include "tools/commands/run/workflow.hpp"
+
+namespace rwflow::workloads {
+
+/// Keeps every sum of recorded times finite.
+inline constexpr double max_task_seconds = 1e12;
+
+/// @throws std::invalid_argument  naming the task, if there is one, and the cause.
+Workflow read_wfformat(const cli::Json& document);
+
+}  // namespace rwflow::workloads

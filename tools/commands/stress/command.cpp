@@ -1,0 +1,155 @@
+// rwflow stress: its options, its progress and its signals. See docs/stress.md.
+#include "tools/cli/command.hpp"
+
+#include <unistd.h>
+
+#include <charconv>
+#include <climits>
+#include <cmath>
+#include <csignal>
+#include <rwflow/engine.hpp>
+
+#include "engine/base/text.hpp"
+#include "tools/cli/concat.hpp"
+#include "tools/cli/progress.hpp"
+#include "tools/commands/stress/report.hpp"
+
+namespace rwflow::stress {
+namespace {
+
+constexpr std::uint64_t default_operations = 10'000'000;
+
+std::atomic<bool> interrupted{false};
+
+// A second signal ends the process.
+void catch_interrupts() {
+    struct sigaction action {};
+    action.sa_handler = [](int) { interrupted.store(true, std::memory_order_relaxed); };
+    action.sa_flags = static_cast<int>(SA_RESTART | SA_RESETHAND);
+    sigaction(SIGINT, &action, nullptr);
+    sigaction(SIGTERM, &action, nullptr);
+}
+
+// A crash cannot be shrunk, but it can say which program it was in.
+class CrashNote {
+public:
+    static void install(const Campaign& campaign) {
+        prefix =
+            cli::concat("\nrwflow: crashed; to try again: rwflow stress ", options_of(campaign), " --first-program ");
+        struct sigaction action {};
+        action.sa_handler = write_note;
+        for (std::size_t index = 0; index < signals.size(); ++index) {
+            sigaction(signals[index], &action, &before[index]);
+        }
+    }
+
+    static inline std::atomic<std::uint64_t> program{0};
+
+private:
+    // The fault recurs, or `abort` raises again, for the handlers of before: a sanitizer's, or none.
+    static void write_note(int signal) {
+        std::array<char, 24> number{};
+        char* end = std::to_chars(number.begin(), number.end() - 1, program.load(std::memory_order_relaxed)).ptr;
+        *end++ = '\n';
+        [[maybe_unused]] const bool said = ::write(STDERR_FILENO, prefix.data(), prefix.size()) > 0 &&
+                                           ::write(STDERR_FILENO, number.data(), end - number.data()) > 0;
+        for (std::size_t index = 0; index < signals.size(); ++index) {
+            sigaction(signals[index], &before[index], nullptr);
+        }
+        static_cast<void>(std::raise(signal));
+    }
+
+    static constexpr std::array signals{SIGSEGV, SIGBUS, SIGILL, SIGABRT};
+    static inline std::array<struct sigaction, signals.size()> before{};
+    static inline std::string prefix;
+};
+
+Seconds parse_duration(const std::string& option, const std::string& text) {
+    double value = 0;
+    const auto [stop, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+    const std::string_view unit{stop, text.data() + text.size()};
+    value *= unit.empty() || unit == "s" ? 1 : unit == "ms" ? 1e-3 : unit == "m" ? 60 : unit == "h" ? 3600 : 0;
+    if (error == std::errc{} && value >= 1e-3 && value <= 365 * 86400) {  // NaN fails here too.
+        return Seconds{value};
+    }
+    throw std::invalid_argument{option + " is " + detail::quote(text) +
+                                ". Give a time from 1ms to a year, such as 30s, 10m or 2h."};
+}
+
+class Stress final : public cli::Command {
+    void declare(cli::Arguments& arguments) override {
+        arguments.integer("--seed", "S", "Chooses the programs (default: 1)", seed_, 0, INT_MAX);
+        arguments.number("--ops", "N", "Stop after so many operations (default: 10000000, unless --duration is given)",
+                         operations_, 1, 1e15);
+        arguments.text("--duration", "T", "Stop after so long, such as 30s, 10m or 2h", duration_);
+        arguments.workers(workers_);
+        arguments.text("--device", "NAME", "Also use this GPU, such as cuda:0", device_);
+        arguments.flag("--dense", "Run only short programs that are dense with features: slower, but more varied",
+                       dense_);
+        arguments.integer("--first-program", "K", "Start at this program of the seed (default: 0)", first_program_, 0,
+                          INT_MAX);
+        arguments.text("--watchdog", "T", "A program that makes no progress for so long has hung (default: 20s)",
+                       watchdog_);
+    }
+
+    [[nodiscard]] Campaign plan() const {
+        Campaign campaign{.seed = static_cast<std::uint64_t>(seed_),
+                          .first_program = static_cast<std::uint64_t>(first_program_),
+                          .dense = dense_,
+                          .operations = duration_ ? UINT64_MAX : default_operations};
+        if (operations_) {
+            if (*operations_ != std::floor(*operations_)) {
+                throw std::invalid_argument{cli::concat("--ops is ", *operations_, ". Give a whole number.")};
+            }
+            campaign.operations = static_cast<std::uint64_t>(*operations_);
+        }
+        campaign.duration = duration_ ? parse_duration("--duration", *duration_) : campaign.duration;
+        campaign.patience = watchdog_ ? parse_duration("--watchdog", *watchdog_) : campaign.patience;
+        // The programs' own engines are silent, so this one gives any warning about the machine.
+        Engine engine{Options{.workers = workers_}};
+        campaign.machine.workers = engine.workers();
+        if (device_ && engine.device(*device_).is_gpu()) {
+            campaign.machine.gpu = *device_;
+        }
+        return campaign;
+    }
+
+    cli::Result run() override {
+        const Campaign campaign = plan();
+        catch_interrupts();
+        CrashNote::install(campaign);
+        cli::Progress progress{"stress"};
+        const Summary result = run_campaign(campaign, [&](const Summary& summary) {
+            CrashNote::program.store(campaign.first_program + summary.programs, std::memory_order_relaxed);
+            if (progress.due()) {
+                const auto done = static_cast<double>(summary.operations);
+                const double seconds = summary.elapsed.count();
+                progress.relabel(summary.shrinking ? "a program failed; shrinking it"
+                                                   : cli::concat(cli::fixed(done / 1e6, 1), " M operations, ",
+                                                                 cli::fixed(done / 1e6 / seconds, 1), " M/s"));
+                progress.show(
+                    std::max(done / static_cast<double>(campaign.operations), seconds / campaign.duration.count()), 1);
+            }
+            return !interrupted.load(std::memory_order_relaxed);
+        });
+        return report(campaign, result);
+    }
+
+    int seed_ = 1;
+    int workers_ = 0;
+    int first_program_ = 0;
+    bool dense_ = false;
+    std::optional<double> operations_;
+    std::optional<std::string> duration_;
+    std::optional<std::string> watchdog_;
+    std::optional<std::string> device_;
+};
+
+const cli::Registration registration{"stress", "Check the engine on this machine with random programs",
+                                     "rwflow stress --duration 10m\n"
+                                     "rwflow stress --seed 7 --ops 1000000 --workers 4 --json\n"
+                                     "rwflow stress --device cuda:0",
+                                     cli::make<Stress>};
+
+}  // namespace
+}  // namespace rwflow::stress

@@ -1,0 +1,326 @@
+// Each program leaves some features out, so that the others meet more often. Most programs are short and dense with
+// them. The rest are long and mostly plain, since a race in the scheduler's fast path needs many tries.
+#include "tools/commands/stress/generator.hpp"
+
+#include <algorithm>
+
+namespace rwflow::stress {
+namespace {
+
+constexpr unsigned first_long_program = 64;
+constexpr unsigned long_program_period = 4;
+constexpr std::uint64_t long_program_operations = 250'000;
+
+enum class Feature : std::uint8_t { async, errors, lanes, resources, priorities, nesting, groups, buffers, waits };
+constexpr unsigned feature_count = 9;
+
+class Generator {
+public:
+    Generator(std::uint64_t seed, std::uint64_t index, bool dense)
+        : key_{fold(seed, index)}, long_{!dense && index >= first_long_program && index % long_program_period == 0} {}
+
+    Generated make(std::uint64_t max_operations) {
+        choose_settings();
+        wanted_ = std::min(max_operations, long_ ? long_program_operations : 200 + below(2000));
+        program_.steps.reserve(wanted_ + wanted_ / 32 + 256);
+        for (unsigned buffer = 0; program_.has_buffers && buffer < buffer_count && has_room(); ++buffer) {
+            add_first_writer(buffer);
+        }
+        for (unsigned until_healed = healing_period_; has_room();) {
+            if ((draw() & rarity_mask_) != 0) [[likely]] {
+                long_ ? add_loop_push() : add_push();
+            } else {
+                add_special();
+            }
+            if (--until_healed == 0) {  // Or poison would soon reach everything, and nothing would run.
+                until_healed = healing_period_;
+                add_healing();
+            }
+        }
+        add_last_looks();
+        return {std::move(program_), operations_};
+    }
+
+private:
+    std::uint64_t draw() noexcept { return fold(key_, draws_++); }
+    unsigned below(unsigned count) noexcept { return static_cast<unsigned>((draw() >> 32U) * count >> 32U); }
+    std::uint8_t small(unsigned count) noexcept { return static_cast<std::uint8_t>(below(count)); }
+    bool one_in(unsigned count) noexcept { return below(count) == 0; }
+    [[nodiscard]] bool has(Feature feature) const noexcept {
+        return (features_ >> static_cast<unsigned>(feature) & 1U) != 0;
+    }
+    [[nodiscard]] bool has_room() const noexcept { return operations_ < wanted_; }
+    bool now_and_then(Feature feature, unsigned count) noexcept { return has(feature) && one_in(count); }
+
+    void choose_settings() {
+        features_ = below(1U << feature_count);
+        features_ |= below(1U << feature_count);
+        rarity_mask_ = long_ ? 1023 : (2U << below(3)) - 1;
+        healing_period_ = long_ ? 2048 : 64U << below(3);
+        program_.variables = long_ ? max_variables >> below(3) : max_variables >> (1 + below(5));
+        program_.racing = one_in(long_ ? 32 : 4);
+        program_.pushers = program_.racing || one_in(4) ? 2 + below(3) : 1;
+        program_.has_buffers = has(Feature::buffers);
+        program_.part_words = 8U << below(5);
+        program_.budgeted = !program_.racing && !one_in(4);
+        program_.pooled = !one_in(8);
+        program_.max_pending_ops = long_ || one_in(2) ? 8192 : 8U << below(6);
+        program_.blocking_threads = one_in(2) ? 1 : 4;
+        if (long_) {
+            choose_loop();
+        } else if (one_in(3)) {
+            program_.faults = {.seed = below(1'000'000),
+                               .allocations = 0.03,
+                               .throws = 0.004,
+                               .delays = 0.004,
+                               .drops = 0.03,
+                               .max_delay = std::chrono::microseconds{100}};
+        }
+    }
+
+    // The plain pushes of a long program repeat a few shapes on random variables, as a real loop does. That is much
+    // quicker than random shapes, on which every branch of the engine and of the model is mispredicted.
+    void choose_loop() {
+        const bool commutes = one_in(8);
+        const unsigned widest = one_in(4) ? 3 : 2;
+        for (Step& shape : loop_) {
+            shape.touch_count = static_cast<std::uint8_t>(one_in(2) ? 1 : 1 + below(widest));
+            for (Touch& touch : shape.touch_list) {
+                touch.mode = static_cast<AccessMode>(below(commutes ? 4 : 3));
+            }
+        }
+    }
+
+    // An odd stride gives different variables.
+    Step& add_loop_push() {
+        const Step& shape = loop_[program_.steps.size() % loop_.size()];
+        Step& step = add_empty_push();
+        const std::uint64_t bits = draw();
+        step.touch_count = shape.touch_count;
+        for (unsigned index = 0; index < 3; ++index) {
+            const std::uint64_t variable = (bits + index * (bits >> 32U | 1U)) & (program_.variables - 1);
+            step.touch_list[index] = {static_cast<std::uint8_t>(variable), shape.touch_list[index].mode};
+        }
+        return step;
+    }
+
+    Step& add_empty_push() {
+        operations_ += !program_.steps.empty() && program_.steps.back().has(spawns) ? 0 : 1;
+        return add(Action::push);
+    }
+
+    Step& add(Action action) {
+        Step& step = program_.steps.emplace_back();
+        step.id = static_cast<std::uint32_t>(program_.steps.size());
+        step.action = action;
+        return step;
+    }
+
+    // Uses 14 bits. The first four variables get extra accesses of one kind, for long runs of reads and of commutes.
+    [[nodiscard]] Touch touch_from(std::uint64_t bits) const noexcept {
+        constexpr std::array modes{AccessMode::read,      AccessMode::read,   AccessMode::read,
+                                   AccessMode::write,     AccessMode::write,  AccessMode::overwrite,
+                                   AccessMode::overwrite, AccessMode::commute};
+        const bool hot = (bits >> 7U & 15U) == 0;
+        const auto variable = static_cast<std::uint8_t>(bits & (hot ? 3 : program_.variables - 1));
+        const AccessMode usual = variable % 2 == 0 ? AccessMode::read : AccessMode::commute;
+        return {variable, hot ? usual : modes[bits >> 11U & 7U]};
+    }
+
+    static void add_touch(Step& step, Touch touch) noexcept {
+        bool known = false;
+        for (const Touch earlier : step.touches()) {
+            known |= earlier.variable == touch.variable;
+        }
+        step.touch_list[step.touch_count] = touch;
+        step.touch_count += known ? 0 : 1;
+    }
+
+    Step& add_push() {
+        constexpr std::array<std::uint8_t, 16> counts{0, 1, 1, 1, 1, 1, 1, 2, 2, 2, 2, 2, 2, 3, 3, 4};
+        Step& step = add_empty_push();
+        std::uint64_t bits = draw();
+        for (unsigned left = counts[bits >> 60U]; left > 0; --left, bits >>= 14U) {
+            add_touch(step, touch_from(bits));
+        }
+        return step;
+    }
+
+    void add_special() {
+        if (!program_.racing && now_and_then(Feature::waits, 16)) {
+            add_wait();
+        } else if (now_and_then(Feature::groups, 64)) {
+            add_group_event();
+        } else if (!program_.racing && now_and_then(Feature::buffers, 16)) {
+            add_buffer_event();
+        } else {
+            add_special_push();
+        }
+    }
+
+    void add_wait() {
+        const Action action = one_in(8)                            ? Action::wait_all
+                              : one_in(3)                          ? Action::clear_error
+                              : !has(Feature::groups) && one_in(2) ? Action::on_ready
+                                                                   : Action::wait;
+        Step& step = add(action);
+        if (action != Action::wait_all) {
+            add_touch(step, {small(program_.variables), one_in(2) ? AccessMode::read : AccessMode::write});
+        }
+    }
+
+    void add_group_event() {
+        const auto group = static_cast<std::uint8_t>(1 + below(group_count));
+        if (program_.racing) {
+            if (one_in(8)) {
+                add(Action::cancel).group = group;
+            }
+        } else if (one_in(3)) {
+            Step& step = add_push();
+            step.group = group;
+            step.traits = cancels;
+            touch_only(step, program_.variable_of_group(group), AccessMode::overwrite);
+        } else {
+            add(Action::wait_group).group = group;
+        }
+    }
+
+    void add_buffer_event() {
+        const std::uint8_t buffer = small(buffer_count);
+        if (one_in(3)) {
+            add(Action::host_read).source = stretch(buffer, 1 + below(parts_per_buffer), AccessMode::read);
+            return;
+        }
+        add(Action::renew_buffer).target.buffer = buffer;
+        if (!one_in(16)) {
+            add_first_writer(buffer);
+        }
+    }
+
+    void add_first_writer(unsigned buffer) {
+        Step& step = add_push();
+        touch_only(step, below(program_.variables), AccessMode::overwrite);
+        step.target = stretch(buffer, parts_per_buffer, AccessMode::overwrite);
+        step.traits = one_in(3) ? on_device : 0;
+    }
+
+    static void touch_only(Step& step, unsigned variable, AccessMode mode) noexcept {
+        step.touch_list[0] = {static_cast<std::uint8_t>(variable), mode};
+        step.touch_count = 1;
+    }
+
+    Stretch stretch(unsigned buffer, unsigned count, AccessMode mode) noexcept {
+        return {static_cast<std::uint8_t>(buffer), small(parts_per_buffer - count + 1),
+                static_cast<std::uint8_t>(count), mode};
+    }
+
+    void add_special_push() {
+        Step& step = add_push();
+        if (now_and_then(Feature::groups, 6)) {
+            step.group = static_cast<std::uint8_t>(1 + below(group_count));
+            touch_only(step, program_.variable_of_group(step.group), AccessMode::read);
+            add_touch(step, touch_from(draw()));
+        }
+        if (now_and_then(Feature::priorities, 4)) {
+            step.priority = static_cast<std::int8_t>(static_cast<int>(below(7)) - 3);
+        }
+        if (now_and_then(Feature::async, 6)) {
+            step.traits |= async | (one_in(2) ? finishes_at_once : 0);
+            step.traits |= now_and_then(Feature::errors, 32) ? abandons : 0;
+        }
+        step.traits |= now_and_then(Feature::errors, 64) ? fails : 0;
+        step.traits |= now_and_then(Feature::lanes, 16) ? blocking : 0;
+        step.traits |= now_and_then(Feature::resources, 8) ? one_at_a_time : 0;
+        step.traits |= now_and_then(Feature::resources, 4) ? two_at_a_time : 0;
+        if (now_and_then(Feature::buffers, 3)) {
+            use_buffers(step);
+            return;
+        }
+        for (unsigned more = one_in(8) ? 3 : 0; more > 0; --more) {
+            add_touch(step, touch_from(draw()));
+        }
+        step.traits |= step.touch_count != 0 && one_in(8) ? names_twice : 0;
+        step.traits |= now_and_then(Feature::errors, 16) ? always : 0;
+        step.traits |= !step.has(async) && one_in(4) ? tries : 0;
+        step.traits |= now_and_then(Feature::nesting, 128) ? loops : 0;
+        const bool may_push = !program_.racing || step.group == 0;  // A racing cancel would reach its children.
+        if (may_push && now_and_then(Feature::nesting, program_.racing ? 4 : 16)) {
+            step.traits |= program_.racing && !one_in(4) ? spawns : nests;
+        }
+    }
+
+    void use_buffers(Step& step) {
+        if (step.touch_count == 0) {
+            step.touch_list[0] = touch_from(draw());
+        }
+        step.touch_count = 1;
+        const unsigned from = below(buffer_count);
+        const unsigned to = (from + 1 + below(buffer_count - 1)) % buffer_count;
+        const unsigned count = 1 + below(parts_per_buffer);
+        const AccessMode plain = step.has(async) || one_in(2) ? AccessMode::write : AccessMode::overwrite;
+        if (!step.has(async | blocking) && one_in(3)) {
+            step.traits |= copies | (one_in(4) ? 0 : on_device);
+            step.source = stretch(from, count, AccessMode::read);
+            step.target = stretch(to, count, plain);
+            return;
+        }
+        step.traits |= one_in(3) ? on_device : 0;
+        const unsigned shape = below(4);
+        if (shape != 0) {
+            step.source = stretch(from, 1 + below(parts_per_buffer), AccessMode::read);
+        }
+        if (shape != 1) {
+            step.target = stretch(to, count, one_in(4) ? AccessMode::commute : plain);
+        }
+    }
+
+    // A racing program cannot tell where a `clear_error` took effect, so it overwrites.
+    void add_healing() {
+        if (!has(Feature::errors) && !has(Feature::groups) && !has(Feature::buffers) && program_.faults.throws == 0) {
+            return;
+        }
+        if (!program_.racing) {
+            add(Action::clear_every_error);
+            return;
+        }
+        for (unsigned buffer = 0; program_.has_buffers && buffer < buffer_count && has_room(); ++buffer) {
+            add_first_writer(buffer);
+        }
+        for (unsigned variable = 0; variable < program_.variables && has_room();) {
+            Step& step = add_empty_push();
+            while (step.touch_count < 4) {
+                add_touch(step, {static_cast<std::uint8_t>(variable++), AccessMode::overwrite});
+            }
+        }
+    }
+
+    void add_last_looks() {
+        for (unsigned variable = 0; variable < program_.variables + group_count; ++variable) {
+            touch_only(add(Action::wait), variable, AccessMode::read);
+        }
+        for (std::uint8_t buffer = 0; program_.has_buffers && buffer < buffer_count; ++buffer) {
+            for (std::uint8_t part = 0; part < parts_per_buffer; ++part) {
+                add(Action::host_read).source = {buffer, part, 1, AccessMode::read};
+            }
+        }
+    }
+
+    const std::uint64_t key_;
+    const bool long_;
+    std::uint64_t draws_ = 0;
+    unsigned features_ = 0;
+    unsigned rarity_mask_ = 0;
+    unsigned healing_period_ = 0;
+    std::uint64_t wanted_ = 0;
+    std::uint64_t operations_ = 0;
+    std::array<Step, 8> loop_{};
+    Program program_;
+};
+
+}  // namespace
+
+Generated generate(std::uint64_t seed, std::uint64_t index, bool dense, std::uint64_t max_operations) {
+    return Generator{seed, index, dense}.make(max_operations);
+}
+
+}  // namespace rwflow::stress

@@ -1,0 +1,346 @@
+#include "tools/commands/stress/model.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "engine/base/fault_plan.hpp"
+
+namespace rwflow::stress {
+namespace {
+
+using detail::FaultHits;
+using detail::FaultSite;
+
+// Failures are numbered in push order, so of several the least is reported (rule 8).
+constexpr std::uint32_t healthy = UINT32_MAX;
+
+// The state of a variable, or of a part of a buffer, under rule 6.
+struct Health {
+    std::uint32_t poison = healthy;
+    std::uint32_t commute_poison = healthy;
+
+    std::uint32_t end_commutes() noexcept { return poison = std::min(poison, std::exchange(commute_poison, healthy)); }
+    /// The poison that an access meets.
+    std::uint32_t begin(AccessMode mode) noexcept {
+        const std::uint32_t met = mode == AccessMode::commute ? poison : end_commutes();
+        return mode == AccessMode::overwrite ? healthy : met;
+    }
+    void end(AccessMode mode, std::uint32_t failure) noexcept {
+        if (mode != AccessMode::read) {
+            std::uint32_t& slot = mode == AccessMode::commute ? commute_poison : poison;
+            slot = mode == AccessMode::overwrite ? failure : std::min(slot, failure);
+        }
+    }
+};
+
+struct Part {
+    Health health;
+    std::uint64_t value = 0;
+    bool written = false;
+};
+
+struct Failure {
+    Blame blame;
+    unsigned group = 0;
+    bool seen = false;
+};
+
+class Model {
+public:
+    Model(const Program& program, const Record& record, Coverage& coverage)
+        : program_{program}, record_{record}, coverage_{coverage}, injects_{detail::injects_any(record.faults)} {}
+
+    std::optional<Mismatch> compare() {
+        const std::size_t count = program_.steps.size();
+        if (program_.racing) {
+            replay_race();
+            expect(count, take_unseen(0));
+        }
+        for (std::size_t at = 0; at < count && !mismatch_; ++at) {
+            if (const Step& step = program_.steps[at]; !program_.racing || !step.races()) {
+                expect(at, step.action == Action::push ? push(step, next_site(outside_)) : act(step));
+            }
+        }
+        if (!program_.racing) {
+            expect(count, take_unseen(0));
+        }
+        return mismatch_;
+    }
+
+private:
+    void expect(std::size_t at, Observation expected) noexcept {
+        if (record_.seen[at] != expected && !mismatch_) [[unlikely]] {
+            mismatch_ = {at, record_.seen[at], expected};
+        }
+    }
+
+    std::vector<std::size_t> pushes_in_effect() {
+        std::vector<std::size_t> pushes;
+        std::vector<std::uint64_t> last_of_pusher(program_.pushers);
+        for (std::size_t at = 0; at < program_.steps.size(); ++at) {
+            if (program_.steps[at].action != Action::push) {
+                continue;
+            }
+            const std::uint64_t order = record_.effects[at].order;
+            const bool spawned = program_.is_spawned(at);
+            const bool due = !spawned || record_.seen[at - 1] != nothing_seen;
+            const std::uint64_t before =
+                spawned ? record_.effects[at - 1].order : std::exchange(last_of_pusher[at % program_.pushers], order);
+            if ((due ? order <= before : order != 0) && !mismatch_) {
+                mismatch_ = {.at = at, .out_of_order = true};
+            }
+            if (order != 0) {
+                pushes.push_back(at);
+            }
+        }
+        std::ranges::sort(pushes, {}, [&](std::size_t at) { return record_.effects[at].order; });
+        return pushes;
+    }
+
+    void replay_race() {
+        std::array<bool, group_count + 1> ever_cancelled{};
+        for (const Step& step : program_.steps) {
+            ever_cancelled[step.group] |= step.action == Action::cancel;
+        }
+        std::vector<FaultSite> sites(program_.steps.size());
+        for (const std::size_t at : pushes_in_effect()) {
+            const Step& step = program_.steps[at];
+            const bool spawned = program_.is_spawned(at);
+            sites[at] = next_site(spawned ? sites[at - 1] : outside_);
+            // Rule 10 leaves open whether one that was pending had started.
+            cancelled_[step.group] =
+                record_.effects[at].after_cancel || (ever_cancelled[step.group] && record_.seen[at] == nothing_seen);
+            expect(at, push(step, sites[at]));
+            ++coverage_.racing;
+            coverage_.nested += spawned ? 1 : 0;
+        }
+    }
+
+    FaultSite next_site(FaultSite& pusher) const noexcept { return injects_ ? pusher.next() : FaultSite{}; }
+    [[nodiscard]] FaultHits hits_at(FaultSite site, std::string_view name = {}) const noexcept {
+        return injects_ ? detail::draw_faults(record_.faults, site.place, name) : FaultHits{};
+    }
+    std::span<Part> parts(Stretch stretch) noexcept {
+        return std::span{buffers_[stretch.buffer]}.subspan(stretch.first, stretch.count);
+    }
+    std::uint32_t begin(Stretch stretch) noexcept {
+        std::uint32_t met = healthy;
+        for (Part& part : parts(stretch)) {
+            met = std::min(met, part.health.begin(stretch.mode));
+        }
+        return met;
+    }
+    bool is_unwritten(Stretch stretch) noexcept {
+        return stretch.mode != AccessMode::overwrite && !std::ranges::all_of(parts(stretch), &Part::written);
+    }
+    std::uint64_t hash_parts(Stretch stretch, std::uint64_t hash) noexcept {
+        for (const Part& part : parts(stretch)) {
+            hash = sees(stretch.mode) ? fold(hash, part.value) : hash;
+        }
+        return hash;
+    }
+
+    std::uint32_t fail(const Step& step, Cause cause) {
+        ++coverage_.failed;
+        coverage_.cancelled += cause == Cause::cancelled ? 1 : 0;
+        coverage_.injected += cause == Cause::injected || cause == Cause::out_of_memory ? 1 : 0;
+        failures_.push_back({{step.id, cause}, step.member_of()});
+        return static_cast<std::uint32_t>(failures_.size() - 1);
+    }
+
+    Observation push(const Step& step, FaultSite site) {
+        std::uint32_t met = healthy;
+        for (const Touch touch : step.touches()) {
+            met = std::min(met, variables_[touch.variable].begin(touch.mode));
+            versions_[touch.variable] += touch.mode != AccessMode::read ? 1 : 0;
+        }
+        if (step.uses_buffers()) {
+            met = std::min({met, begin(step.source), begin(step.target)});
+        }
+        Observation seen = nothing_seen;
+        std::uint32_t failure = met;
+        if (met != healthy && !step.has(always)) {
+            ++coverage_.skipped;
+        } else if (const FaultHits hits = hits_at(site); const auto cause = why_unstarted(step, hits)) {
+            failure = fail(step, *cause);
+        } else {
+            failure = run_body(step, site, met, hits.drop, seen);
+        }
+        for (const Touch touch : step.touches()) {
+            variables_[touch.variable].end(touch.mode, failure);
+        }
+        for (Part& part : parts(step.target)) {
+            part.health.end(step.target.mode, failure);
+        }
+        return seen;
+    }
+
+    std::optional<Cause> why_unstarted(const Step& step, FaultHits hits) noexcept {
+        if (cancelled_[step.member_of()]) {
+            return Cause::cancelled;
+        }
+        if (hits.throws) {
+            return Cause::injected;
+        }
+        if (hits.allocation && step.target.count != 0 && step.target.mode == AccessMode::overwrite) {
+            return Cause::out_of_memory;
+        }
+        if (step.uses_buffers() && (is_unwritten(step.source) || is_unwritten(step.target))) {
+            return Cause::unwritten;
+        }
+        return std::nullopt;
+    }
+
+    std::uint32_t run_body(const Step& step, FaultSite site, std::uint32_t met, bool dropped, Observation& seen) {
+        ++coverage_.ran;
+        coverage_.asynchronous += step.has(async) ? 1 : 0;
+        std::uint64_t hash = step.id;
+        if (met != healthy) {
+            hash = fold(hash, failures_[met].blame.observed(program_.racing));
+        }
+        if (step.has(nests)) {
+            hash = nest(site, hash, nested_depth(step));
+        }
+        if (step.has(loops)) {
+            std::uint64_t sum = 0;
+            for (std::size_t index = 0; index < loop_length; ++index) {
+                sum += fold(hash, index);
+            }
+            hash = sum;
+        }
+        if (step.has(cancels)) {
+            cancelled_[step.group] = true;
+        }
+        if (step.uses_buffers()) {
+            ++coverage_.on_buffers;
+            coverage_.on_devices += step.has(on_device) ? 1 : 0;
+            hash = step.has(copies) ? hash : hash_parts(step.target, hash_parts(step.source, hash));
+        }
+        hash = hash_variables(step, hash, values_.data());
+        seen = saw(hash);
+        if (step.has(fails) || (step.has(async) && step.has(abandons))) {
+            return fail(step, step.has(fails) ? Cause::thrown : Cause::abandoned);
+        }
+        write_variables(step, hash, values_.data());
+        for (unsigned index = 0; index < step.target.count; ++index) {
+            Part& part = parts(step.target)[index];
+            part.value =
+                step.has(copies) ? parts(step.source)[index].value : written(step.target.mode, part.value, hash, index);
+            part.written = true;
+        }
+        if (dropped && step.has(async)) {
+            ++coverage_.injected;
+            return fail(step, Cause::abandoned);
+        }
+        return healthy;
+    }
+
+    std::uint64_t nest(FaultSite site, std::uint64_t value, unsigned depth) {  // NOLINT(misc-no-recursion): shallow
+        const unsigned count = nested_count(value);
+        coverage_.nested += count;
+        for (unsigned index = 0; index < count; ++index) {
+            const FaultSite child = next_site(site);
+            if (hits_at(child).throws) {
+                ++coverage_.injected;
+                return ~value;
+            }
+            value = index == 0 && depth > 0 ? nest(child, fold(value, index), depth - 1) : fold(value, index);
+        }
+        return value;
+    }
+
+    Observation act(const Step& step) {
+        switch (step.action) {
+            case Action::wait:
+                return wait(step.touch_list[0]);
+            case Action::on_ready:
+                next_site(outside_);
+                return wait(step.touch_list[0]);
+            case Action::wait_all:
+                return take_unseen(0);
+            case Action::wait_group:
+                cancelled_[step.group] = false;
+                return take_unseen(step.group);
+            case Action::host_read:
+                return host_read(step);
+            case Action::clear_error:
+                variables_[step.touch_list[0].variable] = {};
+                break;
+            case Action::clear_every_error:
+                variables_ = {};
+                for (auto& buffer : buffers_) {
+                    std::ranges::for_each(buffer, [](Part& part) { part.health = {}; });
+                }
+                break;
+            case Action::renew_buffer:
+                buffers_[step.target.buffer] = {};
+                break;
+            case Action::push:
+            case Action::cancel:
+                break;
+        }
+        return nothing_seen;
+    }
+
+    Observation report(std::uint32_t failure) noexcept {
+        failures_[failure].seen = true;
+        return failures_[failure].blame.observed(program_.racing);
+    }
+
+    Observation wait(Touch touch) noexcept {
+        ++coverage_.waits;
+        if (const std::uint32_t poison = variables_[touch.variable].end_commutes(); poison != healthy) {
+            return report(poison);
+        }
+        std::uint64_t& bits = values_[touch.variable].bits;
+        const Observation seen = saw(fold(bits, versions_[touch.variable]));
+        bits += touch.mode == AccessMode::read ? 0 : 1;
+        return seen;
+    }
+
+    // It is an operation, and a wait for that.
+    Observation host_read(const Step& step) {
+        ++coverage_.waits;
+        const FaultHits hits = hits_at(next_site(outside_), "host_read");
+        if (const std::uint32_t met = begin(step.source); met != healthy) {
+            return report(met);
+        }
+        const auto cause = why_unstarted(step, hits);
+        return cause ? report(fail(step, *cause)) : saw(hash_parts(step.source, 0));
+    }
+
+    // Rule 9. Group 0: all.
+    Observation take_unseen(unsigned group) noexcept {
+        ++coverage_.waits;
+        std::optional<Blame> earliest;
+        for (Failure& failure : std::span{failures_}.subspan(seen_up_to_[group])) {
+            if ((group == 0 || failure.group == group) && !std::exchange(failure.seen, true)) {
+                earliest = earliest ? Blame{earliest->id, earliest->cause, earliest->others + 1} : failure.blame;
+            }
+        }
+        seen_up_to_[group] = failures_.size();
+        return earliest ? earliest->observed(program_.racing) : nothing_seen;
+    }
+
+    std::array<Value, max_variables + group_count> values_{};
+    std::array<Health, max_variables + group_count> variables_{};
+    std::array<std::uint64_t, max_variables + group_count> versions_{};
+    std::array<std::array<Part, parts_per_buffer>, buffer_count> buffers_{};
+    std::array<std::size_t, group_count + 1> seen_up_to_{};
+    std::vector<Failure> failures_;
+    FaultSite outside_;
+    std::optional<Mismatch> mismatch_;
+    const Program& program_;
+    const Record& record_;
+    Coverage& coverage_;
+    std::array<bool, group_count + 1> cancelled_{};
+    const bool injects_;
+};
+
+}  // namespace
+
+std::optional<Mismatch> compare_with_model(const Program& program, const Record& record, Coverage& coverage) {
+    return Model{program, record, coverage}.compare();
+}
+
+}  // namespace rwflow::stress

@@ -1,0 +1,37 @@
+// What the rules say that a program does, worked out one step after another, without an engine.
+#pragma once
+
+#include <optional>
+
+#include "tools/commands/stress/observation.hpp"
+#include "tools/commands/stress/program.hpp"
+
+namespace rwflow::stress {
+
+/// How much of each kind the programs have held. A run in which few bodies ran would prove little.
+struct Coverage {
+    std::uint64_t ran = 0;
+    std::uint64_t skipped = 0;
+    std::uint64_t failed = 0;
+    std::uint64_t cancelled = 0;
+    std::uint64_t injected = 0;
+    std::uint64_t nested = 0;
+    std::uint64_t asynchronous = 0;
+    std::uint64_t on_buffers = 0;
+    std::uint64_t on_devices = 0;
+    std::uint64_t racing = 0;
+    std::uint64_t waits = 0;
+};
+
+struct Mismatch {
+    std::size_t at = 0;  // The index of the step; one past the last for the closing `wait_all`.
+    Observation seen = nothing_seen;
+    Observation expected = nothing_seen;
+    bool out_of_order = false;  // Instead: its push did not take effect after its pusher's earlier ones, or never.
+};
+
+/// The first step that differs. A racing program is taken in the order in which its pushes took effect.
+/// Adds to `coverage`.
+std::optional<Mismatch> compare_with_model(const Program& program, const Record& record, Coverage& coverage);
+
+}  // namespace rwflow::stress

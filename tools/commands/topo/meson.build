@@ -1,0 +1,1 @@
+tool_sources += files('command.cpp', 'drawing.cpp', 'input.cpp', 'trial.cpp')
