@@ -86,7 +86,7 @@ def main() -> int:
     groups: dict[tuple[Path, tuple[str, ...]], list[Path]] = {}
     for file in (Path(name).resolve() for name in sys.argv[3:]):
         if file not in known:  # Another configuration compiles it.
-            known[file] = known[Path("engine/run/api.cpp").resolve()]
+            known[file] = known[Path("engine/api/handles.cpp").resolve()]
             headers = subprocess.run(
                 ["clang++-14", "-M", *known[file], file], cwd=build, capture_output=True, check=False
             )

@@ -7,7 +7,7 @@ engine_dependencies = [
 ]
 
 engine_sources = []
-foreach folder : ['base', 'topology', 'cuda', 'graph', 'run', 'capture', 'determinism', 'observe']
+foreach folder : ['base', 'topology', 'cuda', 'graph', 'run', 'capture', 'determinism', 'observe', 'api']
   subdir(folder)
 endforeach
 if have_cuda

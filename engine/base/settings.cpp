@@ -4,16 +4,11 @@
 #include <array>
 #include <charconv>
 #include <cstdlib>
-#include <mutex>
 #include <optional>
 #include <stdexcept>
 #include <string>
 
-#include "engine/base/lasting.hpp"
-#include "engine/base/process.hpp"
 #include "engine/base/text.hpp"
-#include "engine/base/tuning.hpp"
-#include "engine/determinism/session.hpp"
 
 namespace rwflow::detail {
 namespace {
@@ -26,37 +21,28 @@ std::string_view trimmed(std::string_view text) {
     return first == std::string_view::npos ? "" : text.substr(first, text.find_last_not_of(" \t\r\n") + 1 - first);
 }
 
-// Empty counts as unset.
-std::string_view environment(const char* name) {
-    const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): we never change the environment.
-    return trimmed(value != nullptr ? value : "");
-}
-
 std::optional<std::uint64_t> parse_number(std::string_view text) {
     std::uint64_t value = 0;
     const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
     return error == std::errc{} && end == text.data() + text.size() ? std::optional{value} : std::nullopt;
 }
 
-[[noreturn]] void refuse(const std::string& name, const std::string& value, const std::string& advice) {
-    throw std::invalid_argument{"cannot start the engine: " + name + " is " + value + ", " + advice};
-}
-
 template <class Number>
 void require(bool valid, const std::string& name, Number value, const std::string& expected) {
     if (!valid) {
-        refuse("Options::" + name, std::to_string(value), "not " + expected + ".");
+        refuse_setting("Options::" + name, std::to_string(value), "not " + expected + ".");
     }
 }
 
 void read_workers(Options& options) {
-    const auto text = environment("RWFLOW_WORKERS");
+    const auto text = setting_in_environment("RWFLOW_WORKERS");
     if (options.workers != 0 || text.empty()) {
         return;
     }
     const auto count = parse_number(text);
     if (!count || *count < 1 || *count > max_workers) {
-        refuse("RWFLOW_WORKERS", quote(text), "not a number from 1 to 4096. Give a count, such as 4, or unset it.");
+        refuse_setting("RWFLOW_WORKERS", quote(text),
+                       "not a number from 1 to 4096. Give a count, such as 4, or unset it.");
     }
     options.workers = static_cast<int>(*count);
 }
@@ -64,60 +50,22 @@ void read_workers(Options& options) {
 void read_watchdog(Options& options) {
     double seconds = options.watchdog.count();
     require(seconds >= 0, "watchdog", seconds, "0 or more seconds");
-    const auto text = environment("RWFLOW_WATCHDOG");
+    const auto text = setting_in_environment("RWFLOW_WATCHDOG");
     if (seconds != 0 || text.empty()) {
         return;
     }
     const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), seconds);
     if (error != std::errc{} || end != text.data() + text.size() || !(seconds >= 0)) {
-        refuse("RWFLOW_WATCHDOG", quote(text), "not a number of seconds. Give one such as 10 or 0.5, or unset it.");
+        refuse_setting("RWFLOW_WATCHDOG", quote(text),
+                       "not a number of seconds. Give one such as 10 or 0.5, or unset it.");
     }
     options.watchdog = std::chrono::duration<double>{seconds};
 }
 
-SchedulePlan read_plan() {
-    const auto text = environment("RWFLOW_SCHEDULE");
-    try {
-        return parse_plan(text);
-    } catch (const std::invalid_argument& error) {
-        refuse("RWFLOW_SCHEDULE", quote(text), error.what());
-    }
-}
-
-ScheduleSession::Sink open_record(bool forked) {
-    constexpr std::string_view prefix = "append:";
-    const auto text = environment("RWFLOW_RECORD");
-    const bool append = text.starts_with(prefix);
-    try {
-        const std::string path{text.substr(append ? prefix.size() : 0)};
-        return text.empty() ? nullptr : ScheduleSession::file_sink(path, append || forked);
-    } catch (const std::invalid_argument& error) {
-        refuse("RWFLOW_RECORD", quote(text), std::string{"but that file cannot be written: "} + error.what());
-    }
-}
-
-void read_schedule(Options& options) {
-    using Kind = SchedulePlan::Kind;
-    const auto session = schedule_session();
-    const SchedulePlan plan = session != nullptr ? session->plan : read_plan();
-    if (plan.kind == Kind::seed) {
-        options.schedule = Schedule::seeded;
-        options.seed = plan.seed;
-    } else if (plan.kind != Kind::unset) {
-        options.schedule = plan.kind == Kind::threaded ? Schedule::threaded : Schedule::serial;
-    }
-    // The limits are soft (rule 13): a slow operation would raise them as well.
-    if (plan.names_events()) {
-        options.max_pending_ops = options.max_pending_bytes = SIZE_MAX;
-    } else if (options.schedule == Schedule::seeded && options.max_pending_ops == Options{}.max_pending_ops) {
-        options.max_pending_ops = tuning::seeded_pending_ops;
-    }
-}
-
 bool read_switch(const char* name, const std::string& purpose) {
-    const auto text = environment(name);
+    const auto text = setting_in_environment(name);
     if (!text.empty() && text != "0" && text != "1") {
-        refuse(name, quote(text), "not 0 or 1. Give 1 to " + purpose + ".");
+        refuse_setting(name, quote(text), "not 0 or 1. Give 1 to " + purpose + ".");
     }
     return text == "1";
 }
@@ -163,7 +111,7 @@ void read_faults(Options& options) {
     }
     require(is_delay(options.faults.max_delay), "faults.max_delay", options.faults.max_delay.count(),
             "from 1 to 10000000 microseconds");
-    const auto text = environment("RWFLOW_FAULTS");
+    const auto text = setting_in_environment("RWFLOW_FAULTS");
     if (text.empty()) {
         return;
     }
@@ -172,7 +120,7 @@ void read_faults(Options& options) {
         return;
     }
     const auto reject = [&](const std::string& problem) {
-        refuse("RWFLOW_FAULTS", quote(text), problem + ". Give a list such as seed=7,throws=0.01, or off.");
+        refuse_setting("RWFLOW_FAULTS", quote(text), problem + ". Give a list such as seed=7,throws=0.01, or off.");
     };
     bool has_rate = false;
     for (std::size_t first = 0; first <= text.size();) {
@@ -191,28 +139,16 @@ void read_faults(Options& options) {
     }
 }
 
-struct SharedSession {
-    std::mutex mutex;
-    std::string settings;
-    int process = 0;
-    std::shared_ptr<ScheduleSession> session;
-};
-
-SharedSession& shared_session() {
-    static Lasting<SharedSession> shared;
-    return shared.get();
-}
-
-// Closes the record at `dlclose`. The priority puts it after the destructors of static objects, which may make engines.
-[[gnu::destructor(101)]] void drop_shared_session() {
-    SharedSession& shared = shared_session();
-    if (const std::unique_lock lock{shared.mutex, std::try_to_lock}) {
-        shared.session.reset();
-        std::string{}.swap(shared.settings);
-    }
-}
-
 }  // namespace
+
+std::string_view setting_in_environment(const char* name) {
+    const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): we never change the environment.
+    return trimmed(value != nullptr ? value : "");
+}
+
+void refuse_setting(const std::string& name, const std::string& value, const std::string& advice) {
+    throw std::invalid_argument{"cannot start the engine: " + name + " is " + value + ", " + advice};
+}
 
 Options resolve_options(Options options) {
     const auto stall_ms = options.stall_interval.count();
@@ -229,40 +165,21 @@ Options resolve_options(Options options) {
     options.checked_access |= read_switch("RWFLOW_CHECKED_ACCESS", "check how bodies use their views");
     read_workers(options);
     read_watchdog(options);
-    read_schedule(options);
     return options;
 }
 
-// The engines of a process are numbered in one file, so they must share this.
-std::shared_ptr<ScheduleSession> schedule_session() {
-    const std::string_view schedule = environment("RWFLOW_SCHEDULE");
-    const std::string_view record = environment("RWFLOW_RECORD");
-    auto scoped = ScheduleSession::Scope::current();
-    if (scoped != nullptr || (record.empty() && !schedule.starts_with("swap:") && !schedule.starts_with("replay:"))) {
-        return scoped;
-    }
-    SharedSession& shared = shared_session();
-    const std::string settings = std::string{schedule}.append(1, '\0').append(record);
-    const std::lock_guard guard{shared.mutex};
-    if (shared.settings != settings || shared.process != os::process_id()) {
-        SchedulePlan plan = read_plan();  // First: both may name one file.
-        shared.session = std::make_shared<ScheduleSession>(std::move(plan), open_record(shared.settings == settings));
-        shared.settings = settings;
-        shared.process = os::process_id();
-    }
-    return shared.session;
+std::string trace_in_environment() { return std::string{setting_in_environment("RWFLOW_TRACE")}; }
+
+std::optional<std::uint64_t> number_in_environment(const char* name) {
+    return parse_number(setting_in_environment(name));
 }
-
-std::string trace_in_environment() { return std::string{environment("RWFLOW_TRACE")}; }
-
-std::optional<std::uint64_t> number_in_environment(const char* name) { return parse_number(environment(name)); }
 
 int least_log_level() {
     constexpr std::array<std::string_view, 5> names{"debug", "info", "warning", "error", "off"};
-    const auto text = environment("RWFLOW_LOG");
+    const auto text = setting_in_environment("RWFLOW_LOG");
     const auto* found = std::find(names.begin(), names.end(), text.empty() || text == "warn" ? "warning" : text);
     if (found == names.end()) {
-        refuse("RWFLOW_LOG", quote(text), "not a level. Give debug, info, warning, error or off, or unset it.");
+        refuse_setting("RWFLOW_LOG", quote(text), "not a level. Give debug, info, warning, error or off, or unset it.");
     }
     return static_cast<int>(found - names.begin());
 }

@@ -3,7 +3,7 @@
 #include <unordered_map>
 
 #include "engine/base/scope_exit.hpp"
-#include "engine/graph/internals.hpp"
+#include "engine/extension.hpp"
 
 namespace rwflow::detail {
 namespace {
@@ -69,10 +69,10 @@ void CudaGraph::push(const std::shared_ptr<CudaGraph>& graph, std::uint64_t laun
     if (graph->layer_ != nullptr) {
         graph->layer_->push(graph, launch, options);
     } else {
-        sequence.core->push(refer_to<false>(BareGraph{graph, launch}), graph->accesses, &options, sequence.location,
-                            PushMode::replayed);
+        sequence.core->tracking.push(refer_to<false>(BareGraph{graph, launch}), graph->accesses, &options,
+                                     sequence.location, PushMode::replayed);
     }
-    sequence.core->with_graph([&](Graph&) {
+    sequence.core->tracking.with_graph([&](Graph&) {
         for (std::size_t index = 0; index < graph->accesses.size(); ++index) {
             Internals::variable(graph->accesses[index])->writers_pushed += graph->further_writers_[index];
         }

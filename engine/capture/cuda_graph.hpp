@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "engine/capture/sequence.hpp"
-#include "engine/cuda/runtime.hpp"
+#include "engine/extension.hpp"
 
 namespace rwflow::detail {
 

@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "engine/graph/operation.hpp"
+#include "engine/extension.hpp"
 
 namespace rwflow::detail {
 

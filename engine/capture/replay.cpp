@@ -3,13 +3,20 @@
 #include <mutex>
 #include <stdexcept>
 
-#include "engine/capture/capture.hpp"
 #include "engine/capture/cuda_graph.hpp"
 #include "engine/capture/stretch.hpp"
-#include "engine/graph/internals.hpp"
+#include "engine/extension.hpp"
 
 namespace rwflow {
 namespace detail {
+namespace {
+
+// Whether nothing needs to see the operations of a replay one by one.
+bool may_join_operations(const Core& core) noexcept {
+    return !core.follows_pushes && core.probe == nullptr && core.options.watchdog.count() == 0;
+}
+
+}  // namespace
 
 class ReplayState final : os::ForkParticipant {
 public:
@@ -48,7 +55,7 @@ private:
 
 ReplayState::ReplayState(std::shared_ptr<Sequence> sequence) : sequence_{std::move(sequence)}, core_{*sequence_->core} {
     sequence_->end_capture(statistics_);
-    if (core_.may_join_operations()) {
+    if (may_join_operations(core_)) {
         find_stretches();
         awaits_courses_ = sequence_->cuda_graphs && !core_.options.gpu_sync &&
                           std::ranges::any_of(sequence_->operations,
@@ -108,27 +115,27 @@ void ReplayState::find_cuda_graphs() {
 
 void ReplayState::launch(const Group& group) {
     Capture::refuse(core_, "launch a replay");
-    core_.begin_launch(group);
+    core_.tracking.begin_launch(group);
     {
         const std::lock_guard guard{mutex_};
         if (awaits_courses_) [[unlikely]] {
             find_cuda_graphs();
         }
         const std::uint64_t number = statistics_.launches++;
-        const bool joined = core_.may_join_operations();
+        const bool joined = may_join_operations(core_);
         for (Piece& piece : pieces_) {
             if (joined && piece.stretch != nullptr) {
                 while (!Stretch::push(piece.stretch, number, group)) {
                     piece.stretch = std::make_shared<Stretch>(sequence_, piece.span);
                 }
-            } else if (joined && piece.graph != nullptr && !piece.graph->refused() && !core_.has_poison()) {
+            } else if (joined && piece.graph != nullptr && !piece.graph->refused() && !core_.failures.any_poison()) {
                 CudaGraph::push(piece.graph, number, group);
             } else {
                 push_again(piece.span, number, group);
             }
         }
     }
-    core_.end_launch(!sequence_->operations.empty());
+    core_.tracking.end_launch(!sequence_->operations.empty());
 }
 
 void ReplayState::push_again(Span span, std::uint64_t launch, const Group& group) {
@@ -141,8 +148,8 @@ void ReplayState::push_again(Span span, std::uint64_t launch, const Group& group
         if (operation.layer != nullptr) {
             operation.layer->push(std::move(repeat), options);
         } else {
-            core_.push(refer_to_repeat(repeat, operation.type->async), operation.accesses, &options, operation.location,
-                       PushMode::replayed);
+            core_.tracking.push(refer_to_repeat(repeat, operation.type->async), operation.accesses, &options,
+                                operation.location, PushMode::replayed);
         }
     }
 }
@@ -185,7 +192,7 @@ Replay capture(Engine& engine, const std::function<void()>& pushes, const Replay
     detail::Capture::refuse(*core, "begin another capture");
     auto sequence = std::make_shared<detail::Sequence>(core, options, caller.location);
     {
-        const detail::Capture open{*sequence};
+        const detail::OpenCapture open{*sequence};
         pushes();
     }
     return Internals::handle<Replay>(std::make_shared<detail::ReplayState>(std::move(sequence)));

@@ -4,8 +4,7 @@
 #include <stdexcept>
 
 #include "engine/base/scope_exit.hpp"
-#include "engine/capture/capture.hpp"
-#include "engine/graph/internals.hpp"
+#include "engine/extension.hpp"
 
 namespace rwflow::detail {
 namespace {
@@ -26,30 +25,10 @@ void merge_uses(std::vector<Use>& uses) {
 
 }  // namespace
 
-Capture::Capture(Sequence& into) noexcept
-    : sequence{into}, outer_{std::exchange(current, this)}, frame_{Frame::current} {}
+OpenCapture::OpenCapture(Sequence& into) noexcept : Capture{*into.core, into, into.name, into.location} {}
 
-Capture* Capture::find(const Core& core) noexcept {
-    Capture* capture = current;
-    while (capture != nullptr && (capture->sequence.core.get() != &core || capture->frame_ != Frame::current)) {
-        capture = capture->outer_;
-    }
-    return capture;
-}
-
-void Capture::refuse_if_found(const Core& core, const char* action) {
-    if (const Capture* capture = find(core)) {
-        const Sequence& open = capture->sequence;
-        throw std::logic_error{std::string{"cannot "} + action + " inside the capture of " +
-                               operation_label(open.name, open.location.file, open.location.line, 0) +
-                               ": nothing runs there, and only pushes can be repeated. Do it before or after."};
-    }
-}
-
-void refuse_in_capture(const Core& core, const char* action) { Capture::refuse(core, action); }
-
-void Capture::add(BodyRef body, std::span<const Access> accesses, const PushOptions* options, SourceLocation location,
-                  PushMode mode) const {
+void OpenCapture::add(BodyRef body, std::span<const Access> accesses, const PushOptions* options,
+                      SourceLocation location, PushMode mode) const {
     if (mode == PushMode::on_ready) {
         refuse(*sequence.core, "call on_ready");
     }
@@ -146,7 +125,7 @@ void Sequence::end_capture(ReplayStatistics& statistics) {
     }
     for (Captured& operation : operations) {
         if (!operation.writes) {  // See Note [One call at a time].
-            Variable* turn = core->new_variable(name);
+            Variable* turn = core->tracking.new_variable(name);
             Var handle = Internals::handle<Var>(turn);
             operation.accesses.push_back(overwrite(handle));
             variables_.emplace(turn, std::move(handle));
@@ -162,7 +141,7 @@ Lists<Use> Sequence::uses(Span span) const {
         const Captured& operation = operations[index];
         accesses = operation.accesses;
         if (operation.layer != nullptr) {
-            core->with_graph([&](Graph&) { operation.layer->list(operation, accesses); });
+            core->tracking.with_graph([&](Graph&) { operation.layer->list(operation, accesses); });
         }
         own.clear();
         for (const Access& access : accesses) {

@@ -15,7 +15,7 @@
 #include <vector>
 
 #include "engine/capture/dag.hpp"
-#include "engine/run/core.hpp"
+#include "engine/extension.hpp"
 
 namespace rwflow::detail {
 
@@ -124,5 +124,14 @@ BodyRef refer_to_repeat(Closure& closure, bool async) noexcept {
     }();
     return {async ? &asynchronous : &BodyOf<Closure&&, false>::type, &closure};
 }
+
+/// While this lives, the calling thread's pushes go into the sequence.
+class OpenCapture final : public Capture {
+public:
+    explicit OpenCapture(Sequence& into) noexcept;
+
+    void add(BodyRef body, std::span<const Access> accesses, const PushOptions* options, SourceLocation location,
+             PushMode mode) const override;
+};
 
 }  // namespace rwflow::detail

@@ -6,10 +6,9 @@
 #include <numeric>
 #include <unordered_map>
 
-#include "engine/capture/capture.hpp"
 #include "engine/capture/fusion.hpp"
 #include "engine/capture/tuning.hpp"
-#include "engine/graph/internals.hpp"
+#include "engine/extension.hpp"
 
 namespace rwflow::detail {
 namespace {
@@ -33,21 +32,16 @@ struct Token {
     bool alone;  // It stands for its own bundle, since no other was ready.
 };
 
-// `Core::run` looks further only at a body that has `admit`, so that plain ones pay nothing for replay.
+// `Running::run` looks further only at a body that has `admit`, so that plain ones pay nothing for replay.
 template <class Closure>
-constexpr BodyType replayed_type = [] {
-    BodyType type = BodyOf<Closure&&, false>::type;
+constexpr CompoundType replayed_type = [] {
+    CompoundType type{BodyOf<Closure&&, false>::type, &Stretch::run};
     type.invoke = nullptr;
     type.admit = &BodyOf<Closure&&, false>::admit;
     return type;
 }();
 
 Token& token_of(Operation& record) noexcept { return *std::launder(static_cast<Token*>(record.closure())); }
-
-// As in `Core::end`.
-void count_writer(std::atomic<std::uint64_t>& version) noexcept {
-    version.store(version.load(std::memory_order_relaxed) + 1, std::memory_order_release);
-}
 
 void end_body(Frame& frame) noexcept {
     if (frame.scratch_mark) [[unlikely]] {
@@ -88,6 +82,8 @@ struct AsPushed {
         }
     }
 
+    Operation* get() noexcept { return &record; }
+
     Operation record{};
     Extras extras{};
 };
@@ -96,8 +92,7 @@ struct AsPushed {
 
 /// What a worker reads of an operation while nothing is wrong.
 struct Stretch::Step {
-    void (*invoke)(void* closure, Context& context);
-    void* closure;
+    BodyCall body;
     std::atomic<std::uint64_t>* version;  // Of the one variable that it writes. Null if there is more to do.
     Node node;
 };
@@ -158,7 +153,7 @@ Stretch::Stretch(std::shared_ptr<Sequence> sequence, Span span)
     : sequence_{std::move(sequence)},
       core_{*sequence_->core},
       first_{span.first},
-      stamp_{core_.with_graph([&](Graph&) { return sequence_->stamp(); })},
+      stamp_{core_.tracking.with_graph([&](Graph&) { return sequence_->stamp(); })},
       uses_{sequence_->uses(span)},
       dag_{Dag::of(uses_)},
       launches_to_measure_{tuning::measured_launches},
@@ -193,7 +188,7 @@ void Stretch::plan() {
             const Captured& operation = captured(node);
             const auto uses = uses_[node];
             const bool plain = operation.layer == nullptr && std::ranges::count_if(uses, &Use::writes) == 1;
-            made->steps.push_back({operation.type->invoke, operation.closure,
+            made->steps.push_back({{operation.type->invoke, operation.closure},
                                    plain ? &std::ranges::find_if(uses, &Use::writes)->variable().version : nullptr,
                                    node});
             bundle.rank.first = std::max(bundle.rank.first, operation.options.priority);
@@ -228,15 +223,13 @@ bool Stretch::push(const std::shared_ptr<Stretch>& stretch, std::uint64_t launch
     const PushOptions options{.name = sequence.name, .group = group};
     Accesses accesses{*stretch};
     try {
-        sequence.core->push({&replayed_type<Entry>, &entry}, {}, &options, sequence.location, PushMode::launch,
-                            &accesses);
+        sequence.core->tracking.push({&replayed_type<Entry>, &entry}, {}, &options, sequence.location, PushMode::launch,
+                                     &accesses);
         return true;
     } catch (const Stale&) {
         return false;
     }
 }
-
-Operation* run_replayed(Operation& record, Runner& runner) noexcept { return Stretch::run(record, runner); }
 
 Operation* Stretch::run(Operation& record, Runner& runner) noexcept {
     if (record.body == &replayed_type<Entry>) {
@@ -350,18 +343,18 @@ void Stretch::run_steps(std::span<const Step> steps, Frame& frame) noexcept {
         }
         return;
     }
-    const Failures& failures = core_.failures_;
+    const Failures& failures = core_.failures;
     const GroupSet* groups = record_->groups();
+    Outcome outcome;
     for (const Step& step : steps) {
         if (step.version == nullptr || failures.any_poison() ||
             (groups != nullptr && groups->first_cancelled() != nullptr)) [[unlikely]] {
             run_with_care(step.node, frame);
             continue;
         }
-        try {
-            step.invoke(step.closure, frame.context);
-        } catch (...) {
-            apply(step.node, {std::current_exception(), nullptr});
+        core_.running.run_body(step.body, nullptr, frame, outcome);
+        if (outcome.error != nullptr) [[unlikely]] {
+            apply(step.node, std::exchange(outcome, {}));
         }
         end_body(frame);
         count_writer(*step.version);
@@ -372,19 +365,20 @@ void Stretch::run_steps(std::span<const Step> steps, Frame& frame) noexcept {
     const Captured& operation = captured(node);
     const auto uses = uses_[node];
     const GroupSet* groups = record_->groups();
-    const bool suspect = (core_.failures_.any_poison() &&
+    const bool suspect = (core_.failures.any_poison() &&
                           std::ranges::any_of(uses, [](Use use) { return use.variable().poison != nullptr; })) ||
                          (groups != nullptr && groups->first_cancelled() != nullptr);
-    Outcome outcome;
-    if (!suspect || may_run(node, frame, outcome)) {
+    const auto begin = [&] {
         if (operation.layer != nullptr) {
             operation.layer->begin(operation, *record_, launch_);
         }
-        try {
-            operation.type->invoke(operation.closure, frame.context);
-        } catch (...) {
-            outcome.error = std::current_exception();
-        }
+        return true;
+    };
+    const BodyCall body{operation.type->invoke, operation.closure};
+    Outcome outcome;
+    // The record is a temporary of the call, so that only a suspect pays for making it.
+    if (suspect ? core_.running.run_body(body, AsPushed{operation, uses, *record_}.get(), frame, outcome, begin)
+                : core_.running.run_body(body, nullptr, frame, outcome, begin)) {
         if (operation.layer != nullptr) {
             operation.layer->end(operation, outcome.error == nullptr);
         }
@@ -394,29 +388,19 @@ void Stretch::run_steps(std::span<const Step> steps, Frame& frame) noexcept {
     if (suspect || outcome.error != nullptr) {
         apply(node, outcome);
     }
-    for (const Use use : uses) {
-        if (use.writes()) {
-            count_writer(use.variable().version);
-        }
-    }
-}
-
-[[gnu::noinline]] bool Stretch::may_run(Node node, Frame& frame, Outcome& outcome) noexcept {
-    AsPushed pushed{captured(node), uses_[node], *record_};
-    return core_.screen(pushed.record, frame, outcome, true);
+    count_writers(uses);
 }
 
 [[gnu::noinline]] void Stretch::apply(Node node, const Outcome& outcome) noexcept {
     const AsPushed pushed{captured(node), uses_[node], *record_};
-    core_.count_failure(pushed.record, outcome, nullptr);
-    core_.failures_.apply(pushed.record, outcome, node);
+    core_.running.apply(pushed.record, outcome, nullptr, node);
 }
 
 // Ending the record may start the next launch, or destroy the stretch.
 void Stretch::finish(Runner& runner) noexcept {
     review();
     Outcome none;
-    core_.end_outside_body(*record_, none, &runner);
+    core_.running.end_outside_body(*record_, none, &runner);
 }
 
 // Plans again after each launch that was measured, and notices when the measurements have gone stale.

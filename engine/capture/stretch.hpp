@@ -44,7 +44,6 @@ private:
     Operation* run_bundle(Node index, Runner& runner) noexcept;
     void run_steps(std::span<const Step> steps, Frame& frame) noexcept;
     void run_with_care(Node node, Frame& frame) noexcept;
-    bool may_run(Node node, Frame& frame, Outcome& outcome) noexcept;
     void apply(Node node, const Outcome& outcome) noexcept;
     Operation* offer(Operation* tokens, Runner& runner) noexcept;
     Node take_best() noexcept;

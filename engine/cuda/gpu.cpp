@@ -5,7 +5,6 @@
 #include "engine/base/scope_exit.hpp"
 #include "engine/base/tuning.hpp"
 #include "engine/cuda/discovery.hpp"
-#include "engine/graph/operation.hpp"
 
 namespace rwflow::detail {
 namespace {
@@ -39,8 +38,11 @@ CurrentGpu::~CurrentGpu() {
     }
 }
 
-Gpu::Gpu(int index, int compute_streams, bool waits_for_each)
-    : info{usable_gpu(index)}, synchronous{waits_for_each}, tracks_(first_compute_stream + compute_streams) {
+Gpu::Gpu(int index, int compute_streams, bool waits_for_each, NameSuspect name_suspect)
+    : info{usable_gpu(index)},
+      synchronous{waits_for_each},
+      name_suspect_{name_suspect},
+      tracks_(first_compute_stream + compute_streams) {
     const CurrentGpu current{index};
     ScopeExit undo{[&] { destroy(); }};
     for (int count = 0; Track & track : tracks_) {
@@ -320,11 +322,13 @@ void Gpu::lose(int code) noexcept {
 // A loop puts many operations in flight from one line, so those that look alike are named once.
 std::string Gpu::name_suspects() const {
     constexpr std::size_t max_listed = 16;
-    std::map<std::uint64_t, const Operation*> in_flight;
+    std::map<std::uint64_t, std::string> in_flight;
     for (const Track& track : tracks_) {
         for (const Watch& watch : track.watches) {
-            if (watch.operation != nullptr && watch.operation->gpu() == this && !watch.mark.passed()) {
-                in_flight.emplace(watch.operation->seq, watch.operation);
+            if (watch.operation != nullptr && !watch.mark.passed()) {
+                if (auto suspect = name_suspect_(*watch.operation, *this)) {
+                    in_flight.emplace(suspect->seq, std::move(suspect->label));
+                }
             }
         }
     }
@@ -332,17 +336,16 @@ std::string Gpu::name_suspects() const {
         return "No operation was in flight there, so the cause is a copy, or work outside the engine.";
     }
     if (in_flight.size() == 1) {
-        return "Only operation " + in_flight.begin()->second->describe() + " was in flight there.";
+        return "Only operation " + in_flight.begin()->second + " was in flight there.";
     }
     std::vector<std::pair<std::string, std::size_t>> listed;
     std::size_t others = 0;
-    for (const auto& [seq, operation] : in_flight) {
-        std::string label = operation->describe();
+    for (const auto& [seq, label] : in_flight) {
         const auto same = std::ranges::find(listed, label, &decltype(listed)::value_type::first);
         if (same != listed.end()) {
             ++same->second;
         } else if (listed.size() < max_listed) {
-            listed.emplace_back(std::move(label), 1);
+            listed.emplace_back(label, 1);
         } else {
             ++others;
         }

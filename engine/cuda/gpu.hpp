@@ -18,6 +18,7 @@
 #include <optional>
 #include <rwflow/detail/fwd.hpp>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "engine/base/doorbell.hpp"
@@ -48,11 +49,20 @@ struct Watch {
     std::function<void()> callback{};
 };
 
+/// An operation that was in flight when a GPU was lost.
+struct Suspect {
+    std::uint64_t seq = 0;
+    std::string label;
+};
+
+/// Describes an operation that watches a mark, unless the operation is not on `gpu`. A GPU never looks into one itself.
+using NameSuspect = std::optional<Suspect> (*)(const Operation& operation, const Gpu& gpu);
+
 /// Any thread may call any member. Its lock is a leaf.
 class Gpu {
 public:
     /// @throws GpuError  if it cannot be used.
-    Gpu(int index, int compute_streams, bool waits_for_each);
+    Gpu(int index, int compute_streams, bool waits_for_each, NameSuspect name_suspect);
     Gpu(const Gpu&) = delete;
     Gpu& operator=(const Gpu&) = delete;
     ~Gpu();
@@ -138,6 +148,7 @@ private:
     void lose(int code) noexcept;
     [[nodiscard]] std::string name_suspects() const;
 
+    const NameSuspect name_suspect_;
     std::vector<Track> tracks_;
     bool inherited_ = false;
 

@@ -1,7 +1,5 @@
 #include "engine/cuda/gpus.hpp"
 
-#include "engine/run/core.hpp"
-
 namespace rwflow::detail {
 
 // What a parent process left may be in any state, and is not ours to give back.
@@ -28,9 +26,8 @@ Gpu& Gpus::start(int device) {
         return gpu->inherited() ? throw gpu->loss() : *gpu;
     }
     const int index = device - first_gpu;
-    const Options& options = core_.options;
-    auto gpu =
-        std::make_unique<Gpu>(index, options.gpu_streams, options.gpu_sync || options.schedule != Schedule::threaded);
+    auto gpu = std::make_unique<Gpu>(index, options_.gpu_streams,
+                                     options_.gpu_sync || options_.schedule != Schedule::threaded, name_suspect_);
     for (const auto& slot : gpus_) {
         if (const Gpu* other = slot.load(std::memory_order_relaxed); other != nullptr && !other->lost()) {
             for (const auto& [from, to] : {std::pair{index, other->info.index}, std::pair{other->info.index, index}}) {
@@ -40,7 +37,7 @@ Gpu& Gpus::start(int device) {
             }
         }
     }
-    core_.executor().attach(*gpu);
+    attach_(*gpu);
     gpus_[index].store(gpu.get(), std::memory_order_release);
     return *gpu.release();
 }

@@ -3,8 +3,10 @@
 
 #include <array>
 #include <atomic>
+#include <functional>
 #include <mutex>
 #include <rwflow/device.hpp>
+#include <rwflow/options.hpp>
 
 #include "engine/cuda/gpu.hpp"
 
@@ -13,7 +15,9 @@ namespace rwflow::detail {
 /// Any thread may call any member. A GPU stays until the set goes, so that marks never dangle.
 class Gpus {
 public:
-    explicit Gpus(Core& core) noexcept : core_{core} {}
+    /// `attach` is called for each GPU that has started, before any other thread can find it. It may throw.
+    Gpus(const Options& options, std::function<void(Gpu&)> attach, NameSuspect name_suspect) noexcept
+        : options_{options}, attach_{std::move(attach)}, name_suspect_{name_suspect} {}
     Gpus(const Gpus&) = delete;
     Gpus& operator=(const Gpus&) = delete;
     ~Gpus();
@@ -37,7 +41,9 @@ public:
 private:
     Gpu& start(int device);
 
-    Core& core_;
+    const Options& options_;
+    const std::function<void(Gpu&)> attach_;
+    const NameSuspect name_suspect_;
     std::mutex mutex_;                                // Held while one starts.
     std::array<std::atomic<Gpu*>, max_gpus> gpus_{};  // Release publishes it, and its worker.
 };

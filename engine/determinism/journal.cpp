@@ -4,7 +4,7 @@
 #include <charconv>
 
 #include "engine/base/fold.hpp"
-#include "engine/graph/variable.hpp"
+#include "engine/extension.hpp"
 
 namespace rwflow::detail {
 namespace {

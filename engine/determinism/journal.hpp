@@ -9,7 +9,7 @@
 #include <unordered_map>
 
 #include "engine/determinism/session.hpp"
-#include "engine/graph/operation.hpp"
+#include "engine/extension.hpp"
 
 namespace rwflow::detail {
 

@@ -1,7 +1,11 @@
 engine_sources += files(
+  'caller_executor.cpp',
   'explore.cpp',
+  'fault_probe.cpp',
   'journal.cpp',
+  'journal_probe.cpp',
   'planned_picker.cpp',
+  'schedule_settings.cpp',
   'script.cpp',
   'search.cpp',
   'seeded_picker.cpp',

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "engine/determinism/script.hpp"
-#include "engine/run/executor.hpp"
+#include "engine/extension.hpp"
 
 namespace rwflow::detail {
 

@@ -15,7 +15,7 @@
 
 #include "engine/base/fold.hpp"
 #include "engine/determinism/picker.hpp"
-#include "engine/graph/graph.hpp"
+#include "engine/extension.hpp"
 
 namespace rwflow::detail {
 namespace {

@@ -61,7 +61,7 @@ enum class Kind : std::uint8_t {
     end_commutes,   // Follows a run of commutes, and applies their poison.
     clear_error,
     cut,      // Its second variable takes over a part of what the first stood for, and so its poison.
-    hold,     // A reader that also waits for `Core::settle`: a host thread is reading.
+    hold,     // A reader that also waits for `Running::settle`: a host thread is reading.
     release,  // Frees a variable whose last handle is gone.
     issue,    // Lasts until its subject has been issued to a GPU. See Note [Issuing early].
     unused,   // Comes before `release`: every operation on the variable has ended, or is issued.

@@ -12,7 +12,7 @@
 #include <string>
 #include <vector>
 
-#include "engine/cuda/gpu.hpp"
+#include "engine/extension.hpp"
 #include "engine/observe/format.hpp"
 
 namespace rwflow::detail {

@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <string_view>
 
+#include "engine/base/trace_events.hpp"
+
 namespace rwflow::detail::trace {
 
 inline constexpr std::uint64_t format_version = 1;
@@ -104,43 +106,6 @@ enum : std::uint8_t {
 };
 }  // namespace field
 
-enum class Event : std::uint8_t {
-    operation,
-    header,
-    track,
-    variable,
-    resource,
-    pending,
-    device_work,
-    failed,
-    skipped,
-    wait,
-    throttle,
-    memory_wait,
-    copy,
-    thread_times,
-    footer,
-    loop,
-};
-
 enum class Role : std::uint8_t { engine, worker, spare, host, stream, pending, live_bytes, budget_bytes, pool_bytes };
-
-/// What kept a ready operation from starting.
-enum class Hold : std::uint8_t { none, resource, commute, memory };
-
-struct Copy {
-    std::uint64_t size_bytes = 0;
-    std::uint64_t source = 0;  // Both are devices.
-    std::uint64_t target = 0;
-    std::string_view buffer{};
-};
-
-struct PoolLevel {
-    std::uint64_t pool = 0;  // Its address.
-    std::uint64_t device = 0;
-    std::uint64_t live_bytes = 0;
-    std::uint64_t budget_bytes = 0;
-    std::uint64_t held_bytes = 0;
-};
 
 }  // namespace rwflow::detail::trace

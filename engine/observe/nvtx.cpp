@@ -7,7 +7,7 @@
 #include <cstdlib>
 
 #include "engine/base/text.hpp"
-#include "engine/graph/operation.hpp"
+#include "engine/extension.hpp"
 
 namespace rwflow::detail::nvtx {
 namespace {

@@ -13,11 +13,11 @@
 #include <mutex>
 
 #include "engine/base/clocks.hpp"
+#include "engine/extension.hpp"
 #include "engine/observe/destination.hpp"
 #include "engine/observe/device_timer.hpp"
 #include "engine/observe/notes.hpp"
 #include "engine/observe/writer.hpp"
-#include "engine/run/core.hpp"
 
 namespace rwflow::detail::trace {
 

@@ -4,8 +4,7 @@
 
 #include "engine/base/cpu_grant.hpp"
 #include "engine/base/process.hpp"
-#include "engine/cuda/discovery.hpp"
-#include "engine/run/core.hpp"
+#include "engine/extension.hpp"
 
 namespace rwflow::detail::trace {
 namespace {

@@ -34,7 +34,7 @@ void BlockingLane::drain(Runner& runner) noexcept {
     while (!ready_.empty() && threads_ <= core_.options.blocking_threads) {
         Operation& operation = ready_.take_fairly();
         lock.unlock();
-        core_.run_and_submit(operation, runner, Executor::Source::released);
+        core_.running.run_and_submit(operation, runner, Executor::Source::released);
         lock.lock();
     }
     --threads_;

@@ -55,7 +55,7 @@ public:
     /// @throws std::system_error  if it cannot start one.
     virtual void attach(Gpu& /*gpu*/) {}
 
-    /// Takes ready operations, each of which it passes to `Core::run` once. It runs none inside this call.
+    /// Takes ready operations, each of which it passes to `Running::run` once. It runs none inside this call.
     /// `from` is the calling thread, if that is one of this executor's.
     virtual void submit(std::span<Operation* const> ready, Runner* from, Source source) noexcept = 0;
 

@@ -3,17 +3,15 @@
 // the workers: they take no lock to end an operation, and the child may find one half ended. That is harmless,
 // because the child trusts only `closed`, and computes again all that an operation without it may have
 // changed. The executor's state is not repaired but dropped.
-#include "engine/observe/probe.hpp"
 #include "engine/run/core.hpp"
-#include "engine/run/watchdog.hpp"
 
 namespace rwflow::detail {
 
 // In push order.
 std::vector<Ref> Core::unfinished() {
-    const Edit edit{*this};
+    const Edit edit{tracking};
     std::vector<Ref> found;
-    shards_.for_each_live_backwards([&](Operation& operation) {
+    shards().for_each_live_backwards([&](Operation& operation) {
         if (operation.ended()) {
             operation.retire();
         } else {
@@ -26,27 +24,27 @@ std::vector<Ref> Core::unfinished() {
 }
 
 void Core::lock_for_fork() noexcept {
-    shards_.first().lock.lock();
-    shards_.lock_rest(shards_.first());
-    naming_.lock();
-    claims_.mutex.lock();
-    back_pressure_.mutex.lock();
-    failures_.mutex.lock();
-    for (std::size_t shard = 0; shard < shards_.size(); ++shard) {
-        shards_[shard].variables.lock.lock();
+    shards().first().lock.lock();
+    shards().lock_rest(shards().first());
+    tracking.naming_lock().lock();
+    claims.mutex.lock();
+    back_pressure.mutex.lock();
+    failures.mutex.lock();
+    for (std::size_t shard = 0; shard < shards().size(); ++shard) {
+        shards()[shard].variables.lock.lock();
     }
 }
 
 void Core::unlock_after_fork() noexcept {
-    for (std::size_t shard = 0; shard < shards_.size(); ++shard) {
-        shards_[shard].variables.lock.unlock();
+    for (std::size_t shard = 0; shard < shards().size(); ++shard) {
+        shards()[shard].variables.lock.unlock();
     }
-    failures_.mutex.unlock();
-    back_pressure_.mutex.unlock();
-    claims_.mutex.unlock();
-    naming_.unlock();
-    shards_.unlock_rest(shards_.first());
-    shards_.first().lock.unlock();
+    failures.mutex.unlock();
+    back_pressure.mutex.unlock();
+    claims.mutex.unlock();
+    tracking.naming_lock().unlock();
+    shards().unlock_rest(shards().first());
+    shards().first().lock.unlock();
 }
 
 void Core::recover_in_child() noexcept {
@@ -55,23 +53,13 @@ void Core::recover_in_child() noexcept {
     if (keep_alive == nullptr) {
         return;  // Another thread was making or destroying it.
     }
-    if (journal_ != nullptr) {  // The events are the parent's.
-        forked_journal_ = journal_.release();
-    }
-    if (probe != nullptr) {
-        probe->recover_in_child();
-    }
-    if (watchdog_ != nullptr) {
-        forked_watchdog_ = std::exchange(watchdog_, std::make_unique<Watchdog>(*this)).release();
-    }
-    // Its threads are gone, and its locks may be held. The new one starts no thread before the first push.
-    forked_executors_.push_back(std::exchange(executor_, make_executor()).release());
-    if (state_ == State::open) {
-        state_ = State::unstarted;
-    }
-    blocked_.clear();
+    assembly->recover_in_child();
+    // The executor's threads are gone, and its locks may be held. The new one starts no thread before the first push.
+    running.set_executor(assembly->make_executor());
+    tracking.recover_in_child();
+    waiting.recover_in_child();
     gpus.recover_in_child();
-    back_pressure_.reset();
+    back_pressure.reset();
 
     const auto error = std::make_exception_ptr(Abandoned{"the process forked before it had ended"});
     // Replacing poison can destroy an exception, which can drop a variable, which pushes a step.
@@ -92,11 +80,11 @@ void Core::abandon(Operation& operation, const std::exception_ptr& error) {
         Outcome outcome;
         outcome.skipped_for = Failures::find_poison(operation);
         outcome.error = outcome.skipped_for == nullptr ? error : nullptr;
-        failures_.apply(operation, outcome);
+        failures.apply(operation, outcome);
         for (const Use use : operation.uses()) {
             use.variable().version.store(use.variable().writers_pushed, std::memory_order_relaxed);
         }
-        if (operation.has(claims)) {
+        if (operation.has(Flag::claims)) {
             for_each_claim(operation, [](Units& units, const std::string&) { units = {units.capacity}; });
         }
         if (operation.has(has_extras)) {  // Without destroying the old ones, which may be half assigned.
@@ -105,7 +93,7 @@ void Core::abandon(Operation& operation, const std::exception_ptr& error) {
         }
     } else if (operation.kind == Kind::end_commutes || operation.kind == Kind::clear_error ||
                operation.kind == Kind::cut) {
-        perform(operation);
+        running.perform(operation);
     }
     operation.retire();
 }

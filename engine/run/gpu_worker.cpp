@@ -51,12 +51,12 @@ void GpuWorker::work(Runner& runner) noexcept {
         const bool stopping = stopping_.load(std::memory_order_relaxed);
         std::size_t count = 0;
         for (Operation* ready = nullptr; count < tuning::gpu_ops_per_poll && (ready = take()) != nullptr; ++count) {
-            core_.run_and_submit(*ready, runner, Executor::Source::released);
+            core_.running.run_and_submit(*ready, runner, Executor::Source::released);
         }
         // A stream that gets no more work must not keep its last operations waiting for an event.
         gpu_.flush();
         const bool watched = gpu_.poll();
-        if (count += watched ? core_.land(gpu_, runner) : 0; count != 0) {
+        if (count += watched ? core_.issuing.land(gpu_, runner) : 0; count != 0) {
             spinner = Spinner{tuning::search_time};
             quiet_since = spinner.now();
         } else if (stopping && !watched) {

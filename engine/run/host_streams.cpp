@@ -1,6 +1,6 @@
 // Order between variables and the host program's own streams, with no wait on the host.
-#include "engine/capture/capture.hpp"
 #include "engine/graph/internals.hpp"
+#include "engine/run/capture.hpp"
 #include "engine/run/core.hpp"
 
 namespace rwflow::detail {
@@ -16,14 +16,14 @@ Gpu& open_for(Gpus& gpus, Device device, const std::string& action) {
 }  // namespace
 
 // An observer on the GPU is issued once all that it follows is, and then finds their marks.
-void Core::stream_wait(Device device, Stream stream, Access access, SourceLocation location) {
-    Capture::refuse(*this, "make a stream wait");
-    Gpu& gpu = open_for(gpus, device, "make the stream wait");
-    Variable& variable = own_variable(access, "make the stream wait");
+void Issuing::stream_wait(Device device, Stream stream, Access access, SourceLocation location) {
+    Capture::refuse(core_, "make a stream wait");
+    Gpu& gpu = open_for(core_.gpus, device, "make the stream wait");
+    Variable& variable = core_.tracking.own_variable(access, "make the stream wait");
     // Only a real wait finds out that it depends on the calling operation, or on a guard of this thread's.
-    if (gpu.synchronous || Frame::find(*this) != nullptr ||
-        with_graph([&](Graph&) { return !holds_of_this_thread().empty(); })) {
-        wait(access, never);
+    if (gpu.synchronous || Frame::find(core_) != nullptr ||
+        core_.tracking.with_graph([&](Graph&) { return !core_.tracking.holds_of_this_thread().empty(); })) {
+        core_.waiting.wait(access, never);
         return;
     }
     const bool writes = access.mode() != AccessMode::read;
@@ -33,15 +33,15 @@ void Core::stream_wait(Device device, Stream stream, Access access, SourceLocati
     const auto collect = [&](Context& context) noexcept {
         poisoned = Frame::of(context).poison != nullptr;
         variable.stream_order->for_each_dependency(writes, gpu, [&](Mark mark) { marks.add(mark); });
-        executor_->raise(issued);
+        core_.executor().raise(issued);
     };
     const Access wanted = Internals::with_mode(access, writes ? AccessMode::write : AccessMode::read);
     const PushOptions extra{.name = "stream_wait", .device = device};
-    push(refer_to<false>(collect), {&wanted, 1}, &extra, location, PushMode::on_ready);
-    sleep(issued, never);
+    core_.tracking.push(refer_to<false>(collect), {&wanted, 1}, &extra, location, PushMode::on_ready);
+    core_.waiting.sleep(issued, never);
 
     if (poisoned || std::ranges::any_of(marks, [](Mark mark) { return mark.settled() && !mark.passed(); })) {
-        wait(access, never);
+        core_.waiting.wait(access, never);
         return;
     }
     const CurrentGpu current{gpu.info.index};  // Which the null stream means.
@@ -50,14 +50,14 @@ void Core::stream_wait(Device device, Stream stream, Access access, SourceLocati
     }
 }
 
-void Core::gate(Device device, Event event, std::span<const Access> accesses, SourceLocation location) {
-    Capture::refuse(*this, "gate on an event");
-    Gpu& gpu = open_for(gpus, device, "gate on the event");
+void Issuing::gate(Device device, Event event, std::span<const Access> accesses, SourceLocation location) {
+    Capture::refuse(core_, "gate on an event");
+    Gpu& gpu = open_for(core_.gpus, device, "gate on the event");
     const auto follow = [&gpu, mark = gpu.adopt(event)](Context& context) {
         gpu.follow(*Frame::of(context).operation.extras->flight.stream, mark);
     };
     const PushOptions extra{.name = "gate", .device = device};
-    push(refer_to<false>(follow), accesses, &extra, location, PushMode::push);
+    core_.tracking.push(refer_to<false>(follow), accesses, &extra, location, PushMode::push);
 }
 
 }  // namespace rwflow::detail

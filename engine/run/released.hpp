@@ -19,7 +19,7 @@ inline bool finish_part(Extras& extras, Outcome& outcome) noexcept {
 }
 
 /// Collects what becomes ready. Steps are performed here, in a loop, so that no chain of them recurses.
-class Core::Released {
+class Released {
 public:
     /// With a runner, it keeps one successor back for that to run next.
     Released(Core& core, Runner* runner) noexcept : core_{core}, runner_{runner} {}
@@ -60,7 +60,7 @@ public:
         while (steps_ != nullptr)
             [[unlikely]] {
                 Operation& step = *std::exchange(steps_, steps_->next);
-                core_.perform(step);
+                core_.running.perform(step);
                 close(step);
             }
         if (count_ != 0) {
@@ -72,7 +72,7 @@ public:
 private:
     void flush() noexcept {
         const std::span ready{batch_.data(), std::exchange(count_, 0)};
-        core_.executor_->submit(ready, runner_ != nullptr ? runner_ : core_.own_runner(), Executor::Source::released);
+        core_.executor().submit(ready, runner_ != nullptr ? runner_ : core_.own_runner(), Executor::Source::released);
     }
 
     Core& core_;

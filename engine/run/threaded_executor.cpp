@@ -3,7 +3,6 @@
 #include <array>
 
 #include "engine/base/scope_exit.hpp"
-#include "engine/observe/probe.hpp"
 #include "engine/run/core.hpp"
 
 namespace rwflow::detail {
@@ -132,7 +131,7 @@ void ThreadedExecutor::work(Worker self) noexcept {
             next = search(self);
         }
         if (next != nullptr) {
-            next = core_.run(*next, self);
+            next = core_.running.run(*next, self);
         }
         if (should_leave(self)) [[unlikely]] {
             if (next != nullptr) {

@@ -1,7 +1,6 @@
 #include "mpi/messages/fault.hpp"
 
-#include "engine/graph/failures.hpp"
-#include "engine/graph/internals.hpp"
+#include "engine/extension.hpp"
 #include "mpi/messages/bytes.hpp"
 
 namespace rwflow {

@@ -10,7 +10,7 @@
 #include <thread>
 
 #include "engine/base/doorbell.hpp"
-#include "engine/run/executor.hpp"
+#include "engine/extension.hpp"
 #include "mpi/messages/exchange.hpp"
 
 namespace rwflow::detail::net {

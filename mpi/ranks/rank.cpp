@@ -1,8 +1,6 @@
 #include "mpi/ranks/rank.hpp"
 
-#include "engine/capture/capture.hpp"
-#include "engine/graph/internals.hpp"
-#include "engine/run/core.hpp"
+#include "engine/extension.hpp"
 #include "mpi/machine/world.hpp"
 #include "storage/buffers/buffer_state.hpp"
 

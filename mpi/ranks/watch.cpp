@@ -1,7 +1,6 @@
 #include "mpi/ranks/watch.hpp"
 
-#include "engine/graph/failures.hpp"
-#include "engine/run/frame.hpp"
+#include "engine/extension.hpp"
 #include "mpi/ranks/rank.hpp"
 
 namespace rwflow::detail::net {

@@ -3,7 +3,7 @@
 #include <stdexcept>
 
 #include "engine/base/scope_exit.hpp"
-#include "engine/graph/internals.hpp"
+#include "engine/extension.hpp"
 #include "storage/buffers/storage_core.hpp"
 
 namespace rwflow {
@@ -92,7 +92,7 @@ namespace detail {
 Hold::Hold(StorageCore& storage, const BufferArgument& argument) {
     storage.check(argument, "read");
     handle_ = argument.handle->shared_from_this();
-    const Var ready = Internals::handle<Var>(storage.core->new_variable(handle_->state->name));
+    const Var ready = Internals::handle<Var>(storage.core->tracking.new_variable(handle_->state->name));
     const ViewAccess<const std::byte> source{argument};
     const auto body = [](View<const std::byte>) {};
     BufferBody<decltype(body), ViewAccess<const std::byte>, Access> closure{body, source, overwrite(ready)};
@@ -102,7 +102,7 @@ Hold::Hold(StorageCore& storage, const BufferArgument& argument) {
         const ScopeExit keep{[&] { std::tie(step_, ticket_) = std::tie(hold.operation, hold.seq); }};
         storage.push(refer_to<false>(std::move(closure)), task,
                      std::array{argument, BufferArgument{.bare = overwrite(ready)}}, {.name = "host_read"}, &hold);
-        storage.core->wait(read(ready), never);
+        storage.core->waiting.wait(read(ready), never);
         bytes_ = bytes_of({}, {handle_->state.get(), argument.offset_bytes, argument.size_bytes});
         if (storage.checked != nullptr) {
             bytes_ = storage.checked->open_guard(argument, bytes_);
@@ -122,7 +122,7 @@ Hold::~Hold() {
 
 void Hold::release() noexcept {
     if (step_ != nullptr) {
-        handle_->state->storage->core->settle(*step_, ticket_, nullptr);
+        handle_->state->storage->core->running.settle(*step_, ticket_, nullptr);
     }
 }
 

@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "engine/cuda/marks.hpp"
+#include "engine/extension.hpp"
 #include "storage/buffers/copies.hpp"
 
 namespace rwflow::detail {

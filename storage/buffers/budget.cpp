@@ -370,7 +370,7 @@ bool Budget::judge(Request& request, std::string& warning) {
     if (fits && first_look) {
         return false;
     }
-    const Outlook outlook = core_.outlook(*request.task->operation, request.horizon);
+    const Outlook outlook = core_.waiting.outlook(*request.task->operation, request.horizon);
     request.next_review = std::max(request.next_review, now + 20 * (Clock::now() - now));
     if (outlook == Outlook::progress) {
         request.held_up_since = {};

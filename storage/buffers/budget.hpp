@@ -18,7 +18,7 @@
 #include <set>
 #include <vector>
 
-#include "engine/run/core.hpp"
+#include "engine/extension.hpp"
 #include "storage/buffers/buffer_state.hpp"
 
 namespace rwflow::detail {

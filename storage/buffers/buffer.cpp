@@ -1,8 +1,7 @@
 // A buffer's life, and its parts.
 #include <stdexcept>
 
-#include "engine/graph/internals.hpp"
-#include "engine/observe/probe.hpp"
+#include "engine/extension.hpp"
 #include "storage/buffers/storage_core.hpp"
 
 namespace rwflow::detail {
@@ -17,7 +16,7 @@ void note_segment_unused(void* payload) noexcept {
 }
 
 Var segment_variable(const std::shared_ptr<BufferState>& state) {
-    Variable* variable = state->storage->core->new_variable(state->name);
+    Variable* variable = state->storage->core->tracking.new_variable(state->name);
     variable->payload = state;
     variable->on_unused = note_segment_unused;
     state->segments_in_use.fetch_add(1, std::memory_order_relaxed);
@@ -83,12 +82,13 @@ BufferHandle::~BufferHandle() { state->storage->expect_free(*state); }
 
 void BufferHandle::cut(std::size_t offset_bytes) {
     Core& core = *state->storage->core;
-    if (offset_bytes == state->size_bytes || core.with_graph([&](Graph&) { return segments.contains(offset_bytes); })) {
+    if (offset_bytes == state->size_bytes ||
+        core.tracking.with_graph([&](Graph&) { return segments.contains(offset_bytes); })) {
         return;
     }
     // Made, and if another thread has been quicker dropped, outside the lock.
     std::map<std::size_t, Var> added{{offset_bytes, segment_variable(state)}};
-    core.with_graph([&](Graph& graph) {
+    core.tracking.with_graph([&](Graph& graph) {
         if (!segments.contains(offset_bytes)) {
             const Var& whole = std::prev(segments.upper_bound(offset_bytes))->second;
             const Operation& step = graph.add_step(Kind::cut, std::array{write(whole), write(added.begin()->second)});

@@ -1,6 +1,6 @@
 #include "storage/buffers/gpu_space.hpp"
 
-#include "engine/cuda/discovery.hpp"
+#include "engine/extension.hpp"
 #include "storage/buffers/budget.hpp"
 #include "storage/pool/gpu_resources.hpp"
 

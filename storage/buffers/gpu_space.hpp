@@ -16,7 +16,7 @@
 #include <deque>
 #include <rwflow/pool.hpp>
 
-#include "engine/run/core.hpp"
+#include "engine/extension.hpp"
 #include "storage/buffers/buffer_state.hpp"
 
 namespace rwflow::detail {

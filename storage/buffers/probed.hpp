@@ -1,8 +1,7 @@
 // What the storage tells the engine's probe.
 #pragma once
 
-#include "engine/graph/internals.hpp"
-#include "engine/observe/probe.hpp"
+#include "engine/extension.hpp"
 #include "storage/buffers/buffer_state.hpp"
 #include "storage/pool/pool_state.hpp"
 

@@ -4,8 +4,7 @@
 #include <stdexcept>
 
 #include "engine/base/scope_exit.hpp"
-#include "engine/capture/capture.hpp"
-#include "engine/graph/internals.hpp"
+#include "engine/extension.hpp"
 #include "storage/buffers/probed.hpp"
 #include "storage/capture/captured_buffers.hpp"
 
@@ -31,7 +30,7 @@ public:
             }
         }
         if (hold_ != nullptr) {
-            *hold_ = storage_.core->add_hold(accesses, arguments_.front().location);
+            *hold_ = storage_.core->tracking.add_hold(accesses, arguments_.front().location);
         }
         for (const BufferArgument& argument : arguments_) {
             if (!argument.is_buffer) {
@@ -136,7 +135,7 @@ void StorageCore::check(const BufferArgument& argument, const char* action) cons
         throw std::invalid_argument{std::string{"cannot "} + action + ": " + reason};
     };
     if (!argument.is_buffer) {
-        core->own_variable(argument.bare, action);
+        core->tracking.own_variable(argument.bare, action);
     } else if (argument.handle == nullptr) {
         refuse("a Buffer is empty or moved from. Get one from Storage::buffer.");
     } else if (const BufferState& buffer = *argument.handle->state; buffer.storage.get() != this) {
@@ -174,7 +173,7 @@ void StorageCore::push(BodyRef body, BufferTask& task, std::span<const BufferArg
         if (hold != nullptr) {
             Capture::refuse(*core, "read a buffer on the host");
         }
-        core->check_options(options);
+        core->tracking.check_options(options);
         CapturedBuffers::of(capture->sequence, *this).add(body, task, arguments, options, location);
         return;
     }
@@ -200,7 +199,7 @@ void StorageCore::push(BodyRef body, BufferTask& task, std::span<const BufferArg
         }
     }};
     Segments segments{*this, arguments, hold};
-    core->push(body, {}, throttled ? &*throttled : &options, location, mode, &segments);
+    core->tracking.push(body, {}, throttled ? &*throttled : &options, location, mode, &segments);
     undo.dismiss();
 }
 
@@ -227,19 +226,19 @@ bool StorageCore::wait(BufferArgument access, Deadline deadline) {
     check(access, "wait");
     access.mode = access.mode == AccessMode::read ? AccessMode::read : AccessMode::write;
     Segments segments{*this, {&access, 1}};
-    return core->wait(segments, deadline);
+    return core->waiting.wait(segments, deadline);
 }
 
 std::string StorageCore::explain(const BufferArgument& access) {
     check(access, "explain");
     Segments segments{*this, {&access, 1}};
-    return core->explain(&segments);
+    return core->assembly->explain(&segments);
 }
 
 void StorageCore::clear_error(const BufferArgument& access) {
     check(access, "clear the error");
     Capture::refuse(*core, "clear an error");
-    core->with_graph([&](Graph& graph) {
+    core->tracking.with_graph([&](Graph& graph) {
         graph.add_step(Kind::clear_error, Segments{*this, {&access, 1}}.list(graph));
     });
 }
@@ -267,7 +266,7 @@ void StorageCore::expect_free(BufferState& buffer) noexcept {
     if (unbudgeted) {
         buffer.doomed_bytes = std::min(buffer.known_bytes(), core->options.max_pending_bytes / 2);
         buffer.doomed_in = generation_;
-        core->back_pressure().add_bytes(buffer.doomed_bytes);
+        core->back_pressure.add_bytes(buffer.doomed_bytes);
     }
 }
 
@@ -292,7 +291,7 @@ void StorageCore::free_blocks(BufferState& buffer) noexcept {
     buffer.size_bytes = unknown_size;
     buffer.copies.reset(0, 0);
     if (buffer.doomed_bytes != 0 && buffer.doomed_in == generation_) {
-        core->back_pressure().remove_bytes(std::exchange(buffer.doomed_bytes, 0), core->executor());
+        core->back_pressure.remove_bytes(std::exchange(buffer.doomed_bytes, 0), core->executor());
     }
 }
 

@@ -142,7 +142,7 @@ std::exception_ptr StorageCore::request_in_body(Lock& lock, Request wish) {
         }};
         lock.unlock();
         const ProbedSpan span{*core, trace::Event::memory_wait};
-        core->sleep(signal, never);
+        core->waiting.sleep(signal, never);
     }
     return wish.error;
 }
@@ -211,7 +211,7 @@ void StorageCore::copy(BufferState& buffer, ByteRange range, int from, int to) c
 void StorageCore::sleep(Lock& lock, Signal& signal) {
     lock.unlock();
     try {
-        core->sleep(signal, never);
+        core->waiting.sleep(signal, never);
     } catch (const std::exception&) {  // No thread can stand in, but the signal is listed.
         signal.sleep();
     }
@@ -307,7 +307,7 @@ void StorageCore::allocate_output(BufferTask& task, BufferUse& use, std::size_t 
         buffer.size_bytes = unknown_size;
     }};
     if (is_gpu(task.device)) {
-        Core::keep_launch_error(*task.operation);
+        Issuing::keep_launch_error(*task.operation);
         take_gpu_block_in_body(lock, task, use);
     } else {
         take_block(lock, task, *buffer.replica_on(task.device));

@@ -10,7 +10,7 @@
 #include <bit>
 
 #include "engine/base/scope_exit.hpp"
-#include "engine/cuda/discovery.hpp"
+#include "engine/extension.hpp"
 #include "storage/buffers/probed.hpp"
 #include "storage/buffers/storage_core.hpp"
 
@@ -249,7 +249,7 @@ bool StorageCore::stage_on_gpu(Lock& lock, BufferTask& task) {
             replica.arrivals.visit(range_of(use), [&](ByteRange, Mark mark) {
                 flight.gpu->follow(*flight.stream, mark);
                 if (!mark.is_on(*flight.gpu)) {
-                    Core::await_mark(*task.operation, mark);
+                    Issuing::await_mark(*task.operation, mark);
                 }
                 return false;
             });

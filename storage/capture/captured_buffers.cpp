@@ -3,7 +3,7 @@
 #include <map>
 
 #include "engine/capture/cuda_graph.hpp"
-#include "engine/graph/internals.hpp"
+#include "engine/extension.hpp"
 #include "storage/capture/temporaries.hpp"
 
 namespace rwflow::detail {

@@ -3,7 +3,7 @@
 #include <map>
 #include <set>
 
-#include "engine/graph/internals.hpp"
+#include "engine/extension.hpp"
 #include "storage/capture/offsets.hpp"
 
 namespace rwflow::detail {
@@ -24,7 +24,7 @@ bool is_unused_elsewhere(Core& core, const std::shared_ptr<BufferHandle>& handle
         buffer.wants_pinned || buffer.alignment_bytes > Storage::default_alignment_bytes) {
         return false;
     }
-    return core.with_graph([&](Graph&) {
+    return core.tracking.with_graph([&](Graph&) {
         return std::ranges::all_of(handle->segments, [](const auto& segment) {
             return Internals::state(segment.second)->writers_pushed == 0;
         });

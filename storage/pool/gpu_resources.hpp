@@ -4,7 +4,7 @@
 #include <memory>
 #include <rwflow/memory_resource.hpp>
 
-#include "engine/cuda/gpus.hpp"
+#include "engine/extension.hpp"
 
 namespace rwflow::detail {
 

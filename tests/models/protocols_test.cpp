@@ -92,7 +92,7 @@ private:
         }
     }
 
-    // As `Core::Released::close`.
+    // As `Released::close`.
     void end(std::size_t index) {
         Operation& operation = all_.records[index];
         all_.run(operation);

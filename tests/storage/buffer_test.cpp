@@ -201,7 +201,7 @@ TEST_CASE("a wait covers every part, and polling it piles nothing up", "[buffers
     CHECK_FALSE(storage.wait_for(whole, 0s));
     CHECK_FALSE(storage.wait_for(write(whole), 0s));
     const auto pushed = [&] {
-        return detail::Internals::core(engine)->with_graph(
+        return detail::Internals::core(engine)->tracking.with_graph(
             [](detail::Graph& graph) { return graph.records.last_seq(); });
     };
     const std::uint64_t before = pushed();

@@ -189,8 +189,8 @@ TEST_CASE("waiting for a group does not visit the ended operations of an idle sh
     for (int turn = 0; turn < 4; ++turn) {
         group.wait();
     }
-    CHECK(detail::Internals::core(engine)->with_graph([](detail::Graph& graph) { return graph.shards.live_count(); }) <
-          10);
+    CHECK(detail::Internals::core(engine)->tracking.with_graph(
+              [](detail::Graph& graph) { return graph.shards.live_count(); }) < 10);
 }
 
 TEST_CASE("racing pushers with a shared variable lose no order", "[shards]") {

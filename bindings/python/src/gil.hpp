@@ -11,7 +11,7 @@
 #include <rwflow/engine.hpp>
 
 #include "engine/base/deadline.hpp"
-#include "engine/run/interpreter.hpp"
+#include "engine/extension.hpp"
 
 namespace rwflow::python {
 

@@ -4,8 +4,7 @@
 
 #include "bindings/python/src/errors.hpp"
 #include "engine/base/scope_exit.hpp"
-#include "engine/graph/internals.hpp"
-#include "engine/run/core.hpp"
+#include "engine/extension.hpp"
 #include "storage/buffers/buffer_state.hpp"
 
 namespace rwflow::python {
@@ -236,7 +235,7 @@ void await_room(Runtime& runtime, std::size_t held_bytes) {
 // The variables of the parts of its buffer that the array covers.
 void list_segments(const ArrayHandle& array, AccessMode mode, Uses& uses) {
     const detail::BufferRange& range = Arrays::range(array.array);
-    Internals::core(array.runtime->engine)->with_graph([&](detail::Graph&) {
+    Internals::core(array.runtime->engine)->tracking.with_graph([&](detail::Graph&) {
         auto segment = range.handle->segments.find(range.offset_bytes);
         do {
             uses.emplace_back(segment->second, mode);
@@ -283,7 +282,7 @@ bool wait_for_memory(Runtime& runtime, const Layout& memory, bool writes, detail
     listed.accesses = borrow_all(uses);
     EngineCall call;
     call.unlock();
-    return Internals::core(runtime.engine)->wait(listed, deadline);
+    return Internals::core(runtime.engine)->waiting.wait(listed, deadline);
 }
 
 }  // namespace
@@ -405,8 +404,8 @@ nb::object ready(Runtime& runtime, nb::handle target, bool writes) {
         const EngineCall call;
         const PushOptions options{.name = "await"};
         Internals::core(runtime.engine)
-            ->push(detail::refer_to<false>(body), borrow_all(uses), &options, caller.location,
-                   detail::PushMode::on_ready);
+            ->tracking.push(detail::refer_to<false>(body), borrow_all(uses), &options, caller.location,
+                            detail::PushMode::on_ready);
     }
     return notice.attr("future");
 }

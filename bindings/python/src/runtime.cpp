@@ -6,8 +6,7 @@
 #include <thread>
 #include <unordered_set>
 
-#include "engine/graph/internals.hpp"
-#include "engine/run/core.hpp"
+#include "engine/extension.hpp"
 
 namespace rwflow::python {
 namespace {

@@ -7,7 +7,7 @@
 #include <rwflow/storage.hpp>
 
 #include "bindings/python/src/regions.hpp"
-#include "engine/graph/failures.hpp"
+#include "engine/extension.hpp"
 
 namespace rwflow::python {
 

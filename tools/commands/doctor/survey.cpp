@@ -12,6 +12,7 @@
 #include "engine/base/loaded_libraries.hpp"
 #include "engine/base/settings.hpp"
 #include "engine/base/text.hpp"
+#include "engine/determinism/schedule_settings.hpp"
 
 namespace rwflow::doctor {
 namespace {
@@ -65,7 +66,7 @@ std::string try_engine_variables(const std::map<std::string, std::string>& varia
         unsetenv(name.c_str());
     }
     try {
-        detail::resolve_options({});
+        detail::resolve_schedule(detail::resolve_options({}));
         detail::least_log_level();
         return {};
     } catch (const std::invalid_argument& error) {

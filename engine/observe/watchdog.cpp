@@ -1,6 +1,6 @@
-#include "engine/run/watchdog.hpp"
+#include "engine/observe/watchdog.hpp"
 
-#include "engine/run/backlog.hpp"
+#include "engine/observe/explain.hpp"
 
 namespace rwflow::detail {
 
@@ -48,7 +48,7 @@ void Watchdog::watch() noexcept {
 
 bool Watchdog::anyone_waits() const {
     bool found = false;
-    core_.with_graph([&](Graph& graph) {
+    core_.tracking.with_graph([&](Graph& graph) {
         graph.shards.for_each_live([&](const Operation& each) {
             found = each.kind == Kind::wait && Waiter::of(each.ticket.load(std::memory_order_relaxed)) != nullptr;
             return !found;
@@ -62,7 +62,7 @@ std::vector<std::string> Watchdog::look() {
     constexpr std::size_t max_watched = 16;  // Each costs a search.
     std::vector<std::string> messages;
     std::map<std::uint64_t, Watched> current;
-    core_.with_backlog([&](const Backlog& backlog) {
+    with_backlog(core_, [&](const Backlog& backlog) {
         const auto now = Clock::now();
         std::size_t searches = 0;
         for (const Operation* step : backlog.waits()) {

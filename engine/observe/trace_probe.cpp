@@ -1,6 +1,6 @@
-#include "engine/observe/probe.hpp"
+#include "engine/observe/trace_probe.hpp"
 
-#include "engine/graph/internals.hpp"
+#include "engine/extension.hpp"
 #include "engine/observe/nvtx.hpp"
 #include "engine/observe/tracer.hpp"
 
@@ -8,12 +8,12 @@ namespace rwflow::detail {
 
 using trace::Note;
 
-bool Probe::is_wanted(const Options& options) {
+bool TraceProbe::is_wanted(const Options& options) {
     return !trace::Destination{options}.empty() || options.on_operation_start || options.on_operation_stop ||
            nvtx::has_listener();
 }
 
-Probe::Probe(Core& core)
+TraceProbe::TraceProbe(Core& core)
     : core_{core},
       nvtx_{nvtx::has_listener()},
       has_profilers_{nvtx_ || core.options.on_operation_start || core.options.on_operation_stop} {
@@ -22,59 +22,63 @@ Probe::Probe(Core& core)
     }
 }
 
-Probe::~Probe() { finish(); }
+TraceProbe::~TraceProbe() { finish(); }
 
-void Probe::note_thread_times() noexcept {
+void TraceProbe::note_thread_times() noexcept {
     if (tracer_ != nullptr) {
         tracer_->note_thread_times();
     }
 }
 
-void Probe::finish() noexcept {
+void TraceProbe::finish() noexcept {
     if (tracer_ != nullptr) {
         tracer_->finish();
     }
 }
 
-void Probe::recover_in_child() noexcept {
+void TraceProbe::recover_in_child() noexcept {
     if (tracer_ != nullptr) {
         tracer_->leave_to_parent();
         forked_tracer_ = tracer_.release();
     }
 }
 
-void Probe::made(const Variable& variable) noexcept {
+void TraceProbe::made(const Variable& variable) noexcept {
     if (tracer_ != nullptr && !variable.name.empty()) {
         tracer_->note(Note::variable, {variable.id}, variable.name);
     }
 }
 
-void Probe::made(const ResourceState& resource) noexcept {
+void TraceProbe::made(const ResourceState& resource) noexcept {
     if (tracer_ != nullptr) {
         tracer_->note(Note::resource, {resource.id, static_cast<std::uint64_t>(resource.units.capacity)},
                       resource.name);
     }
 }
 
-bool Probe::pushed(const Operation& operation, const Operation* pusher) noexcept {
+void TraceProbe::will_push(Operation& operation, const Operation* /*pusher*/, Records& records) {
+    operation.ticket.store(body_tag | (records.last_seq() + 1), std::memory_order_relaxed);
+}
+
+bool TraceProbe::pushed(const Operation& operation, const Operation* pusher) noexcept {
     return tracer_ != nullptr && tracer_->pushed(operation, pusher);
 }
 
-void Probe::let_writer_catch_up() noexcept { tracer_->let_writer_catch_up(); }
+void TraceProbe::catch_up() noexcept { tracer_->let_writer_catch_up(); }
 
-void Probe::cut(const Operation& step) noexcept {
+void TraceProbe::cut(const Operation& step) noexcept {
     if (tracer_ != nullptr) {
         tracer_->cut(step);
     }
 }
 
-void Probe::held(Runner& runner, std::uint64_t seq, trace::Hold reason, std::uint64_t resource) noexcept {
+void TraceProbe::held(Runner& runner, std::uint64_t seq, trace::Hold reason, std::uint64_t resource) noexcept {
     if (tracer_ != nullptr) {
         tracer_->note(Note::held, {seq, static_cast<std::uint64_t>(reason), resource}, {}, &runner);
     }
 }
 
-Probe::BodyId Probe::started(const Operation& operation, Runner& runner) noexcept {
+Probe::BodyId TraceProbe::started(const Operation& operation, Runner& runner) noexcept {
     const BodyId id = operation.ticket.load(std::memory_order_relaxed) & ~body_tag;
     if (has_profilers_) [[unlikely]] {
         tell_profilers(true, operation, runner);
@@ -85,7 +89,7 @@ Probe::BodyId Probe::started(const Operation& operation, Runner& runner) noexcep
     return id;
 }
 
-void Probe::stopped(BodyId id, const Operation& operation, Runner& runner) noexcept {
+void TraceProbe::stopped(BodyId id, const Operation& operation, Runner& runner) noexcept {
     if (tracer_ != nullptr) {
         tracer_->note_body(Note::stop, id, runner);
     }
@@ -94,8 +98,8 @@ void Probe::stopped(BodyId id, const Operation& operation, Runner& runner) noexc
     }
 }
 
-[[gnu::noinline]] void Probe::tell_profilers(bool starts, const Operation& operation,
-                                             const Runner& runner) const noexcept {
+[[gnu::noinline]] void TraceProbe::tell_profilers(bool starts, const Operation& operation,
+                                                  const Runner& runner) const noexcept {
     if (nvtx_ && !starts) {
         nvtx::pop_range();
     }
@@ -107,8 +111,8 @@ void Probe::stopped(BodyId id, const Operation& operation, Runner& runner) noexc
     }
 }
 
-[[gnu::noinline]] void Probe::call_hook(const std::function<void(const OperationInfo&)>& hook,
-                                        const Operation& operation, const Runner& runner) const noexcept {
+[[gnu::noinline]] void TraceProbe::call_hook(const std::function<void(const OperationInfo&)>& hook,
+                                             const Operation& operation, const Runner& runner) const noexcept {
     try {
         hook({operation.seq,
               operation.name(),
@@ -122,13 +126,13 @@ void Probe::stopped(BodyId id, const Operation& operation, Runner& runner) noexc
     }
 }
 
-void Probe::ended(const Operation& operation, Runner* runner) noexcept {
+void TraceProbe::ended(const Operation& operation, Runner* runner) noexcept {
     if (tracer_ != nullptr && trace::ends_later(operation)) {
         tracer_->note(Note::end, {operation.seq}, {}, runner);
     }
 }
 
-void Probe::failed(const Operation& operation, const Outcome& outcome, Runner* runner) noexcept {
+void TraceProbe::failed(const Operation& operation, const Outcome& outcome, Runner* runner) noexcept {
     if (tracer_ == nullptr) {
         return;
     }
@@ -142,39 +146,39 @@ void Probe::failed(const Operation& operation, const Outcome& outcome, Runner* r
     }
 }
 
-void Probe::begin(trace::Event kind, std::uint64_t subject, Runner* runner) noexcept {
+void TraceProbe::begin(trace::Event kind, std::uint64_t subject, Runner* runner) noexcept {
     if (tracer_ != nullptr) {
         tracer_->note(Note::begin_span, {static_cast<std::uint64_t>(kind), subject}, {}, runner);
     }
 }
 
-void Probe::begin(const trace::Copy& copy) noexcept {
+void TraceProbe::begin(const trace::Copy& copy) noexcept {
     if (tracer_ != nullptr) {
         tracer_->note(Note::begin_copy, {copy.size_bytes, copy.source, copy.target}, copy.buffer);
     }
 }
 
-void Probe::end(Runner* runner) noexcept {
+void TraceProbe::end(Runner* runner) noexcept {
     if (tracer_ != nullptr) {
         tracer_->note(Note::end_span, {}, {}, runner);
     }
 }
 
-DeviceSpan* Probe::begin(GpuStream& stream, const Operation& operation) noexcept {
+DeviceSpan* TraceProbe::begin(GpuStream& stream, const Operation& operation) noexcept {
     return tracer_ != nullptr ? tracer_->devices.begin(stream, operation.seq, {}) : nullptr;
 }
 
-DeviceSpan* Probe::begin(GpuStream& stream, const trace::Copy& copy) noexcept {
+DeviceSpan* TraceProbe::begin(GpuStream& stream, const trace::Copy& copy) noexcept {
     return tracer_ != nullptr ? tracer_->devices.begin(stream, 0, copy) : nullptr;
 }
 
-void Probe::end(DeviceSpan* span) noexcept {
+void TraceProbe::end(DeviceSpan* span) noexcept {
     if (span != nullptr && tracer_ != nullptr) {
         tracer_->devices.end(*span);
     }
 }
 
-void Probe::pool_changed(const trace::PoolLevel& level) noexcept {
+void TraceProbe::pool_changed(const trace::PoolLevel& level) noexcept {
     if (tracer_ != nullptr) {
         tracer_->note(Note::pool, {level.pool, level.device, level.live_bytes, level.budget_bytes, level.held_bytes});
     }

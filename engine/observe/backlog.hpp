@@ -5,12 +5,11 @@
 #include <unordered_map>
 #include <vector>
 
-#include "engine/graph/deadlock.hpp"
-#include "engine/run/start_stamp.hpp"
+#include "engine/extension.hpp"
 
 namespace rwflow::detail {
 
-/// Valid only inside `Core::with_backlog`. Operations go on starting and ending meanwhile, so what it says of an
+/// Valid only inside `with_backlog`. Operations go on starting and ending meanwhile, so what it says of an
 /// engine that is not stuck may be a moment old.
 class Backlog {
 public:

@@ -1,9 +1,10 @@
 // The public classes: thin handles on the core.
 #include <stdexcept>
 
+#include "engine/api/assemble.hpp"
 #include "engine/cuda/discovery.hpp"
 #include "engine/graph/internals.hpp"
-#include "engine/observe/probe.hpp"
+#include "engine/observe/explain.hpp"
 #include "engine/run/core.hpp"
 #include "engine/run/loop.hpp"
 
@@ -14,7 +15,7 @@ using detail::Internals;
 
 Engine::Engine() : Engine{Options{}} {}
 
-Engine::Engine(const Options& options) : core_{std::make_shared<detail::Core>(options)} { core_->start(); }
+Engine::Engine(const Options& options) : core_{detail::make_core(options)} { core_->start(); }
 
 Engine::~Engine() {
     try {
@@ -32,7 +33,7 @@ Engine::~Engine() {
     }
 }
 
-Var Engine::var(std::string_view name) { return Internals::handle<Var>(core_->new_variable(name)); }
+Var Engine::var(std::string_view name) { return Internals::handle<Var>(core_->tracking.new_variable(name)); }
 
 Group Engine::group(std::string_view name) {
     const auto alone = std::make_shared<detail::GroupSet>();
@@ -50,8 +51,8 @@ Resource Engine::resource(int units, std::string_view name) {
         throw std::invalid_argument{"cannot make resource " + detail::quote(name) + ": it needs 1 unit or more, not " +
                                     std::to_string(units)};
     }
-    auto state = std::make_shared<detail::ResourceState>(
-        detail::ResourceState{core_, std::string{name}, {units}, core_->new_resource_id()});
+    auto state = std::make_shared<detail::ResourceState>(detail::ResourceState{
+        core_, std::string{name}, {units}, core_->counts.resources.fetch_add(1, std::memory_order_relaxed) + 1});
     if (core_->probe != nullptr) {
         core_->probe->made(*state);
     }
@@ -70,38 +71,48 @@ Device Engine::device(std::string_view name) {
 
 bool Engine::submit(detail::BodyRef body, std::span<const Access> accesses, const PushOptions* options,
                     detail::Caller caller, Mode mode) {
-    return core_->push(body, accesses, options, caller.location, mode);
+    return core_->tracking.push(body, accesses, options, caller.location, mode);
 }
 
-void Engine::wait(Access access) { core_->wait(access, detail::never); }
+void Engine::wait(Access access) { core_->waiting.wait(access, detail::never); }
 
 bool Engine::wait_for(Access access, std::chrono::duration<double> timeout) {
-    return core_->wait(access, detail::deadline_after(timeout));
+    return core_->waiting.wait(access, detail::deadline_after(timeout));
 }
 
-void Engine::wait_all() { core_->wait_all(nullptr, detail::never); }
+void Engine::wait_all() { core_->waiting.wait_all(nullptr, detail::never); }
 
 bool Engine::wait_all_for(std::chrono::duration<double> timeout) {
-    return core_->wait_all(nullptr, detail::deadline_after(timeout));
+    return core_->waiting.wait_all(nullptr, detail::deadline_after(timeout));
 }
 
 void Engine::stream_wait(Device gpu, Stream stream, Access access, detail::Caller caller) {
-    core_->stream_wait(gpu, stream, access, caller.location);
+    core_->issuing.stream_wait(gpu, stream, access, caller.location);
 }
 
 void Engine::gate(Device gpu, Event event, detail::AccessList accesses, detail::Caller caller) {
-    core_->gate(gpu, event, accesses.span(), caller.location);
+    core_->issuing.gate(gpu, event, accesses.span(), caller.location);
 }
 
-void Engine::clear_error(const Var& var) { core_->clear_error(write(var)); }
+void Engine::clear_error(const Var& var) { core_->tracking.clear_error(write(var)); }
 
 void Engine::shutdown(std::chrono::duration<double> timeout) { core_->shutdown(detail::deadline_after(timeout)); }
 
-std::string Engine::explain(Access access) const { return core_->explain(access); }
+std::string Engine::explain(Access access) const { return detail::explain(*core_, access); }
 
-std::string Engine::explain() const { return core_->explain(nullptr); }
+std::string Engine::explain() const { return detail::explain(*core_, nullptr); }
 
-Counters Engine::counters() const { return core_->counters(); }
+Counters Engine::counters() const {
+    Counters counted{.failed = core_->counts.failed.load(std::memory_order_relaxed),
+                     .skipped = core_->counts.skipped.load(std::memory_order_relaxed)};
+    const detail::Clock::duration throttled{core_->counts.throttled.load(std::memory_order_relaxed)};
+    counted.throttled_seconds = std::chrono::duration<double>{throttled}.count();
+    const detail::Edit edit{core_->tracking};
+    counted.pushed = core_->back_pressure.pushed();
+    counted.ended = core_->back_pressure.ended();
+    counted.pending = counted.pushed - counted.ended;
+    return counted;
+}
 
 int Engine::workers() const noexcept { return core_->workers(); }
 
@@ -116,7 +127,7 @@ Var::Var(const Var& other) noexcept : state_{other.state_} {
 Var::~Var() {
     // Acquire and release: the last handle comes after every use of the others.
     if (state_ != nullptr && state_->handles.fetch_sub(1, std::memory_order_acq_rel) == 1) {
-        state_->core->drop(*state_);
+        state_->core->tracking.drop(*state_);
     }
 }
 
@@ -131,7 +142,7 @@ void Group::wait() const { static_cast<void>(wait_for(std::chrono::duration<doub
 bool Group::wait_for(std::chrono::duration<double> timeout) const {
     detail::GroupState* group = state_ != nullptr ? &state_->first() : nullptr;
     const auto core = group != nullptr ? group->core.lock() : nullptr;
-    return core == nullptr || core->wait_all(group, detail::deadline_after(timeout));
+    return core == nullptr || core->waiting.wait_all(group, detail::deadline_after(timeout));
 }
 
 void Group::cancel() const noexcept {
@@ -168,8 +179,10 @@ void Completion::fail(std::exception_ptr error) noexcept {
 void Completion::settle(std::exception_ptr error) noexcept {
     // Ending the operation may destroy this handle, with the closure, and let the engine be destroyed.
     if (const auto core = std::exchange(core_, nullptr)) {
-        core->settle(*operation_, ticket_, std::exchange(error, nullptr));
-        core->count_completions(-1);
+        core->running.settle(*operation_, ticket_, std::exchange(error, nullptr));
+        if (core->probe != nullptr) [[unlikely]] {
+            core->probe->count_completions(-1);
+        }
     }
 }
 
@@ -177,8 +190,10 @@ Completion detail::take_completion(Context& context) noexcept {
     const Frame& frame = Frame::of(context);
     frame.operation.extras->started.store(frame.operation.ticket.load(std::memory_order_relaxed),
                                           std::memory_order_relaxed);
-    frame.operation.ticket.store(frame.operation.seq, std::memory_order_release);  // See `Core::settle`.
-    frame.core.count_completions(1);
+    frame.operation.ticket.store(frame.operation.seq, std::memory_order_release);  // See `Running::settle`.
+    if (frame.core.probe != nullptr) [[unlikely]] {
+        frame.core.probe->count_completions(1);
+    }
     return Internals::completion(frame.core.shared_from_this(), frame.operation, frame.operation.seq);
 }
 

@@ -1,7 +1,7 @@
-// From "ready" to "ended" on a GPU: the body issues work, and the operation ends when that is complete.
-// See Note [Issuing early]. Whatever is unusual makes the operation, or its successors, wait until their
-// predecessors have ended; from there on the rules of the CPU apply as they are.
-#include "engine/observe/probe.hpp"
+#include "engine/run/issuing.hpp"
+
+#include <optional>
+
 #include "engine/run/released.hpp"
 
 namespace rwflow::detail {
@@ -52,9 +52,9 @@ bool is_gpu_error(const std::exception_ptr& error) noexcept {
 
 }  // namespace
 
-void Core::run_on_gpu(Operation& operation, Runner& runner) noexcept {
+void Issuing::advance(Operation& operation, Runner& runner) noexcept {
     Flight& flight = operation.extras->flight;
-    if (flight.stage == Stage::early && failures_.touches_poison(operation)) {
+    if (flight.stage == Stage::early && core_.failures.touches_poison(operation)) {
         flight.stage = Stage::late;
         if (!operation.meet_dependencies()) {
             return;  // Its last predecessor submits it again.
@@ -64,13 +64,13 @@ void Core::run_on_gpu(Operation& operation, Runner& runner) noexcept {
         take_off(operation, runner);
     } else if (flight.stage == Stage::flying) {
         Outcome outcome;
-        end_on_gpu(operation, outcome, runner);
-    } else if (!operation.has(claims) || acquire_claims(operation, runner)) {
+        end(operation, outcome, runner);
+    } else if (!operation.has(claims) || core_.running.acquire_claims(operation, runner)) {
         issue(operation, runner);
     }
 }
 
-void Core::issue(Operation& operation, Runner& runner) noexcept {
+void Issuing::issue(Operation& operation, Runner& runner) noexcept {
     Extras& extras = *operation.extras;
     for (const Frame* outer = Frame::current; outer != nullptr; outer = outer->outer) {
         if (outer->operation.gpu() != nullptr) {  // A body that waits runs this one.
@@ -79,22 +79,14 @@ void Core::issue(Operation& operation, Runner& runner) noexcept {
         }
     }
     Outcome outcome;
-    {
-        Frame frame{*this, operation, &runner};
-        const bool late = extras.flight.stage == Stage::late;
-        if (screen(operation, frame, outcome, late && failures_.any_poison()) &&
-            !run_gpu_body(operation, frame, outcome)) {
-            return;
-        }
-        if (!extras.flight.started && probe != nullptr) {
-            probe->stopped(probe->started(operation, runner), operation, runner);
-        }
+    if (!issue_body(operation, runner, outcome)) {
+        return;
     }
     if (outcome.skipped_for != nullptr) {
         if (operation.body->issued != nullptr) {
             operation.body->issued(operation.closure(), false);
         }
-        end_on_gpu(operation, outcome, runner);
+        end(operation, outcome, runner);
         return;
     }
     if (extras.flight.stage == Stage::late) {
@@ -111,60 +103,77 @@ void Core::issue(Operation& operation, Runner& runner) noexcept {
     take_off(operation, runner);
 }
 
-// Returns false if it has to wait for memory.
-bool Core::run_gpu_body(Operation& operation, Frame& frame, Outcome& outcome) noexcept {
+// Returns false if the operation has been parked to wait for memory. Then it is not ours any more.
+bool Issuing::issue_body(Operation& operation, Runner& runner, Outcome& outcome) noexcept {
+    Flight& flight = operation.extras->flight;
+    Frame frame{core_, operation, &runner};
+    std::optional<CurrentGpu> current;
+    Start start = Start::refused;
+    Probe::BodyId id = 0;
+    std::uint64_t stamp = 0;
+    core_.running.run_body({operation.body->invoke, operation.closure()}, &operation, frame, outcome, [&] {
+        if (operation.has(observer)) {  // Its body only looks at marks: see `stream_wait`.
+            return true;
+        }
+        start = prepare_stream(operation, runner, current.emplace(flight.gpu->info.index), outcome);
+        if (start != Start::ready) {
+            return false;
+        }
+        flight.started = true;
+        id = core_.probe != nullptr ? core_.probe->started(operation, runner) : 0;
+        flight.traced = core_.probe != nullptr ? core_.probe->begin(*flight.stream, operation) : nullptr;
+        stamp = runner.stamper.next(runner.index);
+        operation.extras->started.store(stamp, std::memory_order_relaxed);
+        operation.ticket.store(stamp, std::memory_order_relaxed);
+        cuda::take_last_error();  // Whatever is there is not this body's.
+        return true;
+    });
+    if (start == Start::parked) {
+        return false;
+    }
+    if (start == Start::ready) {
+        keep_launch_error(operation);
+        operation.ticket.compare_exchange_strong(stamp, 0, std::memory_order_relaxed);  // Unless it has a `Completion`.
+    }
+    if (core_.probe != nullptr) {
+        core_.probe->stopped(start == Start::ready ? id : core_.probe->started(operation, runner), operation, runner);
+    }
+    return true;
+}
+
+// Gives the operation a stream, which then follows the operation's predecessors.
+Issuing::Start Issuing::prepare_stream(Operation& operation, Runner& runner, const CurrentGpu& current,
+                                       Outcome& outcome) noexcept {
     Flight& flight = operation.extras->flight;
     Gpu& gpu = *flight.gpu;
-    if (operation.has(observer)) {  // It only looks at marks: see `stream_wait`.
-        operation.body->invoke(operation.closure(), frame.context);
-        return true;
-    }
-    const CurrentGpu current{gpu.info.index};
     if (gpu.lost() || current.error() != cuda::success) {
         outcome.error = std::make_exception_ptr(gpu.diagnose("cannot start", current.error()));
-        return true;
+        return Start::refused;
     }
     if (flight.stream == nullptr) {
         flight.stream = &choose_stream(operation, gpu);
     }
     const std::uint64_t seq = operation.seq;
     if (operation.body->admit != nullptr && !operation.body->admit(operation.closure(), operation)) {
-        if (probe != nullptr) {
-            probe->held(*frame.runner, seq, trace::Hold::memory);
+        if (core_.probe != nullptr) {
+            core_.probe->held(runner, seq, trace::Hold::memory, 0);
         }
-        return false;
+        return Start::parked;
     }
     for (const Use use : operation.uses()) {
         use.variable().stream_order->for_each_dependency(use.writes(), gpu,
                                                          [&](Mark mark) { gpu.follow(*flight.stream, mark); });
     }
-    flight.started = true;
-    const Probe::BodyId id = probe != nullptr ? probe->started(operation, *frame.runner) : 0;
-    flight.traced = probe != nullptr ? probe->begin(*flight.stream, operation) : nullptr;
-    std::uint64_t stamp = frame.runner->stamper.next(frame.runner->index);
-    operation.extras->started.store(stamp, std::memory_order_relaxed);
-    operation.ticket.store(stamp, std::memory_order_relaxed);
-    cuda::take_last_error();  // Whatever is there is not this body's.
-    try {
-        operation.body->invoke(operation.closure(), frame.context);
-    } catch (...) {
-        outcome.error = std::current_exception();
-    }
-    keep_launch_error(operation);
-    operation.ticket.compare_exchange_strong(stamp, 0, std::memory_order_relaxed);  // Unless it has a `Completion`.
-    if (probe != nullptr) {
-        probe->stopped(id, operation, *frame.runner);
-    }
-    return true;
+    return Start::ready;
 }
 
-void Core::keep_launch_error(Operation& operation) noexcept {
+void Issuing::keep_launch_error(Operation& operation) noexcept {
     std::int16_t& kept = operation.extras->flight.launch_error;
     const int code = cuda::take_last_error();
     kept = kept == cuda::success && code != cuda::not_ready ? code : kept;
 }
 
-void Core::await_mark(Operation& operation, Mark mark) noexcept {
+void Issuing::await_mark(Operation& operation, Mark mark) noexcept {
     Flight& flight = operation.extras->flight;
     if (mark.passed()) {
         return;
@@ -178,12 +187,12 @@ void Core::await_mark(Operation& operation, Mark mark) noexcept {
 }
 
 // All its work is on its stream. One that has failed waits for that too, since it may still touch memory.
-void Core::take_off(Operation& operation, Runner& runner) noexcept {
+void Issuing::take_off(Operation& operation, Runner& runner) noexcept {
     Flight& flight = operation.extras->flight;
     Gpu& gpu = *flight.gpu;
     std::exception_ptr& error = operation.extras->body_error;
     if (flight.traced != nullptr) {
-        probe->end(std::exchange(flight.traced, nullptr));
+        core_.probe->end(std::exchange(flight.traced, nullptr));
     }
     if (flight.started) {
         flight.unsettled.fetch_add(1, std::memory_order_relaxed);
@@ -216,7 +225,7 @@ void Core::take_off(Operation& operation, Runner& runner) noexcept {
     note_settled(operation, runner, &gpu);
 }
 
-std::size_t Core::land(Gpu& gpu, Runner& runner) noexcept {
+std::size_t Issuing::land(Gpu& gpu, Runner& runner) noexcept {
     std::size_t count = 0;
     // One at a time: a closure's destructor may wait for the next, which a stand-in must then find.
     for (; const std::optional<Watch> watch = gpu.take_settled(); ++count) {
@@ -233,41 +242,41 @@ std::size_t Core::land(Gpu& gpu, Runner& runner) noexcept {
 }
 
 // Acquire and release: the last sees all that the issuer and the other GPUs' workers wrote.
-void Core::note_settled(Operation& operation, Runner& runner, const Gpu* here) noexcept {
+void Issuing::note_settled(Operation& operation, Runner& runner, const Gpu* here) noexcept {
     Flight& flight = operation.extras->flight;
     if (flight.unsettled.fetch_sub(1, std::memory_order_acq_rel) != 1 || !operation.meet_dependencies()) {
         return;
     }
     if (flight.gpu == here) {
         Outcome outcome;
-        end_on_gpu(operation, outcome, runner);
+        end(operation, outcome, runner);
     } else {
-        executor_->submit(std::array{&operation}, &runner, Executor::Source::released);
+        core_.executor().submit(std::array{&operation}, &runner, Executor::Source::released);
     }
 }
 
 // Its predecessors have ended, and its marks have settled.
-void Core::end_on_gpu(Operation& operation, Outcome& outcome, Runner& runner) noexcept {
+void Issuing::end(Operation& operation, Outcome& outcome, Runner& runner) noexcept {
     Flight& flight = operation.extras->flight;
     outcome.error = std::exchange(operation.extras->body_error, nullptr);
     if (const Gpu* lost = flight.lost_with.load(std::memory_order_relaxed)) {
         if (outcome.error == nullptr || is_gpu_error(outcome.error)) {  // The loss says more than a call's error.
             outcome.error = std::make_exception_ptr(lost->loss());
         }
-    } else if (outcome.error == nullptr && outcome.skipped_for == nullptr && failures_.any_poison() &&
+    } else if (outcome.error == nullptr && outcome.skipped_for == nullptr && core_.failures.any_poison() &&
                !operation.has(always)) {
         if (const PoisonPtr poison = Failures::find_poison(operation)) {  // It was issued on what then failed.
             outcome.error = poison->cause->exception;
         }
     }
     Operation* step = flight.open_step;
-    end_outside_body(operation, outcome, &runner);
+    core_.running.end_outside_body(operation, outcome, &runner);
     close_issue_step(step);
 }
 
-void Core::close_issue_step(Operation* step) noexcept {
+void Issuing::close_issue_step(Operation* step) noexcept {
     if (step != nullptr) {
-        Released released{*this, nullptr};
+        Released released{core_, nullptr};
         released.close(*step);
         released.finish();
     }

@@ -1,11 +1,10 @@
-#include "engine/run/backlog.hpp"
+#include "engine/observe/backlog.hpp"
 
 #include <algorithm>
 #include <unordered_set>
 
 #include "engine/base/clocks.hpp"
-#include "engine/graph/internals.hpp"
-#include "engine/graph/shards.hpp"
+#include "engine/extension.hpp"
 
 namespace rwflow::detail {
 namespace {

@@ -1,9 +1,8 @@
-#include "engine/run/caller_executor.hpp"
+#include "engine/determinism/caller_executor.hpp"
 
 #include "engine/base/scope_exit.hpp"
 #include "engine/determinism/journal.hpp"
-#include "engine/run/core.hpp"
-#include "engine/run/loop.hpp"
+#include "engine/extension.hpp"
 
 namespace rwflow::detail {
 
@@ -112,7 +111,7 @@ void CallerExecutor::run_one(Lock& lock, Runner& runner) noexcept {
     const int unsettled = journal_ != nullptr ? journal_->unsettled_completions.load() : 0;
     ++running_;
     lock.unlock();
-    core_.run_and_submit(operation, runner, Source::released);
+    core_.running.run_and_submit(operation, runner, Source::released);
     lock.lock();
     if (journal_ != nullptr) {
         await_completion(lock, unsettled);
@@ -137,7 +136,7 @@ void CallerExecutor::run_for_caller(Lock& lock, Runner& runner) noexcept {
     if (ready_->next_outlasts_call()) {
         const auto job = [this, operation = &ready_->take()](int index) {
             Runner own{*this, index};
-            core_.run_and_submit(*operation, own, Source::released);
+            core_.running.run_and_submit(*operation, own, Source::released);
             const Lock again{mutex_};
             --running_;
             changed_.notify_all();
@@ -222,7 +221,7 @@ void CallerExecutor::after_wait_in_body(const ScheduleEvent& event) {
             lock.lock();
             std::erase(parked_, std::pair{&event, &turn});
         }};
-        core_.sleep(turn, never);
+        core_.waiting.sleep(turn, never);
     }
     advance(lock, &event);
 }

@@ -1,16 +1,14 @@
-// Everything that adds to the graph, but for waits.
+#include "engine/run/tracking.hpp"
+
 #include <cstring>
 #include <stdexcept>
 
 #include "engine/base/scope_exit.hpp"
-#include "engine/capture/capture.hpp"
-#include "engine/determinism/script.hpp"
 #include "engine/graph/internals.hpp"
-#include "engine/observe/probe.hpp"
+#include "engine/run/capture.hpp"
 #include "engine/run/core.hpp"
 #include "engine/run/inbox.hpp"
 #include "engine/run/interpreter.hpp"
-#include "engine/run/watchdog.hpp"
 
 namespace rwflow::detail {
 namespace {
@@ -65,24 +63,26 @@ void copy_closure(void* to, const void* from, std::size_t size_bytes) noexcept {
 
 }  // namespace
 
-Variable* Core::new_variable(std::string_view name) {
+Tracking::Tracking(Core& core, bool may_split) : core_{core}, shards_{core.expected_backlog(), may_split} {}
+
+Variable* Tracking::new_variable(std::string_view name) {
     std::string own_name{name};
     const std::uint8_t shard = shards_.split() ? shards_.own_index() : 0;
     Variable& variable = shards_[shard].variables.make();
-    variable.core = this;
-    variable.owner = shared_from_this();
+    variable.core = &core_;
+    variable.owner = core_.shared_from_this();
     variable.id = variables_made_.fetch_add(1, std::memory_order_relaxed) + 1;
     variable.name = std::move(own_name);
     variable.birthplace = shard;
     variable.home.store(shard, std::memory_order_relaxed);
     variable.visits.store({shard, 0, 0}, std::memory_order_relaxed);
-    if (probe != nullptr) [[unlikely]] {
-        probe->made(variable);
+    if (core_.probe != nullptr) [[unlikely]] {
+        core_.probe->made(variable);
     }
     return &variable;
 }
 
-void Core::drop(Variable& variable) noexcept {
+void Tracking::drop(Variable& variable) noexcept {
     const std::shared_ptr<Core> keep_alive = std::move(variable.owner);
     try {
         Edit edit{*this, shards_.home_of(variable)};
@@ -92,24 +92,31 @@ void Core::drop(Variable& variable) noexcept {
             free_variable(variable);
         }
     } catch (const std::bad_alloc&) {
-        log.write(LogLevel::error, "out of memory: a variable that was dropped cannot be freed");
+        core_.log.write(LogLevel::error, "out of memory: a variable that was dropped cannot be freed");
     }
 }
 
-Variable& Core::own_variable(Access access, const char* action) const {
+void Tracking::free_variable(Variable& variable) noexcept {
+    { const std::lock_guard pass{naming_}; }  // See Note [Naming what may end].
+    core_.failures.heal(variable);
+    variable.note_unused();
+    shards_[variable.birthplace].variables.destroy(variable);
+}
+
+Variable& Tracking::own_variable(Access access, const char* action) const {
     Variable* variable = Internals::variable(access);
-    if (variable == nullptr || variable->core != this) [[unlikely]] {
+    if (variable == nullptr || variable->core != &core_) [[unlikely]] {
         refuse_variable(action, variable);
     }
     return *variable;
 }
 
-void Core::check_options(const PushOptions& extra) {
+void Tracking::check_options(const PushOptions& extra) {
     if (extra.device.is_gpu()) {
         if (extra.lane == Lane::blocking) {
             refuse("push", "a GPU has no blocking lane. Push the part that sleeps to the CPU.");
         }
-        gpus.open(Internals::state(extra.device));
+        core_.gpus.open(Internals::state(extra.device));
     }
     const auto foreign = [this](const std::weak_ptr<Core>& core) {
         return core.owner_before(self_) || self_.owner_before(core);
@@ -126,26 +133,24 @@ void Core::check_options(const PushOptions& extra) {
     }
 }
 
-void Core::require_open(Edit& edit) {
+void Tracking::require_open(Edit& edit) {
     if (state_ == State::unstarted) {
         edit.widen();
     }
     if (state_ == State::unstarted) {
-        executor_->start();
-        if (watchdog_ != nullptr) {
-            watchdog_->start();
-        }
+        core_.executor().start();
+        core_.assembly->start();
         state_ = State::open;
     }
-    if (state_ == State::closed || (state_ == State::closing && Frame::of(*this) == nullptr)) {
+    if (state_ == State::closed || (state_ == State::closing && Frame::of(core_) == nullptr)) {
         throw std::logic_error{"cannot push: the engine has been shut down"};
     }
 }
 
 // Returns with the lock held.
-[[gnu::noinline]] bool Core::admit(Edit& edit, std::size_t bytes, PushMode mode) {
+[[gnu::noinline]] bool Tracking::admit(Edit& edit, std::size_t bytes, PushMode mode) {
     const bool exempt = Frame::current != nullptr || mode >= PushMode::replayed;
-    const auto has_room = [&] { return back_pressure_.has_room(edit.graph().index, shards_.size(), bytes); };
+    const auto has_room = [&] { return core_.back_pressure.has_room(edit.graph().index, shards_.size(), bytes); };
     if (!exempt) {
         edit.widen();
     }
@@ -159,8 +164,8 @@ void Core::require_open(Edit& edit) {
         }
         since = since == Clock::time_point{} ? Clock::now() : since;
         Signal signal;
-        if (back_pressure_.enlist(signal, since)) {
-            const ScopeExit delist{[&] { back_pressure_.delist(signal); }};
+        if (core_.back_pressure.enlist(signal, since)) {
+            const ScopeExit delist{[&] { core_.back_pressure.delist(signal); }};
             if (has_room()) {  // The last operation may have ended before it could see us.
                 return true;
             }
@@ -168,16 +173,16 @@ void Core::require_open(Edit& edit) {
             if (Interpreter::current != nullptr) {
                 Interpreter::current->before_sleep();
             }
-            const ProbedSpan span{*this, trace::Event::throttle};
+            const ProbedSpan span{core_, trace::Event::throttle};
             const auto now = Clock::now();
-            executor_->wait_for_room(signal, now + tuning::throttle_tick);
-            rare_counts_.throttled.fetch_add((Clock::now() - now).count(), std::memory_order_relaxed);
+            core_.executor().wait_for_room(signal, now + tuning::throttle_tick);
+            core_.counts.throttled.fetch_add((Clock::now() - now).count(), std::memory_order_relaxed);
         }
         edit.lock();
     }
 }
 
-void Core::apply_options(Records& records, Operation& operation, const PushOptions& extra) {
+void Tracking::apply_options(Records& records, Operation& operation, const PushOptions& extra) {
     operation.priority = extra.priority;
     operation.flags |= (extra.priority != 0 ? routed : 0) | (extra.lane == Lane::blocking ? routed | blocking : 0) |
                        (extra.always ? always : 0);
@@ -190,7 +195,7 @@ void Core::apply_options(Records& records, Operation& operation, const PushOptio
         more.device = Internals::state(extra.device);
         if (extra.device.is_gpu()) {
             operation.flags |= routed;
-            more.flight.gpu = gpus.find(more.device);
+            more.flight.gpu = core_.gpus.find(more.device);
             more.flight.stream = extra.lane == Lane::copy ? &more.flight.gpu->copy_lane() : nullptr;
         }
     }
@@ -206,8 +211,8 @@ void Core::apply_options(Records& records, Operation& operation, const PushOptio
     }
 }
 
-bool Core::push(BodyRef body, std::span<const Access> accesses, const PushOptions* extra,
-                const SourceLocation& location, PushMode mode, AccessSource* source) {
+bool Tracking::push(BodyRef body, std::span<const Access> accesses, const PushOptions* extra,
+                    const SourceLocation& location, PushMode mode, AccessSource* source) {
     const BodyType& type = *body.type;
     for (const Access& access : accesses) {
         own_variable(access, "push");
@@ -217,11 +222,11 @@ bool Core::push(BodyRef body, std::span<const Access> accesses, const PushOption
         check_options(*extra);
         bytes += std::min(extra->held_bytes, SIZE_MAX - bytes);
     }
-    if (const Capture* capture = Capture::of(*this)) [[unlikely]] {
+    if (const Capture* capture = Capture::of(core_)) [[unlikely]] {
         capture->add(body, accesses, extra, location, mode);
         return true;
     }
-    const Frame* frame = Frame::of(*this);
+    const Frame* frame = Frame::of(core_);
     const Operation* pusher = frame != nullptr ? &frame->operation : nullptr;
     Membership membership;
     if ((extra != nullptr || pusher != nullptr) && mode != PushMode::on_ready) {
@@ -233,11 +238,11 @@ bool Core::push(BodyRef body, std::span<const Access> accesses, const PushOption
     if (source != nullptr) {
         edit.widen();
     }
-    if (state_ != State::open || !back_pressure_.has_credit(graph.index) || bytes != 0) [[unlikely]] {
+    if (state_ != State::open || !core_.back_pressure.has_credit(graph.index) || bytes != 0) [[unlikely]] {
         if (!admit(edit, bytes, mode)) {
             edit.unlock();
             // A program that only ever tries must get on under every executor.
-            executor_->after_call(Executor::Call::refused_push, {});
+            core_.executor().after_call(Executor::Call::refused_push, {});
             return false;
         }
     }
@@ -245,7 +250,7 @@ bool Core::push(BodyRef body, std::span<const Access> accesses, const PushOption
     Operation& operation = graph.records.take(Kind::body);
     bool constructed = false;
     bool ready = false;
-    bool outruns_trace = false;
+    bool outruns_probe = false;
     try {
         operation.body = &type;
         operation.file = location.file;
@@ -279,22 +284,16 @@ bool Core::push(BodyRef body, std::span<const Access> accesses, const PushOption
             require_open(edit);
         }
         graph.set_uses(operation, source != nullptr ? source->list(graph) : accesses);
-        if (injects_faults) [[unlikely]] {
-            plan_faults(operation, pusher);
-        }
-        if (journal_ != nullptr) [[unlikely]] {
-            note_push(operation);
-        }
         const std::uint64_t origin = pusher != nullptr ? pusher->origin : 0;
         const Gpu* gpu = operation.gpu();
-        Probe* const probing = with_probes ? probe.get() : nullptr;
+        Probe* const probing = with_probes ? core_.probe.get() : nullptr;
         if (probing != nullptr) [[unlikely]] {
-            Probe::will_push(operation, graph.records);
+            probing->will_push(operation, pusher, graph.records);
         }
         ready = gpu == nullptr ? graph.insert(operation, origin)
                                : graph.insert_for_gpu(operation, origin, !gpu->synchronous);
         if (probing != nullptr) [[unlikely]] {
-            outruns_trace = probing->pushed(operation, pusher);
+            outruns_probe = probing->pushed(operation, pusher);
         }
     } catch (...) {
         edit.unlock();
@@ -305,50 +304,66 @@ bool Core::push(BodyRef body, std::span<const Access> accesses, const PushOption
         graph.records.give_back(operation);
         throw;
     }
-    back_pressure_.count_push(graph.index, bytes);
-    Inbox* const inboxes = ready && frame == nullptr && !operation.has(routed) ? executor_->inboxes : nullptr;
+    core_.back_pressure.count_push(graph.index, bytes);
+    Inbox* const inboxes = ready && frame == nullptr && !operation.has(routed) ? core_.executor().inboxes : nullptr;
     const bool posted = inboxes != nullptr && inboxes[graph.index].post(operation);
     edit.unlock();
 
     if (posted) {
-        executor_->note_post();
+        core_.executor().note_post();
     } else if (ready) {
-        executor_->submit(std::array{&operation}, own_runner(), Executor::Source::pushed);
+        core_.executor().submit(std::array{&operation}, core_.own_runner(), Executor::Source::pushed);
     }
-    if (outruns_trace) [[unlikely]] {
-        probe->let_writer_catch_up();
+    if (outruns_probe) [[unlikely]] {
+        core_.probe->catch_up();
     }
-    if (follows_pushes_ && mode != PushMode::replayed && Frame::find(*this) == nullptr) [[unlikely]] {
+    if (core_.follows_pushes && mode != PushMode::replayed && Frame::find(core_) == nullptr) [[unlikely]] {
         after_push();
     }
     return true;
 }
 
-void Core::begin_launch(const Group& group) {
+void Tracking::after_push() noexcept {
+    if (Interpreter::current != nullptr) {
+        Interpreter::current->unlock();
+    }
+    ScheduleEvent event;
+    if (core_.probe != nullptr) {
+        core_.probe->name_push(event);
+    }
+    core_.executor().after_call(Executor::Call::push, event);
+    if (core_.probe != nullptr) {
+        core_.probe->returned_from_push(event);
+    }
+}
+
+void Tracking::perform_steps(Operation* steps) noexcept { core_.running.perform_steps(steps); }
+
+void Tracking::begin_launch(const Group& group) {
     check_options({.group = group});
     Edit edit{*this};
     if (shards_.split()) {
-        back_pressure_.withdraw_credit();  // The pushes may spend that of any shard.
+        core_.back_pressure.withdraw_credit();  // The pushes may spend that of any shard.
     }
-    if (state_ != State::open || !back_pressure_.has_credit(edit.graph().index)) {
+    if (state_ != State::open || !core_.back_pressure.has_credit(edit.graph().index)) {
         admit(edit, 0, PushMode::push);
     }
 }
 
-void Core::end_launch(bool pushed) noexcept {
-    if (pushed && follows_pushes_ && Frame::find(*this) == nullptr) {
+void Tracking::end_launch(bool pushed) noexcept {
+    if (pushed && core_.follows_pushes && Frame::find(core_) == nullptr) {
         after_push();
     }
 }
 
-void Core::clear_error(Access access) {
-    Capture::refuse(*this, "clear an error");
+void Tracking::clear_error(Access access) {
+    Capture::refuse(core_, "clear an error");
     Edit edit{*this, shards_.home_of(own_variable(access, "clear the error"))};
     edit.cover({&access, 1});
     edit.graph().add_step(Kind::clear_error, {&access, 1});
 }
 
-Ref Core::add_hold(std::span<const Access> reads, SourceLocation location) {
+Ref Tracking::add_hold(std::span<const Access> reads, SourceLocation location) {
     std::erase_if(holds_, [](const auto& hold) { return !hold.first.pending(); });
     holds_.reserve(holds_.size() + 1);
     Graph& graph = shards_.first();
@@ -359,6 +374,48 @@ Ref Core::add_hold(std::span<const Access> reads, SourceLocation location) {
     step.held_since = StartStamp::now(0).bits;
     step.ticket.store(step.seq, std::memory_order_release);  // As in `take_completion`.
     return holds_.emplace_back(Ref{&step, step.seq}, std::this_thread::get_id()).first;
+}
+
+bool Tracking::has_pending_hold() const noexcept {
+    return std::ranges::any_of(holds_, [](const auto& hold) { return hold.first.pending(); });
+}
+
+std::vector<Ref> Tracking::holds_of_this_thread() const {
+    std::vector<Ref> own;
+    for (const auto& [hold, thread] : holds_) {
+        if (thread == std::this_thread::get_id() && hold.pending() &&
+            hold.operation->ticket.load(std::memory_order_relaxed) == hold.seq) {
+            own.push_back(hold);
+        }
+    }
+    return own;
+}
+
+void Tracking::open() {
+    self_ = core_.weak_from_this();
+    Edit edit{*this};
+    require_open(edit);
+}
+
+void Tracking::begin_closing() noexcept {
+    if (state_ == State::open) {
+        state_ = State::closing;
+    }
+}
+
+bool Tracking::try_close() {
+    const Edit edit{*this};
+    if (shards_.sweep()) {
+        return false;
+    }
+    state_ = State::closed;
+    return true;
+}
+
+void Tracking::recover_in_child() noexcept {
+    if (state_ == State::open) {
+        state_ = State::unstarted;
+    }
 }
 
 }  // namespace rwflow::detail

@@ -8,8 +8,7 @@
 #include <vector>
 
 #include "engine/determinism/picker.hpp"
-#include "engine/run/executor.hpp"
-#include "engine/run/threads.hpp"
+#include "engine/extension.hpp"
 
 namespace rwflow::detail {
 

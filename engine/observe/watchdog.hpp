@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "engine/run/core.hpp"
+#include "engine/extension.hpp"
 
 namespace rwflow::detail {
 

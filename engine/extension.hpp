@@ -1,0 +1,30 @@
+// What the engine offers to the code that extends it: capture, determinism and observe, the storage, MPI and the
+// bindings. They include this header, and no other of `cuda`, `graph` or `run`. None of it is public API.
+//
+// `Internals::core(engine)` gives the `Core`. From there:
+//
+//   To                                       use
+//   make variables, push, hold, edit         `core.tracking`: `new_variable`, `push`, `add_hold`, `with_graph`
+//   wait, or sleep without taking a worker   `core.waiting`: `wait`, `sleep`, `outlook`
+//   end a hold or a `Completion`             `core.running.settle`
+//   run bodies of your own                   a `CompoundType`, with `core.running.run_body` and `apply`
+//   order GPU work                           `core.gpus`, `Issuing::await_mark`, `Issuing::keep_launch_error`
+//   resume a parked operation, get a thread  `core.executor()`: `submit`, `raise`, `spawn`
+//   count memory against the pusher          `core.back_pressure`: `add_bytes`, `remove_bytes`
+//   report to the trace                      `core.probe`, which is mostly null, and `ProbedSpan`
+//   say why something waits                  `core.assembly->explain`
+//
+// The engine calls back through `Probe` (to observe), `Executor` (to choose the order), `Capture` (to take over a
+// thread's pushes), `AccessSource` (to list accesses late) and `Interpreter` (to let go of a language's lock).
+//
+// An extension keeps the lock order above `Core`, and Note [Who touches a record].
+#pragma once
+
+#include "engine/cuda/discovery.hpp"   // The names of devices.
+#include "engine/cuda/gpus.hpp"        // `Gpus`, `Gpu`, `Mark`, and the calls of the CUDA runtime.
+#include "engine/graph/internals.hpp"  // From a public handle to its state, and back.
+#include "engine/run/capture.hpp"      // `Capture`.
+#include "engine/run/core.hpp"         // `Core` and its four parts, `Probe`, `Executor`, `Frame`, records, variables.
+#include "engine/run/interpreter.hpp"  // `Interpreter`.
+#include "engine/run/loop.hpp"         // For an executor: a `parallel_for` in progress.
+#include "engine/run/threads.hpp"      // For an executor: spare threads.

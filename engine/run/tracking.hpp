@@ -1,0 +1,182 @@
+// Tracking: variables, and everything that adds to the graph but for waits. An operation leaves here once it is
+// linked to its predecessors; if it is ready, it goes to the executor.
+#pragma once
+
+#include <memory>
+#include <rwflow/engine.hpp>
+#include <thread>
+#include <vector>
+
+#include "engine/graph/shards.hpp"
+
+namespace rwflow::detail {
+
+class Edit;
+
+/// Lists accesses under the graph's lock, for a layer whose variables can change until then.
+class AccessSource {
+public:
+    virtual ~AccessSource() = default;
+    virtual std::span<const Access> list(Graph& graph) = 0;
+};
+
+class Tracking {
+public:
+    /// With `may_split` false, the graph keeps one lock.
+    Tracking(Core& core, bool may_split);
+
+    Variable* new_variable(std::string_view name);
+    /// @throws std::invalid_argument  naming `action`, if the variable is missing or another engine's.
+    Variable& own_variable(Access access, const char* action) const;
+    /// For the last handle. The variable is freed once its operations have ended.
+    void drop(Variable& variable) noexcept;
+    void free_variable(Variable& variable) noexcept;
+
+    /// Returns false if `mode` is `try_push` and there is no room. A `source` replaces `accesses`.
+    bool push(BodyRef body, std::span<const Access> accesses, const PushOptions* extra, const SourceLocation& location,
+              PushMode mode, AccessSource* source = nullptr);
+    /// Throws what `push` would throw for these options.
+    void check_options(const PushOptions& extra);
+    void clear_error(Access access);
+    /// Bracket the pushes of one launch of a replay, which therefore neither wait for room nor run a body.
+    void begin_launch(const Group& group);
+    void end_launch(bool pushed) noexcept;
+
+    /// Calls `change(Graph&)` under the graph's lock.
+    template <class Change>
+    auto with_graph(Change&& change);
+    Shards& shards() noexcept { return shards_; }
+
+    // Holds. These need the graph's lock.
+
+    /// Holds off later writers until the step is passed to `Running::settle`.
+    Ref add_hold(std::span<const Access> reads, SourceLocation location);
+    [[nodiscard]] bool may_have_holds() const noexcept { return !holds_.empty(); }
+    [[nodiscard]] bool has_pending_hold() const noexcept;
+    [[nodiscard]] std::vector<Ref> holds_of_this_thread() const;
+
+    // For `Core`, as it starts, shuts down and forks.
+
+    /// Starts the engine's threads, and accepts pushes.
+    void open();
+    /// Under the graph's lock: from now on only operations may push.
+    void begin_closing() noexcept;
+    /// Refuses every later push, unless something is pending.
+    bool try_close();
+    /// The child's first push starts the threads again.
+    void recover_in_child() noexcept;
+
+    /// See Note [Naming what may end]. After the graph's lock, and before that of `Claims`.
+    SpinLock& naming_lock() noexcept { return naming_; }
+
+private:
+    friend class Edit;
+    enum class State : std::uint8_t { unstarted, open, closing, closed };
+
+    void require_open(Edit& edit);
+    bool admit(Edit& edit, std::size_t bytes, PushMode mode);
+    void apply_options(Records& records, Operation& operation, const PushOptions& extra);
+    void after_push() noexcept;
+    void perform_steps(Operation* steps) noexcept;
+
+    // Every push reads these, and none writes them.
+    alignas(2 * cache_line_bytes) Core& core_;
+    State state_ = State::unstarted;  // Guarded by the graph's lock.
+    std::weak_ptr<Core> self_;
+
+    Shards shards_;
+    std::vector<std::pair<Ref, std::thread::id>> holds_;  // Guarded by the graph's lock. Some may have ended.
+    std::atomic<std::uint64_t> variables_made_{0};
+    alignas(cache_line_bytes) SpinLock naming_;
+};
+
+/// Holds the graph's lock. On letting go, an `Edit` performs the steps that became ready meanwhile.
+class Edit {
+public:
+    /// Holds the whole graph. New records go to the first shard.
+    explicit Edit(Tracking& tracking) noexcept : tracking_{tracking}, graph_{tracking.shards_.first()}, whole_{true} {
+        lock();
+    }
+    /// Holds one shard, to which new records go. See Note [Shards], and call `cover` before using a variable.
+    Edit(Tracking& tracking, Graph& shard, bool pushing = false) noexcept
+        : tracking_{tracking}, graph_{shard}, held_{true} {
+        if (!graph_.lock.try_lock()) [[unlikely]] {
+            if (pushing) {
+                tracking_.shards_.note_collision();
+            }
+            graph_.lock.lock();
+        }
+    }
+    Edit(const Edit&) = delete;
+    Edit& operator=(const Edit&) = delete;
+    ~Edit() { unlock(); }
+
+    [[nodiscard]] Graph& graph() const noexcept { return graph_; }
+
+    /// Locking twice, or unlocking twice, does nothing.
+    void lock() noexcept {
+        if (std::exchange(held_, true)) {
+            return;
+        }
+        (whole_ ? tracking_.shards_.first() : graph_).lock.lock();
+        if (whole_) {
+            tracking_.shards_.lock_rest(graph_);
+        }
+    }
+    void unlock() noexcept {
+        if (!std::exchange(held_, false)) {
+            return;
+        }
+        Operation* steps = graph_.take_ready_steps();
+        if (tracking_.shards_.split()) [[unlikely]] {
+            unlock_split();
+        } else {
+            graph_.lock.unlock();
+        }
+        if (steps != nullptr) [[unlikely]] {
+            tracking_.perform_steps(steps);
+        }
+    }
+
+    /// Holds the whole graph from now on. May let go of it first.
+    void widen() noexcept {
+        if (whole_) {
+            lock();
+        } else if (held_ && graph_.index == 0) {
+            whole_ = true;
+            tracking_.shards_.lock_rest(graph_);
+        } else {
+            unlock();
+            whole_ = true;
+            lock();
+        }
+    }
+    /// Widens, unless the one shard is home to all these.
+    void cover(std::span<const Access> accesses) noexcept {
+        if (tracking_.shards_.split() && !whole_ && !tracking_.shards_.enter_alone(graph_, accesses)) [[unlikely]] {
+            widen();
+        }
+    }
+
+private:
+    [[gnu::noinline]] void unlock_split() noexcept {
+        Shards::leave(graph_);
+        if (whole_) {
+            tracking_.shards_.unlock_rest(graph_);
+        }
+        (whole_ ? tracking_.shards_.first() : graph_).lock.unlock();
+    }
+
+    Tracking& tracking_;
+    Graph& graph_;
+    bool whole_ = false;
+    bool held_ = false;
+};
+
+template <class Change>
+auto Tracking::with_graph(Change&& change) {
+    const Edit held{*this};
+    return change(held.graph());
+}
+
+}  // namespace rwflow::detail

@@ -1,0 +1,63 @@
+// Waiting, from outside and from inside an operation (rules 11 and 12). A wait is a step in the graph, which wakes
+// its thread once it is ready.
+#pragma once
+
+#include <vector>
+
+#include "engine/base/signal.hpp"
+#include "engine/graph/deadlock.hpp"
+#include "engine/run/tracking.hpp"
+
+namespace rwflow::detail {
+
+// Note [Waits that give up]
+// A `wait` step keeps the address of its waiter in `ticket`. Whoever performs the step takes it with an
+// exchange; a waiter that times out takes it back with another, so exactly one of them gets it. The step that
+// is left behind cannot be unlinked. The next such wait adopts it, so that polling piles up no records.
+struct Waiter {
+    static constexpr std::uint64_t tag = std::uint64_t{1} << 63;  // No `seq` has it.
+    static constexpr std::uint64_t given_up = tag;
+
+    [[nodiscard]] std::uint64_t ticket() const noexcept { return tag | reinterpret_cast<std::uintptr_t>(this); }
+    static Waiter* of(std::uint64_t ticket) noexcept {
+        return reinterpret_cast<Waiter*>(ticket & ~tag);  // NOLINT(performance-no-int-to-ptr)
+    }
+
+    Signal signal;
+    PoisonPtr poison;
+};
+
+class Waiting {
+public:
+    explicit Waiting(Core& core) noexcept : core_{core} {}
+
+    /// These return false at the deadline, and throw as `Engine::wait` and `Engine::wait_all` do.
+    bool wait(Access access, Deadline deadline);
+    bool wait(AccessSource& source, Deadline deadline);
+    /// A null `group` stands for every operation.
+    bool wait_all(GroupState* group, Deadline deadline);
+    /// As `wait_all`, but reports no error. `given_up` keeps the step of a wait that timed out, for the next call.
+    bool await_ended(Scope& scope, Ref& given_up, Deadline deadline);
+    /// Sleeps until `signal` is raised through the executor, while another thread stands in for this one.
+    void sleep(Signal& signal, Deadline deadline);
+
+    /// For an operation that is starved of memory: see `find_outlook`.
+    Outlook outlook(const Operation& starved, std::uint64_t& horizon);
+    /// Under the graph's lock: the operations whose bodies wait without a deadline.
+    [[nodiscard]] const std::vector<Blocked>& blocked() const noexcept { return blocked_; }
+    void recover_in_child() noexcept { blocked_.clear(); }
+
+private:
+    bool wait(Edit& edit, std::span<const Access> accesses, Deadline deadline);
+    bool await(Edit& edit, Ref step, Waiter& waiter, Deadline deadline, Ref& given_up, std::uint64_t variable = 0);
+    void check_for_own_hold(Graph& graph, Operation& step);
+    void check_for_deadlock(Graph& graph, Blocked waiter);
+    void block(Signal& signal, const Operation* step, Deadline deadline);
+
+    Core& core_;
+    // Guarded by the graph's lock.
+    std::vector<Blocked> blocked_;
+    Ref given_up_wait_;
+};
+
+}  // namespace rwflow::detail
