@@ -48,6 +48,8 @@ public:
     void note_collision() noexcept;
     /// Makes it the calling thread's, which holds no lock. Does nothing if it may not split, or has no memory to.
     void assign(std::size_t index) noexcept;
+    /// Holds all pushers to one lock, so that a benchmark can show what shards gain. Only before the first push.
+    void forbid_split() noexcept { may_split_ = false; }
 
     // For the holder of one lock.
 
@@ -91,7 +93,7 @@ private:
     std::array<std::unique_ptr<Graph>, tuning::max_shards> added_;
     const Clock::time_point born_ = Clock::now();  // With the address, tells it from every other.
     const std::size_t expected_backlog_;
-    const bool may_split_;
+    bool may_split_;
     std::atomic<std::size_t> assigned_{0};
 };
 

@@ -12,9 +12,10 @@ from typing import Any
 from xml.etree import ElementTree
 
 PROGRAM = Path(os.environ["RWFLOW_PROGRAM"])
-PATTERNS = ["chain", "wide", "fanout", "stencil", "random", "cholesky", "roundtrip", "wakeup", "metg"]
-SCALING = ["crowding", "idle", "lifetime", "growth", "latency", "pushers", "sharing"]
+PATTERNS = ["chain", "wide", "fanout", "stencil", "random", "cholesky", "eager", "roundtrip", "wakeup", "metg"]
+SCALING = ["crowding", "idle", "lifetime", "growth", "latency", "pushers", "shards", "sharing", "views"]
 UPDATE = Path(__file__).resolve().parents[2] / "tools/bench/page/update.py"
+OWN = {"rwflow", "rwflow-buffers"}
 OTHER_DRIVERS = {"long-chain", "gpu", "scaling", "tracing"}
 
 
@@ -40,11 +41,11 @@ class RealDrivers(BenchTest):
         self.assertEqual(set(report["runtimes"]), runtimes)
         for pattern, row in report["patterns"].items():
             left_out = {"libgomp", "libomp", "tbb"} if pattern in ("roundtrip", "wakeup") else set()
-            self.assertEqual(set(row["times"]), set(report["runtimes"]) - left_out)
+            self.assertEqual(set(row["times"]), OWN if pattern == "eager" else runtimes - left_out)
 
     def test_they_also_do_in_parallel(self) -> None:
         report = self.bench_json(
-            "--parts fanout,stencil,random,cholesky --ops 500 --rounds 1 --workers 2 --timeout 120"
+            "--parts fanout,stencil,random,cholesky,eager --ops 500 --rounds 1 --workers 2 --timeout 120"
         )
         self.assertEqual(report["failures"], [])
 
@@ -53,7 +54,7 @@ class RealDrivers(BenchTest):
         self.assertEqual(report["failures"], [])
         self.assertEqual(list(report["patterns"]), [f"captured-{name}" for name in PATTERNS[:6]])
         for row in report["patterns"].values():
-            self.assertEqual(set(row["times"]), set(report["runtimes"]) & {"rwflow", "tbb", "taskflow"})
+            self.assertEqual(set(row["times"]), set(report["runtimes"]) & {*OWN, "tbb", "taskflow"})
 
     @unittest.skipUnless(os.environ["RWFLOW_SANITIZERS"] == "none", "a sanitizer cannot follow OpenBLAS's threads")
     def test_every_runtime_factors_a_matrix_with_ragged_tiles(self) -> None:
@@ -100,6 +101,7 @@ class ScriptedTest(BenchTest):
         self.program = Path(shutil.copy(PROGRAM, self.folder))
         (self.folder / "bench").mkdir()
         self.driver("rwflow", "echo result 100")
+        self.driver("rwflow-buffers", "echo result 150")
 
     def driver(self, name: str, script: str) -> None:
         """The script gets the pattern, the operations and the workers as $1, $2 and $3."""
@@ -121,15 +123,18 @@ class ScriptedDrivers(ScriptedTest):
         self.assertEqual((row["times"]["starpu"]["median_ns"], row["times"]["starpu"]["workers"]), (500, 1))
         self.assertEqual(row["best_tracking_peer"], {"peer": "libgomp", "ratio": 0.25})
         self.assertEqual(row["best_peer"], {"peer": "tbb", "ratio": 0.5})
+        ratios = {name: best["ratio"] for name, best in row["buffers"].items()}
+        self.assertEqual(ratios, {"best_tracking_peer": 0.375, "best_peer": 0.75, "bare": 1.5})
         text = self.bench("--parts chain --rounds 3 --workers 2").stdout
-        self.assertRegex(text, r"\nchain +100 ±0% +400 ±0% +500 ±0% +200 ±0% +0.25 +0.50\n")
+        self.assertRegex(text, r"buffers.*\n.*\nchain +150 ±0% +400 ±0% +500 ±0% +200 ±0% +0.38 +0.75 +1.50\n")
+        self.assertRegex(text, r"variables.*\n.*\nchain +100 ±0% +400 ±0% +500 ±0% +200 ±0% +0.25 +0.50\n")
 
     def test_rounds_are_interleaved(self) -> None:
         log = self.folder / "log"
-        for name in ["rwflow", "tbb"]:
-            self.driver(name, f'echo "{name}:$1" >>"{log}"; echo result 1')
+        for name, letter in [("rwflow", "v"), ("rwflow-buffers", "b"), ("tbb", "t")]:
+            self.driver(name, f'echo "{letter}:$1" >>"{log}"; echo result 1')
         self.bench("--parts chain,wide --rounds 2")
-        expected = "rwflow:chain tbb:chain rwflow:wide tbb:wide tbb:chain rwflow:chain tbb:wide rwflow:wide"
+        expected = "v:chain b:chain t:chain v:wide b:wide t:wide b:chain t:chain v:chain b:wide t:wide v:wide"
         self.assertEqual(log.read_text().split(), expected.split())
 
     def test_a_missing_peer_is_named_with_its_package(self) -> None:
@@ -198,6 +203,10 @@ class ScriptedDrivers(ScriptedTest):
         self.assertIn("rwflow on wide", done.stderr)
         self.assertRegex(done.stdout, r"\nwide +failed")
 
+    def test_a_failure_on_buffers_fails_the_command(self) -> None:
+        self.driver("rwflow-buffers", "exit 1")
+        self.assertIn("rwflow-buffers on eager", self.bench("--parts eager", status=1).stderr)
+
     def test_too_much_memory_fails_the_command(self) -> None:
         self.driver("long-chain", '[ "$1" = fail ] && echo result 64000000 || echo result 5000000')
         self.assertIn("the first one fails: it needs more memory", self.bench("--parts memory", status=1).stderr)
@@ -234,24 +243,41 @@ class Page(ScriptedTest):
         self.update()
         page = self.page()
         for line in [
-            "| `chain` | **100** ±0% | 400 ±0% | - | 0.25 |",
-            "| `wide` | 100 ±0% | **80** ±0% | - | 1.25 (missed) |",
-            "| `metg` | **100** ±0% | never | - | - |",
-            "| `wide` | **100** ±0% | 400 ±0% | 0.25 |",
+            "| `chain` | Buffers | **150** ±0% | 400 ±0% | - | 0.38 | 1.50 (missed) |",
+            "| `eager` | New buffers | **150** ±0% | - | - | - | 1.50 |",
+            "| `chain` | Bare variables | **100** ±0% | 400 ±0% | - | 0.25 | - |",
+            "| `wide` | Bare variables | 100 ±0% | **80** ±0% | - | 1.25 (missed) | - |",
+            "| `metg` | Bare variables | **100** ±0% | never | - | - | - |",
+            "| `wide` | Buffers | **150** ±0% | 400 ±0% | 0.38 |",
+            "| `wide` | Bare variables | **100** ±0% | 400 ±0% | 0.25 |",
             "| 256 | 2,048 | **71.6** ±0% | - |",
             "| Variables | 12.0 ±0% (missed) | ≤ 11 |",
             "**Not installed:** libgomp, libomp, StarPU, Taskflow.",
         ]:
             self.assertIn(line, page)
-        self.assertIn("| 1,024 chains | 100 | - | 80 |", (self.folder / "README.md").read_text(encoding="utf-8"))
+        readme = (self.folder / "README.md").read_text(encoding="utf-8")
+        self.assertIn("| 1,024 chains | Buffers | 150 | - | 80 |", readme)
+        self.assertIn("| Stencil | Bare variables | 100 | - | 400 |", readme)
+        for text in page, readme:
+            self.assertLess(text.index("| Buffers |"), text.index("| Bare variables |"))
 
         uses = ElementTree.parse(self.folder / "docs/performance.svg").findall("{*}use")
         # After the legend, the rows of `chain` and `wide`.
-        own_chain, tbb_chain, own_wide, tbb_wide = [float(use.attrib["x"]) for use in uses[2:6]]
-        self.assertTrue(tbb_wide < own_wide == own_chain < tbb_chain)
+        own_chain, buffers_chain, tbb_chain, own_wide, _, tbb_wide = [float(use.attrib["x"]) for use in uses[3:9]]
+        self.assertTrue(tbb_wide < own_wide == own_chain < buffers_chain < tbb_chain)
+        self.assertEqual(len(ElementTree.parse(self.folder / "docs/performance-cholesky.svg").findall("{*}use")), 1 + 5)
 
         self.update(self.folder / "build/performance.json")
         self.assertEqual(self.page(), page)
+
+    def test_one_section_is_measured_and_rewritten_alone(self) -> None:
+        start = "<!-- measured: factor -->"
+        before = self.page()
+        self.update("--sections", "pushes", "--rounds", "1")  # The other sections have no drivers here.
+        self.assertIn("| `chain` | Buffers | **150** |", self.page())
+        self.assertEqual(self.page().partition(start)[1:], (start, before.partition(start)[2]))
+        self.assertFalse((self.folder / "docs/performance-cholesky.svg").exists())
+        self.assertIn("Choose from pushes, factor, scaling", self.update("--sections", "pushs", status=2))
 
     def test_an_unusable_run_changes_nothing(self) -> None:
         page = self.page()

@@ -108,7 +108,7 @@ class OnRanks(TrainTest):
     def test_the_benchmark_gets_one_factor_from_all(self) -> None:
         if len(os.sched_getaffinity(0)) < 2:
             self.skipTest("it binds two ranks")
-        script = Path(__file__).parents[2] / "tools/bench/ranks/measure.py"
+        script = Path(__file__).parents[2] / "tools/bench/ranks.py"
         command = [sys.executable, script, "--build", Path(PROGRAM).parents[1], "--size=800", "--rounds=1"]
         variables = ENVIRONMENT | {"OMPI_MCA_btl_vader_single_copy_mechanism": "none"}
         process = subprocess.run(command, capture_output=True, text=True, env=variables, timeout=200)

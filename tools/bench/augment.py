@@ -8,22 +8,20 @@ Run it with a Python that has the peer. Exit status: 0 every ratio meets the tar
     tools/bench/augment.py pictures --peer mxnet
 """
 
-import argparse
-import json
 import os
 import random
 import statistics
 import subprocess
 import sys
-import time
 from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from script_harness import DEFAULT_PROGRAM, ask, elapsed_seconds, interleave, make_parser, ratios
+
 WORKERS = 2
 TARGET_RATIO = 2.0
-DEFAULT_PROGRAM = Path(__file__).resolve().parents[2] / "build" / "tools" / "rwflow"
 # As in tools/commands/augment/recipes.cpp.
 BATCH_SIZES = {"detection": 20, "classification": 64, "crop": 64}
 MEAN = [123.675, 116.28, 103.53]
@@ -151,28 +149,27 @@ def mxnet_peer(files: list[Path], recipe: str) -> Peer:
 
 def rwflow_speed(program: Path, folder: Path, recipe: str) -> float:
     command = [str(program), "run", "augment", str(folder), "--json", f"--recipe={recipe}", f"--workers={WORKERS}"]
-    result = json.loads(subprocess.run([*command, "--epochs=3"], stdout=subprocess.PIPE, check=True).stdout)
-    return float(result["images_per_second"])
+    return float(ask([*command, "--epochs=3"])["images_per_second"])
 
 
 def compare(program: Path, folder: Path, recipe: str, peer: Peer, rounds: int) -> bool:
     """Prints the recipe's row, and returns whether it meets the target."""
-    peer()  # Starts its workers.
-    ours, theirs = [], []
-    for _ in range(rounds):
-        ours.append(rwflow_speed(program, folder, recipe))
-        start = time.perf_counter()
-        theirs.append(peer() / (time.perf_counter() - start))
-    ratios = [our / their for our, their in zip(ours, theirs, strict=True)]
-    ratio = statistics.median(ratios)
+    images = peer()  # Also starts its workers.
+    contenders = {
+        "rwflow": lambda: rwflow_speed(program, folder, recipe),
+        "peer": lambda: images / elapsed_seconds(peer),
+    }
+    ours, theirs = interleave(rounds, contenders).values()
+    gains = ratios(ours, theirs)
+    ratio = statistics.median(gains)
     speeds = f"{statistics.median(ours):8.0f} {statistics.median(theirs):8.0f}"
     verdict = "yes" if ratio >= TARGET_RATIO else "NO"
-    print(f"{recipe:15} {speeds} {ratio:7.2f}  {min(ratios):5.2f} to {max(ratios):5.2f}  {verdict}", flush=True)
+    print(f"{recipe:15} {speeds} {ratio:7.2f}  {min(gains):5.2f} to {max(gains):5.2f}  {verdict}", flush=True)
     return ratio >= TARGET_RATIO
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = make_parser(__doc__)
     parser.add_argument("folder", type=Path, help="NAME.jpg files, each with its boxes in NAME.txt")
     parser.add_argument("--cut-from", type=Path, metavar="PHOTOGRAPHS", help="make the folder from these, and stop")
     parser.add_argument("--count", type=int, default=640, help="of the files that it makes")

@@ -26,7 +26,7 @@ Names graph_patterns() { return {"chain", "wide", "fanout", "stencil", "random",
 
 Names part_names() {
     Names names = graph_patterns();
-    names.insert(names.end(), {"roundtrip", "wakeup", "metg", "captured", "factor"});
+    names.insert(names.end(), {"eager", "roundtrip", "wakeup", "metg", "captured", "factor"});
     names.insert(names.end(), scaling_parts.begin(), scaling_parts.end());
     names.insert(names.end(), {"memory", "sizes", "replay", "gpu"});
     return names;
@@ -127,11 +127,12 @@ public:
         cli::Result result;
         report_machine(settings_.workers, result);
         const cli::ScratchFolder scratch{"bench"};
-        const auto assemble = [&](std::span<const RuntimeTraits> peers, const std::string& prefix) {
-            return assemble_field(among(peers, chosen_peers), scratch.path(), timeout_seconds_, prefix);
+        const auto assemble = [&](std::span<const RuntimeTraits> peers, const std::string& prefix,
+                                  bool with_buffers = false) {
+            return assemble_field(among(peers, chosen_peers), scratch.path(), timeout_seconds_, prefix, with_buffers);
         };
         if (!patterns.empty()) {
-            const Field field = assemble(peer_traits, "");
+            const Field field = assemble(peer_traits, "", /*with_buffers=*/true);
             std::vector<Row> rows = plan_patterns(patterns, field);
             take_samples(rows, settings_.rounds);
             report_comparison(field, rows, settings_, result);

@@ -4,66 +4,52 @@
 #include <cmath>
 #include <utility>
 
-#include "tools/bench/statistics.hpp"
-#include "tools/cli/progress.hpp"
-
 namespace rwflow::bench {
 namespace {
 
 bool can_run(const Contender& contender, std::string_view pattern) {
+    if (pattern == "eager") {  // No peer makes buffers.
+        return !contender.is_peer();
+    }
     if (pattern.starts_with("captured-")) {
         return !contender.is_peer() || !contender.traits.tracks_accesses;
     }
     return !contender.traits.pusher_is_worker || (pattern != "roundtrip" && pattern != "wakeup");
 }
 
-void take_sample(Series& series, const Row& row) {
-    if (!series.failure.empty()) {
-        return;
-    }
-    try {
-        series.samples_ns.push_back(series.contender->driver.ask_number(
-            {row.pattern, std::to_string(row.size), std::to_string(series.workers)}));
-    } catch (const DriverError& error) {
-        series.failure = error.what();
-    }
-}
-
 }  // namespace
-
-double Series::median_ns() const { return median_of(samples_ns); }
-
-double Series::spread() const { return spread_of(samples_ns); }
 
 const Series* Row::best_of(const Contender& contender) const {
     const Series* best = nullptr;
     for (const Series& each : series) {
-        if (each.contender == &contender && each.failure.empty() &&
-            (best == nullptr || each.median_ns() < best->median_ns())) {
+        if (each.contender == &contender && !each.samples.failed() &&
+            (best == nullptr || each.samples.median() < best->samples.median())) {
             best = &each;
         }
     }
     return best;
 }
 
-std::optional<Ratio> Row::ratio_to_best_peer(bool only_tracking) const {
-    const Series* own = nullptr;
-    const Series* best = nullptr;
-    for (const Series& each : series) {
-        if (!each.failure.empty() || !std::isfinite(each.median_ns())) {
-            continue;
-        }
-        if (!each.contender->is_peer()) {
-            own = &each;
-        } else if ((each.contender->traits.tracks_accesses || !only_tracking) &&
-                   (best == nullptr || each.median_ns() < best->median_ns())) {
-            best = &each;
-        }
-    }
-    if (own == nullptr || best == nullptr) {
+std::optional<Ratio> Row::ratio(const Contender& own, const Contender& other) const {
+    const auto has_figure = [](const Series* each) { return each != nullptr && std::isfinite(each->samples.median()); };
+    const Series* ours = best_of(own);
+    const Series* theirs = best_of(other);
+    if (!has_figure(ours) || !has_figure(theirs)) {
         return std::nullopt;
     }
-    return Ratio{best->contender->traits.name, own->median_ns() / best->median_ns()};
+    return Ratio{other.traits.name, ours->samples.median() / theirs->samples.median()};
+}
+
+std::optional<Ratio> Row::ratio_to_best_peer(const Contender& own, bool only_tracking) const {
+    std::optional<Ratio> highest;
+    for (const Series& each : series) {
+        const Contender& peer = *each.contender;
+        if (peer.is_peer() && (peer.traits.tracks_accesses || !only_tracking)) {
+            const std::optional<Ratio> found = ratio(own, peer);
+            highest = found && (!highest || found->value > highest->value) ? found : highest;
+        }
+    }
+    return highest;
 }
 
 Row plan_row(std::string pattern, int size, const std::vector<Contender>& contenders, int workers,
@@ -83,23 +69,17 @@ Row plan_row(std::string pattern, int size, const std::vector<Contender>& conten
 }
 
 void take_samples(std::vector<Row>& rows, int rounds) {
-    double total_runs = 0;
-    for (const Row& row : rows) {
-        total_runs += static_cast<double>(row.series.size()) * rounds;
-    }
-
-    // Rounds are the outer loop, so a disturbance of a few seconds spoils at most one sample of a series.
-    cli::Progress progress{"measuring"};
-    double runs = 0;
-    for (int round = 0; round < rounds; ++round) {
-        for (Row& row : rows) {
-            for (std::size_t turn = 0; turn < row.series.size(); ++turn) {
-                // Each round starts one place further on, so that nobody is always first.
-                take_sample(row.series[(turn + round) % row.series.size()], row);
-                progress.show(++runs, total_runs);
-            }
+    std::vector<std::vector<Turn>> groups;
+    for (Row& row : rows) {
+        std::vector<Turn>& turns = groups.emplace_back();
+        for (Series& series : row.series) {
+            turns.emplace_back([&row, &series](int) {
+                series.samples.take(series.contender->driver,
+                                    {row.pattern, std::to_string(row.size), std::to_string(series.workers)});
+            });
         }
     }
+    run_rounds("measuring", rounds, groups);
 }
 
 }  // namespace rwflow::bench

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "tools/bench/contenders.hpp"
+#include "tools/bench/samples.hpp"
 
 namespace rwflow::bench {
 
@@ -14,17 +15,12 @@ namespace rwflow::bench {
 struct Series {
     const Contender* contender;
     int workers;
-    std::vector<double> samples_ns{};  ///< One for each round. Infinity is a METG that was not reached.
-    std::string failure{};             ///< If set, the series has stopped and does not count.
-
-    [[nodiscard]] double median_ns() const;
-    /// Half of the range, as a fraction of the median.
-    [[nodiscard]] double spread() const;
+    Samples samples{};  ///< In nanoseconds. Infinity is a METG that was not reached.
 };
 
 struct Ratio {
     std::string_view peer;
-    double value;  ///< rwflow's median over the peer's.
+    double value;  ///< rwflow's median over that of the contender named `peer`.
 };
 
 struct Row {
@@ -34,8 +30,10 @@ struct Row {
 
     /// The contender's series with the lowest median; null if it has none that counts.
     [[nodiscard]] const Series* best_of(const Contender& contender) const;
-    /// Nothing unless both rwflow and such a peer have a figure.
-    [[nodiscard]] std::optional<Ratio> ratio_to_best_peer(bool only_tracking) const;
+    /// Nothing unless both `own` and such a peer have a figure.
+    [[nodiscard]] std::optional<Ratio> ratio_to_best_peer(const Contender& own, bool only_tracking) const;
+    /// Nothing unless both have a figure.
+    [[nodiscard]] std::optional<Ratio> ratio(const Contender& own, const Contender& other) const;
 };
 
 struct ComparisonSettings {

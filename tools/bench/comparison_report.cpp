@@ -3,10 +3,9 @@
 #include <algorithm>
 #include <cmath>
 #include <iomanip>
+#include <iterator>
 #include <sstream>
 #include <utility>
-
-#include "tools/bench/statistics.hpp"
 
 namespace rwflow::bench {
 namespace {
@@ -21,9 +20,11 @@ void print_cell(std::ostream& out, const Row& row, const Contender& contender, c
     std::string median = "-";
     std::string spread;
     if (const Series* best = row.best_of(contender)) {
-        median = std::isfinite(best->median_ns()) ? show(row, best->median_ns()) : "never";
-        if (best->samples_ns.size() > 1 && std::isfinite(best->median_ns())) {
-            spread = (best->spread() < 9.995 ? std::to_string(std::lround(100 * best->spread())) : "many") + '%';
+        median = std::isfinite(best->samples.median()) ? show(row, best->samples.median()) : "never";
+        if (best->samples.rounds() > 1 && std::isfinite(best->samples.median())) {
+            spread =
+                (best->samples.spread() < 9.995 ? std::to_string(std::lround(100 * best->samples.spread())) : "many") +
+                '%';
         }
     } else {
         for (const Series& series : row.series) {
@@ -45,7 +46,7 @@ void print_ratio(std::ostream& out, const std::optional<Ratio>& ratio) {
 }
 
 std::string legend(const std::vector<Row>& rows, bool has_peers) {
-    std::string text;
+    std::string text = "/bare      the time on buffers over that on bare variables\n";
     if (has_peers) {
         text +=
             "/tracking  rwflow's time over that of the best peer that also derives its dependencies\n"
@@ -54,6 +55,10 @@ std::string legend(const std::vector<Row>& rows, bool has_peers) {
     for (const Row& row : rows) {
         if (row.pattern == "roundtrip" && has_peers) {
             text += "roundtrip  leaves out the peers that would run the body on the waiting thread\n";
+        } else if (row.pattern == "eager") {
+            text +=
+                "eager      each operation reads the last buffer and overwrites a new one; on bare variables, a "
+                "chain\n";
         } else if (row.pattern == "wakeup") {
             text += "wakeup     a round trip after 2 ms with nothing to do\n";
         } else if (row.pattern == "metg") {
@@ -71,20 +76,27 @@ Json ratio_json(const std::optional<Ratio>& ratio) {
     return ratio ? Json{Json::Object{{"peer", ratio->peer}, {"ratio", ratio->value}}} : Json{};
 }
 
+Json::Object peer_ratios_json(const Row& row, const Contender& own) {
+    return {{"best_tracking_peer", ratio_json(row.ratio_to_best_peer(own, true))},
+            {"best_peer", ratio_json(row.ratio_to_best_peer(own, false))}};
+}
+
 Json::Array report_failures(const std::vector<Row>& rows, cli::Result& result) {
     Json::Array failures;
     for (const Row& row : rows) {
         for (const Series& series : row.series) {
-            if (series.failure.empty()) {
+            if (!series.samples.failed()) {
                 continue;
             }
             const std::string_view name = series.contender->traits.name;
             const std::string message = std::string{name} + " on " + row.pattern + " with " +
                                         std::to_string(series.workers) +
-                                        (series.workers == 1 ? " worker: " : " workers: ") + series.failure;
+                                        (series.workers == 1 ? " worker: " : " workers: ") + series.samples.failure();
             result.text += "Failed: " + message + '\n';
-            failures.emplace_back(Json::Object{
-                {"runtime", name}, {"pattern", row.pattern}, {"workers", series.workers}, {"reason", series.failure}});
+            failures.emplace_back(Json::Object{{"runtime", name},
+                                               {"pattern", row.pattern},
+                                               {"workers", series.workers},
+                                               {"reason", series.samples.failure()}});
             if (!series.contender->is_peer() && result.failure.empty()) {
                 result.failure = message;
             }
@@ -95,29 +107,39 @@ Json::Array report_failures(const std::vector<Row>& rows, cli::Result& result) {
 
 }  // namespace
 
-std::string table_of(const std::vector<Contender>& contenders, const std::vector<Row>& rows, const ShowMedian& show) {
-    const bool has_peers = contenders.size() > 1;
+std::string table_of(const Field& field, const Contender& own, const std::vector<Row>& rows, const ShowMedian& show) {
+    const bool has_peers = field.has_peers();
+    const bool on_buffers = &own == field.on_buffers();
+    std::vector<std::reference_wrapper<const Contender>> columns{own};
+    std::ranges::copy_if(field.contenders, std::back_inserter(columns), &Contender::is_peer);
     int name_columns = 0;
     for (const Row& row : rows) {
         name_columns = std::max(name_columns, static_cast<int>(row.pattern.size()));
     }
     std::ostringstream out;
     out << std::string(name_columns, ' ');
-    for (const Contender& contender : contenders) {
-        out << ' ' << std::setw(median_columns) << contender.traits.name << std::string(1 + spread_columns, ' ');
+    for (const Contender& contender : columns) {
+        const std::string_view name = contender.is_peer() ? contender.traits.name : own_traits.name;
+        out << ' ' << std::setw(median_columns) << name << std::string(1 + spread_columns, ' ');
     }
     if (has_peers) {
         out << std::setw(ratio_columns) << "/tracking" << std::setw(ratio_columns) << "/any";
     }
+    if (on_buffers) {
+        out << std::setw(ratio_columns) << "/bare";
+    }
     out << '\n';
     for (const Row& row : rows) {
         out << std::left << std::setw(name_columns) << row.pattern;
-        for (const Contender& contender : contenders) {
+        for (const Contender& contender : columns) {
             print_cell(out, row, contender, show);
         }
         if (has_peers) {
-            print_ratio(out, row.ratio_to_best_peer(true));
-            print_ratio(out, row.ratio_to_best_peer(false));
+            print_ratio(out, row.ratio_to_best_peer(own, true));
+            print_ratio(out, row.ratio_to_best_peer(own, false));
+        }
+        if (on_buffers) {
+            print_ratio(out, row.ratio(own, field.own()));
         }
         out << '\n';
     }
@@ -125,50 +147,72 @@ std::string table_of(const std::vector<Contender>& contenders, const std::vector
 }
 
 Json::Object series_json(const Series& series) {
-    return {{"median_ns", series.median_ns()},
-            {"spread", series.spread()},
-            {"samples_ns", Json::array_of(series.samples_ns)},
-            {"workers", series.workers}};
+    Json::Object json = series.samples.json("_ns");
+    json.emplace_back("workers", series.workers);
+    return json;
 }
 
-Json::Object row_json(const Row& row, const std::vector<Contender>& contenders) {
+Json::Object row_json(const Row& row, const Field& field) {
     Json::Object times;
-    for (const Contender& contender : contenders) {
+    for (const Contender& contender : field.contenders) {
         if (const Series* best = row.best_of(contender)) {
             times.emplace_back(contender.traits.name, series_json(*best));
         }
     }
-    return {{"times", std::move(times)},
-            {"best_tracking_peer", ratio_json(row.ratio_to_best_peer(true))},
-            {"best_peer", ratio_json(row.ratio_to_best_peer(false))}};
+    Json::Object json = peer_ratios_json(row, field.own());
+    json.emplace(json.begin(), "times", std::move(times));
+    if (const Contender* buffers = field.on_buffers()) {
+        Json::Object ratios = peer_ratios_json(row, *buffers);
+        ratios.emplace_back("bare", ratio_json(row.ratio(*buffers, field.own())));
+        json.emplace_back("buffers", std::move(ratios));
+    }
+    return json;
 }
 
-void report_field(const Field& field, const std::vector<Row>& rows, Json::Object& json, cli::Result& result) {
-    Json::Object versions;
-    result.text += "Runtimes: ";
+std::string versions_of(const Field& field) {
+    std::string text = field.own().version;
     for (const Contender& contender : field.contenders) {
-        result.text += (contender.is_peer() ? ", " : "") + contender.version;
+        text += contender.is_peer() ? ", " + contender.version : "";
+    }
+    return text;
+}
+
+Json::Object versions_json(const Field& field) {
+    Json::Object versions;
+    for (const Contender& contender : field.contenders) {
         versions.emplace_back(contender.traits.name, contender.version);
     }
-    result.text += '\n';
+    return versions;
+}
+
+Json::Object report_absences(const Field& field, cli::Result& result) {
     Json::Object left_out;
     for (const Absence& absence : field.left_out) {
         result.text += "Left out " + std::string{absence.name} + ": " + absence.reason + '\n';
         left_out.emplace_back(absence.name, absence.reason);
     }
-    json.emplace_back("runtimes", std::move(versions));
-    json.emplace_back("left_out", std::move(left_out));
+    return left_out;
+}
+
+void report_field(const Field& field, const std::vector<Row>& rows, Json::Object& json, cli::Result& result) {
+    result.text += "Runtimes: " + versions_of(field) + '\n';
+    json.emplace_back("runtimes", versions_json(field));
+    json.emplace_back("left_out", report_absences(field, result));
     json.emplace_back("failures", report_failures(rows, result));
 }
 
 void report_comparison(const Field& field, const std::vector<Row>& rows, const ComparisonSettings& settings,
                        cli::Result& result) {
     const auto whole_ns = [](const Row&, double median_ns) { return std::to_string(std::llround(median_ns)); };
-    result.text += "\nNanoseconds per operation: " + describe_rounds(settings.rounds) + ". Lower is better.\n\n" +
-                   table_of(field.contenders, rows, whole_ns) + '\n' + legend(rows, field.contenders.size() > 1);
+    result.text += "\nNanoseconds per operation: " + describe_rounds(settings.rounds) + ". Lower is better.\n";
+    if (const Contender* buffers = field.on_buffers()) {
+        result.text += "\nWith rwflow on buffers (Storage::push)\n" + table_of(field, *buffers, rows, whole_ns);
+    }
+    result.text += "\nWith rwflow on bare variables (Engine::push)\n" + table_of(field, field.own(), rows, whole_ns) +
+                   '\n' + legend(rows, field.has_peers());
     Json::Object patterns;
     for (const Row& row : rows) {
-        patterns.emplace_back(row.pattern, row_json(row, field.contenders));
+        patterns.emplace_back(row.pattern, row_json(row, field));
     }
     result.json.insert(result.json.end(),
                        {{"ops", settings.ops}, {"rounds", settings.rounds}, {"patterns", std::move(patterns)}});

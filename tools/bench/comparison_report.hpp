@@ -11,11 +11,17 @@ namespace rwflow::bench {
 /// What a table shows for a median.
 using ShowMedian = std::function<std::string(const Row& row, double median_ns)>;
 
-/// The lines of a table, with a column for each contender and two for ratios.
-std::string table_of(const std::vector<Contender>& contenders, const std::vector<Row>& rows, const ShowMedian& show);
+/// The lines of a table, with a column for `own`, one for each peer, and those of the ratios.
+std::string table_of(const Field& field, const Contender& own, const std::vector<Row>& rows, const ShowMedian& show);
 
 cli::Json::Object series_json(const Series& series);
-cli::Json::Object row_json(const Row& row, const std::vector<Contender>& contenders);
+cli::Json::Object row_json(const Row& row, const Field& field);
+
+/// The contenders' versions: as a line of text, and by name.
+std::string versions_of(const Field& field);
+cli::Json::Object versions_json(const Field& field);
+/// Adds the absent peers to `result`'s text, and returns the reasons by name.
+cli::Json::Object report_absences(const Field& field, cli::Result& result);
 
 /// Adds the versions, the absent peers and the failures to `json` and to `result`'s text.
 /// A failure of rwflow fails the command; that of a peer is only listed.

@@ -29,13 +29,19 @@ Driver own_driver(std::string_view name, int timeout_seconds) {
 }
 
 Field assemble_field(const std::vector<RuntimeTraits>& peers, const std::filesystem::path& scratch_folder,
-                     int timeout_seconds, const std::string& prefix) {
+                     int timeout_seconds, const std::string& prefix, bool with_buffers) {
     Field field;
-    const Driver own = own_driver(prefix + std::string{own_traits.name}, timeout_seconds);
-    try {
-        field.contenders.push_back({own_traits, own, own.ask({"version"})});
-    } catch (const DriverError& error) {
-        throw std::runtime_error{"cannot measure: " + own.program.string() + ": " + error.what()};
+    const auto add_own = [&](const RuntimeTraits& traits) {
+        const Driver own = own_driver(prefix + std::string{traits.name}, timeout_seconds);
+        try {
+            field.contenders.push_back({traits, own, own.ask({"version"})});
+        } catch (const DriverError& error) {
+            throw std::runtime_error{"cannot measure: " + own.program.string() + ": " + error.what()};
+        }
+    };
+    add_own(own_traits);
+    if (with_buffers) {
+        add_own(buffers_traits);
     }
     for (const RuntimeTraits& peer : peers) {
         const auto program = find_driver(prefix + std::string{peer.name});

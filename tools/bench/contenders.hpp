@@ -21,6 +21,8 @@ struct RuntimeTraits {
 };
 
 inline constexpr RuntimeTraits own_traits{.name = "rwflow", .tracks_accesses = true};
+/// rwflow through `Storage::push`. `own_traits` stands for `Engine::push` on bare variables, and for the pool.
+inline constexpr RuntimeTraits buffers_traits{.name = "rwflow-buffers", .tracks_accesses = true};
 
 inline constexpr std::array<RuntimeTraits, 5> peer_traits{{
     {.name = "libgomp", .tracks_accesses = true, .pusher_is_worker = true, .how_to_get = "apt-get install g++"},
@@ -38,7 +40,7 @@ struct Contender {
     Driver driver;
     std::string version;
 
-    [[nodiscard]] bool is_peer() const noexcept { return traits.name != own_traits.name; }
+    [[nodiscard]] bool is_peer() const noexcept { return !traits.name.starts_with(own_traits.name); }
 };
 
 struct Absence {
@@ -47,8 +49,15 @@ struct Absence {
 };
 
 struct Field {
-    std::vector<Contender> contenders;  ///< rwflow is the first.
+    std::vector<Contender> contenders;  ///< rwflow is the first, and the peers are the last.
     std::vector<Absence> left_out;
+
+    [[nodiscard]] const Contender& own() const { return contenders.front(); }
+    /// Null if buffers are not measured.
+    [[nodiscard]] const Contender* on_buffers() const {
+        return contenders.size() > 1 && !contenders[1].is_peer() ? &contenders[1] : nullptr;
+    }
+    [[nodiscard]] bool has_peers() const { return contenders.back().is_peer(); }
 };
 
 /// A driver that every build has.
@@ -58,6 +67,6 @@ Driver own_driver(std::string_view name, int timeout_seconds);
 /// rwflow, and those of `peers` whose drivers start. Peers keep their files in `scratch_folder`.
 /// A driver's name is `prefix` and then its contender's.
 Field assemble_field(const std::vector<RuntimeTraits>& peers, const std::filesystem::path& scratch_folder,
-                     int timeout_seconds, const std::string& prefix = {});
+                     int timeout_seconds, const std::string& prefix, bool with_buffers);
 
 }  // namespace rwflow::bench

@@ -100,16 +100,6 @@ std::string Driver::ask(std::vector<std::string> arguments) const {
     return extract_result(*output, status);
 }
 
-double Driver::ask_number(std::vector<std::string> arguments) const {
-    const std::string text = ask(std::move(arguments));
-    char* end = nullptr;
-    const double number = std::strtod(text.c_str(), &end);
-    if (*end == '\0' && number > 0) {
-        return number;
-    }
-    throw DriverError{"gave " + detail::quote(text) + " in place of a positive number"};
-}
-
 std::optional<std::filesystem::path> find_driver(std::string_view name) {
     namespace fs = std::filesystem;
     const fs::path here = fs::read_symlink("/proc/self/exe").parent_path();

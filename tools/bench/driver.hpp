@@ -26,8 +26,6 @@ struct Driver {
     /// Runs the program, and returns the rest of the line of its output that starts with "result ".
     /// @throws DriverError
     [[nodiscard]] std::string ask(std::vector<std::string> arguments) const;
-    /// For a result that is a positive number, or infinity.
-    [[nodiscard]] double ask_number(std::vector<std::string> arguments) const;
 };
 
 /// Looks where the build tree keeps the drivers, and where an installation does, relative to this program.

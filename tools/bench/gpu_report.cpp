@@ -4,9 +4,8 @@
 #include <rwflow/gpu.hpp>
 
 #include "engine/base/text.hpp"
-#include "tools/bench/statistics.hpp"
+#include "tools/bench/samples.hpp"
 #include "tools/cli/concat.hpp"
-#include "tools/cli/progress.hpp"
 
 namespace rwflow::bench {
 namespace {
@@ -30,31 +29,14 @@ struct GpuCase {
     int count;
     /// In the order of the driver's figures: rwflow, and then the one that it is held against.
     std::vector<std::string> contenders;
-    std::vector<std::vector<double>> samples_ns = std::vector<std::vector<double>>(contenders.size());
-    std::string failure{};
-
-    [[nodiscard]] double median_ns(std::size_t contender) const { return median_of(samples_ns[contender]); }
+    Samples samples{};
 };
-
-void take_sample(const Driver& driver, GpuCase& measured, int workers, int round) {
-    try {
-        const std::string answer = driver.ask({measured.name, concat(measured.count), concat(workers), concat(round)});
-        std::istringstream figures{answer};
-        for (std::vector<double>& samples : measured.samples_ns) {
-            if (!(figures >> samples.emplace_back()) || samples.back() <= 0) {
-                throw DriverError{"gave " + detail::quote(answer) + " in place of its times"};
-            }
-        }
-    } catch (const DriverError& error) {
-        measured.failure = error.what();
-    }
-}
 
 /// Of the time between one stream and the bound, the part that a contender saves. Not a number if there is none.
 double overlap_share(const GpuCase& overlap, std::size_t contender) {
-    const double serial_ns = overlap.median_ns(2);
-    const double possible_ns = serial_ns - overlap.median_ns(3);
-    return possible_ns > 0 ? (serial_ns - overlap.median_ns(contender)) / possible_ns : std::nan("");
+    const double serial_ns = overlap.samples.median(2);
+    const double possible_ns = serial_ns - overlap.samples.median(3);
+    return possible_ns > 0 ? (serial_ns - overlap.samples.median(contender)) / possible_ns : std::nan("");
 }
 
 std::string percent(double share) { return std::isnan(share) ? "none" : fixed(100 * share, 0) + '%'; }
@@ -63,12 +45,9 @@ Json::Object report_case(const GpuCase& measured, bool real, std::string& text) 
     Json::Object times;
     text += concat("  ", measured.name, ", in ns ", measured.unit, '\n');
     for (std::size_t index = 0; index < measured.contenders.size(); ++index) {
-        const std::vector<double>& samples = measured.samples_ns[index];
         text += concat("    ", std::left, std::setw(16), measured.contenders[index], std::right, std::setw(12),
-                       fixed(median_of(samples), 0), " ±", percent(spread_of(samples)), '\n');
-        times.emplace_back(measured.contenders[index], Json::Object{{"median_ns", median_of(samples)},
-                                                                    {"spread", spread_of(samples)},
-                                                                    {"samples_ns", Json::array_of(samples)}});
+                       fixed(measured.samples.median(index), 0), " ±", percent(measured.samples.spread(index)), '\n');
+        times.emplace_back(measured.contenders[index], measured.samples.json("_ns", index));
     }
     Json::Object json{{"count", measured.count}, {"times", std::move(times)}};
     const auto judge = [&](const std::string& figure, const std::string& target, bool met) {
@@ -82,11 +61,11 @@ Json::Object report_case(const GpuCase& measured, bool real, std::string& text) 
                      " and rwflow ", percent(share)),
               percent(target_overlap), share >= target_overlap);
     } else if (measured.name == "temporaries") {
-        const double ratio = measured.median_ns(0) / measured.median_ns(1);
+        const double ratio = measured.samples.median(0) / measured.samples.median(1);
         json.emplace_back("ratio", ratio);
         text += concat("    rwflow takes ", fixed(ratio, 2), " times as long\n");
     } else {
-        const double added_ns = measured.median_ns(0) - measured.median_ns(1);
+        const double added_ns = measured.samples.median(0) - measured.samples.median(1);
         json.emplace_back("added_ns", added_ns);
         judge(concat("rwflow adds ", fixed(added_ns, 0), " ns to each launch"), concat("at most ", target_added_ns),
               added_ns <= target_added_ns);
@@ -120,30 +99,30 @@ void measure_gpu(const ComparisonSettings& settings, int timeout_seconds, cli::R
          {"rwflow", "three_streams", "one_stream", "bound"}},
     };
     const Driver driver = own_driver("gpu", timeout_seconds);
-    cli::Progress progress{"measuring the GPU"};
-    double done = 0;
-    for (int round = 0; round < settings.rounds; ++round) {
-        for (GpuCase& measured : cases) {
-            if (measured.failure.empty()) {
-                take_sample(driver, measured, settings.workers, round);
-            }
-            progress.show(++done, static_cast<double>(cases.size()) * settings.rounds);
-        }
+    std::vector<std::vector<Turn>> turns;
+    turns.reserve(cases.size());
+    for (GpuCase& measured : cases) {
+        turns.push_back({[&](int round) {
+            measured.samples.take(driver,
+                                  {measured.name, concat(measured.count), concat(settings.workers), concat(round)},
+                                  {.least_figures = measured.contenders.size()});
+        }});
     }
+    run_rounds("measuring the GPU", settings.rounds, turns);
 
     result.text +=
         concat("\nGPU: ", detail::printable(name), " (cuda:0), median of ", settings.rounds, " rounds\n",
                real ? "" : "  This is the tests' stand-in: what follows is a smoke test, and no GPU result.\n");
     json.insert(json.end(), {{"skipped", nullptr}, {"name", name}, {"stand_in", !real}, {"rounds", settings.rounds}});
     for (const GpuCase& measured : cases) {
-        if (measured.failure.empty()) {
+        if (!measured.samples.failed()) {
             json.emplace_back(measured.name, report_case(measured, real, result.text));
             continue;
         }
-        result.text += concat("  ", measured.name, " failed: the driver ", measured.failure, '\n');
+        result.text += concat("  ", measured.name, " failed: the driver ", measured.samples.failure(), '\n');
         json.emplace_back(measured.name, nullptr);
         if (result.failure.empty()) {
-            result.failure = concat("the GPU case ", measured.name, ": the driver ", measured.failure);
+            result.failure = concat("the GPU case ", measured.name, ": the driver ", measured.samples.failure());
         }
     }
     result.json.emplace_back("gpu", std::move(json));

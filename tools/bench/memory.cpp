@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "tools/bench/contenders.hpp"
-#include "tools/cli/progress.hpp"
+#include "tools/bench/samples.hpp"
 
 namespace rwflow::bench {
 namespace {
@@ -34,26 +34,31 @@ void measure_memory(int workers, int timeout_seconds, cli::Result& result) {
     text << "\nPeak resident memory of a process that runs a chain of " << chain_ops / 1'000'000
          << " million operations (target: under " << target_bytes / megabyte_bytes << " MB)\n";
 
-    cli::Progress progress{"measuring memory"};
-    double done = 0;
-    for (const Variant& variant : variants) {
-        std::string failure;
+    std::array<Samples, variants.size()> peaks;
+    std::vector<Turn> turns;
+    for (std::size_t i = 0; i < variants.size(); ++i) {
+        turns.emplace_back([&, i](int) {
+            peaks[i].take(driver, {variants[i].argument, std::to_string(chain_ops), std::to_string(workers)});
+        });
+    }
+    run_rounds("measuring memory", 1, {turns});
+
+    for (std::size_t i = 0; i < variants.size(); ++i) {
+        const Variant& variant = variants[i];
+        std::string failure = peaks[i].failure();
         text << "  " << std::left << std::setw(22) << variant.description;
-        try {
-            const double peak_bytes =
-                driver.ask_number({variant.argument, std::to_string(chain_ops), std::to_string(workers)});
+        if (failure.empty()) {
+            const double peak_bytes = peaks[i].median();
             json.emplace_back(variant.key, static_cast<std::int64_t>(peak_bytes));
             text << std::fixed << std::setprecision(1) << peak_bytes / megabyte_bytes << " MB\n";
             failure = peak_bytes < target_bytes ? "" : "it needs more memory than the target";
-        } catch (const DriverError& error) {
+        } else {
             json.emplace_back(variant.key, nullptr);
             text << "failed\n";
-            failure = error.what();
         }
         if (!failure.empty() && result.failure.empty()) {
             result.failure = std::string{"the long chain in which "} + variant.description + ": " + failure;
         }
-        progress.show(++done, variants.size());
     }
     result.text += text.str();
     result.json.emplace_back("memory", std::move(json));

@@ -12,6 +12,7 @@ bench_library = static_library('rwflow_bench',
   'gpu_report.cpp',
   'machine.cpp',
   'memory.cpp',
+  'samples.cpp',
   'factor/measure.cpp',
   'scaling/measure.cpp',
   cpp_args: [
@@ -119,13 +120,18 @@ foreach runtime : runtimes
       install_dir: driver_dir)
   endforeach
   if runtime[0] == 'rwflow'
-    bench_drivers += executable('bench-scaling', 'scaling/main.cpp',
+    bench_drivers += executable('bench-scaling', 'scaling/main.cpp', 'scaling/pushers.cpp', 'scaling/views.cpp',
       link_with: [library, harness_library],
       dependencies: rwflow_internal,
       install: true,
       install_dir: driver_dir)
   endif
 endforeach
+bench_drivers += executable('bench-rwflow-buffers', 'drivers/rwflow_buffers.cpp',
+  link_with: [mains[0][1], harness_library],
+  dependencies: [rwflow_internal, own_version],
+  install: true,
+  install_dir: driver_dir)
 foreach driver : drivers
   bench_drivers += executable('bench-' + driver[0], 'drivers' / driver[1],
     dependencies: driver[2],

@@ -11,9 +11,7 @@ import gc
 import json
 import operator
 import statistics
-import subprocess
 import sys
-import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -25,6 +23,7 @@ import dask.threaded
 import numpy as np
 import rwflow
 import rwflow.dask
+from script_harness import ask, elapsed_seconds, interleave, make_parser
 
 Row = dict[str, Any]
 Graph = tuple[dict[Any, Any], Any]
@@ -32,11 +31,11 @@ SCHEDULERS: dict[str, Callable[..., Any]] = {"rwflow": rwflow.dask.get, "peer": 
 
 
 def compare(case: str, unit: str, rounds: int, ours: Callable[[], float], peer: Callable[[], float]) -> Row:
-    figures: dict[str, list[float]] = {"rwflow": [], "peer": []}
-    for index in range(rounds):
-        for side, measure in [("rwflow", ours), ("peer", peer)][:: -1 if index % 2 else 1]:
-            gc.collect()
-            figures[side].append(measure())
+    def sample(measure: Callable[[], float]) -> float:
+        gc.collect()
+        return measure()
+
+    figures = interleave(rounds, {"rwflow": partial(sample, ours), "peer": partial(sample, peer)})
     medians = {side: statistics.median(values) for side, values in figures.items()}
     return {"case": case, "unit": unit, **medians, "ratio": medians["peer"] / medians["rwflow"]}
 
@@ -50,26 +49,26 @@ def pushes(options: argparse.Namespace) -> Iterator[Row]:
     count: int = options.tasks // 5
     with rwflow.Engine(options.workers) as engine, ThreadPoolExecutor(options.workers) as pool:
 
-        def submit() -> float:
-            start = time.perf_counter()
+        def microseconds_each(work: Callable[[], None]) -> float:
+            return elapsed_seconds(work) / count * 1e6
+
+        def submit() -> None:
             for _ in range(count):
                 last = pool.submit(nothing)
             last.result()
-            return (time.perf_counter() - start) / count * 1e6
 
-        def push(targets: list[Any]) -> float:
-            pairs = [(targets[index % len(targets)], targets[(index + 1) % len(targets)]) for index in range(count)]
-            start = time.perf_counter()
+        def push(pairs: list[tuple[Any, Any]]) -> None:
             for source, target in pairs:
                 engine.push(nothing, reads=[source], writes=[target])
             engine.wait_all()
-            return (time.perf_counter() - start) / count * 1e6
 
         matrix = np.zeros((512, 512))
         tiles = [matrix[i : i + 64, j : j + 64] for i in range(0, 512, 64) for j in range(0, 512, 64)]
         cases: dict[str, list[Any]] = {"variables": [engine.var() for _ in tiles], "tiles of a NumPy array": tiles}
         for case, targets in cases.items():
-            yield compare(f"push on two {case}", "us", options.rounds, partial(push, targets), submit)
+            pairs = [(targets[index % len(targets)], targets[(index + 1) % len(targets)]) for index in range(count)]
+            ours, peer = partial(microseconds_each, partial(push, pairs)), partial(microseconds_each, submit)
+            yield compare(f"push on two {case}", "us", options.rounds, ours, peer)
 
 
 def flat(tasks: int) -> Graph:
@@ -98,9 +97,7 @@ def small_tasks(options: argparse.Namespace) -> Iterator[Row]:
         results: set[Any] = set()
 
         def seconds(side: str, graph: Any = graph, keys: Any = keys, results: set[Any] = results) -> float:  # noqa: ANN401
-            start = time.perf_counter()
-            results.add(SCHEDULERS[side](graph, keys, num_workers=options.workers))
-            return time.perf_counter() - start
+            return elapsed_seconds(lambda: results.add(SCHEDULERS[side](graph, keys, num_workers=options.workers)))
 
         case = f"Dask, {len(graph)} tasks, {shape.__name__}"
         row = compare(case, "s", options.rounds, partial(seconds, "rwflow"), partial(seconds, "peer"))
@@ -128,7 +125,7 @@ def reduce_here(side: str, reduction: str, workers: int) -> None:
 def memory(options: argparse.Namespace) -> Iterator[Row]:
     def peak(side: str, reduction: str) -> float:
         command = [sys.executable, __file__, "--workers", str(options.workers), "--reduce", side, reduction]
-        return float(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+        return float(ask(command))
 
     for reduction in REDUCTIONS:
         sides = (partial(peak, side, reduction) for side in SCHEDULERS)
@@ -137,7 +134,7 @@ def memory(options: argparse.Namespace) -> Iterator[Row]:
 
 def main() -> None:
     parts = {"push": pushes, "dask": small_tasks, "memory": memory}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = make_parser(__doc__)
     parser.add_argument("part", nargs="?", choices=parts, help="all of them by default")
     parser.add_argument("--tasks", type=int, default=100_000, help="in each graph; a fifth as many are pushed")
     parser.add_argument("--rounds", type=int, default=3, help="the median is reported")

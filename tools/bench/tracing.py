@@ -16,7 +16,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
+from script_harness import DEFAULT_BUILD, ROOT, Dialogue, make_parser, ratios
+
 DRIVER = Path("tools/bench/bench-tracing")
 ON_TARGET_NS = 50
 OFF_TARGET = 0.02
@@ -29,38 +30,29 @@ def build(folder: Path, *options: str) -> Path:
     return folder / DRIVER
 
 
-def start(driver: Path) -> "subprocess.Popen[str]":
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("RWFLOW_")}
-    return subprocess.Popen([driver], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment)
-
-
-def sample(driver: "subprocess.Popen[str]", request: str) -> list[float]:
-    assert driver.stdin and driver.stdout
-    print(request, file=driver.stdin, flush=True)
-    answer = driver.stdout.readline().split()
-    if not answer:
-        raise ChildProcessError("the driver has failed")
-    return [float(word) for word in answer]
+def start(driver: Path) -> Dialogue:
+    return Dialogue([driver], {name: value for name, value in os.environ.items() if not name.startswith("RWFLOW_")})
 
 
 def measure(bare: Path, usual: Path, pattern: str, options: argparse.Namespace) -> bool:
     """Prints the pattern's row, and returns whether it meets both targets."""
     request = f"{pattern} {options.ops} {options.workers}"
-    times: dict[str, list[float]] = {"bare": [], "off": [], "on": []}
-    cpu_times: dict[str, list[float]] = {name: [] for name in times}
+    answers: dict[str, list[str]] = {"bare": [], "off": [], "on": []}
     size_bytes = 0
     with tempfile.TemporaryDirectory(dir=options.folder) as folder, start(bare) as without, start(usual) as with_probes:
         trace = Path(folder) / "bench.pftrace"
         turns = [("bare", without, request), ("off", with_probes, request), ("on", with_probes, f"{request} {trace}")]
         for _ in range(options.rounds):
-            turns[:2] = turns[1], turns[0]  # Each follows the traced run as often.
+            # With `interleave`, one untraced run would follow the traced run more often than the other.
+            turns[:2] = turns[1], turns[0]
             for name, driver, line in turns:
-                wall_ns, cpu_ns = sample(driver, line)
-                times[name].append(wall_ns)
-                cpu_times[name].append(cpu_ns)
+                answers[name].append(driver.ask(line))
             size_bytes = trace.stat().st_size
             trace.unlink()
-    off_costs = [off / without - 1 for off, without in zip(times["off"], times["bare"], strict=True)]
+    times, cpu_times = (
+        {name: [float(line.split()[figure]) for line in lines] for name, lines in answers.items()} for figure in (0, 1)
+    )
+    off_costs = [ratio - 1 for ratio in ratios(times["off"], times["bare"])]
     off_cost = statistics.median(off_costs)
     off_error = 1.25 * statistics.stdev(off_costs) / len(off_costs) ** 0.5
     on_ns, cpu_ns = (
@@ -78,13 +70,13 @@ def measure(bare: Path, usual: Path, pattern: str, options: argparse.Namespace) 
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = make_parser(__doc__)
     parser.add_argument("--patterns", default="chain,wide,fanout,stencil,random,cholesky", help="default: %(default)s")
     parser.add_argument("--ops", type=int, default=400_000, help="in each sample (default: %(default)s)")
     parser.add_argument("--rounds", type=int, default=20, help="default: %(default)s")
     parser.add_argument("--workers", type=int, default=0, help="default: as many as the machine grants")
     parser.add_argument("--folder", type=Path, help="where the traces go (default: the temporary folder)")
-    parser.add_argument("--build", type=Path, default=ROOT / "build", help="default: %(default)s")
+    parser.add_argument("--build", type=Path, default=DEFAULT_BUILD, help="default: %(default)s")
     options = parser.parse_args()
     if options.rounds < 2 or options.ops < 1:
         parser.error("--rounds must be 2 or more, and --ops 1 or more")

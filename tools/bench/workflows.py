@@ -7,22 +7,21 @@ makespan with the target. Exit status: 0 all within it, 1 one is not, 2 bad usag
     tools/bench/workflows.py path/to/workflows
 """
 
-import argparse
-import json
 import statistics
 import subprocess
 import sys
 from pathlib import Path
 from typing import Any
 
+from script_harness import DEFAULT_PROGRAM, ask, make_parser, summary
+
 WORKERS = 2
 TARGET_RATIO = 1.05
-DEFAULT_PROGRAM = Path(__file__).resolve().parents[2] / "build" / "tools" / "rwflow"
 
 
 def run(program: Path, workflow: Path, time_scale: float) -> dict[str, Any]:
     command = [str(program), "run", "--json", f"--workers={WORKERS}", f"--time-scale={time_scale}", "--", str(workflow)]
-    result: dict[str, Any] = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+    result: dict[str, Any] = ask(command)
     return result
 
 
@@ -39,15 +38,14 @@ def measure(program: Path, workflow: Path, task_ms: float, runs: int) -> bool:
     median = statistics.median(ratios)
     verdict = "yes" if median <= TARGET_RATIO else "NO"
     print(
-        f"{figures['ops']:7} {simulated_seconds * 1e3:12.2f} {median:7.3f} {min(ratios):7.3f} {max(ratios):7.3f}"
-        f" {verdict:>9}  {workflow.name}",
+        f"{figures['ops']:7} {simulated_seconds * 1e3:12.2f} {summary(ratios, 7)} {verdict:>9}  {workflow.name}",
         flush=True,
     )
     return median <= TARGET_RATIO
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = make_parser(__doc__)
     parser.add_argument("folder", type=Path, help="holds WfFormat 1.5 files, *.json or *.json.gz")
     parser.add_argument("--program", type=Path, default=DEFAULT_PROGRAM, help="default: build/tools/rwflow")
     parser.add_argument("--task-ms", type=float, default=1.0, help="mean time of a task (default: 1)")

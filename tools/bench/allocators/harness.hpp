@@ -7,17 +7,19 @@
 // FILE has a line for each event: 1 to allocate or 0 to release, the block's index, and its size.
 #pragma once
 
-#include <chrono>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <fstream>
-#include <iostream>
 #include <stdexcept>
 #include <string>
 #include <vector>
 
+#include <algorithm>
 #include "tools/bench/allocators/events.hpp"
+#include "tools/bench/harness/clock.hpp"
+#include "tools/bench/harness/reply.hpp"
+#include "tools/bench/harness/resident.hpp"
 
 namespace rwflow::bench {
 
@@ -30,24 +32,6 @@ concept Allocator = requires(Type allocator, void* block, std::size_t size_bytes
 };
 
 inline constexpr std::size_t touch_stride_bytes = 4096;
-inline constexpr double min_sample_ns = 20e6;
-
-template <class Pass>
-double time_ns(Pass pass) {
-    const auto start = std::chrono::steady_clock::now();
-    pass();
-    return std::chrono::duration<double, std::nano>{std::chrono::steady_clock::now() - start}.count();
-}
-
-template <class Pass>
-double mean_ns(Pass pass) {
-    double total_ns = 0;
-    int passes = 0;
-    for (; total_ns < min_sample_ns; ++passes) {
-        total_ns += time_ns(pass);
-    }
-    return total_ns / passes;
-}
 
 [[gnu::always_inline]] inline void* touch(void* block, std::size_t size_bytes, unsigned char mark) {
     if (block == nullptr) [[unlikely]] {
@@ -59,19 +43,8 @@ double mean_ns(Pass pass) {
     return block;
 }
 
-/// A line of /proc/self/status, such as "VmHWM:".
-inline std::size_t status_bytes(const std::string& key) {
-    std::ifstream status{"/proc/self/status"};
-    for (std::string word; status >> word;) {
-        if (std::size_t kibibytes = 0; word == key && status >> kibibytes) {
-            return kibibytes * 1024;
-        }
-    }
-    throw std::runtime_error{"/proc/self/status has no " + key};
-}
-
 template <Allocator Type>
-void time_size(std::size_t size_bytes) {
+std::string time_size(std::size_t size_bytes) {
     Type allocator;
     // Enough for the clock not to count.
     const std::size_t turns = 1 + (std::size_t{64} << 20) / std::max(size_bytes, touch_stride_bytes);
@@ -80,12 +53,13 @@ void time_size(std::size_t size_bytes) {
             allocator.release(touch(allocator.allocate(size_bytes), size_bytes, 1), size_bytes);
         }
     };
-    mean_ns(pass);
-    std::cout << "result " << mean_ns(pass) / static_cast<double>(turns) << '\n';
+    const auto timed_pass = [&pass] { return elapsed_ns(pass); };
+    steady_mean_ns(timed_pass);
+    return result_of({steady_mean_ns(timed_pass) / static_cast<double>(turns)});
 }
 
 template <Allocator Type>
-void time_replay(const std::string& path, int passes) {
+std::string time_replay(const std::string& path, int passes) {
     std::vector<Event> events;
     std::ifstream file{path};
     for (Event event; file >> event.allocates >> event.block >> event.size_bytes;) {
@@ -96,7 +70,7 @@ void time_replay(const std::string& path, int passes) {
     }
     std::vector<void*> blocks(events.size() / 2);
 
-    const std::size_t resident_before = status_bytes("VmRSS:");
+    const std::size_t resident_before = resident_bytes();
     Type allocator;
     const auto pass = [&] {
         for (const Event& event : events) {
@@ -113,31 +87,29 @@ void time_replay(const std::string& path, int passes) {
             allocator.release(block, event.size_bytes);
         }
     };
-    double total_ns = 0;
-    for (int i = 0; i < passes; ++i) {
-        total_ns += time_ns(pass);
-    }
-    std::cout << "result " << total_ns / passes << ' '
-              << std::max(status_bytes("VmHWM:"), resident_before + touch_stride_bytes) - resident_before << ' '
-              << allocator.high_water_bytes() << '\n';
+    const double pass_ns = mean_ns(passes, [&pass] { return elapsed_ns(pass); });
+    const std::size_t added_bytes =
+        std::max(peak_resident_bytes(), resident_before + touch_stride_bytes) - resident_before;
+    return result_of({pass_ns, static_cast<double>(added_bytes), static_cast<double>(allocator.high_water_bytes())});
 }
 
 template <Allocator Type>
-int run_driver(const std::vector<std::string>& arguments) try {
-    if (arguments.size() == 2 && arguments[1] == "version") {
-        std::cout << "result " << Type::version() << '\n';
-    } else if (arguments.size() == 3 && arguments[1] == "size") {
-        time_size<Type>(std::stoull(arguments[2]));
-    } else if (arguments.size() == 4 && arguments[1] == "replay") {
-        time_replay<Type>(arguments[2], std::stoi(arguments[3]));
-    } else {
-        std::cerr << "This program is a part of \"rwflow bench\". Run that instead.\n";
-        return 2;
+std::string answer_for(const std::vector<std::string>& words) {
+    if (words.size() == 2 && words[1] == "version") {
+        return Type::version();
     }
-    return 0;
-} catch (const std::exception& error) {
-    std::cerr << error.what() << '\n';
-    return 1;
+    if (words.size() == 3 && words[1] == "size") {
+        return time_size<Type>(std::stoull(words[2]));
+    }
+    if (words.size() == 4 && words[1] == "replay") {
+        return time_replay<Type>(words[2], std::stoi(words[3]));
+    }
+    refuse_arguments();
+}
+
+template <Allocator Type>
+int run_driver(const std::vector<std::string>& words) {
+    return reply(words, answer_for<Type>);
 }
 
 }  // namespace rwflow::bench

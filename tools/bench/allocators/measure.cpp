@@ -6,10 +6,9 @@
 #include <iomanip>
 #include <sstream>
 
-#include "engine/base/text.hpp"
-#include "tools/bench/statistics.hpp"
+#include "tools/bench/comparison_report.hpp"
+#include "tools/bench/samples.hpp"
 #include "tools/cli/concat.hpp"
-#include "tools/cli/progress.hpp"
 
 namespace rwflow::bench {
 namespace {
@@ -29,15 +28,6 @@ constexpr int cell_columns = 10;
 /// The numbers of a driver's result, in their order. The `sizes` part has only the first.
 enum Figure : std::size_t { time_ns, resident_bytes, high_water_bytes, figure_count };
 
-/// One allocator's samples of one case.
-struct Samples {
-    std::array<std::vector<double>, figure_count> of{};
-    std::string failure{};  ///< If set, it has stopped and does not count.
-
-    [[nodiscard]] double median(Figure figure) const { return median_of(of[figure]); }
-    [[nodiscard]] double spread(Figure figure) const { return spread_of(of[figure]); }
-};
-
 struct Case {
     std::string name;
     std::vector<std::string> arguments;
@@ -51,9 +41,8 @@ struct Case {
     /// 0, which is rwflow, unless both it and a peer have a figure.
     [[nodiscard]] std::size_t best_peer(Figure figure) const {
         std::size_t best = 0;
-        for (std::size_t peer = 1; peer < samples.size() && samples[0].failure.empty(); ++peer) {
-            if (samples[peer].failure.empty() &&
-                (best == 0 || samples[peer].median(figure) < samples[best].median(figure))) {
+        for (std::size_t peer = 1; peer < samples.size() && !samples[0].failed(); ++peer) {
+            if (!samples[peer].failed() && (best == 0 || samples[peer].median(figure) < samples[best].median(figure))) {
                 best = peer;
             }
         }
@@ -94,17 +83,10 @@ std::vector<Case> plan_cases(const AllocatorPlan& plan, std::size_t contenders, 
     return cases;
 }
 
-void take_sample(Driver driver, const Case& each, Samples& samples) try {
+void take_sample(Driver driver, const Case& each, Samples& samples) {
     driver.timeout_seconds = static_cast<int>(std::min(driver.timeout_seconds * each.timeouts, max_timeout_seconds));
-    const std::string answer = driver.ask(each.arguments);
-    std::istringstream numbers{answer};
-    for (std::size_t figure = 0; figure < (each.is_replay() ? figure_count : resident_bytes); ++figure) {
-        if (!(numbers >> samples.of[figure].emplace_back())) {
-            throw DriverError{"gave " + detail::quote(answer) + " in place of its figures"};
-        }
-    }
-} catch (const DriverError& error) {
-    samples.failure = error.what();
+    samples.take(driver, each.arguments,
+                 {.least_figures = each.is_replay() ? figure_count : resident_bytes, .may_be_zero = true});
 }
 
 struct Table {
@@ -123,7 +105,7 @@ std::string cell(const std::string& text) { return concat(' ', std::setw(cell_co
 
 void print_row(std::ostream& out, const Table& table, const Case& each) {
     for (const Samples& samples : each.samples) {
-        if (!samples.failure.empty()) {
+        if (samples.failed()) {
             out << cell("failed") << "      ";
             continue;
         }
@@ -136,12 +118,8 @@ void print_row(std::ostream& out, const Table& table, const Case& each) {
 
 std::string text_of(const Field& field, const std::vector<Case>& cases, int rounds) {
     std::ostringstream out;
-    out << "\nAllocators: ";
-    for (const Contender& contender : field.contenders) {
-        out << (contender.is_peer() ? ", " : "") << contender.version;
-    }
-    out << "\nEach figure is the median of " << rounds << (rounds == 1 ? " round" : " rounds")
-        << " ± half of the range. Lower is better.\n"
+    out << "\nAllocators: " << versions_of(field) << "\nEach figure is " << describe_rounds(rounds)
+        << ". Lower is better.\n"
         << std::left;
     int name_columns = 0;
     for (const Case& each : cases) {
@@ -168,7 +146,7 @@ std::string text_of(const Field& field, const std::vector<Case>& cases, int roun
             << cell("/best fit") << '\n';
     }
     for (const Case& each : cases) {
-        if (each.is_replay() && each.samples[0].failure.empty()) {
+        if (each.is_replay() && !each.samples[0].failed()) {
             const double own = each.samples[0].median(high_water_bytes);
             const auto model = static_cast<double>(each.best_fit_bytes);
             out << std::setw(name_columns) << each.name
@@ -182,11 +160,8 @@ std::string text_of(const Field& field, const std::vector<Case>& cases, int roun
 Json figure_json(const Field& field, const Case& each, Figure figure) {
     Json::Object json;
     for (std::size_t i = 0; i < each.samples.size(); ++i) {
-        if (const Samples& samples = each.samples[i]; samples.failure.empty()) {
-            json.emplace_back(field.contenders[i].traits.name,
-                              Json::Object{{"median", samples.median(figure)},
-                                           {"spread", samples.spread(figure)},
-                                           {"samples", Json::array_of(samples.of[figure])}});
+        if (const Samples& samples = each.samples[i]; !samples.failed()) {
+            json.emplace_back(field.contenders[i].traits.name, samples.json("", figure));
         }
     }
     const std::size_t best = each.best_peer(figure);
@@ -201,27 +176,18 @@ Json case_json(const Field& field, const Case& each) {
         return Json::Object{{"size_bytes", each.size_bytes}, {"time_ns", figure_json(field, each, time_ns)}};
     }
     const Samples& own = each.samples[0];
-    return Json::Object{
-        {"name", each.name},
-        {"blocks", each.blocks},
-        {"peak_live_bytes", each.size_bytes},
-        {"best_fit_bytes", each.best_fit_bytes},
-        {"high_water_bytes", own.failure.empty() ? Json{std::llround(own.median(high_water_bytes))} : Json{}},
-        {"time_ns", figure_json(field, each, time_ns)},
-        {"peak_resident_bytes", figure_json(field, each, resident_bytes)}};
+    return Json::Object{{"name", each.name},
+                        {"blocks", each.blocks},
+                        {"peak_live_bytes", each.size_bytes},
+                        {"best_fit_bytes", each.best_fit_bytes},
+                        {"high_water_bytes", !own.failed() ? Json{std::llround(own.median(high_water_bytes))} : Json{}},
+                        {"time_ns", figure_json(field, each, time_ns)},
+                        {"peak_resident_bytes", figure_json(field, each, resident_bytes)}};
 }
 
 void report(const Field& field, const std::vector<Case>& cases, const AllocatorPlan& plan, cli::Result& result) {
     result.text += text_of(field, cases, plan.rounds);
-    Json::Object versions;
-    for (const Contender& contender : field.contenders) {
-        versions.emplace_back(contender.traits.name, contender.version);
-    }
-    Json::Object left_out;
-    for (const Absence& absence : field.left_out) {
-        left_out.emplace_back(absence.name, absence.reason);
-        result.text += concat("Left out ", absence.name, ": ", absence.reason, '\n');
-    }
+    Json::Object left_out = report_absences(field, result);
     Json::Array sizes;
     Json::Array replays;
     Json::Array failures;
@@ -229,7 +195,7 @@ void report(const Field& field, const std::vector<Case>& cases, const AllocatorP
         (each.is_replay() ? replays : sizes).push_back(case_json(field, each));
         for (std::size_t i = 0; i < each.samples.size(); ++i) {
             const std::string_view name = field.contenders[i].traits.name;
-            if (const std::string& reason = each.samples[i].failure; !reason.empty()) {
+            if (const std::string& reason = each.samples[i].failure(); !reason.empty()) {
                 failures.emplace_back(Json::Object{{"allocator", name}, {"case", each.name}, {"reason", reason}});
                 const std::string line = concat(name, " on ", each.name, ": ", reason);
                 result.text += "Failed: " + line + '\n';
@@ -239,7 +205,7 @@ void report(const Field& field, const std::vector<Case>& cases, const AllocatorP
     }
     result.json.emplace_back("allocators", Json::Object{{"rounds", plan.rounds},
                                                         {"passes", plan.passes},
-                                                        {"versions", std::move(versions)},
+                                                        {"versions", versions_json(field)},
                                                         {"left_out", std::move(left_out)},
                                                         {"sizes", std::move(sizes)},
                                                         {"replays", std::move(replays)},
@@ -252,19 +218,14 @@ void measure_allocators(const Field& field, const AllocatorPlan& plan, const std
                         cli::Result& result) {
     const std::size_t contenders = field.contenders.size();
     std::vector<Case> cases = plan_cases(plan, contenders, scratch_folder);
-    cli::Progress progress{"measuring allocators"};
-    double runs = 0;
-    for (int round = 0; round < plan.rounds; ++round) {
-        for (Case& each : cases) {
-            for (std::size_t turn = 0; turn < contenders; ++turn) {
-                // Each round starts one place further on, so that nobody is always first.
-                if (const std::size_t i = (turn + round) % contenders; each.samples[i].failure.empty()) {
-                    take_sample(field.contenders[i].driver, each, each.samples[i]);
-                }
-                progress.show(++runs, static_cast<double>(cases.size() * contenders) * plan.rounds);
-            }
+    std::vector<std::vector<Turn>> groups;
+    for (Case& each : cases) {
+        std::vector<Turn>& turns = groups.emplace_back();
+        for (std::size_t i = 0; i < contenders; ++i) {
+            turns.emplace_back([&, i](int) { take_sample(field.contenders[i].driver, each, each.samples[i]); });
         }
     }
+    run_rounds("measuring allocators", plan.rounds, groups);
     report(field, cases, plan, result);
 }
 

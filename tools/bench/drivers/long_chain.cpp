@@ -3,7 +3,6 @@
 //     DRIVER succeed|fail OPS WORKERS
 #include <chrono>
 #include <cstdint>
-#include <fstream>
 #include <rwflow/rwflow.hpp>
 #include <stdexcept>
 #include <string>
@@ -11,21 +10,10 @@
 #include <vector>
 
 #include "tools/bench/harness/reply.hpp"
+#include "tools/bench/harness/resident.hpp"
 
 namespace rwflow::bench {
 namespace {
-
-// getrusage would not do: its figure starts from that of the parent process.
-std::uint64_t peak_resident_bytes() {
-    std::ifstream status{"/proc/self/status"};
-    std::uint64_t kibibytes = 0;
-    for (std::string word; status >> word;) {
-        if (word == "VmHWM:" && status >> kibibytes) {
-            return kibibytes * 1024;
-        }
-    }
-    throw std::runtime_error{"cannot read VmHWM from /proc/self/status"};
-}
 
 void run_chain(bool first_fails, std::uint64_t ops, int workers) {
     std::uint64_t bodies_run = 0;
@@ -49,9 +37,7 @@ void run_chain(bool first_fails, std::uint64_t ops, int workers) {
     } catch (const OpError&) {
         reported = true;
     }
-    if (reported != first_fails || link.version() != ops || bodies_run != (first_fails ? 1 : ops)) {
-        throw std::runtime_error{"the chain did not end as serial execution would"};
-    }
+    require_serial_result(reported == first_fails && link.version() == ops && bodies_run == (first_fails ? 1 : ops));
 }
 
 std::string answer(const std::vector<std::string>& words) {

@@ -7,7 +7,8 @@
 #include <rwflow/rwflow.hpp>
 #include <sstream>
 
-#include "tools/bench/harness/workload.hpp"
+#include "tools/bench/drivers/on_engine.hpp"
+#include "tools/bench/harness/clock.hpp"
 
 namespace {
 
@@ -19,28 +20,21 @@ constexpr int pass_ops = 20'000;
 
 void measure(Workload& workload, int ops, const rwflow::Options& options) {
     rwflow::Engine engine{options};
-    std::vector<rwflow::Var> vars(workload.slots.size());
-    std::ranges::generate(vars, [&] { return engine.var(); });
-    std::array<rwflow::Access, 1 + Step::max_inputs> accesses;
+    const std::vector<rwflow::Var> vars = rwflow::bench::make_vars(engine, workload.slots.size());
 
-    const auto start = std::chrono::steady_clock::now();
     const std::clock_t cpu_start = std::clock();
     const std::size_t passes = (static_cast<std::size_t>(ops) - 1) / workload.steps.size() + 1;
-    for (std::size_t pass = 0; pass < passes; ++pass) {
-        for (const Step& step : workload.steps) {
-            std::size_t count = 0;
-            accesses[count++] = rwflow::write(vars[step.output]);
-            for (const int input : step.inputs()) {
-                accesses[count++] = rwflow::read(vars[input]);
+    const double wall_ns = rwflow::bench::elapsed_ns([&] {
+        for (std::size_t pass = 0; pass < passes; ++pass) {
+            for (const Step& step : workload.steps) {
+                push_step(engine, vars, workload, step);
             }
-            engine.push([&workload, &step] { workload.execute(step); }, std::span{accesses}.first(count));
         }
-    }
-    engine.shutdown(std::chrono::seconds{60});
-    const std::chrono::duration<double, std::nano> took = std::chrono::steady_clock::now() - start;
+        engine.shutdown(std::chrono::seconds{60});
+    });
     const double cpu_ns = 1e9 * static_cast<double>(std::clock() - cpu_start) / CLOCKS_PER_SEC;
     const auto pushed = static_cast<double>(passes * workload.steps.size());
-    std::cout << took.count() / pushed << ' ' << cpu_ns / pushed << std::endl;
+    std::cout << wall_ns / pushed << ' ' << cpu_ns / pushed << std::endl;
 }
 
 }  // namespace

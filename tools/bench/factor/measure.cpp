@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "tools/bench/comparison_report.hpp"
-#include "tools/bench/statistics.hpp"
 #include "tools/cli/concat.hpp"
 
 namespace rwflow::bench {
@@ -25,19 +24,19 @@ double gflops(const Row& row, double time_ns) { return std::pow(row.size, 3) / 3
 /// rwflow's speed; 0 if it failed.
 double own_gflops(const Row& row) {
     const Series& own = row.series.front();
-    return own.failure.empty() ? gflops(row, own.median_ns()) : 0;
+    return own.samples.failed() ? 0 : gflops(row, own.samples.median());
 }
 
 Json report_dpotrf(const Row& dpotrf, const std::vector<Row>& tiled, cli::Result& result) {
     const Series& series = dpotrf.series.front();
     const Row& best = *std::ranges::max_element(tiled, {}, own_gflops);
-    if (!series.failure.empty() || own_gflops(best) == 0) {
+    if (series.samples.failed() || own_gflops(best) == 0) {
         return {};
     }
-    const double speed = gflops(dpotrf, series.median_ns());
+    const double speed = gflops(dpotrf, series.samples.median());
     const double ratio = speed / own_gflops(best);
-    result.text += concat("Threaded dpotrf: ", fixed(speed, 1), " ±", std::lround(100 * series.spread()), "%. With ",
-                          best.pattern, ", rwflow takes ", fixed(ratio, 2), " of its time.\n");
+    result.text += concat("Threaded dpotrf: ", fixed(speed, 1), " ±", std::lround(100 * series.samples.spread()),
+                          "%. With ", best.pattern, ", rwflow takes ", fixed(ratio, 2), " of its time.\n");
     Json::Object json = series_json(series);
     json.insert(json.end(), {{"size", dpotrf.size}, {"best_tile", best.pattern}, {"ratio", ratio}});
     return json;
@@ -53,7 +52,7 @@ void measure_factor(const Field& field, const std::vector<std::string_view>& til
         rows.push_back(plan_row(concat("tile-", name), std::min(matrix_size, most_tiles_per_side * tile_size),
                                 field.contenders, settings.workers, tile_size <= largest_tile_for_fewer_workers));
     }
-    const Driver& own = field.contenders.front().driver;
+    const Driver& own = field.own().driver;
     const Contender openblas{{.name = "openblas"}, own, own.ask({"library"})};
     rows.push_back({"dpotrf", matrix_size, {{&openblas, settings.workers}}});
     take_samples(rows, settings.rounds);
@@ -63,10 +62,10 @@ void measure_factor(const Field& field, const std::vector<std::string_view>& til
     result.text += concat("\nGFLOP/s of a Cholesky factorisation: ", describe_rounds(settings.rounds),
                           ". Higher is better; the ratios are of times.\nThe matrix has ", matrix_size,
                           " rows, but at most ", most_tiles_per_side, " tiles a side. ", openblas.version, ".\n\n",
-                          table_of(field.contenders, tiled, speed), '\n');
+                          table_of(field, field.own(), tiled, speed), '\n');
     Json::Object tiles;
     for (const Row& row : tiled) {
-        Json::Object json = row_json(row, field.contenders);
+        Json::Object json = row_json(row, field);
         json.emplace_back("size", row.size);
         tiles.emplace_back(row.pattern, std::move(json));
     }

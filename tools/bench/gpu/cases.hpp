@@ -3,12 +3,14 @@
 
 #include <cuda_runtime_api.h>
 
-#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <memory>
 #include <rwflow/gpu.hpp>
 #include <vector>
+
+#include "tools/bench/harness/clock.hpp"
+#include "tools/bench/harness/rotation.hpp"
 
 #define RWFLOW_CHECK_CUDA(call) ::rwflow::check_cuda(call, #call)
 
@@ -35,24 +37,20 @@ std::vector<double> measure_overlap(const GpuSettings& settings);
 inline double time_ns(const std::function<void()>& prepare, const std::function<void()>& pass,
                       const std::function<void()>& check) {
     constexpr int passes = 3;
-    std::chrono::duration<double, std::nano> total{};
-    for (int done = -1; done < passes; ++done) {
+    const auto timed_pass = [&] {
         prepare();
-        const auto start = std::chrono::steady_clock::now();
-        pass();
-        total = done < 0 ? total : total + (std::chrono::steady_clock::now() - start);
+        const double pass_ns = elapsed_ns(pass);
         check();
-    }
-    return total.count() / passes;
+        return pass_ns;
+    };
+    timed_pass();
+    return mean_ns(passes, timed_pass);
 }
 
 /// The contenders' figures in their own order.
 inline std::vector<double> in_turn(int round, const std::vector<std::function<double()>>& contenders) {
     std::vector<double> figures(contenders.size());
-    for (std::size_t turn = 0; turn < contenders.size(); ++turn) {
-        const std::size_t index = (turn + round) % contenders.size();
-        figures[index] = contenders[index]();
-    }
+    in_rotation(round, contenders.size(), [&](std::size_t index) { figures[index] = contenders[index](); });
     return figures;
 }
 

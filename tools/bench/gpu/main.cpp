@@ -1,10 +1,10 @@
 // The driver of the `gpu` part of `rwflow bench`: one round of one case on cuda:0. Prints "result " and the figures.
 //
 //     DRIVER chain|independent|temporaries|overlap COUNT WORKERS ROUND
-#include <iostream>
 #include <string>
 
 #include "tools/bench/gpu/cases.hpp"
+#include "tools/bench/harness/reply.hpp"
 
 namespace rwflow::bench {
 namespace {
@@ -25,23 +25,12 @@ std::vector<double> measure(const std::vector<std::string>& words) {
             return measure_overlap(settings);
         }
     }
-    throw std::invalid_argument{"this program is a part of \"rwflow bench\". Run that instead."};
+    refuse_arguments();
 }
+
+std::string answer(const std::vector<std::string>& words) { return result_of(measure(words)); }
 
 }  // namespace
 }  // namespace rwflow::bench
 
-int main(int argc, char** argv) {
-    try {
-        const std::vector<double> figures = rwflow::bench::measure({argv, argv + argc});
-        std::cout << "result";
-        for (const double figure : figures) {
-            std::cout << ' ' << figure;
-        }
-        std::cout << '\n';
-        return 0;
-    } catch (const std::exception& error) {
-        std::cerr << error.what() << '\n';
-        return 1;
-    }
-}
+int main(int argc, char** argv) { return rwflow::bench::reply({argv, argv + argc}, rwflow::bench::answer); }

@@ -13,6 +13,21 @@ namespace rwflow::bench {
     throw std::invalid_argument{"this program is a part of \"rwflow bench\". Run that instead."};
 }
 
+inline void require_serial_result(bool holds) {
+    if (!holds) {
+        throw std::runtime_error{"its results differ from those of a plain loop"};
+    }
+}
+
+/// A result that consists of these numbers.
+inline std::string result_of(const std::vector<double>& figures) {
+    std::string result;
+    for (const double figure : figures) {
+        result += (result.empty() ? "" : " ") + std::to_string(figure);
+    }
+    return result;
+}
+
 /// Prints "result " and the answer to the command line `words`, or the error. Returns the exit status.
 inline int reply(const std::vector<std::string>& words, std::string (*answer)(const std::vector<std::string>&)) {
     try {

@@ -4,16 +4,14 @@
 #include <chrono>
 #include <limits>
 #include <optional>
-#include <stdexcept>
 #include <thread>
 
-#include "tools/bench/statistics.hpp"
+#include "tools/bench/harness/reply.hpp"
+#include "tools/bench/harness/statistics.hpp"
 
 namespace rwflow::bench {
 namespace {
 
-/// A fast runtime repeats its pass for this long, so that one interrupt does not decide its figure.
-constexpr double least_timed_ns = 20e6;
 constexpr int plain_loop_passes = 3;
 
 constexpr double metg_efficiency = 0.5;
@@ -44,21 +42,15 @@ Passes::Passes(Workload& workload, const StartRuntime& start)
 
 double Passes::pass_ns() {
     const double time_ns = elapsed_ns([this] { runtime_->run(); });
-    if (workload_.take_results() != expected_) {
-        throw std::runtime_error{"its results differ from those of a plain loop"};
-    }
+    require_serial_result(workload_.take_results() == expected_);
     return time_ns;
 }
 
 Cost measure_cost(Workload& workload, const StartRuntime& start) {
     Passes passes{workload, start};
-    double total_ns = 0;
-    int count = 0;
-    for (; total_ns < least_timed_ns; ++count) {
-        total_ns += passes.pass_ns();
-    }
+    const double pass_ns = steady_mean_ns([&] { return passes.pass_ns(); });
     const auto ops = static_cast<double>(workload.steps.size());
-    return {.wall_ns = total_ns / count / ops, .plain_loop_ns = passes.plain_loop_ns() / ops};
+    return {.wall_ns = pass_ns / ops, .plain_loop_ns = passes.plain_loop_ns() / ops};
 }
 
 double measure_wake_up_ns(Workload& workload, const StartRuntime& start) {

@@ -1,22 +1,15 @@
-// The measurements that a driver takes.
+// The measurements that a driver takes of a workload.
 #pragma once
 
-#include <chrono>
 #include <functional>
 #include <memory>
 
+#include "tools/bench/harness/clock.hpp"
 #include "tools/bench/harness/runtime.hpp"
 
 namespace rwflow::bench {
 
 using StartRuntime = std::function<std::unique_ptr<Runtime>(Workload& workload)>;
-
-template <class Work>
-double elapsed_ns(const Work& work) {
-    const auto start = std::chrono::steady_clock::now();
-    work();
-    return std::chrono::duration<double, std::nano>{std::chrono::steady_clock::now() - start}.count();
-}
 
 /// A workload on a runtime that has started and is warm.
 class Passes {

@@ -155,6 +155,11 @@ Workload make_workload(std::string_view pattern, int ops) {
     if (pattern == "cholesky") {
         return make_cholesky(ops);
     }
+    if (pattern == "eager") {
+        Workload workload = make_chains(1, ops);
+        workload.new_buffers = true;
+        return workload;
+    }
     if (pattern == "roundtrip") {
         Workload workload = make_chains(1, ops);
         workload.one_at_a_time = true;

@@ -40,6 +40,8 @@ struct Workload {
     bool one_at_a_time = false;
     /// Whether the graph is built once, off the clock, and each pass only runs it.
     bool captured = false;
+    /// Whether a runtime with buffers gives each step a new one, which the next step reads. Only for a chain.
+    bool new_buffers = false;
     /// If set, the body of the step with that index. The slots then only name the variables.
     std::function<void(std::size_t index)> kernel{};
 

@@ -4,8 +4,10 @@ from typing import Any
 
 Json = dict[str, Any]
 
+BUFFERS = "rwflow-buffers"
 RUNTIMES = {
-    "rwflow": "rwflow",
+    BUFFERS: "rwflow, buffers",
+    "rwflow": "rwflow, variables",
     "libgomp": "libgomp",
     "libomp": "libomp",
     "starpu": "StarPU",
@@ -13,10 +15,15 @@ RUNTIMES = {
     "taskflow": "Taskflow",
 }
 GRAPHS = ["chain", "wide", "fanout", "stencil", "random", "cholesky"]
-DYNAMIC = [*GRAPHS, "roundtrip", "wakeup", "metg"]
+DYNAMIC = [*GRAPHS, "eager", "roundtrip", "wakeup", "metg"]
 CAPTURED = [f"captured-{name}" for name in GRAPHS]
-SCALING = ["crowding", "growth", "idle", "lifetime", "latency", "pushers", "sharing"]
-PARTS = [*DYNAMIC, "captured", "factor", *SCALING, "memory"]
+SCALING = ["views", "pushers", "shards", "crowding", "growth", "idle", "lifetime", "latency", "sharing"]
+# The sections of the page, each of which can be measured alone, and their parts of `rwflow bench`.
+SECTIONS = {"pushes": [*DYNAMIC, "captured"], "factor": ["factor"], "scaling": [*SCALING, "memory"]}
+
+
+def peers(runtimes: Json) -> list[str]:
+    return [name for name in runtimes if not name.startswith("rwflow")]
 
 
 def gflops(size: int, time_ns: float) -> float:

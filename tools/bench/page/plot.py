@@ -1,14 +1,15 @@
-"""The plot of a run, as SVG. It has no background, and only colours that show on both white and black."""
+"""The plots of a run, as SVG. They have no background, and only colours that show on both white and black."""
 
 import math
 
-from figures import CAPTURED, DYNAMIC, RUNTIMES, Json, gflops, reached
+from figures import BUFFERS, CAPTURED, DYNAMIC, RUNTIMES, Json, gflops, reached
 
 WIDTH, HEIGHT = 880, 470
 TOP, BOTTOM = 72, 426
 INK = "#767f8a"
 # A colour and a shape each, so that neither must be told apart alone. The shapes lie around the origin.
 STYLES = {
+    BUFFERS: ("#bf8700", "M0-8l2.4 5.6 5.6 2.4-5.6 2.4-2.4 5.6-2.4-5.6-5.6-2.4 5.6-2.4z"),
     "rwflow": ("#e8590c", "M-5.5 0a5.5 5.5 0 1 0 11 0a5.5 5.5 0 1 0-11 0"),
     "libgomp": ("#2f81f7", "M-3.5-3.5h7v7h-7z"),
     "libomp": ("#12a3b4", "M0-5l5 5-5 5-5-5z"),
@@ -59,7 +60,7 @@ def costs(patterns: Json, left: float, right: float) -> list[str]:
         shapes.append(text(left - 8, y + 4, name.removeprefix("captured-"), "end", bold=name not in patterns))
         if name in patterns:
             shapes.append(grid((left, y), (right, y)))
-            # rwflow comes first, so that its large marker hides no peer.
+            # rwflow comes first, so that its large markers hide no peer.
             for runtime, time in reached(patterns[name]).items():
                 ends = [(x_of(pick(finite_samples(time))), y) for pick in (min, max)]
                 shapes += [
@@ -112,22 +113,35 @@ def speeds(factor: Json, left: float, right: float) -> list[str]:
     return shapes
 
 
-def plot(run: Json) -> str:
+def drawing(title: str, runtimes: Json, shapes: list[str]) -> str:
     legend = []
-    for index, runtime in enumerate(run["runtimes"]):
-        x = WIDTH / 2 + 104 * (index - len(run["runtimes"]) / 2) + 20
+    widths = {name: 48 + 7 * len(label) for name, label in RUNTIMES.items() if name in runtimes}
+    x = (WIDTH - sum(widths.values())) / 2 + 20
+    for runtime, width in widths.items():
         legend += [marker(runtime, x, 18), text(x + 12, 22, RUNTIMES[runtime], "start")]
+        x += width
     return "\n".join(
         [
             f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {HEIGHT}" width="{WIDTH}"'
             f' font-family="sans-serif" font-size="13" fill="{INK}" role="img">',
-            "<title>rwflow and its peers: the time for an operation, and the speed of a tiled Cholesky</title>",
+            f"<title>rwflow and its peers: {title}</title>",
             "<defs>",
             *(f'<path id="{name}" fill="{colour}" d="{shape}"/>' for name, (colour, shape) in STYLES.items()),
             "</defs>",
             *legend,
-            *costs(run["patterns"], 84, 490),
-            *speeds(run["factor"], 550, WIDTH - 10),
+            *shapes,
             "</svg>\n",
         ]
     )
+
+
+def pushes_plot(run: Json) -> str:
+    return drawing("the time for an operation", run["runtimes"], costs(run["patterns"], 124, WIDTH - 40))
+
+
+def factor_plot(run: Json) -> str:
+    return drawing("the speed of a tiled Cholesky", run["factor"]["runtimes"], speeds(run["factor"], 160, WIDTH - 160))
+
+
+# By section: its file, and what draws it.
+PLOTS = {"pushes": ("docs/performance.svg", pushes_plot), "factor": ("docs/performance-cholesky.svg", factor_plot)}

@@ -2,15 +2,22 @@
 
 from collections.abc import Callable, Iterable
 
-from figures import CAPTURED, DYNAMIC, RUNTIMES, SCALING, Json, gflops, reached
+from figures import BUFFERS, CAPTURED, DYNAMIC, RUNTIMES, SCALING, Json, gflops, peers, reached
 
-README_ROWS = {
-    "chain": "One chain",
-    "wide": "1,024 chains",
-    "stencil": "Stencil",
-    "captured-stencil": "Stencil, captured once and launched again",
-    "metg": "Smallest operation at 50% efficiency",
-}
+# The cells of the ratios in a pattern's row, from its name and the JSON that holds them.
+RatioCells = Callable[[str, Json], list[str]]
+
+# Each row's pattern, which of rwflow's drivers it shows, and its title.
+README_ROWS = [
+    ("chain", BUFFERS, "One chain"),
+    ("wide", BUFFERS, "1,024 chains"),
+    ("stencil", BUFFERS, "Stencil"),
+    ("eager", BUFFERS, "One chain, each operation making its result"),
+    ("captured-stencil", BUFFERS, "Stencil, captured once and launched again"),
+    ("metg", BUFFERS, "Smallest operation at 50% efficiency"),
+    ("chain", "rwflow", "One chain"),
+    ("stencil", "rwflow", "Stencil"),
+]
 
 
 def table(header: list[str], rows: Iterable[list[str]]) -> str:
@@ -29,8 +36,8 @@ def spread(figure: Json) -> str:
 
 
 def time_cells(row: Json, runtimes: list[str], show: Callable[[float], str] = nanoseconds) -> list[str]:
-    """The fastest is bold."""
-    times = reached(row)
+    """The fastest of them is bold."""
+    times = {name: time for name, time in reached(row).items() if name in runtimes}
     fastest = min(times, key=lambda name: times[name]["median_ns"], default=None)
 
     def cell(name: str) -> str:
@@ -51,41 +58,60 @@ def ratio_cell(best: Json | None, target: float | None) -> str:
     return f"{best['ratio']:.{decimals}f}" + (" (missed)" if missed else "")
 
 
-def conditions(run: Json) -> str:
+def conditions(run: Json, rounds: int) -> str:
     machine = run["machine"]
-    lines = [
-        f"- **Machine:** {machine['processor']}, {machine['hardware_threads']} hardware threads,"
-        f" {run['workers']} workers. Built by {machine['build']}.",
-        f"- **Runtimes:** {', '.join(run['runtimes'].values())}.",
-        f"- **Rounds:** {run['rounds']}, with {run['ops']:,} operations in each pattern.",
-    ]
-    if run["left_out"]:
-        lines.append(f"- **Not installed:** {', '.join(RUNTIMES[name] for name in run['left_out'])}.")
-    failures = run["failures"] + run["factor"]["failures"]
-    lines += [f"- **Failed:** {failure['runtime']} on `{failure['pattern']}`." for failure in failures]
+    return (
+        f"Measured in {rounds} rounds with {run['workers']} workers, on {machine['hardware_threads']} hardware threads"
+        f" of this processor: {machine['processor']}.\nBuilt by {machine['build']}."
+    )
+
+
+def contenders(part: Json) -> str:
+    lines = [f"Runtimes: {', '.join(version for name, version in part['runtimes'].items() if name != BUFFERS)}."]
+    if part["left_out"]:
+        lines.append(f"**Not installed:** {', '.join(RUNTIMES[name] for name in part['left_out'])}.")
+    lines += [f"**Failed:** {failure['runtime']} on `{failure['pattern']}`." for failure in part["failures"]]
     return "\n".join(lines)
 
 
+def api(pattern: str, own: str) -> str:
+    return "Bare variables" if own != BUFFERS else "New buffers" if pattern == "eager" else "Buffers"
+
+
+def pattern_rows(run: Json, patterns: list[str], others: list[str], ratio_cells: RatioCells) -> list[list[str]]:
+    """The rows of buffers, and then those of bare variables, on which `eager` is only `chain` again."""
+    return [
+        [
+            f"`{name.removeprefix('captured-')}`",
+            api(name, own),
+            *time_cells(row, [own, *others]),
+            *ratio_cells(name, row["buffers"] if own == BUFFERS else row),
+        ]
+        for own in (BUFFERS, "rwflow")
+        for name in patterns
+        if own == BUFFERS or name != "eager"
+        for row in [run["patterns"][name]]
+    ]
+
+
 def dynamic(run: Json) -> str:
-    runtimes = list(run["runtimes"])
+    def ratio_cells(name: str, ratios: Json) -> list[str]:
+        targets = {"wakeup": (None, None, None), "metg": (0.5, 0.5, 1.25), "eager": (None, None, 4.0)}
+        keys = ["best_tracking_peer", "best_peer", "bare"]
+        return list(map(ratio_cell, map(ratios.get, keys), targets.get(name, (0.25, 1.0, 1.25))))
 
-    def line(name: str) -> list[str]:
-        row = run["patterns"][name]
-        tracking, overall = {"wakeup": (None, None), "metg": (0.5, 0.5)}.get(name, (0.25, 1.0))
-        ratios = [ratio_cell(row["best_tracking_peer"], tracking), ratio_cell(row["best_peer"], overall)]
-        return [f"`{name}`", *time_cells(row, runtimes), *ratios]
-
-    return table(["Pattern", *(RUNTIMES[name] for name in runtimes), "÷ tracking", "÷ any"], map(line, DYNAMIC))
+    others = peers(run["runtimes"])
+    header = ["Pattern", "API", "rwflow", *(RUNTIMES[name] for name in others), "÷ tracking", "÷ any", "÷ bare"]
+    return (
+        f"{table(header, pattern_rows(run, DYNAMIC, others, ratio_cells))}\n\n{conditions(run, run['rounds'])}"
+        f" Each pattern has {run['ops']:,} operations.\n{contenders(run)}"
+    )
 
 
 def captured(run: Json) -> str:
-    runtimes = [name for name in run["runtimes"] if name in ("rwflow", "tbb", "taskflow")]
-    rows = [
-        [f"`{name.removeprefix('captured-')}`", *time_cells(row, runtimes), ratio_cell(row["best_peer"], 0.5)]
-        for name in CAPTURED
-        for row in [run["patterns"][name]]
-    ]
-    return table(["Pattern", *(RUNTIMES[name] for name in runtimes), "÷ any"], rows)
+    others = [name for name in run["runtimes"] if name in ("tbb", "taskflow")]
+    rows = pattern_rows(run, CAPTURED, others, lambda _, ratios: [ratio_cell(ratios["best_peer"], 0.5)])
+    return table(["Pattern", "API", "rwflow", *(RUNTIMES[name] for name in others), "÷ any"], rows)
 
 
 def factor(run: Json) -> str:
@@ -104,7 +130,7 @@ def factor(run: Json) -> str:
             f"{spread(own)} GFLOP/s.\nrwflow's time with tiles of {own['best_tile'].removeprefix('tile-')},"
             f" divided by that of `dpotrf`, is {ratio_cell(own, 1.0)}."
         )
-    return text
+    return f"{text}\n\n{conditions(run, part['rounds'])}\n{contenders(part)}"
 
 
 def scaling(run: Json) -> str:
@@ -128,26 +154,35 @@ def scaling(run: Json) -> str:
         ("", "The first one fails", "failing_peak_bytes"),
     ]:
         rows.append([title, description, f"{memory[key] / 1e6:.1f}", f"≤ {memory['target_bytes'] / 1e6:g}"])
-    return table(["Part", "Case", "Figure", "Target"], rows)
+    rounds = len(run["scaling"]["idle"]["cases"]["drained"]["samples"])
+    return table(["Part", "Case", "Figure", "Target"], rows) + "\n\n" + conditions(run, rounds)
 
 
 def headline(run: Json) -> str:
-    def line(name: str, title: str) -> list[str]:
+    def line(name: str, own: str, title: str) -> list[str]:
         times = reached(run["patterns"][name])
-        groups = [["rwflow"], ["libgomp", "libomp", "starpu"], ["tbb", "taskflow"]]
+        groups = [[own], ["libgomp", "libomp", "starpu"], ["tbb", "taskflow"]]
         best = [min((times[each]["median_ns"] for each in group if each in times), default=None) for group in groups]
-        return [title, *("-" if time_ns is None else nanoseconds(time_ns) for time_ns in best)]
+        return [title, api(name, own), *("-" if time_ns is None else nanoseconds(time_ns) for time_ns in best)]
 
-    header = ["Pattern", "rwflow", "Best of OpenMP tasks and StarPU", "Best of Taskflow and oneTBB, handed their edges"]
+    header = [
+        "Pattern",
+        "API",
+        "rwflow",
+        "Best of OpenMP tasks and StarPU",
+        "Best of Taskflow and oneTBB, handed their edges",
+    ]
     return (
         f"Nanoseconds for an almost empty operation, with {run['workers']} workers on this processor:"
-        f" {run['machine']['processor']}.\n\n"
-        + table(header, (line(name, title) for name, title in README_ROWS.items()))
+        f" {run['machine']['processor']}.\nBuffers go through `Storage::push`, as above, and bare variables through"
+        " `Engine::push`.\n\n" + table(header, (line(*row) for row in README_ROWS))
     )
 
 
-# By file: the blocks that it holds.
+PAGE = "docs/performance.md"
+# By section: its blocks, each with the file that holds it.
 BLOCKS = {
-    "docs/performance.md": [conditions, dynamic, captured, factor, scaling],
-    "README.md": [headline],
+    "pushes": [(PAGE, dynamic), (PAGE, captured), ("README.md", headline)],
+    "factor": [(PAGE, factor)],
+    "scaling": [(PAGE, scaling)],
 }

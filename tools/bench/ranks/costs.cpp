@@ -1,13 +1,14 @@
 // What a push and a message cost, on two ranks of one worker. Prints one JSON object; each figure is the median round.
-#include <chrono>
 #include <iostream>
 #include <rwflow/mpi.hpp>
+
+#include "tools/bench/harness/clock.hpp"
+#include "tools/bench/harness/statistics.hpp"
 
 namespace rwflow::bench {
 namespace {
 
 using Tile = mpi::Distributed<char>;
-using Clock = std::chrono::steady_clock;
 
 class Costs {
 public:
@@ -57,20 +58,20 @@ private:
     }
     template <class Step>
     double median_ns(int steps, bool until_ended, Step step) {
-        std::array<double, 5> rounds{};
+        std::vector<double> rounds(5);
         for (double& round_ns : rounds) {
             ranks_.wait_all();
-            const Clock::time_point start = Clock::now();
-            for (int index = 0; index < steps; ++index) {
-                step(index);
-            }
-            if (until_ended) {
-                ranks_.wait_all();
-            }
-            round_ns = std::chrono::duration<double, std::nano>{Clock::now() - start}.count() / steps;
+            const double all_steps_ns = elapsed_ns([&] {
+                for (int index = 0; index < steps; ++index) {
+                    step(index);
+                }
+                if (until_ended) {
+                    ranks_.wait_all();
+                }
+            });
+            round_ns = all_steps_ns / steps;
         }
-        std::ranges::sort(rounds);
-        return rounds[rounds.size() / 2];
+        return median_of(rounds);
     }
 
     Engine engine_ = world.engine({.workers = 1});

@@ -2,7 +2,7 @@
 //
 //     mpirun -n 2 bench-ranks-starpu SIZE
 //
-// The environment chooses StarPU's scheduler and its way of polling: see measure.py.
+// The environment chooses StarPU's scheduler and its way of polling: see ../ranks.py.
 #include <starpu_mpi.h>
 
 #include <chrono>

@@ -13,77 +13,28 @@
 #include <atomic>
 #include <csignal>
 #include <ctime>
-#include <future>
-#include <latch>
 #include <rwflow/engine.hpp>
 #include <system_error>
 #include <thread>
 
+#include "tools/bench/drivers/on_engine.hpp"
 #include "tools/bench/harness/reply.hpp"
+#include "tools/bench/harness/statistics.hpp"
 #include "tools/bench/harness/timing.hpp"
-#include "tools/bench/statistics.hpp"
+#include "tools/bench/scaling/cases.hpp"
 
 namespace rwflow::bench {
 namespace {
 
 using namespace std::chrono_literals;
 
-/// Two things that are compared take turns for so long in all.
-constexpr double least_compared_ns = 80e6;
 constexpr int growth_factor = 10;
 /// The body of the cases that do some work: a few microseconds.
 constexpr int working_spins = 2000;
 constexpr int ops_per_working_op = 10;
 
-struct Setting {
-    std::string name;
-    int ops;
-    int workers;
-};
-
-void require(bool holds) {
-    if (!holds) {
-        throw std::runtime_error{"its results differ from those of a plain loop"};
-    }
-}
-
-/// Nanoseconds for each unit of work.
-struct Pair {
-    double base_ns = 0;
-    double varied_ns = 0;
-
-    [[nodiscard]] std::string with_figure(double figure) const {
-        return std::to_string(figure) + ' ' + std::to_string(base_ns) + ' ' + std::to_string(varied_ns);
-    }
-    [[nodiscard]] std::string throughput() const { return with_figure(base_ns / varied_ns); }
-    [[nodiscard]] std::string growth() const { return with_figure(growth_factor * varied_ns / base_ns); }
-};
-
-using TimedPass = std::function<double()>;
-
-/// Each pass does `units` of work. They run in the order A B B A, after one of each to warm up.
-Pair alternate(double units, const TimedPass& base, const TimedPass& varied) {
-    base();
-    varied();
-    Pair total;
-    int passes = 0;
-    for (; total.base_ns + total.varied_ns < least_compared_ns; passes += 2) {
-        total.base_ns += base();
-        total.varied_ns += varied();
-        total.varied_ns += varied();
-        total.base_ns += base();
-    }
-    return {total.base_ns / passes / units, total.varied_ns / passes / units};
-}
-
 TimedPass tenfold(const TimedPass& pass) {
-    return [pass] {
-        double total_ns = 0;
-        for (int turn = 0; turn < growth_factor; ++turn) {
-            total_ns += pass();
-        }
-        return total_ns;
-    };
+    return [pass] { return growth_factor * mean_ns(growth_factor, pass); };
 }
 
 StartRuntime with_workers(int workers) {
@@ -94,21 +45,6 @@ Workload stencil(int ops, bool working) {
     Workload workload = make_workload("stencil", working ? ops / ops_per_working_op : ops);
     workload.spins = working ? working_spins : 0;
     return workload;
-}
-
-std::vector<Var> make_vars(Engine& engine, int count) {
-    std::vector<Var> vars(count);
-    std::ranges::generate(vars, [&] { return engine.var(); });
-    return vars;
-}
-
-/// Keeps `var` from later operations until the result is finished.
-Completion hold(Engine& engine, const Var& var) {
-    std::promise<Completion> started;
-    std::future<Completion> held = started.get_future();
-    engine.push_async([started = std::move(started)](Completion done) mutable { started.set_value(std::move(done)); },
-                      {write(var)});
-    return held.get();
 }
 
 std::string crowding(const Setting& setting) {
@@ -166,12 +102,9 @@ std::string lifetime(const Setting& setting) {
         }
     };
     live();
-    double total_ns = 0;
-    for (int turn = 0; turn < engines; ++turn) {
-        total_ns += elapsed_ns(live);
-    }
-    require(ran == (used ? engines + 1 : 0));
-    return std::to_string(total_ns / engines / 1e3);
+    const double life_ns = mean_ns(engines, [&] { return elapsed_ns(live); });
+    require_serial_result(ran == (used ? engines + 1 : 0));
+    return std::to_string(life_ns / 1e3);
 }
 
 /// Makes the variables, writes each, reads each and drops them.
@@ -189,7 +122,7 @@ double variables_ns(Engine& engine, int count) {
         vars.clear();
         engine.wait_all();
     });
-    require(std::ranges::count(copies, 1) == count);
+    require_serial_result(std::ranges::count(copies, 1) == count);
     return time_ns;
 }
 
@@ -208,7 +141,7 @@ double readers_ns(Engine& engine, int count) {
         held.finish();
         engine.wait(var);
     });
-    require(std::ranges::count(seen, 1) == count);
+    require_serial_result(std::ranges::count(seen, 1) == count);
     return time_ns;
 }
 
@@ -231,7 +164,7 @@ double inputs_ns(Engine& engine, int count) {
         held.finish();
         engine.wait_all();
     });
-    require(std::ranges::count(sums, count) == std::ssize(sums));
+    require_serial_result(std::ranges::count(sums, count) == std::ssize(sums));
     return time_ns;
 }
 
@@ -243,7 +176,7 @@ std::string growth(const Setting& setting) {
         Passes large{many, with_workers(setting.workers)};
         return alternate(growth_factor * setting.ops, tenfold([&] { return small.pass_ns(); }),
                          [&] { return large.pass_ns(); })
-            .growth();
+            .slowdown(growth_factor);
     }
     const auto [pass_ns, count] = setting.name == "readers"  ? std::pair{&readers_ns, 500}
                                   : setting.name == "inputs" ? std::pair{&inputs_ns, 100}
@@ -253,7 +186,8 @@ std::string growth(const Setting& setting) {
     const auto pass = [pass_ns = pass_ns](Engine& engine, int size) {
         return [=, &engine] { return pass_ns(engine, size); };
     };
-    return alternate(growth_factor * count, tenfold(pass(small, count)), pass(large, growth_factor * count)).growth();
+    return alternate(growth_factor * count, tenfold(pass(small, count)), pass(large, growth_factor * count))
+        .slowdown(growth_factor);
 }
 
 /// Work that renews itself until it is told to stop.
@@ -302,60 +236,10 @@ std::string latency(const Setting& setting) {
             engine.push([&ran] { ++ran; }, {write(var)}, options);
             engine.wait(var);
         }));
-        require(ran == times_ns.size());
+        require_serial_result(ran == times_ns.size());
         total_ns += times_ns.back();
     }
     return std::to_string(median_of(times_ns) / 1e3);
-}
-
-/// The threads push `ops` operations between them, onto 256 chains. Starting them is not timed.
-double pushers_ns(Engine& engine, int threads, bool shared, int ops) {
-    constexpr int chains = 256;
-    const std::vector<Var> vars = make_vars(engine, chains);
-    std::vector<Slot> counts(chains);
-    const int own_chains = shared ? chains : chains / threads;
-    std::latch ready{threads};
-    const auto push_share = [&](int thread) {
-        const int first = shared ? 0 : thread * own_chains;
-        for (int op = thread, chain = 0; op < ops; op += threads, chain = chain + 1 < own_chains ? chain + 1 : 0) {
-            engine.push([&count = counts[first + chain]] { ++count.state; }, {write(vars[first + chain])});
-        }
-    };
-    std::vector<std::jthread> others;
-    std::latch go{1};
-    for (int thread = 1; thread < threads; ++thread) {
-        others.emplace_back([&, thread] {
-            ready.count_down();
-            go.wait();
-            push_share(thread);
-        });
-    }
-    ready.arrive_and_wait();
-    const double time_ns = elapsed_ns([&] {
-        go.count_down();
-        push_share(0);
-        others.clear();
-        engine.wait_all();
-    });
-    std::uint64_t total = 0;
-    for (const Slot& count : counts) {
-        total += count.state;
-    }
-    require(total == static_cast<std::uint64_t>(ops));
-    return time_ns;
-}
-
-std::string pushers(const Setting& setting) {
-    const bool shared = setting.name.starts_with("shared");
-    const int threads = std::clamp(std::stoi(setting.name.substr(setting.name.find('-') + 1)), 1, 256);
-    const int ops = 4 * setting.ops;
-    // An engine may remember that several threads have pushed.
-    Engine one{Options{.workers = setting.workers}};
-    Engine several{Options{.workers = setting.workers}};
-    return alternate(
-               ops, [&] { return pushers_ns(one, 1, shared, ops); },
-               [&] { return pushers_ns(several, threads, shared, ops); })
-        .throughput();
 }
 
 /// Lets two threads, or two processes, run passes at the same time.
@@ -442,14 +326,16 @@ std::string sharing(const Setting& setting) {
 }
 
 std::string answer(const std::vector<std::string>& words) {
-    const std::array<std::pair<std::string_view, std::string (*)(const Setting&)>, 7> parts{{
+    const std::array<std::pair<std::string_view, std::string (*)(const Setting&)>, 9> parts{{
         {"crowding", crowding},
         {"idle", idle},
         {"lifetime", lifetime},
         {"growth", growth},
         {"latency", latency},
         {"pushers", pushers},
+        {"shards", shards},
         {"sharing", sharing},
+        {"views", views},
     }};
     for (const auto& [name, measure] : parts) {
         if (words.size() == 5 && words[1] == name && std::stoi(words[3]) >= ops_per_working_op &&

@@ -5,10 +5,8 @@
 #include <optional>
 #include <utility>
 
-#include "engine/base/text.hpp"
-#include "tools/bench/statistics.hpp"
+#include "tools/bench/samples.hpp"
 #include "tools/cli/concat.hpp"
-#include "tools/cli/progress.hpp"
 
 namespace rwflow::bench {
 namespace {
@@ -33,18 +31,19 @@ constexpr std::array<ScalingPart, scaling_parts.size()> all_parts{{
     {"growth", "Time for ten times as much, over that for once", 1, {}, 11},
     {"latency", "Microseconds for a push and its wait while all workers have other work", 1},
     {"pushers", "Throughput of several pushing threads, over that of one", 2},
+    {"shards", "Throughput of two pushing threads, over that of the same two held to one lock", 2},
     {"sharing", "Throughput of two engines at once, over that of one alone", 2},
+    {"views", "Time for a push among many slices, over that among few", 2, {}, 2},
 }};
+
+/// The numbers of a driver's result. Only a ratio comes with the two times, in nanoseconds for an operation.
+enum ScalingFigure : std::size_t { shown, base_time, varied_time };
 
 struct ScalingCase {
     std::string_view part;
     const char* name;
     const char* description;
-    /// Each round's figure. That of a ratio comes with the two times, in nanoseconds for an operation.
-    std::vector<double> figures{};
-    std::vector<double> base_ns{};
-    std::vector<double> varied_ns{};
-    std::string failure{};  ///< If set, the case has stopped and does not count.
+    Samples samples{};
 };
 
 std::vector<ScalingCase> all_cases() {
@@ -66,30 +65,26 @@ std::vector<ScalingCase> all_cases() {
         {"growth", "inputs", "Inputs of one operation, from 100 to 1,000"},
         {"latency", "plain", "With no priority"},
         {"latency", "urgent", "With a priority"},
+        {"pushers", "buffers-2", "Two, on buffers of their own"},
+        {"pushers", "buffers-held-2", "Two, on buffers of their own, while nothing runs"},
         {"pushers", "disjoint-2", "Two, on variables of their own"},
+        {"pushers", "disjoint-held-2", "Two, on variables of their own, while nothing runs"},
         {"pushers", "disjoint-4", "Four, on variables of their own"},
         {"pushers", "shared-2", "Two, on the same variables"},
         {"pushers", "shared-4", "Four, on the same variables"},
+        {"shards", "buffers-2", "On buffers of their own"},
+        {"shards", "buffers-held-2", "On buffers of their own, while nothing runs"},
+        {"shards", "disjoint-2", "On variables of their own"},
+        {"shards", "disjoint-held-2", "On variables of their own, while nothing runs"},
         {"sharing", "engines", "In one process"},
         {"sharing", "engines-working", "In one process, with bodies of some microseconds"},
         {"sharing", "processes", "In two processes"},
         {"sharing", "processes-working", "In two processes, with bodies of some microseconds"},
+        {"views", "short-lived", "On a slice that is made, written and dropped"},
+        {"views", "dropped", "On the whole, after the slices were dropped"},
+        {"views", "pending-kept", "On a kept slice, beside pending ones"},
+        {"views", "pending-new", "On a new slice, beside pending ones"},
     };
-}
-
-void take_sample(const Driver& driver, const ComparisonSettings& settings, ScalingCase& each) try {
-    const std::string answer =
-        driver.ask({concat(each.part), each.name, concat(settings.ops), concat(settings.workers)});
-    std::istringstream numbers{answer};
-    if (!(numbers >> each.figures.emplace_back())) {
-        throw DriverError{"gave " + detail::quote(answer) + " in place of its figures"};
-    }
-    if (double base_ns = 0, varied_ns = 0; numbers >> base_ns >> varied_ns) {
-        each.base_ns.push_back(base_ns);
-        each.varied_ns.push_back(varied_ns);
-    }
-} catch (const DriverError& error) {
-    each.failure = error.what();
 }
 
 Json number_or_null(const std::optional<double>& value) { return value ? Json{*value} : Json{}; }
@@ -98,26 +93,24 @@ Json report_case(const ScalingPart& part, const ScalingCase& each, cli::Result& 
     constexpr int description_columns = 52;
     constexpr int figure_columns = 9;
     result.text += concat("  ", std::left, std::setw(description_columns), each.description);
-    if (!each.failure.empty()) {
-        result.text += "failed: " + each.failure + '\n';
+    if (each.samples.failed()) {
+        result.text += "failed: " + each.samples.failure() + '\n';
         if (result.failure.empty()) {
-            result.failure = concat("the case ", each.name, " of ", part.name, ": ", each.failure);
+            result.failure = concat("the case ", each.name, " of ", part.name, ": ", each.samples.failure());
         }
-        return Json::Object{{"description", each.description}, {"failure", each.failure}};
+        return Json::Object{{"description", each.description}, {"failure", each.samples.failure()}};
     }
-    const double median = median_of(each.figures);
-    const double spread = median > 0 ? spread_of(each.figures) : 0;
+    const double median = each.samples.median(shown);
+    const double spread = each.samples.spread(shown);
     const bool meets_target = median >= part.at_least.value_or(median) && median <= part.at_most.value_or(median);
     result.text +=
         concat(std::setw(figure_columns), fixed(median, part.decimals), " ±", std::lround(100 * spread), '%');
-    Json::Object json{{"description", each.description},
-                      {"median", median},
-                      {"spread", spread},
-                      {"samples", Json::array_of(each.figures)},
-                      {"meets_target", part.at_least || part.at_most ? Json{meets_target} : Json{}}};
-    if (!each.base_ns.empty()) {
-        const double base_ns = median_of(each.base_ns);
-        const double varied_ns = median_of(each.varied_ns);
+    Json::Object json = each.samples.json("", shown);
+    json.insert(json.end(), {{"description", each.description},
+                             {"meets_target", part.at_least || part.at_most ? Json{meets_target} : Json{}}});
+    if (each.samples.figure_count() > varied_time) {
+        const double base_ns = each.samples.median(base_time);
+        const double varied_ns = each.samples.median(varied_time);
         result.text += concat("  (from ", std::llround(base_ns), " to ", std::llround(varied_ns), " ns each)");
         json.insert(json.end(), {{"base_ns", base_ns}, {"varied_ns", varied_ns}});
     }
@@ -153,16 +146,15 @@ void measure_scaling(const std::vector<std::string_view>& parts, const Compariso
     std::vector<ScalingCase> cases = all_cases();
     std::erase_if(cases, [&](const ScalingCase& each) { return !is_chosen(each.part); });
 
-    cli::Progress progress{"measuring rwflow alone"};
-    double runs = 0;
-    for (int round = 0; round < settings.rounds; ++round) {
-        for (ScalingCase& each : cases) {
-            if (each.failure.empty()) {
-                take_sample(driver, settings, each);
-            }
-            progress.show(++runs, static_cast<double>(cases.size()) * settings.rounds);
-        }
+    std::vector<std::vector<Turn>> turns;
+    turns.reserve(cases.size());
+    for (ScalingCase& each : cases) {
+        turns.push_back({[&](int) {
+            each.samples.take(driver, {concat(each.part), each.name, concat(settings.ops), concat(settings.workers)},
+                              {.may_be_zero = true});
+        }});
     }
+    run_rounds("measuring rwflow alone", settings.rounds, turns);
 
     result.text += "\nrwflow alone: " + describe_rounds(settings.rounds) + ".\n";
     Json::Object json;

@@ -4,20 +4,20 @@
 The contenders take turns, and must all give the same factor. StarPU runs in several settings, of which the best
 counts. Exit status: 0 both targets are met, 1 one is not, 2 bad usage or a failed run.
 
-    tools/bench/ranks/measure.py --rounds 5
+    tools/bench/ranks.py --rounds 5
 """
 
-import argparse
-import json
-import os
 import statistics
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-DEFAULT_BUILD = Path(__file__).resolve().parents[3] / "build"
+from script_harness import DEFAULT_BUILD, ask, interleave, make_parser, ratios, summary
+
 LEAST_SHARE_OF_ONE_PROCESS = 0.85
 ONE_PROCESS = "rwflow, one process of two workers"
 TWO_RANKS = "rwflow, two ranks"
@@ -32,52 +32,39 @@ STARPU_SETTINGS = {
 }
 
 
-def ask(command: list[str], variables: dict[str, str]) -> dict[str, Any]:
-    process = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True, check=False)
-    if process.returncode != 0:
-        raise RuntimeError(f"{' '.join(command)} has failed:\n{process.stderr}")
-    result: dict[str, Any] = json.loads(process.stdout)
-    return result
-
-
-def contenders(tools: Path, size: int, home: str) -> dict[str, tuple[list[str], dict[str, str]]]:
+def contenders(tools: Path, size: int, home: str) -> dict[str, Callable[[], Any]]:
     run = [str(tools / "rwflow"), "run", "--json", f"--size={size}"]
-    found: dict[str, tuple[list[str], dict[str, str]]] = {
-        ONE_PROCESS: ([*run, "--workers=2"], {}),
-        TWO_RANKS: ([*MPIRUN, *run, "--workers=1"], {}),
+    found: dict[str, Callable[[], Any]] = {
+        ONE_PROCESS: partial(ask, [*run, "--workers=2"]),
+        TWO_RANKS: partial(ask, [*MPIRUN, *run, "--workers=1"]),
     }
     starpu = tools / "bench" / "ranks" / "bench-ranks-starpu"
     common = {"STARPU_HOME": home, "STARPU_SILENT": "1", "STARPU_WORKERS_GETBIND": "1"}
     for name, settings in STARPU_SETTINGS.items() if starpu.exists() else ():
-        found[f"StarPU-MPI ({name})"] = ([*MPIRUN, str(starpu), str(size)], common | settings)
+        found[f"StarPU-MPI ({name})"] = partial(ask, [*MPIRUN, str(starpu), str(size)], common | settings)
     return found
 
 
 def compare(tools: Path, size: int, rounds: int) -> bool:
-    seconds: dict[str, list[float]] = {}
-    digests = set()
     with tempfile.TemporaryDirectory() as home:
-        for _ in range(rounds):
-            for name, (command, variables) in contenders(tools, size, home).items():
-                result = ask(command, variables)
-                seconds.setdefault(name, []).append(result["makespan_seconds"])
-                digests.add(result["factor_digest"])
+        results = interleave(rounds, contenders(tools, size, home))
+    seconds = {name: [result["makespan_seconds"] for result in each] for name, each in results.items()}
+    digests = {result["factor_digest"] for each in results.values() for result in each}
     if len(digests) != 1:
         raise RuntimeError(f"the factors differ: their digests are {sorted(digests)}")
 
     print(f"{'':40} median s    least     most  speed of two ranks against it")
-    ratios = {}
+    speeds = {name: statistics.median(ratios(times, seconds[TWO_RANKS])) for name, times in seconds.items()}
     for name, times in seconds.items():
-        ratios[name] = statistics.median(theirs / own for theirs, own in zip(times, seconds[TWO_RANKS], strict=True))
-        print(f"{name:40} {statistics.median(times):8.3f} {min(times):8.3f} {max(times):8.3f}  {ratios[name]:.3f}")
-    peers = [ratio for name, ratio in ratios.items() if name.startswith("StarPU")]
+        print(f"{name:40} {summary(times, 8)}  {speeds[name]:.3f}")
+    peers = [speed for name, speed in speeds.items() if name.startswith("StarPU")]
     if not peers:
         print("StarPU-MPI is not built: install libstarpu-dev, and configure again.")
-    return ratios[ONE_PROCESS] >= LEAST_SHARE_OF_ONE_PROCESS and min(peers, default=1) >= 1
+    return speeds[ONE_PROCESS] >= LEAST_SHARE_OF_ONE_PROCESS and min(peers, default=1) >= 1
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = make_parser(__doc__)
     parser.add_argument("--build", type=Path, default=DEFAULT_BUILD, help="the build folder (default: build)")
     parser.add_argument("--size", type=int, default=6144, help="rows of the matrix (default: 6144)")
     parser.add_argument("--rounds", type=int, default=5, help="runs of each contender (default: 5)")
@@ -89,10 +76,10 @@ def main() -> int:
     try:
         if not arguments.costs:
             return 0 if compare(tools, arguments.size, arguments.rounds) else 1
-        for name, time_ns in ask([*MPIRUN, str(tools / "bench" / "ranks" / "bench-ranks-costs")], {}).items():
+        for name, time_ns in ask([*MPIRUN, str(tools / "bench" / "ranks" / "bench-ranks-costs")]).items():
             print(f"{name:45} {time_ns / 1000:9.2f} us")
-    except (OSError, RuntimeError) as error:
-        print(f"measure.py: {error}", file=sys.stderr)
+    except (OSError, RuntimeError, subprocess.CalledProcessError) as error:
+        print(f"cannot measure: {error}", file=sys.stderr)
         return 2
     return 0
 

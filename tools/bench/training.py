@@ -4,7 +4,7 @@
 A short trial finds each peer's fastest style and thread count. Then all take turns at whole epochs.
 Exit status: 0 rwflow takes at most half the time of each, 1 it does not, 2 bad usage or input.
 
-    tools/bench/training/compare.py --pytorch torch-venv/bin/python --mxnet mxnet-venv/bin/python
+    tools/bench/training.py --pytorch torch-venv/bin/python --mxnet mxnet-venv/bin/python
 """
 
 import argparse
@@ -15,21 +15,23 @@ import statistics
 import subprocess
 import sys
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
+
+from script_harness import DEFAULT_PROGRAM, Dialogue, ask, interleave, make_parser, ratios, summary
 
 TARGET_RATIO = 0.5
 EPOCH_SAMPLES = 60_000
 TRIAL_SAMPLES = 40 * 128
 # Longer than the threads of the last contender spin before they sleep.
 SETTLE_SECONDS = 0.05
-DEFAULT_PROGRAM = Path(__file__).resolve().parents[3] / "build" / "tools" / "rwflow"
 DEFAULT_DATA = Path("/usr/share/datasets/fashion-mnist")
 
 
 class Peer:
-    """A process of peer.py."""
+    """A process of training_peer.py."""
 
     def __init__(self, name: str, python: Path, data: Path, threads: int, engine: str = "") -> None:
         self.name = name
@@ -37,19 +39,12 @@ class Peer:
         variables = {f"{library}_NUM_THREADS": str(threads) for library in ("OMP", "MKL", "OPENBLAS")}
         if engine:
             variables["MXNET_ENGINE_TYPE"] = engine
-        command = [str(python), str(Path(__file__).with_name("peer.py")), name, str(data)]
-        self.process = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=os.environ | variables
-        )
+        command = [str(python), str(Path(__file__).with_name("training_peer.py")), name, str(data)]
+        self.process = Dialogue(command, os.environ | variables)
 
     def train(self, style: str, samples: int) -> dict[str, Any]:
-        assert self.process.stdin is not None and self.process.stdout is not None
         time.sleep(SETTLE_SECONDS)
-        print(style, samples, file=self.process.stdin, flush=True)
-        line = self.process.stdout.readline()
-        if not line:
-            raise subprocess.CalledProcessError(self.process.wait(), self.name)
-        answer: dict[str, Any] = json.loads(line)
+        answer: dict[str, Any] = json.loads(self.process.ask(f"{style} {samples}"))
         return answer
 
 
@@ -58,7 +53,6 @@ class Contender:
     peer: Peer
     style: str
     has_target: bool
-    epochs: list[dict[str, Any]] = field(default_factory=list)
 
 
 def fastest(peers: list[Peer], styles: list[str], has_target: bool = True) -> Contender:
@@ -74,14 +68,16 @@ def rwflow_epoch(program: Path, data: Path) -> dict[str, Any]:
     """The second epoch, as the peers are warm too."""
     time.sleep(SETTLE_SECONDS)
     command = [str(program), "train", "--json", f"--data={data}", "--epochs=2", "--hidden=256", "--batch=128"]
-    result = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+    result = ask(command)
     return {"seconds": result["epoch_seconds"][-1], "accuracy": result["test_accuracy"]}
 
 
+def seconds_of(epochs: list[dict[str, Any]]) -> list[float]:
+    return [epoch["seconds"] for epoch in epochs]
+
+
 def row(epochs: list[dict[str, Any]], ratio: str, label: str) -> str:
-    seconds = [epoch["seconds"] for epoch in epochs]
-    times = f"{statistics.median(seconds):8.3f} {min(seconds):6.3f} {max(seconds):6.3f}"
-    return f"{times} {ratio:>13} {epochs[-1]['accuracy']:9.1%}  {label}"
+    return f"{summary(seconds_of(epochs), 8)} {ratio:>13} {epochs[-1]['accuracy']:9.1%}  {label}"
 
 
 def compare(arguments: argparse.Namespace, stack: contextlib.ExitStack) -> bool:
@@ -103,28 +99,28 @@ def compare(arguments: argparse.Namespace, stack: contextlib.ExitStack) -> bool:
         peers = start("MXNet", arguments.mxnet, ["ThreadedEnginePerDevice", "NaiveEngine"])
         contenders.append(fastest(peers, ["hybridised", "symbolic"]))
 
-    ours = []
-    for _ in range(arguments.rounds):
-        ours.append(rwflow_epoch(arguments.program.resolve(), arguments.data))
-        for contender in contenders:
-            contender.epochs.append(contender.peer.train(contender.style, EPOCH_SAMPLES))
+    turns = {"rwflow": partial(rwflow_epoch, arguments.program.resolve(), arguments.data)}
+    turns |= {
+        f"{each.peer.name}, {each.style}": partial(each.peer.train, each.style, EPOCH_SAMPLES) for each in contenders
+    }
+    ours, *theirs = interleave(arguments.rounds, turns).values()
 
     print(f"\nSeconds an epoch on {cores} cores, {arguments.rounds} rounds; the ratio is the median over rounds")
-    print("  median   best  worst rwflow / peer  accuracy")
+    print("  median     best    worst rwflow / peer  accuracy")
     print(row(ours, "", "rwflow"))
     met = True
-    for each in contenders:
-        ratio = statistics.median(a["seconds"] / b["seconds"] for a, b in zip(ours, each.epochs, strict=True))
+    for each, epochs in zip(contenders, theirs, strict=True):
+        ratio = statistics.median(ratios(seconds_of(ours), seconds_of(epochs)))
         missed = each.has_target and ratio > TARGET_RATIO
-        label = f"{each.peer.name} {each.epochs[0]['version']}, {each.style}, {each.peer.settings}"
+        label = f"{each.peer.name} {epochs[0]['version']}, {each.style}, {each.peer.settings}"
         verdict = " (ABOVE THE TARGET)" if missed else "" if each.has_target else " (for reference)"
-        print(row(each.epochs, f"{ratio:.2f}", label + verdict))
+        print(row(epochs, f"{ratio:.2f}", label + verdict))
         met = met and not missed
     return met
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = make_parser(__doc__)
     parser.add_argument("--pytorch", type=Path, metavar="PYTHON", help="a Python that has torch")
     parser.add_argument("--mxnet", type=Path, metavar="PYTHON", help="a Python that has mxnet")
     parser.add_argument("--compile", action="store_true", help="also try torch.compile, which takes a minute to start")

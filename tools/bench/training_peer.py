@@ -1,4 +1,4 @@
-"""Trains the network of `rwflow train` with PyTorch or MXNet, for compare.py, which starts it in the peer's Python.
+"""Trains the network of `rwflow train` with PyTorch or MXNet, for training.py, which starts it in the peer's Python.
 
 It reads lines "STYLE SAMPLES", trains on that many shuffled samples, and answers each with a line of JSON.
 """
