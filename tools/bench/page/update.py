@@ -49,7 +49,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("run", type=Path, nargs="?", help="what `rwflow bench --json` has printed")
     parser.add_argument("--program", type=Path, default=ROOT / "tools/run", help="default: tools/run, which builds it")
-    parser.add_argument("--rounds", type=int, default=5, help="about half a minute each (default: 5)")
+    parser.add_argument("--rounds", type=int, default=5, help="under a minute each (default: 5)")
     parser.add_argument("--sections", default=",".join(SECTIONS), help="those to rewrite (default: %(default)s)")
     parser.add_argument("--root", type=Path, default=ROOT, help="the checkout to change (default: this one)")
     arguments = parser.parse_args()
