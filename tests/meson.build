@@ -1,18 +1,7 @@
-# Catch2 3 has a pkg-config module with main(); for Catch2 2, support/catch_main.cpp supplies it.
-catch2 = dependency('catch2-with-main', required: false, include_type: 'system')
-if not catch2.found()
-  catch2 = declare_dependency(
-    dependencies: dependency('catch2', include_type: 'system'),
-    link_with: static_library('catch_main', 'support/catch_main.cpp', override_options: ['optimization=0']))
-endif
-test_dependencies = [rwflow_internal, catch2]
-# Optimising Catch2's macros takes much longer than running them.
-test_options = ['optimization=0']
-counted_heap = files('support/counted_heap.cpp')
+subdir('support')
+subdir('programs')
 
-if have_cuda
-  subdir('support/cuda')
-endif
+# Each folder has the tests that are more than one run of a Catch2 file.
 subdir('conformance')
 subdir('models')
 subdir('explore')

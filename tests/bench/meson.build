@@ -1,11 +1,3 @@
-test('harness',
-  executable('test_bench_harness', 'test_harness.cpp',
-    link_with: harness_library,
-    include_directories: root_include,
-    dependencies: catch2,
-    override_options: test_options),
-  suite: 'bench')
-
 test('command', find_program('python3'), args: files('test_command.py'),
   env: {
     'RWFLOW_PROGRAM': rwflow_program.full_path(),

@@ -1,12 +1,6 @@
-test('workloads',
-  executable('workloads_test', 'workloads_test.cpp', 'buffers_test.cpp',
-    dependencies: [test_dependencies, rwflow_workloads], override_options: test_options),
-  suite: 'cli')
-
 cli_python = find_program('python3')
-cli_environment = {
+cli_environment = data_folder + {
   'RWFLOW_PROGRAM': rwflow_program.full_path(),
-  'RWFLOW_DATA': meson.project_source_root() / '..' / 'shared' / 'data',
   'PYTHONDONTWRITEBYTECODE': '1',
 }
 cli_suites = {

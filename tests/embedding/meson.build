@@ -6,7 +6,7 @@ under_tsan = sanitizer == 'thread'
 openmp = dependency('openmp', language: 'cpp', required: false)
 
 embedding_sources = ['no_threads_test.cpp']
-embedding_dependencies = test_dependencies
+embedding_dependencies = [rwflow_internal, catch2]  # The precompiled header does not go with -fopenmp.
 embedding_tags = ['no threads']
 if not under_tsan
   embedding_sources += 'fork_test.cpp'

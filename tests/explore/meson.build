@@ -1,13 +1,3 @@
-test('schedules', executable('schedules_test', 'schedules_test.cpp',
-    dependencies: test_dependencies, override_options: test_options),
-  suite: 'explore', timeout: 300)
-
-if have_cuda
-  test('explore on a GPU', executable('explore_gpu_test', 'gpu_test.cpp',
-      dependencies: [test_dependencies, test_kernels], override_options: test_options),
-    suite: 'gpu', env: stand_in_env, depends: stand_in_targets)
-endif
-
 if get_option('tools')
   planted = executable('planted', 'planted.cpp', dependencies: rwflow_internal, override_options: test_options)
   # The whole file starts thousands of processes, which takes minutes under a sanitizer.

@@ -91,7 +91,7 @@ std::string with_orientation(const std::string& file, int value, bool big_endian
     return "\xff\xd8\xff\xe1\0"s + static_cast<char>(8 + tiff.size()) + "Exif\0\0"s + tiff + file.substr(2);
 }
 
-std::string refusal(const std::string& file, const JpegOptions& options = {}) {
+std::string decoding_error(const std::string& file, const JpegOptions& options = {}) {
     return test::message_of<ImageError>([&] { return decode_jpeg(bytes_of(file), options); });
 }
 
@@ -170,7 +170,7 @@ TEST_CASE("a truncated file is an error wherever the cut and the crop are", "[jp
         for (std::size_t size = 2; size < file.size() - 4; size += 13) {
             CAPTURE(size);
             const std::string cut = file.substr(0, size);
-            CHECK(contains(refusal(cut), "truncated"));
+            CHECK(contains(decoding_error(cut), "truncated"));
             CHECK_THROWS_AS(detail::JpegDecoder(bytes_of(cut), {}).decode({0, 0, 8, 8}, {8, 8}), ImageError);
         }
         const std::string padded = file + "what some cameras append";
@@ -180,21 +180,22 @@ TEST_CASE("a truncated file is an error wherever the cut and the crop are", "[jp
 }
 
 TEST_CASE("what is no JPEG, or too much of one, is refused", "[jpeg]") {
-    CHECK(contains(refusal(""), "it is empty"));
-    CHECK(contains(refusal("\x89PNG\r\n"), "format PNG"));
-    CHECK(contains(refusal("RIFF1234WEBP"), "format WebP"));
-    CHECK(contains(refusal("<html>"), "not a JPEG"));
+    CHECK(contains(decoding_error(""), "it is empty"));
+    CHECK(contains(decoding_error("\x89PNG\r\n"), "format PNG"));
+    CHECK(contains(decoding_error("RIFF1234WEBP"), "format WebP"));
+    CHECK(contains(decoding_error("<html>"), "not a JPEG"));
 
     std::string file = write(test::noise(16, 16));
-    CHECK(contains(refusal(file, {.max_pixels = 255}), "16 x 16 pixels, and the limit is 255"));
-    CHECK(contains(refusal(file.substr(0, file.size() - 100) + "\xff\xd9"), "damaged"));
-    CHECK(contains(refusal(file.replace(file.find("\xff\xc0") + 5, 4, "\xf0\0\xf0\0"s)), "61440 x 61440 pixels"));
+    CHECK(contains(decoding_error(file, {.max_pixels = 255}), "16 x 16 pixels, and the limit is 255"));
+    CHECK(contains(decoding_error(file.substr(0, file.size() - 100) + "\xff\xd9"), "damaged"));
+    CHECK(
+        contains(decoding_error(file.replace(file.find("\xff\xc0") + 5, 4, "\xf0\0\xf0\0"s)), "61440 x 61440 pixels"));
 
     Kind slow{JCS_GRAYSCALE, 1, 1};
     for (int scan = 0; scan < 128; ++scan) {
         slow.scans.push_back({1, {0}, scan / 2, scan / 2, scan % 2, 1 - scan % 2});
     }
-    CHECK(contains(refusal(write(test::noise(16, 16), slow)), "more than 100 progressive scans"));
+    CHECK(contains(decoding_error(write(test::noise(16, 16), slow)), "more than 100 progressive scans"));
 
     const test::ScratchFolder folder;
     CHECK(contains(test::message_of<ImageError>([&] { return read_jpeg(folder.save("cat.jpg", "GIF89a")); }),

@@ -19,7 +19,7 @@ if get_option('b_sanitize') == 'none'
     env: project_environment, suite: 'project', timeout: 120)
   if have_cuda
     test('CUDA tooling', find_program('python3'),
-      args: [files('test_cuda_tooling.py'), meson.project_build_root(), stand_in_test, stand_in_dir],
+      args: [files('test_cuda_tooling.py'), meson.project_build_root(), gpu_test, stand_in_dir],
       depends: stand_in_targets, suite: 'project')
   endif
   test('install', find_program('python3'), args: files('test_install.py'),

@@ -1,6 +1,6 @@
 """How kernels are rebuilt, and how tools/test-gpu runs a test.
 
-Usage: test_cuda_tooling.py BUILD_DIR STAND_IN_TEST STAND_IN_DIR
+Usage: test_cuda_tooling.py BUILD_DIR GPU_TEST STAND_IN_DIR
 """
 
 import os
@@ -12,6 +12,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD, PROGRAM, STAND_IN = (Path(argument).resolve() for argument in sys.argv[1:4])
+ONE_FILE = (PROGRAM, "--filenames-as-tags", "[#stand_in_test]")
 
 
 def output_of(*command: str | Path, **variables: str) -> str:
@@ -39,18 +40,18 @@ class OnDevice(unittest.TestCase):
 
     def test_a_sticky_case_has_its_own_process(self) -> None:
         # Without RWFLOW_STAND_IN_DIR, the stand-in plays the device.
-        shown = self.wrapped(PROGRAM, "--rng-seed", "1", LD_LIBRARY_PATH=str(STAND_IN))
+        shown = self.wrapped(*ONE_FILE, "--rng-seed", "1", LD_LIBRARY_PATH=str(STAND_IN))
         self.assertEqual(re.findall(r"All tests passed .* in (\d+) test", shown), ["3", "1"])
 
     def test_the_sanitizer_gets_no_sticky_case(self) -> None:
-        (command,) = self.wrapped("--sanitizer", "echo", PROGRAM).splitlines()
-        self.assertIn(f"{PROGRAM} ~[sticky]~[stand-in]", command)
+        (command,) = self.wrapped("--sanitizer", "echo", *ONE_FILE).splitlines()
+        self.assertIn(f"{PROGRAM} [#stand_in_test]~[sticky]~[stand-in]", command)
 
     def test_a_failure_is_passed_on(self) -> None:
         with self.assertRaises(subprocess.CalledProcessError):
             self.wrapped("false")
         with self.assertRaises(subprocess.CalledProcessError):
-            self.wrapped(PROGRAM, LD_LIBRARY_PATH=str(STAND_IN), RWFLOW_STAND_IN_SEED="no number")
+            self.wrapped(*ONE_FILE, LD_LIBRARY_PATH=str(STAND_IN), RWFLOW_STAND_IN_SEED="no number")
 
 
 if __name__ == "__main__":

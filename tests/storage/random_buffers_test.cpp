@@ -6,7 +6,7 @@
 namespace rwflow::test {
 namespace {
 
-using Word = std::uint32_t;
+using Cell = std::uint32_t;
 constexpr std::size_t slot_count = 8;
 
 struct Part {
@@ -21,19 +21,19 @@ struct Step {
     int priority = 0;
 };
 
-void compute(std::span<const Word> in, std::span<Word> out, bool fresh, Word id) {
-    Word hash = id;
-    for (const Word word : in) {
+void compute(std::span<const Cell> in, std::span<Cell> out, bool fresh, Cell id) {
+    Cell hash = id;
+    for (const Cell word : in) {
         hash = hash * 31 + word;
     }
-    for (Word& word : out) {
+    for (Cell& word : out) {
         word = (fresh ? 0 : word * 7) + ++hash;
     }
 }
 
 struct Program {
     std::vector<Step> steps;
-    std::array<std::vector<Word>, slot_count> expected;
+    std::array<std::vector<Cell>, slot_count> expected;
     std::array<std::size_t, 2> serial_peak_bytes{};
 
     Program(std::uint64_t seed, std::size_t length) {
@@ -45,7 +45,7 @@ struct Program {
             return Part{slot, first, random() % 2 == 0 ? size - first : 1 + random() % (size - first)};
         };
         const auto take = [&](bool& taken, int device, std::size_t count) {
-            level_bytes[device] += std::exchange(taken, true) ? 0 : count * sizeof(Word);
+            level_bytes[device] += std::exchange(taken, true) ? 0 : count * sizeof(Cell);
             serial_peak_bytes[device] = std::max(serial_peak_bytes[device], level_bytes[device]);
         };
         for (std::size_t id = 0; id < length; ++id) {
@@ -65,20 +65,20 @@ struct Program {
                 compute(in, std::span{expected[slot]}.subspan(step.out.first, step.out.count), false, id);
                 continue;
             }
-            std::vector<Word> made(1 + random() % (random() % 8 == 0 ? 20'000 : 300));
+            std::vector<Cell> made(1 + random() % (random() % 8 == 0 ? 20'000 : 300));
             step.out = {slot, 0, made.size()};
             std::array<bool, 2> made_on{};
             take(made_on[step.device], step.device, made.size());
             compute(in, made, true, id);
             for (const int device : {0, 1}) {
-                level_bytes[device] -= is_on[slot][device] ? expected[slot].size() * sizeof(Word) : 0;
+                level_bytes[device] -= is_on[slot][device] ? expected[slot].size() * sizeof(Cell) : 0;
             }
             is_on[slot] = made_on;
             expected[slot] = std::move(made);
         }
         for (std::size_t slot = 0; slot < slot_count; ++slot) {  // Each is read on the host, and dropped.
             take(is_on[slot][0], 0, expected[slot].size());
-            level_bytes[0] -= expected[slot].size() * sizeof(Word);
+            level_bytes[0] -= expected[slot].size() * sizeof(Cell);
         }
     }
 };
@@ -105,15 +105,15 @@ Outcome run(const Program& program, const Setup& setup) {
     Engine engine{setup.options};
     Storage storage{engine, {.budget_bytes = setup.budget_bytes[0], .resource = setup.host, .pooled = setup.pooled}};
     const std::array devices{Device{}, add_far_device(storage, setup.far, setup.budget_bytes[1])};
-    std::array<Buffer<Word>, slot_count> slots;
-    const Buffer<Word> none = storage.buffer<Word>(0);
-    for (Word id = 0; const Step& step : program.steps) {
-        const Buffer<Word> in = step.in.count != 0 ? slots[step.in.slot].slice(step.in.first, step.in.count) : none;
-        const Buffer<Word> out = step.fresh ? storage.buffer<Word>(step.out.count)
+    std::array<Buffer<Cell>, slot_count> slots;
+    const Buffer<Cell> none = storage.buffer<Cell>(0);
+    for (Cell id = 0; const Step& step : program.steps) {
+        const Buffer<Cell> in = step.in.count != 0 ? slots[step.in.slot].slice(step.in.first, step.in.count) : none;
+        const Buffer<Cell> out = step.fresh ? storage.buffer<Cell>(step.out.count)
                                             : slots[step.out.slot].slice(step.out.first, step.out.count);
         storage.push(
             {.priority = step.priority, .device = devices[step.device]},
-            [&step, id = id++](View<const Word> from, View<Word> to) {
+            [&step, id = id++](View<const Cell> from, View<Cell> to) {
                 step.device == 0 ? compute(from, to, step.fresh, id)
                                  : compute(FarMemory::open(from), FarMemory::open(to), step.fresh, id);
             },
@@ -123,7 +123,7 @@ Outcome run(const Program& program, const Setup& setup) {
     Outcome outcome;
     outcome.out_of_memory = fails_with<OutOfMemory>([&] { engine.wait_all(); });
     for (std::size_t slot = 0; slot < slot_count; ++slot) {
-        const Buffer<Word> buffer = std::exchange(slots[slot], {});
+        const Buffer<Cell> buffer = std::exchange(slots[slot], {});
         const auto check = [&] { outcome.wrong += contents(storage, buffer) == program.expected[slot] ? 0 : 1; };
         outcome.failed += caught(check) ? 1 : 0;
     }

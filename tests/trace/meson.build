@@ -1,7 +1,3 @@
-test('inside',
-  executable('inside_test', 'inside_test.cpp', dependencies: test_dependencies, override_options: test_options),
-  suite: 'trace', timeout: 300)
-
 trace_python = find_program('python3')
 trace_script = files('test_trace.py')
 scenarios = executable('scenarios', 'scenarios.cpp', dependencies: rwflow_internal, override_options: test_options)

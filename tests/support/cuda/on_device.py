@@ -44,7 +44,8 @@ def commands(program: str, arguments: list[str], sanitizer: list[str]) -> list[l
         return ",".join(f"{part}{tags}~[stand-in]~[.]" for part in selected.split(","))
 
     def names(tags: str) -> list[str]:
-        listed = subprocess.run([program, narrowed(tags), *listing], stdout=subprocess.PIPE, text=True, check=False)
+        command = [program, narrowed(tags), *options, *listing]
+        listed = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
         # Catch2 2 exits with the number of names.
         if listed.returncode < 0 or (listed.returncode != 0 and not listed.stdout):
             sys.exit(f"cannot list the cases of {program}: it ended with status {listed.returncode}")
