@@ -31,7 +31,7 @@ std::atomic<int> signal_pipe{-1};
 void pass_on(int number) {
     const int error = errno;
     const char byte = static_cast<char>(number);
-    [[maybe_unused]] const ssize_t count = write(signal_pipe, &byte, 1);
+    [[maybe_unused]] const ssize_t count = ::write(signal_pipe, &byte, 1);
     errno = error;
 }
 
@@ -68,7 +68,7 @@ std::string last_lines(const std::string& text) {
 template <class Take>
 bool read_some(Descriptor& pipe, const Take& take) {
     std::array<char, 65536> chunk;  // NOLINT(cppcoreguidelines-pro-type-member-init)
-    const ssize_t count = pipe.number() >= 0 ? read(pipe.number(), chunk.data(), chunk.size()) : 0;
+    const ssize_t count = pipe.number() >= 0 ? ::read(pipe.number(), chunk.data(), chunk.size()) : 0;
     if (count > 0) {
         take(std::string_view{chunk.data(), static_cast<std::size_t>(count)});
     } else if (count == 0) {
@@ -137,7 +137,7 @@ pid_t ExploredProgram::start(const std::string& schedule, const Descriptor& outp
 
 // It is not reaped, so that its number still means its group.
 bool ExploredProgram::has_exited(pid_t child) {
-    for (char number = 0; read(signals_.reader.number(), &number, 1) > 0;) {
+    for (char number = 0; ::read(signals_.reader.number(), &number, 1) > 0;) {
         if (number != SIGCHLD && number != SIGPIPE) {
             throw std::runtime_error{concat("the search was stopped (", strsignal(number), ')')};
         }

@@ -43,14 +43,14 @@ pollfd SharedInput::wanted() const noexcept {
 void SharedInput::feed() {
     const auto failed = [](ssize_t count) { return count < 0 && errno != EAGAIN && errno != EINTR; };
     if (given_bytes_ < kept_.size()) {
-        const ssize_t count = write(to_program_.number(), &kept_[given_bytes_], kept_.size() - given_bytes_);
+        const ssize_t count = ::write(to_program_.number(), &kept_[given_bytes_], kept_.size() - given_bytes_);
         given_bytes_ += count > 0 ? static_cast<std::size_t>(count) : 0;
         if (failed(count)) {
             to_program_ = {};
         }
     } else {
         std::array<char, 65536> chunk{};
-        const ssize_t count = read(STDIN_FILENO, chunk.data(), chunk.size());
+        const ssize_t count = ::read(STDIN_FILENO, chunk.data(), chunk.size());
         ended_ = count == 0 || failed(count);
         kept_.append(chunk.data(), count > 0 ? static_cast<std::size_t>(count) : 0);
         if (kept_.size() > max_bytes) {

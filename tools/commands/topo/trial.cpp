@@ -32,7 +32,7 @@ namespace {
 std::string read_to_end(int descriptor) {
     std::string text;
     std::array<char, 4096> chunk{};
-    for (ssize_t size = 0; (size = read(descriptor, chunk.data(), chunk.size())) > 0;) {
+    for (ssize_t size = 0; (size = ::read(descriptor, chunk.data(), chunk.size())) > 0;) {
         if (text.size() < chunk.size()) {
             text.append(chunk.data(), static_cast<std::size_t>(size));
         }
