@@ -12,6 +12,20 @@ LIBRARY = ["engine", "storage", "mpi", "ops"]
 # A layer may include itself and those before it.
 LAYERS = [*LIBRARY, "tools", "tests"]
 PUBLIC_FOLDERS = [ROOT / layer / "include" for layer in LIBRARY]
+# Each part of the engine may include the parts before it.
+ENGINE_PARTS = ["include", "base", "topology", "cuda", "graph", "run", "extension.hpp"]
+ENGINE_PARTS += ["capture", "determinism", "observe", "api"]
+# These, and all that lies outside the engine, get at cuda, graph and run only through extension.hpp.
+EXTENSIONS = ["capture", "determinism", "observe"]
+OPEN_TO_EXTENSIONS = ["include", "base", "topology", "extension.hpp"]
+# A folder or file, and a header that it may include besides.
+EXCEPTIONS = [
+    # The storage's part of a replay implements the interfaces in these two.
+    ("storage/capture", "engine/capture/sequence.hpp"),
+    ("storage/capture", "engine/capture/cuda_graph.hpp"),
+    # The serial executor ranks operations with the threaded executor's queue.
+    ("engine/determinism/serial_picker.cpp", "engine/run/work_queue.hpp"),
+]
 THIRD_PARTY = {"hwloc": r"hwloc[./]", "oneTBB": r"(oneapi/)?tbb[./]", "spdlog": r"spdlog/", "MPI": r"mpi\.h"}
 
 
@@ -34,6 +48,21 @@ def layer_of(path: Path) -> int:
     return LAYERS.index(path.relative_to(ROOT).parts[0])
 
 
+def engine_part(path: Path) -> str | None:
+    top, part, *_ = path.relative_to(ROOT).parts
+    return part if top == "engine" else None
+
+
+def links_into_engine(*folders: str) -> list[tuple[Path, Path]]:
+    """Each source in the folders, with each header of the engine that it includes."""
+    return [
+        (source, target)
+        for source in sources(*(ROOT / folder for folder in folders))
+        for name in includes(source)
+        if (target := locate(source, name)) and engine_part(target)
+    ]
+
+
 def is_public(path: Path | None) -> bool:
     return path is not None and any(path.is_relative_to(folder) for folder in PUBLIC_FOLDERS)
 
@@ -53,6 +82,29 @@ class Layering(unittest.TestCase):
         self.assertTrue(links)
         upward = [f"{source} includes {target}" for source, target in links if layer_of(target) > layer_of(source)]
         self.assertEqual(upward, [])
+
+    def test_the_parts_of_the_engine_include_one_way(self) -> None:
+        self.assertEqual({engine_part(path) for path in sources(ROOT / "engine")}, set(ENGINE_PARTS))
+        upward = [
+            f"{source} includes {target}"
+            for source, target in links_into_engine("engine")
+            if ENGINE_PARTS.index(str(engine_part(target))) > ENGINE_PARTS.index(str(engine_part(source)))
+        ]
+        self.assertEqual(upward, [])
+
+    def test_extensions_reach_the_core_through_the_extension_header(self) -> None:
+        folders = [*(f"engine/{part}" for part in EXTENSIONS), "storage", "mpi", "ops", "bindings"]
+        beyond = [
+            (source, target)
+            for source, target in links_into_engine(*folders)
+            if engine_part(target) not in [*OPEN_TO_EXTENSIONS, engine_part(source)]
+        ]
+        direct = [
+            f"{source} includes {target}"
+            for source, target in beyond
+            if not any(source.is_relative_to(ROOT / user) and target == ROOT / header for user, header in EXCEPTIONS)
+        ]
+        self.assertEqual(direct, [])
 
     def test_public_headers_include_only_public_and_standard_headers(self) -> None:
         leaks = [
