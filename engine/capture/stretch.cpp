@@ -352,8 +352,7 @@ void Stretch::run_steps(std::span<const Step> steps, Frame& frame) noexcept {
             run_with_care(step.node, frame);
             continue;
         }
-        core_.running.run_body(step.body, nullptr, frame, outcome);
-        if (outcome.error != nullptr) [[unlikely]] {
+        if (core_.running.run_body(step.body, nullptr, frame, outcome) == Ran::and_threw) {
             apply(step.node, std::exchange(outcome, {}));
         }
         end_body(frame);
@@ -377,8 +376,10 @@ void Stretch::run_steps(std::span<const Step> steps, Frame& frame) noexcept {
     const BodyCall body{operation.type->invoke, operation.closure};
     Outcome outcome;
     // The record is a temporary of the call, so that only a suspect pays for making it.
-    if (suspect ? core_.running.run_body(body, AsPushed{operation, uses, *record_}.get(), frame, outcome, begin)
-                : core_.running.run_body(body, nullptr, frame, outcome, begin)) {
+    const Ran ran = suspect
+                        ? core_.running.run_body(body, AsPushed{operation, uses, *record_}.get(), frame, outcome, begin)
+                        : core_.running.run_body(body, nullptr, frame, outcome, begin);
+    if (ran != Ran::no) {
         if (operation.layer != nullptr) {
             operation.layer->end(operation, outcome.error == nullptr);
         }

@@ -55,9 +55,11 @@ Operation* Running::run(Operation& operation, Runner& runner) noexcept {
         if constexpr (with_probes) {
             operation.ticket.store(runner.stamper.next(runner.index), std::memory_order_relaxed);
         }
-        const bool suspect = core_.failures.any_poison() || operation.has(has_extras);
-        if (run_body({operation.body->invoke, operation.closure()}, suspect ? &operation : nullptr, frame, outcome))
-            [[likely]] {
+        Operation* suspect = nullptr;
+        if (core_.failures.any_poison() || operation.has(has_extras)) [[unlikely]] {
+            suspect = &operation;
+        }
+        if (run_body({operation.body->invoke, operation.closure()}, suspect, frame, outcome) != Ran::no) [[likely]] {
             if (operation.body->async) [[unlikely]] {
                 if (probing != nullptr) {
                     std::exchange(probing, nullptr)->stopped(id, operation, runner);

@@ -18,6 +18,9 @@ struct BodyCall {
     void* closure;
 };
 
+/// What became of a call of `Running::run_body`.
+enum class Ran : std::uint8_t { no, and_returned, and_threw };
+
 /// The type of a record that stands for several bodies, such as a launch of a replay. Its `invoke` is null, and
 /// `Running::run` leaves the record to `run`, which has the same contract.
 struct CompoundType : BodyType {
@@ -55,23 +58,24 @@ public:
 
     /// Returns false if the operation has been parked. Whoever frees what it lacks submits it again.
     [[nodiscard]] bool acquire_claims(Operation& operation, Runner& runner) noexcept;
-    /// The one place that calls a body. Returns whether it did, and leaves in `outcome` what went wrong.
+    /// The one place that calls a body. It leaves in `outcome` what went wrong.
     /// `suspect` is the body's record, or null if no poison, cancellation or probe can keep the body from starting.
     /// `prepare()` comes just before the body, and may still refuse it.
     template <class Prepare>
-    [[gnu::always_inline]] bool run_body(BodyCall body, Operation* suspect, Frame& frame, Outcome& outcome,
-                                         Prepare&& prepare) noexcept {
-        if ((suspect != nullptr && !screen(*suspect, frame, outcome)) || !prepare()) [[unlikely]] {
-            return false;
+    [[gnu::always_inline]] Ran run_body(BodyCall body, Operation* suspect, Frame& frame, Outcome& outcome,
+                                        Prepare&& prepare) noexcept {
+        if ((suspect != nullptr && !screen(*suspect, frame, outcome)) || !prepare()) {
+            return Ran::no;
         }
         try {
             body.invoke(body.closure, frame.context);
         } catch (...) {
             outcome.error = std::current_exception();
+            return Ran::and_threw;
         }
-        return true;
+        return Ran::and_returned;
     }
-    [[gnu::always_inline]] bool run_body(BodyCall body, Operation* suspect, Frame& frame, Outcome& outcome) noexcept {
+    [[gnu::always_inline]] Ran run_body(BodyCall body, Operation* suspect, Frame& frame, Outcome& outcome) noexcept {
         return run_body(body, suspect, frame, outcome, [] { return true; });
     }
     /// Counts a failure or a skip, and poisons or heals what the operation writes. See `Cause::part`.
