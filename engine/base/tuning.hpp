@@ -24,6 +24,9 @@ inline constexpr unsigned most_collisions_before_split = 1U << 24;
 inline constexpr int shard_credit = 1 << 17;
 inline constexpr int spanning_push_cost = 16;
 
+/// The locks of commutes and counted resources. More collide less often; fewer are quicker to lock together.
+inline constexpr std::size_t claim_stripes = 64;
+
 /// The most operations that one steal takes. More touch the victim's lock less often.
 inline constexpr std::size_t steal_batch = 64;
 /// Operations between two turns of the oldest work, which a long chain would otherwise starve.
@@ -33,12 +36,22 @@ inline constexpr unsigned fairness_period = 256;
 inline constexpr int quick_looks = 24;
 /// How long an idle worker looks for work before it sleeps. Waking it costs the waker several microseconds.
 inline constexpr auto search_time = 100us;
+/// Half of the workers may search at once, or so many if that is more. More find work sooner; fewer leave the queues'
+/// cache lines to the busy workers.
+inline constexpr std::size_t least_searchers = 2;
 /// How long an idle worker leaves the pushers' queue alone. Polling takes its cache line from the pusher.
 inline constexpr auto poll_pause = 2us;
 /// A spinning thread offers its CPU this often, in case the thread that it waits for is queued behind it.
 inline constexpr auto yield_period = 2us;
 /// How long a waiter spins before it sleeps.
 inline constexpr auto wait_spin_time = 30us;
+
+/// A `parallel_for` that took less than this is dealt out in shares the next time. oneTBB takes some 4 us longer to
+/// start and end a loop, but balances uneven work better. Each thread remembers so many short loops.
+inline constexpr auto short_loop_time = 200us;
+inline constexpr std::size_t short_loops_remembered = 16;
+/// How long a worker that has helped with a loop watches for the next one, before it counts as searching.
+inline constexpr auto next_loop_time = 10us;
 
 /// A throttled pusher is woken when half the backlog has ended, and otherwise looks this often.
 inline constexpr auto throttle_tick = 10ms;

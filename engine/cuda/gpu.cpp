@@ -1,6 +1,7 @@
 #include "engine/cuda/gpu.hpp"
 
 #include <map>
+#include <rwflow/device.hpp>
 
 #include "engine/base/scope_exit.hpp"
 #include "engine/base/tuning.hpp"

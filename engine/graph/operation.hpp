@@ -114,7 +114,7 @@ struct Extras {
     std::shared_ptr<const GroupSet> groups;
     std::uint64_t joined = 0;  // For the first of `groups`: see `GroupSet::Member`.
     std::array<std::shared_ptr<ResourceState>, ResourceList::max_size> resources;
-    Claim claim = Claim::wanted;  // Guarded by the lock of `Claims`.
+    Claim claim = Claim::wanted;  // See `Claims::mutex`.
     int device = 0;
     std::size_t held_bytes = 0;
     std::span<char> text;  // A long name, then a copied file name.

@@ -14,15 +14,16 @@
 
 namespace rwflow::detail {
 
+struct ParkedRun;
 struct Poison;
 using PoisonPtr = std::shared_ptr<const Poison>;
 
-/// What at most `capacity` operations hold at once. Guarded by the lock of `Claims`.
+/// What at most `capacity` operations hold at once. Guarded by its stripe of the lock of `Claims`.
 struct Units {
     int capacity = 1;
     int held = 0;
-    Operation* first_parked = nullptr;
-    Operation* last_parked = nullptr;
+    ParkedRun* first_parked = nullptr;
+    ParkedRun* last_parked = nullptr;
 };
 
 inline std::string variable_label(std::string_view name, std::uint64_t id) {

@@ -14,12 +14,19 @@
 // A1, A3, B1 and B2 are sequentially consistent, so they have one order. If B2 comes before A1, then B1 comes
 // before A3, and the submitter sees the change. If not, B2 reads the unlock of A2 or a later one, which is a
 // release, and B3 sees the work, or that someone has taken it. Taking the lock is the submitter's only fence.
+//
+// Note [Dozing]
+// Every searcher reads every queue, which takes cache lines from the busy workers. So only some may keep searching.
+// A worker beyond that cap looks once and then dozes: it counts as asleep, but spins on its own signal for as long as
+// it would have searched. Waking it costs no system call. To Note [Sleeping] a doze is a sleep after a short search, so
+// no wake-up is lost, whatever the cap and however stale the count.
 #pragma once
 
 #include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <mutex>
+#include <utility>
 #include <vector>
 
 #include "engine/base/signal.hpp"
@@ -32,9 +39,14 @@ public:
         int slot = 0;  // Lower ones are woken first: they are on the better cores.
         bool stand_in = false;
         Signal signal;
+        bool within_cap = false;  // Set by its waker.
+        bool dozing = false;      // Guarded by `mutex_`. A dozing worker is woken before any other.
     };
 
-    explicit Idle(std::size_t workers) { sleepers_.reserve(2 * workers); }
+    explicit Idle(std::size_t workers) : Idle{workers, std::max(tuning::least_searchers, (workers + 1) / 2)} {}
+    Idle(std::size_t workers, std::size_t max_searchers) : max_searchers_{max_searchers} {
+        sleepers_.reserve(2 * workers);
+    }
 
     /// Relaxed: it is a hint.
     [[nodiscard]] bool any() const noexcept { return state_.load(std::memory_order_relaxed) != 0; }
@@ -46,7 +58,10 @@ public:
         }
     }
 
-    void start_searching() noexcept { state_.fetch_add(one_searching, std::memory_order_seq_cst); }
+    /// Returns whether the caller is within the cap.
+    bool start_searching() noexcept {
+        return state_.fetch_add(one_searching, std::memory_order_seq_cst) % one_asleep < max_searchers_;
+    }
     template <class AnyWork>
     void stop_searching(AnyWork&& any_work) noexcept {
         if (needs_searcher(state_.fetch_sub(one_searching, std::memory_order_seq_cst) - one_searching) && any_work()) {
@@ -54,9 +69,11 @@ public:
         }
     }
 
-    /// For a searcher, who is one again afterwards.
-    template <class StayAwake>
-    void sleep(Sleeper& self, StayAwake&& stay_awake) noexcept {
+    /// For a searcher, who is one again afterwards. Returns whether it is then within the cap.
+    /// If `self` is dozing, `spin` is called first, and returns whether it has seen the signal raised.
+    template <class StayAwake, class Spin>
+    bool sleep(Sleeper& self, StayAwake&& stay_awake, Spin&& spin) noexcept {
+        const bool dozing = self.dozing;
         self.signal.lower();
         {
             const std::lock_guard guard{mutex_};
@@ -65,8 +82,12 @@ public:
         }
         if (stay_awake()) {
             wake_if([&](const Sleeper& sleeper) { return &sleeper == &self; });
+        } else if (dozing && !spin()) {
+            const std::lock_guard guard{mutex_};
+            self.dozing = false;
         }
         self.signal.sleep();
+        return self.within_cap;
     }
 
     /// A sleeper that this misses takes the lock later, and so its `stay_awake` sees what the caller has changed.
@@ -89,7 +110,8 @@ private:
     [[gnu::noinline]] void wake_one() noexcept {
         std::unique_lock lock{mutex_};
         if (needs_searcher(state_.load(std::memory_order_seq_cst))) {
-            Sleeper& sleeper = remove(*std::ranges::min_element(sleepers_, {}, &Sleeper::slot));
+            const auto rank = [](const Sleeper* each) { return std::pair{!each->dozing, each->slot}; };
+            Sleeper& sleeper = remove(*std::ranges::min_element(sleepers_, {}, rank));
             lock.unlock();
             sleeper.signal.raise();
         }
@@ -100,11 +122,13 @@ private:
         Sleeper& sleeper = *entry;
         entry = sleepers_.back();
         sleepers_.pop_back();
-        state_.fetch_sub(one_asleep - one_searching, std::memory_order_seq_cst);
+        const std::uint64_t before = state_.fetch_sub(one_asleep - one_searching, std::memory_order_seq_cst);
+        sleeper.within_cap = before % one_asleep < max_searchers_;
         return sleeper;
     }
 
     std::atomic<std::uint64_t> state_{0};
+    const std::size_t max_searchers_;
     std::mutex mutex_;
     std::vector<Sleeper*> sleepers_;
 };

@@ -10,10 +10,11 @@
 
 namespace rwflow::detail {
 
-class Loop {
+/// It fills one cache line, which helpers read while the leader writes to the stack around it.
+class alignas(cache_line_bytes) Loop {
 public:
-    Loop(const Frame& caller, std::size_t begin, std::size_t end, std::size_t least, LoopBody body) noexcept
-        : first{begin}, last{end}, grain{least}, caller_{caller}, body_{body} {}
+    Loop(const Frame& caller, std::size_t begin, std::size_t end, std::size_t least, LoopBody call) noexcept
+        : first{begin}, last{end}, grain{least}, body{call}, caller_{caller} {}
 
     /// Calls `work`, which calls `run_range`, as part of the loop's operation.
     template <class Work>
@@ -27,7 +28,7 @@ public:
             return;
         }
         try {
-            take_part(Frame::current->runner, [&] { body_.invoke(body_.function, begin, end); });
+            take_part(Frame::current->runner, [&] { body.invoke(body.function, begin, end); });
         } catch (...) {
             // Relaxed: it only picks one writer. The caller reads `error_` after every thread has left.
             if (!failed_.exchange(true, std::memory_order_relaxed)) {
@@ -45,20 +46,21 @@ public:
     const std::size_t first;
     const std::size_t last;
     const std::size_t grain;
+    const LoopBody body;
 
 private:
     const Frame& caller_;
-    LoopBody body_;
     std::atomic<bool> failed_{false};
     std::exception_ptr error_;
 };
 
-/// Divides one loop at a time among a leader and those who join it. oneTBB does that (loop_team_tbb.cpp),
-/// or, in builds without it, a shared counter (loop_team_plain.cpp).
+/// Divides one loop at a time among a leader and at most `workers` helpers.
 class LoopTeam {
 public:
-    /// At most `max_threads` take part at once, the leader included.
-    static std::unique_ptr<LoopTeam> create(int max_threads);
+    /// Quick to start: see Note [Shares].
+    static std::unique_ptr<LoopTeam> with_shares(int workers);
+    /// Through oneTBB, if the build has it.
+    static std::unique_ptr<LoopTeam> with_stealing(int workers);
 
     LoopTeam() = default;
     LoopTeam(const LoopTeam&) = delete;
@@ -67,11 +69,9 @@ public:
 
     /// Nobody is in `lead` or `join`.
     virtual void begin(Loop& loop) noexcept = 0;
-    /// Whether a part of the loop has not started.
-    [[nodiscard]] virtual bool wants_help() const noexcept = 0;
     /// Both return once no part is left to start. The loop has ended when all who take part have returned.
-    virtual void lead() = 0;
-    virtual void join() noexcept = 0;
+    virtual void lead(int worker) = 0;
+    virtual void join(int worker) noexcept = 0;
 };
 
 }  // namespace rwflow::detail

@@ -28,9 +28,8 @@ public:
         loop_ = &loop;
         unstarted_.store(loop.last - loop.first, std::memory_order_relaxed);
     }
-    [[nodiscard]] bool wants_help() const noexcept override { return unstarted_.load(std::memory_order_relaxed) != 0; }
 
-    void lead() override {
+    void lead(int /*worker*/) override {
         arena_.execute([this] {
             const ScopeExit dismiss{[this] { dismiss_helpers(); }};  // In case oneTBB itself throws.
             tbb::task_group_context context{tbb::task_group_context::isolated};
@@ -45,12 +44,12 @@ public:
         });
     }
 
-    void join() noexcept override {
+    void join(int /*worker*/) noexcept override {
         arena_.execute([this] {
             tbb::task_group group;
             {
                 const std::lock_guard guard{mutex_};
-                if (!wants_help()) {
+                if (unstarted_.load(std::memory_order_relaxed) == 0) {
                     return;
                 }
                 holds_.push_back(group.defer([] {}));
@@ -75,6 +74,8 @@ private:
 
 }  // namespace
 
-std::unique_ptr<LoopTeam> LoopTeam::create(int max_threads) { return std::make_unique<TbbTeam>(max_threads); }
+std::unique_ptr<LoopTeam> LoopTeam::with_stealing(int workers) {
+    return std::make_unique<TbbTeam>(workers + 1);  // The leader may be on the blocking lane.
+}
 
 }  // namespace rwflow::detail

@@ -7,6 +7,7 @@ engine_sources += files(
   'gpu_worker.cpp',
   'host_streams.cpp',
   'issuing.cpp',
+  'loop_team_shares.cpp',
   'open_loops.cpp',
   'running.cpp',
   'start_stamp.cpp',
@@ -20,5 +21,5 @@ if get_option('tbb')
   engine_dependencies += dependency('tbb', version: '>= 2021.5', include_type: 'system')
   engine_sources += files('loop_team_tbb.cpp')
 else
-  engine_sources += files('loop_team_plain.cpp')
+  engine_sources += files('loop_team_tbb_absent.cpp')
 endif

@@ -1,83 +1,117 @@
 #include "engine/run/open_loops.hpp"
 
+#include <algorithm>
+
 #include "engine/base/scope_exit.hpp"
 
 namespace rwflow::detail {
+namespace {
 
-void OpenLoops::run(Loop& loop, int leaders) {
-    Entry entry{loop, leaders, nullptr};
-    std::unique_lock lock{lock_};
-    if (unused_teams_.empty()) {
-        lock.unlock();
-        entry.team = LoopTeam::create(workers_ + 1);  // The leader may be on the blocking lane.
-        lock.lock();
-    } else {
-        entry.team = std::move(unused_teams_.back());
-        unused_teams_.pop_back();
+void wait_for_helpers(LoopGate& gate) noexcept {
+    if (gate.shut()) {
+        return;
     }
-    entry.team->begin(loop);
-    open_.push_back(&entry);
-    count_.store(open_.size(), std::memory_order_relaxed);
-    lock.unlock();
+    for (Spinner spinner{tuning::wait_spin_time}; !gate.empty();) {
+        if (!spinner.spin()) {
+            gate.sleep_until_empty();
+        }
+    }
+}
+
+}  // namespace
+
+OpenLoops::~OpenLoops() {
+    for (Board* board = boards_.load(); board != nullptr;) {
+        delete std::exchange(board, board->next);
+    }
+}
+
+// oneTBB adapts best to uneven work, but takes microseconds to start and to end. So a loop whose last run on this
+// thread was short is dealt out in shares instead. A wrong guess costs only time.
+void OpenLoops::run(Loop& loop, int worker, int leaders, Habits& habits) {
+    Board& board = take_board(habits.board);
+    const ScopeExit give_back{[&] { board.has_leader.store(false, std::memory_order_release); }};
+    habits.board = &board;
+
+    auto* const remembered = std::ranges::find(habits.short_loops, loop.body.invoke);
+    const bool was_short = remembered != habits.short_loops.end();
+    std::unique_ptr<LoopTeam>& team = was_short ? board.for_short_loops : board.for_long_loops;
+    if (team == nullptr) {
+        team = was_short ? LoopTeam::with_shares(workers_) : LoopTeam::with_stealing(workers_);
+    }
+    team->begin(loop);
+    board.leaders = leaders;
+    board.loop.store(&loop, std::memory_order_relaxed);
+    board.team.store(team.get(), std::memory_order_relaxed);
+    board.function.store(loop.body.function, std::memory_order_relaxed);
+    board.gate.open();
     idle_.notify();
-    {
-        const ScopeExit closer{[&] { close(entry); }};
-        entry.team->lead();
-    }
-    lock.lock();
-    unused_teams_.push_back(std::move(entry.team));
-}
 
-void OpenLoops::close(Entry& entry) noexcept {
-    std::unique_lock lock{lock_};
-    std::erase(open_, &entry);
-    count_.store(open_.size(), std::memory_order_relaxed);
-    entry.closed = true;
-    const bool helped = entry.helpers != 0;
-    lock.unlock();
-    if (helped && !entry.helpers_gone.spin()) {
-        entry.helpers_gone.sleep();
+    const ScopeExit closer{[&] { wait_for_helpers(board.gate); }};
+    const Clock::time_point start = Clock::now();
+    team->lead(worker);
+    const bool is_short = Clock::now() - start < tuning::short_loop_time;
+    if (is_short && !was_short) {
+        habits.short_loops[habits.replaced++ % habits.short_loops.size()] = loop.body.invoke;
+    } else if (!is_short) {
+        std::ranges::replace(habits.short_loops, loop.body.invoke, nullptr);
     }
 }
 
-OpenLoops::Entry* OpenLoops::find() const noexcept {
-    Entry* best = nullptr;
-    for (Entry* entry : open_) {
-        if (entry->helpers < (best != nullptr ? best->helpers : workers_) && entry->team->wants_help()) {
-            best = entry;
+// Acquire, with the release that gives a board back, hands its teams from one leader to the next.
+OpenLoops::Board& OpenLoops::take_board(Board* preferred) {
+    const auto take = [](Board& board) {
+        return !board.has_leader.load(std::memory_order_relaxed) &&
+               !board.has_leader.exchange(true, std::memory_order_acquire);
+    };
+    if (preferred != nullptr && take(*preferred)) {
+        return *preferred;
+    }
+    for (Board* board = boards_.load(); board != nullptr; board = board->next) {
+        if (take(*board)) {
+            return *board;
+        }
+    }
+    auto* added = new Board;
+    while (!boards_.compare_exchange_weak(added->next, added)) {
+    }
+    return *added;
+}
+
+OpenLoops::Board* OpenLoops::find(int& helpers) const noexcept {
+    Board* best = nullptr;
+    helpers = workers_;  // A team has room for no more.
+    for (Board* board = boards_.load(); board != nullptr; board = board->next) {
+        if (const int inside = board->gate.helpers_if_open().value_or(workers_); inside < helpers) {
+            best = board;
+            helpers = inside;
         }
     }
     return best;
 }
 
-OpenLoops::Entry* OpenLoops::reserve() noexcept {
-    if (count_.load(std::memory_order_relaxed) == 0) {
-        return nullptr;
+OpenLoops::Board* OpenLoops::enter() noexcept {
+    int helpers = 0;
+    while (Board* board = find(helpers)) {
+        prefetch_to_read(board->loop.load(std::memory_order_relaxed));
+        prefetch_to_read(board->team.load(std::memory_order_relaxed));
+        prefetch_to_read(board->function.load(std::memory_order_relaxed));
+        if (board->gate.enter(helpers)) {
+            return board;
+        }
     }
-    const std::lock_guard guard{lock_};
-    Entry* entry = find();
-    if (entry != nullptr) {
-        ++entry->helpers;
-    }
-    return entry;
+    return nullptr;
 }
 
-void OpenLoops::help(Entry& entry, Runner& runner) noexcept {
-    entry.loop.take_part(&runner, [&] { entry.team->join(); });
-    std::unique_lock lock{lock_};
-    if (--entry.helpers == 0 && entry.closed) {
-        lock.unlock();
-        entry.helpers_gone.raise();
-    }
+void OpenLoops::help(Board& board, int worker, Runner& runner) noexcept {
+    LoopTeam& team = *board.team.load(std::memory_order_relaxed);
+    board.loop.load(std::memory_order_relaxed)->take_part(&runner, [&] { team.join(worker); });
+    board.gate.leave();
 }
 
-bool OpenLoops::want_help() noexcept {
-    lock_.wait_until_free();
-    if (count_.load(std::memory_order_relaxed) == 0) {
-        return false;
-    }
-    const std::lock_guard guard{lock_};
-    return find() != nullptr;
+bool OpenLoops::want_help() const noexcept {
+    int helpers = 0;
+    return find(helpers) != nullptr;
 }
 
 }  // namespace rwflow::detail

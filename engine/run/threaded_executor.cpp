@@ -13,6 +13,7 @@ ThreadedExecutor::ThreadedExecutor(Core& core, const Placement& placement)
     : core_{core},
       placement_{placement},
       slots_(placement.workers.size()),
+      prioritised_{slots_.size()},
       idle_{slots_.size()},
       loops_{static_cast<int>(slots_.size()), idle_},
       steering_{placement},
@@ -78,14 +79,14 @@ void ThreadedExecutor::attach(Gpu& gpu) {
 
 void ThreadedExecutor::submit(std::span<Operation* const> ready, Runner* from, Source source) noexcept {
     Slot* slot = from != nullptr ? static_cast<Worker*>(from)->slot : nullptr;
-    WorkQueue& queue = slot != nullptr ? slot->queue : incoming_;
     if (std::ranges::any_of(ready, [](const Operation* each) { return each->has(routed); })) [[unlikely]] {
         for (Operation* operation : ready) {
-            route(*operation, queue);
+            route(*operation, slot);
         }
         return;
     }
     // What a body pushes comes first, so that recursion goes depth first and its backlog stays small.
+    WorkQueue& queue = slot != nullptr ? slot->queue : incoming_;
     enqueue(queue, ready, slot != nullptr && source == Source::pushed ? End::front : End::back);
 }
 
@@ -94,7 +95,7 @@ void ThreadedExecutor::enqueue(WorkQueue& queue, std::span<Operation* const> ope
     idle_.notify();
 }
 
-[[gnu::noinline]] void ThreadedExecutor::route(Operation& operation, WorkQueue& otherwise) noexcept {
+[[gnu::noinline]] void ThreadedExecutor::route(Operation& operation, Slot* from) noexcept {
     if (const Gpu* gpu = operation.gpu()) {
         gpu_workers_[gpu->info.index]->submit(operation);
         return;
@@ -108,10 +109,10 @@ void ThreadedExecutor::enqueue(WorkQueue& queue, std::span<Operation* const> ope
         }
     }
     if (operation.has(routed) && operation.priority != 0) {
-        prioritised_.push(operation);
+        prioritised_.push(from != nullptr ? from->index : prioritised_.any_heap(operation), operation);
         idle_.notify();
     } else {
-        enqueue(otherwise, std::array{&operation}, End::back);
+        enqueue(from != nullptr ? from->queue : incoming_, std::array{&operation}, End::back);
     }
 }
 
@@ -149,8 +150,8 @@ inline Operation* ThreadedExecutor::choose(Worker& self, Operation* successor) n
     if (++self.turn % tuning::fairness_period == 0) [[unlikely]] {
         return be_fair(self, successor != nullptr ? successor : self.slot->queue.pop());
     }
-    if (prioritised_.top_priority() > 0) [[unlikely]] {
-        if (Operation* urgent = prioritised_.pop()) {
+    for (PriorityQueues::Top top; (top = prioritised_.top(self.slot->index)).priority > 0;) {
+        if (Operation* urgent = prioritised_.pop(top)) {
             if (successor != nullptr) {
                 enqueue(self.slot->queue, std::array{successor}, End::front);
             }
@@ -173,17 +174,20 @@ inline Operation* ThreadedExecutor::choose(Worker& self, Operation* successor) n
     return keep(self, taken);
 }
 
-// Work that keeps renewing itself must not starve the rest. Every other time, the oldest operation that has a
-// priority runs. In between, the worker's queue moves on, and takes in one operation from places that a busy
+// Work that keeps renewing itself must not starve the rest. Every other time, the oldest operation of one heap
+// of priorities runs. In between, the worker's queue moves on, and takes in one operation from places that a busy
 // worker never looks at.
 Operation* ThreadedExecutor::be_fair(Worker& self, Operation* next) noexcept {
     WorkQueue& own = self.slot->queue;
     const unsigned round = self.turn / tuning::fairness_period;
-    if (round % 2 == 0 && prioritised_.top_priority() != 0) {
-        if (next != nullptr) {
-            enqueue(own, std::array{next}, End::front);
+    if (round % 2 == 0) {
+        if (Operation* oldest = prioritised_.pop_oldest(round / 2)) {
+            if (next != nullptr) {
+                enqueue(own, std::array{next}, End::front);
+            }
+            return oldest;
         }
-        return prioritised_.pop(true);
+        prioritised_.forget_if_empty();
     }
     std::array<Operation*, 3> waiting{};
     std::size_t count = take_pushed(self, std::span{waiting}.first(1)).size();
@@ -203,7 +207,7 @@ Operation* ThreadedExecutor::be_fair(Worker& self, Operation* next) noexcept {
     return own.pop();
 }
 
-// Returns null if it has helped with a loop instead, or should leave.
+// Returns null if it has only helped with loops, or should leave.
 Operation* ThreadedExecutor::search(Worker& self) noexcept {
     Spinner spinner{tuning::search_time};
     if (Operation* found = look_around(self, spinner.now())) {
@@ -213,34 +217,67 @@ Operation* ThreadedExecutor::search(Worker& self) noexcept {
         return found;
     }
     Operation* found = nullptr;
-    OpenLoops::Entry* loop = nullptr;
-    idle_.start_searching();
+    OpenLoops::Board* loop = nullptr;
+    bool within_cap = idle_.start_searching();
     while (!should_leave(self)) {
-        if (!spinner.spin()) {
-            Idle::Sleeper sleeper{self.slot->index, self.stand_in, {}};
-            steering_.leave(self.seat);
-            idle_.sleep(sleeper, [&] { return should_leave(self) || any_work(); });
-            steering_.sit(self.seat);
-            self.stamper.expire();
+        if (!within_cap || !spinner.spin()) {
+            within_cap = sleep(self, !within_cap);
             spinner = Spinner{tuning::search_time};
         }
         steering_.between_operations(self.seat);
         found = look_around(self, spinner.now());
-        loop = found == nullptr ? loops_.reserve() : nullptr;
+        loop = found == nullptr ? loops_.enter() : nullptr;
         if (found != nullptr || loop != nullptr) {
             break;
         }
     }
     idle_.stop_searching([&] { return any_work(); });
-    if (loop != nullptr) {
-        const ProbedSpan span{core_, trace::Event::loop, core_.probe != nullptr ? loop->loop.operation().seq : 0,
-                              &self};
-        self.stamper.expire();
-        self.leaders = loop->leaders;
-        loops_.help(*loop, self);
-        self.leaders = 0;
+    return loop != nullptr ? help_with_loops(self, loop) : found;
+}
+
+// Returns whether the worker may keep searching afterwards: see Note [Dozing].
+bool ThreadedExecutor::sleep(Worker& self, bool doze) noexcept {
+    Idle::Sleeper sleeper{.slot = self.slot->index, .stand_in = self.stand_in, .signal = {}, .dozing = doze};
+    const auto spin = [&] {
+        for (Spinner spinner{tuning::search_time}; !sleeper.signal.raised() && spinner.spin();) {
+        }
+        return sleeper.signal.raised();
+    };
+    steering_.leave(self.seat);
+    const bool within_cap = idle_.sleep(
+        sleeper, [&] { return should_leave(self) || any_work(); }, spin);
+    steering_.sit(self.seat);
+    self.stamper.expire();
+    if (!within_cap) {
+        self.poll_at = {};  // It has only one look, which must not leave out the inboxes.
     }
-    return found;
+    return within_cap;
+}
+
+// One loop is often followed by the next at once. So a helper watches for that for a moment, and does not count as
+// searching meanwhile. Any operation that it finds comes first.
+Operation* ThreadedExecutor::help_with_loops(Worker& self, OpenLoops::Board* board) noexcept {
+    while (board != nullptr) {
+        {
+            const Loop& loop = *board->loop.load(std::memory_order_relaxed);
+            const ProbedSpan span{core_, trace::Event::loop, core_.probe != nullptr ? loop.operation().seq : 0, &self};
+            self.stamper.expire();
+            self.leaders = board->leaders;
+            OpenLoops::help(*std::exchange(board, nullptr), self.slot->index, self);
+            self.leaders = 0;
+        }
+        for (Spinner spinner{tuning::next_loop_time}; board == nullptr && !should_leave(self);) {
+            steering_.between_operations(self.seat);
+            if (Operation* found = look_around(self, spinner.now())) {
+                return found;
+            }
+            board = loops_.enter();
+            if (board == nullptr && !spinner.spin()) {
+                break;
+            }
+        }
+    }
+    return nullptr;
 }
 
 // Between dependent operations a worker is idle only for a moment. Counting it as searching would move the line of
@@ -263,16 +300,16 @@ Operation* ThreadedExecutor::look_nearby(Worker& self, Clock::time_point now) no
 // A worker that takes each operation the moment it is pushed makes every push wait for cache lines. So it
 // looks at the pushers' queue only every few microseconds, and then finds a batch, unless somebody waits.
 Operation* ThreadedExecutor::look_around(Worker& self, Clock::time_point now) noexcept {
-    const int priority = prioritised_.top_priority();
-    if (priority > 0) {
-        return prioritised_.pop();
+    const PriorityQueues::Top top = prioritised_.top(self.slot->index);
+    if (top.priority > 0) {
+        return prioritised_.pop(top);
     }
     if (Operation* own = self.slot->queue.pop()) {  // A stand-in may have left it there.
         return own;
     }
     const unsigned urge = urge_.load(std::memory_order_acquire);  // Shows the pushes before that wait.
     std::array<Operation*, tuning::steal_batch> room;             // NOLINT(*-member-init): only the part taken is read.
-    if (now >= self.poll_at || urge != self.seen_urge || priority < 0) {
+    if (now >= self.poll_at || urge != self.seen_urge || top.priority < 0) {
         self.seen_urge = urge;
         const auto pushed = take_pushed(self, room);
         self.poll_at = pushed.size() < room.size() ? now + tuning::poll_pause : now;
@@ -285,7 +322,7 @@ Operation* ThreadedExecutor::look_around(Worker& self, Clock::time_point now) no
             return keep(self, stolen);
         }
     }
-    return priority < 0 ? prioritised_.pop() : nullptr;
+    return top.priority < 0 ? prioritised_.pop(top) : nullptr;
 }
 
 // The sources take turns, so that no pusher starves another.
@@ -355,7 +392,7 @@ Operation* ThreadedExecutor::take_dependency(Runner& runner, const Operation& st
         return nullptr;
     }
     Operation* own = slot->queue.take_dependency(step);
-    return own != nullptr ? own : prioritised_.take_dependency(step);
+    return own != nullptr ? own : prioritised_.take_dependency(slot->index, step);
 }
 
 void ThreadedExecutor::suspend(Runner& runner, Signal& /*signal*/, bool /*own_signal*/) {
@@ -389,14 +426,14 @@ void ThreadedExecutor::resume(Runner& runner, Signal& /*signal*/) noexcept {
 }
 
 void ThreadedExecutor::run_loop(Runner& runner, Loop& loop) {
-    const auto& self = static_cast<Worker&>(runner);
+    auto& self = static_cast<Worker&>(runner);
     if (self.slot != nullptr) {
-        loops_.run(loop, self.leaders + 1);
+        loops_.run(loop, self.slot->index, self.leaders + 1, self.loop_habits);
         return;
     }
     suspend_lane(self);  // An iteration on a worker may wait for this lane.
     const ScopeExit back{[&] { resume_lane(self); }};
-    loops_.run(loop, 0);
+    loops_.run(loop, 0, 0, self.loop_habits);
 }
 
 void ThreadedExecutor::suspend_lane(const Worker& self) {

@@ -11,6 +11,7 @@
 #include "engine/run/idle.hpp"
 #include "engine/run/inbox.hpp"
 #include "engine/run/open_loops.hpp"
+#include "engine/run/priority_queues.hpp"
 #include "engine/run/steering.hpp"
 #include "engine/run/threads.hpp"
 #include "engine/run/work_queue.hpp"
@@ -62,6 +63,7 @@ private:
         unsigned source = 0;  // Where it looks first for what other threads have pushed.
         Clock::time_point poll_at{};
         Steering::Seat seat{};
+        OpenLoops::Habits loop_habits{};
     };
 
     void work(Worker self) noexcept;
@@ -69,12 +71,14 @@ private:
     Operation* be_fair(Worker& self, Operation* next) noexcept;
     Operation* answer_urge(Worker& self, Operation* next) noexcept;
     Operation* search(Worker& self) noexcept;
+    Operation* help_with_loops(Worker& self, OpenLoops::Board* board) noexcept;
+    bool sleep(Worker& self, bool doze) noexcept;
     Operation* look_nearby(Worker& self, Clock::time_point now) noexcept;
     Operation* look_around(Worker& self, Clock::time_point now) noexcept;
     std::span<Operation*> take_pushed(Worker& self, std::span<Operation*> room) noexcept;
     Operation* keep(Worker& self, std::span<Operation* const> taken) noexcept;
     void enqueue(WorkQueue& queue, std::span<Operation* const> operations, WorkQueue::End end) noexcept;
-    void route(Operation& operation, WorkQueue& otherwise) noexcept;
+    void route(Operation& operation, Slot* from) noexcept;
     [[nodiscard]] bool any_work() noexcept;
     [[nodiscard]] bool should_leave(const Worker& self) const noexcept;
     bool leave(Worker& self) noexcept;
@@ -88,7 +92,7 @@ private:
 
     std::array<Inbox, tuning::max_shards> inboxes_;
     WorkQueue incoming_;  // The rest of what comes from threads that have no slot.
-    PriorityQueue prioritised_;
+    PriorityQueues prioritised_;
     Idle idle_;
     OpenLoops loops_;
     Steering steering_;

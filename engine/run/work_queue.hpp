@@ -181,44 +181,4 @@ private:
     unsigned turn_ = 0;
 };
 
-/// One queue for all workers, of the operations whose priority is not 0.
-class alignas(2 * cache_line_bytes) PriorityQueue {
-public:
-    void reserve(std::size_t count) { ranked_.reserve(count); }
-
-    void push(Operation& operation) noexcept {
-        const std::lock_guard guard{lock_};
-        ranked_.push(operation, operation.priority);
-        top_.store(ranked_.top_priority(), std::memory_order_relaxed);
-    }
-    Operation* pop(bool oldest = false) noexcept {
-        const std::lock_guard guard{lock_};
-        if (ranked_.empty()) {
-            return nullptr;
-        }
-        Operation& operation = oldest ? ranked_.take_oldest() : ranked_.take();
-        top_.store(ranked_.top_priority(), std::memory_order_relaxed);
-        return &operation;
-    }
-
-    Operation* take_dependency(const Operation& step) noexcept {
-        const std::lock_guard guard{lock_};
-        Operation* operation = ranked_.take_dependency(step);
-        top_.store(ranked_.top_priority(), std::memory_order_relaxed);
-        return operation;
-    }
-
-    /// A hint; 0 if it is empty.
-    [[nodiscard]] int top_priority() const noexcept { return top_.load(std::memory_order_relaxed); }
-    [[nodiscard]] bool surely_empty() const noexcept {
-        lock_.wait_until_free();
-        return top_priority() == 0;
-    }
-
-private:
-    SpinLock lock_;
-    std::atomic<int> top_{0};
-    RankedOperations ranked_;
-};
-
 }  // namespace rwflow::detail

@@ -2,6 +2,8 @@
 #include <array>
 #include <cstdlib>
 #include <latch>
+#include <map>
+#include <random>
 #include <set>
 
 #include "tests/conformance/spread_engine.hpp"
@@ -80,6 +82,83 @@ TEST_CASE("a unit is held until the operation ends, however it ends; waiting for
     CHECK_THROWS_AS(engine.wait_all(), OpError);
 }
 
+// The holders are asynchronous, so the test decides when each ends.
+TEST_CASE("operations with several claims never share a unit, and wait only for units that are held",
+          "[resources][cpu]") {
+    std::mt19937 random{static_cast<unsigned>(GENERATE(range(0, 12)))};
+    Engine engine{Options{.workers = GENERATE(1, 3)}};
+    const Resource two = engine.resource(2);
+    std::vector<Var> vars(3 + random() % 4);
+    std::ranges::generate(vars, [&] { return engine.var(); });
+    const std::size_t resource = vars.size();
+
+    std::mutex mutex;  // Guards all below.
+    std::vector<std::set<std::size_t>> needs(150);
+    std::set<std::size_t> waiting;
+    std::map<std::size_t, Completion> holders;
+    std::vector<int> free_units(vars.size(), 1);
+    free_units.push_back(2);
+    bool shared = false;
+    for (std::size_t id = 0; id < needs.size(); ++id) {
+        std::vector<Access> accesses;
+        for (std::size_t count = 1 + random() % 3; count > 0; --count) {
+            const std::size_t claim = random() % free_units.size();
+            if (needs[id].insert(claim).second && claim != resource) {
+                accesses.push_back(commute(vars[claim]));
+            }
+        }
+        const auto start = [&, id](Completion done) {
+            const std::lock_guard guard{mutex};
+            for (const std::size_t claim : needs[id]) {
+                shared |= --free_units[claim] < 0;
+            }
+            waiting.erase(id);
+            holders[id] = std::move(done);
+        };
+        {
+            const std::lock_guard guard{mutex};
+            waiting.insert(id);
+        }
+        engine.push_async(start, accesses, {.resources = {needs[id].contains(resource) ? two : Resource{}}});
+    }
+    const auto lacks_a_unit = [&](std::size_t id) {
+        return std::ranges::any_of(needs[id], [&](std::size_t claim) { return free_units[claim] <= 0; });
+    };
+    for (std::size_t ended = 0; ended < needs.size(); ++ended) {
+        spin_until([&] {
+            const std::lock_guard guard{mutex};
+            return std::ranges::all_of(waiting, lacks_a_unit);
+        });
+        std::unique_lock lock{mutex};
+        auto holder = holders.extract(std::next(holders.begin(), static_cast<long>(random() % holders.size())));
+        for (const std::size_t claim : needs[holder.key()]) {
+            ++free_units[claim];
+        }
+        lock.unlock();
+        holder.mapped().finish();
+    }
+    engine.wait_all();
+    CHECK_FALSE(shared);
+}
+
+TEST_CASE("commutes on overlapping sets of variables lose no update", "[resources]") {
+    ON_EVERY_EXECUTOR(options);
+    Engine engine{options};
+    std::vector<Var> vars(GENERATE(3, 12));
+    std::ranges::generate(vars, [&] { return engine.var(); });
+    std::vector<int> sums(vars.size()), expected(vars.size());
+    std::mt19937 random;
+    for (int i = 0; i < 3000; ++i) {
+        const std::size_t a = random() % vars.size(), b = random() % vars.size();
+        const std::size_t c = i % 4 == 0 ? random() % vars.size() : a;
+        ++expected[a], ++expected[b], ++expected[c];
+        engine.push([&, a, b, c] { ++sums[a], ++sums[b], ++sums[c]; },
+                    {commute(vars[a]), commute(vars[b]), commute(vars[c])});
+    }
+    engine.wait_all();
+    CHECK(sums == expected);
+}
+
 TEST_CASE("the blocking lane holds no compute worker, and keeps to its limit", "[lanes][cpu]") {
     Engine engine{Options{.workers = 1, .blocking_threads = 3}};
     const Var a = engine.var();
@@ -121,6 +200,63 @@ TEST_CASE("parallel_for covers each index once, also nested and outside an opera
     }
     engine.wait_all();
     CHECK(hits == std::vector(20, std::vector<int>(1001, 1)));
+}
+
+// A loop that was short is divided in another way the next time.
+TEST_CASE("a parallel_for that is repeated covers each index once, whatever its length and grain", "[loops][cpu]") {
+    Engine engine{Options{.workers = GENERATE(1, 2, 3, 7)}};
+    const Lane lane = GENERATE(Lane::compute, Lane::blocking);
+    const std::size_t first = GENERATE(std::size_t{0}, SIZE_MAX - 2000);
+    std::atomic<int> wrong{0};
+    const auto repeat = [&] {
+        std::mt19937 random;
+        for (int round = 0; round < 300; ++round) {
+            std::vector<char> hits(2 + random() % (round % 2 == 0 ? 12 : 1998));
+            const std::size_t grain = 1 + random() % 3 * 3;
+            const auto range = [&](std::size_t begin, std::size_t end) {
+                wrong += 2 * (end - begin) < std::min(grain, hits.size()) ? 1 : 0;
+                std::for_each(hits.begin() + (begin - first), hits.begin() + (end - first), [](char& hit) { ++hit; });
+            };
+            parallel_for(first, first + hits.size(), range, grain);
+            wrong += hits != std::vector<char>(hits.size(), 1) ? 1 : 0;
+        }
+    };
+    engine.push(repeat, {}, {.lane = lane});
+    engine.push(repeat);
+    engine.wait_all();
+    CHECK(wrong == 0);
+}
+
+TEST_CASE("a parallel_for that has been short still gets every idle worker", "[loops][cpu]") {
+    Engine engine{Options{.workers = 6}};
+    std::atomic<int> meetings{0};
+    engine.push([&] {
+        for (int round = 0; round < 100; ++round) {
+            std::latch together{6};
+            parallel_for(0, 6, [&](std::size_t) {
+                if (round % 10 == 9) {
+                    together.arrive_and_wait(), ++meetings;
+                }
+            });
+        }
+    });
+    engine.wait_all();
+    CHECK(meetings == 60);
+}
+
+TEST_CASE("a worker that helps with one loop after another still runs operations", "[loops][cpu]") {
+    Engine engine{Options{.workers = 2}};
+    std::atomic<int> loops{0};
+    std::atomic<bool> stop{false};
+    engine.push([&] {
+        for (; !stop; ++loops) {
+            parallel_for(0, 64, [](std::size_t) {});
+        }
+    });
+    spin_until([&] { return loops > 1000; });
+    engine.push([&] { stop = true; });
+    CHECK(engine.wait_all_for(15s));
+    stop = true;
 }
 
 TEST_CASE("parallel_for uses every idle worker, and no other thread", "[loops][cpu]") {

@@ -67,6 +67,25 @@ TEST_CASE("rule 1: of the ready operations, higher priorities start first", "[or
     CHECK(order == std::vector{9, 2, 1, 0, -1, -5});
 }
 
+TEST_CASE("rule 1: a free worker starts the highest priority, whichever thread made it ready", "[order][cpu]") {
+    Engine engine{Options{.workers = 3}};
+    std::latch all_busy{4}, pushed{4}, all_ran{8};
+    std::vector<int> order;
+    const auto push_two = [&](int priority) {
+        all_busy.arrive_and_wait();
+        for (const int each : {priority, -priority}) {
+            engine.push([&, each] { order.push_back(each), all_ran.count_down(); }, {}, {.priority = each});
+        }
+        pushed.arrive_and_wait();
+    };
+    engine.push([&] { push_two(2); });
+    engine.push([&] { push_two(4), all_ran.wait(); });
+    engine.push([&] { push_two(1), all_ran.wait(); });
+    push_two(3);
+    engine.wait_all();
+    CHECK(order == std::vector{4, 3, 2, 1, -1, -2, -3, -4});
+}
+
 TEST_CASE("rule 2: concurrent pushes take effect in one order on all their variables", "[order]") {
     ON_EVERY_EXECUTOR(options);
     Engine engine{options};

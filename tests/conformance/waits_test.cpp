@@ -99,6 +99,27 @@ TEST_CASE("rule 11: an operation that pushes itself again starves nothing", "[wa
     CHECK(a.version() == 5);
 }
 
+TEST_CASE("rule 11: a priority that a busy worker made ready is not starved by another's", "[waits][cpu]") {
+    const int priority = GENERATE(-1, 1, 5);
+    std::atomic<bool> stop{false};
+    std::latch both_in{2};
+    std::function<void()> again;
+    Engine engine{Options{.workers = 2}};
+    again = [&] {
+        if (!stop) {
+            engine.push([&] { again(); }, {}, {.priority = 5});
+        }
+    };
+    engine.push([&] { both_in.arrive_and_wait(), again(); });
+    engine.push([&] {
+        both_in.arrive_and_wait();
+        engine.push([&] { stop = true; }, {}, {.priority = priority});
+        spin_until([&] { return stop.load(); });
+    });
+    CHECK(engine.wait_all_for(15s));
+    stop = true;
+}
+
 TEST_CASE("rule 11: on_ready is a wait with a callback", "[waits]") {
     ON_EVERY_EXECUTOR(options);
     Engine engine{options};

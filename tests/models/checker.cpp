@@ -407,7 +407,9 @@ std::uint64_t modify(Cell cell, Change change, Site site) {
     if (search().is_damaged(site, Damage::Kind::split)) {
         search().pause();
     }
-    if (change.kind != Change::Kind::compare_exchange || before == change.expected) {
+    if (change.kind == Change::Kind::bit_and) {
+        search().write(cell, before & change.operand, site, true);
+    } else if (change.kind != Change::Kind::compare_exchange || before == change.expected) {
         search().write(cell, change.operand + (change.kind == Change::Kind::add ? before : 0), site, true);
     }
     return before;

@@ -73,7 +73,7 @@ struct Site {
     const char* function;
 };
 struct Change {
-    enum class Kind : std::uint8_t { exchange, add, compare_exchange };
+    enum class Kind : std::uint8_t { exchange, add, bit_and, compare_exchange };
     Kind kind;
     std::uint64_t operand;
     std::uint64_t expected = 0;

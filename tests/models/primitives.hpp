@@ -38,6 +38,9 @@ public:
     T fetch_sub(T value, Order order = seq_cst, const char* caller = __builtin_FUNCTION()) {
         return static_cast<T>(modify(cell_, {Change::Kind::add, -bits(value)}, {order, caller}));
     }
+    T fetch_and(T value, Order order = seq_cst, const char* caller = __builtin_FUNCTION()) {
+        return static_cast<T>(modify(cell_, {Change::Kind::bit_and, bits(value)}, {order, caller}));
+    }
     bool compare_exchange_strong(T& expected, T value, Order order, const char* caller = __builtin_FUNCTION()) {
         const auto found =
             modify(cell_, {Change::Kind::compare_exchange, bits(value), bits(expected)}, {order, caller});

@@ -6,8 +6,11 @@
 #include <optional>
 
 #include "engine/base/doorbell.hpp"
+#include "engine/base/striped_lock.hpp"
 #include "engine/run/idle.hpp"
 #include "engine/run/inbox.hpp"
+#include "engine/run/loop_gate.hpp"
+#include "engine/run/priority_queues.hpp"
 #include "engine/run/work_queue.hpp"
 
 // The library's is not linked. No scenario has a path between queued operations.
@@ -20,7 +23,16 @@ using detail::Operation;
 using End = detail::WorkQueue::End;
 
 /// A mistake in how the scenario, which stands for the engine's .cpp files, calls the headers.
-enum class Slip : std::uint8_t { none, early_retire, no_look_before_sleep, no_look_after_search, no_wake_at_stop };
+enum class Slip : std::uint8_t {
+    none,
+    early_retire,
+    no_look_before_sleep,
+    no_look_after_search,
+    no_wake_at_stop,
+    no_wait_for_helpers,
+    out_of_order,
+    stale_read
+};
 
 /// The records of a scenario. `contents` stands for the plain fields of each, and `results` for what it writes.
 template <std::size_t Count>
@@ -279,6 +291,11 @@ struct ShardInbox {
     detail::SpinLock lock;
 };
 
+/// Two heaps. Operations go to the second, and workers look from the first.
+struct TwoHeaps : detail::PriorityQueues {
+    TwoHeaps() : PriorityQueues{2} {}
+};
+
 void submit(ShardInbox& shard, std::span<Operation* const> ready) {
     const std::lock_guard guard{shard.lock};
     expect(shard.inbox.post(*ready[0]), "the inbox is full");
@@ -289,21 +306,24 @@ Operation* take(ShardInbox& shard) {
 }
 void submit(LockedQueue& queue, std::span<Operation* const> ready) { queue.push(ready, End::front); }
 void submit(detail::WorkQueue& queue, std::span<Operation* const> ready) { queue.push(ready, End::back); }
-void submit(detail::PriorityQueue& queue, std::span<Operation* const> ready) {
+void submit(TwoHeaps& queue, std::span<Operation* const> ready) {
     for (Operation* operation : ready) {
         operation->priority = 1;
-        queue.push(*operation);
+        queue.push(1, *operation);
     }
 }
 Operation* take(detail::WorkQueue& queue) {
     std::array<Operation*, 1> room{};
     return queue.steal(room, End::front).empty() ? nullptr : room[0];
 }
-Operation* take(detail::PriorityQueue& queue) { return queue.top_priority() > 0 ? queue.pop() : nullptr; }
+Operation* take(TwoHeaps& queue) {
+    const auto top = queue.top(0);
+    return top.priority > 0 ? queue.pop(top) : nullptr;
+}
 
 // Thread 0 submits one operation for each worker, with one `notify`. A worker that has found one is busy for ever,
-// so each must be woken.
-template <class AnyQueue, int Workers, bool OneAsleep = false>
+// so each must be woken. Workers beyond `Cap` doze.
+template <class AnyQueue, int Workers, bool OneAsleep = false, int Cap = Workers>
 class Sleeping final : public Scenario {
 public:
     static constexpr int threads = 1 + Workers;
@@ -328,11 +348,13 @@ public:
 private:
     // As `ThreadedExecutor::search`, with time for one look before each sleep.
     void search(int slot) {
-        idle_.start_searching();
+        bool within_cap = idle_.start_searching();
         const Operation* found = nullptr;
         while ((found = take(queue_)) == nullptr) {
-            detail::Idle::Sleeper sleeper{slot, false, {}};
-            idle_.sleep(sleeper, [&] { return slip_ != Slip::no_look_before_sleep && !queue_.surely_empty(); });
+            detail::Idle::Sleeper sleeper{.slot = slot, .signal = {}, .dozing = !within_cap};
+            within_cap = idle_.sleep(
+                sleeper, [&] { return slip_ != Slip::no_look_before_sleep && !queue_.surely_empty(); },
+                [&] { return sleeper.signal.raised(); });
         }
         idle_.stop_searching([&] { return slip_ != Slip::no_look_after_search && !queue_.surely_empty(); });
         all_.run(*found);
@@ -340,7 +362,7 @@ private:
 
     Operations<Workers> all_;
     AnyQueue queue_;
-    detail::Idle idle_{Workers};
+    detail::Idle idle_{Workers, Cap};
     const Slip slip_;
 };
 
@@ -361,7 +383,8 @@ public:
         idle_.start_searching();
         while (!should_leave()) {
             detail::Idle::Sleeper sleeper{thread, false, {}};
-            idle_.sleep(sleeper, [&] { return slip_ != Slip::no_look_before_sleep && should_leave(); });
+            idle_.sleep(
+                sleeper, [&] { return slip_ != Slip::no_look_before_sleep && should_leave(); }, [] { return false; });
         }
         idle_.stop_searching([] { return false; });
     }
@@ -370,6 +393,126 @@ public:
 private:
     Atomic<bool> stopping_{false};
     detail::Idle idle_{2};
+    const Slip slip_;
+};
+
+// The heaps are empty, but have been used. Two workers forget that, while a third thread pushes.
+class Forgetting final : public Scenario {
+public:
+    static constexpr int threads = 3;
+
+    explicit Forgetting(Slip /*slip*/) {
+        all_.records[0].priority = 1;
+        heaps_.push(0, all_.records[0]);
+        heaps_.pop(heaps_.top(0));
+    }
+
+    void run(int thread) override { thread == 0 ? heaps_.push(0, all_.records[0]) : heaps_.forget_if_empty(); }
+    void check(bool /*all_returned*/) override { expect(heaps_.top(0).priority == 1, "an operation is lost"); }
+
+private:
+    Operations<1> all_;
+    detail::PriorityQueues heaps_{1};
+};
+
+// As `OpenLoops`: a leader runs loops through one gate, and each helper tries once to take part.
+template <int Helpers, int Loops>
+class Helping final : public Scenario {
+public:
+    static constexpr int threads = 1 + Helpers;
+
+    explicit Helping(Slip slip) : slip_{slip} {}
+
+    void run(int thread) override { thread == 0 ? lead() : help(thread - 1); }
+    void check(bool all_returned) override { expect(all_returned, "a wake-up is lost"); }
+
+private:
+    void lead() {
+        for (int round = 0; round < Loops; ++round) {
+            loop_.write();
+            gate_.open();
+            if (!gate_.shut() && !gate_.empty() && slip_ != Slip::no_wait_for_helpers) {
+                gate_.sleep_until_empty();
+            }
+            for (Plain& result : results_) {
+                result.read();
+            }
+        }
+        loop_.write();
+    }
+    void help(int helper) {
+        if (const auto inside = gate_.helpers_if_open(); inside && gate_.enter(*inside)) {
+            loop_.read();
+            results_[helper].write();
+            gate_.leave();
+        }
+    }
+
+    detail::LoopGate gate_;
+    Plain loop_;
+    std::array<Plain, Helpers> results_;
+    const Slip slip_;
+};
+
+// A leader opens a loop that needs a helper, while the only other worker falls asleep.
+class Calling final : public Scenario {
+public:
+    static constexpr int threads = 2;
+
+    explicit Calling(Slip /*slip*/) {}
+
+    void run(int thread) override {
+        if (thread == 0) {
+            gate_.open();
+            idle_.notify();
+            return;
+        }
+        idle_.start_searching();
+        detail::Idle::Sleeper sleeper{thread, false, {}};
+        idle_.sleep(
+            sleeper, [&] { return gate_.helpers_if_open().has_value(); }, [] { return false; });
+    }
+    void check(bool all_returned) override { expect(all_returned, "a wake-up is lost"); }
+
+private:
+    detail::LoopGate gate_;
+    detail::Idle idle_{1};
+};
+
+// As `Claims::release`: two threads each hold a stripe, read what it guards, and find that they need the other's too.
+class Widening final : public Scenario {
+public:
+    static constexpr int threads = 2;
+
+    explicit Widening(Slip slip) : slip_{slip} {}
+
+    void run(int thread) override {
+        const Stripes::Set other = 2U >> thread;
+        Stripes::Guard guard{stripes_, 1U << thread};
+        int seen = counts_[thread].load(std::memory_order_relaxed);
+        if (slip_ == Slip::out_of_order) {
+            stripes_.lock(other);
+            stripes_.unlock(other);
+        }
+        if (!guard.widen(other) && slip_ != Slip::stale_read) {
+            seen = counts_[thread].load(std::memory_order_relaxed);
+        }
+        guarded_.write();
+        for (Atomic<int>& count : counts_) {
+            count.store(seen + 1, std::memory_order_relaxed);
+        }
+    }
+    void check(bool all_returned) override {
+        expect(all_returned, "the lock is never free");
+        expect(!all_returned || counts_[0].load() == 2, "an operation is lost");
+    }
+
+private:
+    using Stripes = detail::StripedLock<2>;
+
+    Stripes stripes_;
+    std::array<Atomic<int>, 2> counts_;
+    Plain guarded_;
     const Slip slip_;
 };
 
@@ -476,11 +619,29 @@ void check_all(Report& report) {
     report.check<Sleeping<LockedQueue, 1>>("sleep and wake, one worker",
                                            {not_seq_cst("try_lock"), not_seq_cst("notify"), not_seq_cst("sleep"),
                                             not_seq_cst("wait_until_free"), no_last_look});
-    report.check<Sleeping<detail::PriorityQueue, 1>>("sleep and wake, with priorities",
-                                                     {not_seq_cst("try_lock"), no_last_look});
+    report.check<Sleeping<TwoHeaps, 1>>("sleep and wake, with priorities", {not_seq_cst("try_lock"), no_last_look});
     report.check<Sleeping<detail::WorkQueue, 2, true>>(
         "sleep and wake, two workers of which one is asleep",
         {{"the last searcher wakes nobody", {}, Slip::no_look_after_search, lost_wake_up}});
+    report.check<Sleeping<LockedQueue, 1, false, 0>>("sleep and wake, one worker that dozes", {no_last_look});
+    report.check<Sleeping<detail::WorkQueue, 2, true, 0>>(
+        "sleep and wake, two workers that doze",
+        {{"the last searcher wakes nobody", {}, Slip::no_look_after_search, lost_wake_up}});
+    report.check<Calling>("sleep and wake, with a loop", {not_seq_cst("open"), not_seq_cst("helpers_if_open")});
+    report.check<Forgetting>("priorities in use",
+                             {relaxed("note_use", lost_operation), relaxed("forget_if_empty", lost_operation),
+                              relaxed("wait_until_free", lost_operation)});
+    report.check<Helping<1, 2>>("gate, two loops", {relaxed("open", race),
+                                                    relaxed("enter", race),
+                                                    relaxed("leave", race),
+                                                    relaxed("shut", race),
+                                                    relaxed("empty", race),
+                                                    relaxed("sleep_until_empty", race),
+                                                    split("enter", race),
+                                                    {"the leader does not wait", {}, Slip::no_wait_for_helpers, race}});
+    report.check<Helping<2, 1>>("gate, two helpers", {split("sleep_until_empty", lost_wake_up)});
+    report.check<Widening>("stripes", {{"waiting out of order", {}, Slip::out_of_order, "the lock is never free"},
+                                       {"not reading again", {}, Slip::stale_read, lost_operation}});
     report.check<Stopping>("stopping", {no_last_look, {"only one is woken", {}, Slip::no_wake_at_stop, lost_wake_up}});
     report.check<Ringing>("doorbell",
                           {not_seq_cst("ring"), not_seq_cst("operator++"), relaxed("answer", lost_wake_up)});
