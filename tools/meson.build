@@ -5,6 +5,7 @@ driver_dir = get_option('libexecdir') / 'rwflow'
 subdir('cli')
 subdir('commands')
 subdir('bench')
+subdir('bench/report')
 
 rwflow_program = executable('rwflow', tool_sources, link_with: ranks_handover, dependencies: tool_dependencies,
   install: true)

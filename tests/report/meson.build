@@ -6,15 +6,12 @@ foreach name, case : {'doctor': 'Doctor', 'doctor with the serial OpenBLAS': 'Se
 endforeach
 
 test('report', cli_python, args: files('test_report.py'),
-  env: report_environment, depends: rwflow_program, suite: 'cli', timeout: 120)
+  env: report_environment, depends: rwflow_program, suite: ['cli', 'one-thread'], timeout: 120)
 test('report page', cli_python, args: files('test_page.py'),
   env: report_environment, depends: rwflow_program, suite: ['cli', 'release-only'], timeout: 240)
 
-# These time real programs, which a sanitizer or a test beside them would give other limits.
-limited = executable('limited', 'limited.cpp', dependencies: rwflow_internal, override_options: test_options)
 limits_environment = report_environment + {'RWFLOW_LIMITED': limited.full_path()}
 test('report on limited programs', cli_python, args: [files('test_limits.py'), 'Limits'],
-  env: limits_environment, depends: [rwflow_program, limited], suite: ['cli', 'release-only'], is_parallel: false,
-  timeout: 300)
+  env: limits_environment, depends: [rwflow_program, limited], suite: ['cli', 'release-only'], timeout: 120)
 test('report on Montage', cli_python, args: [files('test_limits.py'), 'Montage'],
   env: limits_environment, depends: rwflow_program, suite: ['data', 'release-only'], timeout: 120)

@@ -1,12 +1,13 @@
-"""`rwflow report` on the traces of real programs: those of limited.cpp, and the Montage workflow."""
+"""`rwflow report` on the traces of real programs: those of limited.cpp, and the Montage workflow.
+
+Verdicts depend on timing. test_report.py checks them on made traces, and tools/bench/report/verdicts.py on real ones.
+"""
 
 import json
 import os
 import subprocess
 import sys
-import time
 import unittest
-from collections.abc import Callable, Sequence
 from graphlib import TopologicalSorter
 from itertools import pairwise
 from pathlib import Path
@@ -20,60 +21,44 @@ SKIPPED = 77
 
 
 class Limits(ProgramTest):
-    def check(
-        self,
-        program: str,
-        ops: int,
-        planned_seconds: float,
-        verdict: str,
-        forecast_holds: Callable[[list[float]], bool] = lambda _: True,
-        prefix: Sequence[str] = (),
-    ) -> JsonObject:
-        """A run that the machine has held up really has another limit. Only then is the program run again.
-
-        The report tells of other processes. A stall of a virtual CPU shows only as a run that is longer than planned.
-        """
+    def report(self, program: str, ops: int, *prefix: str) -> JsonObject:
         trace = self.save(b"", "run.pftrace")
-        for attempt in range(10):
-            time.sleep(attempt / 2)  # Outlasts a burst of load.
-            command = [*prefix, os.environ["RWFLOW_LIMITED"], program, str(ops)]
-            subprocess.run(command, env=ENVIRONMENT | {"RWFLOW_TRACE": trace}, check=True)
-            result = self.succeed("report", trace)
-            if result["processes"][0]["workers"] < 2 and not prefix:
-                self.skipTest("a quota leaves one worker")
-            right = result["verdict"] == verdict and forecast_holds([each["speedup"] for each in result["speedups"]])
-            crowded = "waited for a CPU" in str([result["evidence"], result["warnings"]])
-            if right or not (crowded or result["makespan_seconds"] > 1.05 * planned_seconds):
-                break
-        self.assertTrue(right, json.dumps(result, indent=1))
+        command = [*prefix, os.environ["RWFLOW_LIMITED"], program, str(ops)]
+        subprocess.run(command, env=ENVIRONMENT | {"RWFLOW_TRACE": trace}, check=True)
+        result = self.succeed("report", trace)
         self.assertTrue(result["complete"])
+        self.assertAlmostEqual(sum(result["shares"].values()), 1, delta=0.01)
         return result
 
-    def test_the_critical_path(self) -> None:
-        result = self.check("chain", 10, 0.2, "critical_path")
-        self.assertEqual((result["subject"], result["ops"], result["critical_path_ops"]), ("total", 11, 10))
+    def test_a_chain_and_an_operation_beside_it(self) -> None:
+        result = self.report("chain", 10)
+        self.assertEqual((result["ops"], result["edges"]), (11, 9))
 
-    def test_the_pushing_thread(self) -> None:
-        self.assertIn('"consume" (limited.cpp:', self.check("slow_pusher", 10, 0.18, "pushing_thread")["evidence"])
+    def test_an_operation_has_its_name_and_its_source_line(self) -> None:
+        (kind,) = self.report("slow_pusher", 10)["costliest"]
+        self.assertEqual((kind["name"], kind["ops"]), ("consume", 10))
+        self.assertIn("limited.cpp:", kind["location"])
 
-    def test_operations_too_small(self) -> None:
-        self.assertEqual(self.check("tiny", 50_000, 0.02, "small_operations")["ops"], 50_000)
+    def test_no_small_operation_is_lost(self) -> None:
+        self.assertEqual(self.report("tiny", 50_000)["ops"], 50_000)
 
-    def test_a_counted_resource(self) -> None:
-        result = self.check("one_disk", 10, 0.2, "resource", lambda speedups: speedups[-1] < 1.1)
-        self.assertEqual(result["subject"], "disk")
+    def test_operations_that_share_one_unit_of_a_resource_never_overlap(self) -> None:
+        result = self.report("one_disk", 10)
+        self.assertEqual((result["ops"], result["edges"]), (10, 0))
+        self.assertLessEqual(result["work_seconds"], result["makespan_seconds"])
 
-    def test_the_byte_budget(self) -> None:
-        result = self.check("tight_budget", 10, 0.2, "byte_budget")
+    def test_the_byte_budget_and_the_peak(self) -> None:
+        result = self.report("tight_budget", 10)
         self.assertEqual((result["peak_bytes"], result["budget_bytes"]), (1 << 20, 3 << 19))
 
-    def test_too_few_granted_cores(self) -> None:
-        taskset = ["taskset", "-c", str(CPUS[0])]
-        result = self.check("independent", 12, 0.24, "cores", lambda speedups: speedups[1] > 1.4, taskset)
-        self.assertIn("affinity mask allowed 1 of", result["evidence"])
+    def test_the_granted_cores(self) -> None:
+        (process,) = self.report("independent", 12, "taskset", "-c", str(CPUS[0]))["processes"]
+        self.assertEqual((process["granted_cpus"], process["workers"]), (1, 1))
 
-    def test_nothing(self) -> None:
-        self.check("chain_for_each_worker", 4, 0.4, "nothing")
+    def test_a_chain_for_each_worker(self) -> None:
+        result = self.report("chain_for_each_worker", 2)
+        workers = result["processes"][0]["workers"]
+        self.assertEqual((result["ops"], result["edges"], result["critical_path_ops"]), (2 * workers, workers, 2))
 
 
 class Montage(ProgramTest):
@@ -112,8 +97,5 @@ class Montage(ProgramTest):
 if __name__ == "__main__":
     if "Montage" in sys.argv and not DATA.is_dir():
         print(f"skipped: there is no folder {DATA}")
-        sys.exit(SKIPPED)
-    if "Limits" in sys.argv and len(CPUS) < 2:
-        print("skipped: with one CPU, no other limit shows")
         sys.exit(SKIPPED)
     unittest.main()
