@@ -2,9 +2,9 @@
 
 Usage, from the project's root: tidy.py BUILD_FOLDER JOBS FILE...
 
-Most of clang-tidy's time goes into the standard headers and Catch2's, which a batch reads once. A batch is the text of
-its files, one after the other, so that checks which look only at the main file still see all. Files that do not compile
-together are split up.
+Much of clang-tidy's time goes into parsing headers, which a batch does once. A batch has the files of one unit of the
+unity build, so they are known to compile together. It is their text, one after the other, so that checks which look
+only at the main file still see all.
 """
 
 import json
@@ -14,20 +14,27 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-MOST_IN_BATCH = 12
+# Older versions also match every check against the system headers, which takes two to three times as long.
 # With clang-diagnostic-*, this also holds the code to clang's own warnings.
-TIDY = ["clang-tidy-14", "--quiet", "--checks=clang-diagnostic-*"]
+TIDY = ["clang-tidy-22", "--quiet", "--checks=clang-diagnostic-*"]
 FLAGS = ["-Wno-unknown-warning-option", "-fno-caret-diagnostics", "-fno-color-diagnostics"]
+# False alarms: __COUNTER__ in Catch2's macros, and what std::stable_sort calls in libstdc++ 12. g++ still warns about
+# our own uses of what is deprecated.
+FLAGS += ["-Wno-c2y-extensions", "-Wno-deprecated-declarations"]
+# This clang has no omp.h of its own.
+FLAGS += ["-idirafter", subprocess.check_output(["g++", "-print-file-name=include"], text=True).strip()]
 # The analyzer spends its whole allowance on any function that uses a container. This is a fifth of the default.
 FLAGS += ["-Xclang", "-analyzer-config", "-Xclang", "max-nodes=45000"]
 
+Batch = tuple[list[Path], tuple[str, ...]]
 
-def flags_by_file(build: Path) -> dict[Path, tuple[str, ...]]:
-    """The flags that decide what a file means, without those that name its target."""
-    found: dict[Path, tuple[str, ...]] = {}
+
+def units(build: Path) -> Iterator[Batch]:
+    """The translation units of the build. Their flags are those that decide what a file means."""
     for entry in json.loads((build / "compile_commands.json").read_text(encoding="utf-8")):
         words = shlex.split(entry["command"])
         flags = tuple(
@@ -38,8 +45,7 @@ def flags_by_file(build: Path) -> dict[Path, tuple[str, ...]]:
         files = [build / entry["file"]]
         if re.search(r"-unity\d+\.cpp$", entry["file"]):
             files = [Path(name) for name in re.findall("#include<(.*)>", files[0].read_text(encoding="utf-8"))]
-        found |= {file.resolve(): flags for file in files}
-    return found
+        yield [file.resolve() for file in files], flags
 
 
 def join(files: list[Path]) -> tuple[str, list[str]]:
@@ -73,35 +79,31 @@ def check(build: Path, files: list[Path], flags: tuple[str, ...]) -> str:
             if settings.exists():
                 shutil.copy(settings, folder / settings)
         batch.write_text(text, encoding="utf-8")
-        if run(["clang++-14", "-fsyntax-only", *flags, *FLAGS, str(batch)]):
-            half = len(files) // 2
-            return check(build, files[:half], flags) + check(build, files[half:], flags)
         findings = run([*TIDY, str(batch), "--", *flags, *FLAGS])
     return re.sub(rf"{re.escape(str(batch))}:(\d+)", lambda match: places[int(match[1]) - 1], findings)
 
 
+def batches_of(build: Path, files: list[Path]) -> list[Batch]:
+    """Each of the files is in one batch. The longest batch comes first."""
+    left, batches = set(files), []
+    for members, flags in units(build):
+        if wanted := [file for file in members if file in left]:
+            batches.append((wanted, flags))
+            left -= set(wanted)
+    # Another configuration compiles the rest.
+    engine_flags = next(flags for members, flags in units(build) if members[0].is_relative_to(Path.cwd() / "engine"))
+    for file in sorted(left):
+        headers = subprocess.run(["clang++-22", "-M", *engine_flags, file], cwd=build, capture_output=True, check=False)
+        if b"file not found" in headers.stderr:
+            print(f"Leaving out {file.relative_to(Path.cwd())}: it needs a header that this build lacks.")
+        else:
+            batches.append(([file], engine_flags))
+    return sorted(batches, key=lambda batch: -sum(file.stat().st_size for file in batch[0]))
+
+
 def main() -> int:
     build, jobs = Path(sys.argv[1]).resolve(), int(sys.argv[2])
-    known = flags_by_file(build)
-    groups: dict[tuple[Path, tuple[str, ...]], list[Path]] = {}
-    for file in (Path(name).resolve() for name in sys.argv[3:]):
-        if file not in known:  # Another configuration compiles it.
-            known[file] = known[Path("engine/api/handles.cpp").resolve()]
-            headers = subprocess.run(
-                ["clang++-14", "-M", *known[file], file], cwd=build, capture_output=True, check=False
-            )
-            if b"file not found" in headers.stderr:
-                print(f"Leaving out {file.relative_to(Path.cwd())}: it needs a header that this build lacks.")
-                continue
-        # Macros would reach the files after it, and Highway includes a file by its name.
-        alone = re.search(r"^#define|^int main", file.read_text(encoding="utf-8"), re.MULTILINE)
-        groups.setdefault((file if alone else file.parent, known[file]), []).append(file)
-    batches = [
-        (files[start : start + MOST_IN_BATCH], flags)
-        for (_, flags), files in groups.items()
-        for start in range(0, len(files), MOST_IN_BATCH)
-    ]
-    batches.sort(key=lambda batch: -len(batch[0]))
+    batches = batches_of(build, [Path(name).resolve() for name in sys.argv[3:]])
     failed = False
     with ThreadPoolExecutor(jobs) as pool:
         for findings in pool.map(lambda batch: check(build, *batch), batches):

@@ -7,7 +7,7 @@ cli_suites = {
   'conventions': 'cli',
   'run': 'cli',
   'run_augment': 'cli',
-  'run_bad_input': 'cli',
+  'run_bad_input': ['cli', 'one-thread'],
   'run_trace': 'cli',
   'run_trace_bad_input': 'cli',
   'real_traces': 'data',

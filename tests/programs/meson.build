@@ -76,7 +76,7 @@ if get_option('ops')
     'ops/array_test.cpp': {},
     'ops/detection_batches_test.cpp': {},
     'ops/image_test.cpp': {},
-    'ops/jpeg_test.cpp': {},
+    'ops/jpeg_test.cpp': {'suite': ['one-thread']},
     'ops/layers_test.cpp': {},
     'ops/loader_test.cpp': {},
     'ops/mask_test.cpp': {'cases': '~[gpu]'},

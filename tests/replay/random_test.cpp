@@ -214,6 +214,7 @@ private:
                  op.way == Op::Way::slow && std::chrono::steady_clock::now() < end;) {
             }
             std::vector<Word*> words;
+            words.reserve(op.touches.size());
             for (auto view = views.begin(); const Touch& touch : op.touches) {
                 words.push_back(touch.first < bare_cells ? &values_[touch.first] : view++->data());
             }
