@@ -107,9 +107,9 @@ nb::object lend(nb::handle self) {
     }
     alignas(double) static std::byte nothing;  // NumPy takes a null pointer as a wish for new memory.
     void* data = view->data != nullptr ? view->data : &nothing;
-    const auto make = [&](auto array) {
-        return nb::cast(decltype(array){data, view->shape.rank(), view->shape.begin(), owner, nullptr,
-                                        dlpack_type(handle.array.dtype()), nb::device::cpu::value});
+    const auto make = [&]<class Exported>(const Exported&) {
+        return nb::cast(Exported{data, view->shape.rank(), view->shape.begin(), owner, nullptr,
+                                 dlpack_type(handle.array.dtype()), nb::device::cpu::value});
     };
     return view->read_only || handle.sharing->read_only ? make(nb::ndarray<Framework, nb::ro>{})
                                                         : make(nb::ndarray<Framework>{});

@@ -13,7 +13,7 @@ analysis_library = static_library('rwflow_analysis',
   'messages.cpp',
   'page.cpp',
   'reader.cpp',
-  override_options: ['optimization=2'], dependencies: rwflow_cli)
+  override_options: get_option('b_sanitize') == 'none' ? ['optimization=2'] : [], dependencies: rwflow_cli)
 report_library = static_library('rwflow_report',
   'command.cpp',
   'graphviz.cpp',
