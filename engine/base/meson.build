@@ -8,6 +8,8 @@ engine_sources += files(
   'output_file.cpp',
   'pages.cpp',
   'process.cpp',
+  'region.cpp',
+  'region_index.cpp',
   'settings.cpp',
   'text.cpp',
   'thread.cpp',
