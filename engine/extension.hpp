@@ -4,18 +4,19 @@
 // `Internals::core(engine)` gives the `Core`. From there:
 //
 //   To                                       use
-//   make variables, push, hold, edit         `core.tracking`: `new_variable`, `push`, `add_hold`, `with_graph`
+//   make variables, push, hold, edit         `core.tracking`: `new_variable`, `place`, `variable_at`, `push`
 //   wait, or sleep without taking a worker   `core.waiting`: `wait`, `sleep`, `outlook`
 //   end a hold or a `Completion`             `core.running.settle`
 //   run bodies of your own                   a `CompoundType`, with `core.running.run_body` and `apply`
 //   order GPU work                           `core.gpus`, `Issuing::await_mark`, `Issuing::keep_launch_error`
 //   resume a parked operation, get a thread  `core.executor()`: `submit`, `raise`, `spawn`
-//   count memory against the pusher          `core.back_pressure`: `add_bytes`, `remove_bytes`
+//   count memory against the pusher          `VariableType::dropped`, `PushDetails::allocates`
 //   report to the trace                      `core.probe`, which is mostly null, and `ProbedSpan`
 //   say why something waits                  `core.assembly->explain`
 //
 // The engine calls back through `Probe` (to observe), `Executor` (to choose the order), `Capture` (to take over a
-// thread's pushes), `AccessSource` (to list accesses late) and `Interpreter` (to let go of a language's lock).
+// thread's pushes), `Attendant` (to ready an operation's data), `VariableType` (to free it) and `Interpreter` (to let
+// go of a language's lock).
 //
 // An extension keeps the lock order above `Core`, and Note [Who touches a record].
 #pragma once

@@ -15,12 +15,8 @@ static_assert(RWFLOW_WRITE == static_cast<int>(AccessMode::write) &&
               RWFLOW_LANE_BLOCKING == static_cast<int>(Lane::blocking) &&
               RWFLOW_LANE_COPY == static_cast<int>(Lane::copy));
 
-// The accesses of a push that names a buffer, and what its body gets for them.
+// The accesses of a push that names a buffer.
 using Arguments = std::span<const rwflow_access>;
-struct Uses {
-    BufferTask* task = nullptr;
-    std::span<BufferUse> uses{};
-};
 
 // Whether it is to a buffer.
 bool check(const rwflow_access& access) {
@@ -48,14 +44,12 @@ template <>
 struct Passing<c::Arguments> {
     static constexpr bool fixed = false;
     static std::size_t count(c::Arguments accesses) noexcept { return accesses.size(); }
-    static void list(c::Arguments accesses, BufferArgument*& out) noexcept {
+    static void list(c::Arguments accesses, PushList& out) noexcept {
         for (const rwflow_access& access : accesses) {
-            *out++ = access.buffer != nullptr ? c::to_buffer(access) : BufferArgument{.bare = c::to_var(access)};
+            access.buffer != nullptr ? out.add(c::to_buffer(access)) : out.add(c::to_var(access));
         }
     }
-    static std::tuple<c::Uses> pass(BufferTask& task, std::span<BufferUse> uses) noexcept {
-        return {c::Uses{&task, uses}};
-    }
+    static std::tuple<Passed> pass(Passed passed) noexcept { return {passed}; }
 };
 
 }  // namespace rwflow::detail
@@ -63,8 +57,7 @@ struct Passing<c::Arguments> {
 // NOLINTBEGIN(readability-identifier-naming): C's names.
 struct rwflow_context {
     rwflow::Context& context;
-    rwflow::detail::BufferTask* task;
-    std::span<rwflow::detail::BufferUse> uses;
+    rwflow::detail::Passed accesses;
     std::exception_ptr failure{};
 };
 
@@ -94,11 +87,11 @@ struct Closure {
     Function function;
     Held data;
 
-    void operator()(Context& context, Uses uses = {}) const { run(context, uses); }
-    void operator()(Context& context, Completion done, Uses uses = {}) const { run(context, uses, &done); }
+    void operator()(Context& context, Passed accesses = {}) const { run(context, accesses); }
+    void operator()(Context& context, Completion done, Passed accesses = {}) const { run(context, accesses, &done); }
 
-    void run(Context& context, Uses uses, [[maybe_unused]] Completion* done = nullptr) const {
-        rwflow_context seen{context, uses.task, uses.uses};
+    void run(Context& context, Passed accesses, [[maybe_unused]] Completion* done = nullptr) const {
+        rwflow_context seen{context, accesses};
         int code = 0;
         if constexpr (std::is_same_v<Function, rwflow_body>) {
             code = function(data.get(), &seen);
@@ -177,11 +170,9 @@ bool push(rwflow_engine* engine, Function body, void* data, const rwflow_access*
 }
 
 std::span<std::byte> view_of(const rwflow_context* context, std::size_t index) noexcept {
-    if (context == nullptr || index >= context->uses.size()) {
-        return {};
-    }
-    const BufferUse& use = context->uses[index];
-    return use.state != nullptr && !use.produces ? bytes_of(*context->task, use) : std::span<std::byte>{};
+    const bool has_view =
+        context != nullptr && index < context->accesses.count && !context->accesses.data->produces(index);
+    return has_view ? context->accesses.data->bytes(index) : std::span<std::byte>{};
 }
 
 }  // namespace
@@ -226,11 +217,11 @@ rwflow_status rwflow_context_allocate(rwflow_context* context, size_t index, siz
     return c::create(__func__, memory, error, [&] {
         rwflow_context& seen = required(context, "context");
         try {
-            if (index >= seen.uses.size() || !seen.uses[index].produces) {
+            if (index >= seen.accesses.count || !seen.accesses.data->produces(index)) {
                 throw c::Refusal{"access " + std::to_string(index) + " of the push is not an RWFLOW_PRODUCE"};
             }
             const std::size_t checked_bytes = rwflow::detail::size_in_bytes(size_bytes, 1);
-            return allocate_output(*seen.task, seen.uses[index], checked_bytes).data();
+            return seen.accesses.data->allocate(index, checked_bytes).data();
         } catch (...) {
             seen.failure = std::current_exception();
             throw;

@@ -105,7 +105,7 @@ public:
         }
     }
 
-    std::string explain(AccessSource* source) override { return detail::explain(core_, source); }
+    std::string explain(std::span<const Access> accesses) override { return detail::explain(core_, accesses); }
 
 private:
     Core& core_;

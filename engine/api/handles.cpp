@@ -15,7 +15,10 @@ using detail::Internals;
 
 Engine::Engine() : Engine{Options{}} {}
 
-Engine::Engine(const Options& options) : core_{detail::make_core(options)} { core_->start(); }
+Engine::Engine(const Options& options) : core_{detail::make_core(options)} {
+    core_->start();
+    core_->lifeline.hold(core_);
+}
 
 Engine::~Engine() {
     try {
@@ -28,6 +31,7 @@ Engine::~Engine() {
         }
         core_->shutdown(detail::never);
         core_->log_unseen_errors();
+        core_->lifeline.close();
     } catch (const std::exception& error) {
         detail::die(error.what(), __FILE__, __LINE__);
     }
@@ -71,6 +75,9 @@ Device Engine::device(std::string_view name) {
 
 bool Engine::submit(detail::BodyRef body, std::span<const Access> accesses, const PushOptions* options,
                     detail::Caller caller, Mode mode) {
+    for (const Access& access : accesses) {
+        core_->tracking.own_variable(access, "push");
+    }
     return core_->tracking.push(body, accesses, options, caller.location, mode);
 }
 
@@ -98,9 +105,12 @@ void Engine::clear_error(const Var& var) { core_->tracking.clear_error(write(var
 
 void Engine::shutdown(std::chrono::duration<double> timeout) { core_->shutdown(detail::deadline_after(timeout)); }
 
-std::string Engine::explain(Access access) const { return detail::explain(*core_, access); }
+std::string Engine::explain(Access access) const {
+    core_->tracking.own_variable(access, "explain");
+    return detail::explain(*core_, {&access, 1});
+}
 
-std::string Engine::explain() const { return detail::explain(*core_, nullptr); }
+std::string Engine::explain() const { return detail::explain(*core_, {}); }
 
 Counters Engine::counters() const {
     Counters counted{.failed = core_->counts.failed.load(std::memory_order_relaxed),

@@ -29,10 +29,6 @@ public:
         const bool behind = first_->pushed(operation, pusher);
         return second_->pushed(operation, pusher) || behind;
     }
-    void cut(const Operation& step) noexcept override {
-        first_->cut(step);
-        second_->cut(step);
-    }
     void catch_up() noexcept override {
         first_->catch_up();
         second_->catch_up();

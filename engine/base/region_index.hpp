@@ -63,10 +63,16 @@ public:
     bool find(const Region& region, Which which, Visit visit) {
         return search(region, which, &call<Visit>, &visit);
     }
-    /// The same, for the entries of just that region.
+    /// The same, for the entries of just that region, newest first.
     template <class Visit>
     bool find_equal(const Region& region, Visit visit) const {
         return search_equal(region, &call<Visit>, &visit);
+    }
+    /// The newest entry of just that region, or null.
+    [[nodiscard]] Entry* find_equal(const Region& region) const {
+        Entry* found = nullptr;
+        find_equal(region, [&](Entry& entry) { return (found = &entry) == nullptr; });
+        return found;
     }
     /// Appends the entries that `find` would visit.
     template <class Derived>

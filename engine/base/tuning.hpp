@@ -15,6 +15,11 @@ inline constexpr std::size_t prefetch_distance = 4;
 /// Queues are reserved for a backlog of `max_pending_ops`, but for no more than this.
 inline constexpr std::size_t max_reserved_ops = 65536;
 
+/// So many entries of one region are tried for the one that can be used again. Only many wraps of one array have more.
+inline constexpr int equal_regions_tried = 8;
+/// A shard takes so many variables' ids at once.
+inline constexpr std::size_t ids_at_once = 1024;
+
 /// The most parts of the graph that have a lock each. More serve more pushers; fewer are quicker to lock together.
 inline constexpr std::size_t max_shards = 16;
 /// How often a pusher finds the lock held before it takes a shard. This grows each time that it gives one up.
@@ -53,6 +58,9 @@ inline constexpr std::size_t short_loops_remembered = 16;
 /// How long a worker that has helped with a loop watches for the next one, before it counts as searching.
 inline constexpr auto next_loop_time = 10us;
 
+/// Dropped buffers count as pending bytes in batches of this fraction of the limit. Fewer write a shared line less
+/// often.
+inline constexpr std::size_t byte_batches = 4096;
 /// A throttled pusher is woken when half the backlog has ended, and otherwise looks this often.
 inline constexpr auto throttle_tick = 10ms;
 /// A spare thread that nobody has needed for so long exits.

@@ -8,18 +8,38 @@
 namespace rwflow::detail {
 namespace {
 
-/// The closure, where no operation has a buffer.
-struct BareGraph {
-    void operator()(Context& context) const { graph->issue(context, launch, {}); }
-    static bool rwflow_admit(Operation& /*operation*/) noexcept { return true; }
-    static void rwflow_issued(bool /*succeeded*/) noexcept {}
-    void rwflow_finish(bool /*succeeded*/) const noexcept { graph->count_writers(); }
-
-    std::shared_ptr<CudaGraph> graph;
-    std::uint64_t launch;
-};
+// The graph's access to a region, after one more. What it has first overwritten, it never sees.
+AccessMode merge(AccessMode so_far, AccessMode next, bool by_first_user) noexcept {
+    return so_far == next || (so_far == AccessMode::overwrite && !by_first_user) ? so_far : AccessMode::write;
+}
 
 }  // namespace
+
+/// The closure of a launch.
+class CudaGraph::Issue {
+public:
+    Issue(std::shared_ptr<CudaGraph> graph, std::uint64_t launch) noexcept
+        : graph_{std::move(graph)}, launch_{launch} {}
+    Issue(Issue&&) noexcept = default;
+    Issue& operator=(Issue&&) = delete;
+    // The end of its operation follows, run or skipped, and counts as one writer of each variable.
+    ~Issue() {
+        if (Frame::current == nullptr || Frame::current->operation.closure() != this) {
+            return;
+        }
+        for (std::size_t index = 0; index < graph_->accesses_.size(); ++index) {
+            if (const std::uint32_t more = graph_->further_writers_[index]; more != 0) {
+                Internals::variable(graph_->accesses_[index])->version.fetch_add(more, std::memory_order_release);
+            }
+        }
+    }
+
+    void operator()(Context& context) const { graph_->issue(context, launch_); }
+
+private:
+    std::shared_ptr<CudaGraph> graph_;
+    std::uint64_t launch_;
+};
 
 bool CudaGraph::takes(const Captured& operation) noexcept {
     const PushOptions& options = operation.options;
@@ -34,19 +54,20 @@ CudaGraph::CudaGraph(std::shared_ptr<Sequence> owner, Span operations) : sequenc
         std::size_t first_user;
         std::size_t last_writer = SIZE_MAX;
     };
-    std::unordered_map<const Variable*, Seen> seen;
+    std::unordered_map<const void*, Seen> seen;
     for (std::size_t index = span.first; index < span.last; ++index) {
         const Captured& operation = sequence->operations[index];
         layer_ = operation.layer != nullptr ? operation.layer : layer_;
-        for (const Access& access : operation.accesses) {
-            const auto [entry, added] = seen.try_emplace(Internals::variable(access), Seen{accesses.size(), index});
+        for (const Use use : operation.arguments) {
+            const Access access = access_of(use);
+            const auto [entry, added] = seen.try_emplace(use.target(), Seen{accesses_.size(), index});
             auto& [place, first_user, last_writer] = entry->second;
             if (added) {
-                accesses.push_back(access);
+                accesses_.push_back(access);
                 further_writers_.push_back(0);
             }
-            accesses[place] =
-                Internals::with_mode(access, merge(accesses[place].mode(), access.mode(), first_user == index));
+            accesses_[place] = Internals::with_mode(accesses_[place],
+                                                    merge(accesses_[place].mode(), access.mode(), first_user == index));
             if (access.mode() != AccessMode::read && last_writer != index) {
                 further_writers_[place] += std::exchange(last_writer, index) != SIZE_MAX ? 1 : 0;
             }
@@ -66,28 +87,17 @@ void CudaGraph::push(const std::shared_ptr<CudaGraph>& graph, std::uint64_t laun
     const Sequence& sequence = *graph->sequence;
     const PushOptions options{
         .name = sequence.name, .group = group, .device = sequence.operations[graph->span.first].options.device};
-    if (graph->layer_ != nullptr) {
-        graph->layer_->push(graph, launch, options);
-    } else {
-        sequence.core->tracking.push(refer_to<false>(BareGraph{graph, launch}), graph->accesses, &options,
-                                     sequence.location, PushMode::replayed);
-    }
+    sequence.push(refer_to<false>(Issue{graph, launch}), graph->accesses_, graph->layer_, options, sequence.location);
     sequence.core->tracking.with_graph([&](Graph&) {
-        for (std::size_t index = 0; index < graph->accesses.size(); ++index) {
-            Internals::variable(graph->accesses[index])->writers_pushed += graph->further_writers_[index];
+        for (std::size_t index = 0; index < graph->accesses_.size(); ++index) {
+            Internals::variable(graph->accesses_[index])->writers_pushed += graph->further_writers_[index];
         }
     });
 }
 
-void CudaGraph::count_writers() const noexcept {
-    for (std::size_t index = 0; index < accesses.size(); ++index) {
-        if (further_writers_[index] != 0) {
-            Internals::variable(accesses[index])->version.fetch_add(further_writers_[index], std::memory_order_release);
-        }
-    }
-}
-
-void CudaGraph::issue(Context& context, std::uint64_t launch, const std::vector<const void*>& blocks) {
+void CudaGraph::issue(Context& context, std::uint64_t launch) {
+    const std::vector<const void*> blocks =
+        layer_ != nullptr ? layer_->find_blocks(context) : std::vector<const void*>{};
     Launch state{launch};
     Frame& frame = Frame::of(context);
     frame.launch = &state;
@@ -137,9 +147,7 @@ void CudaGraph::call_bodies(Context& context) const {
     const Frame& frame = Frame::of(context);
     for (std::size_t index = span.first; index < span.last; ++index) {
         const Captured& operation = sequence->operations[index];
-        if (operation.layer != nullptr) {
-            operation.layer->begin(operation, frame.operation, frame.launch->number);
-        }
+        frame.launch->arguments = operation.arguments;
         operation.type->invoke(operation.closure, context);
     }
 }

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <optional>
-#include <unordered_map>
 
 namespace rwflow::detail {
 
@@ -41,28 +39,17 @@ Dag::Dag(const Lists<Node>& edges) {
 }
 
 Dag Dag::of(const Lists<Use>& uses) {
-    struct History {
-        std::optional<Node> writer;
-        std::vector<Node> readers;  // Since the writer.
-    };
-    std::unordered_map<const Variable*, History> histories;
+    Precedence<Node> precedence;
     Lists<Node> edges;
     std::vector<Node> direct;
     for (Node node = 0; node < uses.size(); ++node) {
         direct.clear();
         for (const Use use : uses[node]) {
-            History& history = histories[&use.variable()];
-            if (use.writes() && !history.readers.empty()) {
-                direct.insert(direct.end(), history.readers.begin(), history.readers.end());
-                history.readers.clear();
-            } else if (history.writer) {
-                direct.push_back(*history.writer);
-            }
-            if (use.writes()) {
-                history.writer = node;
-            } else {
-                history.readers.push_back(node);
-            }
+            const Region bytes = use.bytes();
+            const bool whole = use.part() == nullptr && use.variable().address == nullptr;
+            precedence.add(node, use.space(), whole ? nullptr : &bytes, use.mode(), [&](std::span<const Node> earlier) {
+                std::ranges::copy_if(earlier, std::back_inserter(direct), [&](Node each) { return each != node; });
+            });
         }
         edges.add(direct);
     }

@@ -41,7 +41,10 @@ private:
 
     void lock_for_fork() noexcept override {}
     void unlock_after_fork() noexcept override {}
-    void recover_in_child() noexcept override { std::construct_at(&mutex_); }
+    void recover_in_child() noexcept override {
+        std::construct_at(&mutex_);
+        std::construct_at(&accesses_);
+    }
 
     const std::shared_ptr<Sequence> sequence_;
     Core& core_;
@@ -50,7 +53,8 @@ private:
     std::mutex mutex_;
     ReplayStatistics statistics_;
     std::vector<Piece> pieces_;
-    bool awaits_courses_ = false;  // Some operation on a GPU has not yet shown whether a CUDA graph can have it.
+    std::vector<Access> accesses_;  // Of the operation that is being pushed again.
+    bool awaits_courses_ = false;   // Some operation on a GPU has not yet shown whether a CUDA graph can have it.
 };
 
 ReplayState::ReplayState(std::shared_ptr<Sequence> sequence) : sequence_{std::move(sequence)}, core_{*sequence_->core} {
@@ -125,9 +129,7 @@ void ReplayState::launch(const Group& group) {
         const bool joined = may_join_operations(core_);
         for (Piece& piece : pieces_) {
             if (joined && piece.stretch != nullptr) {
-                while (!Stretch::push(piece.stretch, number, group)) {
-                    piece.stretch = std::make_shared<Stretch>(sequence_, piece.span);
-                }
+                Stretch::push(piece.stretch, number, group);
             } else if (joined && piece.graph != nullptr && !piece.graph->refused() && !core_.failures.any_poison()) {
                 CudaGraph::push(piece.graph, number, group);
             } else {
@@ -145,12 +147,10 @@ void ReplayState::push_again(Span span, std::uint64_t launch, const Group& group
         options.group = group;
         options.held_bytes = 0;  // The replay keeps them, however many launches are pending.
         Repeat repeat{sequence_, &operation, launch};
-        if (operation.layer != nullptr) {
-            operation.layer->push(std::move(repeat), options);
-        } else {
-            core_.tracking.push(refer_to_repeat(repeat, operation.type->async), operation.accesses, &options,
-                                operation.location, PushMode::replayed);
-        }
+        accesses_.clear();
+        std::ranges::transform(operation.arguments, std::back_inserter(accesses_), access_of);
+        sequence_->push(refer_to_repeat(repeat, operation.type->async), accesses_, operation.layer, options,
+                        operation.location);
     }
 }
 

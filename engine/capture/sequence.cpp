@@ -11,13 +11,13 @@ namespace {
 
 // Rule 3.
 void merge_uses(std::vector<Use>& uses) {
-    std::ranges::sort(uses, {}, [](Use use) { return use.variable().id; });
+    std::ranges::sort(uses, {}, [](Use use) { return std::pair{use.variable().id, use.bytes()}; });
     std::size_t kept = 0;
     for (const Use use : uses) {
-        if (kept == 0 || &uses[kept - 1].variable() != &use.variable()) {
+        if (kept == 0 || uses[kept - 1].target() != use.target()) {
             uses[kept++] = use;
         } else if (uses[kept - 1].mode() != use.mode()) {
-            uses[kept - 1] = {&use.variable(), AccessMode::write};
+            uses[kept - 1].set_mode(AccessMode::write);
         }
     }
     uses.resize(kept);
@@ -84,18 +84,21 @@ Captured& Sequence::add(BodyRef body, std::span<const Access> accesses, const Pu
     if (options.location.file != nullptr) {
         place = kept.location = {keep(options.location.file).data(), options.location.line};
     }
-    std::vector<Access> listed;
+    std::vector<Use> listed;
     listed.reserve(accesses.size());
-    bool writes = false;
     for (const Access& access : accesses) {
         Variable* variable = Internals::variable(access);
         if (Var& handle = variables_[variable]; !handle) {
             variable->handles.fetch_add(1, std::memory_order_relaxed);
             handle = Internals::handle<Var>(variable);
         }
-        listed.push_back(access.mode() == AccessMode::commute ? Internals::with_mode(access, AccessMode::write)
-                                                              : access);
-        writes |= access.mode() != AccessMode::read;
+        const AccessMode mode = access.mode() == AccessMode::commute ? AccessMode::write : access.mode();
+        if (const Region* part = Internals::part(access)) {
+            listed.emplace_back(&parts_.try_emplace({variable, *part}, variable, *part).first->second, mode,
+                                Internals::tags(access));
+        } else {
+            listed.emplace_back(variable, mode, Internals::tags(access));
+        }
     }
 
     // Before it is listed: the constructor is the user's code, and may push.
@@ -113,8 +116,7 @@ Captured& Sequence::add(BodyRef body, std::span<const Access> accesses, const Pu
     added.closure = closure;
     added.options = std::move(kept);
     added.location = place;
-    added.accesses = std::move(listed);
-    added.writes = writes;
+    added.arguments = std::move(listed);
     return added;
 }
 
@@ -124,10 +126,10 @@ void Sequence::end_capture(ReplayStatistics& statistics) {
         layer->end_capture(*this, statistics);
     }
     for (Captured& operation : operations) {
-        if (!operation.writes) {  // See Note [One call at a time].
+        if (std::ranges::none_of(operation.arguments, &Use::writes)) {  // See Note [One call at a time].
             Variable* turn = core->tracking.new_variable(name);
             Var handle = Internals::handle<Var>(turn);
-            operation.accesses.push_back(overwrite(handle));
+            operation.arguments.emplace_back(turn, AccessMode::overwrite);
             variables_.emplace(turn, std::move(handle));
         }
     }
@@ -135,30 +137,22 @@ void Sequence::end_capture(ReplayStatistics& statistics) {
 
 Lists<Use> Sequence::uses(Span span) const {
     Lists<Use> all;
-    std::vector<Access> accesses;
     std::vector<Use> own;
     for (std::size_t index = span.first; index < span.last; ++index) {
-        const Captured& operation = operations[index];
-        accesses = operation.accesses;
-        if (operation.layer != nullptr) {
-            core->tracking.with_graph([&](Graph&) { operation.layer->list(operation, accesses); });
-        }
-        own.clear();
-        for (const Access& access : accesses) {
-            own.emplace_back(Internals::variable(access), access.mode());
-        }
+        own = operations[index].arguments;
         merge_uses(own);
         all.add(own);
     }
     return all;
 }
 
-std::size_t Sequence::stamp() const noexcept {
-    std::size_t sum = 0;
-    for (const auto& [key, layer] : layers) {
-        sum += layer->stamp();
+void Sequence::push(BodyRef body, std::span<const Access> accesses, ReplayLayer* layer, const PushOptions& options,
+                    SourceLocation place) const {
+    if (layer != nullptr) {
+        layer->push(body, accesses, options, place);
+    } else {
+        core->tracking.push(body, accesses, &options, place, PushMode::replayed);
     }
-    return sum;
 }
 
 }  // namespace rwflow::detail

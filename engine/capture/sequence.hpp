@@ -7,6 +7,7 @@
 
 #include <atomic>
 #include <deque>
+#include <map>
 #include <memory>
 #include <memory_resource>
 #include <rwflow/replay.hpp>
@@ -19,7 +20,6 @@
 
 namespace rwflow::detail {
 
-class CudaGraph;
 class ReplayLayer;
 class Sequence;
 struct Captured;
@@ -41,10 +41,8 @@ struct Captured {
     void* closure = nullptr;
     PushOptions options;
     SourceLocation location;
-    std::vector<Access> accesses;  // To bare variables.
-    ReplayLayer* layer = nullptr;  // Knows its other accesses, by `index_in_layer`.
-    std::size_t index_in_layer = 0;
-    bool writes = false;
+    std::vector<Use> arguments;                   // As it was pushed. The capture may append some that only order it.
+    ReplayLayer* layer = nullptr;                 // If it names buffers.
     std::atomic<Course> course{Course::unknown};  // Relaxed: it only chooses between two right ways to launch.
 };
 
@@ -59,18 +57,13 @@ public:
     /// Once the user's function has returned. It may add accesses to its operations.
     virtual void end_capture(Sequence& sequence, ReplayStatistics& statistics) = 0;
 
-    /// Both under the graph's lock. The stamp grows whenever a list would change.
-    virtual void list(const Captured& operation, std::vector<Access>& accesses) const = 0;
-    [[nodiscard]] virtual std::size_t stamp() const noexcept = 0;
-
     /// Whether it can do without a push of its own, in a stretch or a CUDA graph.
     [[nodiscard]] virtual bool can_join(const Captured& operation) const noexcept = 0;
-    /// Before its body in a stretch or a CUDA graph, which has that record in the graph; and after it in a stretch.
-    virtual void begin(const Captured& operation, Operation& record, std::uint64_t launch) noexcept = 0;
-    virtual void end(const Captured& operation, bool succeeded) noexcept = 0;
-
-    virtual void push(Repeat repeat, const PushOptions& options) = 0;
-    virtual void push(std::shared_ptr<CudaGraph> graph, std::uint64_t launch, const PushOptions& options) = 0;
+    /// Pushes one launch of an operation, or of a CUDA graph.
+    virtual void push(BodyRef body, std::span<const Access> accesses, const PushOptions& options,
+                      SourceLocation location) = 0;
+    /// For the body of a CUDA graph: the addresses of its buffers.
+    [[nodiscard]] virtual std::vector<const void*> find_blocks(Context& context) const = 0;
 };
 
 /// The operations [first, last) of a sequence.
@@ -93,10 +86,11 @@ public:
     Captured& add(BodyRef body, std::span<const Access> accesses, const PushOptions& options, SourceLocation place);
     void end_capture(ReplayStatistics& statistics);
 
-    /// For each operation, its uses as a push would merge them now.
+    /// For each operation, its uses as a push would merge them.
     [[nodiscard]] Lists<Use> uses(Span span) const;
-    /// Under the graph's lock. See `ReplayLayer::stamp`.
-    [[nodiscard]] std::size_t stamp() const noexcept;
+    /// Pushes one launch of an operation or of a CUDA graph, through its layer if it has one.
+    void push(BodyRef body, std::span<const Access> accesses, ReplayLayer* layer, const PushOptions& options,
+              SourceLocation place) const;
 
     const std::shared_ptr<Core> core;
     const std::string name;
@@ -112,7 +106,13 @@ private:
     std::pmr::monotonic_buffer_resource closures_;
     std::pmr::monotonic_buffer_resource texts_;
     std::unordered_map<Variable*, Var> variables_;
+    std::map<std::pair<const Variable*, Region>, Part> parts_;  // In no index: they only name regions.
 };
+
+/// The access that a use was made from. It borrows the use's region.
+inline Access access_of(Use use) noexcept {
+    return Internals::access(use.variable(), use.mode(), use.region(), use.tags());
+}
 
 /// The type of a closure that passes its `Context` on to a captured body, which takes the `Completion` if it has one.
 template <class Closure>

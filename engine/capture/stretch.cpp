@@ -4,7 +4,6 @@
 #include <climits>
 #include <mutex>
 #include <numeric>
-#include <unordered_map>
 
 #include "engine/capture/fusion.hpp"
 #include "engine/capture/tuning.hpp"
@@ -12,8 +11,6 @@
 
 namespace rwflow::detail {
 namespace {
-
-struct Stale {};
 
 /// The closure of a launch's record.
 struct Entry {
@@ -32,12 +29,10 @@ struct Token {
     bool alone;  // It stands for its own bundle, since no other was ready.
 };
 
-// `Running::run` looks further only at a body that has `admit`, so that plain ones pay nothing for replay.
 template <class Closure>
 constexpr CompoundType replayed_type = [] {
     CompoundType type{BodyOf<Closure&&, false>::type, &Stretch::run};
     type.invoke = nullptr;
-    type.admit = &BodyOf<Closure&&, false>::admit;
     return type;
 }();
 
@@ -61,21 +56,16 @@ Clock::duration time_of_reading_the_clock() noexcept {
 /// The record that a push of the operation would have had, for the core's handling of errors.
 struct AsPushed {
     AsPushed(const Captured& captured, std::span<const Use> uses, const Operation& launch) noexcept {
-        record.flags = has_extras | (captured.options.always ? always : 0);
+        record.flags = has_extras | spilled_uses | (captured.options.always ? always : 0);
         record.extras = &extras;
         record.use_count = static_cast<std::uint32_t>(uses.size());
-        if (uses.size() <= Operation::inline_uses) {
-            std::construct_at(&record.few_uses);
-            std::ranges::copy(uses, record.few_uses.begin());
-        } else {
-            record.many_uses = {const_cast<Use*>(uses.data()), uses.size()};
-        }
+        record.many_uses = {const_cast<Use*>(uses.data()), uses.size()};
         record.seq = launch.seq;
         record.origin = launch.origin;
         record.file = captured.location.file;
         record.line = captured.location.line;
-        extras.text = {const_cast<char*>(captured.options.name.data()), captured.options.name.size()};
-        extras.name_bytes = extras.text.size();
+        extras.text = const_cast<char*>(captured.options.name.data());
+        extras.name_bytes = captured.options.name.size();
         if (launch.groups() != nullptr) {
             extras.groups = launch.extras->groups;
             extras.joined = launch.extras->joined;
@@ -93,8 +83,11 @@ struct AsPushed {
 /// What a worker reads of an operation while nothing is wrong.
 struct Stretch::Step {
     BodyCall body;
-    std::atomic<std::uint64_t>* version;  // Of the one variable that it writes. Null if there is more to do.
-    Node node;
+    std::atomic<std::uint64_t>* version;  // Of the one bare variable that it writes, if any.
+    const Use* arguments;                 // Null if it names no buffer.
+    std::uint32_t argument_count;
+    Node node : 31;
+    bool plain : 1;  // There is nothing more to do.
 };
 
 struct Stretch::Bundle {
@@ -124,24 +117,6 @@ struct Stretch::Plan {
     std::atomic<bool> any_ready{false};  // Relaxed: a hint.
 };
 
-class Stretch::Accesses final : public AccessSource {
-public:
-    explicit Accesses(const Stretch& stretch) noexcept : stretch_{stretch} {}
-
-    std::span<const Access> list(Graph& /*graph*/) override {
-        if (stretch_.sequence_->stamp() != stretch_.stamp_) {
-            throw Stale{};  // NOLINT(hicpp-exception-baseclass): it never leaves `push`.
-        }
-        for (std::size_t index = 0; index < stretch_.accesses_.size(); ++index) {
-            Internals::variable(stretch_.accesses_[index])->writers_pushed += stretch_.writers_[index];
-        }
-        return stretch_.accesses_;
-    }
-
-private:
-    const Stretch& stretch_;
-};
-
 bool Stretch::takes(const Captured& operation) noexcept {
     const PushOptions& options = operation.options;
     return !operation.type->async && options.device == Device{} && options.lane != Lane::blocking &&
@@ -153,24 +128,41 @@ Stretch::Stretch(std::shared_ptr<Sequence> sequence, Span span)
     : sequence_{std::move(sequence)},
       core_{*sequence_->core},
       first_{span.first},
-      stamp_{core_.tracking.with_graph([&](Graph&) { return sequence_->stamp(); })},
       uses_{sequence_->uses(span)},
       dag_{Dag::of(uses_)},
       launches_to_measure_{tuning::measured_launches},
       costs_ns_(span.size(), tuning::unmeasured_cost_ns) {
-    std::unordered_map<const Variable*, std::size_t> places;
-    for (const Use use : uses_.all()) {
-        const auto [place, added] = places.try_emplace(&use.variable(), accesses_.size());
-        if (added) {
-            accesses_.push_back(Internals::access(use.variable()));
-            writers_.push_back(0);
-        }
-        if (use.writes()) {
-            accesses_[place->second] = Internals::with_mode(accesses_[place->second], AccessMode::write);
-            ++writers_[place->second];
-        }
-    }
+    list_accesses();
     plan();
+}
+
+// Each region once, and ranges that touch as one.
+void Stretch::list_accesses() {
+    std::vector<Use> all{uses_.all().begin(), uses_.all().end()};
+    std::ranges::sort(all, {}, [](Use use) { return std::tuple{use.variable().id, use.writes(), use.bytes()}; });
+    for (std::size_t next = 0; next < all.size();) {
+        const Use first = all[next];
+        Variable& variable = first.variable();
+        Region bytes = first.bytes();
+        const auto joins = [&](Use use) {
+            const Region more = use.bytes();
+            return &use.variable() == &variable && use.writes() == first.writes() &&
+                   (more == bytes || (more.is_range() && bytes.is_range() && more.begin <= bytes.end));
+        };
+        std::uint32_t count = 0;
+        for (; next < all.size() && joins(all[next]); ++next, ++count) {
+            bytes = bytes.is_range() ? Region::range(bytes.begin, std::max(bytes.end, all[next].bytes().end)) : bytes;
+        }
+        const Region* part = bytes != variable.extent() ? &regions_.emplace_back(bytes) : nullptr;
+        const AccessMode mode = first.writes() ? AccessMode::write : AccessMode::read;
+        if (part == nullptr && !accesses_.empty() && Internals::variable(accesses_.back()) == &variable &&
+            Internals::part(accesses_.back()) == nullptr) {  // The write stands for the read.
+            accesses_.pop_back();
+            writers_.pop_back();
+        }
+        accesses_.push_back(Internals::access(variable, mode, part));
+        writers_.push_back(first.writes() ? count : 0);
+    }
 }
 
 Stretch::~Stretch() = default;
@@ -182,15 +174,20 @@ void Stretch::plan() {
     for (Node index = 0; index < made->bundles.size(); ++index) {
         Bundle& bundle = made->bundles[index];
         bundle.token.body = &replayed_type<Token>;
+        bundle.token.flags = attended;
         ::new (bundle.token.closure()) Token{this, index, false};
         bundle.rank = {INT_MIN, fusion.path_ns[index]};
         for (const Node node : fusion.bundles[index]) {
             const Captured& operation = captured(node);
             const auto uses = uses_[node];
-            const bool plain = operation.layer == nullptr && std::ranges::count_if(uses, &Use::writes) == 1;
+            const auto has_version = [](Use use) { return use.counts_version() && use.whole().type == nullptr; };
+            const auto written = std::ranges::find_if(uses, has_version);
             made->steps.push_back({{operation.type->invoke, operation.closure},
-                                   plain ? &std::ranges::find_if(uses, &Use::writes)->variable().version : nullptr,
-                                   node});
+                                   written != uses.end() ? &written->whole().version : nullptr,
+                                   operation.layer != nullptr ? operation.arguments.data() : nullptr,
+                                   static_cast<std::uint32_t>(operation.arguments.size()),
+                                   node,
+                                   std::ranges::count_if(uses, has_version) <= 1});
             bundle.rank.first = std::max(bundle.rank.first, operation.options.priority);
         }
         bundle.steps = std::span{made->steps}.last(fusion.bundles[index].size());
@@ -217,18 +214,13 @@ void Stretch::count(ReplayStatistics& statistics) const noexcept {
     statistics.bundles += bundle_count_.load(std::memory_order_relaxed);
 }
 
-bool Stretch::push(const std::shared_ptr<Stretch>& stretch, std::uint64_t launch, const Group& group) {
+void Stretch::push(const std::shared_ptr<Stretch>& stretch, std::uint64_t launch, const Group& group) {
     const Sequence& sequence = *stretch->sequence_;
     Entry entry{stretch, launch};
     const PushOptions options{.name = sequence.name, .group = group};
-    Accesses accesses{*stretch};
-    try {
-        sequence.core->tracking.push({&replayed_type<Entry>, &entry}, {}, &options, sequence.location, PushMode::launch,
-                                     &accesses);
-        return true;
-    } catch (const Stale&) {
-        return false;
-    }
+    const PushDetails details{.writers = stretch->writers_};
+    sequence.core->tracking.push({&replayed_type<Entry>, &entry}, stretch->accesses_, &options, sequence.location,
+                                 PushMode::launch, &details);
 }
 
 Operation* Stretch::run(Operation& record, Runner& runner) noexcept {
@@ -347,16 +339,21 @@ void Stretch::run_steps(std::span<const Step> steps, Frame& frame) noexcept {
     const GroupSet* groups = record_->groups();
     Outcome outcome;
     for (const Step& step : steps) {
-        if (step.version == nullptr || failures.any_poison() ||
+        if (!step.plain || failures.any_poison() ||
             (groups != nullptr && groups->first_cancelled() != nullptr)) [[unlikely]] {
             run_with_care(step.node, frame);
             continue;
+        }
+        if (step.arguments != nullptr) {
+            frame.launch->arguments = {step.arguments, step.argument_count};
         }
         if (core_.running.run_body(step.body, nullptr, frame, outcome) == Ran::and_threw) {
             apply(step.node, std::exchange(outcome, {}));
         }
         end_body(frame);
-        count_writer(*step.version);
+        if (step.version != nullptr) {
+            count_writer(*step.version);
+        }
     }
 }
 
@@ -364,25 +361,16 @@ void Stretch::run_steps(std::span<const Step> steps, Frame& frame) noexcept {
     const Captured& operation = captured(node);
     const auto uses = uses_[node];
     const GroupSet* groups = record_->groups();
-    const bool suspect = (core_.failures.any_poison() &&
-                          std::ranges::any_of(uses, [](Use use) { return use.variable().poison != nullptr; })) ||
-                         (groups != nullptr && groups->first_cancelled() != nullptr);
-    const auto begin = [&] {
-        if (operation.layer != nullptr) {
-            operation.layer->begin(operation, *record_, launch_);
-        }
-        return true;
-    };
+    const bool suspect =
+        core_.failures.touches_poison(uses) || (groups != nullptr && groups->first_cancelled() != nullptr);
+    frame.launch->arguments = operation.arguments;
     const BodyCall body{operation.type->invoke, operation.closure};
     Outcome outcome;
     // The record is a temporary of the call, so that only a suspect pays for making it.
     const Ran ran = suspect
-                        ? core_.running.run_body(body, AsPushed{operation, uses, *record_}.get(), frame, outcome, begin)
-                        : core_.running.run_body(body, nullptr, frame, outcome, begin);
+                        ? core_.running.run_body(body, AsPushed{operation, uses, *record_}.get(), frame, outcome)
+                        : core_.running.run_body(body, nullptr, frame, outcome);
     if (ran != Ran::no) {
-        if (operation.layer != nullptr) {
-            operation.layer->end(operation, outcome.error == nullptr);
-        }
         end_body(frame);
         frame.poison = nullptr;
     }

@@ -26,8 +26,7 @@ public:
     Stretch& operator=(const Stretch&) = delete;
     ~Stretch();
 
-    /// Returns false, and pushes nothing, if one of its buffers has been cut since it was made.
-    [[nodiscard]] static bool push(const std::shared_ptr<Stretch>& stretch, std::uint64_t launch, const Group& group);
+    static void push(const std::shared_ptr<Stretch>& stretch, std::uint64_t launch, const Group& group);
     static Operation* run(Operation& record, Runner& runner) noexcept;
 
     void count(ReplayStatistics& statistics) const noexcept;
@@ -37,8 +36,8 @@ private:
     struct Step;
     struct Bundle;
     struct Plan;
-    class Accesses;
 
+    void list_accesses();
     void plan();
     Operation* start(Operation& record, std::uint64_t launch, Runner& runner) noexcept;
     Operation* run_bundle(Node index, Runner& runner) noexcept;
@@ -55,9 +54,9 @@ private:
     const std::shared_ptr<Sequence> sequence_;
     Core& core_;
     const std::size_t first_;
-    const std::size_t stamp_;
     const Lists<Use> uses_;
     const Dag dag_;
+    std::deque<Region> regions_;  // Of `accesses_`.
     std::vector<Access> accesses_;
     std::vector<std::uint32_t> writers_;        // Of each of `accesses_`.
     std::atomic<std::size_t> bundle_count_{0};  // Relaxed: only for statistics.

@@ -5,11 +5,8 @@
 #include <atomic>
 #include <compare>
 #include <cstdint>
-#include <mutex>
 #include <rwflow/gpu.hpp>
 #include <vector>
-
-#include "engine/base/spin_lock.hpp"
 
 namespace rwflow::detail {
 
@@ -62,50 +59,6 @@ public:
 
 private:
     std::vector<Mark> items_;
-};
-
-/// The device work that an access to one variable must follow. Operations are issued in the order of the graph,
-/// so only readers meet here.
-class StreamOrder {
-public:
-    [[nodiscard]] Mark writer() const noexcept { return writer_; }
-
-    template <class Visit>
-    void for_each_dependency(bool writes, const Gpu& gpu, Visit&& visit) const {
-        if (writes) {
-            std::ranges::for_each(readers_, visit);
-            for (const Mark mark : superseded_) {
-                if (mark.is_on(gpu)) {
-                    visit(mark);
-                }
-            }
-        }
-        visit(writer_);
-    }
-
-    void add_reader(Mark mark) {
-        const std::lock_guard guard{lock_};
-        readers_.add(mark);
-    }
-    void set_writer(Mark mark) {
-        const auto covered = [&](Mark each) { return each.is_on(*mark.stream->gpu) || each.settled(); };
-        superseded_.remove_if(covered);
-        for_each_dependency(true, *mark.stream->gpu, [&](Mark each) {
-            if (!covered(each)) {
-                superseded_.add(each);
-            }
-        });
-        readers_.clear();
-        writer_ = mark;
-    }
-
-private:
-    SpinLock lock_;
-    Mark writer_;
-    Marks readers_;
-    /// What the writer has followed on other GPUs. Later writers there follow it again, since the order through
-    /// the writer's GPU would go with that GPU if it were lost.
-    Marks superseded_;
 };
 
 }  // namespace rwflow::detail

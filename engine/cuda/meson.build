@@ -31,4 +31,5 @@ if have_cuda
     arguments: nvcc_arguments + ['@EXTRA_ARGS@', '-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@'])
 endif
 
-engine_sources += files('discovery.cpp', 'gpu.cpp', 'gpus.cpp', have_cuda ? 'runtime_cuda.cpp' : 'runtime_absent.cpp')
+engine_sources += files('discovery.cpp', 'gpu.cpp', 'gpus.cpp', 'stream_order.cpp',
+  have_cuda ? 'runtime_cuda.cpp' : 'runtime_absent.cpp')

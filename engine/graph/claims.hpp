@@ -7,7 +7,7 @@
 
 #include "engine/base/striped_lock.hpp"
 #include "engine/base/tuning.hpp"
-#include "engine/graph/variable.hpp"
+#include "engine/graph/operation.hpp"
 
 namespace rwflow::detail {
 
@@ -16,7 +16,7 @@ template <class Visit>
 void for_each_claim(const Operation& operation, Visit&& visit) {
     for (const Use use : operation.uses()) {
         if (use.mode() == AccessMode::commute) {
-            visit(use.variable().commute_turn, use.variable().name);
+            visit(use.commute_turn(), use.variable().name);
         }
     }
     for (const auto& resource : operation.extras->resources) {

@@ -86,30 +86,72 @@ std::vector<const GroupState*> groups_with_handles(const Cause& cause) {
     return groups;
 }
 
-bool is_earlier(const Cause& cause, const PoisonPtr& than) noexcept {
-    return than == nullptr || cause.place() < than->cause->place();
-}
+bool sees_data(Use use) noexcept { return use.mode() != AccessMode::overwrite; }
 
 }  // namespace
 
-PoisonPtr Failures::find_poison(const Operation& operation) noexcept {
+// Relaxed: a map that matters to an operation was made by one that it depends on.
+bool Failures::may_have_poison(const Variable& variable) noexcept {
+    return variable.address != nullptr || variable.poison.load(std::memory_order_relaxed) != nullptr;
+}
+
+PoisonMap* Failures::map_of(const Variable& variable) noexcept {
+    return variable.address != nullptr ? &at_addresses_ : variable.poison.load(std::memory_order_relaxed);
+}
+
+// Under the lock. A variable has a map only while that is not empty.
+template <class Change>
+void Failures::change(Variable& variable, Change&& change) {
+    PoisonMap* map = map_of(variable);
+    if (map == nullptr) {
+        variable.poison.store(map = new PoisonMap, std::memory_order_relaxed);
+    }
+    const bool was_empty = map->empty();
+    change(*map);
+    if (was_empty != map->empty()) {
+        poisoned_.fetch_add(was_empty ? 1 : SIZE_MAX, std::memory_order_relaxed);
+    }
+    if (map->empty()) {
+        delete variable.poison.exchange(nullptr, std::memory_order_relaxed);
+    }
+}
+
+void Failures::look_at(Variable& variable, const Region& bytes, AccessMode mode, PoisonPtr& earliest) {
+    const std::lock_guard guard{mutex};
+    if (PoisonMap* map = map_of(variable)) {
+        mode != AccessMode::commute ? map->end_commutes(bytes) : void();
+        map->find_earliest(bytes, earliest);
+    }
+}
+
+PoisonPtr Failures::find_poison(std::span<const Use> uses) noexcept {
     PoisonPtr earliest;
-    for (const Use use : operation.uses()) {
-        const PoisonPtr& poison = use.variable().poison;
-        if (use.mode() != AccessMode::overwrite && poison != nullptr && is_earlier(*poison->cause, earliest)) {
-            earliest = poison;
+    for (const Use use : uses) {
+        if (sees_data(use) && may_have_poison(use.variable())) {
+            look_at(use.variable(), use.bytes(), use.mode(), earliest);
         }
     }
     return earliest;
 }
 
-bool Failures::touches_poison(const Operation& operation) noexcept {
-    if (!any_poison()) {
+PoisonPtr Failures::find_poison(std::span<const Access> accesses) noexcept {
+    PoisonPtr earliest;
+    for (const Access& access : accesses) {
+        Variable& variable = *Internals::variable(access);
+        const Region* part = Internals::part(access);
+        look_at(variable, part != nullptr ? *part : variable.extent(), access.mode(), earliest);
+    }
+    return earliest;
+}
+
+bool Failures::touches_poison(std::span<const Use> uses) noexcept {
+    if (!any_poison() || std::ranges::none_of(uses, [](Use use) { return may_have_poison(use.variable()); })) {
         return false;
     }
     const std::lock_guard guard{mutex};
-    return std::ranges::any_of(operation.uses(), [](Use use) {
-        return use.variable().poison != nullptr || use.variable().commute_poison != nullptr;
+    return std::ranges::any_of(uses, [&](Use use) {
+        PoisonMap* map = map_of(use.variable());
+        return map != nullptr && map->touches(use.bytes());
     });
 }
 
@@ -120,48 +162,61 @@ void Failures::apply(const Operation& operation, const Outcome& outcome, std::ui
         cause->part = part;
         add_unseen(cause);
     }
-    if (operation.has(observer)) {
+    const auto uses = operation.uses();
+    const auto heals = [](Use use) { return !sees_data(use) && may_have_poison(use.variable()); };
+    if (operation.has(observer) || (cause == nullptr && std::ranges::none_of(uses, heals))) {
         return;
     }
-    for (const Use use : operation.uses()) {
-        Variable& variable = use.variable();
-        PoisonPtr& slot = use.mode() == AccessMode::commute ? variable.commute_poison : variable.poison;
-        const bool replaces = use.mode() == AccessMode::overwrite;
-        if (cause != nullptr && use.writes() && (replaces || is_earlier(*cause, slot))) {
-            set(slot, make_poison(cause, outcome.skipped_for, operation, variable));
-        } else if (replaces && slot != nullptr) {
-            set(slot, nullptr);
-        }
-    }
-}
-
-void Failures::end_commutes(Variable& variable) noexcept {
-    if (variable.commute_poison != nullptr) {
-        if (is_earlier(*variable.commute_poison->cause, variable.poison)) {
-            set(variable.poison, variable.commute_poison);
-        }
-        set(variable.commute_poison, nullptr);
-    }
-}
-
-void Failures::copy_poison(const Variable& from, Variable& to) noexcept {
-    if (from.poison != nullptr) {
-        set(to.poison, from.poison);
-    }
-}
-
-void Failures::heal(Variable& variable) noexcept {
-    if (variable.poison != nullptr) {
-        set(variable.poison, nullptr);
-    }
-}
-
-void Failures::set(PoisonPtr& slot, PoisonPtr poison) noexcept {
+    PoisonMap::Removed removed;
     const std::lock_guard guard{mutex};
-    if ((slot == nullptr) != (poison == nullptr)) {
-        poisoned_.fetch_add(poison != nullptr ? 1 : SIZE_MAX, std::memory_order_relaxed);
+    for (const Use use : uses) {
+        if (!heals(use)) {
+            continue;
+        }
+        std::vector<Region> unseen{use.bytes()};
+        for (const Use other : operation.has(always) ? uses : std::span<const Use>{}) {
+            if (sees_data(other) && other.space() == use.space()) {  // Rule 3: those bytes count as `write`.
+                subtract(unseen, other.bytes());
+            }
+        }
+        change(use.variable(), [&](PoisonMap& map) {
+            std::ranges::for_each(unseen, [&](const Region& each) { map.heal(each, removed); });
+        });
     }
-    slot.swap(poison);  // The old one goes with the parameter, after the guard.
+    for (const Use use : uses) {
+        if (cause != nullptr && use.writes()) {
+            const auto make = [&] { return make_poison(cause, outcome.skipped_for, operation, use.variable()); };
+            change(use.variable(), [&](PoisonMap& map) {
+                map.add(use.bytes(), *cause, use.mode() == AccessMode::commute, make, removed);
+            });
+        }
+    }
+}
+
+void Failures::heal(std::span<const Use> uses) noexcept {
+    PoisonMap::Removed removed;
+    for (const Use use : uses) {
+        if (any_poison() && may_have_poison(use.variable())) {
+            const std::lock_guard guard{mutex};
+            change(use.variable(), [&](PoisonMap& map) { map.heal(use.bytes(), removed); });
+        }
+    }
+}
+
+void Failures::forget(Variable& variable) noexcept { heal(std::array{Use{&variable, AccessMode::write}}); }
+
+void Failures::forget(const Region& bytes, RegionIndex& others, PoisonMap::Removed& removed) noexcept {
+    const std::lock_guard guard{mutex};
+    if (!at_addresses_.touches(bytes)) {
+        return;
+    }
+    std::vector<Region> unnamed{bytes};
+    others.find(bytes, RegionIndex::Which::all, [&](const RegionIndex::Entry& other) {
+        subtract(unnamed, other.region);
+        return !unnamed.empty();
+    });
+    std::ranges::for_each(unnamed, [&](const Region& each) { at_addresses_.heal(each, removed); });
+    poisoned_.fetch_sub(at_addresses_.empty() ? 1 : 0, std::memory_order_relaxed);
 }
 
 // A program that never calls `wait_all` must not keep every error for ever. A cause that poisons nothing can

@@ -9,7 +9,9 @@
 #include <rwflow/errors.hpp>
 #include <string>
 
-#include "engine/graph/variable.hpp"
+#include "engine/graph/addresses.hpp"
+#include "engine/graph/operation.hpp"
+#include "engine/graph/poison_map.hpp"
 
 namespace rwflow::detail {
 
@@ -60,17 +62,22 @@ public:
 
     /// Relaxed: a count that matters to an operation was raised by one that it depends on.
     [[nodiscard]] bool any_poison() const noexcept { return poisoned_.load(std::memory_order_relaxed) != 0; }
-    /// The poison with the earliest cause among the variables whose value the operation sees (rule 8).
-    [[nodiscard]] static PoisonPtr find_poison(const Operation& operation) noexcept;
+    /// For a record whose predecessors have ended: the poison with the earliest cause among the bytes that it sees
+    /// (rule 8). Where it is no commute, it ends the run of commutes, whose poison counts from then on.
+    [[nodiscard]] PoisonPtr find_poison(std::span<const Use> uses) noexcept;
+    /// The same, for a wait that follows nothing.
+    [[nodiscard]] PoisonPtr find_poison(std::span<const Access> accesses) noexcept;
 
-    /// For an operation whose predecessors may not have ended: whether any of its variables has poison now.
-    [[nodiscard]] bool touches_poison(const Operation& operation) noexcept;
+    /// For an operation whose predecessors may not have ended: whether any of its bytes has poison now.
+    [[nodiscard]] bool touches_poison(std::span<const Use> uses) noexcept;
 
     /// Poisons or heals what the operation writes, and notes a new error as unseen.
     void apply(const Operation& operation, const Outcome& outcome, std::uint32_t part = 0);
-    void end_commutes(Variable& variable) noexcept;
-    void copy_poison(const Variable& from, Variable& to) noexcept;
-    void heal(Variable& variable) noexcept;
+    void heal(std::span<const Use> uses) noexcept;
+    /// For the release of a variable that has no address.
+    void forget(Variable& variable) noexcept;
+    /// For that of one that has, under the lock of the addresses, among which it is no longer listed.
+    void forget(const Region& bytes, RegionIndex& others, PoisonMap::Removed& removed) noexcept;
 
     /// The error for a waiter on a poisoned variable.
     [[nodiscard]] static OpError error_for(const Poison& poison);
@@ -78,15 +85,19 @@ public:
     /// One error for all the unseen causes in `scope`, which then count as seen.
     [[nodiscard]] std::optional<OpError> take_unseen(Scope scope);
 
-    /// Guards `unseen_`. Poison changes under it too, though the order of operations is what protects it,
-    /// for `touches_poison` and for a fork. No exception is destroyed under it.
+    /// Guards `unseen_` and all poison. No exception is destroyed under it.
     std::mutex mutex;
 
 private:
-    void set(PoisonPtr& slot, PoisonPtr poison) noexcept;
+    [[nodiscard]] static bool may_have_poison(const Variable& variable) noexcept;
+    [[nodiscard]] PoisonMap* map_of(const Variable& variable) noexcept;
+    template <class Change>
+    void change(Variable& variable, Change&& change);
+    void look_at(Variable& variable, const Region& bytes, AccessMode mode, PoisonPtr& earliest);
     void add_unseen(std::shared_ptr<Cause> cause);
 
-    alignas(cache_line_bytes) std::atomic<std::size_t> poisoned_{0};
+    alignas(cache_line_bytes) std::atomic<std::size_t> poisoned_{0};  // The maps that are not empty.
+    PoisonMap at_addresses_;
     std::map<std::pair<std::uint64_t, std::uint32_t>, std::shared_ptr<Cause>> unseen_;
     std::size_t fold_size_ = 1024;
 };

@@ -1,10 +1,9 @@
+// From a record's uses to its edges.
 #include "engine/graph/graph.hpp"
 
 #include <algorithm>
-#include <bit>
 
 #include "engine/base/scope_exit.hpp"
-#include "engine/graph/internals.hpp"
 #include "engine/graph/shards.hpp"
 
 namespace rwflow::detail {
@@ -14,92 +13,26 @@ Graph::Graph(Shards& all, std::uint8_t own_index, std::size_t expected_backlog)
     predecessors_.reserve(2 * expected_backlog);
 }
 
-// Makes this shard the variable's home, while all are locked.
-[[gnu::noinline]] void Graph::adopt(Variable& variable) {
-    if (variable.home.load(std::memory_order_relaxed) == index) {
-        return;
-    }
-    Graph& former = shards.home_of(variable);
-    if (&former != this) {
-        Shards::note_move(variable);
-    }
-    if (&former != this && variable.sharers != nullptr) {
-        const std::size_t size_bytes = variable.sharer_room * sizeof(Ref);
-        Ref* const moved = static_cast<Ref*>(arena.allocate(size_bytes));
-        std::copy_n(variable.sharers, variable.sharer_count, moved);
-        former.arena.release(std::exchange(variable.sharers, moved), size_bytes);
-    }
-    const auto foreign = [&](Ref each) { return !shards.owns(*this, each.seq); };
-    const auto holds_back = [&](Ref each) { return foreign(each) && each.pending(); };
-    const std::span sharers{variable.sharers, variable.sharer_count};
-    // A long list is searched only when it has doubled, which keeps the cost per push constant.
-    const bool worth_a_search = sharers.size() <= 64 || std::has_single_bit(sharers.size());
-    const bool mixed = holds_back(variable.writer) || !worth_a_search || std::ranges::any_of(sharers, holds_back);
-    if (!mixed) {
-        variable.writer = foreign(variable.writer) ? Ref{} : variable.writer;
-        const auto end = std::remove_if(sharers.begin(), sharers.end(), foreign);
-        variable.sharer_count = static_cast<std::uint32_t>(end - sharers.begin());
-    }
-    variable.home.store(index | (mixed ? Variable::mixed : 0), std::memory_order_release);  // See `Shards::home_of`.
-}
-
 // From the arena that will get it back.
 [[gnu::noinline]] void Graph::add_successor_chunk(Operation& operation) {
     shards.owner(operation).records.add_successor_chunk(operation);
 }
 
-void Graph::set_uses(Operation& operation, std::span<const Access> accesses) {
-    if (spanning) [[unlikely]] {
-        for (const Access& access : accesses) {
-            adopt(*Internals::variable(access));
-        }
-    }
-    const bool many = accesses.size() > Operation::inline_uses;
-    const std::size_t size_bytes = accesses.size() * sizeof(Use);
-    Use* uses = many ? static_cast<Use*>(arena.allocate(size_bytes)) : operation.few_uses.data();
-    const std::uint64_t mark = ++mark_;
-    std::uint32_t count = 0;
-    for (const Access& access : accesses) {
-        Variable* variable = Internals::variable(access);
-        if (variable->mark != mark) [[likely]] {
-            variable->mark = mark;
-            variable->mark_index = count;
-            uses[count++] = {variable, access.mode()};
-        } else if (Use& first = uses[variable->mark_index]; first.mode() != access.mode()) {
-            first = {variable, AccessMode::write};
-        }
-    }
-    if (count > Operation::inline_uses) {
-        operation.many_uses = {uses, accesses.size()};
-    } else if (many) {
-        std::copy_n(uses, count, operation.few_uses.begin());
-        arena.release(uses, size_bytes);
-    }
-    operation.use_count = count;
-}
-
 // Inserting has two halves. The first finds the predecessors and takes all the memory, and may throw. The
 // second, `link`, changes the graph and cannot fail. No record is taken between them, so none is recycled.
 [[gnu::flatten]] bool Graph::insert(Operation& operation, std::uint64_t origin) {
-    for (const Use use : operation.uses()) {
-        const bool commutes = use.mode() == AccessMode::commute;
-        if (commutes) [[unlikely]] {
-            records.extras(operation);
-            operation.flags |= claims;
-        }
-        if (commutes != use.variable().commuting) [[unlikely]] {
-            switch_phase(use.variable());
-        }
+    if (operation.has(has_parts)) [[unlikely]] {
+        return insert_with_parts(operation, origin);
     }
-    begin();
-    for (const Use use : operation.uses()) {
-        follow(use, use.exclusive());
-        const bool shares = !use.exclusive() || operation.kind == Kind::wait;
-        if (shares && use.variable().sharer_count == use.variable().sharer_room) [[unlikely]] {
-            make_room_for_sharer(use.variable());
-        }
-    }
-    return link(operation, origin);
+    order_commutes<false>(operation, true);
+    find_predecessors<false>(operation, true);
+    return link<false>(operation, origin, true);
+}
+
+[[gnu::noinline]] bool Graph::insert_with_parts(Operation& operation, std::uint64_t origin) {
+    order_commutes<true>(operation, true);
+    find_predecessors<true>(operation, true);
+    return link<true>(operation, origin, true);
 }
 
 // Note [Issuing early]
@@ -111,25 +44,15 @@ void Graph::set_uses(Operation& operation, std::span<const Access> accesses) {
 // Its commutes keep push order. Taking turns would make the host wait between two of them.
 bool Graph::insert_for_gpu(Operation& operation, std::uint64_t origin, bool early) {
     for (const Use use : operation.uses()) {
-        Variable& variable = use.variable();
-        if (variable.stream_order == nullptr) {
-            variable.stream_order = std::make_unique<StreamOrder>();
-        }
-        if (variable.commuting && use.mode() != AccessMode::commute) {
-            switch_phase(variable);
-        }
-        if (!use.writes() && variable.sharer_count == variable.sharer_room) {
-            make_room_for_sharer(variable);
-        }
+        use.variable().make_rare();
+        early &= !use.has(Use::of_alias);  // Its predecessors' marks are with other variables.
     }
+    order_commutes<true>(operation, false);
     Operation* step = early ? &records.take(Kind::issue) : nullptr;
     ScopeExit undo{[&] { step != nullptr ? records.give_back(*step) : void(); }};
-    begin();
-    for (const Use use : operation.uses()) {
-        follow(use, use.writes());
-    }
+    find_predecessors<true>(operation, false);
     if (step == nullptr) {
-        return link<true>(operation, origin);
+        return link<true>(operation, origin, false);
     }
     find_early_predecessors();
     undo.dismiss();
@@ -138,10 +61,25 @@ bool Graph::insert_for_gpu(Operation& operation, std::uint64_t origin, bool earl
     step->subject = &operation;
     operation.extras->flight.stage = Flight::Stage::early;
     operation.extras->flight.open_step = step;
-    link<true>(operation, origin);
+    link<true>(operation, origin, false, 1);
     const bool ready = link_early(*step, operation.origin);
     operation.extras->issued = {step, step->seq};
     return ready;
+}
+
+Operation* Graph::add_wait(std::span<const Access> accesses, std::uint64_t ticket) {
+    Operation& step = records.take(Kind::wait);
+    ScopeExit undo{[&] { records.give_back(step); }};
+    set_uses(step, accesses);
+    order_commutes<true>(step, true);
+    find_predecessors<true>(step, true);
+    if (predecessors_.empty()) {
+        return nullptr;
+    }
+    undo.dismiss();
+    step.ticket.store(ticket, std::memory_order_relaxed);
+    note_ready(step, link<true>(step, 0, true));
+    return &step;
 }
 
 // Also makes room for a second link from those that stand for themselves.
@@ -165,13 +103,14 @@ void Graph::find_early_predecessors() {
 
 bool Graph::link_early(Operation& step, std::uint64_t origin) noexcept {
     predecessors_.swap(early_);
-    const bool ready = link(step, origin);
+    const bool ready = link_edges(step, origin, 0);
     predecessors_.swap(early_);
     return ready;
 }
 
 void Graph::begin() noexcept {
     predecessors_.clear();
+    covered_.clear();
     ++mark_;
 }
 
@@ -193,21 +132,125 @@ void Graph::follow(Ref predecessor) {
     predecessors_.push_back(&operation);
 }
 
-void Graph::follow(Use use, bool exclusive) {
-    const Variable& variable = use.variable();
-    if (!exclusive || variable.sharer_count == 0) {
-        follow(variable.writer);
-        return;
-    }
-    for (const Ref sharer : std::span{variable.sharers, variable.sharer_count}) {  // Each follows the writer.
-        follow(sharer);
+// Note [Runs of commutes]
+// A run of commutes shares a region as readers do. Any other access that overlaps the region ends the run first. A
+// `join` step stands before the run and another after it, as the region's writer, unless a single record can. Neither
+// changes a result, so they may stay if the push then fails.
+template <bool Parts>
+void Graph::order_commutes(Operation& operation, bool commutes_share) {
+    for (const Use use : operation.uses()) {
+        const bool commutes = commutes_share && use.mode() == AccessMode::commute;
+        if constexpr (Parts) {
+            end_commutes_around(use);
+        }
+        if (commutes) [[unlikely]] {
+            records.extras(operation);
+            operation.flags |= claims;
+        }
+        if (commutes != (Parts ? use.track() : use.whole().track).commuting) [[unlikely]] {
+            commutes ? begin_commutes(use) : end_commutes(use);
+        }
     }
 }
 
-template <bool OnGpu>
-bool Graph::link(Operation& operation, std::uint64_t origin) noexcept {
-    const bool held = OnGpu ? operation.extras->flight.open_step != nullptr : operation.kind == Kind::hold;
-    const auto count = static_cast<std::uint32_t>(predecessors_.size()) + (held ? 1 : 0);
+[[gnu::noinline]] void Graph::begin_commutes(Use use) {
+    Track& track = use.track();
+    use.set_mode(AccessMode::write);
+    Operation& step = take_step(Kind::join, use);
+    ScopeExit undo{[&] { records.give_back(step); }};
+    follow_use<true>(step, use, true);
+    if (predecessors_.size() > 1 || (!predecessors_.empty() && track.sharer_count != 0)) {
+        undo.dismiss();
+        note_ready(step, link<true>(step, 0, true));
+    }
+    track.sharer_count = 0;
+    track.commuting = true;
+    if (Part* part = use.part()) {
+        part->index->had_commutes = true;
+        RegionIndex::set_flag(*part, true);
+    }
+}
+
+// Each commute has followed all else that overlaps the region. A part may have outlived its variable.
+[[gnu::noinline]] void Graph::end_commutes(Use use) {
+    Track& track = use.track();
+    Operation& step = take_step(Kind::join);
+    ScopeExit undo{[&] { records.give_back(step); }};
+    std::ranges::for_each(track.before(true), [&](Ref each) { follow(each); });
+    if (predecessors_.size() > 1) {
+        undo.dismiss();
+        note_ready(step, link_edges(step, 0, 0));
+        track.writer = {&step, step.seq};
+    } else if (!predecessors_.empty()) {
+        track.writer = {predecessors_[0], predecessors_[0]->seq};
+    }
+    track.sharer_count = 0;
+    track.commuting = false;
+}
+
+template <bool Parts>
+void Graph::find_predecessors(Operation& operation, bool commutes_share) {
+    begin();
+    for (const Use use : operation.uses()) {
+        follow_use<Parts>(operation, use, commutes_share ? use.exclusive() : use.writes());
+    }
+}
+
+// A wait that is `exclusive` follows what a writer would, and then stands among the readers.
+template <bool Parts>
+void Graph::follow_use(const Operation& operation, Use use, bool exclusive) {
+    Track& track = Parts ? use.track() : use.whole().track;
+    for (const Ref each : track.before(exclusive)) {
+        follow(each);
+    }
+    const bool shares = !exclusive || operation.kind == Kind::wait;
+    if (shares && track.is_full()) [[unlikely]] {
+        make_room_for_sharer(track, Parts && use.part() != nullptr ? *use.part()->arena : arena);
+    }
+    if constexpr (Parts) {
+        follow_around(use, !shares);
+        if (use.has(Use::of_alias) && use.variable().track.is_full()) {
+            make_room_for_sharer(use.variable().track, arena);
+        }
+    }
+}
+
+// `held` is how many dependencies it has beside its predecessors.
+template <bool Parts>
+bool Graph::link(Operation& operation, std::uint64_t origin, bool commutes_share, std::uint32_t held) noexcept {
+    const std::uint32_t count = enter(operation, origin, held + (operation.kind == Kind::hold ? 1 : 0));
+    const Ref self{&operation, operation.seq};
+    const bool counts_as_writer = operation.kind == Kind::body && !operation.has(observer);
+    for (const Use use : operation.uses()) {
+        Variable& variable = Parts ? use.variable() : use.whole();
+        Track& track = Parts ? use.track() : variable.track;
+        const bool exclusive = commutes_share ? use.exclusive() : use.writes();
+        if (exclusive) {
+            track.sharer_count = 0;
+        }
+        if (exclusive && operation.kind != Kind::wait) {
+            track.writer = self;
+        } else {
+            track.sharer_block[track.sharer_count++] = self;
+        }
+        variable.writers_pushed += counts_as_writer && use.writes() ? 1 : 0;
+        if constexpr (Parts) {
+            enter_part(use, self);
+        }
+    }
+    if constexpr (Parts) {
+        unlist_covered();
+    }
+    return attach(operation, count);
+}
+
+bool Graph::link_edges(Operation& operation, std::uint64_t origin, std::uint32_t held) noexcept {
+    return attach(operation, enter(operation, origin, held));
+}
+
+// Gives it its place in push order, and returns the number of its dependencies.
+inline std::uint32_t Graph::enter(Operation& operation, std::uint64_t origin, std::uint32_t held) noexcept {
+    const auto count = static_cast<std::uint32_t>(predecessors_.size()) + held;
     // Relaxed: whatever hands the record to another thread publishes these.
     operation.links.store(0, std::memory_order_relaxed);
     operation.unmet.store(count, std::memory_order_relaxed);
@@ -223,25 +266,11 @@ bool Graph::link(Operation& operation, std::uint64_t origin) noexcept {
         operation.extras->joined = operation.seq;
     }
 
-    const Ref self{&operation, operation.seq};
-    const bool counts_as_writer = operation.kind == Kind::body && !operation.has(observer);
-    for (const Use use : operation.uses()) {
-        Variable& variable = use.variable();
-        const bool exclusive = OnGpu ? use.writes() : use.exclusive();
-        if constexpr (OnGpu) {
-            variable.commuting = use.mode() == AccessMode::commute;
-        }
-        if (exclusive) {
-            variable.sharer_count = 0;
-        }
-        if (exclusive && operation.kind != Kind::wait) {
-            variable.writer = self;
-        } else {
-            variable.sharers[variable.sharer_count++] = self;
-        }
-        variable.writers_pushed += counts_as_writer && use.writes() ? 1 : 0;
-    }
+    return count;
+}
 
+// Returns whether it is ready.
+inline bool Graph::attach(Operation& operation, std::uint32_t count) noexcept {
     std::uint32_t ended = 0;
     for (Operation* predecessor : predecessors_) {
         ended += predecessor->add_successor(operation) ? 0 : 1;
@@ -249,193 +278,25 @@ bool Graph::link(Operation& operation, std::uint64_t origin) noexcept {
     return ended == count || (ended != 0 && operation.meet_dependencies(ended));
 }
 
+void Graph::forget_ended_sharers(Track& track) const noexcept {
+    const auto ended = std::ranges::remove_if(track.sharers(), [&](Ref sharer) { return !is_pending(sharer); });
+    track.sharer_count -= static_cast<std::uint32_t>(ended.size());
+}
+
 // A variable that is only ever read must not remember every reader. Doubling unless half of them are gone
 // keeps the cost per push constant.
-[[gnu::noinline]] void Graph::make_room_for_sharer(Variable& variable) {
-    const auto gone = [&](Ref sharer) { return sharer.seq < floor() || !sharer.pending(); };
-    Ref* const old = variable.sharers;
-    variable.sharer_count = static_cast<std::uint32_t>(std::remove_if(old, old + variable.sharer_count, gone) - old);
-    if (2 * variable.sharer_count < variable.sharer_room) {
+[[gnu::noinline]] void Graph::make_room_for_sharer(Track& track, Arena& from) const {
+    forget_ended_sharers(track);
+    if (2 * track.sharer_count < track.sharer_room) {
         return;
     }
-    const std::uint32_t room = std::max(2 * variable.sharer_room, std::uint32_t{4});
-    variable.sharers = static_cast<Ref*>(arena.allocate(room * sizeof(Ref)));
+    const std::uint32_t room = std::max<std::uint32_t>(2 * track.sharer_room, 4);
+    Ref* const old = std::exchange(track.sharer_block, static_cast<Ref*>(from.allocate(room * sizeof(Ref))));
     if (old != nullptr) {
-        std::copy_n(old, variable.sharer_count, variable.sharers);
-        arena.release(old, variable.sharer_room * sizeof(Ref));
+        std::copy_n(old, track.sharer_count, track.sharer_block);
+        from.release(old, track.sharer_room * sizeof(Ref));
     }
-    variable.sharer_room = room;
-}
-
-// A run of commutes shares the variable as readers do. A step that counts as its writer stands before the
-// run, and another after it. Neither changes a result, so they may stay if the push then fails.
-[[gnu::noinline]] void Graph::switch_phase(Variable& variable) {
-    if (variable.commuting || variable.sharer_count != 0) {
-        Operation& step =
-            take_step(variable.commuting ? Kind::end_commutes : Kind::open_commutes, &variable, AccessMode::write);
-        // After a commute on a GPU it has nothing to do, unless there is poison, and then nobody is issued early.
-        if (variable.sharer_count == 0 && predecessors_.size() == 1 && predecessors_[0]->gpu() != nullptr &&
-            shards.owns(*this, predecessors_[0]->seq)) {
-            ScopeExit undo{[&] { records.give_back(step); }};
-            records.extras(step).issued = predecessors_[0]->extras->issued;
-            undo.dismiss();
-        }
-        link_step(step);
-    }
-    variable.commuting = !variable.commuting;
-}
-
-// Also does the first half of inserting it.
-Operation& Graph::take_step(Kind kind, Variable* variable, AccessMode mode) {
-    Operation& step = records.take(kind);
-    ScopeExit undo{[&] { records.give_back(step); }};
-    begin();
-    if (variable != nullptr) {
-        step.few_uses[0] = {variable, mode};
-        step.use_count = 1;
-        follow(step.few_uses[0], step.few_uses[0].exclusive());
-    }
-    undo.dismiss();
-    return step;
-}
-
-void Graph::link_step(Operation& step) noexcept {
-    if (link(step, 0)) {
-        step.next = std::exchange(ready_steps_, &step);
-    }
-}
-
-Operation& Graph::add_step(Kind kind, std::span<const Access> accesses, std::uint64_t ticket) {
-    Operation& step = records.take(kind);
-    ScopeExit undo{[&] {
-        step.ticket.store(0, std::memory_order_relaxed);
-        records.give_back(step);
-    }};
-    step.ticket.store(ticket, std::memory_order_relaxed);
-    set_uses(step, accesses);
-    if (insert(step, 0)) {
-        step.next = std::exchange(ready_steps_, &step);
-    }
-    undo.dismiss();
-    return step;
-}
-
-Operation* Graph::add_wait(Variable& variable, AccessMode mode, std::uint64_t ticket) {
-    if (spanning) [[unlikely]] {
-        adopt(variable);
-    }
-    if (variable.commuting) {
-        switch_phase(variable);
-    }
-    if (variable.sharer_count == variable.sharer_room) {
-        make_room_for_sharer(variable);
-    }
-    Operation& step = take_step(Kind::wait, &variable, mode);
-    if (predecessors_.empty()) {
-        records.give_back(step);
-        return nullptr;
-    }
-    step.ticket.store(ticket, std::memory_order_relaxed);
-    link_step(step);
-    return &step;
-}
-
-Operation* Graph::add_wait(Scope scope, std::uint64_t ticket) {
-    // Or each call would visit those that have ended again. A group may be a small part of a long backlog.
-    if (scope.group == nullptr || ended_visits_ > shards.live_count()) {
-        shards.sweep();
-        ended_visits_ = 0;
-    }
-    Operation& step = take_step(Kind::wait, nullptr, AccessMode::read);
-    ScopeExit undo{[&] { records.give_back(step); }};
-    // If the scope is everything, each operation that has a successor ends before one that has none.
-    const bool everything = scope.group == nullptr && scope.with_holds && scope.horizon >= shards.last_seq();
-    const std::uint64_t first_seq = scope.group != nullptr ? scope.group->first_seq.load(std::memory_order_relaxed) : 0;
-    shards.for_each_live_backwards([&](Operation& operation) {
-        const std::uint64_t joined = operation.has(has_extras) ? operation.extras->joined : 0;
-        const bool left_out = operation.kind == Kind::wait || operation.kind == Kind::issue ||
-                              (operation.kind == Kind::hold && !scope.with_holds);
-        if (everything ? operation.linked == 0
-                       : !left_out && scope.covers(operation.origin, operation.groups(), joined)) {
-            follow(Ref{&operation, operation.seq});
-        }
-        ended_visits_ += operation.ended() ? 1 : 0;
-        return operation.seq > first_seq;
-    });
-    if (predecessors_.empty()) {
-        return nullptr;
-    }
-    undo.dismiss();
-    step.ticket.store(ticket, std::memory_order_relaxed);
-    link_step(step);
-    return &step;
-}
-
-// Edges point forwards, so one pass backwards finds them all. It stops once every unmet dependency is
-// accounted for: soon, in the usual case of a body that waits for what it has just pushed.
-bool Graph::mark_ancestors(Operation& step, std::vector<Operation*>* found) noexcept {
-    step.mark = ++mark_;
-    bool any_claims = false;
-    // A predecessor that ends meanwhile leaves this too high, which only makes the pass longer. Acquire: one
-    // that the count no longer includes is seen to have ended.
-    std::uint64_t unexplained = step.unmet.load(std::memory_order_acquire);
-    shards.for_each_live_backwards([&](Operation& operation) {
-        std::uint64_t edges = 0;
-        operation.for_each_successor(operation.successor_count(), [&](auto successors) {
-            edges += std::ranges::count_if(successors, [&](const Operation* each) { return is_marked(*each); });
-        });
-        if (edges != 0) {
-            operation.mark = mark_;
-            if (found != nullptr) {
-                found->push_back(&operation);
-            }
-            any_claims |= operation.has(claims);
-            unexplained += operation.unmet.load(std::memory_order_acquire) - edges;
-        }
-        return unexplained != 0;
-    });
-    return any_claims;
-}
-
-// The step stands among the readers, so that `release` follows it.
-void Graph::add_unused_step(Variable& variable) {
-    if (variable.sharer_count + 2 > variable.sharer_room) {
-        make_room_for_sharer(variable);
-    }
-    Operation& step = take_step(Kind::unused, &variable, AccessMode::write);
-    ScopeExit undo{[&] { records.give_back(step); }};
-    if (std::ranges::none_of(predecessors_, &Operation::gpu)) {
-        return;
-    }
-    find_early_predecessors();
-    undo.dismiss();
-    if (variable.sharer_count == 0) {
-        variable.sharers[variable.sharer_count++] = variable.writer;
-    }
-    step.few_uses[0] = {&variable, AccessMode::read};
-    if (link_early(step, 0)) {
-        step.next = std::exchange(ready_steps_, &step);
-    }
-}
-
-bool Graph::drop(Variable& variable) {
-    if (spanning) [[unlikely]] {
-        adopt(variable);
-    }
-    if (variable.stream_order != nullptr && variable.on_unused != nullptr) {
-        add_unused_step(variable);
-    }
-    Operation& step = take_step(Kind::release, &variable, AccessMode::write);
-    if (variable.sharers != nullptr) {
-        arena.release(variable.sharers, variable.sharer_room * sizeof(Ref));
-    }
-    if (predecessors_.empty()) {
-        records.give_back(step);
-        return false;
-    }
-    step.flags = variable.payload != nullptr ? frees : 0;
-    link_step(step);
-    return true;
+    track.sharer_room = room;
 }
 
 }  // namespace rwflow::detail

@@ -1,10 +1,12 @@
 // Who waits for whom. The graph derives edges from accesses; it neither runs nor schedules anything.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "engine/base/spin_lock.hpp"
+#include "engine/graph/addresses.hpp"
 #include "engine/graph/records.hpp"
 #include "engine/graph/variable_store.hpp"
 
@@ -29,7 +31,7 @@ public:
     Arena arena;
     Records records;
 
-    /// Fills in the record's uses, merging those of one variable (rule 3).
+    /// Fills in the record's uses, merging those of one region (rule 3).
     void set_uses(Operation& operation, std::span<const Access> accesses);
 
     /// Orders it after the earlier operations that conflict with it. `origin` is 0 for a push from outside.
@@ -40,50 +42,92 @@ public:
     [[nodiscard]] bool insert_for_gpu(Operation& operation, std::uint64_t origin, bool early);
 
     /// Pushes a step. Its accesses are reads and writes.
-    Operation& add_step(Kind kind, std::span<const Access> accesses, std::uint64_t ticket = 0);
+    Operation& add_step(Kind kind, std::span<const Access> accesses);
 
-    /// Pushes a `wait` step that follows what the access would, or returns null if that has all ended.
+    /// Pushes a `wait` step that follows what the accesses would, or returns null if that has all ended.
     /// It holds off later writers, so that it finds the poison of its place in push order, but no readers.
-    Operation* add_wait(Variable& variable, AccessMode mode, std::uint64_t ticket);
+    Operation* add_wait(std::span<const Access> accesses, std::uint64_t ticket);
     /// Pushes a `wait` step that follows the pending operations in `scope`, or returns null if there are none.
     /// This and the marking need every shard.
     Operation* add_wait(Scope scope, std::uint64_t ticket);
+
+    /// The pending records that a wait for the accesses would follow.
+    [[nodiscard]] std::vector<Ref> find_awaited(std::span<const Access> accesses) const;
 
     /// Marks the pending operations that `step` depends on, for `is_marked`, until the graph is next used.
     /// Returns whether one of them has claims. Appends them to `found`, which must have room, newest first.
     bool mark_ancestors(Operation& step, std::vector<Operation*>* found = nullptr) noexcept;
     [[nodiscard]] bool is_marked(const Operation& operation) const noexcept { return operation.mark == mark_; }
 
-    /// Ends the graph's hold on a variable, and returns whether an operation on it may be pending.
-    /// If so, a `release` step now owns it.
-    bool drop(Variable& variable);
+    /// Ends the graph's hold on a variable. Returns null if no operation on it is pending. Otherwise it returns a
+    /// `release` step, which must go straight to `finish_drop`, and then owns the variable.
+    [[nodiscard]] Operation* begin_drop(Variable& variable);
+    void finish_drop(Operation& step, const Release& release) noexcept;
+    /// Makes a variable on memory of the user's meet those that overlap it. It needs every shard.
+    void alias(Variable& variable);
 
     /// The steps that were ready when they were pushed, linked by `next`, for the caller to perform once it
     /// has let go of the lock.
     Operation* take_ready_steps() noexcept { return std::exchange(ready_steps_, nullptr); }
 
 private:
-    void adopt(Variable& variable);
-    void add_successor_chunk(Operation& operation);
     /// Every record below this place that a variable may name has ended.
     [[nodiscard]] std::uint64_t floor() const noexcept { return spanning ? 1 : records.floor(); }
-    Operation& take_step(Kind kind, Variable* variable, AccessMode mode);
-    void switch_phase(Variable& variable);
-    void add_unused_step(Variable& variable);
+    [[nodiscard]] bool is_pending(Ref record) const noexcept { return record.seq >= floor() && record.pending(); }
+
+    // graph_uses.cpp
+    void adopt(Variable& variable);
+    void set_any_uses(Operation& operation, std::span<const Access> accesses);
+    Use use_for(const Access& access);
+    bool overlaps_another_use(Use use);
+
+    // graph.cpp. Without `Parts`, every use is of a whole variable that has none.
+    bool insert_with_parts(Operation& operation, std::uint64_t origin);
+    template <bool Parts>
+    void order_commutes(Operation& operation, bool commutes_share);
+    void begin_commutes(Use use);
+    void end_commutes(Use use);
+    template <bool Parts>
+    void find_predecessors(Operation& operation, bool commutes_share);
+    template <bool Parts>
+    void follow_use(const Operation& operation, Use use, bool exclusive);
     void begin() noexcept;
     void follow(Ref predecessor);
-    void follow(Use use, bool exclusive);
     void find_early_predecessors();
-    void make_room_for_sharer(Variable& variable);
-    template <bool OnGpu = false>
-    bool link(Operation& operation, std::uint64_t origin) noexcept;
+    void add_successor_chunk(Operation& operation);
+    void forget_ended_sharers(Track& track) const noexcept;
+    void make_room_for_sharer(Track& track, Arena& from) const;
+    template <bool Parts>
+    bool link(Operation& operation, std::uint64_t origin, bool commutes_share, std::uint32_t held = 0) noexcept;
+    bool link_edges(Operation& operation, std::uint64_t origin, std::uint32_t held) noexcept;
     bool link_early(Operation& step, std::uint64_t origin) noexcept;
-    void link_step(Operation& step) noexcept;
+    std::uint32_t enter(Operation& operation, std::uint64_t origin, std::uint32_t held) noexcept;
+    bool attach(Operation& operation, std::uint32_t count) noexcept;
+
+    // graph_parts.cpp
+    [[nodiscard]] PartIndex* parts_of(const Variable& variable) const noexcept;
+    void end_commutes_around(Use use);
+    void follow_around(Use use, bool stands_for_earlier);
+    bool has_ended(Track& track) const noexcept;
+    void tidy(PartIndex& parts);
+    static void enter_part(Use use, Ref self) noexcept;
+    void unlist_covered() noexcept;
+
+    // graph_steps.cpp
+    Operation& take_step(Kind kind, std::optional<Use> use = {});
+    void note_ready(Operation& step, bool ready) noexcept;
+    void follow_all_users(Variable& variable);
+    Ref add_unused_step(Variable& variable);
 
     std::vector<Operation*> predecessors_;  // Of the record that is being inserted.
     std::vector<Operation*> early_;         // What stands for them, where being issued is enough.
     std::uint64_t mark_;                    // No two shards use the same.
-    std::size_t ended_visits_ = 0;          // By waits for a scope, since the last sweep.
+    std::uint64_t pushing_ = 0;             // Marks the parts that a search must leave listed.
+    std::vector<Part*> found_;              // By the latest search.
+    std::vector<Part*> covered_;            // By the writes of the record that is being inserted.
+    std::vector<Use> arguments_;
+    std::vector<Use> merged_;
+    std::size_t ended_visits_ = 0;  // By waits for a scope, since the last sweep.
     Operation* ready_steps_ = nullptr;
 };
 

@@ -8,9 +8,16 @@ namespace rwflow::detail {
 
 struct Internals {
     static Variable* variable(const Access& access) noexcept { return access.variable_; }
-    static Access access(Variable& variable) noexcept {
+    static const Region* part(const Access& access) noexcept { return access.part_; }
+    static unsigned tags(const Access& access) noexcept { return access.tags_; }
+    /// It borrows `part` too, which is null for all of the variable.
+    static Access access(Variable& variable, AccessMode mode = AccessMode::read, const Region* part = nullptr,
+                         unsigned tags = 0) noexcept {
         Access made;
         made.variable_ = &variable;
+        made.part_ = part;
+        made.mode_ = mode;
+        made.tags_ = static_cast<std::uint8_t>(tags);
         return made;
     }
     static Access with_mode(const Access& access, AccessMode mode) noexcept { return access.as(mode); }

@@ -4,7 +4,12 @@ engine_sources += files(
   'deadlock.cpp',
   'failures.cpp',
   'graph.cpp',
+  'graph_parts.cpp',
+  'graph_steps.cpp',
+  'graph_uses.cpp',
   'operation.cpp',
+  'parts.cpp',
+  'poison_map.cpp',
   'records.cpp',
   'shards.cpp',
 )

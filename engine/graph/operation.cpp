@@ -8,9 +8,9 @@ namespace rwflow::detail {
 
 std::string_view Operation::name() const noexcept {
     if (has(has_extras) && extras->name_bytes != 0) {
-        return {extras->text.data(), extras->name_bytes};
+        return {extras->text, extras->name_bytes};
     }
-    return {short_name.data(), name_bytes};
+    return {short_name.data(), has(has_name) ? name_bytes : 0U};
 }
 
 std::string operation_label(std::string_view name, std::string_view file, int line, int device) {

@@ -27,47 +27,29 @@
 #include "engine/base/cpu.hpp"
 #include "engine/base/fault_plan.hpp"
 #include "engine/cuda/marks.hpp"
+#include "engine/graph/groups.hpp"
+#include "engine/graph/use.hpp"
 
 namespace rwflow::detail {
 
+class Attendant;
 struct DeviceSpan;
-
-/// A variable and how it is accessed, in one word.
-class Use {
-public:
-    Use() = default;
-    Use(Variable* variable, AccessMode mode) noexcept
-        : bits_{reinterpret_cast<std::uintptr_t>(variable) | static_cast<std::uintptr_t>(mode)} {}
-
-    [[nodiscard]] Variable& variable() const noexcept {
-        return *reinterpret_cast<Variable*>(bits_ & ~mode_mask);  // NOLINT(performance-no-int-to-ptr)
-    }
-    // NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): it cannot see that a marked use is set.
-    [[nodiscard]] AccessMode mode() const noexcept { return static_cast<AccessMode>(bits_ & mode_mask); }
-    [[nodiscard]] bool writes() const noexcept { return mode() != AccessMode::read; }
-    /// Whether it is ordered against every other access. Commutes, like reads, are not ordered among themselves.
-    [[nodiscard]] bool exclusive() const noexcept { return writes() && mode() != AccessMode::commute; }
-
-private:
-    static constexpr std::uintptr_t mode_mask = 3;
-    std::uintptr_t bits_;
-};
+class VariableStore;
+struct VariableType;
 
 /// All kinds but `body` are steps. Whoever makes one ready performs it on the spot, but for `issue`.
 enum class Kind : std::uint8_t {
     body,
-    wait,           // Wakes a waiter.
-    open_commutes,  // Stands for the readers before a run of commutes, so that each needs one edge.
-    end_commutes,   // Follows a run of commutes, and applies their poison.
+    wait,  // Wakes a waiter.
+    join,  // Stands for all that comes before a run of commutes, or for the run, so that each follower needs one edge.
     clear_error,
-    cut,      // Its second variable takes over a part of what the first stood for, and so its poison.
     hold,     // A reader that also waits for `Running::settle`: a host thread is reading.
     release,  // Frees a variable whose last handle is gone.
     issue,    // Lasts until its subject has been issued to a GPU. See Note [Issuing early].
     unused,   // Comes before `release`: every operation on the variable has ended, or is issued.
 };
 
-enum Flag : std::uint8_t {
+enum Flag : std::uint16_t {
     routed = 1U << 0,    // Has a priority, or is on the blocking lane or a GPU, so a worker may not just run it next.
     blocking = 1U << 1,  // Is on the blocking lane.
     always = 1U << 2,
@@ -75,15 +57,13 @@ enum Flag : std::uint8_t {
     claims = 1U << 4,    // Commutes, or takes counted resources.
     has_extras = 1U << 5,
     spilled_closure = 1U << 6,
-    frees = 1U << 7,  // A `release` step whose variable has a payload.
-};
-
-/// Names a record that may have been recycled since. Only a holder of the graph's lock may follow it.
-struct Ref {
-    Operation* operation = nullptr;
-    std::uint64_t seq = 0;
-
-    [[nodiscard]] bool pending() const noexcept;
+    spilled_uses = 1U << 7,
+    repeats = 1U << 8,         // Names a buffer's region twice, so its arguments differ from its uses.
+    has_parts = 1U << 9,       // Names a part, or a variable that has parts.
+    has_name = 1U << 10,       // In `short_name`.
+    attended = 1U << 11,       // Has an `Attendant`, or a `CompoundType`.
+    frees = 1U << 12,          // A `release` step whose variable holds memory.
+    owns_variable = 1U << 13,  // A `release` step that is in the graph. Recycling it destroys the variable.
 };
 
 /// The course of an operation on a GPU. Whoever issues it owns this, and then whoever ends it.
@@ -115,9 +95,11 @@ struct Extras {
     std::uint64_t joined = 0;  // For the first of `groups`: see `GroupSet::Member`.
     std::array<std::shared_ptr<ResourceState>, ResourceList::max_size> resources;
     Claim claim = Claim::wanted;  // See `Claims::mutex`.
-    int device = 0;
+    std::int16_t device = 0;
+    std::uint32_t text_bytes = 0;
     std::size_t held_bytes = 0;
-    std::span<char> text;  // A long name, then a copied file name.
+    Attendant* attendant = nullptr;
+    char* text = nullptr;  // A long name, then a copied file name.
     std::uint32_t name_bytes = 0;
 
     // Of an asynchronous operation: its body and its `Completion`. The one that finishes last ends it.
@@ -138,6 +120,14 @@ static_assert(sizeof(Extras) <= 4 * cache_line_bytes, "the arena would give it t
 
 /// `"name" (file:line, cpu)`, for messages.
 std::string operation_label(std::string_view name, std::string_view file, int line, int device);
+
+/// What a `release` step needs, so that the worker who performs it reads none of the pushers' lines of the variable.
+struct Release {
+    const VariableType* type;
+    VariableStore* store;
+    std::size_t pending_bytes;  // What it counts for in back-pressure.
+    bool has_address;
+};
 
 struct SuccessorChunk {
     SuccessorChunk* next;
@@ -162,22 +152,23 @@ struct alignas(4 * cache_line_bytes) Operation {
 
     // Written by the pusher, read by the worker.
     const BodyType* body = nullptr;
+    std::uint16_t flags = 0;
     Kind kind = Kind::body;
-    std::uint8_t flags = 0;
-    std::uint8_t name_bytes = 0;
     std::atomic<std::uint8_t> starved{0};  // How many of its requests for memory wait. Relaxed: see `find_outlook`.
     std::uint32_t use_count = 0;
     union {
         std::array<Use, inline_uses> few_uses;
-        std::span<Use> many_uses{};
+        std::span<Use> many_uses{};  // With `repeats`, its second half is the arguments.
     };
     union {
         alignas(closure_alignment_bytes) std::array<std::byte, 48> small_closure;
         std::span<std::byte> closure_block{};
         Operation* subject;        // Of an `issue` step.
+        Release release;           // Of a `release` step.
         std::uint64_t held_since;  // Of a `hold` step: a `StartStamp`. Guarded by the graph's lock.
     };
-    std::array<char, 32> short_name;
+    std::array<char, 31> short_name;
+    std::uint8_t name_bytes;
 
     // The pusher's. A worker reads them only to report an error, to push, or when a flag says so.
     std::uint64_t seq = 0;                 // Its place in push order, from 1.
@@ -193,7 +184,11 @@ struct alignas(4 * cache_line_bytes) Operation {
 
     [[nodiscard]] bool has(unsigned any_of) const noexcept { return (flags & any_of) != 0; }
     [[nodiscard]] std::span<const Use> uses() const noexcept {
-        return {use_count <= inline_uses ? few_uses.data() : many_uses.data(), use_count};
+        return {has(spilled_uses) ? many_uses.data() : few_uses.data(), use_count};
+    }
+    /// For an operation on buffers: one use for each access of its push, in order and as declared.
+    [[nodiscard]] std::span<const Use> arguments() const noexcept {
+        return has(repeats) ? many_uses.last(many_uses.size() / 2) : uses();
     }
     [[nodiscard]] void* closure() noexcept;
     [[nodiscard]] std::string_view name() const noexcept;

@@ -83,11 +83,7 @@ private:
     };
     struct Data {
         Part& part_for(const Region& region, bool writes) {
-            Part* found = nullptr;
-            index.find_equal(region, [&](RegionIndex::Entry& entry) {
-                found = static_cast<Part*>(&entry);
-                return false;
-            });
+            auto* found = static_cast<Part*>(index.find_equal(region));
             if (found == nullptr) {
                 found = &parts.emplace_front(region);
                 found->place = parts.begin();

@@ -4,6 +4,9 @@
 #include <cstring>
 #include <new>
 
+#include "engine/graph/parts.hpp"
+#include "engine/graph/variable_store.hpp"
+
 namespace rwflow::detail {
 
 Records::Records(Arena& arena, std::size_t expected_backlog) : arena_{arena} {
@@ -74,7 +77,17 @@ void Records::release_attachments(Operation& operation) noexcept {
         }
         operation.last_chunk = nullptr;
     }
-    if (operation.use_count > Operation::inline_uses) {
+    if (operation.has(has_parts)) {
+        for (const Use use : operation.uses()) {
+            if (Part* part = use.part()) {
+                PartIndex::let_go(*part);
+            }
+        }
+    }
+    if (operation.has(owns_variable)) {
+        operation.release.store->let_go(operation.uses()[0].variable());
+    }
+    if (operation.has(spilled_uses)) {
         arena_.release(operation.many_uses.data(), operation.many_uses.size_bytes());
     }
     if (operation.has(spilled_closure)) {
@@ -82,8 +95,8 @@ void Records::release_attachments(Operation& operation) noexcept {
     }
     if (operation.has(has_extras)) {
         // The errors were moved out when it ended, so no destructor of the user's runs under the lock.
-        if (const auto text = operation.extras->text; !text.empty()) {
-            arena_.release(text.data(), text.size());
+        if (operation.extras->text_bytes != 0) {
+            arena_.release(operation.extras->text, operation.extras->text_bytes);
         }
         std::destroy_at(operation.extras);
         arena_.release(operation.extras, sizeof(Extras));
@@ -120,14 +133,20 @@ void Records::add_successor_chunk(Operation& operation) {
 }
 
 void Records::set_text(Operation& operation, std::string_view name, const char* file_to_copy) {
+    if (file_to_copy == nullptr && name.empty()) {
+        return;
+    }
     if (file_to_copy == nullptr && name.size() <= operation.short_name.size()) {
         operation.name_bytes = static_cast<std::uint8_t>(name.copy(operation.short_name.data(), name.size()));
+        operation.flags |= has_name;
         return;
     }
     Extras& more = extras(operation);
     const std::size_t file_bytes = file_to_copy != nullptr ? std::strlen(file_to_copy) + 1 : 0;
-    more.text = {static_cast<char*>(arena_.allocate(name.size() + file_bytes)), name.size() + file_bytes};
-    more.name_bytes = name.copy(more.text.data(), name.size());
+    name = name.substr(0, INT32_MAX);
+    more.text = static_cast<char*>(arena_.allocate(name.size() + file_bytes));
+    more.text_bytes = name.size() + file_bytes;
+    more.name_bytes = name.copy(more.text, name.size());
     if (file_to_copy != nullptr) {
         operation.file = static_cast<char*>(std::memcpy(&more.text[name.size()], file_to_copy, file_bytes));
     }

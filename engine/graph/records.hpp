@@ -37,7 +37,6 @@ public:
         }
         operation.kind = kind;
         operation.flags = 0;
-        operation.name_bytes = 0;
         operation.use_count = 0;
         operation.linked = 0;
         operation.link_room = static_cast<std::uint32_t>(operation.successors.size());
@@ -75,8 +74,8 @@ public:
 private:
     void refill();
     void strip(Operation& operation) noexcept {
-        if (operation.last_chunk != nullptr || operation.use_count > Operation::inline_uses ||
-            operation.has(spilled_closure | has_extras)) [[unlikely]] {
+        if (operation.last_chunk != nullptr ||
+            operation.has(spilled_uses | spilled_closure | has_extras | has_parts | owns_variable)) [[unlikely]] {
             release_attachments(operation);
         }
     }

@@ -51,6 +51,8 @@ public:
     /// Holds all pushers to one lock, so that a benchmark can show what shards gain. Only before the first push.
     void forbid_split() noexcept { may_split_ = false; }
 
+    Addresses addresses;
+
     // For the holder of one lock.
 
     [[nodiscard]] bool owns(const Graph& shard, std::uint64_t seq) const noexcept {

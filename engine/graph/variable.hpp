@@ -1,36 +1,49 @@
-// The state behind the handles `Var`, `Resource` and `Group`.
+// What operations are ordered on: a bare `Var`, or the bytes of one allocation.
+//
+// Note [Life of a variable]
+// 1. Handles share it. Operations hold no reference: the last handle pushes a `release` step, which follows them all.
+// 2. Whoever performs that step frees what the variable holds: poison, its address, a buffer's memory.
+// 3. The variable itself is destroyed when the step's record is recycled, and so under the graph's lock. A holder of
+//    that lock may therefore look at the variables of any pending operation.
 #pragma once
 
-#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <memory>
 #include <string>
-#include <utility>
 #include <vector>
 
+#include "engine/base/cpu.hpp"
 #include "engine/base/text.hpp"
-#include "engine/graph/operation.hpp"
+#include "engine/cuda/stream_order.hpp"
+#include "engine/graph/parts.hpp"
 
 namespace rwflow::detail {
 
-struct ParkedRun;
-struct Poison;
-using PoisonPtr = std::shared_ptr<const Poison>;
-
-/// What at most `capacity` operations hold at once. Guarded by its stripe of the lock of `Claims`.
-struct Units {
-    int capacity = 1;
-    int held = 0;
-    ParkedRun* first_parked = nullptr;
-    ParkedRun* last_parked = nullptr;
-};
+class PoisonMap;
 
 inline std::string variable_label(std::string_view name, std::uint64_t id) {
     return name.empty() ? "variable #" + std::to_string(id) : quote(name);
 }
 
-/// Operations hold no reference: the last handle pushes a `release` step, which follows them all.
+/// What a layer that keeps data in its variables does at their end. No lock of the engine is held in these calls.
+struct VariableType {
+    /// The last handle is gone. Returns the bytes that stay allocated until `release`, for back-pressure.
+    std::size_t (*dropped)(Variable& variable) noexcept;
+    /// Its last operations are on a GPU, and have all been issued.
+    void (*unused)(Variable& variable) noexcept;
+    /// Its last operation has ended.
+    void (*release)(Variable& variable) noexcept;
+};
+
+/// The bytes of a variable on memory of the user's. Flagged while it is alone: see Note [Addresses].
+struct Address : RegionIndex::Entry {
+    Address(const Region& bytes, std::shared_ptr<void> owner) noexcept : Entry{bytes}, keeper{std::move(owner)} {}
+
+    Variable* variable = nullptr;  // Null once it is not listed.
+    std::shared_ptr<void> keeper;  // Lives until the variable is released.
+};
+
 struct alignas(cache_line_bytes) Variable {
     static constexpr std::uint8_t mixed = 0x80;
     /// Who has pushed operations on it of late: see `Shards::choose`.
@@ -39,106 +52,58 @@ struct alignas(cache_line_bytes) Variable {
         std::uint8_t handovers;
         std::uint16_t streak;
     };
+    /// Where the pending accesses to its bytes are. See Note [Parts].
+    enum class Shape : std::uint8_t {
+        whole,    // In `track`.
+        parted,   // There, and in `Rare::parts`.
+        aliased,  // Among the parts of the address space. `track` only lists its own operations, for the release.
+    };
+    /// What few variables need. Guarded by the graph's lock, but for `stream_order`.
+    struct Rare {
+        PartIndex parts;
+        std::vector<Ref> given_up_waits;  // See Note [Waits that give up].
+        StreamOrder stream_order;
+    };
 
-    // The pushers' line. Guarded by the lock of its home, but for `core`, which is constant.
-    Core* core = nullptr;
-    Ref writer;
-    Ref* sharers = nullptr;  // The reads or commutes since `writer`. Some that have ended may be left out.
-    std::uint32_t sharer_count = 0;
-    std::uint32_t sharer_room = 0;
+    // The pushers' line. Guarded by the lock of its home.
+    const void* owner = nullptr;  // The engine or the storage through which it is pushed. Constant.
+    Track track;
     std::uint64_t writers_pushed = 0;
     std::uint64_t mark = 0;  // With `mark_index`, finds it when one push names it twice.
     std::uint32_t mark_index = 0;
-    bool commuting = false;
     std::atomic<std::uint8_t> home{0};  // A shard, and perhaps `mixed`. Only changes while every shard is locked.
+    Shape shape = Shape::whole;
     std::uint8_t birthplace = 0;        // The shard that has its memory. Constant.
+    std::atomic<std::uint8_t> pins{1};  // Who needs that memory: the graph, and perhaps the variable's layer.
 
-    // Rarely touched.
+    // The line of whoever makes, copies and drops handles.
     alignas(cache_line_bytes) std::atomic<std::uint32_t> handles{1};
     std::atomic<Visits> visits{};
-    std::shared_ptr<Core> owner;
-    std::shared_ptr<void> payload;  // Lives until the variable is released.
+    Core* core = nullptr;
+    const VariableType* type = nullptr;  // Null for a bare variable.
     std::uint64_t id = 0;
     std::string name;
-    // For reading and for writing. Guarded by the graph's lock. See Note [Waits that give up].
-    std::array<Ref, 2> given_up_waits;
-    std::unique_ptr<StreamOrder> stream_order;  // From the first push to a GPU on.
-    /// Called once with the payload, when the last handle is gone and every operation has ended or is issued.
-    void (*on_unused)(void* payload) noexcept = nullptr;
 
-    // The workers' line. Only a writer changes it, so the order of operations protects it.
-    alignas(cache_line_bytes) std::atomic<std::uint64_t> version{0};
-    PoisonPtr poison;
-    PoisonPtr commute_poison;  // Becomes `poison` when the run of commutes ends.
+    // The workers' line.
+    alignas(cache_line_bytes) std::atomic<std::uint64_t> version{0};  // Only bare variables count.
+    std::atomic<PoisonMap*> poison{nullptr};                          // See `Failures`.
     Units commute_turn;
+    std::size_t extent_bytes = 1;      // Constant. Where there are no parts, any size will do.
+    std::unique_ptr<Address> address;  // For memory of the user's, whose regions are addresses and not offsets.
+    std::unique_ptr<Rare> rare;        // Never replaced. Workers read it only for operations on a GPU.
 
-    void note_unused() noexcept {
-        if (on_unused != nullptr) {
-            std::exchange(on_unused, nullptr)(payload.get());
+    Rare& make_rare() {
+        if (rare == nullptr) {
+            rare = std::make_unique<Rare>();
         }
+        return *rare;
     }
-
+    /// All its bytes.
+    [[nodiscard]] Region extent() const noexcept {
+        return address != nullptr ? address->region : Region::range(0, extent_bytes);
+    }
     [[nodiscard]] std::string label() const { return variable_label(name, id); }
 };
-static_assert(sizeof(Variable) == 4 * cache_line_bytes);
-
-struct ResourceState {
-    std::weak_ptr<Core> core;
-    std::string name;
-    Units units;
-    std::uint64_t id = 0;
-};
-
-struct GroupState {
-    std::weak_ptr<Core> core;
-    std::string name;
-    std::weak_ptr<const void> handles;  // Expires when nobody can wait for it or cancel it any more.
-    std::atomic<bool> cancelled{false};
-    bool has_failed = false;  // Guarded by the lock of `Failures`.
-
-    std::atomic<std::uint64_t> first_seq{UINT64_MAX};  // Relaxed: it is read while every shard is locked.
-    Ref given_up_wait;                                 // Guarded by the graph's lock.
-};
-
-/// The groups of an operation: its own first, then those of the operation that pushed it. Never changed.
-struct GroupSet : std::enable_shared_from_this<GroupSet> {
-    struct Member {
-        std::shared_ptr<GroupState> group;
-        /// `seq` of the push from outside the group that led to the operation. For the first member it is kept
-        /// with the operation, so that all of a group's operations can share one set.
-        std::uint64_t joined = 0;
-    };
-    std::vector<Member> members;
-
-    [[nodiscard]] GroupState& first() const noexcept { return *members.front().group; }
-    [[nodiscard]] const Member* find(const GroupState* group) const noexcept {
-        const auto found = std::ranges::find(members, group, [](const Member& each) { return each.group.get(); });
-        return found != members.end() ? &*found : nullptr;
-    }
-    [[nodiscard]] const GroupState* first_cancelled() const noexcept {
-        for (const Member& member : members) {
-            // Acquire: a body that sees the cancellation sees what the canceller wrote before.
-            if (member.group->cancelled.load(std::memory_order_acquire)) {
-                return member.group.get();
-            }
-        }
-        return nullptr;
-    }
-};
-
-/// What `wait_all` (no group) or `Group::wait` covers: the pushes up to `horizon`, and what they push.
-struct Scope {
-    const GroupState* group = nullptr;
-    std::uint64_t horizon = UINT64_MAX;
-    bool with_holds = false;  // A `hold` is no operation: only `shutdown` must wait for it.
-
-    [[nodiscard]] bool covers(std::uint64_t origin, const GroupSet* groups, std::uint64_t joined) const noexcept {
-        if (group == nullptr) {
-            return origin <= horizon;
-        }
-        const GroupSet::Member* member = groups != nullptr ? groups->find(group) : nullptr;
-        return member != nullptr && (member->joined != 0 ? member->joined : joined) <= horizon;
-    }
-};
+static_assert(sizeof(Variable) == 3 * cache_line_bytes);
 
 }  // namespace rwflow::detail

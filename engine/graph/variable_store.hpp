@@ -13,12 +13,16 @@
 
 namespace rwflow::detail {
 
-/// Any thread may use it.
+/// Any thread may use it, but as a rule only those that push do.
 class alignas(2 * cache_line_bytes) VariableStore {
 public:
+    /// The room in each block: a layer may derive from `Variable`, and add a line that needs no destructor.
+    static constexpr std::size_t room_bytes = sizeof(Variable) + cache_line_bytes;
+
     SpinLock lock;  // A leaf.
 
-    Variable& make() {
+    /// A block for a new variable, and its id.
+    std::pair<void*, std::uint64_t> take(std::atomic<std::uint64_t>& ids_given) {
         std::unique_lock guard{lock};
         if (free_ == nullptr) [[unlikely]] {
             auto* const batch = static_cast<std::byte*>(arena_.allocate(batch_bytes));
@@ -26,16 +30,28 @@ public:
                 free_ = ::new (batch + index * stride_bytes) FreeBlock{free_};
             }
         }
-        void* const block = std::exchange(free_, free_->next);
+        if (last_id_ == last_own_id_) {
+            last_id_ = ids_given.fetch_add(tuning::ids_at_once, std::memory_order_relaxed);
+            last_own_id_ = last_id_ + tuning::ids_at_once;
+        }
+        const std::pair<void*, std::uint64_t> taken{std::exchange(free_, free_->next), ++last_id_};
+        for (std::size_t line = 0; line < room_bytes; line += cache_line_bytes) {
+            prefetch_to_write(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(free_) + line));
+        }
         guard.unlock();
-        Poisoner{true}.allow(block, sizeof(Variable));
-        return *::new (block) Variable;
+        Poisoner{true}.allow(taken.first, room_bytes);
+        return taken;
     }
-    /// Runs the destructor of its payload.
-    void destroy(Variable& variable) noexcept {
+    /// Gives up one of its `pins`. The last destroys it, which runs no code of the user's.
+    void let_go(Variable& variable) noexcept {
+        // Acquire and release: the last comes after every use by the other.
+        if (variable.pins.load(std::memory_order_acquire) != 1 &&
+            variable.pins.fetch_sub(1, std::memory_order_acq_rel) != 1) {
+            return;
+        }
         auto* const block = reinterpret_cast<std::byte*>(&variable);
         std::destroy_at(&variable);
-        Poisoner{true}.forbid(block + sizeof(FreeBlock), sizeof(Variable) - sizeof(FreeBlock));
+        Poisoner{true}.forbid(block + sizeof(FreeBlock), room_bytes - sizeof(FreeBlock));
         const std::lock_guard guard{lock};
         free_ = ::new (block) FreeBlock{free_};
     }
@@ -45,10 +61,12 @@ private:
         FreeBlock* next;
     };
     // An odd number of lines. At a power of two, the hot lines would crowd a quarter of each cache.
-    static constexpr std::size_t stride_bytes = sizeof(Variable) + cache_line_bytes;
+    static constexpr std::size_t stride_bytes = room_bytes + cache_line_bytes;
     static constexpr std::size_t batch_bytes = 8192;
 
     FreeBlock* free_ = nullptr;
+    std::uint64_t last_id_ = 0;
+    std::uint64_t last_own_id_ = 0;
     Arena arena_;
 };
 

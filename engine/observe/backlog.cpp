@@ -29,13 +29,15 @@ bool is_shown(const Operation& operation) noexcept {
 
 // ` through "x"`: a variable on which the two conflict.
 std::string through(const Operation& later, const Operation& earlier) {
-    std::unordered_map<const Variable*, bool> writes;
+    std::unordered_multimap<std::uint64_t, Use> by_space;
     for (const Use use : earlier.uses()) {
-        writes.emplace(&use.variable(), use.writes());
+        by_space.emplace(use.space(), use);
     }
     for (const Use use : later.uses()) {
-        if (const auto found = writes.find(&use.variable()); found != writes.end() && (found->second || use.writes())) {
-            return " through " + use.variable().label();
+        for (auto [other, last] = by_space.equal_range(use.space()); other != last; ++other) {
+            if (conflict(other->second.mode(), use.mode(), false) && use.bytes().overlaps(other->second.bytes())) {
+                return " through " + use.variable().label();
+            }
         }
     }
     return "";
@@ -49,7 +51,7 @@ std::string claim_text(const Operation& operation, const Units* lacked) {
         }
     }
     const auto uses = operation.uses();
-    const auto use = std::ranges::find(uses, lacked, [](Use each) { return &each.variable().commute_turn; });
+    const auto use = std::ranges::find(uses, lacked, [](Use each) { return &each.commute_turn(); });
     return "needs its turn to commute on " + use->variable().label() + ", held by";
 }
 
@@ -299,20 +301,12 @@ Backlog::Account Backlog::account_for(const std::vector<std::size_t>& roots) con
     return account;
 }
 
-Backlog::Account Backlog::of_accesses(std::span<const Access> accesses) const {
+Backlog::Account Backlog::of_records(std::span<const Ref> records) const {
     std::vector<std::size_t> roots;
-    const auto add = [&](Ref each) {
-        if (const auto found = index_.find(each.operation); found != index_.end() && each.pending()) {
+    for (const Ref each : records) {
+        if (const auto found = index_.find(each.operation); found != index_.end()) {
             roots.push_back(found->second);
         }
-    };
-    for (const Access& access : accesses) {
-        const Variable& variable = *Internals::variable(access);
-        const bool follows_sharers =
-            variable.sharer_count != 0 && (variable.commuting || access.mode() != AccessMode::read);
-        std::ranges::for_each(follows_sharers ? std::span<const Ref>{variable.sharers, variable.sharer_count}
-                                              : std::span{&variable.writer, 1},
-                              add);
     }
     return account_for(roots);
 }

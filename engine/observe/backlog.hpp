@@ -22,7 +22,7 @@ public:
 
     Backlog(const Shards& shards, const std::vector<Blocked>& blocked, bool has_workers);
 
-    [[nodiscard]] Account of_accesses(std::span<const Access> accesses) const;
+    [[nodiscard]] Account of_records(std::span<const Ref> records) const;
     [[nodiscard]] Account of_everything() const;
     [[nodiscard]] Account of_wait(const Operation& step) const;
     /// The `wait` steps, also those that nobody waits for just now, oldest first.

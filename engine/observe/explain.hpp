@@ -11,8 +11,7 @@ namespace rwflow::detail {
 /// Calls `look` under the graph's lock.
 void with_backlog(Core& core, const std::function<void(const Backlog&)>& look);
 
-/// A null `source` stands for everything.
-std::string explain(Core& core, AccessSource* source);
-std::string explain(Core& core, Access access);
+/// No accesses stand for everything.
+std::string explain(Core& core, std::span<const Access> accesses);
 
 }  // namespace rwflow::detail

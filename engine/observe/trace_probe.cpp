@@ -66,12 +66,6 @@ bool TraceProbe::pushed(const Operation& operation, const Operation* pusher) noe
 
 void TraceProbe::catch_up() noexcept { tracer_->let_writer_catch_up(); }
 
-void TraceProbe::cut(const Operation& step) noexcept {
-    if (tracer_ != nullptr) {
-        tracer_->cut(step);
-    }
-}
-
 void TraceProbe::held(Runner& runner, std::uint64_t seq, trace::Hold reason, std::uint64_t resource) noexcept {
     if (tracer_ != nullptr) {
         tracer_->note(Note::held, {seq, static_cast<std::uint64_t>(reason), resource}, {}, &runner);

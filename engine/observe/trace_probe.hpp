@@ -28,7 +28,6 @@ public:
     void made(const ResourceState& resource) noexcept override;
     void will_push(Operation& operation, const Operation* pusher, Records& records) override;
     bool pushed(const Operation& operation, const Operation* pusher) noexcept override;
-    void cut(const Operation& step) noexcept override;
     void catch_up() noexcept override;
     void held(Runner& runner, std::uint64_t seq, trace::Hold reason, std::uint64_t resource) noexcept override;
     BodyId started(const Operation& operation, Runner& runner) noexcept override;

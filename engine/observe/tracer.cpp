@@ -148,10 +148,11 @@ void Tracer::note(Note kind, std::initializer_list<std::uint64_t> words, std::st
 // The text is copied here, since the library that holds a file's name may be unloaded before the writer comes to it.
 // A site that has lost its place in the table only gets another id.
 [[gnu::noinline]] std::uint32_t Tracer::site_of(const Operation& operation) noexcept {
-    const bool has_text = operation.has(has_extras) && !operation.extras->text.empty();
+    const bool has_text = operation.has(has_extras) && operation.extras->text_bytes != 0;
     const std::string_view name =
-        has_text ? operation.name() : std::string_view{operation.short_name.data(), operation.name_bytes};
-    const bool copied = has_text && operation.extras->text.size() > name.size();
+        has_text ? operation.name()
+                 : std::string_view{operation.short_name.data(), operation.has(has_name) ? operation.name_bytes : 0U};
+    const bool copied = has_text && operation.extras->text_bytes > name.size();
     const std::string_view copied_file = copied ? operation.file : std::string_view{};
     const char* file = copied ? nullptr : operation.file;
 
@@ -188,7 +189,7 @@ void Tracer::note(Note kind, std::initializer_list<std::uint64_t> words, std::st
 bool Tracer::pushed(const Operation& operation, const Operation* pusher) noexcept {
     sign(pushes_, thread_key(core_.own_runner()));
     const Site& last = *last_site_used_;
-    const bool same = operation.name_bytes == 0 && !operation.has(has_extras) && last.file == operation.file &&
+    const bool same = !operation.has(has_name | has_extras) && last.file == operation.file &&
                       last.line == operation.line && last.name.empty();
     const std::uint32_t site = same ? last.id : site_of(operation);
     if (pusher != nullptr || operation.has(has_extras | blocking)) [[unlikely]] {
@@ -205,10 +206,6 @@ bool Tracer::pushed(const Operation& operation, const Operation* pusher) noexcep
         commit(pushes_, 3 + uses.size());
     }
     return std::exchange(crowded_, false);
-}
-
-void Tracer::cut(const Operation& step) noexcept {
-    add(pushes_, Note::cut, std::array{step.seq, step.uses()[0].variable().id, step.uses()[1].variable().id});
 }
 
 void Tracer::note_thread_times() noexcept {

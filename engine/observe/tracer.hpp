@@ -32,7 +32,6 @@ public:
 
     /// Under the graph's lock, and so they never wait. `pushed` returns whether to call `let_writer_catch_up`.
     bool pushed(const Operation& operation, const Operation* pusher) noexcept;
-    void cut(const Operation& step) noexcept;
     void let_writer_catch_up() noexcept;
 
     void note_body(Note kind, std::uint64_t seq, Runner& runner) noexcept {

@@ -2,12 +2,12 @@
 #pragma once
 
 #include <memory>
-#include <rwflow/detail/fwd.hpp>
+#include <rwflow/var.hpp>
+#include <span>
 #include <string>
 
 namespace rwflow::detail {
 
-class AccessSource;
 class Executor;
 class Probe;
 
@@ -36,8 +36,8 @@ public:
     virtual void after_stop() = 0;
     virtual void recover_in_child() noexcept = 0;
 
-    /// The text of `Engine::explain`. A null `source` stands for everything.
-    [[nodiscard]] virtual std::string explain(AccessSource* source) = 0;
+    /// The text of `Engine::explain`. No accesses stand for everything.
+    [[nodiscard]] virtual std::string explain(std::span<const Access> accesses) = 0;
 };
 
 }  // namespace rwflow::detail

@@ -36,6 +36,21 @@ public:
         }
     }
 
+    /// A buffer is dropped, and stays allocated until its operations have ended. Returns what its release must pass to
+    /// `remove_bytes`. Small ones are added up, and the one that fills a batch carries it.
+    [[nodiscard]] std::size_t count_drop(std::size_t shard, std::size_t bytes) noexcept {
+        std::size_t& batch_bytes = accounts_[shard].dropped_bytes;
+        if ((batch_bytes += bytes) <= options_.max_pending_bytes / tuning::byte_batches) {
+            return 0;
+        }
+        pending_bytes_.fetch_add(batch_bytes, std::memory_order_relaxed);
+        return std::exchange(batch_bytes, 0);
+    }
+    /// Whether a push that allocates must look for room.
+    [[nodiscard]] bool is_full_of_bytes() const noexcept {
+        return pending_bytes_.load(std::memory_order_relaxed) >= options_.max_pending_bytes;
+    }
+
     // For pushers who hold every shard.
 
     /// Makes the next `has_room` count.
@@ -51,8 +66,7 @@ public:
     /// Forgets what is pending: in a forked child, none of it will end.
     void reset() noexcept;
 
-    /// For any thread: memory that is freed once pending operations have ended.
-    void add_bytes(std::size_t bytes) noexcept { pending_bytes_.fetch_add(bytes, std::memory_order_relaxed); }
+    /// For any thread: what `count_drop` has returned is freed.
     void remove_bytes(std::size_t bytes, Executor& executor) noexcept { wake_pushers(bytes, executor); }
 
     // For whoever ends an operation.
@@ -77,6 +91,7 @@ private:
     struct alignas(2 * cache_line_bytes) Account {
         std::uint64_t pushed = 0;
         std::uint64_t credit = 0;
+        std::size_t dropped_bytes = 0;
     };
 
     void wake_pushers(std::size_t freed_bytes, Executor& executor) noexcept;

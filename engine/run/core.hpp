@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "engine/base/fork.hpp"
+#include "engine/base/lifeline.hpp"
 #include "engine/base/log.hpp"
 #include "engine/cuda/gpus.hpp"
 #include "engine/graph/claims.hpp"
@@ -21,9 +22,8 @@
 
 namespace rwflow::detail {
 
-// Lock order: the graph's, then `Claims` or `BackPressure`, then the executor's. Those of `Failures` and of
-// each GPU are leaves.
-// No code of the user's runs under any of them.
+// Lock order: the graph's, then `Addresses`, `Claims` or `BackPressure`, then the executor's. Those of `Failures` and
+// of each GPU are leaves. No code of the user's runs under any of them.
 class Core final : public std::enable_shared_from_this<Core>, os::ForkParticipant {
 public:
     /// `resolved` has been checked, and merged with the environment.
@@ -74,6 +74,10 @@ public:
     alignas(2 * cache_line_bytes) Claims claims;
     Tracking tracking;
     Waiting waiting{*this};
+    Lifeline lifeline;  // The `Engine` owns it. Variables that have a handle, and storages, depend on it.
+
+    /// Leaves, for what a layer keeps in its variables. A fork takes them all.
+    StripedLock<64> data_locks;
 
     /// Counts of what is rare. Relaxed: they publish nothing.
     alignas(cache_line_bytes) struct {

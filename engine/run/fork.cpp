@@ -26,10 +26,11 @@ std::vector<Ref> Core::unfinished() {
 void Core::lock_for_fork() noexcept {
     shards().first().lock.lock();
     shards().lock_rest(shards().first());
-    tracking.naming_lock().lock();
+    shards().addresses.mutex.lock();
     claims.mutex.lock();
     back_pressure.mutex.lock();
     failures.mutex.lock();
+    data_locks.lock();
     for (std::size_t shard = 0; shard < shards().size(); ++shard) {
         shards()[shard].variables.lock.lock();
     }
@@ -39,10 +40,11 @@ void Core::unlock_after_fork() noexcept {
     for (std::size_t shard = 0; shard < shards().size(); ++shard) {
         shards()[shard].variables.lock.unlock();
     }
+    data_locks.unlock();
     failures.mutex.unlock();
     back_pressure.mutex.unlock();
     claims.mutex.unlock();
-    tracking.naming_lock().unlock();
+    shards().addresses.mutex.unlock();
     shards().unlock_rest(shards().first());
     shards().first().lock.unlock();
 }
@@ -78,7 +80,7 @@ void Core::abandon(Operation& operation, const std::exception_ptr& error) {
             operation.flags &= ~observer;
         }
         Outcome outcome;
-        outcome.skipped_for = Failures::find_poison(operation);
+        outcome.skipped_for = failures.find_poison(operation.uses());
         outcome.error = outcome.skipped_for == nullptr ? error : nullptr;
         failures.apply(operation, outcome);
         for (const Use use : operation.uses()) {
@@ -91,9 +93,13 @@ void Core::abandon(Operation& operation, const std::exception_ptr& error) {
             std::construct_at(&operation.extras->body_error);
             std::construct_at(&operation.extras->completion_error);
         }
-    } else if (operation.kind == Kind::end_commutes || operation.kind == Kind::clear_error ||
-               operation.kind == Kind::cut) {
+    } else if (operation.kind == Kind::clear_error) {
         running.perform(operation);
+    } else if (operation.kind == Kind::release) {
+        operation.flags &= ~owns_variable;
+        if (Address* address = operation.uses()[0].whole().address.get()) {
+            tracking.unlist(*address);
+        }
     }
     operation.retire();
 }

@@ -12,8 +12,9 @@ namespace rwflow::detail {
 /// What a body can ask of the launch of a replay that calls it.
 struct Launch {
     std::uint64_t number = 0;
-    Stream stream = nullptr;         // Replaces the operation's, while a CUDA graph is recorded.
-    std::atomic<bool> asked{false};  // For `number`. Relaxed: it is read once the body has returned.
+    Stream stream = nullptr;           // Replaces the operation's, while a CUDA graph is recorded.
+    std::span<const Use> arguments{};  // Replace the record's, if that stands for several bodies.
+    std::atomic<bool> asked{false};    // For `number`. Relaxed: it is read once the body has returned.
 };
 
 /// Spans a body and the destruction of its closure, or one range of a `parallel_for`.

@@ -32,7 +32,7 @@ void Issuing::stream_wait(Device device, Stream stream, Access access, SourceLoc
     Signal issued;
     const auto collect = [&](Context& context) noexcept {
         poisoned = Frame::of(context).poison != nullptr;
-        variable.stream_order->for_each_dependency(writes, gpu, [&](Mark mark) { marks.add(mark); });
+        variable.rare->stream_order.for_each_dependency(nullptr, writes, gpu, [&](Mark mark) { marks.add(mark); });
         core_.executor().raise(issued);
     };
     const Access wanted = Internals::with_mode(access, writes ? AccessMode::write : AccessMode::read);
@@ -53,6 +53,9 @@ void Issuing::stream_wait(Device device, Stream stream, Access access, SourceLoc
 void Issuing::gate(Device device, Event event, std::span<const Access> accesses, SourceLocation location) {
     Capture::refuse(core_, "gate on an event");
     Gpu& gpu = open_for(core_.gpus, device, "gate on the event");
+    for (const Access& access : accesses) {
+        core_.tracking.own_variable(access, "push");
+    }
     const auto follow = [&gpu, mark = gpu.adopt(event)](Context& context) {
         gpu.follow(*Frame::of(context).operation.extras->flight.stream, mark);
     };

@@ -13,7 +13,7 @@ using Stage = Flight::Stage;
 GpuStream& choose_stream(const Operation& operation, Gpu& gpu) noexcept {
     for (const bool writes : {true, false}) {
         for (const Use use : operation.uses()) {
-            const Mark writer = use.variable().stream_order->writer();
+            const Mark writer = use.variable().rare->stream_order.writer(use.region());
             if (use.writes() == writes && gpu.continue_from(writer)) {
                 return *writer.stream;
             }
@@ -54,7 +54,7 @@ bool is_gpu_error(const std::exception_ptr& error) noexcept {
 
 void Issuing::advance(Operation& operation, Runner& runner) noexcept {
     Flight& flight = operation.extras->flight;
-    if (flight.stage == Stage::early && core_.failures.touches_poison(operation)) {
+    if (flight.stage == Stage::early && core_.failures.touches_poison(operation.uses())) {
         flight.stage = Stage::late;
         if (!operation.meet_dependencies()) {
             return;  // Its last predecessor submits it again.
@@ -83,8 +83,8 @@ void Issuing::issue(Operation& operation, Runner& runner) noexcept {
         return;
     }
     if (outcome.skipped_for != nullptr) {
-        if (operation.body->issued != nullptr) {
-            operation.body->issued(operation.closure(), false);
+        if (operation.has(attended)) {
+            extras.attendant->issued(true, outcome.error);
         }
         end(operation, outcome, runner);
         return;
@@ -154,15 +154,15 @@ Issuing::Start Issuing::prepare_stream(Operation& operation, Runner& runner, con
         flight.stream = &choose_stream(operation, gpu);
     }
     const std::uint64_t seq = operation.seq;
-    if (operation.body->admit != nullptr && !operation.body->admit(operation.closure(), operation)) {
+    if (operation.has(attended) && !operation.extras->attendant->admit(operation)) {
         if (core_.probe != nullptr) {
             core_.probe->held(runner, seq, trace::Hold::memory, 0);
         }
         return Start::parked;
     }
     for (const Use use : operation.uses()) {
-        use.variable().stream_order->for_each_dependency(use.writes(), gpu,
-                                                         [&](Mark mark) { gpu.follow(*flight.stream, mark); });
+        use.variable().rare->stream_order.for_each_dependency(use.region(), use.writes(), gpu,
+                                                              [&](Mark mark) { gpu.follow(*flight.stream, mark); });
     }
     return Start::ready;
 }
@@ -205,14 +205,13 @@ void Issuing::take_off(Operation& operation, Runner& runner) noexcept {
     if (flight.started && gpu.synchronous) {
         gpu.synchronize(*flight.stream);
     }
-    const bool succeeded = error == nullptr;
-    if (operation.body->issued != nullptr) {
-        operation.body->issued(operation.closure(), succeeded);
+    if (operation.has(attended)) {
+        operation.extras->attendant->issued(false, error);
     }
+    const bool succeeded = error == nullptr;
     if (succeeded && flight.started) {
         for (const Use use : operation.uses()) {
-            StreamOrder& order = *use.variable().stream_order;
-            use.writes() ? order.set_writer(flight.mark) : order.add_reader(flight.mark);
+            use.variable().rare->stream_order.add(use.region(), use.writes(), flight.mark);
         }
     }
     flight.stage = Stage::flying;
@@ -265,7 +264,8 @@ void Issuing::end(Operation& operation, Outcome& outcome, Runner& runner) noexce
         }
     } else if (outcome.error == nullptr && outcome.skipped_for == nullptr && core_.failures.any_poison() &&
                !operation.has(always)) {
-        if (const PoisonPtr poison = Failures::find_poison(operation)) {  // It was issued on what then failed.
+        if (const PoisonPtr poison =
+                core_.failures.find_poison(operation.uses())) {  // It was issued on what then failed.
             outcome.error = poison->cause->exception;
         }
     }

@@ -15,6 +15,7 @@ engine_sources += files(
   'threaded_executor.cpp',
   'threads.cpp',
   'tracking.cpp',
+  'variables.cpp',
   'waiting.cpp',
 )
 if get_option('tbb')

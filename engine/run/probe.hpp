@@ -40,7 +40,6 @@ public:
     virtual void will_push(Operation& /*operation*/, const Operation* /*pusher*/, Records& /*records*/) {}
     /// The operation may have started. If this returns true, the pusher calls `catch_up` without the lock.
     virtual bool pushed(const Operation& /*operation*/, const Operation* /*pusher*/) noexcept { return false; }
-    virtual void cut(const Operation& /*step*/) noexcept {}
     virtual void catch_up() noexcept {}
     /// With `Core::follows_pushes`, around the executor's turn at the end of a push from outside.
     virtual void name_push(ScheduleEvent& /*event*/) noexcept {}

@@ -7,8 +7,8 @@ namespace rwflow::detail {
 namespace {
 
 inline void destroy_closure(const Core& core, Operation& operation, Outcome& outcome) noexcept {
-    if (operation.body->finish != nullptr) {
-        operation.body->finish(operation.closure(), outcome.error == nullptr && outcome.skipped_for == nullptr);
+    if (operation.has(attended) && operation.body->invoke != nullptr) [[unlikely]] {
+        operation.extras->attendant->finish(outcome.skipped_for != nullptr, outcome.error);
     }
     if (operation.body->destroy != nullptr) {
         operation.body->destroy(operation.closure());
@@ -33,7 +33,7 @@ Operation* Running::run(Operation& operation, Runner& runner) noexcept {
         return nullptr;
     }
     // Before the claims: waiting for memory with a unit in hand could starve an operation that would free some.
-    if (operation.body->admit != nullptr) {
+    if (operation.has(attended)) [[unlikely]] {
         if (operation.body->invoke == nullptr) {
             return static_cast<const CompoundType*>(operation.body)->run(operation, runner);
         }
@@ -86,11 +86,11 @@ void Running::run_and_submit(Operation& operation, Runner& runner, Executor::Sou
 
 // One that will be skipped needs nothing. Poison and cancellation that are there now will be there in `screen`.
 bool Running::is_admitted(Operation& operation, Runner& runner) noexcept {
-    const bool poisoned =
-        core_.failures.any_poison() && !operation.has(always) && Failures::find_poison(operation) != nullptr;
+    const bool poisoned = core_.failures.any_poison() && !operation.has(always) &&
+                          core_.failures.find_poison(operation.uses()) != nullptr;
     const bool cancelled = operation.groups() != nullptr && operation.groups()->first_cancelled() != nullptr;
     const std::uint64_t seq = core_.probe != nullptr ? operation.seq : 0;  // Once it is parked, it is not ours.
-    const bool admitted = poisoned || cancelled || operation.body->admit(operation.closure(), operation);
+    const bool admitted = poisoned || cancelled || operation.extras->attendant->admit(operation);
     if (!admitted && core_.probe != nullptr) {
         core_.probe->held(runner, seq, trace::Hold::memory, 0);
     }
@@ -126,7 +126,7 @@ bool Running::acquire_claims(Operation& operation, Runner& runner) noexcept {
     // The predecessors of an operation that is issued early may still change the poison. `Issuing` looks for it then.
     const bool look_for_poison = core_.failures.any_poison() &&
                                  (operation.gpu() == nullptr || operation.extras->flight.stage == Flight::Stage::late);
-    if (PoisonPtr poison = look_for_poison ? Failures::find_poison(operation) : nullptr) {
+    if (PoisonPtr poison = look_for_poison ? core_.failures.find_poison(operation.uses()) : nullptr) {
         if (!operation.has(always)) {
             outcome.skipped_for = std::move(poison);
             return false;
@@ -223,31 +223,23 @@ void Running::perform(Operation& step) noexcept {
             // Acquire shows us a waiter that adopted the step after it was linked.
             if (Waiter* waiter = Waiter::of(step.ticket.exchange(0, std::memory_order_acquire))) {
                 if (core_.failures.any_poison()) {
-                    waiter->poison = Failures::find_poison(step);
+                    waiter->poison = core_.failures.find_poison(step.uses());
                 }
                 executor_->raise(waiter->signal);
             }
             break;
-        case Kind::end_commutes:
-            core_.failures.end_commutes(step.uses()[0].variable());
-            break;
         case Kind::clear_error:
-            for (const Use use : step.uses()) {
-                core_.failures.heal(use.variable());
-            }
-            break;
-        case Kind::cut:
-            core_.failures.copy_poison(step.uses()[0].variable(), step.uses()[1].variable());
+            core_.failures.heal(step.uses());
             break;
         case Kind::release:
-            core_.tracking.free_variable(step.uses()[0].variable());
+            core_.tracking.release_variable(step.uses()[0].whole(), step.release);
             break;
         case Kind::unused:
-            step.uses()[0].variable().note_unused();
+            step.uses()[0].whole().type->unused(step.uses()[0].whole());
             break;
         case Kind::hold:
         case Kind::issue:
-        case Kind::open_commutes:
+        case Kind::join:
         case Kind::body:
             break;
     }

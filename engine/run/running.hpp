@@ -34,8 +34,8 @@ inline void count_writer(std::atomic<std::uint64_t>& version) noexcept {
 
 inline void count_writers(std::span<const Use> uses) noexcept {
     for (const Use use : uses) {
-        if (use.writes()) {
-            count_writer(use.variable().version);
+        if (use.counts_version()) {
+            count_writer(use.whole().version);
         }
     }
 }

@@ -56,59 +56,13 @@ void copy_closure(void* to, const void* from, std::size_t size_bytes) noexcept {
     throw std::invalid_argument{std::string{"cannot "} + action + ": " + reason};
 }
 
-[[noreturn, gnu::cold]] void refuse_variable(const char* action, const Variable* variable) {
-    refuse(action, variable == nullptr ? "a Var is empty or moved from. Get one from Engine::var."
-                                       : variable->label() + " belongs to another engine");
-}
-
 }  // namespace
 
 Tracking::Tracking(Core& core, bool may_split) : core_{core}, shards_{core.expected_backlog(), may_split} {}
 
-Variable* Tracking::new_variable(std::string_view name) {
-    std::string own_name{name};
-    const std::uint8_t shard = shards_.split() ? shards_.own_index() : 0;
-    Variable& variable = shards_[shard].variables.make();
-    variable.core = &core_;
-    variable.owner = core_.shared_from_this();
-    variable.id = variables_made_.fetch_add(1, std::memory_order_relaxed) + 1;
-    variable.name = std::move(own_name);
-    variable.birthplace = shard;
-    variable.home.store(shard, std::memory_order_relaxed);
-    variable.visits.store({shard, 0, 0}, std::memory_order_relaxed);
-    if (core_.probe != nullptr) [[unlikely]] {
-        core_.probe->made(variable);
-    }
-    return &variable;
-}
-
-void Tracking::drop(Variable& variable) noexcept {
-    const std::shared_ptr<Core> keep_alive = std::move(variable.owner);
-    try {
-        Edit edit{*this, shards_.home_of(variable)};
-        edit.cover(std::array{Internals::access(variable)});
-        if (!edit.graph().drop(variable)) {
-            edit.unlock();
-            free_variable(variable);
-        }
-    } catch (const std::bad_alloc&) {
-        core_.log.write(LogLevel::error, "out of memory: a variable that was dropped cannot be freed");
-    }
-}
-
-void Tracking::free_variable(Variable& variable) noexcept {
-    { const std::lock_guard pass{naming_}; }  // See Note [Naming what may end].
-    core_.failures.heal(variable);
-    variable.note_unused();
-    shards_[variable.birthplace].variables.destroy(variable);
-}
-
-Variable& Tracking::own_variable(Access access, const char* action) const {
-    Variable* variable = Internals::variable(access);
-    if (variable == nullptr || variable->core != &core_) [[unlikely]] {
-        refuse_variable(action, variable);
-    }
-    return *variable;
+void Tracking::refuse_variable(const char* action, const Variable* variable) {
+    refuse(action, variable == nullptr ? "a Var is empty or moved from. Get one from Engine::var."
+                                       : variable->label() + " belongs to another engine");
 }
 
 void Tracking::check_options(const PushOptions& extra) {
@@ -211,12 +165,23 @@ void Tracking::apply_options(Records& records, Operation& operation, const PushO
     }
 }
 
-bool Tracking::push(BodyRef body, std::span<const Access> accesses, const PushOptions* extra,
-                    const SourceLocation& location, PushMode mode, AccessSource* source) {
-    const BodyType& type = *body.type;
-    for (const Access& access : accesses) {
-        own_variable(access, "push");
+[[gnu::noinline]] void Tracking::apply_details(Graph& graph, Operation& operation, std::span<const Access> accesses,
+                                               const PushDetails& details) {
+    if (details.attendant != nullptr) {
+        graph.records.extras(operation).attendant = details.attendant;
+        operation.flags |= attended;
     }
+    if (details.hold != nullptr) {
+        *details.hold = add_hold(graph, accesses.front(), {operation.file, operation.line});
+    }
+    for (std::size_t index = 0; index < details.writers.size(); ++index) {
+        Internals::variable(accesses[index])->writers_pushed += details.writers[index];
+    }
+}
+
+bool Tracking::push(BodyRef body, std::span<const Access> accesses, const PushOptions* extra,
+                    const SourceLocation& location, PushMode mode, const PushDetails* details) {
+    const BodyType& type = *body.type;
     std::size_t bytes = type.size_bytes > counted_closure_bytes ? type.size_bytes : 0;
     if (extra != nullptr) {
         check_options(*extra);
@@ -233,13 +198,12 @@ bool Tracking::push(BodyRef body, std::span<const Access> accesses, const PushOp
         membership = join_groups(extra, pusher);
     }
 
-    Graph& graph = shards_.split() && source == nullptr ? shards_.choose(accesses) : shards_.first();
-    Edit edit{*this, graph, source == nullptr};
-    if (source != nullptr) {
-        edit.widen();
-    }
-    if (state_ != State::open || !core_.back_pressure.has_credit(graph.index) || bytes != 0) [[unlikely]] {
-        if (!admit(edit, bytes, mode)) {
+    Graph& graph = shards_.split() ? shards_.choose(accesses) : shards_.first();
+    Edit edit{*this, graph, true};
+    const bool lacks_bytes = details != nullptr && details->allocates && core_.back_pressure.is_full_of_bytes();
+    if (state_ != State::open || !core_.back_pressure.has_credit(graph.index) || bytes != 0 || lacks_bytes)
+        [[unlikely]] {
+        if (!admit(edit, std::max<std::size_t>(bytes, lacks_bytes ? 1 : 0), mode)) {
             edit.unlock();
             // A program that only ever tries must get on under every executor.
             core_.executor().after_call(Executor::Call::refused_push, {});
@@ -256,7 +220,7 @@ bool Tracking::push(BodyRef body, std::span<const Access> accesses, const PushOp
         operation.file = location.file;
         operation.line = location.line;
         if (mode >= PushMode::on_ready) [[unlikely]] {
-            operation.flags = always | observer;
+            operation.flags = always | observer | (mode == PushMode::launch ? attended : 0);
         }
         if (extra != nullptr) {
             apply_options(graph.records, operation, *extra);
@@ -280,10 +244,17 @@ bool Tracking::push(BodyRef body, std::span<const Access> accesses, const PushOp
             edit.lock();
         }
         edit.cover(accesses);
+        if (details != nullptr && details->hold != nullptr) [[unlikely]] {
+            edit.widen();  // The holds are listed for all shards.
+        }
         if (state_ != State::open) [[unlikely]] {  // It may have changed while the lock was let go.
             require_open(edit);
         }
-        graph.set_uses(operation, source != nullptr ? source->list(graph) : accesses);
+        if (details != nullptr &&
+            (details->attendant != nullptr || details->hold != nullptr || !details->writers.empty())) [[unlikely]] {
+            apply_details(graph, operation, accesses, *details);
+        }
+        graph.set_uses(operation, accesses);
         const std::uint64_t origin = pusher != nullptr ? pusher->origin : 0;
         const Gpu* gpu = operation.gpu();
         Probe* const probing = with_probes ? core_.probe.get() : nullptr;
@@ -363,11 +334,10 @@ void Tracking::clear_error(Access access) {
     edit.graph().add_step(Kind::clear_error, {&access, 1});
 }
 
-Ref Tracking::add_hold(std::span<const Access> reads, SourceLocation location) {
+Ref Tracking::add_hold(Graph& graph, Access read, SourceLocation location) {
     std::erase_if(holds_, [](const auto& hold) { return !hold.first.pending(); });
     holds_.reserve(holds_.size() + 1);
-    Graph& graph = shards_.first();
-    Operation& step = graph.add_step(Kind::hold, reads);
+    Operation& step = graph.add_step(Kind::hold, {&read, 1});
     graph.records.set_text(step, "host guard", nullptr);
     step.file = location.file;
     step.line = location.line;

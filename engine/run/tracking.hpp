@@ -7,17 +7,24 @@
 #include <thread>
 #include <vector>
 
+#include "engine/base/scope_exit.hpp"
+#include "engine/graph/internals.hpp"
 #include "engine/graph/shards.hpp"
+#include "engine/run/attendant.hpp"
 
 namespace rwflow::detail {
 
 class Edit;
 
-/// Lists accesses under the graph's lock, for a layer whose variables can change until then.
-class AccessSource {
-public:
-    virtual ~AccessSource() = default;
-    virtual std::span<const Access> list(Graph& graph) = 0;
+/// What a layer above the engine adds to a push.
+struct PushDetails {
+    Attendant* attendant = nullptr;
+    /// It allocates a buffer, and so waits while dropped buffers fill `max_pending_bytes`.
+    bool allocates = false;
+    /// Gets a hold on the first access, from the same moment on: later writers wait until `Running::settle` has it.
+    Ref* hold = nullptr;
+    /// For a record that stands for several operations: how many of those write each of the accesses.
+    std::span<const std::uint32_t> writers{};
 };
 
 class Tracking {
@@ -25,16 +32,47 @@ public:
     /// With `may_split` false, the graph keeps one lock.
     Tracking(Core& core, bool may_split);
 
-    Variable* new_variable(std::string_view name);
-    /// @throws std::invalid_argument  naming `action`, if the variable is missing or another engine's.
-    Variable& own_variable(Access access, const char* action) const;
-    /// For the last handle. The variable is freed once its operations have ended.
-    void drop(Variable& variable) noexcept;
-    void free_variable(Variable& variable) noexcept;
+    // Variables: variables.cpp.
 
-    /// Returns false if `mode` is `try_push` and there is no room. A `source` replaces `accesses`.
+    /// It has one handle, for the caller to adopt. A layer may derive `Kind` from `Variable`, and then sets `type`.
+    template <class Kind = Variable>
+    Kind* new_variable(std::string_view name) {
+        static_assert(sizeof(Kind) <= VariableStore::room_bytes);
+        const Birth birth = take_birth();
+        Kind* const made = ::new (birth.block) Kind;
+        if (!name.empty()) {
+            ScopeExit undo{[&] { shards_[birth.shard].variables.let_go(*made); }};
+            made->name = name;
+            undo.dismiss();
+        }
+        introduce(*made, birth);
+        return made;
+    }
+    /// Makes a new variable stand for memory of the user's, which must not be empty. `keeper` lives until its release.
+    void place(Variable& variable, const Region& bytes, std::shared_ptr<void> keeper);
+    /// A variable for that memory: one that has just those bytes and still has a handle, or else a new one.
+    [[nodiscard]] Var variable_at(const Region& bytes, std::string_view name);
+    /// For the last handle. The variable is released once its operations have ended.
+    void drop(Variable& variable) noexcept;
+    void release_variable(Variable& variable, const Release& release) noexcept;
+    /// Ends the state of an address. Doing so twice does nothing.
+    void unlist(Address& address) noexcept;
+    /// Gives up one of the variable's `pins`.
+    void let_go(Variable& variable) noexcept;
+
+    // Pushes. Their accesses must be to this engine's variables.
+
+    /// @throws std::invalid_argument  naming `action`, if the variable is missing or another engine's.
+    Variable& own_variable(const Access& access, const char* action) const {
+        Variable* variable = Internals::variable(access);
+        if (variable == nullptr || (variable->owner != &core_ && variable->core != &core_)) [[unlikely]] {
+            refuse_variable(action, variable);
+        }
+        return *variable;
+    }
+    /// Returns false if `mode` is `try_push` and there is no room.
     bool push(BodyRef body, std::span<const Access> accesses, const PushOptions* extra, const SourceLocation& location,
-              PushMode mode, AccessSource* source = nullptr);
+              PushMode mode, const PushDetails* details = nullptr);
     /// Throws what `push` would throw for these options.
     void check_options(const PushOptions& extra);
     void clear_error(Access access);
@@ -49,8 +87,6 @@ public:
 
     // Holds. These need the graph's lock.
 
-    /// Holds off later writers until the step is passed to `Running::settle`.
-    Ref add_hold(std::span<const Access> reads, SourceLocation location);
     [[nodiscard]] bool may_have_holds() const noexcept { return !holds_.empty(); }
     [[nodiscard]] bool has_pending_hold() const noexcept;
     [[nodiscard]] std::vector<Ref> holds_of_this_thread() const;
@@ -66,13 +102,22 @@ public:
     /// The child's first push starts the threads again.
     void recover_in_child() noexcept;
 
-    /// See Note [Naming what may end]. After the graph's lock, and before that of `Claims`.
-    SpinLock& naming_lock() noexcept { return naming_; }
-
 private:
     friend class Edit;
     enum class State : std::uint8_t { unstarted, open, closing, closed };
 
+    struct Birth {
+        void* block;
+        std::uint64_t id;
+        std::uint8_t shard;
+    };
+
+    Birth take_birth();
+    void introduce(Variable& variable, Birth birth) noexcept;
+    [[noreturn, gnu::cold]] static void refuse_variable(const char* action, const Variable* variable);
+    void apply_details(Graph& graph, Operation& operation, std::span<const Access> accesses,
+                       const PushDetails& details);
+    Ref add_hold(Graph& graph, Access read, SourceLocation location);
     void require_open(Edit& edit);
     bool admit(Edit& edit, std::size_t bytes, PushMode mode);
     void apply_options(Records& records, Operation& operation, const PushOptions& extra);
@@ -86,8 +131,7 @@ private:
 
     Shards shards_;
     std::vector<std::pair<Ref, std::thread::id>> holds_;  // Guarded by the graph's lock. Some may have ended.
-    std::atomic<std::uint64_t> variables_made_{0};
-    alignas(cache_line_bytes) SpinLock naming_;
+    std::atomic<std::uint64_t> ids_given_{0};
 };
 
 /// Holds the graph's lock. On letting go, an `Edit` performs the steps that became ready meanwhile.

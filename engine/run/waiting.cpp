@@ -16,14 +16,11 @@ bool adopt(Ref step, const Waiter& waiter) noexcept {
                                  expected, waiter.ticket(), std::memory_order_release, std::memory_order_relaxed);
 }
 
-// Whether the step that was left behind follows just what a new one would.
-bool still_fits(Ref step, std::span<const Access> accesses) noexcept {
-    const auto fits = [&](Use use, const Access& access) {
-        const Variable& variable = use.variable();
-        return &variable == Internals::variable(access) && step.seq > variable.writer.seq && !variable.commuting &&
-               (!use.writes() || variable.sharers[variable.sharer_count - 1].seq == step.seq);
-    };
-    return step.pending() && std::ranges::equal(step.operation->uses(), accesses, fits);
+bool names_the_same(Use use, const Access& access) noexcept {
+    const Variable& variable = *Internals::variable(access);
+    const Region* part = Internals::part(access);
+    return &use.variable() == &variable && use.mode() == access.mode() &&
+           use.bytes() == (part != nullptr ? *part : variable.extent());
 }
 
 Ref refer_to(Operation* step) noexcept { return step != nullptr ? Ref{step, step->seq} : Ref{}; }
@@ -31,37 +28,45 @@ Ref refer_to(Operation* step) noexcept { return step != nullptr ? Ref{step, step
 }  // namespace
 
 bool Waiting::wait(Access access, Deadline deadline) {
-    Capture::refuse(core_, "wait");
-    Edit edit{core_.tracking, core_.shards().home_of(core_.tracking.own_variable(access, "wait"))};
-    if (Frame::of(core_) != nullptr ||
-        core_.tracking.may_have_holds()) {  // Looking for a deadlock takes the whole graph.
-        edit.widen();
+    core_.tracking.own_variable(access, "wait");
+    const AccessMode mode = access.mode() == AccessMode::read ? AccessMode::read : AccessMode::write;
+    return wait(std::array{Internals::with_mode(access, mode)}, deadline);
+}
+
+// A step that was left behind serves if nothing that a new one would follow has been pushed since.
+Ref Waiting::adopt_given_up(Graph& graph, std::span<const Access> accesses, const Waiter& waiter) {
+    for (const Ref step : Internals::variable(accesses[0])->rare->given_up_waits) {
+        if ((graph.spanning || core_.shards().owns(graph, step.seq)) && step.pending() &&
+            std::ranges::equal(step.operation->uses(), accesses, names_the_same) &&
+            std::ranges::all_of(graph.find_awaited(accesses), [&](Ref each) { return each.seq <= step.seq; }) &&
+            adopt(step, waiter)) {
+            return step;
+        }
     }
-    edit.cover({&access, 1});
-    return wait(edit, {&access, 1}, deadline);
+    return {};
 }
 
-bool Waiting::wait(AccessSource& source, Deadline deadline) {
+bool Waiting::wait(std::span<const Access> accesses, Deadline deadline) {
     Capture::refuse(core_, "wait");
-    Edit edit{core_.tracking};
-    return wait(edit, source.list(edit.graph()), deadline);
-}
-
-// Several accesses are all reads or all writes, of different variables.
-bool Waiting::wait(Edit& edit, std::span<const Access> accesses, Deadline deadline) {
     Variable& first = *Internals::variable(accesses[0]);
-    const AccessMode mode = accesses[0].mode() == AccessMode::read ? AccessMode::read : AccessMode::write;
-    Waiter waiter;
-    Ref& given_up = first.given_up_waits[mode == AccessMode::read ? 0 : 1];
-    Ref step = given_up;
-    Graph& graph = edit.graph();
-    if (!core_.shards().owns(graph, given_up.seq) || !still_fits(given_up, accesses) || !adopt(given_up, waiter)) {
-        step = refer_to(accesses.size() == 1 ? graph.add_wait(first, mode, waiter.ticket())
-                                             : &graph.add_step(Kind::wait, accesses, waiter.ticket()));
+    Edit edit{core_.tracking, core_.shards().home_of(first)};
+    if (Frame::of(core_) != nullptr || core_.tracking.may_have_holds()) {
+        edit.widen();  // Looking for a deadlock takes the whole graph.
     }
+    edit.cover(accesses);
+    Waiter waiter;
+    Ref step = first.rare != nullptr ? adopt_given_up(edit.graph(), accesses, waiter) : Ref{};
+    const bool adopted = step.operation != nullptr;
+    step = adopted ? step : refer_to(edit.graph().add_wait(accesses, waiter.ticket()));
     if (step.operation == nullptr) {
-        waiter.poison = core_.failures.any_poison() ? first.poison : nullptr;
-    } else if (!await(edit, step, waiter, deadline, given_up, first.id)) {
+        waiter.poison = core_.failures.any_poison() ? core_.failures.find_poison(accesses) : nullptr;
+    } else if (Ref given_up; !await(edit, step, waiter, deadline, given_up, first.id)) {
+        if (!adopted) {
+            edit.widen();
+            std::vector<Ref>& left = first.make_rare().given_up_waits;
+            std::erase_if(left, [](Ref each) { return !each.pending(); });
+            left.push_back(given_up);
+        }
         return false;
     }
     edit.unlock();

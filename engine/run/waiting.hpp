@@ -33,7 +33,8 @@ public:
 
     /// These return false at the deadline, and throw as `Engine::wait` and `Engine::wait_all` do.
     bool wait(Access access, Deadline deadline);
-    bool wait(AccessSource& source, Deadline deadline);
+    /// One step for all the accesses, which are reads or writes of this engine's variables. There must be one.
+    bool wait(std::span<const Access> accesses, Deadline deadline);
     /// A null `group` stands for every operation.
     bool wait_all(GroupState* group, Deadline deadline);
     /// As `wait_all`, but reports no error. `given_up` keeps the step of a wait that timed out, for the next call.
@@ -48,7 +49,7 @@ public:
     void recover_in_child() noexcept { blocked_.clear(); }
 
 private:
-    bool wait(Edit& edit, std::span<const Access> accesses, Deadline deadline);
+    Ref adopt_given_up(Graph& graph, std::span<const Access> accesses, const Waiter& waiter);
     bool await(Edit& edit, Ref step, Waiter& waiter, Deadline deadline, Ref& given_up, std::uint64_t variable = 0);
     void check_for_own_hold(Graph& graph, Operation& step);
     void check_for_deadlock(Graph& graph, Blocked waiter);

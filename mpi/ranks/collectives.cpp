@@ -5,8 +5,8 @@
 // their schedules, none waits for an unrelated one, and a rank whose input is poisoned takes part by sending the error.
 // MPI's own collectives could not be withdrawn when ranks diverge, and do not promise an order of summation.
 #include "engine/base/fold.hpp"
+#include "engine/extension.hpp"
 #include "mpi/ranks/rank.hpp"
-#include "storage/buffers/buffer_state.hpp"
 
 namespace rwflow::detail::net {
 namespace {
@@ -110,7 +110,7 @@ void Rank::broadcast(const BufferArgument& buffer, int root) {
     begin_call();
     check_buffer(buffer, "broadcast");
     check_rank(root, "broadcast from");
-    enter(Call::broadcast, fold(buffer.size_bytes, root), buffer.handle->state->name, buffer.location);
+    enter(Call::broadcast, fold(buffer.slice.size_bytes, root), buffer.buffer->name, buffer.location);
     const Address address = next_collective();
     const std::string name = name_transfer("broadcast #" + std::to_string(collectives_), buffer);
     ViewAccess<std::byte> access{buffer};
@@ -152,7 +152,7 @@ void Rank::all_reduce(const BufferArgument& buffer, const Reducer& reducer) {
     begin_call();
     check_buffer(buffer, "all_reduce");
     const std::uint64_t kind = fold(fold(reducer.element_bytes, static_cast<int>(reducer.number)), reducer.how);
-    enter(Call::all_reduce, fold(buffer.size_bytes, kind), buffer.handle->state->name, buffer.location);
+    enter(Call::all_reduce, fold(buffer.slice.size_bytes, kind), buffer.buffer->name, buffer.location);
     const Address address = next_collective();
     const std::string name = name_transfer("allreduce #" + std::to_string(collectives_), buffer);
     if (nccl_ != nullptr && Nccl::can_reduce(reducer)) {
@@ -166,7 +166,7 @@ void Rank::all_reduce(const BufferArgument& buffer, const Reducer& reducer) {
 
 void Rank::push_all_reduce(const std::string& name, const BufferArgument& buffer, Address address,
                            const Reducer& reducer) {
-    const AllReduce plan{own, size, address, reducer, buffer.size_bytes};
+    const AllReduce plan{own, size, address, reducer, buffer.slice.size_bytes};
     WatchPtr watch = new_watch(false);
     watch->excuse = [plan](Exchange& exchange, const Fault& fault) { plan.excuse(exchange, fault); };
     const Access flag = flag_of(*watch);

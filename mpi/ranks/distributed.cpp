@@ -124,7 +124,7 @@ void Rank::bring(const SpreadUse& use, int to) {
     Spread& spread = *use.spread;
     const bool sends = own == spread.owner;
     if (to == spread.owner || (sends ? std::ranges::binary_search(spread.holders, to) : own != to) ||
-        (!sends && spread.local.handle != nullptr)) {
+        (!sends && spread.local.handle)) {
         return;
     }
     const Address address{ledger_.next_key(sends, sends ? to : spread.owner, Key::versions, use.location),

@@ -2,7 +2,6 @@
 
 #include "engine/extension.hpp"
 #include "mpi/machine/world.hpp"
-#include "storage/buffers/buffer_state.hpp"
 
 namespace rwflow::detail::net {
 
@@ -85,18 +84,18 @@ void Rank::check_buffer(const BufferArgument& buffer, const char* action) {
     const auto refuse = [&](const std::string& reason) {
         throw std::invalid_argument{std::string{"cannot "} + action + ": " + reason};
     };
-    if (buffer.handle == nullptr) {
+    if (buffer.buffer == nullptr) {
         refuse("a Buffer is empty or moved from. Get one from Storage::buffer.");
     }
     if (storage_core_ == nullptr) {
-        storage_core_ = Buffers::range(storage.buffer<std::byte>(0)).handle->state->storage.get();
+        storage_core_ = PushList::variable(Buffers::range(storage.buffer<std::byte>(0)).handle)->owner;
     }
-    const BufferState& state = *buffer.handle->state;
-    if (state.storage.get() != storage_core_) {
-        refuse(state.label() + " belongs to another Storage than the Communicator");
+    const std::string label = buffer.buffer->name.empty() ? "an unnamed buffer" : quote(buffer.buffer->name);
+    if (buffer.buffer->owner != storage_core_) {
+        refuse(label + " belongs to another Storage than the Communicator");
     }
-    if (state.unsized) {
-        refuse(state.label() + " has no fixed size. Copy it to a buffer that has.");
+    if (buffer.slice.size_bytes == unknown_size) {
+        refuse(label + " has no fixed size. Copy it to a buffer that has.");
     }
 }
 
@@ -152,7 +151,7 @@ Exchange::Done join(std::size_t count, Exchange::Done done) {
 }
 
 std::string name_transfer(std::string start, const BufferArgument& buffer) {
-    const std::string& name = buffer.handle->state->name;
+    const std::string& name = buffer.buffer->name;
     return name.empty() ? std::move(start) : std::move(start.append(" ").append(name));
 }
 

@@ -100,7 +100,7 @@ private:
 
     const bool pruned_;
     const std::shared_ptr<const void> identity_ = std::make_shared<char>();  // Its buffers keep the address taken.
-    const StorageCore* storage_core_ = nullptr;
+    const void* storage_core_ = nullptr;
     const Log& log_;
     const std::unique_ptr<Nccl> nccl_;  // Mostly null.
     const Var nccl_order_ = engine.var("order of collectives");

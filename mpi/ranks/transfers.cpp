@@ -38,7 +38,7 @@ void Rank::receive(const BufferArgument& buffer, int from, int tag) {
 
 void Rank::push_send(const BufferArgument& buffer, Address address, WatchPtr watch) {
     ++traffic.sends;
-    traffic.sent_bytes += buffer.size_bytes;
+    traffic.sent_bytes += buffer.slice.size_bytes;
     watch->excuse = [address](Exchange& exchange, const Fault& fault) { exchange.offer_failure(address, fault); };
     const Access flag = flag_of(*watch);
     auto body = [address, watch = std::move(watch)](Completion completion, View<const std::byte> bytes) {
@@ -53,10 +53,10 @@ void Rank::push_send(const BufferArgument& buffer, Address address, WatchPtr wat
 // A large one starts only once its message is ready, so that it takes its block no sooner.
 void Rank::push_receive(const BufferArgument& buffer, Address address, WatchPtr watch) {
     ++traffic.receives;
-    traffic.received_bytes += buffer.size_bytes;
+    traffic.received_bytes += buffer.slice.size_bytes;
     watch->excuse = [address](Exchange& exchange, const Fault&) { exchange.decline(address.key); };
     const Var flag = watch->flag;
-    if (buffer.size_bytes > tuning::inline_bytes) {
+    if (buffer.slice.size_bytes > tuning::inline_bytes) {
         const auto await = [this, address](Completion completion) {
             post([address, done = std::make_shared<Completion>(std::move(completion))](Exchange& exchange) {
                 exchange.await(address, [done](const std::exception_ptr&) { done->finish(); });

@@ -87,12 +87,12 @@ std::span<std::byte> allocate_result(ArrayUse use, const ArrayShape& shape, cons
                                to_string(shape.declared)};
     }
     if (shape.made == nullptr) {
-        return bytes_of(*use.task, *use.use);
+        return use.bytes();
     }
-    if (shape.made->has_value() && !use.task->repeated) {
+    if (shape.made->has_value() && !use.data->repeated()) {
         throw std::logic_error{"an array is a result only once. To set its elements again, use output."};
     }
-    const std::span<std::byte> bytes = allocate_output(*use.task, *use.use, actual.size() * element_bytes);
+    const std::span<std::byte> bytes = use.data->allocate(use.first, actual.size() * element_bytes);
     *shape.made = actual;
     return bytes;
 }
@@ -171,7 +171,7 @@ bool Array::overlaps(const Array& other) const noexcept {
     const detail::BufferRange& a = Arrays::range(*this);
     const detail::BufferRange& b = Arrays::range(other);
     // A buffer of unknown size has no parts, so its offset is 0 and the sums do not wrap.
-    return a.handle != nullptr && a.handle == b.handle && a.offset_bytes < b.offset_bytes + b.size_bytes &&
+    return a.handle && a.handle == b.handle && a.offset_bytes < b.offset_bytes + b.size_bytes &&
            b.offset_bytes < a.offset_bytes + a.size_bytes;
 }
 

@@ -107,8 +107,8 @@ struct Slot {
     std::vector<Bytes> fields;
 
     [[nodiscard]] bool dropped() const {
-        return std::ranges::all_of(
-            fields, [](const Bytes& field) { return detail::Buffers::range(field).handle.use_count() == 1; });
+        return std::ranges::all_of(fields,
+                                   [](const Bytes& field) { return is_only_handle(detail::Buffers::range(field)); });
     }
 };
 

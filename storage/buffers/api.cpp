@@ -8,20 +8,23 @@
 
 namespace rwflow {
 
-using detail::BufferHandle;
 using detail::BufferState;
 
-Storage::Storage(Engine& engine, const StorageOptions& options)
-    : core_{std::make_shared<detail::StorageCore>(detail::Internals::core(engine), options)} {}
-
-Storage::Storage(const detail::BufferRange& range) {
-    if (range.handle == nullptr) {
-        throw std::invalid_argument{"cannot find the storage of a Buffer that is empty or moved from"};
-    }
-    core_ = range.handle->state->storage;
+Storage::Storage(Engine& engine, const StorageOptions& options) : is_first_{true} {
+    const auto made = std::make_shared<detail::StorageCore>(detail::Internals::core(engine), options);
+    made->lifeline.hold(made);
+    core_ = made.get();
 }
 
-Storage::~Storage() = default;
+Storage::Storage(const detail::BufferRange& range) {
+    if (!range.handle) {
+        throw std::invalid_argument{"cannot find the storage of a Buffer that is empty or moved from"};
+    }
+    core_ = BufferState::of(range).storage;
+    core_->lifeline.acquire();
+}
+
+Storage::~Storage() { is_first_ ? core_->lifeline.close() : core_->lifeline.release(); }
 
 detail::BufferRange Storage::make(std::size_t size_bytes, std::string_view name, std::size_t alignment_bytes,
                                   std::size_t least_alignment_bytes) {
@@ -30,12 +33,11 @@ detail::BufferRange Storage::make(std::size_t size_bytes, std::string_view name,
         throw std::invalid_argument{"cannot make buffer " + detail::quote(name) + ": its alignment is " +
                                     std::to_string(alignment_bytes) + ", not a power of two up to 2097152"};
     }
-    return {std::make_shared<BufferHandle>(std::make_shared<BufferState>(core_, size_bytes, alignment, name)), 0,
-            size_bytes};
+    return core_->make(size_bytes, alignment, name);
 }
 
 detail::BufferRange Storage::pin(detail::BufferRange range) noexcept {
-    range.handle->state->wants_pinned = true;
+    BufferState::of(range).wants_pinned = true;
     return range;
 }
 
@@ -47,29 +49,26 @@ detail::BufferRange Storage::adopt(std::span<std::byte> memory, std::string_view
                                     std::to_string(alignment_bytes) + " bytes as its elements must be"};
     }
     detail::BufferRange range = make(memory.size(), name, default_alignment_bytes, alignment_bytes);
-    BufferState& buffer = *range.handle->state;
-    buffer.keeper = std::move(owner);
-    buffer.host.borrowed = true;
-    buffer.host.block.store(memory.data(), std::memory_order_relaxed);
-    buffer.host.granted.store(true, std::memory_order_relaxed);
-    buffer.copies.reset(memory.size(), detail::only(0));
+    core_->wrap(BufferState::of(range), memory, std::move(owner));
     return range;
 }
 
-void Storage::submit(detail::BodyRef body, detail::BufferTask& task, std::span<const detail::BufferArgument> arguments,
-                     const PushOptions& options) {
-    core_->push(body, task, arguments, options);
+void Storage::submit(detail::BodyRef body, detail::PushList& list, const PushOptions* options) {
+    core_->push(body, list, options);
 }
 
 void Storage::wait(const detail::BufferArgument& access) { wait_for(access, std::chrono::duration<double>::max()); }
 
-std::string Storage::explain(const detail::BufferArgument& access) { return core_->explain(access); }
+std::string Storage::explain(const detail::BufferArgument& access) {
+    detail::Region region;
+    return core_->core->assembly->explain(std::array{core_->resolve(access, region, "explain")});
+}
 
 bool Storage::wait_for(const detail::BufferArgument& access, std::chrono::duration<double> timeout) {
     if (!core_->wait(access, detail::deadline_after(timeout))) {
         return false;
     }
-    if (access.is_buffer && core_->is_lost(access)) {  // A reader gives the error.
+    if (core_->is_lost(access)) {  // A reader gives the error.
         detail::BufferArgument reading = access;
         reading.mode = AccessMode::read;
         reading.produces = false;
@@ -78,7 +77,10 @@ bool Storage::wait_for(const detail::BufferArgument& access, std::chrono::durati
     return true;
 }
 
-void Storage::heal(const detail::BufferArgument& access) { core_->clear_error(access); }
+void Storage::heal(const detail::BufferArgument& access) {
+    detail::Region region;
+    core_->core->tracking.clear_error(core_->resolve(access, region, "clear the error"));
+}
 
 Device Storage::add_device(DeviceOptions options) { return core_->add_device(std::move(options)); }
 
@@ -90,20 +92,22 @@ namespace detail {
 
 // An operation brings the buffer to the host, and a `hold` step that is pushed with it keeps it there.
 Hold::Hold(StorageCore& storage, const BufferArgument& argument) {
-    storage.check(argument, "read");
-    handle_ = argument.handle->shared_from_this();
-    const Var ready = Internals::handle<Var>(storage.core->tracking.new_variable(handle_->state->name));
-    const ViewAccess<const std::byte> source{argument};
-    const auto body = [](View<const std::byte>) {};
-    BufferBody<decltype(body), ViewAccess<const std::byte>, Access> closure{body, source, overwrite(ready)};
-    BufferTask& task = closure.task();
+    Region region;
+    const Access source = storage.resolve(argument, region, "read");
+    BufferState& buffer = *BufferState::of(*argument.buffer);
+    buffer.handles.fetch_add(1, std::memory_order_relaxed);
+    buffer_.handle = Internals::handle<Var>(argument.buffer);
+    const Var ready = Internals::handle<Var>(storage.core->tracking.new_variable(buffer.name));
+    const auto bring = [](Context& context) { BodyData{context, {}}.succeed(); };
+    const PushOptions options{.name = "host_read"};
     Ref hold;
     try {
         const ScopeExit keep{[&] { std::tie(step_, ticket_) = std::tie(hold.operation, hold.seq); }};
-        storage.push(refer_to<false>(std::move(closure)), task,
-                     std::array{argument, BufferArgument{.bare = overwrite(ready)}}, {.name = "host_read"}, &hold);
+        storage.push(refer_to<false>(bring), std::array{source, overwrite(ready)}, &options, argument.location,
+                     PushMode::push, &hold);
         storage.core->waiting.wait(read(ready), never);
-        bytes_ = bytes_of({}, {handle_->state.get(), argument.offset_bytes, argument.size_bytes});
+        const ByteRange range = buffer.range(argument.slice.offset_bytes, argument.slice.size_bytes);
+        bytes_ = {buffer.block.load(std::memory_order_acquire) + range.begin, range.end - range.begin};
         if (storage.checked != nullptr) {
             bytes_ = storage.checked->open_guard(argument, bytes_);
         }
@@ -114,7 +118,7 @@ Hold::Hold(StorageCore& storage, const BufferArgument& argument) {
 }
 
 Hold::~Hold() {
-    if (handle_->state->storage->checked != nullptr) {
+    if (BufferState::of(buffer_).storage->checked != nullptr) {
         CheckedAccess::end_guard(bytes_);
     }
     release();
@@ -122,7 +126,7 @@ Hold::~Hold() {
 
 void Hold::release() noexcept {
     if (step_ != nullptr) {
-        handle_->state->storage->core->running.settle(*step_, ticket_, nullptr);
+        BufferState::of(buffer_).core->running.settle(*step_, ticket_, nullptr);
     }
 }
 
@@ -132,39 +136,6 @@ std::size_t size_in_bytes(std::size_t count, std::size_t element_bytes) {
                                 std::to_string(element_bytes) + " bytes: its size overflows"};
     }
     return count * element_bytes;
-}
-
-bool admit_task(BufferTask& task, Operation& operation) noexcept { return task.storage->admit(task, operation); }
-
-void start_task(BufferTask& task) {
-    task.storage->start(task);
-    if (task.checked) [[unlikely]] {
-        task.storage->checked->open_views(task, task.uses);
-    }
-}
-
-std::span<std::byte> bytes_of(const BufferTask& task, const BufferUse& use) noexcept {
-    const ByteRange range = use.state->range(use.offset_bytes, use.size_bytes);
-    const std::span bytes{use.state->replica_on(task.device)->block.load(std::memory_order_acquire) + range.begin,
-                          range.end - range.begin};
-    return task.checked ? CheckedAccess::view(task, bytes) : bytes;
-}
-
-std::span<std::byte> allocate_output(BufferTask& task, BufferUse& use, std::size_t size_bytes) {
-    task.storage->allocate_output(task, use, size_bytes);
-    if (task.checked) [[unlikely]] {
-        task.storage->checked->open_views(task, {&use, 1});
-    }
-    return bytes_of(task, use);
-}
-
-void note_task_issued(BufferTask& task, bool succeeded) noexcept { task.storage->note_issued(task, succeeded); }
-
-void finish_task(BufferTask& task, bool succeeded) noexcept {
-    if (task.checked) [[unlikely]] {
-        CheckedAccess::compare(task);
-    }
-    task.storage->finish(task, succeeded);
 }
 
 }  // namespace detail

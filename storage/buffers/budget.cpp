@@ -16,11 +16,11 @@ constexpr std::size_t quick_refusals = 4;
 constexpr std::size_t listed_buffers = 5;
 
 std::pair<std::uint64_t, std::uint64_t> key_of(const Request& request) noexcept {
-    return {request.task->operation->origin, request.task->operation->seq};
+    return {request.staging->operation->origin, request.staging->operation->seq};
 }
 
 bool is_late(const Request& request) noexcept {
-    return request.task->ticket != nullptr && request.task->ticket->taking.late;
+    return request.staging->reservation != nullptr && request.staging->reservation->taking.late;
 }
 
 bool is_counted(const Replica& replica) noexcept {
@@ -59,27 +59,25 @@ std::size_t Budget::planned_bytes(const Replica& replica) const noexcept {
     return replica.buffer.unsized || replica.buffer.size_bytes > limit_bytes_ ? 0 : replica.buffer.size_bytes;
 }
 
-void Budget::plan(BufferTask& task) {
-    task.ticket = new Ticket{++tickets_};
-    ScopeExit undo{[&] { forget(task); }};
-    task.ticket->taking.late = std::ranges::any_of(task.uses, &BufferUse::produces);
-    timeline_.append(task.ticket->taking);
-    for (const BufferUse& use : task.uses) {
-        if (use.state != nullptr) {
-            Replica& replica = *use.state->replica_on(task.device);
-            replica.users.emplace(task.ticket->number, task.ticket);
-            replan(replica);
-        }
+void Budget::plan(Staging& staging) {
+    staging.reservation = new Reservation{++reservations_};
+    ScopeExit undo{[&] { forget(staging); }};
+    staging.reservation->taking.late = std::ranges::any_of(staging.uses, &BufferUse::produces);
+    timeline_.append(staging.reservation->taking);
+    for (const BufferUse& use : staging.uses) {
+        Replica& replica = *use.residency().replica_on(staging.device);
+        replica.users.emplace(staging.reservation->number, staging.reservation);
+        replan(replica);
     }
     undo.dismiss();
 }
 
 // The earliest pending operation on it is expected to take it.
 void Budget::replan(Replica& replica) noexcept {
-    replica.users.erase(replica.users.begin(), replica.users.upper_bound(tickets_at_fork_));
+    replica.users.erase(replica.users.begin(), replica.users.upper_bound(reservations_at_fork_));
     const bool wanted = !replica.granted.load(std::memory_order_relaxed) && !replica.users.empty();
-    Ticket* const planner = wanted ? replica.users.begin()->second : nullptr;
-    if (Ticket* const old = std::exchange(replica.planner, planner); old != planner) {
+    Reservation* const planner = wanted ? replica.users.begin()->second : nullptr;
+    if (Reservation* const old = std::exchange(replica.planner, planner); old != planner) {
         if (old != nullptr) {
             timeline_.set_bytes(old->taking, old->taking.bytes - planned_bytes(replica));
         }
@@ -89,21 +87,19 @@ void Budget::replan(Replica& replica) noexcept {
     }
 }
 
-void Budget::forget(BufferTask& task) noexcept {
-    const std::unique_ptr<Ticket> ticket{std::exchange(task.ticket, nullptr)};
-    for (const BufferUse& use : task.uses) {
-        if (use.state != nullptr) {
-            Replica& replica = *use.state->replica_on(task.device);
-            replica.users.erase(ticket->number);
-            replan(replica);
-            if (!is_counted(replica)) {  // All who could have taken it were skipped, or have failed.
-                timeline_.remove(replica.free);
-            }
+void Budget::forget(Staging& staging) noexcept {
+    const std::unique_ptr<Reservation> reservation{std::exchange(staging.reservation, nullptr)};
+    for (const BufferUse& use : staging.uses) {
+        Replica& replica = *use.residency().replica_on(staging.device);
+        replica.users.erase(reservation->number);
+        replan(replica);
+        if (!is_counted(replica)) {  // All who could have taken it were skipped, or have failed.
+            timeline_.remove(replica.free);
         }
     }
-    const bool was_listed = ticket->taking.listed();
-    timeline_.remove(ticket->taking);
-    note_start(ticket->request);
+    const bool was_listed = reservation->taking.listed();
+    timeline_.remove(reservation->taking);
+    note_start(reservation->request);
     if (was_listed) {
         grant_waiting(quick_refusals);
     }
@@ -128,9 +124,13 @@ void Budget::release(Replica& replica) noexcept {
         granted_[replica.index] = granted_.back();
         granted_.pop_back();
         held_bytes_ -= replica.buffer.size_bytes;
-        ++frees_;
-        grant_waiting(quick_refusals);
+        note_free();
     }
+}
+
+void Budget::note_free() noexcept {
+    ++frees_;
+    grant_waiting(quick_refusals);
 }
 
 // The replicas that are not granted yet, each once.
@@ -147,9 +147,9 @@ void Budget::for_each_wanted(const Request& request, Visit&& visit) {
         offer(*request.single);
         return;
     }
-    for (const BufferUse& use : request.task->uses) {
-        if (use.state != nullptr && !use.produces) {
-            offer(*use.state->replica_on(request.task->device));
+    for (const BufferUse& use : request.staging->uses) {
+        if (!use.produces) {
+            offer(*use.residency().replica_on(request.staging->device));
         }
     }
 }
@@ -163,19 +163,19 @@ Wide Budget::wanted_bytes(const Request& request) {
 // The events before the request, without the takings that it would do in their place: any writer of a part
 // may be the one that takes the whole block.
 Timeline::Summary Budget::before(const Request& request) {
-    if (request.task->ticket == nullptr) {
+    if (request.staging->reservation == nullptr) {
         return {};
     }
     const auto shift = [&](int sign) {
         for_each_wanted(request, [&](const Replica& replica) {
-            if (replica.planner != nullptr && replica.planner != request.task->ticket) {
+            if (replica.planner != nullptr && replica.planner != request.staging->reservation) {
                 Timeline::Event& taking = replica.planner->taking;
                 timeline_.set_bytes(taking, taking.bytes + sign * Wide{planned_bytes(replica)});
             }
         });
     };
     shift(-1);
-    const Timeline::Summary summary = timeline_.before(request.task->ticket->taking);
+    const Timeline::Summary summary = timeline_.before(request.staging->reservation->taking);
     shift(+1);
     return summary;
 }
@@ -215,8 +215,8 @@ bool Budget::serial_run_fits(const Request& request) {
 void Budget::grant(Request& request) noexcept {
     request.state = Request::State::granted;
     for_each_wanted(request, [&](Replica& replica) { grant(replica); });
-    if (request.task->ticket != nullptr && !is_late(request)) {
-        timeline_.remove(request.task->ticket->taking);
+    if (request.staging->reservation != nullptr && !is_late(request)) {
+        timeline_.remove(request.staging->reservation->taking);
     }
 }
 
@@ -280,8 +280,8 @@ std::string Budget::explain(const Request& request) {
 
 void Budget::submit(Request& request) {
     const ScopeExit started{[&] {
-        if (request.signal != nullptr && request.task->ticket != nullptr) {
-            note_start(request.task->ticket->request);
+        if (request.signal != nullptr && request.staging->reservation != nullptr) {
+            note_start(request.staging->reservation->request);
         }
     }};
     if (may_grant(request, true)) {
@@ -298,7 +298,7 @@ void Budget::submit(Request& request) {
         waiting_bodies_.insert(entry->first);
     }
     request.state = Request::State::waiting;
-    request.task->operation->starved.fetch_add(1, std::memory_order_relaxed);
+    request.staging->operation->starved.fetch_add(1, std::memory_order_relaxed);
     // Where it is plain already, there is no need to wait for a review; the serial executor never does.
     if (std::string warning; entry == waiting_.begin() && judge(request, warning)) {
         unlist(request);
@@ -322,7 +322,7 @@ void Budget::unlist(Request& request) noexcept {
         waiting_bodies_.erase(waiting_bodies_.find(entry->first));
     }
     waiting_.erase(entry);
-    request.task->operation->starved.fetch_sub(1, std::memory_order_relaxed);
+    request.staging->operation->starved.fetch_sub(1, std::memory_order_relaxed);
 }
 
 // The request lives on, since its owner needs the storage's lock before it lets go of it.
@@ -333,7 +333,7 @@ void Budget::wake(Request& request) noexcept {
     } else {
         request.woken_late = is_late(request);
         woken_late_ += request.woken_late ? 1 : 0;
-        core_.executor().submit(std::array{request.task->operation}, core_.own_runner(), Executor::Source::released);
+        core_.executor().submit(std::array{request.staging->operation}, core_.own_runner(), Executor::Source::released);
     }
 }
 
@@ -370,7 +370,7 @@ bool Budget::judge(Request& request, std::string& warning) {
     if (fits && first_look) {
         return false;
     }
-    const Outlook outlook = core_.waiting.outlook(*request.task->operation, request.horizon);
+    const Outlook outlook = core_.waiting.outlook(*request.staging->operation, request.horizon);
     request.next_review = std::max(request.next_review, now + 20 * (Clock::now() - now));
     if (outlook == Outlook::progress) {
         request.held_up_since = {};
@@ -383,8 +383,8 @@ bool Budget::judge(Request& request, std::string& warning) {
         }
         if (fits) {
             if (!std::exchange(request.warned, true)) {
-                warning = "operation " + request.task->operation->describe() + " waits for memory on " + device_label_ +
-                          ", behind operations that wait for a Completion or a host guard";
+                warning = "operation " + request.staging->operation->describe() + " waits for memory on " +
+                          device_label_ + ", behind operations that wait for a Completion or a host guard";
             }
             return false;
         }
@@ -410,13 +410,13 @@ bool Budget::review(std::string& warning) {
 // The operations that were pending never run, and the buffers that they would have freed stay.
 void Budget::recover_in_child() noexcept {
     for (const auto& [key, request] : waiting_) {
-        request->task->operation->starved.store(0, std::memory_order_relaxed);
+        request->staging->operation->starved.store(0, std::memory_order_relaxed);
     }
     waiting_.clear();
     waiting_bodies_.clear();
     woken_late_ = 0;
     timeline_.clear();
-    tickets_at_fork_ = tickets_;
+    reservations_at_fork_ = reservations_;
 }
 
 }  // namespace rwflow::detail

@@ -19,7 +19,7 @@
 #include <vector>
 
 #include "engine/extension.hpp"
-#include "storage/buffers/buffer_state.hpp"
+#include "storage/buffers/staging.hpp"
 
 namespace rwflow::detail {
 
@@ -27,7 +27,7 @@ namespace rwflow::detail {
 struct Request {
     enum class State : std::uint8_t { open, waiting, granted, refused };
 
-    BufferTask* task = nullptr;
+    Staging* staging = nullptr;
     Replica* single = nullptr;
     Signal* signal = nullptr;  // With `single`: the body sleeps on it.
     /// The budget has agreed but the resource has not, when there had been so many frees.
@@ -43,7 +43,7 @@ struct Request {
 };
 
 /// An operation's place in the timeline.
-struct Ticket {
+struct Reservation {
     std::uint64_t number = 0;
     Timeline::Event taking{};
     Request request{};
@@ -63,12 +63,14 @@ public:
     [[nodiscard]] std::uint64_t frees() const noexcept { return frees_; }
 
     /// At the push, and when the operation has ended or the push has failed.
-    void plan(BufferTask& task);
-    void forget(BufferTask& task) noexcept;
+    void plan(Staging& staging);
+    void forget(Staging& staging) noexcept;
     /// The last handle of its buffer is gone.
     void expect_free(Replica& replica) noexcept;
     /// Its block, if it had one, is back in the pool.
     void release(Replica& replica) noexcept;
+    /// The same, for a block that it has not counted.
+    void note_free() noexcept;
 
     /// Grants it, refuses it, or leaves it waiting. Later, a request that waits is woken: its signal is raised,
     /// or its operation submitted again.
@@ -113,8 +115,8 @@ private:
     Wide held_bytes_ = 0;
     std::uint64_t frees_ = 0;
     std::uint64_t mark_ = 0;
-    std::uint64_t tickets_ = 0;
-    std::uint64_t tickets_at_fork_ = 0;
+    std::uint64_t reservations_ = 0;
+    std::uint64_t reservations_at_fork_ = 0;
     Clock::time_point next_search_;
     std::vector<Replica*> granted_;
     Timeline timeline_;

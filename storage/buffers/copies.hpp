@@ -8,6 +8,9 @@
 #include <map>
 #include <optional>
 #include <rwflow/device.hpp>
+#include <utility>
+
+#include "engine/base/region.hpp"
 
 namespace rwflow::detail {
 
@@ -17,12 +20,7 @@ inline constexpr DeviceSet not_gpus = (DeviceSet{1} << first_gpu) - 1;
 constexpr bool is_gpu(int device) noexcept { return device >= first_gpu; }
 constexpr DeviceSet only(int device) noexcept { return DeviceSet{1} << device; }
 
-struct ByteRange {
-    std::size_t begin = 0;
-    std::size_t end = 0;
-};
-
-/// The storage's lock guards it, but for `everywhere`.
+/// Not thread-safe, but for `everywhere`. It has no destructor: `reset` it at the end.
 class Copies {
 public:
     struct Run {
@@ -32,25 +30,29 @@ public:
 
     void reset(std::size_t size_bytes, DeviceSet devices) noexcept {
         size_bytes_ = size_bytes;
-        runs_.clear();
+        delete std::exchange(runs_, nullptr);
         everywhere_.store(devices, std::memory_order_release);
     }
 
     /// The devices of every byte; none if they differ. Acquire: it shows the copy that made it so.
     [[nodiscard]] DeviceSet everywhere() const noexcept { return everywhere_.load(std::memory_order_acquire); }
 
+    [[nodiscard]] bool is_uniform() const noexcept { return runs_ == nullptr; }
+    /// For a writer of the whole buffer, while all bytes are alike. It needs no lock.
+    void set_everywhere(DeviceSet devices) noexcept { everywhere_.store(devices, std::memory_order_release); }
+
     /// The first part of `range` that is on none of `devices`.
     [[nodiscard]] std::optional<Run> first_missing(ByteRange range, DeviceSet devices) const noexcept {
         if (range.begin == range.end) {
             return std::nullopt;
         }
-        if (runs_.empty()) {
+        if (runs_ == nullptr) {
             return (everywhere() & devices) == 0 ? std::optional{Run{range, everywhere()}} : std::nullopt;
         }
-        for (auto run = std::prev(runs_.upper_bound(range.begin)); run != runs_.end() && run->first < range.end;
+        for (auto run = std::prev(runs_->upper_bound(range.begin)); run != runs_->end() && run->first < range.end;
              ++run) {
             if ((run->second & devices) == 0) {
-                const std::size_t end = std::next(run) != runs_.end() ? std::next(run)->first : size_bytes_;
+                const std::size_t end = std::next(run) != runs_->end() ? std::next(run)->first : size_bytes_;
                 return Run{{std::max(run->first, range.begin), std::min(end, range.end)}, run->second};
             }
         }
@@ -63,25 +65,25 @@ public:
         if (range.begin == range.end) {
             return;
         }
-        if (runs_.empty() && range.end - range.begin == size_bytes_) {
+        if (runs_ == nullptr && range.end - range.begin == size_bytes_) {
             reset(size_bytes_, changed(everywhere()));
             return;
         }
-        if (runs_.empty()) {
-            runs_.emplace(0, everywhere());
+        if (runs_ == nullptr) {
+            runs_ = new Runs{{0, everywhere()}};
             everywhere_.store(0, std::memory_order_relaxed);
         }
-        const auto last = range.end < size_bytes_ ? cut(range.end) : runs_.end();
+        const auto last = range.end < size_bytes_ ? cut(range.end) : runs_->end();
         auto run = cut(range.begin);
         while (run != last) {
             run->second = changed(run->second);
             run = join_previous(run);
         }
-        if (run != runs_.end()) {
+        if (run != runs_->end()) {
             join_previous(run);
         }
-        if (runs_.size() == 1) {
-            reset(size_bytes_, runs_.begin()->second);
+        if (runs_->size() == 1) {
+            reset(size_bytes_, runs_->begin()->second);
         }
     }
 
@@ -89,16 +91,16 @@ private:
     using Runs = std::map<std::size_t, DeviceSet>;
 
     Runs::iterator cut(std::size_t offset) {
-        return runs_.try_emplace(offset, std::prev(runs_.upper_bound(offset))->second).first;
+        return runs_->try_emplace(offset, std::prev(runs_->upper_bound(offset))->second).first;
     }
     // Returns the run after it.
     Runs::iterator join_previous(Runs::iterator run) noexcept {
-        return run != runs_.begin() && std::prev(run)->second == run->second ? runs_.erase(run) : std::next(run);
+        return run != runs_->begin() && std::prev(run)->second == run->second ? runs_->erase(run) : std::next(run);
     }
 
     std::atomic<DeviceSet> everywhere_{0};
     std::size_t size_bytes_ = 0;
-    Runs runs_;  // By their first byte. Empty while all bytes are alike.
+    Runs* runs_ = nullptr;  // By their first byte. Null while all bytes are alike.
 };
 
 }  // namespace rwflow::detail

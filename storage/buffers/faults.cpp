@@ -4,17 +4,17 @@
 
 namespace rwflow::detail {
 
-void StorageCore::fail_if_hit(const BufferTask& task, const BufferState& buffer, std::size_t size_bytes) const {
-    if (std::exchange(task.operation->extras->faults.allocation, false)) {
+void StorageCore::fail_if_hit(const Staging& staging, const BufferState& buffer, std::size_t size_bytes) const {
+    if (std::exchange(staging.operation->extras->faults.allocation, false)) {
         const std::string what = "cannot allocate " + std::to_string(size_bytes) + " bytes for " + buffer.label();
         throw OutOfMemory{injected(core->options.faults, what), size_bytes, 0};
     }
 }
 
-void StorageCore::fail_if_hit(const BufferTask& task) const {
-    for (const BufferUse& use : task.uses) {
-        if (use.state != nullptr && use.mode == AccessMode::overwrite && !use.produces && use.size_bytes != 0) {
-            fail_if_hit(task, *use.state, use.state->known_bytes());
+void StorageCore::fail_if_hit(const Staging& staging) const {
+    for (const BufferUse& use : staging.uses) {
+        if (use.mode == AccessMode::overwrite && !use.produces && use.size_bytes != 0) {
+            fail_if_hit(staging, *use.state, use.state->known_bytes());
         }
     }
 }

@@ -13,7 +13,7 @@ bool lacks_block(const Replica& replica) noexcept {
 
 // Whether it holds bytes in the range that only GPUs have.
 bool is_dirty(const Replica& replica, ByteRange rest) noexcept {
-    while (const auto run = replica.buffer.copies.first_missing(rest, not_gpus)) {
+    while (const auto run = replica.buffer.first_missing(rest, not_gpus)) {
         if ((run->devices & only(replica.device)) != 0) {
             return true;
         }
@@ -24,7 +24,7 @@ bool is_dirty(const Replica& replica, ByteRange rest) noexcept {
 
 // Whether evicting it would copy bytes that an operation elsewhere is overwriting.
 bool is_being_replaced(const Replica& replica) noexcept {
-    return std::ranges::any_of(replica.buffer.overwrites,
+    return std::ranges::any_of(replica.buffer.residency().overwrites,
                                [&](const BufferUse* use) { return is_dirty(replica, range_of(*use)); });
 }
 
@@ -32,10 +32,10 @@ bool is_being_replaced(const Replica& replica) noexcept {
 bool forget_replaced_bytes(const GpuSpace& space) {
     bool any = false;
     for (Replica* replica = space.least_recent(); replica != nullptr; replica = replica->gpu->newer) {
-        for (const BufferUse* use : replica->buffer.overwrites) {
+        for (const BufferUse* use : replica->buffer.residency().overwrites) {
             if (replica->gpu->pins == 0 && use->started && is_dirty(*replica, range_of(*use))) {
-                replica->buffer.copies.change(range_of(*use),
-                                              [&](DeviceSet devices) { return devices & ~only(replica->device); });
+                replica->buffer.change(range_of(*use),
+                                       [&](DeviceSet devices) { return devices & ~only(replica->device); });
                 any = true;
             }
         }
@@ -64,7 +64,7 @@ void StorageCore::open_gpu_space(int device) {
 std::byte* StorageCore::allocate_off_gpu(Replica& replica) {
     BufferState& buffer = replica.buffer;
     Pool* pool = &space(replica.device).pool;
-    if (replica.device == 0 && may_pin_ && (buffer.wants_pinned || buffer.has_gpu_replica()) &&
+    if (replica.device == 0 && may_pin_ && (buffer.wants_pinned || buffer.residency().has_gpu_replica()) &&
         core->gpus.any() != nullptr) {
         pool = pinned_pool_.load(std::memory_order_acquire);
         if (pool == nullptr) {
@@ -80,84 +80,85 @@ std::byte* StorageCore::allocate_off_gpu(Replica& replica) {
 
 void StorageCore::take_host_block_now(Lock& lock, BufferState& buffer) {
     Budget& budget = space(0).budget;
-    if (budget.grant_now(buffer.host)) {
+    if (budget.grant_now(buffer.residency().host)) {
         std::byte* block = nullptr;
-        while_busy(lock, buffer, [&] { block = allocate_off_gpu(buffer.host); });
-        buffer.host.block.store(block, std::memory_order_release);
+        while_busy(lock, buffer, [&] { block = allocate_off_gpu(buffer.residency().host); });
+        buffer.residency().host.block.store(block, std::memory_order_release);
     }
-    if (buffer.host.block.load(std::memory_order_relaxed) == nullptr) {
-        throw budget.refusal_of(buffer.host);
+    if (buffer.residency().host.block.load(std::memory_order_relaxed) == nullptr) {
+        throw budget.refusal_of(buffer.residency().host);
     }
 }
 
 void StorageCore::reserve_host_block(BufferState& buffer) {
+    make_residency(buffer);
     Lock lock{mutex_};
-    if (!space(0).budget.has_room_to_spare(buffer.host)) {
-        throw space(0).budget.refusal_of(buffer.host);
+    if (!space(0).budget.has_room_to_spare(buffer.residency().host)) {
+        throw space(0).budget.refusal_of(buffer.residency().host);
     }
     take_host_block_now(lock, buffer);
 }
 
-void StorageCore::lend(std::shared_ptr<BufferState> owner, std::size_t offset_bytes, BufferState& borrower) {
+void StorageCore::lend(const BufferRange& owner, std::size_t offset_bytes, BufferState& borrower) {
+    make_residency(borrower);
+    auto keeper = std::make_shared<Var>(owner.handle);
     const Lock lock{mutex_};
-    if (Replica& host = borrower.host; host.users.empty() && !host.granted.load(std::memory_order_relaxed)) {
+    if (Replica& host = borrower.residency().host;
+        host.users.empty() && !host.granted.load(std::memory_order_relaxed)) {
         host.borrowed = true;
-        host.block.store(owner->host.block.load(std::memory_order_relaxed) + offset_bytes, std::memory_order_release);
+        host.block.store(BufferState::of(owner).block.load(std::memory_order_relaxed) + offset_bytes,
+                         std::memory_order_release);
         host.granted.store(true, std::memory_order_release);
-        borrower.keeper = std::move(owner);
+        borrower.residency().keeper = std::move(keeper);
     }
 }
 
-void StorageCore::set_pinned(BufferTask& task, bool pinned) noexcept {
-    if (std::exchange(task.pinned, pinned) == pinned) {
+void StorageCore::set_pinned(Staging& staging, bool pinned) noexcept {
+    if (std::exchange(staging.pinned, pinned) == pinned) {
         return;
     }
-    for (const BufferUse& use : task.uses) {
-        if (use.state != nullptr) {
-            use.state->replica_on(task.device)->gpu->pins += pinned ? 1 : -1;
-        }
+    for (const BufferUse& use : staging.uses) {
+        use.residency().replica_on(staging.device)->gpu->pins += pinned ? 1 : -1;
     }
 }
 
 // Returns with its buffers pinned, or false if it is now parked.
-bool StorageCore::take_gpu_blocks(Lock& lock, BufferTask& task) {
-    GpuSpace& space = gpu_space(task.device);
-    set_pinned(task, true);
+bool StorageCore::take_gpu_blocks(Lock& lock, Staging& staging) {
+    GpuSpace& space = gpu_space(staging.device);
+    set_pinned(staging, true);
     // One that will allocate in its body starts only when nobody waits, or bodies and their pins would pile up.
     const auto wants_room = [&](const BufferUse& use) {
-        return use.state != nullptr &&
-               (use.produces ? space.has_line() : lacks_block(*use.state->replica_on(task.device)));
+        return (use.produces ? space.has_line() : lacks_block(*use.residency().replica_on(staging.device)));
     };
-    bool done = std::ranges::none_of(task.uses, wants_room);
-    if (!done && space.enter_line({&task})) {
-        done = std::ranges::all_of(task.uses, [&](const BufferUse& use) {
-            return use.state == nullptr || use.produces || take_gpu_block(lock, task, use);
-        });
+    bool done = std::ranges::none_of(staging.uses, wants_room);
+    if (!done && space.enter_line({&staging})) {
+        done = std::ranges::all_of(
+            staging.uses, [&](const BufferUse& use) { return use.produces || take_gpu_block(lock, staging, use); });
     }
-    done ? space.leave_line(task) : set_pinned(task, false);
+    done ? space.leave_line(staging) : set_pinned(staging, false);
     return done;
 }
 
-void StorageCore::take_gpu_block_in_body(Lock& lock, BufferTask& task, const BufferUse& use) {
-    GpuSpace& space = gpu_space(task.device);
+void StorageCore::take_gpu_block_in_body(Lock& lock, Staging& staging, const BufferUse& use) {
+    GpuSpace& space = gpu_space(staging.device);
     Signal signal;
-    const ScopeExit leave{[&] { space.leave_line(task); }};
-    while (!space.enter_line({&task, &signal}) || !take_gpu_block(lock, task, use)) {
+    const ScopeExit leave{[&] { space.leave_line(staging); }};
+    while (!space.enter_line({&staging, &signal}) || !take_gpu_block(lock, staging, use)) {
         sleep(lock, signal);
     }
-    follow_inherited(task, *use.state->replica_on(task.device));
+    follow_inherited(staging, *use.residency().replica_on(staging.device));
 }
 
-// Returns false if the task now sleeps in the line.
-bool StorageCore::take_gpu_block(Lock& lock, BufferTask& task, const BufferUse& use) {
-    GpuSpace& space = gpu_space(task.device);
+// Returns false if the operation now sleeps in the line.
+bool StorageCore::take_gpu_block(Lock& lock, Staging& staging, const BufferUse& use) {
+    GpuSpace& space = gpu_space(staging.device);
     BufferState& buffer = *use.state;
-    Replica& replica = *buffer.replica_on(task.device);
+    Replica& replica = *buffer.residency().replica_on(staging.device);
     // The stream that touches it first. A copy must not wait for kernels that it has nothing to do with.
     const GpuStream* stream =
-        use.mode == AccessMode::overwrite ? task.operation->extras->flight.stream : &space.gpu.copies_in();
+        use.mode == AccessMode::overwrite ? staging.operation->extras->flight.stream : &space.gpu.copies_in();
     while (lacks_block(replica)) {
-        if (buffer.busy_in == generation_) {
+        if (buffer.residency().busy_in == generation_) {
             not_busy_.wait(lock);
             continue;
         }
@@ -175,24 +176,22 @@ bool StorageCore::take_gpu_block(Lock& lock, BufferTask& task, const BufferUse& 
         });
         if (block != nullptr) {
             space.install(replica, static_cast<std::byte*>(block), {});
-        } else if (!space.reuse(replica, nullptr) && space.changes() == changes && !make_room(lock, task, buffer)) {
+        } else if (!space.reuse(replica, nullptr) && space.changes() == changes && !make_room(lock, staging, buffer)) {
             return false;
         }
     }
     return true;
 }
 
-// Returns true if it is worth trying again, and false if the task now sleeps in the line.
-bool StorageCore::make_room(Lock& lock, BufferTask& task, const BufferState& wanted) {
-    GpuSpace& space = gpu_space(task.device);
+// Returns true if it is worth trying again, and false if the operation now sleeps in the line.
+bool StorageCore::make_room(Lock& lock, Staging& staging, const BufferState& wanted) {
+    GpuSpace& space = gpu_space(staging.device);
     if (wanted.size_bytes > (space.limit_bytes != 0 ? space.limit_bytes : space.gpu.info.memory_bytes)) {
         throw space.refusal(wanted, "It is larger than all the room that there is: use smaller buffers.");
     }
     const std::uint64_t own = ++mark_;
-    for (const BufferUse& use : task.uses) {
-        if (use.state != nullptr) {
-            use.state->replica_on(task.device)->mark = own;
-        }
+    for (const BufferUse& use : staging.uses) {
+        use.residency().replica_on(staging.device)->mark = own;
     }
     bool acted = false;
     bool busy = false;
@@ -203,15 +202,16 @@ bool StorageCore::make_room(Lock& lock, BufferTask& task, const BufferState& wan
         BufferState& buffer = replica.buffer;
         if (replica.mark == own || replica.gpu->leaving || replica.gpu->pins != 0) {
             held_up |= replica.mark != own && !replica.gpu->leaving;
-        } else if (buffer.busy_in == generation_) {
+        } else if (buffer.residency().busy_in == generation_) {
             busy = true;
         } else if (!is_dirty(replica, {0, buffer.size_bytes})) {
-            buffer.copies.change({0, buffer.size_bytes}, [&](DeviceSet all) { return all & ~only(replica.device); });
+            buffer.change({0, buffer.size_bytes}, [&](DeviceSet all) { return all & ~only(replica.device); });
             space.retire(replica);
             acted = true;
-        } else if (buffer.host.borrowed && buffer.keeper == nullptr) {
+        } else if (buffer.wrapped) {
             continue;  // Its memory may be gone: the user owes it to us only while operations are pending.
-        } else if (lacks_block(buffer.host) && !this->space(0).budget.has_room_to_spare(buffer.host)) {
+        } else if (lacks_block(buffer.residency().host) &&
+                   !this->space(0).budget.has_room_to_spare(buffer.residency().host)) {
             held_up = host_is_full = true;
         } else if (!is_being_replaced(replica) && evict(lock, replica)) {
             next = space.least_recent();
@@ -230,7 +230,7 @@ bool StorageCore::make_room(Lock& lock, BufferTask& task, const BufferState& wan
     if (stuck && held_up) {
         start_reviews();
     }
-    if ((!stuck || held_up) && space.sleep(task, stuck)) {
+    if ((!stuck || held_up) && space.sleep(staging, stuck)) {
         return false;
     }
     if (forget_replaced_bytes(space)) {
@@ -244,7 +244,7 @@ bool StorageCore::make_room(Lock& lock, BufferTask& task, const BufferState& wan
 // Starts to copy what only GPUs have of it. Returns false, with the lock held throughout, if it is being destroyed.
 bool StorageCore::evict(Lock& lock, Replica& replica) {
     BufferState& buffer = replica.buffer;
-    std::shared_ptr<BufferState> owner = buffer.weak_from_this().lock();
+    std::shared_ptr<Residency> owner = buffer.residency().weak_from_this().lock();
     if (owner == nullptr) {
         return false;
     }
@@ -253,20 +253,20 @@ bool StorageCore::evict(Lock& lock, Replica& replica) {
         owner.reset();
         lock.lock();
     }};
-    if (buffer.host.block.load(std::memory_order_relaxed) == nullptr) {
+    if (buffer.residency().host.block.load(std::memory_order_relaxed) == nullptr) {
         take_host_block_now(lock, buffer);
     }
     for (ByteRange rest{0, buffer.size_bytes}; !is_being_replaced(replica);) {
-        const auto run = buffer.first_to_copy(rest, not_gpus, buffer.host);
+        const auto run = buffer.residency().first_to_copy(rest, not_gpus, buffer.residency().host);
         if (!run) {
             break;
         }
         if ((run->devices & only(replica.device)) != 0) {
-            transfer(lock, run->range, replica, buffer.host, true);
+            transfer(lock, run->range, replica, buffer.residency().host, true);
         }
         rest.begin = run->range.end;
     }
-    gpu_space(replica.device).set_leaving(replica, !buffer.host.arrivals.empty());
+    gpu_space(replica.device).set_leaving(replica, !buffer.residency().host.arrivals.empty());
     return true;
 }
 
@@ -289,11 +289,14 @@ bool StorageCore::release_settled(Lock& lock, GpuSpace& space) const noexcept {
 }
 
 void StorageCore::retire_gpu_blocks(BufferState& buffer) noexcept {
+    if (buffer.more.load(std::memory_order_acquire) == nullptr || !buffer.residency().has_gpu_replica()) {
+        return;
+    }
     Lock lock{mutex_};
-    if (buffer.busy_in == generation_) {
+    if (buffer.residency().busy_in == generation_) {
         return;  // It is being evicted. That keeps it alive, and its destructor comes here again.
     }
-    buffer.for_each_replica([&](Replica& replica) {
+    buffer.residency().for_each_replica([&](Replica& replica) {
         if (replica.gpu != nullptr) {
             gpu_space(replica.device).retire(replica);
         }

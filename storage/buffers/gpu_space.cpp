@@ -18,7 +18,7 @@ void wake(Core& core, Parked parked) noexcept {
     if (parked.signal != nullptr) {
         core.executor().raise(*parked.signal);
     } else {
-        core.executor().submit(std::array{parked.task->operation}, core.own_runner(), Executor::Source::released);
+        core.executor().submit(std::array{parked.staging->operation}, core.own_runner(), Executor::Source::released);
     }
 }
 
@@ -37,7 +37,7 @@ GpuSpace::~GpuSpace() {
 }
 
 std::size_t GpuSpace::alignment_of(const BufferState& buffer) noexcept {
-    return std::max(buffer.alignment_bytes, gpu_alignment_bytes);
+    return std::max<std::size_t>(buffer.alignment_bytes, gpu_alignment_bytes);
 }
 
 void GpuSpace::install(Replica& replica, std::byte* block, Marks inherited) noexcept {
@@ -159,26 +159,26 @@ void GpuSpace::wake_first() noexcept {
     }
 }
 
-std::deque<GpuSpace::Place>::iterator GpuSpace::place_of(const BufferTask& task) noexcept {
-    return std::ranges::find(line_, &task, [](const Place& each) { return each.parked.task; });
+std::deque<GpuSpace::Place>::iterator GpuSpace::place_of(const Staging& staging) noexcept {
+    return std::ranges::find(line_, &staging, [](const Place& each) { return each.parked.staging; });
 }
 
 bool GpuSpace::enter_line(Parked self) {
-    if (!self.task->in_line) {
+    if (!self.staging->in_line) {
         self.signal != nullptr ? line_.push_front({self}) : line_.push_back({self});
-        self.task->in_line = true;
+        self.staging->in_line = true;
         if (self.signal == nullptr) {
             line_.back().asleep = line_.size() > 1;
             return line_.size() == 1;
         }
     }
-    const auto place = place_of(*self.task);
+    const auto place = place_of(*self.staging);
     place->asleep = place != line_.begin();
     return place == line_.begin();
 }
 
-bool GpuSpace::sleep(const BufferTask& task, bool held_up) noexcept {
-    Place& place = *place_of(task);
+bool GpuSpace::sleep(const Staging& staging, bool held_up) noexcept {
+    Place& place = *place_of(staging);
     if (!held_up) {
         place.give_up_at = never;
     } else if (place.give_up_at == never) {
@@ -190,9 +190,9 @@ bool GpuSpace::sleep(const BufferTask& task, bool held_up) noexcept {
     return true;
 }
 
-void GpuSpace::leave_line(BufferTask& task) noexcept {
-    if (std::exchange(task.in_line, false)) {
-        line_.erase(place_of(task));
+void GpuSpace::leave_line(Staging& staging) noexcept {
+    if (std::exchange(staging.in_line, false)) {
+        line_.erase(place_of(staging));
         wake_first();
     }
 }

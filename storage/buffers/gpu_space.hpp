@@ -17,7 +17,7 @@
 #include <rwflow/pool.hpp>
 
 #include "engine/extension.hpp"
-#include "storage/buffers/buffer_state.hpp"
+#include "storage/buffers/staging.hpp"
 
 namespace rwflow::detail {
 
@@ -73,10 +73,10 @@ public:
     [[nodiscard]] bool has_line() const noexcept { return !line_.empty(); }
     /// Returns whether it is first. If not, it sleeps until it is.
     bool enter_line(Parked self);
-    /// The task sleeps until there may be room. With `held_up`, that depends on other operations: then it returns
+    /// The operation sleeps until there may be room. With `held_up`, that depends on other operations: then it returns
     /// false instead once that has gone on for too long.
-    bool sleep(const BufferTask& task, bool held_up) noexcept;
-    void leave_line(BufferTask& task) noexcept;
+    bool sleep(const Staging& staging, bool held_up) noexcept;
+    void leave_line(Staging& staging) noexcept;
     /// For when a pin is gone, or some time has passed. Returns whether the first was held up.
     bool wake_if_held_up() noexcept;
 
@@ -92,7 +92,7 @@ private:
     void unlink(Replica& replica) noexcept;
     void note_change() noexcept;
     void wake_first() noexcept;
-    std::deque<Place>::iterator place_of(const BufferTask& task) noexcept;
+    std::deque<Place>::iterator place_of(const Staging& staging) noexcept;
 
     Core& core_;
     const bool pooled_;

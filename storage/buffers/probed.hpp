@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engine/extension.hpp"
-#include "storage/buffers/buffer_state.hpp"
+#include "storage/buffers/staging.hpp"
 #include "storage/pool/pool_state.hpp"
 
 namespace rwflow::detail {

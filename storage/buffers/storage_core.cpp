@@ -1,4 +1,4 @@
-// The pusher's side of the storage, and the end of buffers.
+// A storage's devices, and its buffers from their making to their release.
 #include "storage/buffers/storage_core.hpp"
 
 #include <stdexcept>
@@ -6,7 +6,6 @@
 #include "engine/base/scope_exit.hpp"
 #include "engine/extension.hpp"
 #include "storage/buffers/probed.hpp"
-#include "storage/capture/captured_buffers.hpp"
 
 namespace rwflow::detail {
 
@@ -15,36 +14,41 @@ Space::Space(Core& core, DeviceOptions chosen, bool pooled, std::string label)
       pool{options.resource, {.limit_bytes = options.budget_bytes, .pooled = pooled}},
       budget{core, options.budget_bytes, std::move(label)} {}
 
-/// Turns accesses to buffers into accesses to the variables of their segments.
-class StorageCore::Segments final : public AccessSource {
-public:
-    Segments(StorageCore& storage, std::span<const BufferArgument> arguments, Ref* hold = nullptr) noexcept
-        : storage_{storage}, arguments_{arguments}, hold_{hold} {}
+namespace {
 
-    std::span<const Access> list(Graph& /*graph*/) override {
-        std::vector<Access>& accesses = storage_.listed_;
-        accesses.clear();
-        for (const BufferArgument& argument : arguments_) {
-            if (argument.is_buffer) {
-                argument.handle->list(argument, accesses);
-            }
-        }
-        if (hold_ != nullptr) {
-            *hold_ = storage_.core->tracking.add_hold(accesses, arguments_.front().location);
-        }
-        for (const BufferArgument& argument : arguments_) {
-            if (!argument.is_buffer) {
-                accesses.push_back(argument.bare);
-            }
-        }
-        return accesses;
-    }
+BufferState& as_buffer(Variable& variable) noexcept { return static_cast<BufferState&>(variable); }
 
-private:
-    StorageCore& storage_;
-    std::span<const BufferArgument> arguments_;
-    Ref* hold_;
+constexpr VariableType buffer_type{
+    [](Variable& variable) noexcept { return as_buffer(variable).storage->expect_free(as_buffer(variable)); },
+    [](Variable& variable) noexcept { as_buffer(variable).storage->retire_gpu_blocks(as_buffer(variable)); },
+    [](Variable& variable) noexcept { as_buffer(variable).storage->release(as_buffer(variable)); },
 };
+
+// Calls `visit(BufferState&)` for each wrap that overlaps the bytes. None is released meanwhile.
+template <class Visit>
+void for_each_wrap(Core& core, const Region& bytes, Visit&& visit) {
+    Addresses& addresses = core.shards().addresses;
+    const std::lock_guard guard{addresses.mutex};
+    addresses.variables.find(bytes, RegionIndex::Which::all, [&](const RegionIndex::Entry& entry) {
+        if (BufferState* other = BufferState::of(*static_cast<const Address&>(entry).variable)) {
+            visit(*other);
+        }
+        return true;
+    });
+}
+
+// The last owner of a residency returns the buffer's blocks.
+void end_residency(Residency* residency) noexcept {
+    BufferState& buffer = residency->buffer;
+    StorageCore& storage = *buffer.storage;
+    storage.free_blocks(buffer);
+    residency->for_each_replica([&](Replica& replica) { &replica != &residency->host ? delete &replica : void(); });
+    delete residency;
+    storage.core->tracking.let_go(buffer);
+    storage.lifeline.release();
+}
+
+}  // namespace
 
 StorageCore::StorageCore(std::shared_ptr<Core> engine, const StorageOptions& options)
     : core{std::move(engine)},
@@ -52,17 +56,33 @@ StorageCore::StorageCore(std::shared_ptr<Core> engine, const StorageOptions& opt
                                            : nullptr},
       pooled_{options.pooled},
       may_pin_{options.resource == nullptr},
+      counts_blocks_{options.resource != nullptr || options.budget_bytes != 0},
       gpu_budget_bytes_{options.gpu_budget_bytes} {
     DeviceOptions host{.resource = options.resource != nullptr ? options.resource : host_memory(),
                        .budget_bytes = options.budget_bytes};
     spaces_[0] = std::make_unique<Space>(*core, std::move(host), pooled_, "the host");
     join_forks();
+    core->lifeline.acquire();
 }
 
 StorageCore::~StorageCore() {
     leave_forks();
     for_each_gpu_space([](GpuSpace& space) { delete &space; });
     delete pinned_pool_.load(std::memory_order_relaxed);
+    while (spare_stagings_ != nullptr) {
+        delete std::exchange(spare_stagings_, spare_stagings_->next_spare);
+    }
+    core->lifeline.release();
+}
+
+void StorageCore::lock_for_fork() noexcept {
+    mutex_.lock();
+    spares_lock_.lock();
+}
+
+void StorageCore::unlock_after_fork() noexcept {
+    spares_lock_.unlock();
+    mutex_.unlock();
 }
 
 void StorageCore::recover_in_child() noexcept {
@@ -130,169 +150,156 @@ void StorageCore::trim() {
     }
 }
 
-void StorageCore::check(const BufferArgument& argument, const char* action) const {
-    const auto refuse = [&](const std::string& reason) {
-        throw std::invalid_argument{std::string{"cannot "} + action + ": " + reason};
-    };
-    if (!argument.is_buffer) {
-        core->tracking.own_variable(argument.bare, action);
-    } else if (argument.handle == nullptr) {
-        refuse("a Buffer is empty or moved from. Get one from Storage::buffer.");
-    } else if (const BufferState& buffer = *argument.handle->state; buffer.storage.get() != this) {
-        refuse(buffer.label() + " belongs to another " + (buffer.storage->core != core ? "engine" : "Storage"));
-    } else if (argument.produces && !buffer.unsized) {
-        refuse(buffer.label() + " has a fixed size. Use overwrite, or make it with Storage::unsized.");
-    }
+BufferRange StorageCore::make(std::size_t size_bytes, std::size_t alignment_bytes, std::string_view name) {
+    BufferState& buffer = *core->tracking.new_variable<BufferState>(name);
+    lifeline.acquire();
+    buffer.owner = buffer.storage = this;
+    buffer.type = &buffer_type;
+    buffer.size_bytes = size_bytes;
+    buffer.alignment_bytes = static_cast<std::uint32_t>(alignment_bytes);
+    buffer.unsized = size_bytes == unknown_size;
+    buffer.extent_bytes = std::max<std::size_t>(buffer.known_bytes(), 1);
+    buffer.copies.reset(buffer.known_bytes(), size_bytes == 0 ? only(0) : 0);
+    return {Internals::handle<Var>(static_cast<Variable*>(&buffer)), 0, size_bytes};
 }
 
-void StorageCore::push(BodyRef body, BufferTask& task, std::span<const BufferArgument> arguments,
-                       const PushOptions& options, Ref* hold, PushMode mode) {
-    task.storage = this;
-    task.checked = checked != nullptr;
-    task.device = index_of(options.device);
-    SourceLocation location{"unknown", 0};
-    bool in_place = true;
-    for (std::size_t index = arguments.size(); index-- > 0;) {
-        const BufferArgument& argument = arguments[index];
-        check(argument, "push");
-        if (argument.is_buffer) {
-            BufferState& buffer = *argument.handle->state;
-            task.uses[index] = {&buffer, argument.offset_bytes, argument.size_bytes, argument.mode, argument.produces};
-            location = argument.location;
-            const Replica* replica = buffer.replica_on(task.device);
-            in_place &= !buffer.unsized && replica != nullptr && replica->granted.load(std::memory_order_acquire);
-        }
-    }
-    for (const BufferUse& use : task.uses) {
-        if (use.produces && std::ranges::count(task.uses, use.state, &BufferUse::state) > 1) {
-            throw std::invalid_argument{"cannot push: produce replaces the memory of " + use.state->label() +
-                                        ", so the push cannot name it again. Produce another buffer."};
-        }
-    }
-    if (const Capture* capture = Capture::of(*core)) [[unlikely]] {
-        if (hold != nullptr) {
-            Capture::refuse(*core, "read a buffer on the host");
-        }
-        core->tracking.check_options(options);
-        CapturedBuffers::of(capture->sequence, *this).add(body, task, arguments, options, location);
+void StorageCore::wrap(BufferState& buffer, std::span<std::byte> memory, std::shared_ptr<void> keeper) {
+    buffer.wrapped = true;
+    buffer.block.store(memory.data(), std::memory_order_relaxed);
+    buffer.copies.set_everywhere(only(0));
+    // An empty wrap overlaps nothing, but has a keeper too.
+    const Region bytes = Region::range(buffer.origin(), buffer.origin() + memory.size());
+    if (bytes.empty()) {
+        make_residency(buffer).keeper = std::move(keeper);
         return;
     }
-
-    // A push can fail after it has moved the closure, and with it the list of uses that undoing the plan needs.
-    std::vector<BufferUse> spare_uses;
-    std::optional<PushOptions> throttled;
-    if (!in_place) {
-        if (!is_gpu(task.device) && space(task.device).budget.limited()) {
-            spare_uses.assign(task.uses.begin(), task.uses.end());
-        } else if (options.held_bytes == 0) {
-            throttled = options;  // So that it looks at the bytes of dropped buffers: see `expect_free`.
-            throttled->held_bytes = 1;
-        }
-        plan(task);
-    }
-    BufferTask planned = task;
-    planned.uses = spare_uses;
-    ScopeExit undo{[&] {
-        if (planned.ticket != nullptr) {
-            const Lock lock{mutex_};
-            space(planned.device).budget.forget(planned);
-        }
-    }};
-    Segments segments{*this, arguments, hold};
-    core->tracking.push(body, {}, throttled ? &*throttled : &options, location, mode, &segments);
-    undo.dismiss();
-}
-
-void StorageCore::plan(BufferTask& task) {
-    const Lock lock{mutex_};
-    for (const BufferUse& use : task.uses) {
-        if (use.state != nullptr && use.state->replica_on(task.device) == nullptr) {
-            std::atomic<Replica*>& first = use.state->host.next;
-            auto replica = std::make_unique<Replica>(*use.state, task.device);
-            if (is_gpu(task.device)) {
-                replica->gpu = std::make_unique<GpuReplica>();
-                replica->granted.store(true, std::memory_order_relaxed);
+    core->tracking.place(buffer, bytes, std::move(keeper));
+    if (core->shards().addresses.copied.load(std::memory_order_relaxed)) {
+        for_each_wrap(*core, bytes, [&](const BufferState& other) {
+            if (other.spread.load(std::memory_order_relaxed)) {
+                buffer.spread.store(true, std::memory_order_relaxed);
+                has_spread_buffers_.store(true, std::memory_order_relaxed);
             }
-            replica->next.store(first.load(std::memory_order_relaxed), std::memory_order_relaxed);
-            first.store(replica.release(), std::memory_order_release);
+        });
+    }
+}
+
+// Note [Wrapped memory on devices]
+// What an operation on a device writes to a wrap is back on the host before the operation ends. So the user's memory is
+// current after any wait, and so is every other wrap of it. Those may have copies of their own, which a writer marks
+// stale: therefore all wraps that overlap one with a copy count as `spread`.
+void StorageCore::note_spread(BufferState& buffer) {
+    has_spread_buffers_.store(true, std::memory_order_relaxed);
+    buffer.spread.store(true, std::memory_order_relaxed);
+    if (buffer.address != nullptr) {
+        core->shards().addresses.copied.store(true, std::memory_order_relaxed);
+        for_each_wrap(*core, buffer.extent(),
+                      [](BufferState& other) { other.spread.store(true, std::memory_order_relaxed); });
+    }
+}
+
+void StorageCore::forget_aliased_copies(const BufferState& buffer, ByteRange range) const noexcept {
+    const Region bytes = Region::range(buffer.origin() + range.begin, buffer.origin() + range.end);
+    for_each_wrap(*core, bytes, [&](BufferState& other) {
+        if (&other != &buffer && other.spread.load(std::memory_order_relaxed)) {
+            const Region& own = other.address->region;
+            other.change({std::max(bytes.begin, own.begin) - own.begin, std::min(bytes.end, own.end) - own.begin},
+                         [](DeviceSet) { return only(0); });
         }
-    }
-    if (!is_gpu(task.device) && space(task.device).budget.limited()) {
-        space(task.device).budget.plan(task);
-    }
-}
-
-bool StorageCore::wait(BufferArgument access, Deadline deadline) {
-    check(access, "wait");
-    access.mode = access.mode == AccessMode::read ? AccessMode::read : AccessMode::write;
-    Segments segments{*this, {&access, 1}};
-    return core->waiting.wait(segments, deadline);
-}
-
-std::string StorageCore::explain(const BufferArgument& access) {
-    check(access, "explain");
-    Segments segments{*this, {&access, 1}};
-    return core->assembly->explain(&segments);
-}
-
-void StorageCore::clear_error(const BufferArgument& access) {
-    check(access, "clear the error");
-    Capture::refuse(*core, "clear an error");
-    core->tracking.with_graph([&](Graph& graph) {
-        graph.add_step(Kind::clear_error, Segments{*this, {&access, 1}}.list(graph));
     });
 }
 
-bool StorageCore::is_on(const BufferRange& range, Device device) {
-    const BufferState& buffer = *range.handle->state;
-    const DeviceSet wanted = only(index_of(device)) & ~lost_gpus();
-    const Lock lock{mutex_};
-    return buffer.size_bytes != unknown_size &&
-           !buffer.copies.first_missing(buffer.range(range.offset_bytes, range.size_bytes), wanted);
+Residency& StorageCore::make_residency(BufferState& buffer) {
+    if (buffer.more.load(std::memory_order_acquire) == nullptr) {
+        const Lock lock{mutex_};
+        if (buffer.more.load(std::memory_order_relaxed) == nullptr) {
+            // It has no effect until it is published, so the deleter must not run before.
+            const std::shared_ptr<Residency> made{
+                new Residency{buffer}, [](Residency* ended) {
+                    ended->buffer.more.load(std::memory_order_relaxed) == ended ? end_residency(ended) : delete ended;
+                }};
+            made->self = made;
+            made->host.borrowed = buffer.wrapped;
+            made->host.granted.store(buffer.wrapped, std::memory_order_relaxed);
+            buffer.pins.fetch_add(1, std::memory_order_relaxed);
+            buffer.more.store(made.get(), std::memory_order_release);
+        }
+    }
+    return buffer.residency();
 }
 
-// Where no budget holds producers back, the engine's back-pressure does: a buffer that was dropped counts as
-// pending bytes until it is freed.
-void StorageCore::expect_free(BufferState& buffer) noexcept {
+bool StorageCore::take_block_quickly(BufferState& buffer) {
+    if (counts_blocks_ || buffer.wants_pinned || buffer.more.load(std::memory_order_relaxed) != nullptr) {
+        return false;
+    }
+    Pool& pool = space(0).pool;
+    void* const block = pool.try_allocate(buffer.size_bytes, buffer.alignment_bytes);
+    buffer.block.store(static_cast<std::byte*>(block), std::memory_order_release);
+    note_level(*core, pool, 0);
+    return block != nullptr;
+}
+
+// Where no budget holds producers back, the engine's back-pressure does.
+std::size_t StorageCore::expect_free(BufferState& buffer) noexcept {
+    const auto counted = [&] { return std::min(buffer.known_bytes(), core->options.max_pending_bytes / 2); };
+    if (!buffer.unsized && !has_budget(0) && !buffer.spread.load(std::memory_order_relaxed)) {
+        return buffer.wrapped ? 0 : counted();
+    }
     const Lock lock{mutex_};
     bool unbudgeted = false;
-    buffer.for_each_replica([&](Replica& replica) {
-        if (replica.gpu == nullptr) {
-            Budget& budget = space(replica.device).budget;
-            budget.expect_free(replica);
-            unbudgeted |= !budget.limited() && !replica.borrowed;
-        }
-    });
-    if (unbudgeted) {
-        buffer.doomed_bytes = std::min(buffer.known_bytes(), core->options.max_pending_bytes / 2);
-        buffer.doomed_in = generation_;
-        core->back_pressure.add_bytes(buffer.doomed_bytes);
+    if (Residency* residency = buffer.more.load(std::memory_order_relaxed)) {
+        residency->for_each_replica([&](Replica& replica) {
+            if (replica.gpu == nullptr) {
+                Budget& budget = space(replica.device).budget;
+                budget.expect_free(replica);
+                unbudgeted |= !budget.limited() && !replica.borrowed;
+            }
+        });
     }
+    return unbudgeted ? counted() : 0;
+}
+
+void StorageCore::release(BufferState& buffer) noexcept {
+    if (Residency* residency = buffer.more.load(std::memory_order_acquire)) {
+        retire_gpu_blocks(buffer);
+        const std::shared_ptr<Residency> last = std::move(residency->self);
+        return;
+    }
+    if (!buffer.copies.is_uniform()) {
+        buffer.copies.reset(0, 0);
+    }
+    if (std::byte* block = buffer.block.load(std::memory_order_relaxed); block != nullptr && !buffer.wrapped) {
+        Pool& pool = space(0).pool;
+        pool.release(block, buffer.size_bytes, buffer.alignment_bytes);
+        note_level(*core, pool, 0);
+        if (reviewing_.load(std::memory_order_relaxed))
+            [[unlikely]] {  // If this misses a request, the review will not.
+            const Lock lock{mutex_};
+            space(0).budget.note_free();
+        }
+    }
+    lifeline.release();
 }
 
 void StorageCore::free_blocks(BufferState& buffer) noexcept {
-    if (buffer.has_gpu_replica()) {
-        retire_gpu_blocks(buffer);
-    }
+    retire_gpu_blocks(buffer);
     // The pool first: an operation that the budget grants must find the room there.
-    buffer.for_each_replica([&](Replica& replica) {
+    buffer.residency().for_each_replica([&](Replica& replica) {
         std::byte* block = replica.block.exchange(nullptr, std::memory_order_relaxed);
         if (block != nullptr && !replica.borrowed) {
-            replica.pool->release(block, buffer.size_bytes, buffer.alignment_bytes);
-            note_level(*core, *replica.pool, replica.device);
+            Pool& pool = replica.pool != nullptr ? *replica.pool : space(0).pool;
+            pool.release(block, buffer.size_bytes, buffer.alignment_bytes);
+            note_level(*core, pool, replica.device);
         }
     });
     const Lock lock{mutex_};
-    buffer.for_each_replica([&](Replica& replica) {
+    buffer.residency().for_each_replica([&](Replica& replica) {
         if (replica.gpu == nullptr) {
             space(replica.device).budget.release(replica);
         }
     });
     buffer.size_bytes = unknown_size;
-    buffer.copies.reset(0, 0);
-    if (buffer.doomed_bytes != 0 && buffer.doomed_in == generation_) {
-        core->back_pressure.remove_bytes(std::exchange(buffer.doomed_bytes, 0), core->executor());
-    }
+    buffer.reset_copies(0, 0);
 }
 
 }  // namespace rwflow::detail

@@ -43,32 +43,44 @@ public:
     [[nodiscard]] int device_count() const noexcept { return device_count_.load(std::memory_order_acquire); }
     [[nodiscard]] Space& space(int device) const noexcept { return *spaces_[device]; }
 
-    /// @throws std::invalid_argument  if it is not for this storage.
-    void check(const BufferArgument& argument, const char* action) const;
-    /// With `hold`, also holds off later writers of the buffers, from the same moment on.
-    void push(BodyRef body, BufferTask& task, std::span<const BufferArgument> arguments, const PushOptions& options,
-              Ref* hold = nullptr, PushMode mode = PushMode::push);
-    bool wait(BufferArgument access, Deadline deadline);
-    std::string explain(const BufferArgument& access);
-    void clear_error(const BufferArgument& access);
-    [[nodiscard]] bool is_on(const BufferRange& range, Device device);
-    /// The last handle is gone.
-    void expect_free(BufferState& buffer) noexcept;
+    /// A buffer with one handle, which `buffer` then is. See buffer.cpp for its end.
+    [[nodiscard]] BufferRange make(std::size_t size_bytes, std::size_t alignment_bytes, std::string_view name);
+    void wrap(BufferState& buffer, std::span<std::byte> memory, std::shared_ptr<void> keeper);
+    Residency& make_residency(BufferState& buffer);
+    /// The last handle is gone. Returns the bytes that count as pending until its release.
+    std::size_t expect_free(BufferState& buffer) noexcept;
+    void release(BufferState& buffer) noexcept;
     /// Returns its blocks. No operation uses them.
     void free_blocks(BufferState& buffer) noexcept;
+    /// For a whole buffer that is overwritten on the host. Returns false if that takes more than a call of the pool.
+    bool take_block_quickly(BufferState& buffer);
 
-    // task.cpp
-    bool admit(BufferTask& task, Operation& operation) noexcept;
-    void start(BufferTask& task);
-    void allocate_output(BufferTask& task, BufferUse& use, std::size_t size_bytes);
-    void finish(BufferTask& task, bool succeeded) noexcept;
+    // pushing.cpp
+    /// With `hold`, also holds off later writers of the first access, from the same moment on.
+    void push(BodyRef body, PushList& list, const PushOptions* options, Ref* hold = nullptr);
+    /// For accesses that have been checked, and have their regions.
+    void push(BodyRef body, std::span<const Access> accesses, const PushOptions* options, SourceLocation location,
+              PushMode mode, Ref* hold = nullptr);
+    /// The engine's access for an argument. It borrows `region`.
+    /// @throws std::invalid_argument  if it is not for this storage.
+    [[nodiscard]] Access resolve(const BufferArgument& argument, Region& region, const char* action) const;
+    bool wait(BufferArgument access, Deadline deadline);
+    [[nodiscard]] bool is_on(const BufferRange& range, Device device);
+
+    // staging.cpp
+    [[nodiscard]] Staging& take_staging(int device);
+    void give_back(Staging& staging) noexcept;
+    bool admit(Staging& staging, Operation& operation) noexcept;
+    void start(Staging& staging);
+    void allocate_output(Staging& staging, BufferUse& use, std::size_t size_bytes);
+    void finish(Staging& staging, bool succeeded, std::exception_ptr& error) noexcept;
 
     // faults.cpp
-    void fail_if_hit(const BufferTask& task) const;
-    void fail_if_hit(const BufferTask& task, const BufferState& buffer, std::size_t size_bytes) const;
+    void fail_if_hit(const Staging& staging) const;
+    void fail_if_hit(const Staging& staging, const BufferState& buffer, std::size_t size_bytes) const;
 
     // transfers.cpp
-    void note_issued(BufferTask& task, bool succeeded) noexcept;
+    void note_issued(Staging& staging, bool succeeded, std::exception_ptr& error) noexcept;
     /// Whether a part of it was only on a GPU that is lost.
     [[nodiscard]] bool is_lost(const BufferArgument& access);
 
@@ -79,7 +91,10 @@ public:
     /// @throws OutOfMemory  unless that leaves room for every pending operation.
     void reserve_host_block(BufferState& buffer);
     /// Makes a part of that block the host memory of `borrower`, unless an operation has planned on giving it its own.
-    void lend(std::shared_ptr<BufferState> owner, std::size_t offset_bytes, BufferState& borrower);
+    void lend(const BufferRange& owner, std::size_t offset_bytes, BufferState& borrower);
+
+    /// A writer through one wrap makes the copies that others have of its bytes stale.
+    void forget_aliased_copies(const BufferState& buffer, ByteRange range) const noexcept;
 
     /// Whether operations on the device may have to wait for memory.
     [[nodiscard]] bool has_budget(int device) const noexcept {
@@ -88,27 +103,38 @@ public:
 
     const std::shared_ptr<Core> core;
     const std::unique_ptr<CheckedAccess> checked;  // Null unless `Options::checked_access`.
+    Lifeline lifeline;  // The first `Storage` owns it. The others, and the buffers, depend on it.
 
 private:
     using Lock = std::unique_lock<std::mutex>;
-    class Segments;
+
+    // pushing.cpp
+    [[noreturn, gnu::cold]] void refuse(const Access& access, const char* action) const;
+    void check(const Access& access, const char* action) const;
+    void push_sliced(BodyRef body, PushList& list, const PushOptions* options, Ref* hold);
+    [[nodiscard]] bool needs_attendant(std::span<const Access> accesses) const noexcept;
+    void push_attended(BodyRef body, std::span<const Access> accesses, const PushOptions* options,
+                       SourceLocation location, PushMode mode, PushDetails details);
+    void plan(Staging& staging);
 
     // storage_core.cpp
-    void plan(BufferTask& task);
-    void lock_for_fork() noexcept override { mutex_.lock(); }
-    void unlock_after_fork() noexcept override { mutex_.unlock(); }
+    void note_spread(BufferState& buffer);
+    void lock_for_fork() noexcept override;
+    void unlock_after_fork() noexcept override;
     void recover_in_child() noexcept override;
 
-    // task.cpp
+    // staging.cpp
+    void stage(Staging& staging);
     void request(Request& wish) noexcept;
     std::exception_ptr request_in_body(Lock& lock, Request wish);
     void start_reviews();
     void review_while_waiting() noexcept;
     void sleep(Lock& lock, Signal& signal);
-    static void check_written(const BufferTask& task);
-    void begin_writes(Lock& lock, BufferTask& task);
-    static void end_writes(const BufferTask& task) noexcept;
-    void take_block(Lock& lock, BufferTask& task, Replica& replica);
+    static void check_written(const Staging& staging);
+    void begin_writes(Lock& lock, Staging& staging);
+    static void end_writes(const Staging& staging) noexcept;
+    void write_back(Lock& lock, Staging& staging, std::exception_ptr& error) noexcept;
+    void take_block(Lock& lock, Staging& staging, Replica& replica);
     void bring(Lock& lock, BufferState& buffer, ByteRange range, int device);
     void copy(BufferState& buffer, ByteRange range, int from, int to) const;
     template <class Work>
@@ -121,23 +147,23 @@ private:
     void list_transfer(ByteRange range, Replica& source, Replica& target, Mark mark) noexcept;
     void end_transfer(ByteRange range, Replica& target, Mark mark) noexcept;
     void fetch(Lock& lock, ByteRange range, Replica& target, DeviceSet enough);
-    void wait_until_not_busy(Lock& lock, const BufferTask& task);
-    void set_overwriting(BufferTask& task, bool overwriting) noexcept;
+    void wait_until_not_busy(Lock& lock, const Staging& staging);
+    void set_overwriting(Staging& staging, bool overwriting) noexcept;
     bool stage_off_gpus(Lock& lock, Parked self);
-    static void follow_inherited(const BufferTask& task, Replica& replica) noexcept;
-    bool stage_on_gpu(Lock& lock, BufferTask& task);
-    bool admit_on_gpu(BufferTask& task) noexcept;
-    void finish_on_gpu(const BufferTask& task) noexcept;
+    static void follow_inherited(const Staging& staging, Replica& replica) noexcept;
+    bool stage_on_gpu(Lock& lock, Staging& staging);
+    bool admit_on_gpu(Staging& staging) noexcept;
+    void finish_on_gpu(const Staging& staging) noexcept;
 
     // gpu_blocks.cpp
     void open_gpu_space(int device);
     std::byte* allocate_off_gpu(Replica& replica);
     void take_host_block_now(Lock& lock, BufferState& buffer);
-    static void set_pinned(BufferTask& task, bool pinned) noexcept;
-    bool take_gpu_blocks(Lock& lock, BufferTask& task);
-    void take_gpu_block_in_body(Lock& lock, BufferTask& task, const BufferUse& use);
-    bool take_gpu_block(Lock& lock, BufferTask& task, const BufferUse& use);
-    bool make_room(Lock& lock, BufferTask& task, const BufferState& wanted);
+    static void set_pinned(Staging& staging, bool pinned) noexcept;
+    bool take_gpu_blocks(Lock& lock, Staging& staging);
+    void take_gpu_block_in_body(Lock& lock, Staging& staging, const BufferUse& use);
+    bool take_gpu_block(Lock& lock, Staging& staging, const BufferUse& use);
+    bool make_room(Lock& lock, Staging& staging, const BufferState& wanted);
     bool evict(Lock& lock, Replica& replica);
     bool release_settled(Lock& lock, GpuSpace& space) const noexcept;
 
@@ -153,31 +179,34 @@ private:
     }
 
     const bool pooled_;
-    const bool may_pin_;  // Whether the host's memory is ours to choose.
+    const bool may_pin_;        // Whether the host's memory is ours to choose.
+    const bool counts_blocks_;  // Whether the host has a budget or a resource of the user's, which may run out.
     const std::size_t gpu_budget_bytes_;
     std::array<std::unique_ptr<Space>, first_gpu> spaces_;
     // Each is made at its first use, with no lock: making a pool takes that of the fork handler.
     std::array<std::atomic<GpuSpace*>, max_gpus> gpu_spaces_{};
     std::atomic<DeviceSet> gpus_{0};
     std::atomic<Pool*> pinned_pool_{nullptr};
-    std::atomic<int> device_count_{1};  // Release publishes the space.
-    std::vector<Access> listed_;        // Guarded by the graph's lock.
+    std::atomic<int> device_count_{1};             // Release publishes the space.
+    std::atomic<bool> has_spread_buffers_{false};  // Relaxed: it only chooses between two right ways to push.
+    std::atomic<bool> reviewing_{false};           // Changed under the lock. Relaxed: see `release`.
+    alignas(cache_line_bytes) SpinLock spares_lock_;
+    Staging* spare_stagings_ = nullptr;
 
-    std::mutex mutex_;  // Guards all below, the budgets and the buffers' states.
+    alignas(cache_line_bytes) std::mutex mutex_;  // Guards all below, the budgets and the residencies.
     std::condition_variable not_busy_;
     std::uint64_t generation_ = 1;  // Grows in a forked child, which thus forgets what other threads were doing.
-    bool reviewing_ = false;
     std::uint64_t mark_ = 0;
 };
 
 // Operations on parts of one buffer, and its readers, run together; one at a time allocates or copies for it.
 template <class Work>
 void StorageCore::while_busy(Lock& lock, BufferState& buffer, Work&& work) {
-    buffer.busy_in = generation_;
+    buffer.residency().busy_in = generation_;
     lock.unlock();
     const ScopeExit done{[&] {
         lock.lock();
-        buffer.busy_in = 0;
+        buffer.residency().busy_in = 0;
         not_busy_.notify_all();
     }};
     work();

@@ -19,16 +19,16 @@ namespace {
 
 int cuda_index(const Replica& replica) noexcept { return replica.gpu != nullptr ? replica.device - first_gpu : -1; }
 
-Flight& flight_of(const BufferTask& task) noexcept { return task.operation->extras->flight; }
+Flight& flight_of(const Staging& staging) noexcept { return staging.operation->extras->flight; }
 
 // Returns false if it need not wait for any copy to arrive.
 bool park_behind_copies(Parked self) {
-    for (const BufferUse& use : self.task->uses) {
+    for (const BufferUse& use : self.staging->uses) {
         std::optional<Mark> awaited;
-        if (use.produces && use.state->transfers.load(std::memory_order_relaxed) != 0) {
+        if (use.produces && use.residency().transfers.load(std::memory_order_relaxed) != 0) {
             awaited.emplace();
-        } else if (use.state != nullptr && !is_gpu(self.task->device)) {
-            use.state->for_each_replica([&](const Replica& replica) {
+        } else if (!is_gpu(self.staging->device)) {
+            use.residency().for_each_replica([&](const Replica& replica) {
                 const auto first = replica.arrivals.first_in(range_of(use));
                 if (first && (replica.device == 0 || use.mode != AccessMode::read)) {
                     awaited = first->mark;
@@ -36,7 +36,7 @@ bool park_behind_copies(Parked self) {
             });
         }
         if (awaited) {
-            use.state->parked.emplace(*awaited, self);
+            use.residency().parked.emplace(*awaited, self);
             return true;
         }
     }
@@ -44,6 +44,25 @@ bool park_behind_copies(Parked self) {
 }
 
 }  // namespace
+
+std::optional<Copies::Run> Residency::first_to_copy(ByteRange range, DeviceSet devices,
+                                                    const Replica& target) const noexcept {
+    while (auto run = buffer.first_missing(range, devices)) {
+        const auto arriving = target.arrivals.first_in(run->range);
+        if (!arriving || arriving->range.begin != run->range.begin) {
+            run->range.end = arriving ? arriving->range.begin : run->range.end;
+            return run;
+        }
+        range.begin = arriving->range.end;
+    }
+    return std::nullopt;
+}
+
+void Residency::forget_transfers() noexcept {
+    for_each_replica([](Replica& replica) { replica.arrivals.clear(); });
+    transfers.store(0, std::memory_order_relaxed);
+    parked.clear();
+}
 
 DeviceSet StorageCore::lost_gpus() const noexcept {
     DeviceSet lost = 0;
@@ -62,7 +81,7 @@ Replica& StorageCore::choose_source(BufferState& buffer, DeviceSet holders) cons
                        loss.code()};
     }
     const bool from_gpu = (usable & only(0)) == 0 && (usable & ~not_gpus) != 0;
-    return *buffer.replica_on(std::countr_zero(from_gpu ? usable & ~not_gpus : usable));
+    return *buffer.residency().replica_on(std::countr_zero(from_gpu ? usable & ~not_gpus : usable));
 }
 
 // The buffer is not busy. `after_writers`: the source's last writer may still be in flight.
@@ -90,7 +109,7 @@ void StorageCore::transfer(Lock& lock, ByteRange range, Replica& source, Replica
         mark = gpu.copy(stream, copy);
     });
     if (mark.passed()) {
-        buffer.copies.change(range, [&](DeviceSet devices) { return devices | only(target.device); });
+        buffer.change(range, [&](DeviceSet devices) { return devices | only(target.device); });
     } else if (mark.settled()) {
         throw gpu.loss();
     } else {
@@ -106,10 +125,10 @@ void StorageCore::list_transfer(ByteRange range, Replica& source, Replica& targe
     }
     BufferState& buffer = source.buffer;
     target.arrivals.add(range, mark);
-    buffer.transfers.fetch_add(1, std::memory_order_relaxed);
-    buffer.transfers_in = generation_;
-    mark.stream->gpu->watch({mark, nullptr, [owner = buffer.shared_from_this(), range, &target, mark] {
-                                 owner->storage->end_transfer(range, target, mark);
+    buffer.residency().transfers.fetch_add(1, std::memory_order_relaxed);
+    buffer.residency().transfers_in = generation_;
+    mark.stream->gpu->watch({mark, nullptr, [owner = buffer.residency().shared_from_this(), range, &target, mark] {
+                                 owner->buffer.storage->end_transfer(range, target, mark);
                              }});
 }
 
@@ -118,18 +137,18 @@ void StorageCore::end_transfer(ByteRange range, Replica& target, Mark mark) noex
     Lock lock{mutex_};
     target.arrivals.visit(range, [&](ByteRange part, Mark each) {
         if (each == mark && mark.passed()) {
-            buffer.copies.change(part, [&](DeviceSet devices) { return devices | only(target.device); });
+            buffer.change(part, [&](DeviceSet devices) { return devices | only(target.device); });
         }
         return each == mark;
     });
-    buffer.transfers.fetch_sub(1, std::memory_order_release);  // See `is_in_place`.
-    buffer.for_each_replica([&](Replica& replica) {
-        if (replica.gpu != nullptr && buffer.host.arrivals.empty()) {
+    buffer.residency().transfers.fetch_sub(1, std::memory_order_release);  // See `is_in_place`.
+    buffer.residency().for_each_replica([&](Replica& replica) {
+        if (replica.gpu != nullptr && buffer.residency().host.arrivals.empty()) {
             gpu_space(replica.device).set_leaving(replica, false);
         }
     });
-    for (const Mark key : {mark, buffer.transfers.load(std::memory_order_relaxed) == 0 ? Mark{} : mark}) {
-        while (const auto entry = buffer.parked.extract(key)) {
+    for (const Mark key : {mark, buffer.residency().transfers.load(std::memory_order_relaxed) == 0 ? Mark{} : mark}) {
+        while (const auto entry = buffer.residency().parked.extract(key)) {
             if (!park_behind_copies(entry.mapped())) {
                 wake(*core, entry.mapped());
             }
@@ -141,14 +160,14 @@ void StorageCore::end_transfer(ByteRange range, Replica& target, Mark mark) noex
 // Starts the copies that `target` lacks, where no device of `enough` has the bytes.
 void StorageCore::fetch(Lock& lock, ByteRange range, Replica& target, DeviceSet enough) {
     BufferState& buffer = target.buffer;
-    while (const auto run = buffer.first_to_copy(range, enough, target)) {
-        if (buffer.busy_in == generation_) {
+    while (const auto run = buffer.residency().first_to_copy(range, enough, target)) {
+        if (buffer.residency().busy_in == generation_) {
             not_busy_.wait(lock);
             continue;
         }
         Replica& source = choose_source(buffer, run->devices);
         const bool passes_host = target.device == 0 || source.gpu == nullptr;
-        if (passes_host && buffer.host.block.load(std::memory_order_relaxed) == nullptr) {
+        if (passes_host && buffer.residency().host.block.load(std::memory_order_relaxed) == nullptr) {
             take_host_block_now(lock, buffer);
         } else if (source.device != 0 && source.gpu == nullptr) {
             bring(lock, buffer, run->range, 0);
@@ -159,23 +178,23 @@ void StorageCore::fetch(Lock& lock, ByteRange range, Replica& target, DeviceSet 
 }
 
 // Once this returns, no copy of theirs is about to be listed.
-void StorageCore::wait_until_not_busy(Lock& lock, const BufferTask& task) {
+void StorageCore::wait_until_not_busy(Lock& lock, const Staging& staging) {
     not_busy_.wait(lock, [&] {
-        return std::ranges::none_of(task.uses, [&](const BufferUse& use) {
-            return use.state != nullptr && use.mode != AccessMode::read && use.state->busy_in == generation_;
+        return std::ranges::none_of(staging.uses, [&](const BufferUse& use) {
+            return use.mode != AccessMode::read && use.residency().busy_in == generation_;
         });
     });
 }
 
-void StorageCore::set_overwriting(BufferTask& task, bool overwriting) noexcept {
-    if (std::exchange(task.overwriting, overwriting) == overwriting) {
+void StorageCore::set_overwriting(Staging& staging, bool overwriting) noexcept {
+    if (std::exchange(staging.overwriting, overwriting) == overwriting) {
         return;
     }
-    for (const BufferUse& use : task.uses) {
-        if (use.state != nullptr && !sees_data(use) && overwriting) {
-            use.state->overwrites.push_back(&use);
-        } else if (use.state != nullptr && !sees_data(use)) {
-            std::erase(use.state->overwrites, &use);
+    for (const BufferUse& use : staging.uses) {
+        if (!sees_data(use) && overwriting) {
+            use.residency().overwrites.push_back(&use);
+        } else if (!sees_data(use)) {
+            std::erase(use.residency().overwrites, &use);
         }
     }
     if (!overwriting) {
@@ -185,134 +204,135 @@ void StorageCore::set_overwriting(BufferTask& task, bool overwriting) noexcept {
 
 // For an operation that is not on a GPU. Returns false if it is now parked.
 bool StorageCore::stage_off_gpus(Lock& lock, Parked self) {
-    const BufferTask& task = *self.task;
-    for (const BufferUse& use : task.uses) {
-        if (use.state != nullptr && use.state->transfers_in != generation_) {
-            use.state->forget_transfers();
+    const Staging& staging = *self.staging;
+    for (const BufferUse& use : staging.uses) {
+        if (use.residency().transfers_in != generation_) {
+            use.residency().forget_transfers();
         }
     }
     const auto is_here = [](const BufferUse& use) {
-        return use.state == nullptr || !sees_data(use) || !use.state->copies.first_missing(range_of(use), not_gpus);
+        return !sees_data(use) || !use.state->first_missing(range_of(use), not_gpus);
     };
     while (true) {
         std::exception_ptr error;
         try {
-            for (const BufferUse& use : task.uses) {
-                if (use.state != nullptr && sees_data(use)) {
-                    fetch(lock, range_of(use), use.state->host, not_gpus);
+            for (const BufferUse& use : staging.uses) {
+                if (sees_data(use)) {
+                    fetch(lock, range_of(use), use.residency().host, not_gpus);
                 }
             }
         } catch (...) {
             error = std::current_exception();  // It must not end while its other copies are in flight.
         }
-        wait_until_not_busy(lock, task);
+        wait_until_not_busy(lock, staging);
         if (park_behind_copies(self)) {
             return false;
         }
         if (error != nullptr) {
             std::rethrow_exception(error);
         }
-        if (std::ranges::all_of(task.uses, is_here)) {
+        if (std::ranges::all_of(staging.uses, is_here)) {
             return true;
         }
     }
 }
 
-void StorageCore::follow_inherited(const BufferTask& task, Replica& replica) noexcept {
+void StorageCore::follow_inherited(const Staging& staging, Replica& replica) noexcept {
     replica.gpu->inherited.remove_if([](Mark mark) { return mark.settled(); });
     for (const Mark mark : replica.gpu->inherited) {
-        flight_of(task).gpu->follow(*flight_of(task).stream, mark);
+        flight_of(staging).gpu->follow(*flight_of(staging).stream, mark);
     }
 }
 
 // Returns false if it is now parked. Otherwise its stream follows all that its buffers need.
-bool StorageCore::stage_on_gpu(Lock& lock, BufferTask& task) {
-    check_written(task);
-    if (!take_gpu_blocks(lock, task)) {
+bool StorageCore::stage_on_gpu(Lock& lock, Staging& staging) {
+    check_written(staging);
+    if (!take_gpu_blocks(lock, staging)) {
         return false;
     }
-    set_overwriting(task, true);
-    wait_until_not_busy(lock, task);
-    if (park_behind_copies({&task})) {
-        set_pinned(task, false);
-        set_overwriting(task, false);
+    set_overwriting(staging, true);
+    wait_until_not_busy(lock, staging);
+    if (park_behind_copies({&staging})) {
+        set_pinned(staging, false);
+        set_overwriting(staging, false);
         return false;
     }
-    Flight& flight = flight_of(task);
-    for (const BufferUse& use : task.uses) {
-        if (use.state == nullptr || use.produces) {
+    Flight& flight = flight_of(staging);
+    for (const BufferUse& use : staging.uses) {
+        if (use.produces) {
             continue;
         }
-        Replica& replica = *use.state->replica_on(task.device);
-        follow_inherited(task, replica);
+        Replica& replica = *use.residency().replica_on(staging.device);
+        follow_inherited(staging, replica);
         const auto follow_arrivals = [&] {
             replica.arrivals.visit(range_of(use), [&](ByteRange, Mark mark) {
                 flight.gpu->follow(*flight.stream, mark);
                 if (!mark.is_on(*flight.gpu)) {
-                    Issuing::await_mark(*task.operation, mark);
+                    Issuing::await_mark(*staging.operation, mark);
                 }
                 return false;
             });
         };
         if (sees_data(use)) {
             const ScopeExit also_on_error{follow_arrivals};
-            fetch(lock, range_of(use), replica, only(task.device));
+            fetch(lock, range_of(use), replica, only(staging.device));
         }
     }
-    wait_until_not_busy(lock, task);
-    for (const BufferUse& use : task.uses) {
-        if (use.state == nullptr || use.mode == AccessMode::read) {
+    wait_until_not_busy(lock, staging);
+    for (const BufferUse& use : staging.uses) {
+        if (use.mode == AccessMode::read) {
             continue;
         }
-        use.state->for_each_replica([&](Replica& replica) {
+        use.residency().for_each_replica([&](Replica& replica) {
             replica.arrivals.visit(range_of(use), [&](ByteRange part, Mark mark) {
                 flight.gpu->follow(*flight.stream, mark);
-                if (replica.device == task.device) {
-                    use.state->copies.change(part, [&](DeviceSet devices) { return devices | only(task.device); });
+                if (replica.device == staging.device) {
+                    use.state->change(part, [&](DeviceSet devices) { return devices | only(staging.device); });
                 }
                 return true;
             });
         });
     }
-    begin_writes(lock, task);
+    begin_writes(lock, staging);
     return true;
 }
 
-bool StorageCore::admit_on_gpu(BufferTask& task) noexcept {
+bool StorageCore::admit_on_gpu(Staging& staging) noexcept {
     Lock lock{mutex_};
     try {
-        return stage_on_gpu(lock, task);
+        return stage_on_gpu(lock, staging);
     } catch (...) {
-        task.operation->extras->body_error = std::current_exception();  // `start` throws it.
+        staging.operation->extras->body_error = std::current_exception();  // `start` throws it.
         return true;
     }
 }
 
-void StorageCore::note_issued(BufferTask& task, bool succeeded) noexcept {
-    const Lock lock{mutex_};
-    GpuSpace& space = gpu_space(task.device);
-    for (const BufferUse& use : task.pinned ? task.uses : std::span<BufferUse>{}) {
-        Replica* replica = use.state != nullptr ? use.state->replica_on(task.device) : nullptr;
-        if (replica != nullptr && replica->block.load(std::memory_order_relaxed) != nullptr) {
+void StorageCore::note_issued(Staging& staging, bool succeeded, std::exception_ptr& error) noexcept {
+    Lock lock{mutex_};
+    GpuSpace& space = gpu_space(staging.device);
+    for (const BufferUse& use : staging.pinned ? std::span{staging.uses} : std::span<BufferUse>{}) {
+        Replica* replica = use.residency().replica_on(staging.device);
+        if (replica->block.load(std::memory_order_relaxed) != nullptr) {
             space.touch(*replica);
-            replica->gpu->used.add(flight_of(task).mark);
+            replica->gpu->used.add(flight_of(staging).mark);
             if (use.mode != AccessMode::read) {
-                replica->gpu->written.add(flight_of(task).mark);
+                replica->gpu->written.add(flight_of(staging).mark);
             }
         }
     }
     if (succeeded) {
-        end_writes(task);
+        end_writes(staging);
     }
-    set_pinned(task, false);
-    set_overwriting(task, false);
-    space.leave_line(task);
+    write_back(lock, staging, error);
+    set_pinned(staging, false);
+    set_overwriting(staging, false);
+    space.leave_line(staging);
     space.wake_if_held_up();
 }
 
-void StorageCore::finish_on_gpu(const BufferTask& task) noexcept {
+void StorageCore::finish_on_gpu(const Staging& staging) noexcept {
     // Relaxed: whoever retires a block later finds this operation's mark settled.
-    if (GpuSpace& space = gpu_space(task.device); space.needs_tidying()) {
+    if (GpuSpace& space = gpu_space(staging.device); space.needs_tidying()) {
         Lock lock{mutex_};
         release_settled(lock, space);
     }
@@ -323,10 +343,10 @@ bool StorageCore::is_lost(const BufferArgument& access) {
     if (lost == 0) {
         return false;
     }
-    const BufferState& buffer = *access.handle->state;
+    const BufferState& buffer = static_cast<const BufferState&>(*access.buffer);
     const Lock lock{mutex_};
-    ByteRange rest = buffer.range(access.offset_bytes, access.size_bytes);
-    while (const auto run = buffer.copies.first_missing(rest, ~lost)) {
+    ByteRange rest = buffer.range(access.slice.offset_bytes, access.slice.size_bytes);
+    while (const auto run = buffer.first_missing(rest, ~lost)) {
         if (run->devices != 0) {
             return true;
         }

@@ -10,52 +10,43 @@ namespace rwflow::detail {
 namespace {
 
 struct Temporary {
-    BufferHandle* handle = nullptr;
+    BufferState* buffer = nullptr;
     std::size_t first = 0;  // Operations of the sequence.
     std::size_t last = 0;
     bool qualifies = true;
     std::size_t offset_bytes = 0;
 };
 
-bool is_unused_elsewhere(Core& core, const std::shared_ptr<BufferHandle>& handle) {
-    const BufferState& buffer = *handle->state;
+bool is_unused_elsewhere(Core& core, const BufferState& buffer) {
     // Larger alignments are rare, and would be paid for by every temporary.
-    if (handle.use_count() != 1 || buffer.unsized || buffer.size_bytes == 0 || buffer.host.borrowed ||
-        buffer.wants_pinned || buffer.alignment_bytes > Storage::default_alignment_bytes) {
+    if (buffer.handles.load(std::memory_order_acquire) != 1 || buffer.unsized || buffer.size_bytes == 0 ||
+        buffer.block.load(std::memory_order_relaxed) != nullptr || buffer.wants_pinned ||
+        buffer.alignment_bytes > Storage::default_alignment_bytes) {
         return false;
     }
-    return core.tracking.with_graph([&](Graph&) {
-        return std::ranges::all_of(handle->segments, [](const auto& segment) {
-            return Internals::state(segment.second)->writers_pushed == 0;
-        });
-    });
+    return core.tracking.with_graph([&](Graph&) { return buffer.writers_pushed == 0; });
 }
 
 // In the order of their first operations.
-std::vector<Temporary> find_temporaries(const Sequence& sequence, const std::deque<CapturedBuffers::Record>& records,
-                                        const CapturedBuffers::Handles& handles) {
+std::vector<Temporary> find_temporaries(const Sequence& sequence, const ReplayLayer& layer) {
     std::vector<Temporary> found;
-    std::unordered_map<const BufferHandle*, std::size_t> places;
+    std::unordered_map<const BufferState*, std::size_t> places;
     for (std::size_t index = 0; index < sequence.operations.size(); ++index) {
         const Captured& operation = sequence.operations[index];
-        if (operation.index_in_layer >= records.size() || records[operation.index_in_layer].operation != &operation) {
-            continue;
-        }
-        const CapturedBuffers::Record& record = records[operation.index_in_layer];
-        for (const BufferArgument& argument : record.arguments) {
-            if (!argument.is_buffer) {
+        for (const Use use : operation.arguments) {
+            if (operation.layer != &layer || !use.has(AccessTag::of_buffer)) {
                 continue;
             }
-            const auto [place, added] = places.try_emplace(argument.handle, found.size());
-            Temporary& each = added ? found.emplace_back(Temporary{argument.handle, index}) : found[place->second];
+            BufferState* buffer = BufferState::of(use.variable());
+            const auto [place, added] = places.try_emplace(buffer, found.size());
+            Temporary& each = added ? found.emplace_back(Temporary{buffer, index}) : found[place->second];
             each.last = index;
-            each.qualifies &= record.task.device == 0 &&
-                              (each.first != index || (argument.mode == AccessMode::overwrite &&
-                                                       argument.size_bytes == argument.handle->state->size_bytes));
+            each.qualifies &= operation.options.device == Device{} &&
+                              (each.first != index || (use.mode() == AccessMode::overwrite && use.part() == nullptr));
         }
     }
     std::erase_if(found, [&](const Temporary& each) {
-        return !each.qualifies || !is_unused_elsewhere(*sequence.core, handles.at(each.handle));
+        return !each.qualifies || !is_unused_elsewhere(*sequence.core, *each.buffer);
     });
     return found;
 }
@@ -93,7 +84,7 @@ std::vector<int> deal_out(const Sequence& sequence) {
 
 Interval interval_of(const Temporary& temporary) noexcept {
     constexpr std::size_t unit = Storage::default_alignment_bytes;
-    return {temporary.first, temporary.last + 1, (temporary.handle->state->size_bytes + unit - 1) / unit * unit};
+    return {temporary.first, temporary.last + 1, (temporary.buffer->size_bytes + unit - 1) / unit * unit};
 }
 
 // Returns the size of the block.
@@ -131,9 +122,8 @@ void order_by_memory(Sequence& sequence, const std::vector<Temporary>& temporari
             const auto begin = cut(temporary.offset_bytes);
             for (auto run = begin; again && run != end; ++run) {
                 if (run->second != &temporary) {
-                    for (const auto& [start, variable] : run->second->handle->segments) {
-                        sequence.operations[temporary.first].accesses.push_back(overwrite(variable));
-                    }
+                    sequence.operations[temporary.first].arguments.emplace_back(run->second->buffer,
+                                                                                AccessMode::overwrite);
                 }
             }
             begin->second = &temporary;
@@ -144,9 +134,9 @@ void order_by_memory(Sequence& sequence, const std::vector<Temporary>& temporari
 
 }  // namespace
 
-void plan_temporaries(Sequence& sequence, StorageCore& storage, const std::deque<CapturedBuffers::Record>& records,
-                      const CapturedBuffers::Handles& handles, ReplayStatistics& statistics) {
-    std::vector<Temporary> temporaries = find_temporaries(sequence, records, handles);
+void plan_temporaries(Sequence& sequence, StorageCore& storage, const ReplayLayer& layer,
+                      ReplayStatistics& statistics) {
+    std::vector<Temporary> temporaries = find_temporaries(sequence, layer);
     if (temporaries.empty()) {
         return;
     }
@@ -160,12 +150,12 @@ void plan_temporaries(Sequence& sequence, StorageCore& storage, const std::deque
         }
     }
     const std::size_t size_bytes = place(sequence, temporaries);
-    const auto block = std::make_shared<BufferState>(
-        storage.shared_from_this(), size_bytes, Storage::default_alignment_bytes, "temporaries of " + sequence.name);
-    storage.reserve_host_block(*block);
+    const BufferRange block =
+        storage.make(size_bytes, Storage::default_alignment_bytes, "temporaries of " + sequence.name);
+    storage.reserve_host_block(BufferState::of(block));
     order_by_memory(sequence, temporaries);
     for (const Temporary& temporary : temporaries) {
-        storage.lend(block, temporary.offset_bytes, *temporary.handle->state);
+        storage.lend(block, temporary.offset_bytes, *temporary.buffer);
     }
     statistics.temporaries += temporaries.size();
     statistics.peak_live_bytes += peak_bytes(intervals);

@@ -16,7 +16,6 @@
 namespace rwflow::detail {
 
 /// @throws OutOfMemory  if the host has no room for the block.
-void plan_temporaries(Sequence& sequence, StorageCore& storage, const std::deque<CapturedBuffers::Record>& records,
-                      const CapturedBuffers::Handles& handles, ReplayStatistics& statistics);
+void plan_temporaries(Sequence& sequence, StorageCore& storage, const ReplayLayer& layer, ReplayStatistics& statistics);
 
 }  // namespace rwflow::detail

@@ -239,14 +239,15 @@ Window* open_window(const Stretch& stretch, std::string holder, const Operation*
 }
 
 // By address, not by buffer: memory may have been wrapped twice.
-std::vector<Overlap> find_overlaps(BufferTask task, std::span<const BufferUse> uses) {
-    task.checked = false;
+std::vector<Overlap> find_overlaps(const Staging& staging, std::span<const BufferUse> uses) {
     std::vector<Stretch> stretches;
     for (const BufferUse& use : uses) {
-        if (use.state == nullptr || use.state->size_bytes == unknown_size) {  // An output is opened by `allocate`.
+        if (use.state->size_bytes == unknown_size) {  // An output is opened by `allocate`.
             continue;
         }
-        if (const std::span bytes = bytes_of(task, use); !bytes.empty()) {
+        const ByteRange range = range_of(use);
+        std::byte* const block = use.residency().replica_on(staging.device)->block.load(std::memory_order_acquire);
+        if (const std::span bytes{block + range.begin, range.end - range.begin}; !bytes.empty()) {
             stretches.push_back(
                 {bytes.data(), bytes.data() + bytes.size(), use.state, use.offset_bytes, use.mode != AccessMode::read});
         }
@@ -296,10 +297,10 @@ CheckedAccess::~CheckedAccess() {
 // Another process or a device may know the memory of a resource, or page-locked memory. A body may reach wrapped
 // memory through the user's own pointer as well, and must then see its own writes.
 bool CheckedAccess::may_move(const BufferState& buffer, bool writes) const noexcept {
-    if (buffer.host.borrowed) {
+    if (buffer.residency().host.borrowed) {
         return !writes;
     }
-    return own_host_memory_ && (!buffer.wants_pinned || buffer.host.pool == &buffer.storage->space(0).pool);
+    return own_host_memory_ && (!buffer.wants_pinned || buffer.residency().host.pool == &buffer.storage->space(0).pool);
 }
 
 void CheckedAccess::warn_of_no_room() noexcept {
@@ -310,25 +311,26 @@ void CheckedAccess::warn_of_no_room() noexcept {
     }
 }
 
-void CheckedAccess::open_views(const BufferTask& task, std::span<const BufferUse> uses) {
-    if (is_gpu(task.device)) {
+void CheckedAccess::open_views(const Staging& staging, std::span<const BufferUse> uses) {
+    if (is_gpu(staging.device)) {
         return;
     }
-    const MemoryResource& resource = *task.storage->space(task.device).options.resource;
+    const MemoryResource& resource = *staging.storage.space(staging.device).options.resource;
     Registry& registry = Registry::instance();
-    for (Overlap& found : find_overlaps(task, uses)) {
+    for (Overlap& found : find_overlaps(staging, uses)) {
         const BufferState& buffer = *found.whole.buffer;
-        const bool wrapped = task.device == 0 && buffer.host.borrowed;
+        const bool wrapped = staging.device == 0 && buffer.residency().host.borrowed;
         if (!wrapped && !resource.host_accessible()) {
             continue;
         }
         // Listed first, so that its window is ended whatever fails.
         std::unique_lock lock{registry};
         Overlap& overlap =
-            registry.operations[task.operation].overlaps.emplace(found.whole.begin, std::move(found)).first->second;
+            registry.operations[staging.operation].overlaps.emplace(found.whole.begin, std::move(found)).first->second;
         lock.unlock();
-        if (task.device == 0 && may_move(buffer, overlap.whole.writes)) {
-            overlap.window = open_window(overlap.whole, "operation " + task.operation->describe(), task.operation);
+        if (staging.device == 0 && !staging.has_box && may_move(buffer, overlap.whole.writes)) {
+            overlap.window =
+                open_window(overlap.whole, "operation " + staging.operation->describe(), staging.operation);
             if (overlap.window == nullptr) {
                 warn_of_no_room();
             }
@@ -339,10 +341,10 @@ void CheckedAccess::open_views(const BufferTask& task, std::span<const BufferUse
     }
 }
 
-std::span<std::byte> CheckedAccess::view(const BufferTask& task, std::span<std::byte> bytes) noexcept {
+std::span<std::byte> CheckedAccess::view(const Staging& staging, std::span<std::byte> bytes) noexcept {
     Registry& registry = Registry::instance();
     const std::lock_guard guard{registry};
-    const auto entry = registry.operations.find(task.operation);
+    const auto entry = registry.operations.find(staging.operation);
     if (bytes.empty() || entry == registry.operations.end()) {
         return bytes;
     }
@@ -353,10 +355,10 @@ std::span<std::byte> CheckedAccess::view(const BufferTask& task, std::span<std::
     return inside ? std::span{overlap->shown(bytes.data()), bytes.size()} : bytes;
 }
 
-void CheckedAccess::compare(const BufferTask& task) noexcept {
+void CheckedAccess::compare(const Staging& staging) noexcept {
     Registry& registry = Registry::instance();
     std::unique_lock lock{registry};
-    const auto entry = registry.operations.find(task.operation);
+    const auto entry = registry.operations.find(staging.operation);
     if (entry == registry.operations.end()) {
         return;
     }
@@ -377,12 +379,12 @@ void CheckedAccess::compare(const BufferTask& task) noexcept {
 }
 
 std::span<std::byte> CheckedAccess::open_guard(const BufferArgument& argument, std::span<std::byte> bytes) {
-    const BufferState& buffer = *argument.handle->state;
+    const BufferState& buffer = static_cast<const BufferState&>(*argument.buffer);
     if (bytes.empty() || !may_move(buffer, false)) {
         return bytes;
     }
     const Window* window = open_window(
-        {bytes.data(), bytes.data() + bytes.size(), &buffer, argument.offset_bytes},
+        {bytes.data(), bytes.data() + bytes.size(), &buffer, argument.slice.offset_bytes},
         "the guard " + operation_label("host_read", argument.location.file, argument.location.line, 0), nullptr);
     if (window == nullptr) {
         warn_of_no_room();

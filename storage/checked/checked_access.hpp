@@ -11,8 +11,10 @@
 #pragma once
 
 #include <atomic>
-#include <rwflow/detail/buffer_task.hpp>
+#include <rwflow/detail/buffer_access.hpp>
 #include <span>
+
+#include "storage/buffers/staging.hpp"
 
 namespace rwflow::detail {
 
@@ -25,12 +27,12 @@ public:
     CheckedAccess& operator=(const CheckedAccess&) = delete;
     ~CheckedAccess();
 
-    /// For uses of `task` whose bytes are in place. They last until its operation ends.
-    void open_views(const BufferTask& task, std::span<const BufferUse> uses);
+    /// For uses of `staging` whose bytes are in place. They last until its operation ends.
+    void open_views(const Staging& staging, std::span<const BufferUse> uses);
     /// What the body gets for the bytes of one of them.
-    [[nodiscard]] static std::span<std::byte> view(const BufferTask& task, std::span<std::byte> bytes) noexcept;
+    [[nodiscard]] static std::span<std::byte> view(const Staging& staging, std::span<std::byte> bytes) noexcept;
     /// Hashes again. Call it before the closure is destroyed, which may own wrapped memory.
-    static void compare(const BufferTask& task) noexcept;
+    static void compare(const Staging& staging) noexcept;
 
     /// Returns what the guard shows, which must be passed to `end_guard`.
     [[nodiscard]] std::span<std::byte> open_guard(const BufferArgument& argument, std::span<std::byte> bytes);

@@ -39,11 +39,22 @@ public:
 
 private:
     friend class Access;
+    friend class detail::PushList;
     friend struct detail::Internals;
     detail::Variable* state_ = nullptr;
 };
 
 enum class AccessMode : std::uint8_t { read, write, overwrite, commute };
+
+namespace detail {
+
+/// What the storage adds to an access.
+struct AccessTag {
+    static constexpr std::uint8_t of_buffer = 8;
+    static constexpr std::uint8_t produces = 16;
+};
+
+}  // namespace detail
 
 /// One use of one variable. It borrows the variable, which must live until the push returns.
 class Access {
@@ -55,6 +66,7 @@ public:
 
 private:
     friend class Engine;
+    friend class detail::PushList;
     friend struct detail::Internals;
     [[nodiscard]] Access as(AccessMode mode) const noexcept {
         Access changed = *this;
@@ -63,7 +75,9 @@ private:
     }
 
     detail::Variable* variable_ = nullptr;
+    const detail::Region* part_ = nullptr;  // Null: all of the variable.
     AccessMode mode_ = AccessMode::read;
+    std::uint8_t tags_ = 0;
 };
 
 /// Sees the value. Readers of one version run together.

@@ -9,7 +9,7 @@
 
 #include <cstddef>
 #include <optional>
-#include <rwflow/detail/buffer_task.hpp>
+#include <rwflow/detail/buffer_access.hpp>
 #include <rwflow/device.hpp>
 #include <string_view>
 #include <type_traits>
@@ -19,7 +19,6 @@ namespace rwflow {
 namespace detail {
 
 struct Buffers;
-RWFLOW_API std::string_view name_of(const BufferRange& range) noexcept;
 RWFLOW_API bool is_on(const BufferRange& range, Device device);
 RWFLOW_API BufferRange slice(const BufferRange& range, std::size_t element_bytes, std::size_t first, std::size_t count);
 RWFLOW_API std::vector<BufferRange> split(const BufferRange& range, std::size_t element_bytes, std::size_t parts);
@@ -42,12 +41,12 @@ public:
     [[nodiscard]] std::optional<std::size_t> size() const noexcept {
         return range_.size_bytes == detail::unknown_size ? std::nullopt : std::optional{range_.size_bytes / sizeof(T)};
     }
-    [[nodiscard]] std::string_view name() const noexcept { return detail::name_of(range_); }
+    [[nodiscard]] std::string_view name() const noexcept { return range_.handle.name(); }
     /// Whether `device` holds what the writers that have ended left in it. Never blocks.
     [[nodiscard]] bool is_on(Device device) const { return detail::is_on(range_, device); }
 
     /// The elements [first, first + count). Operations on parts are ordered only where the parts overlap.
-    /// The first cut at a place is itself ordered like a writer of what it cuts.
+    /// Making a part orders nothing, and leaves nothing behind.
     /// @throws std::out_of_range      if they are not all in the buffer.
     /// @throws std::invalid_argument  for a buffer whose writers decide its size.
     [[nodiscard]] Buffer slice(std::size_t first, std::size_t count) const {
@@ -62,7 +61,7 @@ public:
         return made;
     }
 
-    explicit operator bool() const noexcept { return range_.handle != nullptr; }
+    explicit operator bool() const noexcept { return static_cast<bool>(range_.handle); }
 
 private:
     friend struct detail::Buffers;
@@ -85,8 +84,23 @@ struct Buffers {
     template <class T>
     static BufferArgument argument(const Buffer<T>& buffer, AccessMode mode, Caller caller,
                                    bool produces = false) noexcept {
-        const BufferRange& range = buffer.range_;
-        return {true, range.handle.get(), range.offset_bytes, range.size_bytes, mode, produces, caller.location};
+        return argument(buffer.range_, mode, caller.location, produces);
+    }
+    static BufferArgument argument(const BufferRange& range, AccessMode mode, SourceLocation location,
+                                   bool produces = false) noexcept {
+        return {PushList::variable(range.handle),
+                {range.offset_bytes, range.size_bytes, nullptr},
+                range.whole,
+                mode,
+                produces,
+                location};
+    }
+    /// The same access to just a box of its bytes. It borrows the box, which counts from the access's first byte.
+    template <class Argument>
+    static Argument in_box(Argument access, const Region& box) noexcept {
+        access.slice.box = &box;
+        access.whole = false;
+        return access;
     }
 };
 

@@ -29,7 +29,8 @@ struct StorageOptions {
 struct DeviceOptions {
     std::string name{};
     std::shared_ptr<MemoryResource> resource{};
-    /// Both are called on a worker, return when the copy is complete, and fail the operation by throwing.
+    /// Both return when the copy is complete, and fail the operation by throwing. They are called on a worker, or by
+    /// the thread that settles the `Completion` of an operation that writes wrapped memory.
     std::function<void(void* device, const void* host, std::size_t size_bytes)> copy_in{};
     std::function<void(void* host, const void* device, std::size_t size_bytes)> copy_out{};
     std::size_t budget_bytes = 0;
@@ -50,7 +51,7 @@ public:
 private:
     void release() noexcept;
 
-    std::shared_ptr<BufferHandle> handle_;
+    BufferRange buffer_;
     Operation* step_ = nullptr;
     std::uint64_t ticket_ = 0;
     std::span<std::byte> bytes_;
@@ -125,7 +126,7 @@ public:
         return detail::Buffers::make<T>(make(detail::unknown_size, name, alignment_bytes, alignof(T)));
     }
     /// A buffer on host memory of yours, which counts as written and is outside the budget. The memory must
-    /// outlive the buffer's operations; `owner` is kept that long. Wrap it once, and slice for parts.
+    /// outlive the buffer's operations; `owner` is kept that long. Wraps that overlap are the same data.
     template <class T>
     [[nodiscard]] Buffer<T> wrap(std::span<T> memory, std::string_view name = {},
                                  const std::shared_ptr<void>& owner = {}) {
@@ -136,20 +137,20 @@ public:
     /// For a `std::vector` of accesses it takes a `std::vector` of views; for an access to a `Var`, nothing.
     template <class Body, detail::PushArgument... Accesses>
     void push(const PushOptions& options, Body&& body, const Accesses&... accesses) {
-        push_as<false>(options, std::forward<Body>(body), accesses...);
+        push_as<false>(&options, std::forward<Body>(body), accesses...);
     }
     template <class Body, detail::PushArgument... Accesses>
     void push(Body&& body, const Accesses&... accesses) {
-        push_as<false>({}, std::forward<Body>(body), accesses...);
+        push_as<false>(nullptr, std::forward<Body>(body), accesses...);
     }
     /// The body takes a `Completion` before the views, which are valid until that is settled.
     template <class Body, detail::PushArgument... Accesses>
     void push_async(const PushOptions& options, Body&& body, const Accesses&... accesses) {
-        push_as<true>(options, std::forward<Body>(body), accesses...);
+        push_as<true>(&options, std::forward<Body>(body), accesses...);
     }
     template <class Body, detail::PushArgument... Accesses>
     void push_async(Body&& body, const Accesses&... accesses) {
-        push_as<true>({}, std::forward<Body>(body), accesses...);
+        push_as<true>(nullptr, std::forward<Body>(body), accesses...);
     }
 
     /// Pushes a reader that only brings the buffer to `device`, ahead of the operations that need it there.
@@ -199,14 +200,18 @@ private:
     explicit Storage(const detail::BufferRange& range);
 
     template <bool Async, class Body, class... Accesses>
-    void push_as(const PushOptions& options, Body&& body, const Accesses&... accesses) {
+    void push_as(const PushOptions* options, Body&& body, const Accesses&... accesses) {
         static_assert((!std::is_same_v<Accesses, Access> || ...), "without a buffer, use Engine::push");
-        auto arguments = detail::one_per_access<detail::BufferArgument>(accesses...);
-        detail::BufferArgument* out = arguments.data();
-        (detail::Passing<Accesses>::list(accesses, out), ...);
-        detail::BufferBody<std::decay_t<Body>, Accesses...> closure{std::forward<Body>(body), accesses...};
-        detail::BufferTask& task = closure.task();
-        submit(detail::refer_to<Async>(std::move(closure)), task, arguments, options);
+        using Closure = detail::BufferBody<std::decay_t<Body>, Accesses...>;
+        detail::PerAccess<Access, Accesses...> all;
+        detail::PerAccess<detail::Slice, Accesses...> slices;
+        if constexpr (!Closure::fixed) {
+            all.resize((detail::Passing<Accesses>::count(accesses) + ...));
+            slices.resize(all.size());
+        }
+        detail::PushList list{all, slices.data()};
+        (detail::Passing<Accesses>::list(accesses, list), ...);
+        submit(detail::refer_to<Async>(Closure{std::forward<Body>(body), accesses...}), list, options);
     }
 
     detail::BufferRange make(std::size_t size_bytes, std::string_view name, std::size_t alignment_bytes,
@@ -214,11 +219,11 @@ private:
     static detail::BufferRange pin(detail::BufferRange range) noexcept;
     detail::BufferRange adopt(std::span<std::byte> memory, std::string_view name, std::shared_ptr<void> owner,
                               std::size_t alignment_bytes);
-    void submit(detail::BodyRef body, detail::BufferTask& task, std::span<const detail::BufferArgument> arguments,
-                const PushOptions& options);
+    void submit(detail::BodyRef body, detail::PushList& list, const PushOptions* options);
     void heal(const detail::BufferArgument& access);
 
-    std::shared_ptr<detail::StorageCore> core_;
+    detail::StorageCore* core_ = nullptr;
+    bool is_first_ = false;
 };
 
 }  // namespace rwflow

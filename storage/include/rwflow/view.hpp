@@ -8,7 +8,7 @@
 #include <concepts>
 #include <cstddef>
 #include <ranges>
-#include <rwflow/detail/buffer_task.hpp>
+#include <rwflow/detail/buffer_access.hpp>
 #include <span>
 
 namespace rwflow {
@@ -48,10 +48,10 @@ public:
 
 private:
     friend struct detail::Views;
-    Output(detail::BufferTask& task, detail::BufferUse& use) noexcept : task_{&task}, use_{&use} {}
+    Output(const detail::BodyData& data, std::size_t index) noexcept : data_{&data}, index_{index} {}
 
-    detail::BufferTask* task_;
-    detail::BufferUse* use_;
+    const detail::BodyData* data_;
+    std::size_t index_;
 };
 
 namespace detail {
@@ -62,8 +62,8 @@ struct Views {
         return View<T>{bytes};
     }
     template <class T>
-    static Output<T> output(BufferTask& task, BufferUse& use) noexcept {
-        return {task, use};
+    static Output<T> output(const BodyData& data, std::size_t index) noexcept {
+        return {data, index};
     }
 };
 
@@ -71,7 +71,7 @@ struct Views {
 
 template <class T>
 View<T> Output<T>::allocate(std::size_t count) const {
-    return detail::Views::view<T>(detail::allocate_output(*task_, *use_, detail::size_in_bytes(count, sizeof(T))));
+    return detail::Views::view<T>(data_->allocate(index_, detail::size_in_bytes(count, sizeof(T))));
 }
 
 }  // namespace rwflow

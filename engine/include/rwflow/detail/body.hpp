@@ -15,12 +15,6 @@ struct BodyType {
     void (*invoke)(void* closure, Context& context);
     void (*construct)(void* closure, void* source);  // Null: copying the bytes will do.
     void (*destroy)(void* closure) noexcept;         // Null: there is nothing to destroy.
-    // Null but for operations on buffers. `admit` is called before it starts, unless it is skipped; if that
-    // returns false, the callee submits it again later. `finish` is called before the closure is destroyed.
-    // On a GPU, `issued` is called once it has put all its work on its stream, or never will.
-    bool (*admit)(void* closure, Operation& operation) noexcept;
-    void (*issued)(void* closure, bool succeeded) noexcept;
-    void (*finish)(void* closure, bool succeeded) noexcept;
     std::size_t size_bytes;
     std::size_t alignment_bytes;
     bool async;
@@ -64,33 +58,12 @@ struct BodyOf {
     }
     static void destroy(void* closure) noexcept { std::destroy_at(std::launder(static_cast<Closure*>(closure))); }
 
-    static constexpr bool has_hooks = requires(Closure & closure) { closure.rwflow_finish(true); };
-    static bool admit([[maybe_unused]] void* closure, [[maybe_unused]] Operation& operation) noexcept {
-        if constexpr (has_hooks) {
-            return std::launder(static_cast<Closure*>(closure))->rwflow_admit(operation);
-        }
-        return true;
-    }
-    static void issued([[maybe_unused]] void* closure, [[maybe_unused]] bool succeeded) noexcept {
-        if constexpr (has_hooks) {
-            std::launder(static_cast<Closure*>(closure))->rwflow_issued(succeeded);
-        }
-    }
-    static void finish([[maybe_unused]] void* closure, [[maybe_unused]] bool succeeded) noexcept {
-        if constexpr (has_hooks) {
-            std::launder(static_cast<Closure*>(closure))->rwflow_finish(succeeded);
-        }
-    }
-
     static constexpr bool is_function = std::is_function_v<std::remove_reference_t<Source>>;
     static constexpr bool is_bytes =
         !is_function && std::is_trivially_copyable_v<Closure> && std::is_trivially_constructible_v<Closure, Source>;
     static constexpr BodyType type{&invoke,
                                    is_bytes ? nullptr : &construct,
                                    std::is_trivially_destructible_v<Closure> ? nullptr : &destroy,
-                                   has_hooks ? &admit : nullptr,
-                                   has_hooks ? &issued : nullptr,
-                                   has_hooks ? &finish : nullptr,
                                    is_bytes&& std::is_empty_v<Closure> ? 0 : sizeof(Closure),
                                    alignof(Closure),
                                    Async};

@@ -10,6 +10,8 @@ struct Frame;
 struct GroupSet;
 struct Internals;
 struct Operation;
+class PushList;
+struct Region;
 struct ResourceState;
 struct Variable;
 

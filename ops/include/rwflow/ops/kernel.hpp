@@ -51,17 +51,15 @@ struct ArrayAccess {
 
 struct ArrayArgument : BufferArgument {};
 
-struct ArrayUse {
-    BufferTask* task;
-    BufferUse* use;
-};
+using ArrayUse = Passed;
 
 template <>
 struct Passing<ArrayArgument> : PassingOne {
-    static std::tuple<ArrayUse> pass(BufferTask& task, std::span<BufferUse> uses) noexcept {
-        return {ArrayUse{&task, uses.data()}};
-    }
+    static std::tuple<ArrayUse> pass(Passed passed) noexcept { return {passed}; }
 };
+}
+}
+;
 
 RWFLOW_API std::span<std::byte> allocate_result(ArrayUse use, const ArrayShape& shape, const ops::Shape& actual,
                                                 std::size_t element_bytes);
@@ -156,7 +154,7 @@ struct RWFLOW_API Arrays {
         } else {
             using Seen = std::conditional_t<Role == ArrayRole::input, const T, T>;
             return [shape = array.shape_](ArrayUse use) {
-                return ops::ArrayView<Seen>{Views::view<Seen>(bytes_of(*use.task, *use.use)), shape.actual()};
+                return ops::ArrayView<Seen>{Views::view<Seen>(use.bytes()), shape.actual()};
             };
         }
     }

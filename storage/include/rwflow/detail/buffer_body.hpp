@@ -1,4 +1,5 @@
 // The closure that `Storage` pushes: it turns accesses into views, and calls the user's body with them.
+// The operation's record has the accesses, so the closure is no larger than that body.
 #pragma once
 
 #include <array>
@@ -9,50 +10,57 @@
 
 namespace rwflow::detail {
 
-/// How one argument of a push is kept in the closure, and what the body gets for it.
+/// The accesses [first, first + count) of the running operation, which one argument of its push has listed.
+struct Passed {
+    [[nodiscard]] std::span<std::byte> bytes() const noexcept {
+        return known != nullptr ? known[first] : data->bytes(first);
+    }
+
+    const BodyData* data;
+    std::size_t first;
+    std::size_t count;
+    const std::span<std::byte>* known;  // The bytes of every access, or null.
+};
+
+/// Which accesses one argument of a push stands for, and what the body gets for it.
 template <class Argument>
 struct Passing;
 
-template <>
-struct Passing<Access> {
-    static constexpr bool fixed = true;
-    static std::size_t count(const Access& /*access*/) noexcept { return 1; }
-    static void list(const Access& access, BufferArgument*& out) noexcept { *out++ = {.bare = access}; }
-    static std::tuple<> pass(BufferTask& /*task*/, std::span<BufferUse> /*uses*/) noexcept { return {}; }
-};
-
 struct PassingOne {
     static constexpr bool fixed = true;
-    static std::size_t count(const BufferArgument& /*access*/) noexcept { return 1; }
-    static void list(const BufferArgument& access, BufferArgument*& out) noexcept { *out++ = access; }
+    static std::size_t count(const auto& /*access*/) noexcept { return 1; }
+    static void list(const auto& access, PushList& out) noexcept { out.add(access); }
+};
+
+template <>
+struct Passing<Access> : PassingOne {
+    static std::tuple<> pass(Passed /*passed*/) noexcept { return {}; }
 };
 
 template <class T>
 struct Passing<ViewAccess<T>> : PassingOne {
-    static std::tuple<View<T>> pass(BufferTask& task, std::span<BufferUse> uses) noexcept {
-        return {Views::view<T>(bytes_of(task, uses[0]))};
-    }
+    static std::tuple<View<T>> pass(Passed passed) noexcept { return {Views::view<T>(passed.bytes())}; }
 };
 
 template <class T>
 struct Passing<OutputAccess<T>> : PassingOne {
-    static std::tuple<Output<T>> pass(BufferTask& task, std::span<BufferUse> uses) noexcept {
-        return {Views::output<T>(task, uses[0])};
-    }
+    static std::tuple<Output<T>> pass(Passed passed) noexcept { return {Views::output<T>(*passed.data, passed.first)}; }
 };
 
 template <class T>
 struct Passing<std::vector<ViewAccess<T>>> {
     static constexpr bool fixed = false;
     static std::size_t count(const std::vector<ViewAccess<T>>& accesses) noexcept { return accesses.size(); }
-    static void list(const std::vector<ViewAccess<T>>& accesses, BufferArgument*& out) noexcept {
-        out = std::copy(accesses.begin(), accesses.end(), out);
+    static void list(const std::vector<ViewAccess<T>>& accesses, PushList& out) noexcept {
+        for (const ViewAccess<T>& access : accesses) {
+            out.add(access);
+        }
     }
-    static std::tuple<std::vector<View<T>>> pass(BufferTask& task, std::span<BufferUse> uses) {
+    static std::tuple<std::vector<View<T>>> pass(Passed passed) {
         std::vector<View<T>> views;
-        views.reserve(uses.size());
-        for (const BufferUse& use : uses) {
-            views.push_back(Views::view<T>(bytes_of(task, use)));
+        views.reserve(passed.count);
+        for (std::size_t index = passed.first; index < passed.first + passed.count; ++index) {
+            views.push_back(Views::view<T>(passed.data->bytes(index)));
         }
         return {std::move(views)};
     }
@@ -63,40 +71,28 @@ concept PushArgument = requires {
     Passing<Argument>::fixed;
 };
 
-/// One `T` for each access: on the stack or in the closure, unless an argument is a list.
+/// One `T` for each access: on the stack, unless an argument is a list.
 template <class T, class... Arguments>
-auto one_per_access(const Arguments&... arguments) {
-    if constexpr ((Passing<Arguments>::fixed && ...)) {
-        return std::array<T, sizeof...(Arguments)>{};
-    } else {
-        return std::vector<T>((Passing<Arguments>::count(arguments) + ...));
-    }
-}
+using PerAccess =
+    std::conditional_t<(Passing<Arguments>::fixed && ...), std::array<T, sizeof...(Arguments)>, std::vector<T>>;
 
 template <class Body, class... Arguments>
 class BufferBody {
 public:
+    static constexpr bool fixed = (Passing<Arguments>::fixed && ...);
+
     template <class Source>
-    BufferBody(Source&& body, const Arguments&... arguments)
-        : uses_{one_per_access<BufferUse>(arguments...)},
-          counts_{static_cast<std::uint32_t>(Passing<Arguments>::count(arguments))...},
-          body_(std::forward<Source>(body)) {}
-
-    BufferTask& task() noexcept {
-        task_.uses = uses_;  // The closure may have moved.
-        return task_;
+    BufferBody(Source&& body, [[maybe_unused]] const Arguments&... arguments) : body_(std::forward<Source>(body)) {
+        if constexpr (!fixed) {
+            counts_ = {static_cast<std::uint32_t>(Passing<Arguments>::count(arguments))...};
+        }
     }
-
-    // The engine looks for these three.
-    bool rwflow_admit(Operation& operation) noexcept { return admit_task(task(), operation); }
-    void rwflow_issued(bool succeeded) noexcept { note_task_issued(task(), succeeded); }
-    void rwflow_finish(bool succeeded) noexcept { finish_task(task(), succeeded); }
 
     /// `done` is the `Completion` of an asynchronous operation.
     template <class... Done>
     void operator()(Context& context, Done... done) {
-        BufferTask& running = task_.stand_in != nullptr ? *task_.stand_in : task();
-        start_task(running);
+        std::array<std::span<std::byte>, fixed ? sizeof...(Arguments) : 0> known;
+        BodyData data{context, known};
         std::apply(
             [&](auto&&... views) {
                 if constexpr (std::is_invocable_v<Body&, Done..., decltype(views)...>) {
@@ -108,22 +104,26 @@ public:
                     static_cast<void>(body_(context, std::move(done)..., std::forward<decltype(views)>(views)...));
                 }
             },
-            views(running, std::index_sequence_for<Arguments...>{}));
+            views(data, known.data(), std::index_sequence_for<Arguments...>{}));
+        data.succeed();
     }
 
 private:
+    struct NoCounts {};
+
     template <std::size_t... Index>
-    auto views(BufferTask& running, std::index_sequence<Index...> /*indexes*/) {
-        std::array<std::size_t, sizeof...(Index) + 1> starts{};
-        ((starts[Index + 1] = starts[Index] + counts_[Index]), ...);
-        return std::tuple_cat(
-            Passing<Arguments>::pass(running, running.uses.subspan(starts[Index], counts_[Index]))...);
+    auto views(const BodyData& data, const std::span<std::byte>* known, std::index_sequence<Index...> /*indexes*/) {
+        if constexpr (fixed) {
+            return std::tuple_cat(Passing<Arguments>::pass({&data, Index, 1, known})...);
+        } else {
+            std::array<std::size_t, sizeof...(Index) + 1> starts{};
+            ((starts[Index + 1] = starts[Index] + counts_[Index]), ...);
+            return std::tuple_cat(Passing<Arguments>::pass({&data, starts[Index], counts_[Index], nullptr})...);
+        }
     }
 
-    BufferTask task_;
-    decltype(one_per_access<BufferUse>(std::declval<Arguments>()...)) uses_;
-    std::array<std::uint32_t, sizeof...(Arguments)> counts_;
     Body body_;
+    [[no_unique_address]] std::conditional_t<fixed, NoCounts, std::array<std::uint32_t, sizeof...(Arguments)>> counts_;
 };
 
 }  // namespace rwflow::detail

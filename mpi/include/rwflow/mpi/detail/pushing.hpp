@@ -48,8 +48,7 @@ const Local& localise(const Local& access) noexcept {
 }
 template <class T>
 ViewAccess<T> localise(const SpreadAccess<T>& access) noexcept {
-    const BufferRange& range = access.spread->local;
-    return {{true, range.handle.get(), range.offset_bytes, range.size_bytes, access.mode, false, access.location}};
+    return {Buffers::argument(access.spread->local, access.mode, access.location)};
 }
 template <class T>
 std::vector<ViewAccess<T>> localise(const std::vector<SpreadAccess<T>>& accesses) {

@@ -1,0 +1,26 @@
+// Memory of the user's, which is found by its address: wrapped in C++, or named by a view in Python.
+//
+// Note [Addresses]
+// Each wrap is a variable of its own, whose regions are addresses. While it overlaps no other it is *alone*, and costs
+// what any variable does. Once it does, both become `aliased`: their accesses are parts in one index for the whole
+// address space, where they meet. So does a wrap that is dropped while operations are pending, since a later wrap of
+// the same bytes must follow those. Poison is kept by address, and ends with the last variable that covers it.
+#pragma once
+
+#include <mutex>
+
+#include "engine/graph/variable.hpp"
+
+namespace rwflow::detail {
+
+struct Addresses {
+    /// Guards `variables`. After the graph's lock, and before that of `Failures`.
+    std::mutex mutex;
+    RegionIndex variables;
+    /// Guarded by every lock of the graph.
+    PartIndex parts;
+    /// Whether a device has ever held a copy of one. Relaxed: it is set before the push that makes the copy.
+    std::atomic<bool> copied{false};
+};
+
+}  // namespace rwflow::detail

@@ -1,0 +1,135 @@
+// The part of `Tracking` that makes variables and ends them. See Note [Life of a variable].
+#include "engine/base/scope_exit.hpp"
+#include "engine/graph/internals.hpp"
+#include "engine/run/core.hpp"
+
+namespace rwflow::detail {
+
+Tracking::Birth Tracking::take_birth() {
+    const std::uint8_t shard = shards_.split() ? shards_.own_index() : 0;
+    const auto [block, id] = shards_[shard].variables.take(ids_given_);
+    return {block, id, shard};
+}
+
+void Tracking::introduce(Variable& variable, Birth birth) noexcept {
+    core_.lifeline.acquire();
+    variable.owner = variable.core = &core_;
+    variable.id = birth.id;
+    variable.birthplace = birth.shard;
+    variable.home.store(birth.shard, std::memory_order_relaxed);
+    variable.visits.store({birth.shard, 0, 0}, std::memory_order_relaxed);
+    if (core_.probe != nullptr) [[unlikely]] {
+        core_.probe->made(variable);
+    }
+}
+
+// See Note [Addresses].
+void Tracking::place(Variable& variable, const Region& bytes, std::shared_ptr<void> keeper) {
+    using Which = RegionIndex::Which;
+    Addresses& addresses = shards_.addresses;
+    Address& address = *(variable.address = std::make_unique<Address>(bytes, std::move(keeper)));
+    const auto list_if_alone = [&] {
+        if (addresses.variables.find(bytes, Which::all, [](const RegionIndex::Entry&) { return false; })) {
+            addresses.variables.insert(address, true);
+            address.variable = &variable;
+        }
+        return address.variable != nullptr;
+    };
+    if (const std::lock_guard guard{addresses.mutex}; list_if_alone()) {
+        return;
+    }
+    const Edit edit{*this};
+    const std::lock_guard guard{addresses.mutex};
+    if (list_if_alone()) {
+        return;
+    }
+    std::vector<Address*> alone;
+    addresses.variables.collect(bytes, Which::flagged, alone);
+    for (Address* other : alone) {
+        edit.graph().alias(*other->variable);
+        RegionIndex::set_flag(*other, false);
+    }
+    edit.graph().alias(variable);
+    addresses.variables.insert(address, false);
+    address.variable = &variable;
+}
+
+Var Tracking::variable_at(const Region& bytes, std::string_view name) {
+    Variable* known = nullptr;
+    {
+        const std::lock_guard guard{shards_.addresses.mutex};
+        shards_.addresses.variables.find_equal(
+            bytes, [&, left = tuning::equal_regions_tried](const RegionIndex::Entry& entry) mutable {
+                Variable& variable = *static_cast<const Address&>(entry).variable;
+                std::uint32_t handles = variable.type == nullptr ? variable.handles.load(std::memory_order_relaxed) : 0;
+                while (handles != 0 &&
+                       !variable.handles.compare_exchange_weak(handles, handles + 1, std::memory_order_relaxed)) {
+                }
+                known = handles != 0 ? &variable : nullptr;
+                return known == nullptr && --left != 0;
+            });
+    }
+    if (known != nullptr) {
+        return Internals::handle<Var>(known);
+    }
+    Variable* variable = new_variable(name);
+    Var made = Internals::handle<Var>(variable);
+    place(*variable, bytes, nullptr);
+    return made;
+}
+
+void Tracking::drop(Variable& variable) noexcept {
+    const ScopeExit let_the_core_go{[&core = core_] { core.lifeline.release(); }};
+    const std::size_t bytes = variable.type != nullptr ? variable.type->dropped(variable) : 0;
+    Release release{variable.type, &shards_[variable.birthplace].variables, 0, variable.address != nullptr};
+    try {
+        Edit edit{*this, shards_.home_of(variable)};
+        if (release.has_address) [[unlikely]] {
+            edit.widen();
+        }
+        edit.cover(std::array{Internals::access(variable)});
+        Graph& graph = edit.graph();
+        if (Operation* step = graph.begin_drop(variable)) {
+            release.pending_bytes = core_.back_pressure.count_drop(graph.index, bytes);
+            graph.finish_drop(*step, release);
+            return;
+        }
+    } catch (const std::bad_alloc&) {
+        core_.log.write(LogLevel::error, "out of memory: a variable that was dropped cannot be freed");
+        return;
+    }
+    release_variable(variable, release);
+    release.store->let_go(variable);
+}
+
+void Tracking::release_variable(Variable& variable, const Release& release) noexcept {
+    std::shared_ptr<void> keeper;  // It goes last, since the bytes may then be reused.
+    if (release.has_address) [[unlikely]] {
+        unlist(*variable.address);
+        keeper = std::move(variable.address->keeper);
+    } else if (core_.failures.any_poison()) [[unlikely]] {
+        core_.failures.forget(variable);
+    }
+    if (release.type != nullptr) {
+        release.type->release(variable);
+    }
+    if (release.pending_bytes != 0) {
+        core_.back_pressure.remove_bytes(release.pending_bytes, core_.executor());
+    }
+}
+
+void Tracking::unlist(Address& address) noexcept {
+    PoisonMap::Removed removed;
+    Addresses& addresses = shards_.addresses;
+    const std::lock_guard guard{addresses.mutex};
+    if (std::exchange(address.variable, nullptr) != nullptr) {
+        addresses.variables.erase(address);
+        if (core_.failures.any_poison()) {
+            core_.failures.forget(address.region, addresses.variables, removed);
+        }
+    }
+}
+
+void Tracking::let_go(Variable& variable) noexcept { shards_[variable.birthplace].variables.let_go(variable); }
+
+}  // namespace rwflow::detail
