@@ -339,8 +339,8 @@ void Stretch::run_steps(std::span<const Step> steps, Frame& frame) noexcept {
     const GroupSet* groups = record_->groups();
     Outcome outcome;
     for (const Step& step : steps) {
-        if (!step.plain || failures.any_poison() ||
-            (groups != nullptr && groups->first_cancelled() != nullptr)) [[unlikely]] {
+        if (!step.plain || failures.any_poison() || (groups != nullptr && groups->first_cancelled() != nullptr))
+            [[unlikely]] {
             run_with_care(step.node, frame);
             continue;
         }
@@ -367,9 +367,8 @@ void Stretch::run_steps(std::span<const Step> steps, Frame& frame) noexcept {
     const BodyCall body{operation.type->invoke, operation.closure};
     Outcome outcome;
     // The record is a temporary of the call, so that only a suspect pays for making it.
-    const Ran ran = suspect
-                        ? core_.running.run_body(body, AsPushed{operation, uses, *record_}.get(), frame, outcome)
-                        : core_.running.run_body(body, nullptr, frame, outcome);
+    const Ran ran = suspect ? core_.running.run_body(body, AsPushed{operation, uses, *record_}.get(), frame, outcome)
+                            : core_.running.run_body(body, nullptr, frame, outcome);
     if (ran != Ran::no) {
         end_body(frame);
         frame.poison = nullptr;

@@ -53,6 +53,8 @@ public:
 
     /// The pending records that a wait for the accesses would follow.
     [[nodiscard]] std::vector<Ref> find_awaited(std::span<const Access> accesses) const;
+    /// No such record has a later place than this.
+    [[nodiscard]] std::uint64_t last_awaited(std::span<const Access> accesses) const noexcept;
 
     /// Marks the pending operations that `step` depends on, for `is_marked`, until the graph is next used.
     /// Returns whether one of them has claims. Appends them to `found`, which must have room, newest first.
@@ -112,6 +114,8 @@ private:
     void tidy(PartIndex& parts);
     static void enter_part(Use use, Ref self) noexcept;
     void unlist_covered() noexcept;
+    template <class Visit>
+    void for_each_awaited(std::span<const Access> accesses, Visit&& visit) const;
 
     // graph_steps.cpp
     Operation& take_step(Kind kind, std::optional<Use> use = {});

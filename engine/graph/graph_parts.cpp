@@ -157,13 +157,14 @@ void Graph::alias(Variable& variable) {
     variable.home.fetch_or(Variable::mixed, std::memory_order_release);
 }
 
-std::vector<Ref> Graph::find_awaited(std::span<const Access> accesses) const {
-    std::vector<Ref> awaited;
+// Calls `visit(std::span<const Ref>)` with what a wait would follow in each track. Some may have ended.
+template <class Visit>
+void Graph::for_each_awaited(std::span<const Access> accesses, Visit&& visit) const {
     for (const Access& access : accesses) {
         const Variable& variable = *Internals::variable(access);
         const bool writes = access.mode() != AccessMode::read;
         const auto add = [&](const Track& track) {
-            std::ranges::copy_if(track.before(writes || track.commuting), std::back_inserter(awaited), &Ref::pending);
+            visit(track.before(writes || track.commuting));
             return true;
         };
         if (variable.shape != Shape::aliased) {
@@ -177,7 +178,20 @@ std::vector<Ref> Graph::find_awaited(std::span<const Access> accesses) const {
                 [&](const RegionIndex::Entry& entry) { return add(static_cast<const Part&>(entry).track); });
         }
     }
+}
+
+std::vector<Ref> Graph::find_awaited(std::span<const Access> accesses) const {
+    std::vector<Ref> awaited;
+    for_each_awaited(accesses, [&](std::span<const Ref> records) {
+        std::ranges::copy_if(records, std::back_inserter(awaited), &Ref::pending);
+    });
     return awaited;
+}
+
+std::uint64_t Graph::last_awaited(std::span<const Access> accesses) const noexcept {
+    std::uint64_t last = 0;
+    for_each_awaited(accesses, [&](std::span<const Ref> records) { last = std::max(last, records.back().seq); });
+    return last;
 }
 
 }  // namespace rwflow::detail

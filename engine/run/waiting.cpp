@@ -38,8 +38,7 @@ Ref Waiting::adopt_given_up(Graph& graph, std::span<const Access> accesses, cons
     for (const Ref step : Internals::variable(accesses[0])->rare->given_up_waits) {
         if ((graph.spanning || core_.shards().owns(graph, step.seq)) && step.pending() &&
             std::ranges::equal(step.operation->uses(), accesses, names_the_same) &&
-            std::ranges::all_of(graph.find_awaited(accesses), [&](Ref each) { return each.seq <= step.seq; }) &&
-            adopt(step, waiter)) {
+            graph.last_awaited(accesses) <= step.seq && adopt(step, waiter)) {
             return step;
         }
     }
@@ -64,7 +63,9 @@ bool Waiting::wait(std::span<const Access> accesses, Deadline deadline) {
         if (!adopted) {
             edit.widen();
             std::vector<Ref>& left = first.make_rare().given_up_waits;
-            std::erase_if(left, [](Ref each) { return !each.pending(); });
+            std::erase_if(left, [&](Ref each) {
+                return !each.pending() || std::ranges::equal(each.operation->uses(), accesses, names_the_same);
+            });
             left.push_back(given_up);
         }
         return false;

@@ -57,9 +57,6 @@ template <>
 struct Passing<ArrayArgument> : PassingOne {
     static std::tuple<ArrayUse> pass(Passed passed) noexcept { return {passed}; }
 };
-}
-}
-;
 
 RWFLOW_API std::span<std::byte> allocate_result(ArrayUse use, const ArrayShape& shape, const ops::Shape& actual,
                                                 std::size_t element_bytes);
