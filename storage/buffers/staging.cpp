@@ -349,7 +349,7 @@ void StorageCore::write_back(Lock& lock, Staging& staging, std::exception_ptr& e
         }
         Replica& host = use.residency().host;
         try {
-            is_gpu(staging.device) ? fetch(lock, range_of(use), host, only(0))
+            is_gpu(staging.device) ? fetch(lock, range_of(use), host, only(0), true)
                                    : bring(lock, *use.state, range_of(use), 0);
         } catch (...) {
             error = error != nullptr ? error : std::current_exception();

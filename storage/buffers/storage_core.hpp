@@ -146,7 +146,7 @@ private:
     void transfer(Lock& lock, ByteRange range, Replica& source, Replica& target, bool after_writers);
     void list_transfer(ByteRange range, Replica& source, Replica& target, Mark mark) noexcept;
     void end_transfer(ByteRange range, Replica& target, Mark mark) noexcept;
-    void fetch(Lock& lock, ByteRange range, Replica& target, DeviceSet enough);
+    void fetch(Lock& lock, ByteRange range, Replica& target, DeviceSet enough, bool after_writers);
     void wait_until_not_busy(Lock& lock, const Staging& staging);
     void set_overwriting(Staging& staging, bool overwriting) noexcept;
     bool stage_off_gpus(Lock& lock, Parked self);

@@ -158,7 +158,7 @@ void StorageCore::end_transfer(ByteRange range, Replica& target, Mark mark) noex
 }
 
 // Starts the copies that `target` lacks, where no device of `enough` has the bytes.
-void StorageCore::fetch(Lock& lock, ByteRange range, Replica& target, DeviceSet enough) {
+void StorageCore::fetch(Lock& lock, ByteRange range, Replica& target, DeviceSet enough, bool after_writers) {
     BufferState& buffer = target.buffer;
     while (const auto run = buffer.residency().first_to_copy(range, enough, target)) {
         if (buffer.residency().busy_in == generation_) {
@@ -172,7 +172,7 @@ void StorageCore::fetch(Lock& lock, ByteRange range, Replica& target, DeviceSet 
         } else if (source.device != 0 && source.gpu == nullptr) {
             bring(lock, buffer, run->range, 0);
         } else {
-            transfer(lock, run->range, source, target, target.gpu != nullptr);
+            transfer(lock, run->range, source, target, after_writers);
         }
     }
 }
@@ -218,7 +218,7 @@ bool StorageCore::stage_off_gpus(Lock& lock, Parked self) {
         try {
             for (const BufferUse& use : staging.uses) {
                 if (sees_data(use)) {
-                    fetch(lock, range_of(use), use.residency().host, not_gpus);
+                    fetch(lock, range_of(use), use.residency().host, not_gpus, false);
                 }
             }
         } catch (...) {
@@ -275,7 +275,7 @@ bool StorageCore::stage_on_gpu(Lock& lock, Staging& staging) {
         };
         if (sees_data(use)) {
             const ScopeExit also_on_error{follow_arrivals};
-            fetch(lock, range_of(use), replica, only(staging.device));
+            fetch(lock, range_of(use), replica, only(staging.device), true);
         }
     }
     wait_until_not_busy(lock, staging);

@@ -287,18 +287,23 @@ TEST_CASE("an eviction takes from the host's budget only what is to spare", "[me
     }
 }
 
-TEST_CASE("an eviction writes to wrapped memory only if it has an owner", "[memory]") {
-    const bool owned = GENERATE(false, true);
-    const auto memory = std::make_shared<std::vector<Word>>(count, 0);
+TEST_CASE("what a GPU writes to wrapped memory is there after a wait, and needs no eviction", "[memory]") {
+    std::vector<Word> memory(count, 0);
     Rig rig{{.workers = 2}, room_for(1)};
-    const auto wrapped = rig.storage.wrap(std::span{*memory}, "wrapped", owned ? memory : nullptr);
+    const auto wrapped = rig.storage.wrap(std::span{memory}, "wrapped");
     const auto next = rig.storage.buffer<Word>(count);
+    rig.storage.push({.device = rig.gpu}, rig.fill_with(3), overwrite(wrapped));
     rig.storage.push({.device = rig.gpu}, rig.fill_with(1), overwrite(wrapped));
     rig.storage.wait(wrapped);
+    CHECK(std::ranges::count(memory, 1) == count);
+    memory.back() = 7;  // No later copy may touch it.
     rig.storage.push({.device = rig.gpu}, rig.fill_with(2), overwrite(next));
-    CHECK(fails_with<OutOfMemory>([&] { rig.storage.wait(next); }) == !owned);
-    CHECK(memory->back() == (owned ? 1 : 0));
-    CHECK(contents(rig.storage, wrapped) == words(count, 1));
+    CHECK_NOTHROW(rig.storage.wait(next));
+    CHECK(memory.back() == 7);
+
+    rig.storage.push({.device = rig.gpu}, rig.fill_with(4), overwrite(rig.storage.wrap(std::span{memory}.first(2))));
+    const auto seen = rig.storage.host_read(wrapped);
+    CHECK((seen[1] == 4 && seen[2] == 1));
 }
 
 TEST_CASE("a block on a GPU has the alignment that its buffer asks for", "[memory]") {
