@@ -100,7 +100,7 @@ TEST_CASE("the digest is the same on any workers and any schedule", "[digest]") 
     CHECK(held.ran > campaign.operations / 2);
     CHECK(held.skipped > campaign.operations / 100);
     CHECK(std::min({held.failed, held.cancelled, held.injected, held.nested, held.asynchronous, held.on_buffers,
-                    held.on_devices, held.racing, held.waits}) > 10);
+                    held.on_devices, held.on_boxes, held.on_aliases, held.racing, held.waits}) > 10);
 }
 
 TEST_CASE("the model checks every step", "[findings]") {

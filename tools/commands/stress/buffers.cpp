@@ -7,19 +7,24 @@
 namespace rwflow::stress {
 namespace {
 
-// The added memory space holds its words under a mask, so a view into the wrong space shows.
-constexpr Word far_mask = 0x5a5a'5a5a'c3c3'c3c3;
+// The added memory space holds its bytes under a mask, so a view into the wrong space shows.
+constexpr Byte far_mask = 0x5a;
 
-Word mask_of(const Step& step) noexcept { return step.has(on_device) ? far_mask : 0; }
+// On a device, each array has two kept wraps in place of one buffer, and a step has up to two fleeting wraps.
+constexpr unsigned more_for_wraps = array_count + 2;
+
+Byte mask_of(const Step& step) noexcept { return step.has(on_device) ? far_mask : 0; }
 
 void copy_masked(void* to, const void* from, std::size_t size_bytes) {
-    const std::span words{static_cast<const Word*>(from), size_bytes / sizeof(Word)};
-    std::ranges::transform(words, static_cast<Word*>(to), [](Word word) { return word ^ far_mask; });
+    const std::span bytes{static_cast<const Byte*>(from), size_bytes};
+    std::ranges::transform(bytes, static_cast<Byte*>(to), [](Byte byte) { return static_cast<Byte>(byte ^ far_mask); });
 }
 
 std::size_t budget_for(const Program& program, std::size_t buffers) noexcept {
-    return program.budgeted ? buffers * parts_per_buffer * program.part_words * sizeof(Word) : 0;
+    return program.budgeted ? buffers * cells_per_buffer * program.cell_bytes : 0;
 }
+
+std::string buffer_name(unsigned buffer) { return {'b', static_cast<char>('0' + buffer)}; }
 
 }  // namespace
 
@@ -27,72 +32,152 @@ std::size_t budget_for(const Program& program, std::size_t buffers) noexcept {
 // is outside the budget's plan.
 Buffers::Buffers(Engine& engine, const Program& program, std::optional<Device> gpu)
     : storage{engine,
-              {.budget_bytes = gpu ? 0 : budget_for(program, buffer_count),
+              {.budget_bytes = gpu ? 0 : budget_for(program, buffer_count - (program.wraps ? array_count : 0)),
                .pooled = program.pooled,
                .gpu_budget_bytes = budget_for(program, buffer_count / 2)}},
-      part_words_{program.part_words},
+      program_{program},
+      cell_bytes_{program.cell_bytes},
       gpu_{gpu},
-      far_{storage.add_device({.name = "far",
-                               .resource = host_memory(),
-                               .copy_in = copy_masked,
-                               .copy_out = copy_masked,
-                               .budget_bytes = budget_for(program, buffer_count)})} {
+      far_{storage.add_device(
+          {.name = "far",
+           .resource = host_memory(),
+           .copy_in = copy_masked,
+           .copy_out = copy_masked,
+           .budget_bytes = budget_for(program, buffer_count + (program.wraps ? more_for_wraps : 0))})} {
     for (unsigned buffer = 0; buffer < buffer_count; ++buffer) {
         renew(buffer);
     }
+    for (unsigned array = 0; program.racing && program.is_array(array); ++array) {  // Or `select` would race.
+        arrays_[array].second_wrap = wrap(array, second_wrap_first_cell, cells_per_buffer);
+    }
 }
 
-// It is cut at once, since a first cut is ordered like a writer.
+// A new array often has the address of an earlier one, whose poison must be gone.
 void Buffers::renew(unsigned buffer) {
-    const std::string name{'b', static_cast<char>('0' + buffer)};
-    const std::size_t words = parts_per_buffer * part_words_;
-    buffers_[buffer] = buffer % 2 == 0 ? storage.buffer<Word>(words, name) : storage.pinned<Word>(words, name);
-    static_cast<void>(buffers_[buffer].split(parts_per_buffer));
+    const std::size_t size_bytes = cells_per_buffer * cell_bytes_;
+    if (program_.is_array(buffer)) {
+        arrays_[buffer] = {std::make_shared<std::vector<Byte>>(size_bytes), {}};
+        buffers_[buffer] = wrap(buffer, 0, cells_per_buffer);
+    } else {
+        const std::string name = buffer_name(buffer);
+        buffers_[buffer] =
+            buffer % 2 == 0 ? storage.buffer<Byte>(size_bytes, name) : storage.pinned<Byte>(size_bytes, name);
+    }
+}
+
+void Buffers::rewrap(unsigned array) {
+    arrays_[array].second_wrap = {};
+    buffers_[array] = {};
+    buffers_[array] = wrap(array, 0, cells_per_buffer);
+    storage.clear_error(buffers_[array]);
+}
+
+Buffer<Byte> Buffers::wrap(unsigned array, unsigned first_cell, unsigned end_cell) {
+    const auto& memory = arrays_[array].memory;
+    return storage.wrap(std::span{*memory}.subspan(first_cell * cell_bytes_, (end_cell - first_cell) * cell_bytes_),
+                        buffer_name(array), memory);
 }
 
 void Buffers::clear_errors() {
-    for (const Buffer<Word>& buffer : buffers_) {
+    for (const Buffer<Byte>& buffer : buffers_) {
         storage.clear_error(buffer);
     }
 }
 
-Buffer<Word> Buffers::slice(Stretch stretch) const {
-    return buffers_[stretch.buffer].slice(stretch.first * part_words_, stretch.count * part_words_);
+// A fleeting wrap, and the slice that a box counts from, may start some cells before the patch.
+Selection Buffers::select(const Patch& patch) {
+    if (patch.count == 0) {
+        return {};
+    }
+    const unsigned end = patch.first + patch.span();
+    unsigned origin = 0;
+    Buffer<Byte> whole = buffers_[patch.buffer];
+    if (patch.wrap == Wrap::second) {
+        origin = second_wrap_first_cell;
+        Buffer<Byte>& second = arrays_[patch.buffer].second_wrap;
+        if (!second) {
+            second = wrap(patch.buffer, origin, cells_per_buffer);
+        }
+        whole = second;
+    } else if (patch.wrap == Wrap::fleeting) {
+        origin = patch.first - patch.first % 4;
+        whole = wrap(patch.buffer, origin, end);
+    }
+    const unsigned lead = patch.is_box() ? (patch.first - origin) % 3 : 0;
+    Selection selection{
+        .slice = whole.slice((patch.first - origin - lead) * cell_bytes_, (lead + patch.span()) * cell_bytes_),
+        .mode = patch.mode};
+    if (patch.is_box()) {
+        const auto dimension = [&](std::size_t stride, std::size_t count) {
+            return detail::Region::Dimension{static_cast<std::ptrdiff_t>(stride * cell_bytes_), count};
+        };
+        const std::array view{dimension(patch.axes[1].stride, patch.axes[1].count),
+                              dimension(patch.axes[0].stride, patch.axes[0].count), dimension(1, patch.count)};
+        selection.box = detail::Region::box(lead * cell_bytes_, cell_bytes_, view);
+    }
+    return selection;
 }
 
 Device Buffers::device_of(const Step& step) const noexcept {
     return !step.has(on_device) ? Device{} : step.has(copies) ? gpu_.value_or(far_) : far_;
 }
 
+Observation Buffers::wait(const Step& step) {
+    const Patch& patch = step.target;
+    storage.wait(select(patch).access<Byte>(detail::here()));
+    if (!program_.is_array(patch.buffer)) {
+        return nothing_seen;
+    }
+    const std::span view = std::span{*arrays_[patch.buffer].memory}.subspan(patch.first * cell_bytes_);
+    const Observation seen = saw(hash_cells(patch, view, 0, 0));
+    if (patch.mode != AccessMode::read) {
+        patch.for_each_run([&](unsigned run) {
+            std::ranges::for_each(view.subspan(run * cell_bytes_, patch.count * cell_bytes_),
+                                  [](Byte& byte) { ++byte; });
+        });
+    }
+    return seen;
+}
+
+// A cell whose bytes differ counts as a value that no byte has.
+std::uint64_t Buffers::hash_cells(const Patch& patch, std::span<const Byte> view, Byte mask,
+                                  std::uint64_t hash) const noexcept {
+    patch.for_each_cell([&](unsigned offset) {
+        const Byte* cell = &view[offset * cell_bytes_];
+        hash = fold(hash, std::equal(cell + 1, cell + cell_bytes_, cell) ? *cell ^ mask : 256);
+    });
+    return hash;
+}
+
 std::uint64_t Buffers::hash(const Step& step, Views views, std::uint64_t hash) const noexcept {
     if (step.has(copies)) {
         return hash;
     }
-    const std::span<const Word> target = sees(step.target.mode) ? views.target : std::span<Word>{};
-    for (std::span<const Word> words : {views.source, target}) {
-        for (; !words.empty(); words = words.subspan(part_words_)) {
-            const auto alike = static_cast<std::size_t>(std::ranges::count(words.first(part_words_), words[0]));
-            hash = fold(hash, (words[0] ^ mask_of(step)) + (part_words_ - alike));
-        }
-    }
-    return hash;
+    hash = hash_cells(step.source, views.source, mask_of(step), hash);
+    return sees(step.target.mode) ? hash_cells(step.target, views.target, mask_of(step), hash) : hash;
 }
 
 void Buffers::write(const Step& step, Views views, std::uint64_t hash, Stream stream) const {
-    if (const int gpu = device_of(step).gpu_index(); gpu >= 0) {
-        const detail::cuda::Copy copy{views.target.data(), gpu, views.source.data(), gpu, views.source.size_bytes()};
-        check_cuda(detail::cuda::copy(copy, stream), "cudaMemcpyAsync");
-    } else if (step.has(copies)) {
-        std::ranges::copy(views.source, views.target.begin());
-    } else {
-        const Word mask = mask_of(step);
-        for (unsigned index = 0; index < step.target.count; ++index) {
-            for (Word& word : views.target.subspan(index * part_words_, part_words_)) {
-                const Word before = step.target.mode == AccessMode::commute ? word ^ mask : 0;
-                word = written(step.target.mode, before, hash, index) ^ mask;
+    if (step.has(copies)) {
+        const int gpu = device_of(step).gpu_index();
+        step.target.for_each_run([&](unsigned run) {
+            const std::span from = views.source.subspan(run * cell_bytes_, step.target.count * cell_bytes_);
+            Byte* const to = views.target.data() + run * cell_bytes_;
+            if (gpu >= 0) {
+                check_cuda(detail::cuda::copy({to, gpu, from.data(), gpu, from.size()}, stream), "cudaMemcpyAsync");
+            } else {
+                std::ranges::copy(from, to);
             }
-        }
+        });
+        return;
     }
+    const Byte mask = mask_of(step);
+    step.target.for_each_cell([&](unsigned offset) {
+        for (Byte& byte : views.target.subspan(offset * cell_bytes_, cell_bytes_)) {
+            const unsigned before = step.target.mode == AccessMode::commute ? byte ^ mask : 0;
+            byte = static_cast<Byte>(written(step.target.mode, before, hash, offset) ^ mask);
+        }
+    });
 }
 
 }  // namespace rwflow::stress

@@ -1,19 +1,35 @@
-// The buffers of a running program, and the data in them. Every word of a part holds the part's value.
+// The buffers of a running program, and the data in them. Every byte of a cell holds the cell's value.
 #pragma once
 
 #include <optional>
 #include <rwflow/storage.hpp>
 
+#include "engine/base/region.hpp"
+#include "tools/commands/stress/observation.hpp"
 #include "tools/commands/stress/program.hpp"
 
 namespace rwflow::stress {
 
-using Word = std::uint64_t;
+using Byte = std::uint8_t;
 
-/// What a body has got for its step's source and target.
+/// What a body has got for its step's source and target. Each spans from the patch's first cell to its last.
 struct Views {
-    std::span<const Word> source{};
-    std::span<Word> target{};
+    std::span<const Byte> source{};
+    std::span<Byte> target{};
+};
+
+/// A patch as the storage knows it. It lives for one step.
+struct Selection {
+    /// The access borrows the selection.
+    template <class T>
+    [[nodiscard]] detail::ViewAccess<T> access(detail::Caller caller) const noexcept {
+        const detail::ViewAccess<T> all{detail::Buffers::argument(slice, mode, caller)};
+        return box.empty() ? all : detail::Buffers::in_box(all, box);
+    }
+
+    Buffer<Byte> slice{};
+    detail::Region box{};  // Empty for all of the slice.
+    AccessMode mode = AccessMode::read;
 };
 
 class Buffers {
@@ -21,9 +37,12 @@ public:
     Buffers(Engine& engine, const Program& program, std::optional<Device> gpu);
 
     void renew(unsigned buffer);
+    void rewrap(unsigned array);
     void clear_errors();
-    [[nodiscard]] Buffer<Word> slice(Stretch stretch) const;
+    [[nodiscard]] Selection select(const Patch& patch);
     [[nodiscard]] Device device_of(const Step& step) const noexcept;
+    /// Waits for the step's target. If that is in an array, the host then uses the array itself.
+    [[nodiscard]] Observation wait(const Step& step);
 
     [[nodiscard]] std::uint64_t hash(const Step& step, Views views, std::uint64_t hash) const noexcept;
     void write(const Step& step, Views views, std::uint64_t hash, Stream stream) const;
@@ -31,10 +50,21 @@ public:
     Storage storage;
 
 private:
-    std::size_t part_words_;
+    struct Array {
+        std::shared_ptr<std::vector<Byte>> memory;
+        Buffer<Byte> second_wrap;
+    };
+
+    [[nodiscard]] Buffer<Byte> wrap(unsigned array, unsigned first_cell, unsigned end_cell);
+    [[nodiscard]] std::uint64_t hash_cells(const Patch& patch, std::span<const Byte> view, Byte mask,
+                                           std::uint64_t hash) const noexcept;
+
+    const Program& program_;
+    std::size_t cell_bytes_;
     std::optional<Device> gpu_;
     Device far_;
-    std::array<Buffer<Word>, buffer_count> buffers_;
+    std::array<Array, array_count> arrays_;
+    std::array<Buffer<Byte>, buffer_count> buffers_;  // For an array, its first wrap.
 };
 
 }  // namespace rwflow::stress

@@ -10,6 +10,8 @@ namespace {
 constexpr unsigned first_long_program = 64;
 constexpr unsigned long_program_period = 4;
 constexpr std::uint64_t long_program_operations = 250'000;
+constexpr Patch all_cells{.count = cells_per_buffer};
+constexpr std::uint8_t cells_per_look = 16;
 
 enum class Feature : std::uint8_t { async, errors, lanes, resources, priorities, nesting, groups, buffers, waits };
 constexpr unsigned feature_count = 9;
@@ -61,7 +63,13 @@ private:
         program_.racing = one_in(long_ ? 32 : 4);
         program_.pushers = program_.racing || one_in(4) ? 2 + below(3) : 1;
         program_.has_buffers = has(Feature::buffers);
-        program_.part_words = 8U << below(5);
+        program_.wraps = program_.has_buffers && !one_in(3);
+        program_.cell_bytes = one_in(2) ? 1 : 2U << below(6);
+        crowded_ = program_.has_buffers && !long_ && one_in(3);
+        rarity_mask_ = crowded_ ? 0 : rarity_mask_;
+        for (Patch& patch : favourites_) {
+            patch = new_shape();
+        }
         program_.budgeted = !program_.racing && !one_in(4);
         program_.pooled = !one_in(8);
         program_.max_pending_ops = long_ || one_in(2) ? 8192 : 8U << below(6);
@@ -151,7 +159,7 @@ private:
             add_wait();
         } else if (now_and_then(Feature::groups, 64)) {
             add_group_event();
-        } else if (!program_.racing && now_and_then(Feature::buffers, 16)) {
+        } else if (!program_.racing && now_and_then(Feature::buffers, 8)) {
             add_buffer_event();
         } else {
             add_special_push();
@@ -186,21 +194,27 @@ private:
     }
 
     void add_buffer_event() {
-        const std::uint8_t buffer = small(buffer_count);
+        const std::uint8_t buffer = any_buffer();
         if (one_in(3)) {
-            add(Action::host_read).source = stretch(buffer, 1 + below(parts_per_buffer), AccessMode::read);
-            return;
-        }
-        add(Action::renew_buffer).target.buffer = buffer;
-        if (!one_in(16)) {
-            add_first_writer(buffer);
+            add(Action::wait).target = place(any_shape(), buffer, one_in(2) ? AccessMode::read : AccessMode::write);
+        } else if (one_in(4)) {
+            add(Action::host_read).source = place(new_range(), buffer, AccessMode::read);
+        } else if (one_in(3)) {
+            add(Action::clear_error).target = place(new_range(), buffer, AccessMode::write);
+        } else if (program_.is_array(buffer) && !one_in(3)) {
+            add(Action::rewrap).target.buffer = buffer;
+        } else {
+            add(Action::renew_buffer).target.buffer = buffer;
+            if (!one_in(16)) {
+                add_first_writer(buffer, one_in(8) ? any_shape() : all_cells);
+            }
         }
     }
 
-    void add_first_writer(unsigned buffer) {
+    void add_first_writer(unsigned buffer, const Patch& shape = all_cells) {
         Step& step = add_push();
         touch_only(step, below(program_.variables), AccessMode::overwrite);
-        step.target = stretch(buffer, parts_per_buffer, AccessMode::overwrite);
+        step.target = place(shape, buffer, AccessMode::overwrite);
         step.traits = one_in(3) ? on_device : 0;
     }
 
@@ -209,9 +223,56 @@ private:
         step.touch_count = 1;
     }
 
-    Stretch stretch(unsigned buffer, unsigned count, AccessMode mode) noexcept {
-        return {static_cast<std::uint8_t>(buffer), small(parts_per_buffer - count + 1),
-                static_cast<std::uint8_t>(count), mode};
+    // In a crowded program, every step is special, and most meet on one array and one buffer.
+    std::uint8_t any_buffer() noexcept {
+        return crowded_ && !one_in(8) ? static_cast<std::uint8_t>(array_count - below(2)) : small(buffer_count);
+    }
+
+    Patch anywhere(Patch shape) noexcept {
+        shape.first = small(cells_per_buffer - shape.span() + 1);
+        return shape;
+    }
+
+    Patch new_range() noexcept {
+        return anywhere({.count = static_cast<std::uint8_t>(1 + below(cells_per_buffer >> below(4)))});
+    }
+
+    // A range, a box of a grid of 8 by 8 or of 4 by 4 by 4, or one whose strides are related to no other's.
+    Patch new_shape() noexcept {
+        const auto up_to = [&](unsigned most) { return static_cast<std::uint8_t>(1 + below(most)); };
+        switch (below(5)) {
+            case 0:
+                return anywhere({.count = up_to(4), .axes = {{{8, up_to(8)}}}});
+            case 1:
+                return anywhere({.count = up_to(3), .axes = {{{4, up_to(4)}, {16, up_to(4)}}}});
+            case 2: {
+                Patch shape{.count = up_to(3)};
+                for (Patch::Axis& axis : shape.axes) {
+                    const unsigned span = shape.span();
+                    const unsigned stride = span + below(6);
+                    const unsigned most = std::min(5U, 1 + (cells_per_buffer - span) / stride);
+                    axis = {static_cast<std::uint8_t>(stride), up_to(most)};
+                }
+                return anywhere(shape);
+            }
+            default:
+                return new_range();
+        }
+    }
+
+    // Only shapes that recur give runs of readers and of commutes.
+    Patch any_shape() noexcept {
+        return one_in(8) ? all_cells : one_in(2) ? favourites_[below(favourites_.size())] : new_shape();
+    }
+
+    // An array stays alone in its first wrap for a while, so that the engine has pending work when it meets another.
+    Patch place(Patch shape, unsigned buffer, AccessMode mode) noexcept {
+        shape.buffer = static_cast<std::uint8_t>(buffer);
+        shape.mode = mode;
+        if (program_.is_array(buffer) && program_.steps.size() % 256 >= 64 && !one_in(3)) {
+            shape.wrap = shape.first >= second_wrap_first_cell && one_in(2) ? Wrap::second : Wrap::fleeting;
+        }
+        return shape;
     }
 
     void add_special_push() {
@@ -232,7 +293,8 @@ private:
         step.traits |= now_and_then(Feature::lanes, 16) ? blocking : 0;
         step.traits |= now_and_then(Feature::resources, 8) ? one_at_a_time : 0;
         step.traits |= now_and_then(Feature::resources, 4) ? two_at_a_time : 0;
-        if (now_and_then(Feature::buffers, 3)) {
+        step.traits |= now_and_then(Feature::errors, 16) ? always : 0;
+        if (has(Feature::buffers) && one_in(3) != crowded_) {
             use_buffers(step);
             return;
         }
@@ -240,7 +302,6 @@ private:
             add_touch(step, touch_from(draw()));
         }
         step.traits |= step.touch_count != 0 && one_in(8) ? names_twice : 0;
-        step.traits |= now_and_then(Feature::errors, 16) ? always : 0;
         step.traits |= !step.has(async) && one_in(4) ? tries : 0;
         step.traits |= now_and_then(Feature::nesting, 128) ? loops : 0;
         const bool may_push = !program_.racing || step.group == 0;  // A racing cancel would reach its children.
@@ -254,23 +315,27 @@ private:
             step.touch_list[0] = touch_from(draw());
         }
         step.touch_count = 1;
-        const unsigned from = below(buffer_count);
-        const unsigned to = (from + 1 + below(buffer_count - 1)) % buffer_count;
-        const unsigned count = 1 + below(parts_per_buffer);
+        const unsigned from = any_buffer();
+        const unsigned to = any_buffer();
         const AccessMode plain = step.has(async) || one_in(2) ? AccessMode::write : AccessMode::overwrite;
-        if (!step.has(async | blocking) && one_in(3)) {
+        if (from != to && !step.has(async | blocking) && !one_in(3)) {
+            const Patch shape = any_shape();
             step.traits |= copies | (one_in(4) ? 0 : on_device);
-            step.source = stretch(from, count, AccessMode::read);
-            step.target = stretch(to, count, plain);
+            step.source = place(one_in(2) ? shape : anywhere(shape), from, AccessMode::read);
+            step.target = place(shape, to, plain);
             return;
         }
         step.traits |= one_in(3) ? on_device : 0;
-        const unsigned shape = below(4);
-        if (shape != 0) {
-            step.source = stretch(from, 1 + below(parts_per_buffer), AccessMode::read);
+        const unsigned kind = below(3);
+        if (kind != 0) {
+            step.source = place(any_shape(), from, AccessMode::read);
         }
-        if (shape != 1) {
-            step.target = stretch(to, count, one_in(4) ? AccessMode::commute : plain);
+        if (kind != 1) {
+            step.target = one_in(3) ? place(one_in(2) ? favourites_[0] : any_shape(), to, AccessMode::commute)
+                                    : place(any_shape(), to, plain);
+        }
+        if (step.has(on_device) && step.shared_cells() != 0) {  // The storage would refuse two wraps.
+            step.source.wrap = step.target.wrap = Wrap::first;
         }
     }
 
@@ -299,8 +364,8 @@ private:
             touch_only(add(Action::wait), variable, AccessMode::read);
         }
         for (std::uint8_t buffer = 0; program_.has_buffers && buffer < buffer_count; ++buffer) {
-            for (std::uint8_t part = 0; part < parts_per_buffer; ++part) {
-                add(Action::host_read).source = {buffer, part, 1, AccessMode::read};
+            for (std::uint8_t first = 0; first < cells_per_buffer; first += cells_per_look) {
+                add(Action::host_read).source = {buffer, first, cells_per_look, AccessMode::read};
             }
         }
     }
@@ -313,6 +378,8 @@ private:
     unsigned healing_period_ = 0;
     std::uint64_t wanted_ = 0;
     std::uint64_t operations_ = 0;
+    bool crowded_ = false;
+    std::array<Patch, 4> favourites_{};
     std::array<Step, 8> loop_{};
     Program program_;
 };

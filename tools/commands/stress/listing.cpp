@@ -15,22 +15,29 @@ const char* name_of(AccessMode mode) {
     return std::array{"read", "write", "overwrite", "commute"}[static_cast<std::size_t>(mode)];
 }
 
-std::string text_of(Stretch stretch) {
-    return stretch.count == 0 ? ""
-                              : concat(" ", name_of(stretch.mode), "(b", +stretch.buffer, "[", +stretch.first, ":",
-                                       stretch.first + stretch.count, "])");
+std::string text_of(const Patch& patch) {
+    if (patch.count == 0) {
+        return "";
+    }
+    std::string text =
+        concat(" ", name_of(patch.mode), "(b", +patch.buffer, "[", +patch.first, ":", patch.first + patch.count, "]");
+    for (const Patch::Axis axis : patch.axes) {
+        text += axis.count > 1 ? concat(" x", +axis.count, " every ", +axis.stride) : "";
+    }
+    return text + std::array{")", ", second wrap)", ", fleeting wrap)"}[static_cast<std::size_t>(patch.wrap)];
 }
 
 std::string text_of(const Step& step) {
-    constexpr std::array actions{"push",      "wait",        "wait_all",          "wait_group",
-                                 "cancel",    "clear_error", "clear_every_error", "renew_buffer",
-                                 "host_read", "on_ready"};
+    constexpr std::array actions{"push",   "wait",        "wait_all",          "wait_group",
+                                 "cancel", "clear_error", "clear_every_error", "renew_buffer",
+                                 "rewrap", "host_read",   "on_ready"};
     constexpr std::array<const char*, trait_count> traits{
         "async",         "finishes_at_once", "abandons",    "fails", "always", "blocking",
         "one_at_a_time", "two_at_a_time",    "names_twice", "nests", "spawns", "cancels",
         "on_device",     "copies",           "tries",       "loops"};
     std::string text = concat("#", step.id, " ", actions[static_cast<std::size_t>(step.action)]);
-    text += step.action == Action::renew_buffer ? concat(" b", +step.target.buffer) : "";
+    text +=
+        step.action == Action::renew_buffer || step.action == Action::rewrap ? concat(" b", +step.target.buffer) : "";
     text += text_of(step.source) + text_of(step.target);
     for (const Touch touch : step.touches()) {
         text += concat(" ", name_of(touch.mode), "(v", +touch.variable, ")");
@@ -65,7 +72,7 @@ std::string settings_of(const Program& program) {
         concat(program.pushers, program.racing ? " racing" : "", program.pushers == 1 ? " pusher" : " pushers");
     text += concat(", max_pending_ops ", program.max_pending_ops, ", blocking_threads ", program.blocking_threads);
     if (std::ranges::any_of(program.steps, &Step::uses_buffers)) {
-        text += concat(", parts of ", program.part_words * sizeof(std::uint64_t), " bytes",
+        text += concat(", cell_bytes ", program.cell_bytes, program.wraps ? ", b0 and b1 wrapped" : "",
                        program.budgeted ? ", a tight budget" : "", program.pooled ? "" : ", no pool");
     }
     return text + (program.faults.throws > 0 ? concat(", faults of seed ", program.faults.seed) : "");

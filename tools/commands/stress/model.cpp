@@ -14,7 +14,7 @@ using detail::FaultSite;
 // Failures are numbered in push order, so of several the least is reported (rule 8).
 constexpr std::uint32_t healthy = UINT32_MAX;
 
-// The state of a variable, or of a part of a buffer, under rule 6.
+// The state of a variable, or of a cell of a buffer, under rule 6.
 struct Health {
     std::uint32_t poison = healthy;
     std::uint32_t commute_poison = healthy;
@@ -33,10 +33,10 @@ struct Health {
     }
 };
 
-struct Part {
+struct Cell {
     Health health;
-    std::uint64_t value = 0;
-    bool written = false;
+    std::uint8_t value = 0;
+    bool written = false;  // An array's cells need no writer.
 };
 
 struct Failure {
@@ -120,24 +120,42 @@ private:
     [[nodiscard]] FaultHits hits_at(FaultSite site, std::string_view name = {}) const noexcept {
         return injects_ ? detail::draw_faults(record_.faults, site.place, name) : FaultHits{};
     }
-    std::span<Part> parts(Stretch stretch) noexcept {
-        return std::span{buffers_[stretch.buffer]}.subspan(stretch.first, stretch.count);
-    }
-    std::uint32_t begin(Stretch stretch) noexcept {
+    Cell& cell(const Patch& patch, unsigned offset) noexcept { return buffers_[patch.buffer][patch.first + offset]; }
+    std::uint32_t begin(const Patch& patch, AccessMode mode) noexcept {
         std::uint32_t met = healthy;
-        for (Part& part : parts(stretch)) {
-            met = std::min(met, part.health.begin(stretch.mode));
-        }
+        patch.for_each_cell([&](unsigned offset) { met = std::min(met, cell(patch, offset).health.begin(mode)); });
         return met;
     }
-    bool is_unwritten(Stretch stretch) noexcept {
-        return stretch.mode != AccessMode::overwrite && !std::ranges::all_of(parts(stretch), &Part::written);
+    bool is_unwritten(const Patch& patch) noexcept {
+        bool unwritten = false;
+        if (patch.mode != AccessMode::overwrite && !program_.is_array(patch.buffer)) {
+            patch.for_each_cell([&](unsigned offset) { unwritten |= !cell(patch, offset).written; });
+        }
+        return unwritten;
     }
-    std::uint64_t hash_parts(Stretch stretch, std::uint64_t hash) noexcept {
-        for (const Part& part : parts(stretch)) {
-            hash = sees(stretch.mode) ? fold(hash, part.value) : hash;
+    std::uint64_t hash_cells(const Patch& patch, std::uint64_t hash) noexcept {
+        if (sees(patch.mode)) {
+            patch.for_each_cell([&](unsigned offset) { hash = fold(hash, cell(patch, offset).value); });
         }
         return hash;
+    }
+    void heal(const Patch& patch) noexcept {
+        patch.for_each_cell([&](unsigned offset) { cell(patch, offset).health = {}; });
+    }
+    void heal_buffer(std::uint8_t buffer) noexcept { heal({.buffer = buffer, .count = cells_per_buffer}); }
+
+    // A commute that overlaps another access of its push counts as a write.
+    static AccessMode mode_of_target(const Step& step) noexcept {
+        const AccessMode mode = step.target.mode;
+        return mode == AccessMode::commute && step.shared_cells() != 0 ? AccessMode::write : mode;
+    }
+    // The cells that an operation also reads count as `write`, and so are not healed.
+    void end_target(const Step& step, std::uint32_t failure) noexcept {
+        const std::uint64_t shared = step.shared_cells() >> step.target.first;
+        const AccessMode mode = mode_of_target(step);
+        step.target.for_each_cell([&](unsigned offset) {
+            cell(step.target, offset).health.end((shared >> offset & 1U) != 0 ? AccessMode::write : mode, failure);
+        });
     }
 
     std::uint32_t fail(const Step& step, Cause cause) {
@@ -155,7 +173,7 @@ private:
             versions_[touch.variable] += touch.mode != AccessMode::read ? 1 : 0;
         }
         if (step.uses_buffers()) {
-            met = std::min({met, begin(step.source), begin(step.target)});
+            met = std::min({met, begin(step.source, AccessMode::read), begin(step.target, mode_of_target(step))});
         }
         Observation seen = nothing_seen;
         std::uint32_t failure = met;
@@ -169,8 +187,8 @@ private:
         for (const Touch touch : step.touches()) {
             variables_[touch.variable].end(touch.mode, failure);
         }
-        for (Part& part : parts(step.target)) {
-            part.health.end(step.target.mode, failure);
+        if (step.target.count != 0) {
+            end_target(step, failure);
         }
         return seen;
     }
@@ -214,7 +232,9 @@ private:
         if (step.uses_buffers()) {
             ++coverage_.on_buffers;
             coverage_.on_devices += step.has(on_device) ? 1 : 0;
-            hash = step.has(copies) ? hash : hash_parts(step.target, hash_parts(step.source, hash));
+            coverage_.on_boxes += step.source.is_box() || step.target.is_box() ? 1 : 0;
+            coverage_.on_aliases += step.source.wrap != Wrap::first || step.target.wrap != Wrap::first ? 1 : 0;
+            hash = step.has(copies) ? hash : hash_cells(step.target, hash_cells(step.source, hash));
         }
         hash = hash_variables(step, hash, values_.data());
         seen = saw(hash);
@@ -222,12 +242,13 @@ private:
             return fail(step, step.has(fails) ? Cause::thrown : Cause::abandoned);
         }
         write_variables(step, hash, values_.data());
-        for (unsigned index = 0; index < step.target.count; ++index) {
-            Part& part = parts(step.target)[index];
-            part.value =
-                step.has(copies) ? parts(step.source)[index].value : written(step.target.mode, part.value, hash, index);
-            part.written = true;
-        }
+        step.target.for_each_cell([&](unsigned offset) {
+            Cell& target = cell(step.target, offset);
+            target.value = step.has(copies)
+                               ? cell(step.source, offset).value
+                               : static_cast<std::uint8_t>(written(step.target.mode, target.value, hash, offset));
+            target.written = true;
+        });
         if (dropped && step.has(async)) {
             ++coverage_.injected;
             return fail(step, Cause::abandoned);
@@ -252,7 +273,7 @@ private:
     Observation act(const Step& step) {
         switch (step.action) {
             case Action::wait:
-                return wait(step.touch_list[0]);
+                return step.uses_buffers() ? wait(step.target) : wait(step.touch_list[0]);
             case Action::on_ready:
                 next_site(outside_);
                 return wait(step.touch_list[0]);
@@ -264,13 +285,20 @@ private:
             case Action::host_read:
                 return host_read(step);
             case Action::clear_error:
-                variables_[step.touch_list[0].variable] = {};
+                if (step.uses_buffers()) {
+                    heal(step.target);
+                } else {
+                    variables_[step.touch_list[0].variable] = {};
+                }
                 break;
             case Action::clear_every_error:
                 variables_ = {};
-                for (auto& buffer : buffers_) {
-                    std::ranges::for_each(buffer, [](Part& part) { part.health = {}; });
+                for (std::uint8_t buffer = 0; program_.has_buffers && buffer < buffer_count; ++buffer) {
+                    heal_buffer(buffer);
                 }
+                break;
+            case Action::rewrap:
+                heal_buffer(step.target.buffer);
                 break;
             case Action::renew_buffer:
                 buffers_[step.target.buffer] = {};
@@ -298,15 +326,30 @@ private:
         return seen;
     }
 
+    Observation wait(const Patch& patch) noexcept {
+        ++coverage_.waits;
+        if (const std::uint32_t met = begin(patch, patch.mode); met != healthy) {
+            return report(met);
+        }
+        if (!program_.is_array(patch.buffer)) {
+            return nothing_seen;
+        }
+        const Observation seen = saw(hash_cells(patch, 0));
+        if (patch.mode != AccessMode::read) {
+            patch.for_each_cell([&](unsigned offset) { ++cell(patch, offset).value; });
+        }
+        return seen;
+    }
+
     // It is an operation, and a wait for that.
     Observation host_read(const Step& step) {
         ++coverage_.waits;
         const FaultHits hits = hits_at(next_site(outside_), "host_read");
-        if (const std::uint32_t met = begin(step.source); met != healthy) {
+        if (const std::uint32_t met = begin(step.source, AccessMode::read); met != healthy) {
             return report(met);
         }
         const auto cause = why_unstarted(step, hits);
-        return cause ? report(fail(step, *cause)) : saw(hash_parts(step.source, 0));
+        return cause ? report(fail(step, *cause)) : saw(hash_cells(step.source, 0));
     }
 
     // Rule 9. Group 0: all.
@@ -325,7 +368,7 @@ private:
     std::array<Value, max_variables + group_count> values_{};
     std::array<Health, max_variables + group_count> variables_{};
     std::array<std::uint64_t, max_variables + group_count> versions_{};
-    std::array<std::array<Part, parts_per_buffer>, buffer_count> buffers_{};
+    std::array<std::array<Cell, cells_per_buffer>, buffer_count> buffers_{};
     std::array<std::size_t, group_count + 1> seen_up_to_{};
     std::vector<Failure> failures_;
     FaultSite outside_;

@@ -19,6 +19,8 @@ struct Coverage {
     std::uint64_t asynchronous = 0;
     std::uint64_t on_buffers = 0;
     std::uint64_t on_devices = 0;
+    std::uint64_t on_boxes = 0;
+    std::uint64_t on_aliases = 0;  // Through a wrap that overlaps another.
     std::uint64_t racing = 0;
     std::uint64_t waits = 0;
 };

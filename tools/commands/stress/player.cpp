@@ -110,8 +110,8 @@ public:
     }
 
 private:
-    // What a closure keeps.
-    struct Task {
+    // What a closure keeps of its step.
+    struct Place {
         std::uint32_t at;
         std::uint32_t group;  // An index into `groups_`.
     };
@@ -189,10 +189,13 @@ private:
         const Touch touch = step.touch_list[0];
         switch (step.action) {
             case Action::wait:
+                if (step.uses_buffers()) {
+                    return buffers_->wait(step);
+                }
                 engine_.wait(Access{variables_[touch.variable], touch.mode});
                 return look_at(touch);
             case Action::host_read: {
-                const auto guard = buffers_->storage.host_read(buffers_->slice(step.source), caller_of(step));
+                const auto guard = buffers_->storage.host_read(buffers_->select(step.source).slice, caller_of(step));
                 return saw(buffers_->hash(step, {.source = {guard.data(), guard.size()}}, 0));
             }
             case Action::wait_all:
@@ -205,7 +208,8 @@ private:
                 break;
             }
             case Action::clear_error:
-                engine_.clear_error(variables_[touch.variable]);
+                step.uses_buffers() ? buffers_->storage.clear_error(buffers_->select(step.target).slice)
+                                    : engine_.clear_error(variables_[touch.variable]);
                 break;
             case Action::clear_every_error:
                 std::ranges::for_each(variables_, [&](const Var& variable) { engine_.clear_error(variable); });
@@ -216,12 +220,19 @@ private:
             case Action::renew_buffer:
                 buffers_->renew(step.target.buffer);
                 break;
+            case Action::rewrap:
+                buffers_->rewrap(step.target.buffer);
+                break;
             case Action::push:
             case Action::cancel:
             case Action::on_ready:
                 break;
         }
         return nothing_seen;
+    }
+
+    [[nodiscard]] bool hops(std::size_t at) const noexcept {
+        return program_.variables % 2 == 0 && at % 3 == 0 && at < most_hopping_steps;
     }
 
     // Threads seldom collide enough to split the graph. So here one changes its shard, and takes the variables along.
@@ -240,12 +251,12 @@ private:
         for (const Touch touch : step.touches()) {
             accesses[count++] = {variables_[touch.variable], touch.mode};
         }
-        if (program_.variables % 2 == 0 && at % 3 == 0 && at < most_hopping_steps) {
+        if (hops(at)) {
             hop(fold(step.id, at) % 4, std::span{accesses}.first(count));
         }
-        const Task task{static_cast<std::uint32_t>(at), current_groups_[step.group]};
+        const Place place{static_cast<std::uint32_t>(at), current_groups_[step.group]};
         if (step.traits == 0 && step.priority == 0 && step.group == 0 && !step.uses_buffers() && !program_.racing) {
-            engine_.push([this, task] { work(task, program_.steps[task.at].id, {}, nullptr); },
+            engine_.push([this, place] { work(place, program_.steps[place.at].id, {}, nullptr); },
                          std::span{accesses}.first(count), caller_of(step));
             return;
         }
@@ -254,47 +265,47 @@ private:
             accesses[0] = {variables_[variable], mode == AccessMode::write ? AccessMode::overwrite : mode};
             accesses[count++] = {variables_[variable], mode == AccessMode::write ? AccessMode::read : mode};
         }
-        push_with_options(task, std::span{accesses}.first(count));
+        push_with_options(place, std::span{accesses}.first(count));
     }
 
-    void push_with_options(Task task, std::span<const Access> accesses) {
-        const Step& step = program_.steps[task.at];
+    void push_with_options(Place place, std::span<const Access> accesses) {
+        const Step& step = program_.steps[place.at];
         const PushOptions options{
             .priority = step.priority,
-            .group = step.member_of() != 0 ? groups_[task.group] : Group{},
+            .group = step.member_of() != 0 ? groups_[place.group] : Group{},
             .resources = {step.has(one_at_a_time) ? single_ : Resource{}, step.has(two_at_a_time) ? pair_ : Resource{}},
             .lane = step.has(blocking) ? Lane::blocking : Lane::compute,
             .always = step.has(always),
             .device = step.uses_buffers() ? buffers_->device_of(step) : Device{}};
-        Effect* effect = program_.racing ? &record_.effects[task.at] : nullptr;
+        Effect* effect = program_.racing ? &record_.effects[place.at] : nullptr;
         if (effect != nullptr) {
             effect->after_cancel = options.group.cancelled();
         }
         if (step.has(async)) {
-            push_body<true>(step, Body<true>{this, task, Witness{effect}}, accesses, options);
+            push_body<true>(step, Body<true>{this, place, Witness{effect}}, accesses, options);
         } else {
-            push_body<false>(step, Body<false>{this, task, Witness{effect}}, accesses, options);
+            push_body<false>(step, Body<false>{this, place, Witness{effect}}, accesses, options);
         }
     }
 
     static Views views_of() noexcept { return {}; }
-    static Views views_of(View<const Word> source) noexcept { return {.source = source}; }
-    static Views views_of(View<Word> target) noexcept { return {.target = target}; }
-    static Views views_of(View<const Word> source, View<Word> target) noexcept { return {source, target}; }
+    static Views views_of(View<const Byte> source) noexcept { return {.source = source}; }
+    static Views views_of(View<Byte> target) noexcept { return {.target = target}; }
+    static Views views_of(View<const Byte> source, View<Byte> target) noexcept { return {source, target}; }
 
     template <bool Async>
     struct Body {
         template <class... Parts>
         void operator()(Context& context, View<Parts>... views) const requires(!Async) {
-            player->run(task, context, views_of(views...), {});
+            player->run(place, context, views_of(views...), {});
         }
         template <class... Parts>
         void operator()(Context& context, Completion done, View<Parts>... views) const requires(Async) {
-            player->run(task, context, views_of(views...), std::move(done));
+            player->run(place, context, views_of(views...), std::move(done));
         }
 
         Player* player;
-        Task task;
+        Place place;
         Witness witness;
     };
 
@@ -309,30 +320,29 @@ private:
             return;
         }
         const auto submit = [&](const auto&... parts) {
+            if (hops(body.place.at)) {
+                (parts.buffer->visits.store({}, std::memory_order_relaxed), ...);
+            }
             if constexpr (Async) {
                 buffers_->storage.push_async(options, std::move(body), parts..., accesses[0]);
             } else {
                 buffers_->storage.push(options, std::move(body), parts..., accesses[0]);
             }
         };
+        const Selection source = buffers_->select(step.source);
+        const Selection target = buffers_->select(step.target);
         if (step.target.count == 0) {
-            submit(read(buffers_->slice(step.source), caller_of(step)));
-            return;
-        }
-        const Buffer<Word> target = buffers_->slice(step.target);
-        const auto change = step.target.mode == AccessMode::write     ? write(target, caller_of(step))
-                            : step.target.mode == AccessMode::commute ? commute(target, caller_of(step))
-                                                                      : overwrite(target, caller_of(step));
-        if (step.source.count == 0) {
-            submit(change);
+            submit(source.access<const Byte>(caller_of(step)));
+        } else if (step.source.count == 0) {
+            submit(target.access<Byte>(caller_of(step)));
         } else {
-            submit(read(buffers_->slice(step.source), caller_of(step)), change);
+            submit(source.access<const Byte>(caller_of(step)), target.access<Byte>(caller_of(step)));
         }
     }
 
-    void run(Task task, Context& context, Views views, Completion done) {
-        const Step& step = program_.steps[task.at];
-        count_users(task, 1);
+    void run(Place place, Context& context, Views views, Completion done) {
+        const Step& step = program_.steps[place.at];
+        count_users(place, 1);
         std::uint64_t hash = step.id;
         if (const std::exception_ptr error = context.error()) {
             hash = fold(hash, observe_error(error));
@@ -347,17 +357,17 @@ private:
             hash = sum.load(std::memory_order_relaxed);
         }
         if (step.has(cancels)) {
-            groups_[task.group].cancel();
+            groups_[place.group].cancel();
         }
-        if (program_.is_spawned(task.at + 1)) {
-            push(task.at + 1);
+        if (program_.is_spawned(place.at + 1)) {
+            push(place.at + 1);
         }
         if (!done) {
-            work(task, hash, views, context.stream());
+            work(place, hash, views, context.stream());
         } else if (step.has(finishes_at_once)) {
-            finish(task, hash, views, std::move(done));
+            finish(place, hash, views, std::move(done));
         } else {
-            finisher_.add([=, this](Completion later) { finish(task, hash, views, std::move(later)); },
+            finisher_.add([=, this](Completion later) { finish(place, hash, views, std::move(later)); },
                           std::move(done));
         }
     }
@@ -380,11 +390,11 @@ private:
     }
     // NOLINTEND(misc-no-recursion)
 
-    void finish(Task task, std::uint64_t hash, Views views, Completion done) noexcept {
-        const Step& step = program_.steps[task.at];
+    void finish(Place place, std::uint64_t hash, Views views, Completion done) noexcept {
+        const Step& step = program_.steps[place.at];
         std::exception_ptr error;
         try {
-            work(task, hash, views, nullptr);
+            work(place, hash, views, nullptr);
         } catch (...) {
             error = std::current_exception();
         }
@@ -395,8 +405,8 @@ private:
         }
     }
 
-    void work(Task task, std::uint64_t hash, Views views, Stream stream) {
-        const Step& step = program_.steps[task.at];
+    void work(Place place, std::uint64_t hash, Views views, Stream stream) {
+        const Step& step = program_.steps[place.at];
         if (machine_.in_body) [[unlikely]] {
             machine_.in_body(step);
         }
@@ -404,10 +414,10 @@ private:
             hash = buffers_->hash(step, views, hash);
         }
         hash = hash_variables(step, hash, values_.data());
-        Observation& seen = record_.seen[task.at];
+        Observation& seen = record_.seen[place.at];
         seen = seen == overcrowded ? seen : seen + saw(hash);  // A body that runs twice shows.
         if (step.traits != 0) [[unlikely]] {
-            count_users(task, -1);
+            count_users(place, -1);
             if (step.has(fails)) {
                 throw Planned{};
             }
@@ -422,11 +432,11 @@ private:
     }
 
     // Relaxed, so that the counts order nothing that the engine should.
-    void count_users(Task task, int change) noexcept {
+    void count_users(Place place, int change) noexcept {
         for (const int units : {1, 2}) {
-            if (program_.steps[task.at].has(units == 1 ? one_at_a_time : two_at_a_time) &&
+            if (program_.steps[place.at].has(units == 1 ? one_at_a_time : two_at_a_time) &&
                 users_[units - 1].fetch_add(change, std::memory_order_relaxed) + change > units) {
-                record_.seen[task.at] = overcrowded;
+                record_.seen[place.at] = overcrowded;
             }
         }
     }

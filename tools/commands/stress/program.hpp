@@ -8,6 +8,7 @@
 // - A group's members read the group's variable, and the operation that cancels it writes that variable.
 // - `on_ready` sees an error at a time of its own, so it is in no program that waits for groups.
 // - A body fails before it writes. An asynchronous one can be made to fail later, so it overwrites no buffer.
+// - Poison at an address ends with its last wrap. So one wrap of each array is kept, or else its errors are cleared.
 #pragma once
 
 #include <array>
@@ -27,30 +28,78 @@ using detail::fold;
 inline constexpr unsigned max_variables = 128;
 inline constexpr unsigned group_count = 2;  // Numbered from 1.
 inline constexpr unsigned buffer_count = 6;
-inline constexpr unsigned parts_per_buffer = 4;
+inline constexpr unsigned array_count = 2;  // In a program that wraps, so many of the buffers are arrays of its own.
+/// The bytes of one cell are always used together. In some programs a cell is one byte.
+inline constexpr unsigned cells_per_buffer = 64;
+inline constexpr unsigned second_wrap_first_cell = 8;
 
 struct Touch {
     std::uint8_t variable = 0;
     AccessMode mode = AccessMode::read;
 };
 
-/// Some parts of a buffer; none if `count` is 0.
-struct Stretch {
+/// The wrap through which a step names cells of an array.
+enum class Wrap : std::uint8_t {
+    first,     // Of the whole array.
+    second,    // From `second_wrap_first_cell` on. It is kept too.
+    fleeting,  // Made for this step, and dropped at once.
+};
+
+/// Some cells of a buffer, and how a step uses them: a run of `count`, repeated along two axes. None if `count` is 0.
+struct Patch {
+    struct Axis {
+        std::uint8_t stride = 0;  // At least the span of what it repeats.
+        std::uint8_t count = 1;
+    };
+
     std::uint8_t buffer = 0;
     std::uint8_t first = 0;
     std::uint8_t count = 0;
     AccessMode mode = AccessMode::read;
+    Wrap wrap = Wrap::first;
+    std::array<Axis, 2> axes{};
+
+    [[nodiscard]] bool is_box() const noexcept { return axes[0].count > 1 || axes[1].count > 1; }
+    /// From its first cell to its last.
+    [[nodiscard]] unsigned span() const noexcept {
+        return count + axes[0].stride * (axes[0].count - 1U) + axes[1].stride * (axes[1].count - 1U);
+    }
+    /// Calls `visit(unsigned)` with the distance of each run from `first`.
+    template <class Visit>
+    void for_each_run(Visit&& visit) const {
+        for (unsigned outer = 0; count != 0 && outer < axes[1].count; ++outer) {
+            for (unsigned inner = 0; inner < axes[0].count; ++inner) {
+                visit(outer * axes[1].stride + inner * axes[0].stride);
+            }
+        }
+    }
+    /// The same for each cell.
+    template <class Visit>
+    void for_each_cell(Visit&& visit) const {
+        for_each_run([&](unsigned run) {
+            for (unsigned offset = run; offset < run + count; ++offset) {
+                visit(offset);
+            }
+        });
+    }
+    /// One bit for each of its cells.
+    [[nodiscard]] std::uint64_t cells() const noexcept {
+        std::uint64_t bits = 0;
+        for_each_run([&](unsigned run) { bits |= UINT64_MAX >> (cells_per_buffer - count) << (first + run); });
+        return bits;
+    }
 };
 
 enum class Action : std::uint8_t {
     push,
-    wait,  // For its first touch. If that writes, the host then changes the value.
+    wait,  // For its target, or else its first touch. If that writes, the host then changes the value or the array.
     wait_all,
-    wait_group,  // And go on with a new group.
-    cancel,      // From outside, and so only in a racing program.
-    clear_error,
+    wait_group,   // And go on with a new group.
+    cancel,       // From outside, and so only in a racing program.
+    clear_error,  // Of its target, or else its first touch.
     clear_every_error,
     renew_buffer,  // Drop the target's buffer, and make another.
+    rewrap,        // Drop every wrap of the target's array, wrap it again, and clear its errors.
     host_read,
     on_ready,
 };
@@ -69,9 +118,10 @@ enum Trait : std::uint16_t {
     spawns = 1U << 10U,      // Its body pushes the next step. Only in a racing program.
     cancels = 1U << 11U,     // Its `group`, of which it is then no member.
     on_device = 1U << 12U,
-    copies = 1U << 13U,  // Source to target. With `on_device`, on the GPU if there is one.
-    tries = 1U << 14U,   // `try_push` first, unless it is asynchronous or on buffers.
-    loops = 1U << 15U,   // Its body calls `parallel_for`.
+    copies =
+        1U << 13U,  // To a target of the same shape in another buffer. With `on_device`, on the GPU if there is one.
+    tries = 1U << 14U,  // `try_push` first, unless it is asynchronous or on buffers.
+    loops = 1U << 15U,  // Its body calls `parallel_for`.
 };
 inline constexpr unsigned trait_count = 16;
 
@@ -82,13 +132,17 @@ struct Step {
     std::int8_t priority = 0;
     std::uint8_t group = 0;
     std::uint16_t traits = 0;
-    Stretch source{};
-    Stretch target{};  // In another buffer than `source`.
+    Patch source{};
+    Patch target{};
     std::array<Touch, 7> touch_list{};
 
     [[nodiscard]] bool has(unsigned any_of) const noexcept { return (traits & any_of) != 0; }
     [[nodiscard]] std::span<const Touch> touches() const noexcept { return {touch_list.data(), touch_count}; }
     [[nodiscard]] bool uses_buffers() const noexcept { return source.count != 0 || target.count != 0; }
+    /// The cells that are both in its source and in its target.
+    [[nodiscard]] std::uint64_t shared_cells() const noexcept {
+        return source.buffer == target.buffer ? source.cells() & target.cells() : 0;
+    }
     [[nodiscard]] unsigned member_of() const noexcept { return has(cancels) ? 0 : group; }
     /// In a racing program, the other steps run after these have all ended.
     [[nodiscard]] bool races() const noexcept { return action == Action::push || action == Action::cancel; }
@@ -99,7 +153,8 @@ struct Program {
     unsigned pushers = 1;
     bool racing = false;  // Otherwise the pushers take turns.
     bool has_buffers = false;
-    unsigned part_words = 8;
+    bool wraps = false;
+    unsigned cell_bytes = 1;
     bool budgeted = false;  // Every memory space has just the room that the serial run needs.
     bool pooled = true;
     std::size_t max_pending_ops = 8192;
@@ -108,6 +163,7 @@ struct Program {
     std::vector<Step> steps{};  // A `wait_all` follows them, or in a racing program, those that race.
 
     [[nodiscard]] unsigned variable_of_group(unsigned group) const noexcept { return variables + group - 1; }
+    [[nodiscard]] bool is_array(unsigned buffer) const noexcept { return wraps && buffer < array_count; }
     [[nodiscard]] bool is_spawned(std::size_t at) const noexcept {
         return at != 0 && at < steps.size() && steps[at - 1].has(spawns) && steps[at].action == Action::push;
     }

@@ -9,7 +9,7 @@ namespace {
 using cli::concat;
 using cli::Json;
 
-constexpr std::array<std::pair<const char*, std::uint64_t Coverage::*>, 11> counts{
+constexpr std::array<std::pair<const char*, std::uint64_t Coverage::*>, 13> counts{
     {{"ran", &Coverage::ran},
      {"skipped", &Coverage::skipped},
      {"failed", &Coverage::failed},
@@ -19,6 +19,8 @@ constexpr std::array<std::pair<const char*, std::uint64_t Coverage::*>, 11> coun
      {"asynchronous", &Coverage::asynchronous},
      {"on_buffers", &Coverage::on_buffers},
      {"on_devices", &Coverage::on_devices},
+     {"on_boxes", &Coverage::on_boxes},
+     {"on_aliases", &Coverage::on_aliases},
      {"racing", &Coverage::racing},
      {"waits", &Coverage::waits}}};
 
