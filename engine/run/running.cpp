@@ -219,15 +219,16 @@ void Running::perform_steps(Operation* steps) noexcept {
 
 void Running::perform(Operation& step) noexcept {
     switch (step.kind) {
-        case Kind::wait:
+        case Kind::wait: {
+            // Also for a waiter that has given up, since looking for poison is what ends a run of commutes.
+            PoisonPtr poison = core_.failures.any_poison() ? core_.failures.find_poison(step.uses()) : nullptr;
             // Acquire shows us a waiter that adopted the step after it was linked.
             if (Waiter* waiter = Waiter::of(step.ticket.exchange(0, std::memory_order_acquire))) {
-                if (core_.failures.any_poison()) {
-                    waiter->poison = core_.failures.find_poison(step.uses());
-                }
+                waiter->poison = std::move(poison);
                 executor_->raise(waiter->signal);
             }
             break;
+        }
         case Kind::clear_error:
             core_.failures.heal(step.uses());
             break;

@@ -100,6 +100,20 @@ TEST_CASE("rule 6: a failed commute poisons when its group ends", "[errors]") {
     CHECK(total == 10);
 }
 
+TEST_CASE("rule 6: a wait that times out ends a run of commutes too", "[errors]") {
+    ON_EVERY_EXECUTOR(options);
+    Engine engine{options};
+    const Var sum = engine.var();
+    bool ran = false;
+    Gate gate{engine, {write(sum)}};
+    engine.push(throws("first"), {commute(sum)});
+    CHECK_FALSE(engine.wait_for(sum, 0s));
+    engine.push([&] { ran = true; }, {commute(sum)});
+    gate.open();
+    CHECK_THROWS_AS(engine.wait(sum), OpError);
+    CHECK_FALSE(ran);
+}
+
 TEST_CASE("rule 7: every wait throws until the variable is healed", "[errors]") {
     ON_EVERY_EXECUTOR(options);
     Engine engine{options};
