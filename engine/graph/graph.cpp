@@ -181,6 +181,9 @@ void Graph::order_commutes(Operation& operation, bool commutes_share) {
         undo.dismiss();
         note_ready(step, link_edges(step, 0, 0));
         track.writer = {&step, step.seq};
+        if (Part* part = use.part(); part != nullptr && part->index != nullptr) {
+            part->index->note_step(*part, index);
+        }
     } else if (!predecessors_.empty()) {
         track.writer = {predecessors_[0], predecessors_[0]->seq};
     }

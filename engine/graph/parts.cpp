@@ -1,6 +1,7 @@
 #include "engine/graph/parts.hpp"
 
 #include <new>
+#include <utility>
 
 #include "engine/base/scope_exit.hpp"
 #include "engine/graph/arena.hpp"
@@ -51,6 +52,7 @@ void PartIndex::remove(Part& part) noexcept {
     regions.erase(part);
     part.index = nullptr;
     --in_shard_[part.shard];
+    with_foreign_steps_ -= std::exchange(part.names_foreign_step, false) ? 1 : 0;
     had_commutes = had_commutes && regions.size() != 0;
 }
 
@@ -64,6 +66,12 @@ void PartIndex::unlist(Part& part) noexcept {
     remove(part);
     if (part.records == 0) {
         free_part(part);
+    }
+}
+
+void PartIndex::note_step(Part& part, std::uint8_t shard) noexcept {
+    if (shard != part.shard && !std::exchange(part.names_foreign_step, true)) {
+        ++with_foreign_steps_;
     }
 }
 

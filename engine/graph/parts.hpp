@@ -10,7 +10,8 @@
 // all ended, or when a writer covers it and so stands for it. It is freed once it is neither listed nor named.
 //
 // A part belongs to the shard of the records that name it: a push from another shard makes its own. A variable with
-// parts of another shard is `mixed` (Note [Shards]), so every lock is held while those are looked at.
+// parts of another shard is `mixed` (Note [Shards]), so every lock is held while those are looked at. So is a variable
+// with a part whose run of commutes was ended by a step of another shard.
 #pragma once
 
 #include <array>
@@ -44,6 +45,7 @@ struct alignas(cache_line_bytes) Part : PartHead, RegionIndex::Entry {
     std::uint32_t mark_index = 0;
     std::uint32_t records = 0;
     std::uint8_t shard = 0;
+    bool names_foreign_step = false;  // Its track may name a record of another shard.
 };
 
 /// The parts of one variable, or of the address space. Guarded by the graph's lock.
@@ -54,11 +56,13 @@ public:
     /// Takes over a part from the index that has it.
     void take_over(Part& part) noexcept;
     void unlist(Part& part) noexcept;
+    /// A step of `shard` has become the part's writer.
+    void note_step(Part& part, std::uint8_t shard) noexcept;
     /// A record that names the part is recycled.
     static void let_go(Part& part) noexcept;
 
     [[nodiscard]] bool has_only_parts_of(std::uint8_t shard) const noexcept {
-        return in_shard_[shard] == regions.size();
+        return in_shard_[shard] == regions.size() && with_foreign_steps_ == 0;
     }
     /// Counts a use, and says when there have been enough to pay for a look at every part.
     [[nodiscard]] bool is_time_to_tidy() noexcept {
@@ -75,6 +79,7 @@ private:
     void remove(Part& part) noexcept;
 
     std::array<std::uint32_t, tuning::max_shards> in_shard_{};
+    std::uint32_t with_foreign_steps_ = 0;
     std::size_t uses_ = 0;
 };
 

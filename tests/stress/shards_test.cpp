@@ -3,6 +3,7 @@
 #include <future>
 #include <latch>
 #include <rwflow/replay.hpp>
+#include <rwflow/storage.hpp>
 #include <thread>
 
 #include "engine/graph/internals.hpp"
@@ -191,6 +192,33 @@ TEST_CASE("waiting for a group does not visit the ended operations of an idle sh
     }
     CHECK(detail::Internals::core(engine)->tracking.with_graph(
               [](detail::Graph& graph) { return graph.shards.live_count(); }) < 10);
+}
+
+TEST_CASE("a part that names a step of another shard keeps its buffer under every lock", "[shards]") {
+    Engine engine{Options{.workers = 2}};
+    Storage storage{engine};
+    const Buffer<int> buffer = storage.buffer<int>(2);
+    const Buffer<int> half = buffer.slice(0, 1);
+    detail::Variable& variable = *read(buffer).buffer;
+    const auto push_from = [&](std::size_t shard, auto... accesses) {
+        on_shard(engine, shard, [&] {
+            variable.visits.store({static_cast<std::uint8_t>(shard), 0, UINT16_MAX});
+            storage.push([](auto... /*views*/) {}, accesses...);
+        }).get();
+    };
+    std::latch pushed{1};
+    storage.push([&](View<int> /*all*/) { pushed.wait(); }, overwrite(buffer));
+    push_from(0, commute(half));
+    push_from(0, commute(half));
+    push_from(1, read(buffer));  // Its step, which ends the run, becomes the writer of the first shard's part.
+    pushed.count_down();
+    engine.wait_all();
+    push_from(0, read(half));
+    CHECK(int{variable.home} == int{detail::Variable::mixed});
+
+    engine.wait_all();  // The part goes with its last record.
+    push_from(0, read(half));
+    CHECK(int{variable.home} == 0);
 }
 
 TEST_CASE("racing pushers with a shared variable lose no order", "[shards]") {
