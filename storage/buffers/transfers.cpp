@@ -21,6 +21,16 @@ int cuda_index(const Replica& replica) noexcept { return replica.gpu != nullptr 
 
 Flight& flight_of(const Staging& staging) noexcept { return staging.operation->extras->flight; }
 
+void count_arrived(Replica& target, ByteRange range) {
+    target.arrivals.visit(range, [&](ByteRange part, Mark mark) {
+        const bool arrived = mark.passed();
+        if (arrived) {
+            target.buffer.change(part, [&](DeviceSet devices) { return devices | only(target.device); });
+        }
+        return arrived;
+    });
+}
+
 // Returns false if it need not wait for any copy to arrive.
 bool park_behind_copies(Parked self) {
     for (const BufferUse& use : self.staging->uses) {
@@ -267,7 +277,7 @@ bool StorageCore::stage_on_gpu(Lock& lock, Staging& staging) {
         const auto follow_arrivals = [&] {
             replica.arrivals.visit(range_of(use), [&](ByteRange, Mark mark) {
                 flight.gpu->follow(*flight.stream, mark);
-                if (!mark.is_on(*flight.gpu)) {
+                if (!mark.is_on(*flight.gpu) || use.state->wrapped) {  // See `finish_on_gpu`.
                     Issuing::await_mark(*staging.operation, mark);
                 }
                 return false;
@@ -330,7 +340,16 @@ void StorageCore::note_issued(Staging& staging, bool succeeded, std::exception_p
     space.wake_if_held_up();
 }
 
+// The copies of wrapped memory are counted here if `end_transfer` has not come yet. Once the operation has ended, the
+// user or another wrap may change those bytes, and a copy that was counted later would then seem current.
 void StorageCore::finish_on_gpu(const Staging& staging) noexcept {
+    for (const BufferUse& use : staging.uses) {
+        // Acquire pairs with `end_transfer`, as in `is_in_place`.
+        if (use.state->wrapped && use.residency().transfers.load(std::memory_order_acquire) != 0) {
+            const Lock lock{mutex_};
+            use.residency().for_each_replica([&](Replica& replica) { count_arrived(replica, range_of(use)); });
+        }
+    }
     // Relaxed: whoever retires a block later finds this operation's mark settled.
     if (GpuSpace& space = gpu_space(staging.device); space.needs_tidying()) {
         Lock lock{mutex_};

@@ -306,6 +306,36 @@ TEST_CASE("what a GPU writes to wrapped memory is there after a wait, and needs 
     CHECK((seen[1] == 4 && seen[2] == 1));
 }
 
+// The end of a kernel may be noticed before that of the copy which it followed. Then the GPU's worker is kept busy.
+TEST_CASE("a copy of wrapped memory that is noticed late hides no change by the host", "[memory]") {
+    std::vector<Word> memory(8, 0);
+    std::atomic<Word> changed{0};
+    Rig rig;
+    const auto wrapped = rig.storage.wrap(std::span{memory});
+    const auto other = rig.storage.wrap(std::span{memory});
+    const auto out = rig.storage.buffer<Word>(8);
+    const bool through_other = GENERATE(false, true);
+    for (Word round = 1; round <= 20; ++round) {
+        const auto occupy_worker = [&, round](void* /*none*/) {
+            rig.engine.push([&, round] { spin_until([&] { return changed >= round; }); }, {}, {.device = rig.gpu});
+        };
+        rig.storage.push(
+            {.device = rig.gpu},
+            [hash = rig.hash(), at_end = std::shared_ptr<void>{nullptr, occupy_worker}](
+                Context& context, View<const Word> in, View<Word> result) { hash(context, in, result); },
+            read(wrapped), overwrite(out));
+        if (through_other) {
+            rig.storage.push(fill(round), overwrite(other));
+            rig.storage.wait(other);
+        } else {
+            rig.storage.wait(write(wrapped));
+            std::ranges::fill(memory, round);
+        }
+        changed = round;
+        REQUIRE(contents(rig.storage, out) == hashed(words(8, round - 1), 8));
+    }
+}
+
 TEST_CASE("a block on a GPU has the alignment that its buffer asks for", "[memory]") {
     Rig rig{{.workers = 1}, {.pooled = GENERATE(true, false)}};
     for (const std::size_t alignment : {std::size_t{1}, 4 * kibi, 2 * mebi}) {
