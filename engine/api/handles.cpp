@@ -135,8 +135,10 @@ Var::Var(const Var& other) noexcept : state_{other.state_} {
 }
 
 Var::~Var() {
-    // Acquire and release: the last handle comes after every use of the others.
-    if (state_ != nullptr && state_->handles.fetch_sub(1, std::memory_order_acq_rel) == 1) {
+    // Acquire and release: the last handle comes after every use of the others. Only `variable_at` adds a handle
+    // without having one, and never to a layer's variable.
+    if (state_ != nullptr && ((state_->type != nullptr && state_->handles.load(std::memory_order_acquire) == 1) ||
+                              state_->handles.fetch_sub(1, std::memory_order_acq_rel) == 1)) {
         state_->core->tracking.drop(*state_);
     }
 }

@@ -89,8 +89,7 @@ Captured& Sequence::add(BodyRef body, std::span<const Access> accesses, const Pu
     for (const Access& access : accesses) {
         Variable* variable = Internals::variable(access);
         if (Var& handle = variables_[variable]; !handle) {
-            variable->handles.fetch_add(1, std::memory_order_relaxed);
-            handle = Internals::handle<Var>(variable);
+            handle = Internals::share(*variable);
         }
         const AccessMode mode = access.mode() == AccessMode::commute ? AccessMode::write : access.mode();
         if (const Region* part = Internals::part(access)) {

@@ -21,16 +21,15 @@ Graph::Graph(Shards& all, std::uint8_t own_index, std::size_t expected_backlog)
 // Inserting has two halves. The first finds the predecessors and takes all the memory, and may throw. The
 // second, `link`, changes the graph and cannot fail. No record is taken between them, so none is recycled.
 [[gnu::flatten]] bool Graph::insert(Operation& operation, std::uint64_t origin) {
-    if (operation.has(has_parts)) [[unlikely]] {
-        return insert_with_parts(operation, origin);
+    if (operation.has(has_parts | meets_commutes)) [[unlikely]] {
+        return insert_with_care(operation, origin);
     }
-    order_commutes<false>(operation, true);
     find_predecessors<false>(operation, true);
     return link<false>(operation, origin, true);
 }
 
-[[gnu::noinline]] bool Graph::insert_with_parts(Operation& operation, std::uint64_t origin) {
-    order_commutes<true>(operation, true);
+[[gnu::noinline]] bool Graph::insert_with_care(Operation& operation, std::uint64_t origin) {
+    order_commutes(operation, true);
     find_predecessors<true>(operation, true);
     return link<true>(operation, origin, true);
 }
@@ -47,7 +46,7 @@ bool Graph::insert_for_gpu(Operation& operation, std::uint64_t origin, bool earl
         use.variable().make_rare();
         early &= !use.has(Use::of_alias);  // Its predecessors' marks are with other variables.
     }
-    order_commutes<true>(operation, false);
+    order_commutes(operation, false);
     Operation* step = early ? &records.take(Kind::issue) : nullptr;
     ScopeExit undo{[&] { step != nullptr ? records.give_back(*step) : void(); }};
     find_predecessors<true>(operation, false);
@@ -71,7 +70,7 @@ Operation* Graph::add_wait(std::span<const Access> accesses, std::uint64_t ticke
     Operation& step = records.take(Kind::wait);
     ScopeExit undo{[&] { records.give_back(step); }};
     set_uses(step, accesses);
-    order_commutes<true>(step, true);
+    order_commutes(step, true);
     find_predecessors<true>(step, true);
     if (predecessors_.empty()) {
         return nullptr;
@@ -136,18 +135,15 @@ void Graph::follow(Ref predecessor) {
 // A run of commutes shares a region as readers do. Any other access that overlaps the region ends the run first. A
 // `join` step stands before the run and another after it, as the region's writer, unless a single record can. Neither
 // changes a result, so they may stay if the push then fails.
-template <bool Parts>
 void Graph::order_commutes(Operation& operation, bool commutes_share) {
     for (const Use use : operation.uses()) {
         const bool commutes = commutes_share && use.mode() == AccessMode::commute;
-        if constexpr (Parts) {
-            end_commutes_around(use);
-        }
+        end_commutes_around(use);
         if (commutes) [[unlikely]] {
             records.extras(operation);
             operation.flags |= claims;
         }
-        if (commutes != (Parts ? use.track() : use.whole().track).commuting) [[unlikely]] {
+        if (commutes != use.track().commuting) [[unlikely]] {
             commutes ? begin_commutes(use) : end_commutes(use);
         }
     }

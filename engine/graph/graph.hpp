@@ -7,6 +7,7 @@
 
 #include "engine/base/spin_lock.hpp"
 #include "engine/graph/addresses.hpp"
+#include "engine/graph/internals.hpp"
 #include "engine/graph/records.hpp"
 #include "engine/graph/variable_store.hpp"
 
@@ -62,12 +63,14 @@ public:
     [[nodiscard]] bool is_marked(const Operation& operation) const noexcept { return operation.mark == mark_; }
 
     /// Ends the graph's hold on a variable. Returns null if no operation on it is pending. Otherwise it returns a
-    /// `release` step, which must go straight to `finish_drop`, and then owns the variable.
+    /// `release` step, whose `release` the caller sets. It must go straight to `finish_drop`, and then owns the
+    /// variable.
     [[nodiscard]] Operation* begin_drop(Variable& variable);
-    void finish_drop(Operation& step, const Release& release) noexcept;
+    void finish_drop(Operation& step) noexcept;
     /// Makes a variable on memory of the user's meet those that overlap it. It needs every shard.
     void alias(Variable& variable);
 
+    [[nodiscard]] bool has_ready_steps() const noexcept { return ready_steps_ != nullptr; }
     /// The steps that were ready when they were pushed, linked by `next`, for the caller to perform once it
     /// has let go of the lock.
     Operation* take_ready_steps() noexcept { return std::exchange(ready_steps_, nullptr); }
@@ -84,8 +87,7 @@ private:
     bool overlaps_another_use(Use use);
 
     // graph.cpp. Without `Parts`, every use is of a whole variable that has none.
-    bool insert_with_parts(Operation& operation, std::uint64_t origin);
-    template <bool Parts>
+    bool insert_with_care(Operation& operation, std::uint64_t origin);
     void order_commutes(Operation& operation, bool commutes_share);
     void begin_commutes(Use use);
     void end_commutes(Use use);
@@ -134,5 +136,27 @@ private:
     std::size_t ended_visits_ = 0;  // By waits for a scope, since the last sweep.
     Operation* ready_steps_ = nullptr;
 };
+
+// The usual push names a few different variables, each of them whole, and has nothing to do with commutes.
+inline void Graph::set_uses(Operation& operation, std::span<const Access> accesses) {
+    if (spanning || accesses.size() > Operation::inline_uses) [[unlikely]] {
+        set_any_uses(operation, accesses);
+        return;
+    }
+    const std::uint64_t mark = ++mark_;
+    Use* next = operation.few_uses.data();
+    for (const Access& access : accesses) {
+        Variable* variable = Internals::variable(access);
+        if (std::exchange(variable->mark, mark) == mark || Internals::part(access) != nullptr ||
+            variable->shape != Variable::Shape::whole || access.mode() == AccessMode::commute ||
+            variable->track.commuting) [[unlikely]] {
+            set_any_uses(operation, accesses);
+            return;
+        }
+        *next++ = {variable, access.mode(), Internals::tags(access)};
+    }
+    pushing_ = mark;
+    operation.use_count = static_cast<std::uint32_t>(accesses.size());
+}
 
 }  // namespace rwflow::detail

@@ -150,9 +150,8 @@ Operation* Graph::begin_drop(Variable& variable) {
     return &step;
 }
 
-void Graph::finish_drop(Operation& step, const Release& release) noexcept {
-    step.flags = owns_variable | (release.type != nullptr ? frees : 0);
-    step.release = release;
+void Graph::finish_drop(Operation& step) noexcept {
+    step.flags = owns_variable | (step.release.type != nullptr ? frees : 0);
     note_ready(step, link_edges(step, 0, 0));
 }
 

@@ -43,27 +43,6 @@ namespace rwflow::detail {
     variable.home.store(index | (mixed ? Variable::mixed : 0), std::memory_order_release);  // See `Shards::home_of`.
 }
 
-// The usual push names a few different variables, and each of them whole.
-void Graph::set_uses(Operation& operation, std::span<const Access> accesses) {
-    if (spanning || accesses.size() > Operation::inline_uses) [[unlikely]] {
-        set_any_uses(operation, accesses);
-        return;
-    }
-    const std::uint64_t mark = ++mark_;
-    Use* next = operation.few_uses.data();
-    for (const Access& access : accesses) {
-        Variable* variable = Internals::variable(access);
-        if (std::exchange(variable->mark, mark) == mark || Internals::part(access) != nullptr ||
-            variable->shape != Variable::Shape::whole) [[unlikely]] {
-            set_any_uses(operation, accesses);
-            return;
-        }
-        *next++ = {variable, access.mode(), Internals::tags(access)};
-    }
-    pushing_ = mark;
-    operation.use_count = static_cast<std::uint32_t>(accesses.size());
-}
-
 [[gnu::noinline]] void Graph::set_any_uses(Operation& operation, std::span<const Access> accesses) {
     for (const Access& access : spanning ? accesses : std::span<const Access>{}) {
         adopt(*Internals::variable(access));
@@ -97,6 +76,7 @@ void Graph::set_uses(Operation& operation, std::span<const Access> accesses) {
             merge(use.whole());
         }
         flags |= use.variable().shape != Variable::Shape::whole ? has_parts : 0;
+        flags |= use.mode() == AccessMode::commute || use.track().commuting ? meets_commutes : 0;
     }
     for (Use& use : (flags & has_parts) != 0 ? std::span{merged_} : std::span<Use>{}) {
         if (use.mode() == AccessMode::commute && overlaps_another_use(use)) {

@@ -35,6 +35,13 @@ struct Internals {
         made.state_ = std::move(state);
         return made;
     }
+    /// One more handle on a variable that the caller knows to have one.
+    static Var share(Variable& variable) noexcept {
+        Var borrowed = handle<Var>(&variable);
+        Var shared = borrowed;
+        borrowed.state_ = nullptr;
+        return shared;
+    }
     static const std::shared_ptr<Core>& core(const Engine& engine) noexcept { return engine.core_; }
     static Completion completion(std::shared_ptr<Core> core, Operation& operation, std::uint64_t ticket) noexcept {
         Completion made;

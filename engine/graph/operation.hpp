@@ -58,12 +58,13 @@ enum Flag : std::uint16_t {
     has_extras = 1U << 5,
     spilled_closure = 1U << 6,
     spilled_uses = 1U << 7,
-    repeats = 1U << 8,         // Names a buffer's region twice, so its arguments differ from its uses.
-    has_parts = 1U << 9,       // Names a part, or a variable that has parts.
-    has_name = 1U << 10,       // In `short_name`.
-    attended = 1U << 11,       // Has an `Attendant`, or a `CompoundType`.
-    frees = 1U << 12,          // A `release` step whose variable holds memory.
-    owns_variable = 1U << 13,  // A `release` step that is in the graph. Recycling it destroys the variable.
+    repeats = 1U << 8,          // Names a buffer's region twice, so its arguments differ from its uses.
+    has_parts = 1U << 9,        // Names a part, or a variable that has parts.
+    has_name = 1U << 10,        // In `short_name`.
+    attended = 1U << 11,        // Has an `Attendant`, or a `CompoundType`.
+    frees = 1U << 12,           // A `release` step whose variable holds memory.
+    owns_variable = 1U << 13,   // A `release` step that is in the graph. Recycling it destroys the variable.
+    meets_commutes = 1U << 14,  // Commutes, or ends a run of commutes.
 };
 
 /// The course of an operation on a GPU. Whoever issues it owns this, and then whoever ends it.

@@ -5,7 +5,6 @@
 #include <new>
 
 #include "engine/graph/parts.hpp"
-#include "engine/graph/variable_store.hpp"
 
 namespace rwflow::detail {
 
@@ -36,6 +35,7 @@ void Records::refill() {
         live_.pop_front();
     }
     raise_floor();
+    destroyed_.flush();
 
     if (free_.empty() && live_.size() >= std::max(full_sweep_size_, 4 * tuning::sweep_period)) {
         sweep();
@@ -63,6 +63,7 @@ void Records::sweep() noexcept {
     live_.truncate(kept);
     full_sweep_size_ = 2 * kept;
     raise_floor();
+    destroyed_.flush();
 }
 
 void Records::give_back(Operation& operation) noexcept {
@@ -85,7 +86,7 @@ void Records::release_attachments(Operation& operation) noexcept {
         }
     }
     if (operation.has(owns_variable)) {
-        operation.release.store->let_go(operation.uses()[0].variable());
+        destroyed_.let_go(operation.few_uses[0].whole(), *operation.release.store);
     }
     if (operation.has(spilled_uses)) {
         arena_.release(operation.many_uses.data(), operation.many_uses.size_bytes());

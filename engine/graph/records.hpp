@@ -8,6 +8,7 @@
 #include "engine/base/tuning.hpp"
 #include "engine/graph/arena.hpp"
 #include "engine/graph/operation.hpp"
+#include "engine/graph/variable_store.hpp"
 
 namespace rwflow::detail {
 
@@ -91,6 +92,7 @@ private:
     std::size_t full_sweep_size_ = 0;
     std::size_t created_ = 0;
     Arena& arena_;
+    VariableStore::Batch destroyed_;  // Empty between calls.
 };
 
 }  // namespace rwflow::detail

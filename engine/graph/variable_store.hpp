@@ -15,6 +15,10 @@ namespace rwflow::detail {
 
 /// Any thread may use it, but as a rule only those that push do.
 class alignas(2 * cache_line_bytes) VariableStore {
+    struct FreeBlock {
+        FreeBlock* next;
+    };
+
 public:
     /// The room in each block: a layer may derive from `Variable`, and add a line that needs no destructor.
     static constexpr std::size_t room_bytes = sizeof(Variable) + cache_line_bytes;
@@ -42,24 +46,46 @@ public:
         Poisoner{true}.allow(taken.first, room_bytes);
         return taken;
     }
-    /// Gives up one of its `pins`. The last destroys it, which runs no code of the user's.
-    void let_go(Variable& variable) noexcept {
-        // Acquire and release: the last comes after every use by the other.
-        if (variable.pins.load(std::memory_order_acquire) != 1 &&
-            variable.pins.fetch_sub(1, std::memory_order_acq_rel) != 1) {
-            return;
+    /// Variables of one store that have been destroyed, so that they go back under one lock.
+    class Batch {
+    public:
+        Batch() = default;
+        Batch(const Batch&) = delete;
+        Batch& operator=(const Batch&) = delete;
+        ~Batch() { flush(); }
+
+        /// Gives up one of the variable's `pins`. The last destroys it, which runs no code of the user's.
+        void let_go(Variable& variable, VariableStore& store) noexcept {
+            // Acquire and release: the last comes after every use by the other.
+            if (variable.pins.load(std::memory_order_acquire) != 1 &&
+                variable.pins.fetch_sub(1, std::memory_order_acq_rel) != 1) {
+                return;
+            }
+            if (&store != store_) {
+                flush();
+                store_ = &store;
+            }
+            auto* const block = reinterpret_cast<std::byte*>(&variable);
+            std::destroy_at(&variable);
+            Poisoner{true}.forbid(block + sizeof(FreeBlock), room_bytes - sizeof(FreeBlock));
+            first_ = ::new (block) FreeBlock{first_};
+            last_ = last_ != nullptr ? last_ : first_;
         }
-        auto* const block = reinterpret_cast<std::byte*>(&variable);
-        std::destroy_at(&variable);
-        Poisoner{true}.forbid(block + sizeof(FreeBlock), room_bytes - sizeof(FreeBlock));
-        const std::lock_guard guard{lock};
-        free_ = ::new (block) FreeBlock{free_};
-    }
+        void flush() noexcept {
+            if (first_ != nullptr) {
+                const std::lock_guard guard{store_->lock};
+                std::exchange(last_, nullptr)->next = std::exchange(store_->free_, std::exchange(first_, nullptr));
+            }
+        }
+
+    private:
+        VariableStore* store_ = nullptr;
+        FreeBlock* first_ = nullptr;
+        FreeBlock* last_ = nullptr;
+    };
+    void let_go(Variable& variable) noexcept { Batch{}.let_go(variable, *this); }
 
 private:
-    struct FreeBlock {
-        FreeBlock* next;
-    };
     // An odd number of lines. At a power of two, the hot lines would crowd a quarter of each cache.
     static constexpr std::size_t stride_bytes = room_bytes + cache_line_bytes;
     static constexpr std::size_t batch_bytes = 8192;

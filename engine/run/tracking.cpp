@@ -41,6 +41,11 @@ Membership join_groups(const PushOptions* extra, const Operation* pusher) {
     return {std::move(both)};
 }
 
+bool fits_record(const BodyType& type) noexcept {
+    return type.size_bytes <= sizeof(Operation::small_closure) &&
+           type.alignment_bytes <= Operation::closure_alignment_bytes;
+}
+
 // The usual sizes need no call.
 void copy_closure(void* to, const void* from, std::size_t size_bytes) noexcept {
     if (size_bytes == 16) {
@@ -179,19 +184,25 @@ void Tracking::apply_options(Records& records, Operation& operation, const PushO
     }
 }
 
-bool Tracking::push(BodyRef body, std::span<const Access> accesses, const PushOptions* extra,
-                    const SourceLocation& location, PushMode mode, const PushDetails* details) {
+// `Plain` only tells the compiler what `push` has found out.
+template <bool Plain>
+[[gnu::noinline]] bool Tracking::push_as(BodyRef body, std::span<const Access> accesses, const PushOptions* extra,
+                                         const SourceLocation& location, PushMode mode, const PushDetails* details) {
     const BodyType& type = *body.type;
-    std::size_t bytes = type.size_bytes > counted_closure_bytes ? type.size_bytes : 0;
+    if constexpr (Plain) {
+        extra = nullptr;
+        mode = PushMode::push;
+    }
+    std::size_t bytes = !Plain && type.size_bytes > counted_closure_bytes ? type.size_bytes : 0;
     if (extra != nullptr) {
         check_options(*extra);
         bytes += std::min(extra->held_bytes, SIZE_MAX - bytes);
     }
-    if (const Capture* capture = Capture::of(core_)) [[unlikely]] {
+    if (const Capture* capture = Plain ? nullptr : Capture::of(core_)) [[unlikely]] {
         capture->add(body, accesses, extra, location, mode);
         return true;
     }
-    const Frame* frame = Frame::of(core_);
+    const Frame* frame = Plain ? nullptr : Frame::of(core_);
     const Operation* pusher = frame != nullptr ? &frame->operation : nullptr;
     Membership membership;
     if ((extra != nullptr || pusher != nullptr) && mode != PushMode::on_ready) {
@@ -225,18 +236,17 @@ bool Tracking::push(BodyRef body, std::span<const Access> accesses, const PushOp
         if (extra != nullptr) {
             apply_options(graph.records, operation, *extra);
         }
-        if (type.async || bytes != 0 || membership.groups != nullptr) [[unlikely]] {
+        if ((!Plain && type.async) || bytes != 0 || membership.groups != nullptr) [[unlikely]] {
             Extras& more = graph.records.extras(operation);
             more.held_bytes = bytes;
             more.groups = std::move(membership.groups);
             more.joined = membership.joined;
         }
-        if (type.size_bytes > operation.small_closure.size() ||
-            type.alignment_bytes > Operation::closure_alignment_bytes) [[unlikely]] {
+        if (!Plain && !fits_record(type)) [[unlikely]] {
             graph.records.add_closure_block(operation);
         }
-        if (type.construct == nullptr) {
-            copy_closure(operation.closure(), body.source, type.size_bytes);
+        if (Plain || type.construct == nullptr) {
+            copy_closure(Plain ? operation.small_closure.data() : operation.closure(), body.source, type.size_bytes);
         } else {
             edit.unlock();  // The constructor is the user's code: it may drop a variable, or push.
             type.construct(operation.closure(), body.source);
@@ -244,26 +254,25 @@ bool Tracking::push(BodyRef body, std::span<const Access> accesses, const PushOp
             edit.lock();
         }
         edit.cover(accesses);
-        if (details != nullptr && details->hold != nullptr) [[unlikely]] {
+        if (!Plain && details != nullptr && details->hold != nullptr) [[unlikely]] {
             edit.widen();  // The holds are listed for all shards.
         }
         if (state_ != State::open) [[unlikely]] {  // It may have changed while the lock was let go.
             require_open(edit);
         }
-        if (details != nullptr &&
-            (details->attendant != nullptr || details->hold != nullptr || !details->writers.empty())) [[unlikely]] {
+        if (!Plain && details != nullptr) [[unlikely]] {
             apply_details(graph, operation, accesses, *details);
         }
         graph.set_uses(operation, accesses);
         const std::uint64_t origin = pusher != nullptr ? pusher->origin : 0;
-        const Gpu* gpu = operation.gpu();
+        const Gpu* gpu = Plain ? nullptr : operation.gpu();
         Probe* const probing = with_probes ? core_.probe.get() : nullptr;
-        if (probing != nullptr) [[unlikely]] {
+        if (!Plain && probing != nullptr) [[unlikely]] {
             probing->will_push(operation, pusher, graph.records);
         }
         ready = gpu == nullptr ? graph.insert(operation, origin)
                                : graph.insert_for_gpu(operation, origin, !gpu->synchronous);
-        if (probing != nullptr) [[unlikely]] {
+        if (!Plain && probing != nullptr) [[unlikely]] {
             outruns_probe = probing->pushed(operation, pusher);
         }
     } catch (...) {
@@ -276,7 +285,8 @@ bool Tracking::push(BodyRef body, std::span<const Access> accesses, const PushOp
         throw;
     }
     core_.back_pressure.count_push(graph.index, bytes);
-    Inbox* const inboxes = ready && frame == nullptr && !operation.has(routed) ? core_.executor().inboxes : nullptr;
+    Inbox* const inboxes =
+        ready && frame == nullptr && (Plain || !operation.has(routed)) ? core_.executor().inboxes : nullptr;
     const bool posted = inboxes != nullptr && inboxes[graph.index].post(operation);
     edit.unlock();
 
@@ -288,10 +298,20 @@ bool Tracking::push(BodyRef body, std::span<const Access> accesses, const PushOp
     if (outruns_probe) [[unlikely]] {
         core_.probe->catch_up();
     }
-    if (core_.follows_pushes && mode != PushMode::replayed && Frame::find(core_) == nullptr) [[unlikely]] {
+    if (!Plain && core_.follows_pushes && mode != PushMode::replayed && Frame::find(core_) == nullptr) [[unlikely]] {
         after_push();
     }
     return true;
+}
+
+bool Tracking::push(BodyRef body, std::span<const Access> accesses, const PushOptions* extra,
+                    const SourceLocation& location, PushMode mode, const PushDetails* details) {
+    const BodyType& type = *body.type;
+    const bool plain = may_be_plain_ && extra == nullptr && mode == PushMode::push && Frame::current == nullptr &&
+                       Capture::current == nullptr && type.construct == nullptr && !type.async && fits_record(type) &&
+                       (details == nullptr || details == &PushDetails::only_allocates);
+    return plain ? push_as<true>(body, accesses, extra, location, mode, details)
+                 : push_as<false>(body, accesses, extra, location, mode, details);
 }
 
 void Tracking::after_push() noexcept {
@@ -363,6 +383,8 @@ std::vector<Ref> Tracking::holds_of_this_thread() const {
 
 void Tracking::open() {
     self_ = core_.weak_from_this();
+    is_probed_ = core_.probe != nullptr;
+    may_be_plain_ = !is_probed_ && !core_.follows_pushes;
     Edit edit{*this};
     require_open(edit);
 }

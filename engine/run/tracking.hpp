@@ -25,7 +25,10 @@ struct PushDetails {
     Ref* hold = nullptr;
     /// For a record that stands for several operations: how many of those write each of the accesses.
     std::span<const std::uint32_t> writers{};
+
+    static const PushDetails only_allocates;
 };
+inline const PushDetails PushDetails::only_allocates{.allocates = true};
 
 class Tracking {
 public:
@@ -34,18 +37,30 @@ public:
 
     // Variables: variables.cpp.
 
-    /// It has one handle, for the caller to adopt. A layer may derive `Kind` from `Variable`, and then sets `type`.
+    /// It has one handle, for the caller to adopt. A layer may derive `Kind` from `Variable`, and then sets `type`
+    /// and keeps the core alive until the variable's release.
     template <class Kind = Variable>
     Kind* new_variable(std::string_view name) {
         static_assert(sizeof(Kind) <= VariableStore::room_bytes);
-        const Birth birth = take_birth();
-        Kind* const made = ::new (birth.block) Kind;
+        const std::uint8_t shard = shards_.split() ? shards_.own_index() : 0;
+        const auto [block, id] = shards_[shard].variables.take(ids_given_);
+        Kind* const made = ::new (block) Kind;
         if (!name.empty()) {
-            ScopeExit undo{[&] { shards_[birth.shard].variables.let_go(*made); }};
+            ScopeExit undo{[&] { shards_[shard].variables.let_go(*made); }};
             made->name = name;
             undo.dismiss();
         }
-        introduce(*made, birth);
+        made->owner = made->core = &core_;
+        made->id = id;
+        made->birthplace = shard;
+        made->home.store(shard, std::memory_order_relaxed);
+        made->visits.store({shard, 0, 0}, std::memory_order_relaxed);
+        if constexpr (std::is_same_v<Kind, Variable>) {
+            keep_core();
+        }
+        if (is_probed_) [[unlikely]] {
+            tell_probe_of(*made);
+        }
         return made;
     }
     /// Makes a new variable stand for memory of the user's, which must not be empty. `keeper` lives until its release.
@@ -106,14 +121,11 @@ private:
     friend class Edit;
     enum class State : std::uint8_t { unstarted, open, closing, closed };
 
-    struct Birth {
-        void* block;
-        std::uint64_t id;
-        std::uint8_t shard;
-    };
-
-    Birth take_birth();
-    void introduce(Variable& variable, Birth birth) noexcept;
+    void keep_core() noexcept;
+    void tell_probe_of(const Variable& variable) noexcept;
+    template <bool Plain>
+    bool push_as(BodyRef body, std::span<const Access> accesses, const PushOptions* extra,
+                 const SourceLocation& location, PushMode mode, const PushDetails* details);
     [[noreturn, gnu::cold]] static void refuse_variable(const char* action, const Variable* variable);
     void apply_details(Graph& graph, Operation& operation, std::span<const Access> accesses,
                        const PushDetails& details);
@@ -127,6 +139,8 @@ private:
     // Every push reads these, and none writes them.
     alignas(2 * cache_line_bytes) Core& core_;
     State state_ = State::unstarted;  // Guarded by the graph's lock.
+    bool is_probed_ = false;          // Constant once the engine is made, as is the next.
+    bool may_be_plain_ = false;       // Nothing follows its pushes.
     std::weak_ptr<Core> self_;
 
     Shards shards_;

@@ -5,23 +5,9 @@
 
 namespace rwflow::detail {
 
-Tracking::Birth Tracking::take_birth() {
-    const std::uint8_t shard = shards_.split() ? shards_.own_index() : 0;
-    const auto [block, id] = shards_[shard].variables.take(ids_given_);
-    return {block, id, shard};
-}
+void Tracking::keep_core() noexcept { core_.lifeline.acquire(); }
 
-void Tracking::introduce(Variable& variable, Birth birth) noexcept {
-    core_.lifeline.acquire();
-    variable.owner = variable.core = &core_;
-    variable.id = birth.id;
-    variable.birthplace = birth.shard;
-    variable.home.store(birth.shard, std::memory_order_relaxed);
-    variable.visits.store({birth.shard, 0, 0}, std::memory_order_relaxed);
-    if (core_.probe != nullptr) [[unlikely]] {
-        core_.probe->made(variable);
-    }
-}
+void Tracking::tell_probe_of(const Variable& variable) noexcept { core_.probe->made(variable); }
 
 // See Note [Addresses].
 void Tracking::place(Variable& variable, const Region& bytes, std::shared_ptr<void> keeper) {
@@ -79,9 +65,12 @@ Var Tracking::variable_at(const Region& bytes, std::string_view name) {
 }
 
 void Tracking::drop(Variable& variable) noexcept {
-    const ScopeExit let_the_core_go{[&core = core_] { core.lifeline.release(); }};
+    // A layer keeps the core for its variables, until their release. This call may need it for longer.
+    bool keeps_core = variable.type == nullptr;
+    const auto keep = [&] { std::exchange(keeps_core, true) ? void() : keep_core(); };
+    const ScopeExit let_the_core_go{[&, &core = core_] { keeps_core ? core.lifeline.release() : void(); }};
     const std::size_t bytes = variable.type != nullptr ? variable.type->dropped(variable) : 0;
-    Release release{variable.type, &shards_[variable.birthplace].variables, 0, variable.address != nullptr};
+    const Release release{variable.type, &shards_[variable.birthplace].variables, 0, variable.address != nullptr};
     try {
         Edit edit{*this, shards_.home_of(variable)};
         if (release.has_address) [[unlikely]] {
@@ -90,10 +79,15 @@ void Tracking::drop(Variable& variable) noexcept {
         edit.cover(std::array{Internals::access(variable)});
         Graph& graph = edit.graph();
         if (Operation* step = graph.begin_drop(variable)) {
-            release.pending_bytes = core_.back_pressure.count_drop(graph.index, bytes);
-            graph.finish_drop(*step, release);
+            step->release.type = release.type;
+            step->release.store = release.store;
+            step->release.pending_bytes = core_.back_pressure.count_drop(graph.index, bytes);
+            step->release.has_address = release.has_address;
+            graph.finish_drop(*step);
+            graph.has_ready_steps() ? keep() : void();
             return;
         }
+        keep();
     } catch (const std::bad_alloc&) {
         core_.log.write(LogLevel::error, "out of memory: a variable that was dropped cannot be freed");
         return;

@@ -94,9 +94,8 @@ namespace detail {
 Hold::Hold(StorageCore& storage, const BufferArgument& argument) {
     Region region;
     const Access source = storage.resolve(argument, region, "read");
-    BufferState& buffer = *BufferState::of(*argument.buffer);
-    buffer.handles.fetch_add(1, std::memory_order_relaxed);
-    buffer_.handle = Internals::handle<Var>(argument.buffer);
+    auto& buffer = static_cast<BufferState&>(*argument.buffer);
+    buffer_.handle = Internals::share(buffer);
     const Var ready = Internals::handle<Var>(storage.core->tracking.new_variable(buffer.name));
     const auto bring = [](Context& context) { BodyData{context, {}}.succeed(); };
     const PushOptions options{.name = "host_read"};

@@ -16,6 +16,11 @@ BufferState* accessed_buffer(const Access& access) noexcept {
 
 bool produces(const Access& access) noexcept { return (Internals::tags(access) & AccessTag::produces) != 0; }
 
+bool is_first_on_host(const Access& access) noexcept {
+    return access.mode() == AccessMode::overwrite && accessed_buffer(access) != nullptr &&
+           accessed_buffer(access)->block.load(std::memory_order_relaxed) == nullptr;
+}
+
 bool is_sliced(const Access& access) noexcept { return (Internals::tags(access) & PushList::sliced) != 0; }
 
 // The result borrows `region`.
@@ -98,23 +103,28 @@ Access StorageCore::resolve(const BufferArgument& argument, Region& region, cons
     return is_sliced(access) ? with_region(access, slice, region) : access;
 }
 
-void StorageCore::push(BodyRef body, PushList& list, const PushOptions* options, Ref* hold) {
+// The usual push names whole buffers on the host, and is a push of their variables.
+void StorageCore::push(BodyRef body, PushList& list, const PushOptions* options) {
     unsigned tags = 0;
+    bool allocates = false;
     for (const Access& access : list.accesses) {
         check(access, "push");
         tags |= Internals::tags(access);
+        allocates |= is_first_on_host(access);
     }
-    if ((tags & AccessTag::produces) != 0) [[unlikely]] {
-        check_outputs(list.accesses);
-    }
-    if ((tags & PushList::sliced) != 0) {
-        push_sliced(body, list, options, hold);
+    if ((tags & (AccessTag::produces | PushList::sliced)) != 0) [[unlikely]] {
+        push_with_regions(body, list, options);
+    } else if (attends_.load(std::memory_order_relaxed) || body.type->async || Capture::current != nullptr ||
+               (options != nullptr && options->device != Device{})) [[unlikely]] {
+        push(body, list.accesses, options, list.location, PushMode::push);
     } else {
-        push(body, list.accesses, options, list.location, PushMode::push, hold);
+        core->tracking.push(body, list.accesses, options, list.location, PushMode::push,
+                            allocates ? &PushDetails::only_allocates : nullptr);
     }
 }
 
-[[gnu::noinline]] void StorageCore::push_sliced(BodyRef body, PushList& list, const PushOptions* options, Ref* hold) {
+[[gnu::noinline]] void StorageCore::push_with_regions(BodyRef body, PushList& list, const PushOptions* options) {
+    check_outputs(list.accesses);
     alignas(Region) std::array<std::byte, 8 * sizeof(Region)> room;  // NOLINT(*-member-init)
     std::pmr::monotonic_buffer_resource regions{room.data(), room.size()};
     for (std::size_t index = 0; index < list.accesses.size(); ++index) {
@@ -123,14 +133,13 @@ void StorageCore::push(BodyRef body, PushList& list, const PushOptions* options,
                                  *std::pmr::polymorphic_allocator{&regions}.new_object<Region>());
         }
     }
-    push(body, list.accesses, options, list.location, PushMode::push, hold);
+    push(body, list.accesses, options, list.location, PushMode::push);
 }
 
 // Whether an operation on the host may have to wait for its data before it starts.
 bool StorageCore::needs_attendant(std::span<const Access> accesses) const noexcept {
     const bool limited = has_budget(0);
-    return (limited || has_spread_buffers_.load(std::memory_order_relaxed)) &&
-           std::ranges::any_of(accesses, [&](const Access& access) {
+    return attends_.load(std::memory_order_relaxed) && std::ranges::any_of(accesses, [&](const Access& access) {
                const BufferState* buffer = accessed_buffer(access);
                return buffer != nullptr &&
                       (buffer->spread.load(std::memory_order_relaxed) ||
@@ -138,8 +147,8 @@ bool StorageCore::needs_attendant(std::span<const Access> accesses) const noexce
            });
 }
 
-void StorageCore::push(BodyRef body, std::span<const Access> accesses, const PushOptions* options,
-                       SourceLocation location, PushMode mode, Ref* hold) {
+[[gnu::noinline]] void StorageCore::push(BodyRef body, std::span<const Access> accesses, const PushOptions* options,
+                                         const SourceLocation& location, PushMode mode, Ref* hold) {
     const bool on_device = options != nullptr && options->device != Device{};
     if (on_device) [[unlikely]] {
         static_cast<void>(index_of(options->device));
@@ -152,22 +161,21 @@ void StorageCore::push(BodyRef body, std::span<const Access> accesses, const Pus
         CapturedBuffers::of(capture->sequence, *this).add(body, accesses, options, location);
         return;
     }
-    PushDetails details{.hold = hold};
-    for (const Access& access : accesses) {
-        details.allocates |= access.mode() == AccessMode::overwrite && accessed_buffer(access) != nullptr &&
-                             accessed_buffer(access)->block.load(std::memory_order_relaxed) == nullptr;
-    }
+    const PushDetails details{.allocates = std::ranges::any_of(accesses, is_first_on_host), .hold = hold};
     if (on_device || body.type->async || checked != nullptr || core->injects_faults || needs_attendant(accesses))
         [[unlikely]] {
         push_attended(body, accesses, options, location, mode, details);
         return;
     }
-    core->tracking.push(body, accesses, options, location, mode, &details);
+    core->tracking.push(body, accesses, options, location, mode,
+                        hold != nullptr     ? &details
+                        : details.allocates ? &PushDetails::only_allocates
+                                            : nullptr);
 }
 
 [[gnu::noinline]] void StorageCore::push_attended(BodyRef body, std::span<const Access> accesses,
-                                                  const PushOptions* options, SourceLocation location, PushMode mode,
-                                                  PushDetails details) {
+                                                  const PushOptions* options, const SourceLocation& location,
+                                                  PushMode mode, PushDetails details) {
     Staging& staging = take_staging(options != nullptr ? Internals::state(options->device) : 0);
     ScopeExit undo{[&] {
         if (staging.reservation != nullptr) {

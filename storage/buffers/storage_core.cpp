@@ -61,6 +61,7 @@ StorageCore::StorageCore(std::shared_ptr<Core> engine, const StorageOptions& opt
     DeviceOptions host{.resource = options.resource != nullptr ? options.resource : host_memory(),
                        .budget_bytes = options.budget_bytes};
     spaces_[0] = std::make_unique<Space>(*core, std::move(host), pooled_, "the host");
+    attends_.store(has_budget(0) || checked != nullptr || core->injects_faults, std::memory_order_relaxed);
     join_forks();
     core->lifeline.acquire();
 }
@@ -178,7 +179,7 @@ void StorageCore::wrap(BufferState& buffer, std::span<std::byte> memory, std::sh
         for_each_wrap(*core, bytes, [&](const BufferState& other) {
             if (other.spread.load(std::memory_order_relaxed)) {
                 buffer.spread.store(true, std::memory_order_relaxed);
-                has_spread_buffers_.store(true, std::memory_order_relaxed);
+                attends_.store(true, std::memory_order_relaxed);
             }
         });
     }
@@ -189,7 +190,7 @@ void StorageCore::wrap(BufferState& buffer, std::span<std::byte> memory, std::sh
 // current after any wait, and so is every other wrap of it. Those may have copies of their own, which a writer marks
 // stale: therefore all wraps that overlap one with a copy count as `spread`.
 void StorageCore::note_spread(BufferState& buffer) {
-    has_spread_buffers_.store(true, std::memory_order_relaxed);
+    attends_.store(true, std::memory_order_relaxed);
     buffer.spread.store(true, std::memory_order_relaxed);
     if (buffer.address != nullptr) {
         core->shards().addresses.copied.store(true, std::memory_order_relaxed);

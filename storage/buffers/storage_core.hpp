@@ -56,11 +56,10 @@ public:
     bool take_block_quickly(BufferState& buffer);
 
     // pushing.cpp
-    /// With `hold`, also holds off later writers of the first access, from the same moment on.
-    void push(BodyRef body, PushList& list, const PushOptions* options, Ref* hold = nullptr);
-    /// For accesses that have been checked, and have their regions.
-    void push(BodyRef body, std::span<const Access> accesses, const PushOptions* options, SourceLocation location,
-              PushMode mode, Ref* hold = nullptr);
+    void push(BodyRef body, PushList& list, const PushOptions* options);
+    /// For accesses that have been checked, and have their regions. See `PushDetails` for `hold`.
+    void push(BodyRef body, std::span<const Access> accesses, const PushOptions* options,
+              const SourceLocation& location, PushMode mode, Ref* hold = nullptr);
     /// The engine's access for an argument. It borrows `region`.
     /// @throws std::invalid_argument  if it is not for this storage.
     [[nodiscard]] Access resolve(const BufferArgument& argument, Region& region, const char* action) const;
@@ -111,10 +110,10 @@ private:
     // pushing.cpp
     [[noreturn, gnu::cold]] void refuse(const Access& access, const char* action) const;
     void check(const Access& access, const char* action) const;
-    void push_sliced(BodyRef body, PushList& list, const PushOptions* options, Ref* hold);
+    void push_with_regions(BodyRef body, PushList& list, const PushOptions* options);
     [[nodiscard]] bool needs_attendant(std::span<const Access> accesses) const noexcept;
     void push_attended(BodyRef body, std::span<const Access> accesses, const PushOptions* options,
-                       SourceLocation location, PushMode mode, PushDetails details);
+                       const SourceLocation& location, PushMode mode, PushDetails details);
     void plan(Staging& staging);
 
     // storage_core.cpp
@@ -187,9 +186,10 @@ private:
     std::array<std::atomic<GpuSpace*>, max_gpus> gpu_spaces_{};
     std::atomic<DeviceSet> gpus_{0};
     std::atomic<Pool*> pinned_pool_{nullptr};
-    std::atomic<int> device_count_{1};             // Release publishes the space.
-    std::atomic<bool> has_spread_buffers_{false};  // Relaxed: it only chooses between two right ways to push.
-    std::atomic<bool> reviewing_{false};           // Changed under the lock. Relaxed: see `release`.
+    std::atomic<int> device_count_{1};  // Release publishes the space.
+    // Some pushes to the host may need a `Staging`. Relaxed: it only chooses between two right ways to push.
+    std::atomic<bool> attends_{false};
+    std::atomic<bool> reviewing_{false};  // Changed under the lock. Relaxed: see `release`.
     alignas(cache_line_bytes) SpinLock spares_lock_;
     Staging* spare_stagings_ = nullptr;
 

@@ -54,6 +54,33 @@ TEST_CASE("a steady-state push makes no heap allocation", "[allocations]") {
     CHECK(made == 0);
 }
 
+TEST_CASE("a new buffer, and a new slice, make no heap allocation in steady state", "[allocations]") {
+    Engine engine{Options{.workers = 1, .max_pending_ops = 500}};
+    Storage storage{engine};
+    const Var start = engine.var();
+    const Buffer<int> table = storage.buffer<int>(1000);
+    Buffer<int> last = storage.buffer<int>(64);
+    storage.push([](auto out, auto all) { out[0] = 0, std::ranges::fill(all, 1); }, overwrite(last), overwrite(table));
+    const auto round = [&](std::size_t count) {
+        for (std::size_t i = 0; i < count; ++i) {
+            Buffer<int> next = storage.buffer<int>(64);
+            storage.push([](auto in, auto step, auto out) { out[0] = in[0] + step[0]; }, read(last),
+                         read(table.slice(i % 900, 1 + i % 7)), overwrite(next), read(start));
+            last = std::move(next);
+        }
+    };
+    {
+        const Gate gate{engine, {write(start)}};
+        round(400);
+    }
+    round(5000);
+    const std::size_t before = allocations;
+    round(20'000);
+    const std::size_t made = allocations - before;
+    CHECK(made == 0);
+    CHECK(storage.host_read(last)[0] == 25'400);
+}
+
 TEST_CASE("polling with a timeout piles nothing up", "[allocations]") {
     ON_EVERY_EXECUTOR(options);
     Engine engine{options};

@@ -57,6 +57,33 @@ TEST_CASE("a pusher on variables of its own needs no lock of another's", "[shard
     CHECK(count == 1001);
 }
 
+TEST_CASE("nor does a pusher on buffers of its own, be they new or sliced", "[shards]") {
+    Engine engine{Options{.workers = 2}};
+    Storage storage{engine};
+    std::latch settled{1};
+    std::latch locked{1};
+    auto pusher = on_shard(engine, 1, [&] {
+        Buffer<int> last = storage.buffer<int>(2);
+        storage.push([](auto out) { out[0] = out[1] = 0; }, overwrite(last));
+        settled.count_down();
+        locked.wait();
+        for (int turn = 0; turn < 500; ++turn) {
+            const Buffer<int> next = storage.buffer<int>(2);
+            storage.push([](auto in, auto out) { out[0] = out[1] = in[0] + 1; }, read(last.slice(1, 1)),
+                         overwrite(next));
+            last = next;
+        }
+        return last;
+    });
+    settled.wait();
+    shards_of(engine).first().lock.lock();
+    locked.count_down();
+    const bool finished = pusher.wait_for(60s) == std::future_status::ready;
+    shards_of(engine).first().lock.unlock();
+    CHECK(finished);
+    CHECK(storage.host_read(pusher.get())[0] == 500);
+}
+
 TEST_CASE("a pusher that keeps finding the lock held takes a shard, and gives it up if that does not help",
           "[shards]") {
     Engine engine{Options{.workers = 1}};
