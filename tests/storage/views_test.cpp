@@ -86,7 +86,8 @@ TEST_CASE("columns of a matrix run beside each other, and a row follows them all
     storage.wait(matrix.slice(4, 1));
     CHECK_FALSE(storage.wait_for(matrix.slice(3, 3), 0s));
     first.finish();
-    CHECK_THAT(message_of([&] { return contents(storage, matrix.slice(3, 3)); }), Contains("bytes 20 to 23"));
+    CHECK(message_of([&] { return contents(storage, matrix.slice(3, 3)); }).find("bytes 20 to 23") !=
+          std::string::npos);
     column(2, 12);
     CHECK(contents(storage, matrix) == std::vector{10, 11, 12, 10, 11, 12, 10, 11, 12});
     CHECK_THROWS_AS(storage.push(ignore, detail::Buffers::in_box(read(matrix), column_of(4, 0))), std::out_of_range);
@@ -154,8 +155,8 @@ TEST_CASE("wraps that overlap are the same data", "[views]") {
     };
     SECTION("a writer follows one whose wrap is dropped, and others do not") {
         HeldOpen first{engine, storage, write(wrap(0, 4))};
-        CHECK_FALSE(other.wait_for(other.wrap(std::span{mine}.subspan(3, 2)), 0s));
         CHECK(storage.wait_for(write(wrap(4, 6)), 0s));
+        CHECK_FALSE(other.wait_for(other.wrap(std::span{mine}.subspan(3, 2)), 0s));
     }
     SECTION("readers stay unordered") {
         const HeldOpen reader{engine, storage, read(wrap(0, 10))};
@@ -202,9 +203,9 @@ TEST_CASE("a device sees what is written through another wrap, and the host what
     storage.push({.device = far}, twice, write(all));
     storage.wait(all);
     CHECK(mine == std::vector{16, 8, 12, 0});
-    CHECK_THAT(
-        message_of<std::invalid_argument>([&] { storage.push({.device = far}, ignore, write(all), read(tail)); }),
-        Contains("wrap the same memory"));
+    CHECK(message_of<std::invalid_argument>([&] {
+              storage.push({.device = far}, ignore, write(all), read(tail));
+          }).find("wrap the same memory") != std::string::npos);
     memory->copies_fail = true;
     storage.push({.device = far}, twice, write(all));
     CHECK(fails_with<std::runtime_error>([&] { storage.wait(all); }));
