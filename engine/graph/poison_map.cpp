@@ -6,6 +6,9 @@ namespace rwflow::detail {
 
 using Which = RegionIndex::Which;
 
+// New poison that earlier poison would cut into more pieces is laid over it in one piece. Each cut visits every piece.
+constexpr std::size_t most_pieces_of_a_stain = 16;
+
 std::vector<PoisonMap::Stain*> PoisonMap::overlapping(const Region& region, Which which) {
     std::vector<Stain*> found;
     index_.collect(region, which, found);
@@ -53,12 +56,18 @@ void PoisonMap::add(const Region& region, const Cause& cause, bool deferred, con
     std::vector<Region> fresh{region};
     for (Stain* stain : overlapping(region, Which::all)) {
         if (stain->poison->cause->place() <= cause.place()) {
-            if (deferred || !stain->flagged()) {
+            const bool hides = deferred || !stain->flagged();
+            if (hides && stain->region.covers(region)) {
+                fresh.clear();
+            } else if (hides && fresh.size() <= most_pieces_of_a_stain) {
                 subtract(fresh, stain->region);
             }
         } else if ((!deferred || stain->flagged()) && region.covers(stain->region)) {
             removed.push_back(erase(*stain));
         }
+    }
+    if (fresh.size() > most_pieces_of_a_stain) {
+        fresh = {region};
     }
     if (!fresh.empty()) {
         insert(fresh, make(), deferred);

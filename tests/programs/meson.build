@@ -23,6 +23,7 @@ programs = {
       'unit/pinning_test.cpp': {},
       'unit/placement_real_machines_test.cpp': {'suite': ['data', 'one-thread'], 'env': data_folder},
       'unit/placement_test.cpp': {'suite': ['one-thread']},
+      'unit/poison_map_test.cpp': {'suite': ['one-thread']},
       'unit/region_test.cpp': {'suite': ['one-thread']},
     },
   },
