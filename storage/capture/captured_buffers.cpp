@@ -41,13 +41,14 @@ bool CapturedBuffers::can_join(const Captured& operation) const noexcept {
                    return buffer->shape == Variable::Shape::aliased;
                }));
     };
-    return storage_.checked == nullptr && !storage_.has_budget(device) &&
+    return storage_.checked == nullptr && !storage_.devices.has_budget(device) &&
            (!is_gpu(device) || std::ranges::none_of(operation.arguments, stays_out_of_graphs));
 }
 
 void CapturedBuffers::push(BodyRef body, std::span<const Access> accesses, const PushOptions& options,
                            SourceLocation location) {
-    storage_.push(body, accesses, &options, location, PushMode::replayed);
+    storage_.planner.check_device(accesses, options.device);
+    storage_.planner.push(body, accesses, &options, location, PushMode::replayed, nullptr);
 }
 
 std::vector<const void*> CapturedBuffers::find_blocks(Context& context) const {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engine/capture/sequence.hpp"
-#include "storage/buffers/storage_core.hpp"
+#include "storage/core/storage_core.hpp"
 
 namespace rwflow::detail {
 
@@ -13,7 +13,7 @@ public:
     CapturedBuffers(Sequence& sequence, StorageCore& storage);
     ~CapturedBuffers() override { storage_.lifeline.release(); }
 
-    /// For `StorageCore::push`, which has checked the accesses.
+    /// For `push_or_capture`, which has checked the accesses.
     void add(BodyRef body, std::span<const Access> accesses, const PushOptions* options, SourceLocation location);
 
     void end_capture(Sequence& sequence, ReplayStatistics& statistics) override;

@@ -5,6 +5,7 @@
 
 #include "engine/extension.hpp"
 #include "storage/capture/offsets.hpp"
+#include "storage/core/lifetime.hpp"
 
 namespace rwflow::detail {
 namespace {
@@ -151,11 +152,11 @@ void plan_temporaries(Sequence& sequence, StorageCore& storage, const ReplayLaye
     }
     const std::size_t size_bytes = place(sequence, temporaries);
     const BufferRange block =
-        storage.make(size_bytes, Storage::default_alignment_bytes, "temporaries of " + sequence.name);
-    storage.reserve_host_block(BufferState::of(block));
+        make_buffer(storage, size_bytes, Storage::default_alignment_bytes, "temporaries of " + sequence.name);
+    storage.residencies.reserve_host_block(BufferState::of(block));
     order_by_memory(sequence, temporaries);
     for (const Temporary& temporary : temporaries) {
-        storage.lend(block, temporary.offset_bytes, *temporary.buffer);
+        storage.residencies.lend(block, temporary.offset_bytes, *temporary.buffer);
     }
     statistics.temporaries += temporaries.size();
     statistics.peak_live_bytes += peak_bytes(intervals);

@@ -8,7 +8,6 @@
 
 #include "engine/base/lasting.hpp"
 #include "engine/base/pages.hpp"
-#include "storage/buffers/storage_core.hpp"
 #include "storage/checked/fault_handler.hpp"
 #include "storage/checked/windows.hpp"
 
@@ -270,7 +269,8 @@ std::vector<Overlap> find_overlaps(const Staging& staging, std::span<const Buffe
 
 }  // namespace
 
-CheckedAccess::CheckedAccess(Core& core, bool own_host_memory) : core_{core}, own_host_memory_{own_host_memory} {
+CheckedAccess::CheckedAccess(Core& core, const Devices& devices, bool own_host_memory)
+    : core_{core}, devices_{devices}, own_host_memory_{own_host_memory} {
     Windows::Limits limits;
     if (!os::address_space_is_free()) {
         limits.reserved_bytes = scarce_reserved_bytes;
@@ -300,7 +300,7 @@ bool CheckedAccess::may_move(const BufferState& buffer, bool writes) const noexc
     if (buffer.residency().host.borrowed) {
         return !writes;
     }
-    return own_host_memory_ && (!buffer.wants_pinned || buffer.residency().host.pool == &buffer.storage->space(0).pool);
+    return own_host_memory_ && (!buffer.wants_pinned || buffer.residency().host.pool == &devices_.space(0).pool);
 }
 
 void CheckedAccess::warn_of_no_room() noexcept {
@@ -315,7 +315,7 @@ void CheckedAccess::open_views(const Staging& staging, std::span<const BufferUse
     if (is_gpu(staging.device)) {
         return;
     }
-    const MemoryResource& resource = *staging.storage.space(staging.device).options.resource;
+    const MemoryResource& resource = *devices_.space(staging.device).options.resource;
     Registry& registry = Registry::instance();
     for (Overlap& found : find_overlaps(staging, uses)) {
         const BufferState& buffer = *found.whole.buffer;

@@ -14,7 +14,7 @@
 #include <rwflow/detail/buffer_access.hpp>
 #include <span>
 
-#include "storage/buffers/staging.hpp"
+#include "storage/devices/devices.hpp"
 
 namespace rwflow::detail {
 
@@ -22,7 +22,7 @@ namespace rwflow::detail {
 class CheckedAccess {
 public:
     /// `own_host_memory`: the storage was given no resource.
-    CheckedAccess(Core& core, bool own_host_memory);
+    CheckedAccess(Core& core, const Devices& devices, bool own_host_memory);
     CheckedAccess(const CheckedAccess&) = delete;
     CheckedAccess& operator=(const CheckedAccess&) = delete;
     ~CheckedAccess();
@@ -43,6 +43,7 @@ private:
     void warn_of_no_room() noexcept;
 
     Core& core_;
+    const Devices& devices_;
     const bool own_host_memory_;
     std::atomic<bool> warned_{false};
 };

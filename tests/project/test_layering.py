@@ -18,6 +18,9 @@ ENGINE_PARTS += ["capture", "determinism", "observe", "api"]
 # These, and all that lies outside the engine, get at cuda, graph and run only through extension.hpp.
 EXTENSIONS = ["capture", "determinism", "observe"]
 OPEN_TO_EXTENSIONS = ["include", "base", "topology", "extension.hpp"]
+# Each part of the storage may include the parts before it.
+STORAGE_PARTS = ["include", "pool", "regions", "residency", "devices", "blocks", "checked", "staging", "core"]
+STORAGE_PARTS += ["capture", "api"]
 # A folder or file, and a header that it may include besides.
 EXCEPTIONS = [
     # The storage's part of a replay implements the interfaces in these two.
@@ -89,6 +92,19 @@ class Layering(unittest.TestCase):
             f"{source} includes {target}"
             for source, target in links_into_engine("engine")
             if ENGINE_PARTS.index(str(engine_part(target))) > ENGINE_PARTS.index(str(engine_part(source)))
+        ]
+        self.assertEqual(upward, [])
+
+    def test_the_parts_of_the_storage_include_one_way(self) -> None:
+        storage = ROOT / "storage"
+        parts = {path: path.relative_to(storage).parts[0] for path in sources(storage)}
+        self.assertEqual(set(parts.values()), set(STORAGE_PARTS))
+        upward = [
+            f"{source} includes {target}"
+            for source, part in parts.items()
+            for name in includes(source)
+            if (target := locate(source, name)) and target in parts
+            if STORAGE_PARTS.index(parts[target]) > STORAGE_PARTS.index(part)
         ]
         self.assertEqual(upward, [])
 

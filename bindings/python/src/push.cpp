@@ -5,7 +5,7 @@
 #include "bindings/python/src/errors.hpp"
 #include "engine/base/scope_exit.hpp"
 #include "engine/extension.hpp"
-#include "storage/buffers/buffer_state.hpp"
+#include "storage/regions/buffer_state.hpp"
 
 namespace rwflow::python {
 

@@ -6,7 +6,7 @@
 
 #include "bindings/python/src/push.hpp"
 #include "ops/array/elements.hpp"
-#include "storage/buffers/buffer_state.hpp"
+#include "storage/regions/buffer_state.hpp"
 
 namespace rwflow::python {
 namespace {

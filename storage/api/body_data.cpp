@@ -1,0 +1,147 @@
+// What happens to a body's buffers just before and after it runs.
+//
+// Note [Three ways to a view]
+// 1. The data is in place on the host, and on no device: the body reads one line of each buffer, and writes none.
+// 2. The same, but the body is the first to write some bytes: it may take a block from the pool, and notes the bytes as
+//    written when it has returned. Only a buffer that is partly written needs a lock, its own.
+// 3. Anything else goes through a `Staging`, under the storage's lock.
+#include "engine/base/scope_exit.hpp"
+#include "storage/core/storage_core.hpp"
+
+namespace rwflow::detail {
+namespace {
+
+BufferState& buffer_of(Use use) noexcept { return static_cast<BufferState&>(use.variable()); }
+
+bool is_of_buffer(Use use) noexcept { return use.has(AccessTag::of_buffer); }
+
+std::span<std::byte> bytes_in(std::byte* block, const BufferState& buffer, const Region* region) noexcept {
+    return region == nullptr ? std::span{block, buffer.known_bytes()}
+                             : std::span{block + (region->begin - buffer.origin()), region->end - region->begin};
+}
+
+// No other operation can take away what this one has found.
+bool is_in_place(Use use, const BufferState& buffer) noexcept {
+    return buffer.copies.everywhere() == only(0) && !buffer.spread.load(std::memory_order_relaxed) &&
+           !use.has(AccessTag::produces);
+}
+
+// The second way of Note [Three ways to a view].
+bool prepare_on_host(Use use) {
+    BufferState& buffer = buffer_of(use);
+    if (is_in_place(use, buffer)) {
+        return true;
+    }
+    if (buffer.unsized || buffer.spread.load(std::memory_order_relaxed)) {
+        return false;
+    }
+    if (use.mode() == AccessMode::overwrite) {
+        return buffer.block.load(std::memory_order_acquire) != nullptr ||
+               (use.part() == nullptr && buffer.storage->devices.take_block_quickly(buffer));
+    }
+    bool written = true;
+    buffer.for_each_run(use.region(), [&](ByteRange run) { written = written && !buffer.first_missing(run, only(0)); });
+    return written;
+}
+
+void note_written_on_host(Use use) {
+    BufferState& buffer = buffer_of(use);
+    if (use.part() == nullptr && buffer.copies.is_uniform()) {
+        buffer.copies.set_everywhere(only(0));
+    } else if (buffer.copies.everywhere() != only(0)) {
+        buffer.for_each_run(use.region(),
+                            [&](ByteRange run) { buffer.change(run, [](DeviceSet) { return only(0); }); });
+    }
+}
+
+}  // namespace
+
+BodyData::BodyData(Context& context, std::span<std::span<std::byte>> first) : frame_{Frame::of(context)} {
+    const bool launched = frame_.launch != nullptr && !frame_.launch->arguments.empty();
+    const std::span<const Use> uses = launched ? frame_.launch->arguments : frame_.operation.arguments();
+    arguments_ = uses.data();
+    count_ = uses.size();
+    // In a CUDA graph, the launch has brought the data of all its bodies.
+    bool in_place = launched ? frame_.operation.gpu() == nullptr : !frame_.operation.has(attended);
+    for (std::size_t index = 0; in_place && index < uses.size(); ++index) {
+        if (const Use use = uses[index]; is_of_buffer(use)) {
+            const BufferState& buffer = buffer_of(use);
+            in_place = is_in_place(use, buffer);
+            if (in_place && !first.empty()) {
+                first[index] = bytes_in(buffer.block.load(std::memory_order_acquire), buffer, use.region());
+            }
+        }
+    }
+    if (in_place) [[likely]] {
+        return;
+    }
+    if (!launched || frame_.operation.gpu() == nullptr) {
+        prepare();
+    }
+    for (std::size_t index = 0; index < first.size(); ++index) {
+        first[index] = bytes(index);
+    }
+}
+
+[[gnu::noinline]] void BodyData::prepare() {
+    Operation& operation = frame_.operation;
+    if (operation.has(attended) && operation.body->invoke != nullptr) {
+        staging_ = static_cast<Staging*>(operation.extras->attendant);
+        Stager::of(*staging_).start(*staging_);
+        return;
+    }
+    has_more_to_do_ = true;
+    if (std::ranges::all_of(arguments(), [](Use use) { return !is_of_buffer(use) || prepare_on_host(use); })) {
+        return;
+    }
+    Stager& stager = buffer_of(*std::ranges::find_if(arguments(), is_of_buffer)).storage->stager;
+    staging_ = &stager.take_staging(0);
+    staging_->operation = &operation;
+    ScopeExit undo{[&] { close(); }};
+    for (const Use use : arguments()) {
+        if (is_of_buffer(use)) {
+            stager.add(*staging_, buffer_of(use), use.region(), use.mode(), use.has(AccessTag::produces));
+        }
+    }
+    stager.start(*staging_);
+    undo.dismiss();
+}
+
+void BodyData::close() noexcept {
+    if (staging_ != nullptr) {
+        std::exception_ptr none;  // On the host, nothing can fail any more.
+        Stager::of(*staging_).finish(*staging_, succeeded_, none);
+        return;
+    }
+    for (const Use use : succeeded_ ? arguments() : std::span<const Use>{}) {
+        if (is_of_buffer(use) && use.mode() == AccessMode::overwrite) {
+            note_written_on_host(use);
+        }
+    }
+}
+
+std::span<const Use> BodyData::arguments() const noexcept { return {arguments_, count_}; }
+
+bool BodyData::produces(std::size_t index) const noexcept { return arguments_[index].has(AccessTag::produces); }
+
+bool BodyData::repeated() const noexcept { return frame_.launch != nullptr && frame_.launch->number != 0; }
+
+std::span<std::byte> BodyData::bytes(std::size_t index) const noexcept {
+    const Use use = arguments_[index];
+    if (!is_of_buffer(use)) {
+        return {};
+    }
+    const BufferState& buffer = buffer_of(use);
+    const int device = frame_.operation.device();
+    const auto& block = device == 0 ? buffer.block : buffer.residency().replica_on(device)->block;
+    const std::span real = bytes_in(block.load(std::memory_order_acquire), buffer, use.region());
+    return staging_ != nullptr && Stager::of(*staging_).checks_access() ? CheckedAccess::view(*staging_, real) : real;
+}
+
+std::span<std::byte> BodyData::allocate(std::size_t index, std::size_t size_bytes) const {
+    BufferUse& use = *std::ranges::find(staging_->uses, &buffer_of(arguments_[index]), &BufferUse::state);
+    Stager::of(*staging_).allocate_output(*staging_, use, size_bytes);
+    return bytes(index);
+}
+
+}  // namespace rwflow::detail

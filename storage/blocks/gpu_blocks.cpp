@@ -1,0 +1,227 @@
+#include "storage/blocks/gpu_blocks.hpp"
+
+#include "engine/base/scope_exit.hpp"
+#include "storage/devices/probed.hpp"
+
+namespace rwflow::detail {
+namespace {
+
+bool lacks_block(const Replica& replica) noexcept {
+    return replica.buffer.known_bytes() != 0 && replica.block.load(std::memory_order_relaxed) == nullptr;
+}
+
+// Whether the replica holds bytes in the range that only GPUs have.
+bool is_dirty(const Replica& replica, ByteRange rest) noexcept {
+    while (const auto run = replica.buffer.first_missing(rest, not_gpus)) {
+        if ((run->devices & only(replica.device)) != 0) {
+            return true;
+        }
+        rest.begin = run->range.end;
+    }
+    return false;
+}
+
+// Whether evicting the replica would copy bytes that an operation elsewhere is overwriting.
+bool is_being_replaced(const Replica& replica) noexcept {
+    return std::ranges::any_of(replica.buffer.residency().overwrites,
+                               [&](const BufferUse* use) { return is_dirty(replica, range_of(*use)); });
+}
+
+// Bytes that an operation elsewhere is overwriting are kept only in case that operation fails.
+// Returns whether there were any.
+bool forget_replaced_bytes(const GpuSpace& space) {
+    bool any = false;
+    for (Replica* replica = space.least_recent(); replica != nullptr; replica = replica->gpu->newer) {
+        for (const BufferUse* use : replica->buffer.residency().overwrites) {
+            if (replica->gpu->pins == 0 && use->started && is_dirty(*replica, range_of(*use))) {
+                replica->buffer.change(range_of(*use),
+                                       [&](DeviceSet devices) { return devices & ~only(replica->device); });
+                any = true;
+            }
+        }
+    }
+    return any;
+}
+
+}  // namespace
+
+bool GpuBlocks::take_gpu_blocks(StorageLock& lock, Staging& staging) {
+    GpuSpace& space = devices_.gpu_space(staging.device);
+    set_pinned(staging, true);
+    // One that will allocate in its body starts only when nobody waits, or bodies and their pins would pile up.
+    const auto wants_room = [&](const BufferUse& use) {
+        return (use.produces ? space.has_line() : lacks_block(*use.residency().replica_on(staging.device)));
+    };
+    bool done = std::ranges::none_of(staging.uses, wants_room);
+    if (!done && space.enter_line({&staging})) {
+        done = std::ranges::all_of(
+            staging.uses, [&](const BufferUse& use) { return use.produces || take_gpu_block(lock, staging, use); });
+    }
+    done ? space.leave_line(staging) : set_pinned(staging, false);
+    return done;
+}
+
+void GpuBlocks::take_gpu_block_in_body(StorageLock& lock, Staging& staging, const BufferUse& use) {
+    GpuSpace& space = devices_.gpu_space(staging.device);
+    Signal signal;
+    const ScopeExit leave{[&] { space.leave_line(staging); }};
+    while (!space.enter_line({&staging, &signal}) || !take_gpu_block(lock, staging, use)) {
+        mutex_.sleep(lock, signal);
+    }
+    follow_inherited(staging, *use.residency().replica_on(staging.device));
+}
+
+void GpuBlocks::set_pinned(Staging& staging, bool pinned) noexcept {
+    if (std::exchange(staging.pinned, pinned) == pinned) {
+        return;
+    }
+    for (const BufferUse& use : staging.uses) {
+        use.residency().replica_on(staging.device)->gpu->pins += pinned ? 1 : -1;
+    }
+}
+
+void GpuBlocks::follow_inherited(const Staging& staging, Replica& replica) noexcept {
+    replica.gpu->inherited.remove_if([](Mark mark) { return mark.settled(); });
+    for (const Mark mark : replica.gpu->inherited) {
+        flight_of(staging).gpu->follow(*flight_of(staging).stream, mark);
+    }
+}
+
+void GpuBlocks::retire_gpu_blocks(BufferState& buffer) noexcept {
+    if (buffer.more.load(std::memory_order_acquire) == nullptr || !buffer.residency().has_gpu_replica()) {
+        return;
+    }
+    StorageLock lock = mutex_.take();
+    if (mutex_.is_busy(buffer.residency())) {
+        return;  // It is being evicted. That keeps it alive, and its destructor comes here again.
+    }
+    buffer.residency().for_each_replica([&](Replica& replica) {
+        if (replica.gpu != nullptr) {
+            devices_.gpu_space(replica.device).retire(replica);
+        }
+    });
+    devices_.for_each_gpu_space([&](GpuSpace& space) { devices_.release_settled(lock, space); });
+}
+
+// Returns false if the operation now sleeps in the line.
+bool GpuBlocks::take_gpu_block(StorageLock& lock, Staging& staging, const BufferUse& use) {
+    GpuSpace& space = devices_.gpu_space(staging.device);
+    BufferState& buffer = *use.state;
+    Replica& replica = *buffer.residency().replica_on(staging.device);
+    // The stream that touches it first. A copy must not wait for kernels that it has nothing to do with.
+    const GpuStream* stream =
+        use.mode == AccessMode::overwrite ? staging.operation->extras->flight.stream : &space.gpu.copies_in();
+    while (lacks_block(replica)) {
+        if (mutex_.is_busy(buffer.residency())) {
+            mutex_.wait(lock);
+            continue;
+        }
+        if (space.reuse(replica, stream)) {
+            break;
+        }
+        if (devices_.release_settled(lock, space)) {
+            continue;
+        }
+        const std::uint64_t changes = space.changes();
+        void* block = nullptr;
+        mutex_.while_busy(lock, buffer, [&] {
+            block = space.pool.try_allocate(buffer.size_bytes, GpuSpace::alignment_of(buffer));
+            note_level(core_, space.pool, replica.device);
+        });
+        if (block != nullptr) {
+            space.install(replica, static_cast<std::byte*>(block), {});
+        } else if (!space.reuse(replica, nullptr) && space.changes() == changes && !make_room(lock, staging, buffer)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+// Returns true if it is worth trying again, and false if the operation now sleeps in the line.
+bool GpuBlocks::make_room(StorageLock& lock, Staging& staging, const BufferState& wanted) {
+    GpuSpace& space = devices_.gpu_space(staging.device);
+    if (wanted.size_bytes > (space.limit_bytes != 0 ? space.limit_bytes : space.gpu.info.memory_bytes)) {
+        throw space.refusal(wanted, "It is larger than all the room that there is: use smaller buffers.");
+    }
+    const std::uint64_t own = ++mark_;
+    for (const BufferUse& use : staging.uses) {
+        use.residency().replica_on(staging.device)->mark = own;
+    }
+    bool acted = false;
+    bool busy = false;
+    bool held_up = false;
+    bool host_is_full = false;
+    for (Replica* next = space.least_recent(); next != nullptr && space.coming_bytes() < wanted.size_bytes;) {
+        Replica& replica = *std::exchange(next, next->gpu->newer);
+        BufferState& buffer = replica.buffer;
+        if (replica.mark == own || replica.gpu->leaving || replica.gpu->pins != 0) {
+            held_up |= replica.mark != own && !replica.gpu->leaving;
+        } else if (mutex_.is_busy(buffer.residency())) {
+            busy = true;
+        } else if (!is_dirty(replica, {0, buffer.size_bytes})) {
+            buffer.change({0, buffer.size_bytes}, [&](DeviceSet all) { return all & ~only(replica.device); });
+            space.retire(replica);
+            acted = true;
+        } else if (buffer.wrapped) {
+            continue;  // Its memory may be gone: the user owes it to us only while operations are pending.
+        } else if (lacks_block(buffer.residency().host) &&
+                   !devices_.space(0).budget.has_room_to_spare(buffer.residency().host)) {
+            held_up = host_is_full = true;
+        } else if (!is_being_replaced(replica) && evict(lock, replica)) {
+            next = space.least_recent();
+            acted = true;
+        } else {
+            held_up = true;
+        }
+    }
+    if (busy && !acted) {
+        mutex_.wait(lock);
+    }
+    if (acted || busy) {
+        return true;
+    }
+    const bool stuck = space.coming_bytes() == 0;
+    if (stuck && held_up) {
+        reviewer_.start_reviews();
+    }
+    if ((!stuck || held_up) && space.sleep(staging, stuck)) {
+        return false;
+    }
+    if (forget_replaced_bytes(space)) {
+        return true;
+    }
+    throw space.refusal(wanted, host_is_full ? "The host's budget has no room for them: raise budget_bytes."
+                                : held_up    ? "Operations that do not go on keep those in place."
+                                             : "None of those can move to the host: give the operation less at once.");
+}
+
+// Starts to copy what only GPUs have. Returns false, with the lock held throughout, if the buffer is being destroyed.
+bool GpuBlocks::evict(StorageLock& lock, Replica& replica) {
+    BufferState& buffer = replica.buffer;
+    std::shared_ptr<Residency> owner = buffer.residency().weak_from_this().lock();
+    if (owner == nullptr) {
+        return false;
+    }
+    const ScopeExit let_go{[&] {  // Its destructor takes the lock.
+        lock.unlock();
+        owner.reset();
+        lock.lock();
+    }};
+    if (buffer.residency().host.block.load(std::memory_order_relaxed) == nullptr) {
+        host_blocks_.take_host_block_now(lock, buffer);
+    }
+    for (ByteRange rest{0, buffer.size_bytes}; !is_being_replaced(replica);) {
+        const auto run = buffer.residency().first_to_copy(rest, not_gpus, buffer.residency().host);
+        if (!run) {
+            break;
+        }
+        if ((run->devices & only(replica.device)) != 0) {
+            transfers_.transfer(lock, run->range, replica, buffer.residency().host, true);
+        }
+        rest.begin = run->range.end;
+    }
+    devices_.gpu_space(replica.device).set_leaving(replica, !buffer.residency().host.arrivals.empty());
+    return true;
+}
+
+}  // namespace rwflow::detail

@@ -1,0 +1,48 @@
+// Blocks on a GPU: taking them, making room by moving idle buffers to the host, and giving them back.
+#pragma once
+
+#include "storage/blocks/host_blocks.hpp"
+#include "storage/blocks/transfers.hpp"
+#include "storage/devices/devices.hpp"
+#include "storage/devices/reviewer.hpp"
+#include "storage/residency/storage_mutex.hpp"
+
+namespace rwflow::detail {
+
+class GpuBlocks {
+public:
+    GpuBlocks(Core& core, StorageMutex& mutex, Devices& devices, Reviewer& reviewer, HostBlocks& host_blocks,
+              Transfers& transfers) noexcept
+        : core_{core},
+          mutex_{mutex},
+          devices_{devices},
+          reviewer_{reviewer},
+          host_blocks_{host_blocks},
+          transfers_{transfers} {}
+
+    /// Returns true with the operation's buffers pinned, or false if the operation is now parked.
+    bool take_gpu_blocks(StorageLock& lock, Staging& staging);
+    /// For an output whose size the body has decided. The body waits for room.
+    void take_gpu_block_in_body(StorageLock& lock, Staging& staging, const BufferUse& use);
+    /// No eviction takes the blocks of an operation while they are pinned.
+    static void set_pinned(Staging& staging, bool pinned) noexcept;
+    /// Makes the operation's stream follow the work of the block's former owner.
+    static void follow_inherited(const Staging& staging, Replica& replica) noexcept;
+    /// No more work will be issued on the buffer's blocks.
+    void retire_gpu_blocks(BufferState& buffer) noexcept;
+
+private:
+    bool take_gpu_block(StorageLock& lock, Staging& staging, const BufferUse& use);
+    bool make_room(StorageLock& lock, Staging& staging, const BufferState& wanted);
+    bool evict(StorageLock& lock, Replica& replica);
+
+    Core& core_;
+    StorageMutex& mutex_;
+    Devices& devices_;
+    Reviewer& reviewer_;
+    HostBlocks& host_blocks_;
+    Transfers& transfers_;
+    std::uint64_t mark_ = 0;  // See `Replica::mark`.
+};
+
+}  // namespace rwflow::detail

@@ -1,0 +1,142 @@
+#include "storage/blocks/transfers.hpp"
+
+#include <bit>
+
+#include "engine/base/scope_exit.hpp"
+#include "storage/devices/probed.hpp"
+
+namespace rwflow::detail {
+namespace {
+
+int cuda_index(const Replica& replica) noexcept { return replica.gpu != nullptr ? replica.device - first_gpu : -1; }
+
+}  // namespace
+
+void Transfers::fetch(StorageLock& lock, ByteRange range, Replica& target, DeviceSet enough, bool after_writers) {
+    BufferState& buffer = target.buffer;
+    while (const auto run = buffer.residency().first_to_copy(range, enough, target)) {
+        if (mutex_.is_busy(buffer.residency())) {
+            mutex_.wait(lock);
+            continue;
+        }
+        Replica& source = choose_source(buffer, run->devices);
+        const bool passes_host = target.device == 0 || source.gpu == nullptr;
+        if (passes_host && buffer.residency().host.block.load(std::memory_order_relaxed) == nullptr) {
+            host_blocks_.take_host_block_now(lock, buffer);
+        } else if (source.device != 0 && source.gpu == nullptr) {
+            host_copies_.bring(lock, buffer, run->range, 0);
+        } else {
+            transfer(lock, run->range, source, target, after_writers);
+        }
+    }
+}
+
+void Transfers::transfer(StorageLock& lock, ByteRange range, Replica& source, Replica& target, bool after_writers) {
+    BufferState& buffer = source.buffer;
+    // On the GPU that has the data, so that the copy is lost if that is.
+    Gpu& gpu = devices_.gpu_space(source.gpu != nullptr ? source.device : target.device).gpu;
+    GpuStream& stream = source.gpu == nullptr ? gpu.copies_in() : after_writers ? gpu.relays() : gpu.copies_out();
+    const auto follow = [&](Mark mark) { gpu.follow(stream, mark); };
+    if (target.gpu != nullptr) {
+        std::ranges::for_each(target.gpu->inherited, follow);
+    }
+    if (source.gpu != nullptr && after_writers) {
+        std::ranges::for_each(source.gpu->written, follow);
+    }
+    const cuda::Copy copy{target.block.load(std::memory_order_relaxed) + range.begin, cuda_index(target),
+                          source.block.load(std::memory_order_relaxed) + range.begin, cuda_index(source),
+                          range.end - range.begin};
+    Mark mark;
+    mutex_.while_busy(lock, buffer, [&] {
+        Probe* probe = core_.probe.get();
+        DeviceSpan* span =
+            probe != nullptr ? probe->begin(stream, traced_copy(buffer, range, source.device, target.device)) : nullptr;
+        const ScopeExit end_span{[&] { span != nullptr ? probe->end(span) : void(); }};
+        mark = gpu.copy(stream, copy);
+    });
+    if (mark.passed()) {
+        buffer.change(range, [&](DeviceSet devices) { return devices | only(target.device); });
+    } else if (mark.settled()) {
+        throw gpu.loss();
+    } else {
+        list_transfer(range, source, target, mark);
+    }
+}
+
+bool Transfers::park_behind_copies(Parked self) {
+    for (const BufferUse& use : self.staging->uses) {
+        std::optional<Mark> awaited;
+        if (use.produces && use.residency().transfers.load(std::memory_order_relaxed) != 0) {
+            awaited.emplace();
+        } else if (!is_gpu(self.staging->device)) {
+            use.residency().for_each_replica([&](const Replica& replica) {
+                const auto first = replica.arrivals.first_in(range_of(use));
+                if (first && (replica.device == 0 || use.mode != AccessMode::read)) {
+                    awaited = first->mark;
+                }
+            });
+        }
+        if (awaited) {
+            use.residency().parked.emplace(*awaited, self);
+            return true;
+        }
+    }
+    return false;
+}
+
+// The host if it can, then a GPU, then any other.
+Replica& Transfers::choose_source(BufferState& buffer, DeviceSet holders) const {
+    const DeviceSet usable = holders & ~devices_.lost_gpus();
+    if (usable == 0) {
+        const int device = std::countr_zero(holders);
+        const GpuError loss = devices_.gpu_space(device).gpu.loss();
+        throw GpuError{"the only current copy of " + buffer.label() + " was on " + device_label(device) +
+                           ", so it must be overwritten. " + loss.what(),
+                       loss.code()};
+    }
+    const bool from_gpu = (usable & only(0)) == 0 && (usable & ~not_gpus) != 0;
+    return *buffer.residency().replica_on(std::countr_zero(from_gpu ? usable & ~not_gpus : usable));
+}
+
+void Transfers::list_transfer(ByteRange range, Replica& source, Replica& target, Mark mark) noexcept {
+    for (Replica* replica : {&source, &target}) {
+        if (replica->gpu != nullptr) {
+            replica->gpu->used.add(mark);
+        }
+    }
+    BufferState& buffer = source.buffer;
+    target.arrivals.add(range, mark);
+    buffer.residency().transfers.fetch_add(1, std::memory_order_relaxed);
+    buffer.residency().transfers_in = mutex_.generation();
+    mark.stream->gpu->watch(
+        {mark, nullptr, [this, owner = buffer.residency().shared_from_this(), range, &target, mark] {
+             end_transfer(range, target, mark);
+         }});
+}
+
+void Transfers::end_transfer(ByteRange range, Replica& target, Mark mark) noexcept {
+    BufferState& buffer = target.buffer;
+    StorageLock lock = mutex_.take();
+    target.arrivals.visit(range, [&](ByteRange part, Mark each) {
+        if (each == mark && mark.passed()) {
+            buffer.change(part, [&](DeviceSet devices) { return devices | only(target.device); });
+        }
+        return each == mark;
+    });
+    buffer.residency().transfers.fetch_sub(1, std::memory_order_release);  // See `is_in_place`.
+    buffer.residency().for_each_replica([&](Replica& replica) {
+        if (replica.gpu != nullptr && buffer.residency().host.arrivals.empty()) {
+            devices_.gpu_space(replica.device).set_leaving(replica, false);
+        }
+    });
+    for (const Mark key : {mark, buffer.residency().transfers.load(std::memory_order_relaxed) == 0 ? Mark{} : mark}) {
+        while (const auto entry = buffer.residency().parked.extract(key)) {
+            if (!park_behind_copies(entry.mapped())) {
+                wake(core_, entry.mapped());
+            }
+        }
+    }
+    devices_.for_each_gpu_space([&](GpuSpace& space) { devices_.release_settled(lock, space); });
+}
+
+}  // namespace rwflow::detail

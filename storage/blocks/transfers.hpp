@@ -1,0 +1,44 @@
+// Copies to, from and between GPUs.
+//
+// Note [Copies in flight]
+// A device counts as holding a range once the copy has arrived, or a writer there has been issued. Until then the
+// copy is among that replica's arrivals. An operation on a GPU makes its stream follow those; any other is parked
+// until they have arrived. So no copy is made from a copy in flight, and one that is lost leaves nothing behind.
+//
+// The order of operations covers the copies that they start. An eviction has no operation, so a writer also
+// follows every arrival in its range, and no eviction starts while what it would copy is being overwritten.
+#pragma once
+
+#include "storage/blocks/host_blocks.hpp"
+#include "storage/blocks/host_copies.hpp"
+#include "storage/devices/devices.hpp"
+#include "storage/residency/storage_mutex.hpp"
+
+namespace rwflow::detail {
+
+class Transfers {
+public:
+    Transfers(Core& core, StorageMutex& mutex, Devices& devices, HostBlocks& host_blocks,
+              HostCopies& host_copies) noexcept
+        : core_{core}, mutex_{mutex}, devices_{devices}, host_blocks_{host_blocks}, host_copies_{host_copies} {}
+
+    /// Starts the copies that `target` lacks, where no device of `enough` has the bytes.
+    void fetch(StorageLock& lock, ByteRange range, Replica& target, DeviceSet enough, bool after_writers);
+    /// Starts one copy of a buffer that is not busy. `after_writers`: the source's last writer may still be in flight.
+    void transfer(StorageLock& lock, ByteRange range, Replica& source, Replica& target, bool after_writers);
+    /// Parks the operation behind a copy that has to arrive first. Returns false if there is none.
+    static bool park_behind_copies(Parked self);
+
+private:
+    [[nodiscard]] Replica& choose_source(BufferState& buffer, DeviceSet holders) const;
+    void list_transfer(ByteRange range, Replica& source, Replica& target, Mark mark) noexcept;
+    void end_transfer(ByteRange range, Replica& target, Mark mark) noexcept;
+
+    Core& core_;
+    StorageMutex& mutex_;
+    Devices& devices_;
+    HostBlocks& host_blocks_;
+    HostCopies& host_copies_;
+};
+
+}  // namespace rwflow::detail

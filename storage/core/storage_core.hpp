@@ -1,0 +1,42 @@
+// What a `Storage` is: the owner of its parts. Buffers keep it alive.
+#pragma once
+
+#include <memory>
+
+#include "engine/base/fork.hpp"
+#include "storage/staging/planner.hpp"
+
+namespace rwflow::detail {
+
+/// Each part is given the parts above it that it uses.
+class StorageCore final : os::ForkParticipant {
+public:
+    StorageCore(std::shared_ptr<Core> engine, const StorageOptions& options);
+    StorageCore(const StorageCore&) = delete;
+    StorageCore& operator=(const StorageCore&) = delete;
+    ~StorageCore() override;
+
+    const std::shared_ptr<Core> core;
+    Lifeline lifeline;  // The first `Storage` owns it. The others, and the buffers, depend on it.
+    StorageMutex mutex{*core};
+    Devices devices;
+    const std::unique_ptr<CheckedAccess> checked;  // Null unless `Options::checked_access`.
+    Reviewer reviewer{*core, mutex, devices};
+    HostBlocks host_blocks{*core, mutex, devices, reviewer};
+    HostCopies host_copies{*core, mutex, devices};
+    Transfers transfers{*core, mutex, devices, host_blocks, host_copies};
+    GpuBlocks gpu_blocks{*core, mutex, devices, reviewer, host_blocks, transfers};
+    Residencies residencies{*core, mutex, devices, host_blocks, gpu_blocks, lifeline};
+    Writes writes{devices, host_copies, transfers, residencies};
+    HostStager host_stager{mutex, devices, reviewer, host_blocks, host_copies, transfers, writes};
+    GpuStager gpu_stager{mutex, devices, transfers, gpu_blocks, writes};
+    Stager stager{*core, mutex, devices, host_blocks, gpu_blocks, residencies, host_stager, gpu_stager, checked.get()};
+    Planner planner{*core, mutex, devices, stager};
+
+private:
+    void lock_for_fork() noexcept override;
+    void unlock_after_fork() noexcept override;
+    void recover_in_child() noexcept override;
+};
+
+}  // namespace rwflow::detail

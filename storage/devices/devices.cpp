@@ -1,0 +1,163 @@
+#include "storage/devices/devices.hpp"
+
+#include <stdexcept>
+
+#include "storage/devices/probed.hpp"
+#include "storage/pool/gpu_resources.hpp"
+
+namespace rwflow::detail {
+namespace {
+
+// Publishes a lazily made object, or drops it for the one that another thread has made.
+template <class T>
+T& publish(std::atomic<T*>& slot, std::unique_ptr<T> made) noexcept {
+    T* first = nullptr;
+    return slot.compare_exchange_strong(first, made.get(), std::memory_order_acq_rel) ? *made.release() : *first;
+}
+
+}  // namespace
+
+Space::Space(Core& core, DeviceOptions chosen, bool pooled, std::string label)
+    : options{std::move(chosen)},
+      pool{options.resource, {.limit_bytes = options.budget_bytes, .pooled = pooled}},
+      budget{core, options.budget_bytes, std::move(label)} {}
+
+Devices::Devices(Core& core, StorageMutex& mutex, const StorageOptions& options)
+    : core_{core},
+      mutex_{mutex},
+      pooled_{options.pooled},
+      may_pin_{options.resource == nullptr},
+      counts_blocks_{options.resource != nullptr || options.budget_bytes != 0},
+      gpu_budget_bytes_{options.gpu_budget_bytes} {
+    DeviceOptions host{.resource = options.resource != nullptr ? options.resource : host_memory(),
+                       .budget_bytes = options.budget_bytes};
+    spaces_[0] = std::make_unique<Space>(core_, std::move(host), pooled_, "the host");
+}
+
+Devices::~Devices() {
+    for_each_gpu_space([](GpuSpace& space) { delete &space; });
+    delete pinned_pool_.load(std::memory_order_relaxed);
+}
+
+void Devices::recover_in_child() noexcept {
+    for (int device = 0; device < device_count(); ++device) {
+        space(device).budget.recover_in_child();
+    }
+    for_each_gpu_space([](GpuSpace& space) { space.recover_in_child(); });
+}
+
+Device Devices::add_device(DeviceOptions options) {
+    const std::string label = options.name.empty() ? "an unnamed device" : "device " + quote(options.name);
+    if (options.resource == nullptr || !options.copy_in || !options.copy_out) {
+        throw std::invalid_argument{"cannot add " + label + ": it needs a resource, copy_in and copy_out"};
+    }
+    auto added = std::make_unique<Space>(core_, std::move(options), pooled_, label);
+    const StorageLock lock = mutex_.take();
+    const int index = device_count();
+    if (index == first_gpu) {
+        throw std::length_error{"cannot add " + label + ": a Storage has room for 31 devices"};
+    }
+    spaces_[index] = std::move(added);
+    device_count_.store(index + 1, std::memory_order_release);
+    return Internals::handle<Device>(index);
+}
+
+int Devices::index_of(Device device) {
+    const int index = Internals::state(device);
+    if (device.is_gpu()) {
+        open_gpu_space(index);
+    } else if (index >= device_count()) {
+        throw std::invalid_argument{"device " + std::to_string(index) + " belongs to another Storage"};
+    }
+    return index;
+}
+
+void Devices::open_gpu_space(int device) {
+    if ((gpus_.load(std::memory_order_acquire) & only(device)) == 0) {
+        Gpu& gpu = core_.gpus.open(device);
+        publish(gpu_spaces_[gpu.info.index], std::make_unique<GpuSpace>(core_, gpu, gpu_budget_bytes_, pooled_));
+        gpus_.fetch_or(only(device), std::memory_order_release);
+    }
+}
+
+// The host's statistics are the sums over its two pools, so their peaks need not have been at one time.
+PoolStatistics Devices::statistics(int device) const {
+    if (is_gpu(device)) {
+        return gpu_space(device).pool.statistics();
+    }
+    PoolStatistics sum = space(device).pool.statistics();
+    if (const Pool* pinned = device == 0 ? pinned_pool_.load(std::memory_order_acquire) : nullptr) {
+        const PoolStatistics more = pinned->statistics();
+        for (const auto field : {&PoolStatistics::live_bytes, &PoolStatistics::peak_live_bytes,
+                                 &PoolStatistics::cached_bytes, &PoolStatistics::footprint_bytes,
+                                 &PoolStatistics::peak_footprint_bytes, &PoolStatistics::high_water_bytes}) {
+            sum.*field += more.*field;
+        }
+        sum.hits += more.hits;
+        sum.misses += more.misses;
+    }
+    return sum;
+}
+
+void Devices::trim() {
+    for (int device = 0; device < device_count(); ++device) {
+        space(device).pool.trim();
+    }
+    for_each_gpu_space([](GpuSpace& space) { space.pool.trim(); });
+    if (Pool* pinned = pinned_pool_.load(std::memory_order_acquire)) {
+        pinned->trim();
+    }
+}
+
+DeviceSet Devices::lost_gpus() const noexcept {
+    DeviceSet lost = 0;
+    for_each_gpu_space([&](GpuSpace& space) { lost |= space.gpu.lost() ? only(first_gpu + space.gpu.info.index) : 0; });
+    return lost;
+}
+
+std::byte* Devices::allocate_off_gpu(Replica& replica) {
+    BufferState& buffer = replica.buffer;
+    Pool* pool = &space(replica.device).pool;
+    if (replica.device == 0 && may_pin_ && (buffer.wants_pinned || buffer.residency().has_gpu_replica()) &&
+        core_.gpus.any() != nullptr) {
+        pool = pinned_pool_.load(std::memory_order_acquire);
+        if (pool == nullptr) {
+            const PoolOptions options{.limit_bytes = space(0).options.budget_bytes, .pooled = pooled_};
+            pool = &publish(pinned_pool_, std::make_unique<Pool>(pinned_memory(core_.gpus), options));
+        }
+    }
+    replica.pool = pool;
+    void* block = pool->try_allocate(buffer.size_bytes, buffer.alignment_bytes);
+    note_level(core_, *pool, replica.device);
+    return static_cast<std::byte*>(block);
+}
+
+bool Devices::take_block_quickly(BufferState& buffer) {
+    if (counts_blocks_ || buffer.wants_pinned || buffer.more.load(std::memory_order_relaxed) != nullptr) {
+        return false;
+    }
+    Pool& pool = space(0).pool;
+    void* const block = pool.try_allocate(buffer.size_bytes, buffer.alignment_bytes);
+    buffer.block.store(static_cast<std::byte*>(block), std::memory_order_release);
+    note_level(core_, pool, 0);
+    return block != nullptr;
+}
+
+bool Devices::release_settled(StorageLock& lock, GpuSpace& space) const noexcept {
+    const std::vector<RetiredBlock> settled = space.take_settled();
+    if (settled.empty()) {
+        return false;
+    }
+    lock.unlock();
+    std::size_t size_bytes = 0;
+    for (const RetiredBlock& block : settled) {
+        space.pool.release(block.start, block.size_bytes, block.alignment_bytes);
+        size_bytes += block.size_bytes;
+    }
+    note_level(core_, space.pool, first_gpu + space.gpu.info.index);
+    lock.lock();
+    space.note_released(size_bytes);
+    return true;
+}
+
+}  // namespace rwflow::detail

@@ -1,0 +1,111 @@
+// One GPU's memory in one storage: which buffers have blocks there, which blocks are about to be free, and who
+// waits for room.
+//
+// Note [Stream-ordered blocks]
+// A block is retired as soon as the last work on it has been issued, with the marks of that work. Work on the
+// same stream may have it at once. For any other it goes back to the pool when those marks have settled; only
+// when the GPU is full does another stream take it sooner, and then follows them.
+//
+// Note [Waiting for room]
+// Operations take memory one at a time, in a line, so that none keeps evicting what another has just gathered.
+// One that sleeps pins nothing. A body that allocates its output has pins already, and so goes to the front.
+// The first waits for the device without end. For memory that other operations keep, which may in turn be
+// waiting for it, it waits only for a while.
+#pragma once
+
+#include <deque>
+#include <rwflow/pool.hpp>
+
+#include "engine/extension.hpp"
+#include "storage/residency/staging.hpp"
+
+namespace rwflow::detail {
+
+struct RetiredBlock {
+    std::byte* start;
+    std::size_t size_bytes;
+    std::size_t alignment_bytes;
+    Marks marks;
+};
+
+/// The storage's lock guards it, but for the pool and `needs_tidying`.
+class GpuSpace {
+public:
+    GpuSpace(Core& core, Gpu& on, std::size_t budget_bytes, bool pooled);
+    GpuSpace(const GpuSpace&) = delete;
+    GpuSpace& operator=(const GpuSpace&) = delete;
+    ~GpuSpace();
+
+    Gpu& gpu;
+    const std::size_t limit_bytes;
+    Pool pool;
+
+    // Blocks.
+
+    static std::size_t alignment_of(const BufferState& buffer) noexcept;
+    void install(Replica& replica, std::byte* block, Marks inherited) noexcept;
+    /// Gives it a retired block of its size that `stream` may have at once; with null, any.
+    bool reuse(Replica& replica, const GpuStream* stream) noexcept;
+    /// Takes its block away, if it has one.
+    void retire(Replica& replica) noexcept;
+    /// The retired blocks whose marks have settled. They count as retired until `note_released`.
+    [[nodiscard]] std::vector<RetiredBlock> take_settled();
+    void note_released(std::size_t size_bytes) noexcept;
+    [[nodiscard]] bool needs_tidying() const noexcept { return retired_bytes_.load(std::memory_order_relaxed) != 0; }
+
+    // Eviction.
+
+    /// The replicas that have blocks, linked by `newer`. Those that are leaving are left out until they are used.
+    [[nodiscard]] Replica* least_recent() const noexcept { return oldest_; }
+    void touch(Replica& replica) noexcept;
+    /// Whether its data is on its way to the host.
+    void set_leaving(Replica& replica, bool leaving) noexcept;
+    /// What will be free, or ready to retire, with no help from any operation.
+    [[nodiscard]] std::size_t coming_bytes() const noexcept {
+        return retired_bytes_.load(std::memory_order_relaxed) + leaving_bytes_;
+    }
+    /// Grows whenever some of that has come.
+    [[nodiscard]] std::uint64_t changes() const noexcept { return changes_; }
+    [[nodiscard]] OutOfMemory refusal(const BufferState& wanted, const std::string& reason) const;
+
+    // The line.
+
+    [[nodiscard]] bool has_line() const noexcept { return !line_.empty(); }
+    /// Returns whether it is first. If not, it sleeps until it is.
+    bool enter_line(Parked self);
+    /// The operation sleeps until there may be room. With `held_up`, that depends on other operations: then it returns
+    /// false instead once that has gone on for too long.
+    bool sleep(const Staging& staging, bool held_up) noexcept;
+    void leave_line(Staging& staging) noexcept;
+    /// For when a pin is gone, or some time has passed. Returns whether the first was held up.
+    bool wake_if_held_up() noexcept;
+
+    void recover_in_child() noexcept { line_.clear(); }
+
+private:
+    struct Place {
+        Parked parked;
+        bool asleep = false;
+        Deadline give_up_at = never;
+    };
+
+    void unlink(Replica& replica) noexcept;
+    void note_change() noexcept;
+    void wake_first() noexcept;
+    std::deque<Place>::iterator place_of(const Staging& staging) noexcept;
+
+    Core& core_;
+    const bool pooled_;
+    Replica* oldest_ = nullptr;
+    Replica* newest_ = nullptr;
+    std::deque<RetiredBlock> retired_;
+    std::atomic<std::size_t> retired_bytes_{0};
+    std::size_t leaving_bytes_ = 0;
+    std::uint64_t changes_ = 0;
+    std::deque<Place> line_;
+};
+
+/// Raises its signal, or submits its operation again.
+void wake(Core& core, Parked parked) noexcept;
+
+}  // namespace rwflow::detail

@@ -1,0 +1,24 @@
+// What the storage tells the engine's probe.
+#pragma once
+
+#include "engine/extension.hpp"
+#include "storage/pool/pool_state.hpp"
+#include "storage/residency/staging.hpp"
+
+namespace rwflow::detail {
+
+/// After a block was taken or returned. Not under the storage's lock.
+inline void note_level(const Core& core, const Pool& pool, int device) noexcept {
+    if (core.probe != nullptr && core.probe->traces()) [[unlikely]] {
+        PoolState& state = *Internals::state(pool);
+        const PoolStatistics level = state.statistics(false);
+        core.probe->pool_changed({reinterpret_cast<std::uintptr_t>(&pool), static_cast<std::uint64_t>(device),
+                                  level.live_bytes, state.options().limit_bytes, level.footprint_bytes});
+    }
+}
+
+inline trace::Copy traced_copy(const BufferState& buffer, ByteRange range, int from, int to) noexcept {
+    return {range.end - range.begin, static_cast<std::uint64_t>(from), static_cast<std::uint64_t>(to), buffer.name};
+}
+
+}  // namespace rwflow::detail

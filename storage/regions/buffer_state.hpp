@@ -1,0 +1,90 @@
+// What is behind a `Buffer`: a variable, and one cache line that says where its bytes are.
+//
+// Note [Owning a block]
+// 1. Every `Buffer` and part is a handle on the variable. Operations only borrow it: it is released after the last.
+// 2. A block is returned in two places: at that release, and by a `produce`, which is a writer.
+//    Neither can overlap another use, and no call of the user's frees anything.
+// 3. A buffer that needs more than a block on the host gets a `Residency`. A copy in flight shares that, and then the
+//    blocks are returned when it has arrived. On a GPU a block may also be retired sooner: see gpu_space.hpp.
+#pragma once
+
+#include <atomic>
+#include <rwflow/detail/buffer_access.hpp>
+#include <string>
+
+#include "engine/base/text.hpp"
+#include "engine/extension.hpp"
+#include "storage/regions/copies.hpp"
+
+namespace rwflow::detail {
+
+struct Residency;
+
+struct BufferState : Variable {
+    /// Null for any other variable.
+    static BufferState* of(Variable& variable) noexcept {
+        return variable.type != nullptr ? static_cast<BufferState*>(&variable) : nullptr;
+    }
+    /// The handle must not be empty.
+    static BufferState& of(const BufferRange& range) noexcept {
+        return *static_cast<BufferState*>(PushList::variable(range.handle));
+    }
+
+    /// Where its regions start: those of wrapped memory are addresses.
+    [[nodiscard]] std::size_t origin() const noexcept {
+        return wrapped ? reinterpret_cast<std::uintptr_t>(block.load(std::memory_order_relaxed)) : 0;
+    }
+    [[nodiscard]] ByteRange range(std::size_t offset_bytes, std::size_t part_bytes) const noexcept {
+        return {offset_bytes, offset_bytes + (part_bytes == unknown_size ? known_bytes() : part_bytes)};
+    }
+    /// Calls `visit(ByteRange)` for each run of bytes of the region, by their offsets. Null stands for all.
+    template <class Visit>
+    void for_each_run(const Region* region, Visit&& visit) const {
+        if (region == nullptr) {
+            visit(ByteRange{0, known_bytes()});
+        } else {
+            region->moved_to(region->begin - origin()).for_each_run(visit);
+        }
+    }
+    [[nodiscard]] std::size_t known_bytes() const noexcept { return size_bytes == unknown_size ? 0 : size_bytes; }
+    [[nodiscard]] std::string label() const { return name.empty() ? "an unnamed buffer" : quote(name); }
+
+    /// These three call the methods of `copies` under the lock that guards it.
+    [[nodiscard]] std::optional<Copies::Run> first_missing(ByteRange range, DeviceSet devices) const noexcept {
+        const auto guard = lock_copies();
+        return copies.first_missing(range, devices);
+    }
+    template <class Change>
+    void change(ByteRange range, Change&& changed) {
+        const auto guard = lock_copies();
+        copies.change(range, changed);
+    }
+    void reset_copies(std::size_t bytes, DeviceSet devices) noexcept {
+        const auto guard = lock_copies();
+        copies.reset(bytes, devices);
+    }
+
+    /// The buffer must have a residency: see `Residencies`. Acquire shows what the maker wrote.
+    [[nodiscard]] Residency& residency() const noexcept { return *more.load(std::memory_order_acquire); }
+
+    // An operation that finds its data in place reads this line alone, and writes none.
+    alignas(cache_line_bytes) std::atomic<std::byte*> block{nullptr};  // On the host.
+    /// Guarded by the storage's lock. Operations also read it without: only a `produce` changes it.
+    std::size_t size_bytes = 0;
+    Copies copies;
+    StorageCore* storage = nullptr;
+    std::atomic<Residency*> more{nullptr};
+    std::uint32_t alignment_bytes = 1;
+    /// A device may hold a copy of it, or of a wrap that overlaps it. Relaxed: it is set before the push that
+    /// makes the copy.
+    std::atomic<bool> spread{false};
+    bool unsized = false;
+    bool wrapped = false;
+    bool wants_pinned = false;
+
+private:
+    using Locks = decltype(Core::data_locks);
+    [[nodiscard]] Locks::Guard lock_copies() const noexcept { return {core->data_locks, Locks::set_of(this)}; }
+};
+
+}  // namespace rwflow::detail

@@ -1,0 +1,24 @@
+#include "storage/residency/residency.hpp"
+
+namespace rwflow::detail {
+
+std::optional<Copies::Run> Residency::first_to_copy(ByteRange range, DeviceSet devices,
+                                                    const Replica& target) const noexcept {
+    while (auto run = buffer.first_missing(range, devices)) {
+        const auto arriving = target.arrivals.first_in(run->range);
+        if (!arriving || arriving->range.begin != run->range.begin) {
+            run->range.end = arriving ? arriving->range.begin : run->range.end;
+            return run;
+        }
+        range.begin = arriving->range.end;
+    }
+    return std::nullopt;
+}
+
+void Residency::forget_transfers() noexcept {
+    for_each_replica([](Replica& replica) { replica.arrivals.clear(); });
+    transfers.store(0, std::memory_order_relaxed);
+    parked.clear();
+}
+
+}  // namespace rwflow::detail

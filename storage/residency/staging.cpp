@@ -1,0 +1,48 @@
+#include "storage/residency/staging.hpp"
+
+#include <algorithm>
+
+namespace rwflow::detail {
+namespace {
+
+[[noreturn]] void refuse_unwritten(const BufferUse& use) {
+    const BufferState& buffer = *use.state;
+    if (buffer.size_bytes == unknown_size) {
+        throw Unwritten{buffer.label() + " has no size yet. Its first writer must use produce, and call allocate."};
+    }
+    const ByteRange missing = buffer.first_missing(range_of(use), ~DeviceSet{0}).value().range;
+    const std::string part =
+        "bytes " + std::to_string(missing.begin) + " to " + std::to_string(missing.end - 1) + " of ";
+    const bool whole = missing.end - missing.begin == buffer.size_bytes;
+    throw Unwritten{(whole ? buffer.label() + " has" : part + buffer.label() + " have") +
+                    " never been written. The first writer must use overwrite."};
+}
+
+}  // namespace
+
+void Staging::add(BufferState& buffer, const Region* region, AccessMode mode, bool produces) {
+    if (buffer.unsized) {
+        uses.push_back({&buffer, 0, unknown_size, mode, produces});
+        return;
+    }
+    has_box |= region != nullptr && !region->is_range();
+    buffer.for_each_run(region, [&](ByteRange run) {
+        uses.push_back({&buffer, run.begin, run.end - run.begin, mode});
+    });
+}
+
+const BufferUse* first_unwritten(const Staging& staging) noexcept {
+    const auto found = std::ranges::find_if(staging.uses, [](const BufferUse& use) {
+        return !use.produces && (use.state->size_bytes == unknown_size ||
+                                 (sees_data(use) && use.state->first_missing(range_of(use), ~DeviceSet{0})));
+    });
+    return found != staging.uses.end() ? &*found : nullptr;
+}
+
+void check_written(const Staging& staging) {
+    if (const BufferUse* use = first_unwritten(staging)) {
+        refuse_unwritten(*use);
+    }
+}
+
+}  // namespace rwflow::detail

@@ -1,0 +1,36 @@
+// What happens before and after an operation is issued to a GPU: its blocks, the copies that its stream follows, and
+// the marks of its work.
+#pragma once
+
+#include "storage/blocks/gpu_blocks.hpp"
+#include "storage/blocks/transfers.hpp"
+#include "storage/devices/devices.hpp"
+#include "storage/residency/storage_mutex.hpp"
+#include "storage/staging/writes.hpp"
+
+namespace rwflow::detail {
+
+class GpuStager {
+public:
+    GpuStager(StorageMutex& mutex, Devices& devices, Transfers& transfers, GpuBlocks& gpu_blocks,
+              Writes& writes) noexcept
+        : mutex_{mutex}, devices_{devices}, transfers_{transfers}, gpu_blocks_{gpu_blocks}, writes_{writes} {}
+
+    /// Returns false if the operation is now parked, behind memory or a copy.
+    bool admit(Staging& staging) noexcept;
+    /// The body has returned, or was skipped.
+    void note_issued(Staging& staging, bool succeeded, std::exception_ptr& error) noexcept;
+    /// The operation's work on the GPU has ended.
+    void finish(const Staging& staging) noexcept;
+
+private:
+    bool stage_on_gpu(StorageLock& lock, Staging& staging);
+
+    StorageMutex& mutex_;
+    Devices& devices_;
+    Transfers& transfers_;
+    GpuBlocks& gpu_blocks_;
+    Writes& writes_;
+};
+
+}  // namespace rwflow::detail

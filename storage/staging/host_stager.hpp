@@ -1,0 +1,46 @@
+// What happens before and after a body on the host or an added device: memory, copies, and where the new version is.
+#pragma once
+
+#include "storage/blocks/host_blocks.hpp"
+#include "storage/blocks/host_copies.hpp"
+#include "storage/blocks/transfers.hpp"
+#include "storage/devices/devices.hpp"
+#include "storage/devices/reviewer.hpp"
+#include "storage/residency/storage_mutex.hpp"
+#include "storage/staging/writes.hpp"
+
+namespace rwflow::detail {
+
+class HostStager {
+public:
+    HostStager(StorageMutex& mutex, Devices& devices, Reviewer& reviewer, HostBlocks& host_blocks,
+               HostCopies& host_copies, Transfers& transfers, Writes& writes) noexcept
+        : mutex_{mutex},
+          devices_{devices},
+          reviewer_{reviewer},
+          host_blocks_{host_blocks},
+          host_copies_{host_copies},
+          transfers_{transfers},
+          writes_{writes} {}
+
+    /// Returns false if the operation is now parked, behind its budget or a copy.
+    bool admit(Staging& staging) noexcept;
+    /// Takes the blocks and brings the data, in the body.
+    void start(Staging& staging);
+    /// The operation has ended.
+    void finish(Staging& staging, bool succeeded, std::exception_ptr& error) noexcept;
+
+private:
+    void stage(Staging& staging);
+    bool stage_off_gpus(StorageLock& lock, Parked self);
+
+    StorageMutex& mutex_;
+    Devices& devices_;
+    Reviewer& reviewer_;
+    HostBlocks& host_blocks_;
+    HostCopies& host_copies_;
+    Transfers& transfers_;
+    Writes& writes_;
+};
+
+}  // namespace rwflow::detail

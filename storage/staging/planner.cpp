@@ -1,0 +1,99 @@
+#include "storage/staging/planner.hpp"
+
+#include <algorithm>
+
+#include "engine/base/scope_exit.hpp"
+#include "storage/regions/accesses.hpp"
+#include "storage/regions/wraps.hpp"
+
+namespace rwflow::detail {
+
+void Planner::check_device(std::span<const Access> accesses, Device device) {
+    if (device != Device{}) [[unlikely]] {
+        static_cast<void>(devices_.index_of(device));
+        check_wraps_for_device(accesses);
+    }
+}
+
+void Planner::push(BodyRef body, std::span<const Access> accesses, const PushOptions* options,
+                   const SourceLocation& location, PushMode mode, Ref* hold) {
+    const bool on_device = options != nullptr && options->device != Device{};
+    const PushDetails details{.allocates = std::ranges::any_of(accesses, is_first_on_host), .hold = hold};
+    if (on_device || body.type->async || stager_.checks_access() || core_.injects_faults || needs_attendant(accesses))
+        [[unlikely]] {
+        push_attended(body, accesses, options, location, mode, details);
+        return;
+    }
+    core_.tracking.push(body, accesses, options, location, mode,
+                        hold != nullptr     ? &details
+                        : details.allocates ? &PushDetails::only_allocates
+                                            : nullptr);
+}
+
+// Whether an operation on the host may have to wait for its data before it starts.
+bool Planner::needs_attendant(std::span<const Access> accesses) const noexcept {
+    const bool limited = devices_.has_budget(0);
+    return attends_.load(std::memory_order_relaxed) && std::ranges::any_of(accesses, [&](const Access& access) {
+               const BufferState* buffer = accessed_buffer(access);
+               return buffer != nullptr &&
+                      (buffer->spread.load(std::memory_order_relaxed) ||
+                       (limited && (buffer->unsized || buffer->block.load(std::memory_order_acquire) == nullptr)));
+           });
+}
+
+[[gnu::noinline]] void Planner::push_attended(BodyRef body, std::span<const Access> accesses,
+                                              const PushOptions* options, const SourceLocation& location, PushMode mode,
+                                              PushDetails details) {
+    Staging& staging = stager_.take_staging(options != nullptr ? Internals::state(options->device) : 0);
+    ScopeExit undo{[&] {
+        if (staging.reservation != nullptr) {
+            const StorageLock lock = mutex_.take();
+            devices_.space(staging.device).budget.forget(staging);
+        }
+        stager_.give_back(staging);
+    }};
+    for (const Access& access : accesses) {
+        if (BufferState* buffer = accessed_buffer(access)) {
+            stager_.add(staging, *buffer, Internals::part(access), access.mode(), produces(access));
+        }
+    }
+    const bool granted = std::ranges::all_of(staging.uses, [&](const BufferUse& use) {
+        const Replica* replica = use.residency().replica_on(staging.device);
+        return !use.state->unsized && replica != nullptr && replica->granted.load(std::memory_order_acquire);
+    });
+    if (!granted) {
+        plan(staging);
+    }
+    details.allocates = !granted && staging.reservation == nullptr &&
+                        (staging.device != 0 || details.allocates || std::ranges::any_of(accesses, produces));
+    details.attendant = &staging;
+    core_.tracking.push(body, accesses, options, location, mode, &details);
+    undo.dismiss();
+}
+
+void Planner::plan(Staging& staging) {
+    const bool budgeted = !is_gpu(staging.device) && devices_.has_budget(staging.device);
+    if (staging.device == 0 && !budgeted) {
+        return;
+    }
+    const StorageLock lock = mutex_.take();
+    for (const BufferUse& use : staging.uses) {
+        if (use.residency().replica_on(staging.device) == nullptr) {
+            attend();
+            note_spread(*use.state);
+            std::atomic<Replica*>& first = use.residency().host.next;
+            auto replica = std::make_unique<Replica>(*use.state, staging.device);
+            if (is_gpu(staging.device)) {
+                replica->gpu = std::make_unique<GpuReplica>();
+                replica->granted.store(true, std::memory_order_relaxed);
+            }
+            replica->next.store(first.load(std::memory_order_relaxed), std::memory_order_relaxed);
+            first.store(replica.release(), std::memory_order_release);
+        }
+    }
+    if (budgeted) {
+        devices_.space(staging.device).budget.plan(staging);
+    }
+}
+
+}  // namespace rwflow::detail

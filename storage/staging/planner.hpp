@@ -1,0 +1,41 @@
+// The pusher's side of staging: decides whether an operation needs a `Staging`, and plans the memory that it will take.
+#pragma once
+
+#include <atomic>
+
+#include "storage/devices/devices.hpp"
+#include "storage/residency/storage_mutex.hpp"
+#include "storage/staging/stager.hpp"
+
+namespace rwflow::detail {
+
+class Planner {
+public:
+    Planner(Core& core, StorageMutex& mutex, Devices& devices, Stager& stager) noexcept
+        : core_{core}, mutex_{mutex}, devices_{devices}, stager_{stager} {}
+
+    /// @throws std::invalid_argument, GpuError  if an operation with these accesses cannot be pushed to the device.
+    void check_device(std::span<const Access> accesses, Device device);
+    /// For accesses that have been checked, also by `check_device`, and have their regions. See `PushDetails` for
+    /// `hold`.
+    void push(BodyRef body, std::span<const Access> accesses, const PushOptions* options,
+              const SourceLocation& location, PushMode mode, Ref* hold);
+
+    /// Whether some pushes to the host may need a `Staging`. Relaxed: it only chooses between two right ways to push.
+    [[nodiscard]] bool attends() const noexcept { return attends_.load(std::memory_order_relaxed); }
+    void attend() noexcept { attends_.store(true, std::memory_order_relaxed); }
+
+private:
+    [[nodiscard]] bool needs_attendant(std::span<const Access> accesses) const noexcept;
+    void push_attended(BodyRef body, std::span<const Access> accesses, const PushOptions* options,
+                       const SourceLocation& location, PushMode mode, PushDetails details);
+    void plan(Staging& staging);
+
+    Core& core_;
+    StorageMutex& mutex_;
+    Devices& devices_;
+    Stager& stager_;
+    std::atomic<bool> attends_{false};
+};
+
+}  // namespace rwflow::detail

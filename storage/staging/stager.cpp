@@ -1,0 +1,130 @@
+#include "storage/staging/stager.hpp"
+
+#include "engine/base/scope_exit.hpp"
+
+namespace rwflow::detail {
+namespace {
+
+constexpr std::size_t most_spare_uses = 16;
+
+}  // namespace
+
+Stager::~Stager() {
+    while (spare_stagings_ != nullptr) {
+        delete std::exchange(spare_stagings_, spare_stagings_->next_spare);
+    }
+}
+
+bool Stager::Attended::admit(Operation& admitted) noexcept {
+    operation = &admitted;
+    return is_gpu(device) ? stager.gpu_stager_.admit(*this) : stager.host_stager_.admit(*this);
+}
+
+void Stager::Attended::issued(bool skipped, std::exception_ptr& error) noexcept {
+    stager.gpu_stager_.note_issued(*this, !skipped && error == nullptr, error);
+}
+
+void Stager::Attended::finish(bool skipped, std::exception_ptr& error) noexcept {
+    if (stager.checked_ != nullptr) [[unlikely]] {
+        CheckedAccess::compare(*this);
+    }
+    stager.finish(*this, !skipped && error == nullptr, error);
+}
+
+Staging& Stager::take_staging(int device) {
+    std::unique_lock guard{spares_lock_};
+    Attended* taken =
+        spare_stagings_ != nullptr ? std::exchange(spare_stagings_, spare_stagings_->next_spare) : nullptr;
+    guard.unlock();
+    taken = taken != nullptr ? taken : new Attended{*this};
+    taken->device = device;
+    taken->operation = nullptr;
+    taken->has_box = false;
+    return *taken;
+}
+
+void Stager::give_back(Staging& staging) noexcept {
+    staging.uses.clear();
+    if (staging.uses.capacity() > most_spare_uses) {
+        staging.uses.shrink_to_fit();
+    }
+    const std::lock_guard guard{spares_lock_};
+    auto& spare = static_cast<Attended&>(staging);
+    spare.next_spare = std::exchange(spare_stagings_, &spare);
+}
+
+void Stager::add(Staging& staging, BufferState& buffer, const Region* region, AccessMode mode, bool produces) {
+    residencies_.make_residency(buffer);
+    staging.add(buffer, region, mode, produces);
+}
+
+void Stager::start(Staging& staging) {
+    if (core_.injects_faults) [[unlikely]] {
+        fail_if_hit(staging);
+    }
+    if (is_gpu(staging.device)) {
+        if (std::exception_ptr& error = staging.operation->extras->body_error; error != nullptr) {
+            std::rethrow_exception(std::exchange(error, nullptr));
+        }
+        return;
+    }
+    host_stager_.start(staging);
+    if (checked_ != nullptr) [[unlikely]] {
+        checked_->open_views(staging, staging.uses);
+    }
+}
+
+void Stager::allocate_output(Staging& staging, BufferUse& use, std::size_t size_bytes) {
+    BufferState& buffer = *use.state;
+    if (core_.injects_faults) [[unlikely]] {
+        fail_if_hit(staging, buffer, size_bytes);
+    }
+    StorageLock lock = mutex_.take();
+    if (buffer.size_bytes != unknown_size) {
+        throw std::logic_error{"cannot allocate " + buffer.label() + " twice in one operation"};
+    }
+    buffer.size_bytes = size_bytes;
+    buffer.reset_copies(size_bytes, 0);
+    ScopeExit undo{[&] {  // The body may try again with less.
+        if (!is_gpu(staging.device)) {
+            devices_.space(staging.device).budget.release(*buffer.residency().replica_on(staging.device));
+        }
+        buffer.size_bytes = unknown_size;
+    }};
+    if (is_gpu(staging.device)) {
+        Issuing::keep_launch_error(*staging.operation);
+        gpu_blocks_.take_gpu_block_in_body(lock, staging, use);
+    } else {
+        host_blocks_.take_block(lock, staging, *buffer.residency().replica_on(staging.device));
+    }
+    undo.dismiss();
+    use.started = true;
+    lock.unlock();
+    if (checked_ != nullptr) [[unlikely]] {
+        checked_->open_views(staging, {&use, 1});
+    }
+}
+
+void Stager::finish(Staging& staging, bool succeeded, std::exception_ptr& error) noexcept {
+    const ScopeExit done{[&] { give_back(staging); }};
+    is_gpu(staging.device) ? gpu_stager_.finish(staging) : host_stager_.finish(staging, succeeded, error);
+}
+
+// Allocations fail on purpose here. Which operation takes a buffer's block can depend on the schedule, so the fault
+// hits any operation that could be a first writer.
+void Stager::fail_if_hit(const Staging& staging) const {
+    for (const BufferUse& use : staging.uses) {
+        if (use.mode == AccessMode::overwrite && !use.produces && use.size_bytes != 0) {
+            fail_if_hit(staging, *use.state, use.state->known_bytes());
+        }
+    }
+}
+
+void Stager::fail_if_hit(const Staging& staging, const BufferState& buffer, std::size_t size_bytes) const {
+    if (std::exchange(staging.operation->extras->faults.allocation, false)) {
+        const std::string what = "cannot allocate " + std::to_string(size_bytes) + " bytes for " + buffer.label();
+        throw OutOfMemory{injected(core_.options.faults, what), size_bytes, 0};
+    }
+}
+
+}  // namespace rwflow::detail

@@ -1,0 +1,79 @@
+// Attends the operations whose data is not simply in place: it keeps their stagings, and passes each to the stager for
+// its kind of device.
+#pragma once
+
+#include "storage/blocks/gpu_blocks.hpp"
+#include "storage/blocks/host_blocks.hpp"
+#include "storage/blocks/residencies.hpp"
+#include "storage/checked/checked_access.hpp"
+#include "storage/devices/devices.hpp"
+#include "storage/residency/storage_mutex.hpp"
+#include "storage/staging/gpu_stager.hpp"
+#include "storage/staging/host_stager.hpp"
+
+namespace rwflow::detail {
+
+class Stager {
+public:
+    Stager(Core& core, StorageMutex& mutex, Devices& devices, HostBlocks& host_blocks, GpuBlocks& gpu_blocks,
+           Residencies& residencies, HostStager& host_stager, GpuStager& gpu_stager, CheckedAccess* checked) noexcept
+        : core_{core},
+          mutex_{mutex},
+          devices_{devices},
+          host_blocks_{host_blocks},
+          gpu_blocks_{gpu_blocks},
+          residencies_{residencies},
+          host_stager_{host_stager},
+          gpu_stager_{gpu_stager},
+          checked_{checked} {}
+    Stager(const Stager&) = delete;
+    Stager& operator=(const Stager&) = delete;
+    ~Stager();
+
+    /// An empty staging, which `finish` or `give_back` takes back.
+    Staging& take_staging(int device);
+    void give_back(Staging& staging) noexcept;
+    /// Adds an access. A null region is the whole buffer.
+    void add(Staging& staging, BufferState& buffer, const Region* region, AccessMode mode, bool produces);
+    /// Call it in the body, before the views are made.
+    /// @throws  what keeps the body from running.
+    void start(Staging& staging);
+    /// For a use that produces.
+    void allocate_output(Staging& staging, BufferUse& use, std::size_t size_bytes);
+    /// The operation has ended.
+    void finish(Staging& staging, bool succeeded, std::exception_ptr& error) noexcept;
+
+    [[nodiscard]] static Stager& of(Staging& staging) noexcept { return static_cast<Attended&>(staging).stager; }
+    [[nodiscard]] bool checks_access() const noexcept { return checked_ != nullptr; }
+
+    void lock_for_fork() noexcept { spares_lock_.lock(); }
+    void unlock_after_fork() noexcept { spares_lock_.unlock(); }
+
+private:
+    struct Attended final : Staging {
+        explicit Attended(Stager& by) noexcept : stager{by} {}
+        bool admit(Operation& admitted) noexcept override;
+        void issued(bool skipped, std::exception_ptr& error) noexcept override;
+        void finish(bool skipped, std::exception_ptr& error) noexcept override;
+
+        Stager& stager;
+        Attended* next_spare = nullptr;
+    };
+
+    void fail_if_hit(const Staging& staging) const;
+    void fail_if_hit(const Staging& staging, const BufferState& buffer, std::size_t size_bytes) const;
+
+    Core& core_;
+    StorageMutex& mutex_;
+    Devices& devices_;
+    HostBlocks& host_blocks_;
+    GpuBlocks& gpu_blocks_;
+    Residencies& residencies_;
+    HostStager& host_stager_;
+    GpuStager& gpu_stager_;
+    CheckedAccess* const checked_;  // Null unless `Options::checked_access`.
+    alignas(cache_line_bytes) SpinLock spares_lock_;
+    Attended* spare_stagings_ = nullptr;
+};
+
+}  // namespace rwflow::detail
