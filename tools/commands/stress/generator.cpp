@@ -23,7 +23,7 @@ public:
 
     Generated make(std::uint64_t max_operations) {
         choose_settings();
-        wanted_ = std::min(max_operations, long_ ? long_program_operations : 200 + below(2000));
+        wanted_ = std::min(max_operations, long_ ? long_program_operations : 200 + below(crowded_ ? 600 : 2000));
         program_.steps.reserve(wanted_ + wanted_ / 32 + 256);
         for (unsigned buffer = 0; program_.has_buffers && buffer < buffer_count && has_room(); ++buffer) {
             add_first_writer(buffer);
