@@ -163,7 +163,8 @@ bool GpuBlocks::make_room(StorageLock& lock, Staging& staging, const BufferState
             space.retire(replica);
             acted = true;
         } else if (buffer.wrapped) {
-            continue;  // Its memory may be gone: the user owes it to us only while operations are pending.
+            // Only its writers copy it back: the user owes us the memory only while operations are pending.
+            space.set_leaving(replica, !buffer.residency().host.arrivals.empty());
         } else if (lacks_block(buffer.residency().host) &&
                    !devices_.space(0).budget.has_room_to_spare(buffer.residency().host)) {
             held_up = host_is_full = true;

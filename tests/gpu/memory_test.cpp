@@ -306,6 +306,21 @@ TEST_CASE("what a GPU writes to wrapped memory is there after a wait, and needs 
     CHECK((seen[1] == 4 && seen[2] == 1));
 }
 
+TEST_CASE("an operation waits for the room of wrapped memory that is on its way back", "[memory]") {
+    std::vector<Word> memory(count, 0);
+    std::atomic<bool> pushed{false};
+    Rig rig{{.workers = 2}, room_for(1)};
+    const auto wrapped = rig.storage.wrap(std::span{memory});
+    const auto next = rig.storage.buffer<Word>(count);
+    // The GPU's worker then issues the next two with no look at the device in between.
+    rig.engine.push([&] { spin_until([&] { return pushed.load(); }); }, {}, {.device = rig.gpu});
+    rig.storage.push({.device = rig.gpu}, rig.fill_with(1), overwrite(wrapped));
+    rig.storage.push({.device = rig.gpu}, rig.fill_with(2), overwrite(next));
+    pushed = true;
+    CHECK_NOTHROW(rig.engine.wait_all());
+    CHECK(memory == words(count, 1));
+}
+
 // The end of a kernel may be noticed before that of the copy which it followed. Then the GPU's worker is kept busy.
 TEST_CASE("a copy of wrapped memory that is noticed late hides no change by the host", "[memory]") {
     std::vector<Word> memory(8, 0);
