@@ -64,9 +64,10 @@ public:
     [[nodiscard]] bool has_only_parts_of(std::uint8_t shard) const noexcept {
         return in_shard_[shard] == regions.size() && with_foreign_steps_ == 0;
     }
-    /// Counts a use, and says when there have been enough to pay for a look at every part.
+    /// Counts a use, and says when there have been enough to pay for a look at every part. Each use may add a part, so
+    /// the count must outgrow only half of them.
     [[nodiscard]] bool is_time_to_tidy() noexcept {
-        uses_ = uses_ > regions.size() + tuning::sweep_period ? 0 : uses_ + 1;
+        uses_ = uses_ > regions.size() / 2 + tuning::sweep_period ? 0 : uses_ + 1;
         return uses_ == 0;
     }
 
