@@ -17,7 +17,8 @@ struct ScheduleEvent {
     std::string id{};
     std::string name{};
     std::string location{};
-    std::string detail{};  // Printable: what an operation declared, or what a wait was for.
+    std::string detail{};        // Printable: what an operation declared, or what a wait was for.
+    bool names_buffers = false;  // Not kept in files.
 };
 
 }  // namespace rwflow::detail

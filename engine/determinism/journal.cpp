@@ -1,5 +1,6 @@
 #include "engine/determinism/journal.hpp"
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 
@@ -25,22 +26,23 @@ const char* name_of(AccessMode mode) noexcept {
     }
 }
 
-// The parts of one buffer are neighbours, and have its name.
-std::string list_accesses(const Operation& operation) {
-    std::string text;
-    std::string last;
-    std::size_t listed = 0;
-    std::size_t left = operation.uses().size();
-    for (const Use use : operation.uses()) {
-        std::string access = name_of(use.mode()) + (' ' + use.variable().label());
-        if (access != last && listed++ == max_listed_accesses) {
-            return text + " and " + std::to_string(left) + " more";
-        }
-        text += access == last ? "" : (text.empty() ? "" : ", ") + access;
-        last = std::move(access);
-        --left;
+// A part counts from the first byte of its buffer, since the addresses of a wrap differ between runs.
+std::string describe_use(Use use) {
+    std::string text = name_of(use.mode()) + (' ' + use.variable().label());
+    if (use.is_partial()) {
+        text += ' ' + use.region()->moved_to(use.region()->begin - use.variable().extent().begin).describe();
     }
     return text;
+}
+
+std::string list_accesses(const Operation& operation) {
+    const auto uses = operation.uses();
+    const std::size_t listed = std::min(uses.size(), max_listed_accesses);
+    std::string text;
+    for (const Use use : uses.first(listed)) {
+        text += (text.empty() ? "" : ", ") + describe_use(use);
+    }
+    return listed == uses.size() ? text : text + " and " + std::to_string(uses.size() - listed) + " more";
 }
 
 }  // namespace
@@ -81,7 +83,8 @@ bool Journal::has_started(const Operation& operation) const {
 ScheduleEvent Journal::start_of(const Operation& operation) const {
     return {id_of(operation), std::string{operation.name()},
             std::string{operation.file != nullptr ? operation.file : ""} + ':' + std::to_string(operation.line),
-            list_accesses(operation)};
+            list_accesses(operation),
+            std::ranges::any_of(operation.uses(), [](Use use) { return use.has(AccessTag::of_buffer); })};
 }
 
 std::optional<ScheduleEvent> Journal::start(const Operation& operation) {

@@ -1,5 +1,6 @@
 // The schedules that name events: `swap` and `replay`.
 #include <map>
+#include <optional>
 #include <unordered_map>
 #include <utility>
 
@@ -19,6 +20,31 @@ std::string without_numbers(std::string_view accesses) {
         }
     }
     return text;
+}
+
+// Each variable of a list of accesses, and whether it is written. Null if the list is abridged.
+std::optional<std::map<std::string, bool>> variables_in(std::string_view accesses) {
+    if (accesses.ends_with(" more")) {
+        return std::nullopt;
+    }
+    std::map<std::string, bool> written;
+    while (!accesses.empty()) {
+        std::string_view access = accesses.substr(0, accesses.find(", "));
+        accesses.remove_prefix(std::min(access.size() + 2, accesses.size()));
+        access = access.ends_with('"') ? access : access.substr(0, access.rfind(" bytes "));
+        written[without_numbers(access.substr(access.find(' ') + 1))] |= !access.starts_with("read ");
+    }
+    return written;
+}
+
+// Version 1 lists a buffer once for each piece that slices had cut it into, and without the bytes.
+bool declares_the_same(const ScheduleEvent& actual, const ScheduleEvent& recorded, int version) {
+    if (version > 1 || !actual.names_buffers) {
+        return without_numbers(actual.detail) == without_numbers(recorded.detail);
+    }
+    const auto one = variables_in(actual.detail);
+    const auto other = variables_in(recorded.detail);
+    return !one || !other || *one == *other;
 }
 
 std::string with_accesses(const ScheduleEvent& event) {
@@ -126,7 +152,8 @@ private:
 
 class ReplayPicker final : public PlannedPicker {
 public:
-    explicit ReplayPicker(const Journal& journal) : PlannedPicker{journal} {
+    explicit ReplayPicker(const Journal& journal)
+        : PlannedPicker{journal}, version_{journal.session->plan.script->version} {
         const Script& script = *journal.session->plan.script;
         for (const ScheduleEvent& event : script.events) {
             // Several pushing threads can record one event twice.
@@ -168,7 +195,7 @@ public:
         if (event.id != next().id) {
             depart(expectation() + ", but the program goes on with " + describe_event(event));
         } else if (is_start(event.id) && !next().location.empty() &&
-                   (event.name != next().name || without_numbers(event.detail) != without_numbers(next().detail))) {
+                   (event.name != next().name || !declares_the_same(event, next(), version_))) {
             depart(place() + " is " + with_accesses(next()) + ", but the program has " + with_accesses(event));
         } else if (++cursor_ == events_.size()) {
             release_all();
@@ -203,6 +230,7 @@ private:
         return following() && id != next().id;
     }
 
+    const int version_;
     std::vector<const ScheduleEvent*> events_;
     std::unordered_map<std::string_view, std::size_t> places_;
     std::set<std::size_t> outlasting_;  // The places of bodies that wait across an event of the host.

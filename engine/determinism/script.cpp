@@ -101,13 +101,15 @@ std::string_view take_line(std::string_view& text) noexcept {
 void parse_line(std::string_view line, Script& script) {
     const std::string_view word = take_word(line);
     if (word == "rwflow-schedule") {
-        if (line != "1") {
-            throw std::invalid_argument{"its version is " + quote(line) +
-                                        ", and this rwflow reads version 1. Record it again, or use a newer rwflow."};
+        if (line != "1" && line != "2") {
+            throw std::invalid_argument{
+                "its version is " + quote(line) +
+                ", and this rwflow reads up to version 2. Record it again, or use a newer rwflow."};
         }
+        script.version = number_in(line);
         ++script.processes;
     } else if (script.processes == 0) {
-        throw std::invalid_argument{"a schedule starts with \"rwflow-schedule 1\"." + std::string{how_to_make}};
+        throw std::invalid_argument{"a schedule starts with \"rwflow-schedule 2\"." + std::string{how_to_make}};
     } else if (word == "end") {
         if (number_in(line) < 1) {
             throw std::invalid_argument{"\"end\" is followed by " + quote(line) + ", not the number of an engine"};

@@ -22,12 +22,13 @@ namespace rwflow::detail {
 [[nodiscard]] std::string describe_event(const ScheduleEvent& event);
 
 struct Script {
-    static constexpr std::string_view header = "rwflow-schedule 1\n";
+    static constexpr std::string_view header = "rwflow-schedule 2\n";
     static constexpr std::size_t max_bytes = std::size_t{256} << 20;
 
     std::vector<ScheduleEvent> events;
     std::set<int> ended;  // The engines whose events are all there.
     int processes = 0;
+    int version = 2;
 };
 
 [[nodiscard]] std::string format_event(const ScheduleEvent& event);

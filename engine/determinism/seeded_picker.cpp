@@ -25,7 +25,7 @@ enum class Tactic : std::uint8_t {
     unneeded_first,  // The same, but after all that the wait does not need.
     newest_first,
     by_site,      // All operations from one line of the program are held back together,
-    by_variable,  // or all that write one variable.
+    by_variable,  // or all that write one variable, or one part of it.
     interleaved,  // At random, and sometimes inside a push.
 };
 
@@ -128,6 +128,8 @@ private:
         return site;
     }
 
+    static std::size_t offset_of(Use use) noexcept { return use.bytes().begin - use.variable().extent().begin; }
+
     Rank own_rank(const Operation& operation) {
         const std::uint64_t seq = operation.seq;
         const auto uses = operation.uses();
@@ -140,7 +142,8 @@ private:
             case Tactic::by_site:
                 return {hash(site_of(operation)), hash(0, 2) % 2 == 0 ? ~seq : hash(seq), seq};
             case Tactic::by_variable:
-                return {written != uses.end() ? hash(written->variable().id) : hash(seq, 3), ~seq, seq};
+                return {written != uses.end() ? hash(written->variable().id, offset_of(*written)) : hash(seq, 3), ~seq,
+                        seq};
             case Tactic::unneeded_first:
             case Tactic::interleaved:
                 break;

@@ -35,6 +35,8 @@ public:
     }
     /// The bytes that it names.
     [[nodiscard]] Region bytes() const noexcept { return has(of_part) ? pointer<Part>()->region : whole().extent(); }
+    /// Whether it names less than its variable. All of a wrap that overlaps another is a part too, but is not partial.
+    [[nodiscard]] bool is_partial() const noexcept { return has(of_part) && *region() != variable().extent(); }
     /// Uses can share a byte only if this is equal: 0 for all memory of the user's, or else the variable's id.
     [[nodiscard]] std::uint64_t space() const noexcept { return variable().address != nullptr ? 0 : variable().id; }
 

@@ -200,17 +200,33 @@ struct Program {
         other.wait_all();
         print();
     }
-    void buffer_alias() {
+    void wrong_slice() {
         Storage storage{engine, {.budget_bytes = 1 << 20}};
         std::vector<long> memory(8);
         const Buffer<long> whole = storage.wrap(std::span{memory}, "whole");
-        const Buffer<long> alias = bug ? storage.wrap(std::span{memory}, "alias") : whole;
         const Buffer<long> sum = storage.buffer<long>(1, "sum");
-        const auto add = [](View<const long> in, View<long> out) { out[0] = in[0] + in[7]; };
+        const auto add = [&](View<const long>, View<long> out) { out[0] = memory[4] + memory[7]; };
         storage.push(
-            {.name = "fill"}, [](View<long> out) { std::ranges::fill(out, 2); }, write(whole));
-        storage.push({.name = "add"}, add, read(alias), overwrite(sum));
+            {.name = "fill"}, [](View<long> out) { std::ranges::fill(out, 2); }, write(whole.slice(4, 4)));
+        storage.push({.name = "add"}, add, read(whole.slice(0, bug ? 4 : 8)), overwrite(sum));
         std::cout << storage.host_read(sum)[0] << '\n';
+    }
+
+    /// version1-slices.schedule is of this program. It prints the order of its operations.
+    void slices() {
+        Storage storage{engine};
+        const Buffer<char> named = storage.buffer<char>(40, "named");
+        const Buffer<char> unnamed = storage.buffer<char>(40);
+        const auto push = [&](const char* name, auto... accesses) {
+            storage.push(
+                {.name = name}, [name](auto...) { std::cout << name << ' '; }, accesses...);
+        };
+        push("fill", overwrite(named), overwrite(unnamed));
+        push("left", write(named.slice(0, 20)), write(unnamed.slice(0, 20)));
+        push("right", write(named.slice(20, 20)), write(unnamed.slice(20, 20)));
+        push("both", read(named), write(named.slice(10, 5)));
+        push("all", read(unnamed));
+        engine.wait_all();
     }
 
     void exit_status() {
@@ -272,7 +288,8 @@ int main(int argc, char** argv) try {
                                                               PROGRAM(asynchronous),
                                                               PROGRAM(slow_completion),
                                                               PROGRAM(second_engine),
-                                                              PROGRAM(buffer_alias),
+                                                              PROGRAM(wrong_slice),
+                                                              PROGRAM(slices),
                                                               PROGRAM(exit_status),
                                                               PROGRAM(crash),
                                                               PROGRAM(hang),

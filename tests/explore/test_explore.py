@@ -36,7 +36,7 @@ BLAME = {
     "asynchronous": ["decode", "show"],
     "slow_completion": ["download", "decode"],
     "second_engine": ["there", "also there"],
-    "buffer_alias": ["fill", "add"],
+    "wrong_slice": ["fill", "add"],
     "exit_status": ["open", "check"],
     "crash": ["allocate", "use"],
 }
@@ -105,6 +105,12 @@ class PlantedBugs(Test):
             self.assertIn(f'"{party["name"]}"', SOURCE[int(party["location"].rpartition(":")[2]) - 1])
             self.assertIn(f'"{party["name"]}" ({party["location"]})\n    declares {party["declared"]}\n', text)
         self.assertRegex(text, r'serial: +"1 2 0"\n +swapped: +"1 1 0"')
+
+    def test_the_report_has_the_bytes_of_a_slice_within_its_wrap(self) -> None:
+        self.assertEqual(
+            [party["declared"] for party in explore(PLANTED, "wrong_slice", "bug")["pair"]],
+            ['write "whole" bytes 32 to 63', 'read "whole" bytes 0 to 31, overwrite "sum"'],
+        )
 
     def test_a_hang_under_one_order_is_shrunk_too(self) -> None:
         found = explore(PLANTED, "hang", "bug", options=["--timeout", "3"])
@@ -235,7 +241,7 @@ class Files(Test):
 
     def test_a_threaded_run_replays(self) -> None:
         path = self.folder / "run"
-        for name in ["order", "after_nested_wait", "asynchronous", "second_engine", "buffer_alias"]:
+        for name in ["order", "after_nested_wait", "asynchronous", "second_engine", "wrong_slice"]:
             with self.subTest(name):
                 planted(name, "fixed", RWFLOW_RECORD=str(path), RWFLOW_WORKERS="3")
                 recorded = path.read_text()
@@ -256,6 +262,20 @@ class Files(Test):
         ]:
             process = self.replay(content)
             self.assertEqual((process.stdout, process.stderr), ("1 0 1\n", ""))
+
+    def test_a_schedule_of_version_1_with_slices(self) -> None:
+        content = (HERE / "version1-slices.schedule").read_bytes()
+        process = self.replay(content, "slices", "bug")
+        self.assertEqual((process.stdout, process.stderr), ("fill right left all both ", ""))
+        changed = content.replace(b'overwrite "named"', b'read "named"')
+        self.assertRegex(self.replay(changed, "slices", "bug").stderr, 'diverged from its schedule: .*read "named"')
+
+    def test_the_bytes_of_a_slice_must_match(self) -> None:
+        path = self.folder / "run"
+        planted("slices", "bug", RWFLOW_SCHEDULE="serial", RWFLOW_RECORD=str(path))
+        self.assertEqual(self.replay(path.read_bytes(), "slices", "bug").stderr, "")
+        process = self.replay(path.read_bytes().replace(b"bytes 10 to 14", b"bytes 10 to 15"), "slices", "bug")
+        self.assertRegex(process.stderr, "diverged from its schedule: .*bytes 10 to 15.*bytes 10 to 14")
 
     def test_the_host_goes_on_while_a_body_waits(self) -> None:
         events = ["1", "host1", "host2", "1.1", "2", "1+1", "host2+1"]
@@ -279,8 +299,8 @@ class Files(Test):
     def test_bad_files(self) -> None:
         for content, message in [
             (b"", "it is empty"),
-            (b"{}\n", 'line 1: a schedule starts with "rwflow-schedule 1"'),
-            (b"rwflow-schedule 2\n", 'its version is "2"'),
+            (b"{}\n", 'line 1: a schedule starts with "rwflow-schedule 2"'),
+            (b"rwflow-schedule 3\n", 'its version is "3"'),
             (b"rwflow-schedule 1\n1\nrun\x1b 2\n", 'line 3: "run\\x1b" is not an event'),
             (b'rwflow-schedule 1\n1 "name\n', "line 2: a quote is not closed"),
             (b"rwflow-schedule 1\nend\n", "line 2"),
