@@ -13,6 +13,14 @@ public:
     ProbePair(std::unique_ptr<Probe> first, std::unique_ptr<Probe> second) noexcept
         : first_{std::move(first)}, second_{std::move(second)} {}
 
+    void placed(const Variable& variable) noexcept override {
+        first_->placed(variable);
+        second_->placed(variable);
+    }
+    void displaced(const Variable& variable) noexcept override {
+        first_->displaced(variable);
+        second_->displaced(variable);
+    }
     void made(const Variable& variable) noexcept override {
         first_->made(variable);
         second_->made(variable);

@@ -8,7 +8,7 @@
 
 namespace rwflow::detail::trace {
 
-inline constexpr std::uint64_t format_version = 1;
+inline constexpr std::uint64_t format_version = 2;
 /// That of the extension, which stands near the start of every trace.
 inline constexpr std::string_view schema_name = "rwflow.proto";
 
@@ -103,6 +103,8 @@ enum : std::uint8_t {
     rank = 32,
     max_pending_ops = 33,
     lane = 34,
+    regions = 35,
+    addresses = 36,
 };
 }  // namespace field
 

@@ -4,17 +4,23 @@
 #include <rwflow/var.hpp>
 #include <utility>
 
+#include "engine/observe/region_words.hpp"
+
 namespace rwflow::detail::trace {
 namespace {
 
-// Each of a run of readers follows each of the commutes before it. Only the first gets all those arrows.
-constexpr std::size_t max_repeated_arrows = 8;
+// No variable has this id.
+constexpr std::uint64_t address_space = 0;
+// A part takes about as much memory as so many accesses to whole variables.
+constexpr std::size_t weight_of_part = 8;
 
-constexpr bool is_shared(std::uint64_t mode) noexcept {
-    return static_cast<AccessMode>(mode) == AccessMode::read || static_cast<AccessMode>(mode) == AccessMode::commute;
-}
+constexpr std::uint32_t mark_of(std::uint64_t seq) noexcept { return static_cast<std::uint32_t>(seq) | 1U << 31; }
 
 }  // namespace
+
+// Each of a run of readers follows each of the commutes before it. Only the first gets all those arrows.
+History::History()
+    : recent_(window), precedence_{{.crowds = {{.kept = 8, .passes = 1, .is_later = std::greater<>{}}}}} {}
 
 [[gnu::noinline]] Traced* History::find_old(std::uint64_t seq) noexcept {
     const auto found = old_.find(seq);
@@ -22,20 +28,6 @@ constexpr bool is_shared(std::uint64_t mode) noexcept {
 }
 
 [[gnu::noinline]] void History::keep(Traced& operation) { old_.emplace(operation.seq, std::move(operation)); }
-
-[[gnu::noinline]] History::Runs& History::look_up(std::uint64_t variable) {
-    Runs& runs = variables_[variable];
-    runs.variable = variable;
-    return runs;
-}
-
-inline History::Runs& History::runs_of(std::uint64_t variable) {
-    Runs*& known = known_variables_[variable % cached_variables];
-    if (known == nullptr || known->variable != variable) [[unlikely]] {
-        known = &look_up(variable);
-    }
-    return *known;
-}
 
 [[gnu::noinline]] void Traced::add_further_word(std::uint64_t word) {
     std::vector<std::uint64_t>& all = make_rare().words;
@@ -47,8 +39,8 @@ inline History::Runs& History::runs_of(std::uint64_t variable) {
 }
 
 [[gnu::always_inline]] inline void History::follow(Traced& added, std::uint64_t before) {
-    Traced* earlier = before != 0 ? find(before) : nullptr;
-    const auto mark = static_cast<std::uint32_t>(added.seq) | 1U << 31;
+    Traced* earlier = find(before);
+    const auto mark = mark_of(added.seq);
     if (earlier != nullptr && std::exchange(earlier->mark, mark) != mark) {
         const bool late = earlier->track != 0 || earlier->successors == Arrow::late;
         added.add_word((added.seq - before) << 24 | (late ? Arrow::late : earlier->successors++));
@@ -56,7 +48,7 @@ inline History::Runs& History::runs_of(std::uint64_t variable) {
     }
 }
 
-Traced& History::add(std::uint64_t seq, std::span<const std::uint64_t> accesses) {
+[[gnu::always_inline]] inline Traced& History::start(std::uint64_t seq, std::span<const std::uint64_t> accesses) {
     Traced& added = recent_[seq % window];
     prefetch(seq + 16);
     if (added.references != 0) [[unlikely]] {
@@ -64,7 +56,8 @@ Traced& History::add(std::uint64_t seq, std::span<const std::uint64_t> accesses)
     }
     added.seq = seq;
     added.end_ns = 0;
-    added.track = added.successors = added.mark = added.word_count = 0;
+    added.track = added.successors = added.word_count = 0;
+    added.mark = mark_of(seq);  // So that it does not follow itself through two parts.
     added.references = 1;
     added.access_count = static_cast<std::uint32_t>(accesses.size());
     added.rare.reset();
@@ -73,36 +66,47 @@ Traced& History::add(std::uint64_t seq, std::span<const std::uint64_t> accesses)
     for (const std::uint64_t access : accesses) {
         added.add_word(access);
     }
+    return added;
+}
+
+[[gnu::always_inline]] inline void History::add_access(Traced& added, std::uint64_t access, const Region* region) {
+    precedence_.add(added.seq, access >> 2, region, static_cast<AccessMode>(access & 3),
+                    [this, &added](std::span<const std::uint64_t> earlier) {
+                        for (const std::uint64_t each : earlier) {
+                            follow(added, each);
+                        }
+                    });
+}
+
+[[gnu::flatten]] Traced& History::add(std::uint64_t seq, std::span<const std::uint64_t> accesses) {
+    Traced& added = start(seq, accesses);
     for (const std::uint64_t access : accesses) {
-        Runs& runs = runs_of(access >> 2);
-        const std::uint64_t mode = access & 3;
-        const bool joins = is_shared(mode) && mode == runs.mode;
-        const Run& before = joins ? runs.previous : runs.current;
-        follow(added, before.first);
-        const std::span<const std::uint64_t> rest = before.rest;
-        for (const std::uint64_t each : joins ? rest.last(std::min(rest.size(), max_repeated_arrows)) : rest) {
-            follow(added, each);
-        }
-        if (joins) {
-            runs.current.rest.push_back(seq);
-            continue;
-        }
-        if (is_shared(mode)) {
-            runs.previous.first = runs.current.first;
-            runs.previous.rest.swap(runs.current.rest);
-        }
-        runs.current.first = seq;
-        runs.current.rest.clear();
-        runs.mode = mode;
+        add_access(added, access, nullptr);
     }
     return added;
 }
 
-void History::cut(std::uint64_t whole, std::uint64_t part) {
-    Runs& runs = runs_of(whole);
-    runs.mode = static_cast<std::uint64_t>(AccessMode::write);
-    runs_of(part).current = runs.current;
-    added_ += 1 + runs.current.rest.size();
+[[gnu::noinline]] Traced& History::add(std::uint64_t seq, std::span<const std::uint64_t> accesses,
+                                       std::vector<std::uint64_t> regions) {
+    Traced& added = start(seq, accesses);
+    std::span<const std::uint64_t> left = regions;
+    for (std::size_t index = 0; index < accesses.size(); ++index) {
+        if (left.empty() || left[0] != index) {
+            add_access(added, accesses[index], nullptr);
+            continue;
+        }
+        left = left.subspan(1);
+        const Region region = take_region(left);
+        add_access(added, accesses[index], &region);
+        added_ += weight_of_part;
+    }
+    added.make_rare().regions = std::move(regions);
+    return added;
+}
+
+void History::place(std::uint64_t variable, const Region& addresses) {
+    precedence_.place(variable, address_space, addresses);
+    added_ += weight_of_part;
 }
 
 // It looks at all that it keeps, so it waits until as much has been added.
@@ -112,22 +116,7 @@ void History::tidy() {
     }
     std::erase_if(old_, [](const auto& each) { return each.second.references == 0; });
     added_ = 0;
-    kept_ = old_.size();
-    for (auto each = variables_.begin(); each != variables_.end();) {
-        Runs& runs = each->second;
-        bool needed = false;
-        for (Run* run : {&runs.current, &runs.previous}) {
-            std::erase_if(run->rest, [&](std::uint64_t seq) { return find(seq) == nullptr; });
-            if (run->rest.capacity() > 4 * run->rest.size() + 64) {
-                run->rest.shrink_to_fit();
-            }
-            needed |= !run->rest.empty() || (run->first != 0 && find(run->first) != nullptr);
-            kept_ += run->rest.size();
-        }
-        kept_ += needed ? 1 : 0;
-        each = needed ? std::next(each) : variables_.erase(each);
-    }
-    std::ranges::fill(known_variables_, nullptr);
+    kept_ = old_.size() + precedence_.forget([&](std::uint64_t seq) { return find(seq) == nullptr; });
 }
 
 }  // namespace rwflow::detail::trace

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "engine/base/cpu.hpp"
+#include "engine/graph/precedence.hpp"
 #include "engine/observe/format.hpp"
 
 namespace rwflow::detail::trace {
@@ -31,7 +32,8 @@ struct Arrow {
 
 struct alignas(64) Traced {
     struct Rare {
-        std::vector<std::uint64_t> words;  // If `few_words` is too short.
+        std::vector<std::uint64_t> words;    // If `few_words` is too short.
+        std::vector<std::uint64_t> regions;  // As in `Note::regions`.
         std::int64_t stop_ns = 0;
         std::uint64_t parent = 0;
         std::uint64_t device = 0;
@@ -80,12 +82,15 @@ public:
     /// An operation that is needed no more is forgotten after so many pushes, and gets no further arrows.
     static constexpr std::size_t window = 32768;
 
-    History() : recent_(window), known_variables_(cached_variables) {}
+    History();
 
     /// Returns it with its accesses and arrows, and one reference.
     Traced& add(std::uint64_t seq, std::span<const std::uint64_t> accesses);
-    /// Later accesses to either variable follow all the earlier ones to `whole`.
-    void cut(std::uint64_t whole, std::uint64_t part);
+    /// The same, for an operation that names parts.
+    Traced& add(std::uint64_t seq, std::span<const std::uint64_t> accesses, std::vector<std::uint64_t> regions);
+    /// The variable stands for memory of the user's, until it is displaced.
+    void place(std::uint64_t variable, const Region& addresses);
+    void displace(std::uint64_t variable) { precedence_.drop(variable); }
     Traced* find(std::uint64_t seq) noexcept {
         Traced& slot = recent_[seq % window];
         return slot.seq == seq ? &slot : find_old(seq);
@@ -105,31 +110,16 @@ public:
     void tidy();
 
 private:
-    static constexpr std::size_t cached_variables = 4096;
-
-    /// A writer, or readers, or commutes, in a row. Mostly there is only the first.
-    struct Run {
-        std::uint64_t first = 0;
-        std::vector<std::uint64_t> rest;
-    };
-    struct Runs {
-        std::uint64_t variable = 0;
-        std::uint64_t mode = 1;
-        Run current;
-        Run previous;  // Only while more may join `current`.
-    };
-
+    Traced& start(std::uint64_t seq, std::span<const std::uint64_t> accesses);
+    void add_access(Traced& added, std::uint64_t access, const Region* region);
     void follow(Traced& added, std::uint64_t before);
     Traced* find_old(std::uint64_t seq) noexcept;
     void keep(Traced& operation);
-    Runs& look_up(std::uint64_t variable);
-    Runs& runs_of(std::uint64_t variable);
 
     std::vector<Traced> recent_;
     std::unordered_map<std::uint64_t, Traced> old_;
-    std::unordered_map<std::uint64_t, Runs> variables_;
-    std::vector<Runs*> known_variables_;  // A cache of those.
-    std::size_t added_ = 0;               // Since `tidy` last did anything.
+    Precedence<std::uint64_t> precedence_;
+    std::size_t added_ = 0;  // Since `tidy` last did anything.
     std::size_t kept_ = 0;
 };
 

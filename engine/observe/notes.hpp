@@ -20,10 +20,12 @@ enum class Note : std::uint8_t {
     stop,
     thread,  // Its key. The notes after this one are that thread's.
     // In the pushers' queue.
-    site,    // Its id, line, name, file.
-    extras,  // For the next push: parent, device, whether it ends later (1) and blocks (2), resources.
-    push,    // The operation, then its accesses. The head has the site.
-    cut,     // The step, the old variable, the new one.
+    site,       // Its id, line, name, file.
+    extras,     // For the next push: parent, device, whether it ends later (1) and blocks (2), resources.
+    regions,    // For the next push: of each access to a part, its index and its region. The tick count is 0.
+    push,       // The operation, then its accesses. The head has the site.
+    placed,     // A variable on memory of the user's, and its region.
+    displaced,  // Such a variable, which has been dropped.
     // In any other.
     variable,    // Its id, name.
     resource,    // Its id, units, name.

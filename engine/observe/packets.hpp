@@ -5,6 +5,7 @@
 #include <bit>
 #include <cstdint>
 #include <cstring>
+#include <span>
 #include <string_view>
 
 namespace rwflow::detail::trace {
@@ -54,6 +55,17 @@ public:
         varint(field << 3 | 2);
         varint(value.size());
         at_ += value.copy(at_, value.size());
+    }
+
+    /// A packed list, unless it is empty.
+    [[gnu::always_inline]] void list(unsigned field, std::span<const std::uint64_t> values) noexcept {
+        if (!values.empty()) {
+            char* start = open(field);
+            for (const std::uint64_t value : values) {
+                varint(value);
+            }
+            close(start);
+        }
     }
 
     /// Starts a message or a packed list, and returns what `close` needs.

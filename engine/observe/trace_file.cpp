@@ -14,41 +14,16 @@ constexpr std::uint32_t process_track = 1;
 constexpr std::size_t file_buffer_bytes = std::size_t{256} << 10;
 
 // By number, from 1.
-constexpr std::array<std::string_view, 34> field_names{"kind",
-                                                       "id",
-                                                       "since_push_ns",
-                                                       "since_ready_ns",
-                                                       "accesses",
-                                                       "pusher",
-                                                       "parent",
-                                                       "device",
-                                                       "resources",
-                                                       "ends_later",
-                                                       "since_held_ns",
-                                                       "held_by",
-                                                       "resource",
-                                                       "variable",
-                                                       "text",
-                                                       "size_bytes",
-                                                       "source",
-                                                       "units",
-                                                       "role",
-                                                       "index",
-                                                       "cpu_ns",
-                                                       "queued_ns",
-                                                       "stalled_ns",
-                                                       "version",
-                                                       "workers",
-                                                       "schedule",
-                                                       "granted_cpus",
-                                                       "quota_millicpus",
-                                                       "machine_cpus",
-                                                       "process",
-                                                       "wall_clock_ns",
-                                                       "rank",
-                                                       "max_pending_ops",
-                                                       "lane"};
-static_assert(field_names.size() == field::lane);
+constexpr std::array<std::string_view, 36> field_names{
+    "kind",          "id",           "since_push_ns",   "since_ready_ns", "accesses",
+    "pusher",        "parent",       "device",          "resources",      "ends_later",
+    "since_held_ns", "held_by",      "resource",        "variable",       "text",
+    "size_bytes",    "source",       "units",           "role",           "index",
+    "cpu_ns",        "queued_ns",    "stalled_ns",      "version",        "workers",
+    "schedule",      "granted_cpus", "quota_millicpus", "machine_cpus",   "process",
+    "wall_clock_ns", "rank",         "max_pending_ops", "lane",           "regions",
+    "addresses"};
+static_assert(field_names.size() == field::addresses);
 
 // Of protobuf's descriptor.proto.
 namespace descriptor {
@@ -104,7 +79,8 @@ void TraceFile::describe_extension() {
         char* message = out.open(descriptor::message);
         out.text(descriptor::name, "Event");
         for (unsigned number = 1; number <= field_names.size(); ++number) {
-            const bool repeated = number == field::accesses || number == field::resources;
+            const bool repeated = number == field::accesses || number == field::resources || number == field::regions ||
+                                  number == field::addresses;
             char* member = out.open(descriptor::member);
             out.text(descriptor::name, field_names[number - 1]);
             out.number(descriptor::number, number);
@@ -187,6 +163,18 @@ void TraceFile::add_event(Place place, proto::event::Type type, Name name, Event
     if (!text.empty()) {
         out.text(field::text, text);
     }
+    out.close(extension);
+    commit(packet.close());
+}
+
+void TraceFile::add_addresses(Place place, std::uint64_t variable, std::span<const std::uint64_t> region) {
+    EventPacket packet = open_event(region.size(), place, proto::event::instant, false);
+    Encoder& out = packet.out;
+    out.text(proto::event::name, "wrap");
+    char* extension = out.open(proto::event::rwflow);
+    out.number(field::kind, static_cast<std::uint64_t>(Event::variable));
+    out.number(field::variable, variable);
+    out.list(field::addresses, region);
     out.close(extension);
     commit(packet.close());
 }

@@ -91,6 +91,7 @@ public:
     [[gnu::always_inline]] void add_end(Place place) {
         commit(open_event(0, place, proto::event::slice_end, false).close_short());
     }
+    void add_addresses(Place place, std::uint64_t variable, std::span<const std::uint64_t> region);
     void add_count(Place place, std::uint64_t value);
     /// Between two slices that have been written.
     void add_arrow(Place from, Place to);

@@ -56,6 +56,18 @@ void TraceProbe::made(const ResourceState& resource) noexcept {
     }
 }
 
+void TraceProbe::placed(const Variable& variable) noexcept {
+    if (tracer_ != nullptr) {
+        tracer_->placed(variable);
+    }
+}
+
+void TraceProbe::displaced(const Variable& variable) noexcept {
+    if (tracer_ != nullptr) {
+        tracer_->displaced(variable);
+    }
+}
+
 void TraceProbe::will_push(Operation& operation, const Operation* /*pusher*/, Records& records) {
     operation.ticket.store(body_tag | (records.last_seq() + 1), std::memory_order_relaxed);
 }

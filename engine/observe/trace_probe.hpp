@@ -26,6 +26,8 @@ public:
 
     void made(const Variable& variable) noexcept override;
     void made(const ResourceState& resource) noexcept override;
+    void placed(const Variable& variable) noexcept override;
+    void displaced(const Variable& variable) noexcept override;
     void will_push(Operation& operation, const Operation* pusher, Records& records) override;
     bool pushed(const Operation& operation, const Operation* pusher) noexcept override;
     void catch_up() noexcept override;

@@ -1,6 +1,7 @@
 #include "engine/observe/tracer.hpp"
 
 #include "engine/base/process.hpp"
+#include "engine/observe/region_words.hpp"
 
 namespace rwflow::detail::trace {
 namespace {
@@ -186,6 +187,33 @@ void Tracer::note(Note kind, std::initializer_list<std::uint64_t> words, std::st
     add(pushes_, Note::extras, words);
 }
 
+// Parts that do not fit into one note count as their whole variables.
+[[gnu::noinline]] void Tracer::note_regions(std::span<const Use> uses) noexcept {
+    std::size_t size = 2;
+    std::size_t count = 0;
+    for (; count < uses.size() && size + 1 + region_words(Region::max_axes) <= NoteView::max_words; ++count) {
+        size += uses[count].is_partial() ? 1 + region_words(uses[count].region()->rank) : 0;
+    }
+    if (std::uint64_t* at = size > 2 ? reserve(pushes_, size) : nullptr) {
+        *at++ = NoteView::head(Note::regions, size);
+        *at++ = 0;
+        for (std::size_t index = 0; index < count; ++index) {
+            if (uses[index].is_partial()) {
+                *at++ = index;
+                at = put_region(at, *uses[index].region());
+            }
+        }
+        commit(pushes_, size);
+    }
+}
+
+void Tracer::placed(const Variable& variable) noexcept {
+    std::array<std::uint64_t, 1 + region_words(Region::max_axes)> words{variable.id};
+    add(pushes_, Note::placed, {words.data(), put_region(&words[1], variable.extent())});
+}
+
+void Tracer::displaced(const Variable& variable) noexcept { add(pushes_, Note::displaced, {&variable.id, 1}); }
+
 bool Tracer::pushed(const Operation& operation, const Operation* pusher) noexcept {
     sign(pushes_, thread_key(core_.own_runner()));
     const Site& last = *last_site_used_;
@@ -196,6 +224,9 @@ bool Tracer::pushed(const Operation& operation, const Operation* pusher) noexcep
         note_extras(operation, pusher);
     }
     const auto uses = operation.uses().first(std::min<std::size_t>(operation.use_count, NoteView::max_words - 3));
+    if (operation.has(has_parts)) [[unlikely]] {
+        note_regions(uses);
+    }
     if (std::uint64_t* at = reserve(pushes_, 3 + uses.size())) [[likely]] {
         *at++ = NoteView::head(Note::push, 3 + uses.size(), site);
         *at++ = clock_.now();

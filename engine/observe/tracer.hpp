@@ -32,6 +32,8 @@ public:
 
     /// Under the graph's lock, and so they never wait. `pushed` returns whether to call `let_writer_catch_up`.
     bool pushed(const Operation& operation, const Operation* pusher) noexcept;
+    void placed(const Variable& variable) noexcept;
+    void displaced(const Variable& variable) noexcept;
     void let_writer_catch_up() noexcept;
 
     void note_body(Note kind, std::uint64_t seq, Runner& runner) noexcept {
@@ -83,6 +85,7 @@ private:
     void note_body_slowly(Note kind, std::uint64_t seq, Runner& runner) noexcept;
     std::uint32_t site_of(const Operation& operation) noexcept;
     void note_extras(const Operation& operation, const Operation* pusher) noexcept;
+    void note_regions(std::span<const Use> uses) noexcept;
 
     void write_in_rounds() noexcept;
     void recycle(NoteQueue& queue) noexcept;

@@ -5,6 +5,7 @@
 #include "engine/base/cpu_grant.hpp"
 #include "engine/base/process.hpp"
 #include "engine/extension.hpp"
+#include "engine/observe/region_words.hpp"
 
 namespace rwflow::detail::trace {
 namespace {
@@ -28,6 +29,7 @@ std::uint64_t ns_between(std::int64_t earlier, std::int64_t later) noexcept {
     out.unless_zero(field::device, rare.device);
     out.unless_zero(field::ends_later, rare.ends_later ? 1 : 0);
     out.unless_zero(field::lane, rare.blocking ? 1 : 0);
+    out.list(field::regions, rare.regions);
     if (rare.resources[0] != 0) {
         char* list = out.open(field::resources);
         for (const std::uint64_t resource : rare.resources) {
@@ -160,7 +162,8 @@ void Writer::write_round(NoteQueue& pushes, std::span<NoteQueue* const> others,
             return true;
         }
         last_push_ = note[0];
-        Traced& added = history_.add(last_push_, note.from(1));
+        Traced& added = regions_.empty() ? history_.add(last_push_, note.from(1))
+                                         : history_.add(last_push_, note.from(1), std::exchange(regions_, {}));
         added.start_ns = time_of(note.ticks());
         added.site = note.site();
         added.pusher = queue.track;
@@ -187,10 +190,14 @@ void Writer::write_round(NoteQueue& pushes, std::span<NoteQueue* const> others,
         const std::string_view name = note.text(2);
         const std::string file = printable(note.text(2 + NoteView::words_for(name)));
         file_.add_site(note[0], name.empty() ? file + ':' + std::to_string(note[1]) : printable(name), file, note[1]);
+    } else if (note.kind() == Note::regions) {
+        regions_.assign(note.from(0).begin(), note.from(0).end());
+    } else if (note.kind() == Note::placed) {
+        std::span words = note.from(1).first(region_words(note[1]));
+        file_.add_addresses({TraceFile::engine_track, time_of(note.ticks())}, note[0], words);
+        history_.place(note[0], take_region(words));
     } else {
-        history_.cut(note[1], note[2]);
-        file_.add_event({TraceFile::engine_track, time_of(note.ticks())}, proto::event::instant, {"cut"},
-                        Event::variable, {{field::id, note[0]}, {field::source, note[1]}, {field::variable, note[2]}});
+        history_.displace(note[0]);
     }
 }
 
@@ -283,7 +290,8 @@ void Writer::write_events(NoteQueue& queue) {
     const Traced::Rare* const rare = operation.rare.get();
     operation.track = track;
 
-    EventPacket packet = file_.open_event(words.size() + successors, place, proto::event::slice_begin, true);
+    const std::size_t numbers = words.size() + successors + (rare != nullptr ? rare->regions.size() : 0);
+    EventPacket packet = file_.open_event(numbers, place, proto::event::slice_begin, true);
     Encoder& out = packet.out;
     out.number(proto::event::name_iid, site);
     out.number(proto::event::source_location_iid, site);
@@ -310,13 +318,7 @@ void Writer::write_events(NoteQueue& queue) {
     ids_.put(out, field::id, seq);
     out.number(field::since_push_ns, ns_between(pushed_ns, place.time_ns));
     out.number(field::since_ready_ns, ns_between(ready_ns, place.time_ns));
-    if (!accesses.empty()) {
-        char* list = out.open(field::accesses);
-        for (const std::uint64_t access : accesses) {
-            out.varint(access);
-        }
-        out.close(list);
-    }
+    out.list(field::accesses, accesses);
     out.number(field::pusher, operation.pusher);
     if (rare != nullptr) [[unlikely]] {
         out = with_rare_fields(out, *rare, place.time_ns);

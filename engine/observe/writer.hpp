@@ -73,7 +73,8 @@ private:
     double ns_per_tick_ = 0;
 
     std::uint64_t last_push_ = 0;
-    std::vector<std::uint64_t> extras_;     // For the next push.
+    std::vector<std::uint64_t> extras_;  // These two are for the next push.
+    std::vector<std::uint64_t> regions_;
     std::vector<std::int64_t> last_times_;  // By track.
     std::unordered_map<std::uint64_t, std::uint32_t> threads_;
     std::map<int, std::uint32_t> worker_tracks_;

@@ -33,6 +33,9 @@ public:
 
     virtual void made(const Variable& /*variable*/) noexcept {}
     virtual void made(const ResourceState& /*resource*/) noexcept {}
+    /// A variable stands for memory of the user's, and its last handle is gone. Both are called under the graph's lock.
+    virtual void placed(const Variable& /*variable*/) noexcept {}
+    virtual void displaced(const Variable& /*variable*/) noexcept {}
 
     // A push. The first three are called under the graph's lock, in push order.
 

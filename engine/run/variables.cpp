@@ -14,6 +14,10 @@ void Tracking::place(Variable& variable, const Region& bytes, std::shared_ptr<vo
     using Which = RegionIndex::Which;
     Addresses& addresses = shards_.addresses;
     Address& address = *(variable.address = std::make_unique<Address>(bytes, std::move(keeper)));
+    if (core_.probe != nullptr) [[unlikely]] {
+        const Edit edit{*this};
+        core_.probe->placed(variable);
+    }
     const auto list_if_alone = [&] {
         if (addresses.variables.find(bytes, Which::all, [](const RegionIndex::Entry&) { return false; })) {
             addresses.variables.insert(address, true);
@@ -75,6 +79,7 @@ void Tracking::drop(Variable& variable) noexcept {
         Edit edit{*this, shards_.home_of(variable)};
         if (release.has_address) [[unlikely]] {
             edit.widen();
+            core_.probe != nullptr ? core_.probe->displaced(variable) : void();
         }
         edit.cover(std::array{Internals::access(variable)});
         Graph& graph = edit.graph();

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 FIELD_NAMES = """kind id since_push_ns since_ready_ns accesses pusher parent device resources ends_later since_held_ns
     held_by resource variable text size_bytes source units role index cpu_ns queued_ns stalled_ns version workers
-    schedule granted_cpus quota_millicpus machine_cpus process wall_clock_ns rank max_pending_ops lane"""
+    schedule granted_cpus quota_millicpus machine_cpus process wall_clock_ns rank max_pending_ops lane
+    regions addresses"""
 KIND_NAMES = """operation header track variable resource pending device_work failed skipped wait throttle memory_wait
     copy thread_times footer loop"""
 FIELDS = {name: number for number, name in enumerate(FIELD_NAMES.split(), 1)}
@@ -27,6 +28,10 @@ def field(number: int, value: Value) -> bytes:
     return varint(number << 3 | 2) + varint(len(data)) + data
 
 
+def numbers(*values: int) -> bytes:
+    return b"".join(map(varint, values))
+
+
 def ns(time: float) -> int:
     return round(1000 * time)
 
@@ -36,7 +41,7 @@ class Trace:
         self.packets: list[bytes] = []
         self.variables: dict[str | bytes, int] = {}
         self.ops = 0
-        defaults = {"version": 1, "granted_cpus": workers, "machine_cpus": workers, "max_pending_ops": 8192}
+        defaults = {"version": 2, "granted_cpus": workers, "machine_cpus": workers, "max_pending_ops": 8192}
         self.instant("header", workers=workers, **(defaults | header))
         self.instant("track", id=MAIN, role=3, text="main")
         for worker in range(workers):

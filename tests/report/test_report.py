@@ -8,7 +8,7 @@ import subprocess
 import unittest
 from pathlib import Path
 
-from pftrace import END, FIRST_WORKER, MAIN, MEMORY, RESOURCE, Trace, field, varint
+from pftrace import END, FIRST_WORKER, MAIN, MEMORY, RESOURCE, Trace, field, numbers, varint
 from program import JsonObject, ProgramTest, rwflow
 
 MS = 1000
@@ -298,8 +298,66 @@ class Graph(ReportTest):
             trace.op(name, start * MS, (start + 1) * MS, f"{access} sum")
         self.assertEqual([op["name"] for op in self.report(trace)["critical_path"]], ["zero", "early", "late", "use"])
 
-    def test_a_part_inherits_the_history_of_its_buffer(self) -> None:
+    def test_random_slices_and_wraps_against_a_model_of_bytes(self) -> None:
+        for seed in range(5):
+            chance = random.Random(seed)
+            trace, now = Trace(), 0
+            extents = {"buffer": range(32), "a": range(100, 116), "b": range(108, 124), "c": range(124, 132)}
+            for name in "abc":
+                place = numbers(0, extents[name].start, len(extents[name]))
+                trace.instant("variable", variable=trace.variable(name), addresses=place)
+            written: dict[int, int] = {}  # By byte: the longest path through a writer, and through any user.
+            used: dict[int, int] = {}
+            for _ in range(150):
+                name, mode = chance.choice(list(extents)), chance.choice("rrwo")
+                first, stride, count = extents[name].start + chance.randrange(2), chance.choice([2, 3]), 3
+                first += chance.randrange(len(extents[name]) - 7)
+                named, regions = chance.choice(
+                    [
+                        (extents[name], b""),
+                        (range(first, first + count), numbers(0, 0, first, count)),
+                        (range(first, first + stride * count, stride), numbers(0, 1, first, 1, stride, count)),
+                    ]
+                )
+                cost = chance.randrange(1, MS)
+                trace.op("op", now, now := now + cost, f"{mode} {name}", regions=regions)
+                path = cost + max((written if mode == "r" else used).get(byte, 0) for byte in named)
+                for byte in named:
+                    used[byte] = max(used.get(byte, 0), path)
+                    written |= {} if mode == "r" else {byte: path}
+            self.assertAlmostEqual(self.report(trace)["critical_path_seconds"], max(used.values()) / 1e6)
+
+    def test_commutes_on_a_slice_follow_the_order_in_which_they_ran(self) -> None:
         trace = Trace()
+        for name, start, first in [("late", 1, 0), ("aside", 0, 8), ("early", 0, 0), ("overlapping", 2, 2)]:
+            trace.op(name, start * MS, (start + 1) * MS, "c sum", worker=first // 8, regions=numbers(0, 0, first, 4))
+        result = self.report(trace)
+        self.assertEqual([op["name"] for op in result["critical_path"]], ["early", "late", "overlapping"])
+        self.assertEqual(result["edges"], 2)
+
+    def test_many_readers_of_many_slices_keep_the_writer_that_ended_last(self) -> None:
+        trace, count = Trace(), 2000
+        trace.op("slow", 0, 10 * MS, "o x", worker=1, regions=numbers(0, 0, 0, 1))
+        for index in range(1, count):
+            trace.op("quick", index, index + 1, "o x", regions=numbers(0, 0, index, 1))
+        for index in range(count):
+            trace.op(f"read {index}", 10 * MS + index, 10 * MS + index + (MS if index == count - 1 else 1), "r x")
+        result = self.report(trace)
+        self.assertEqual([op["name"] for op in result["critical_path"]], ["slow", f"read {count - 1}"])
+        self.assertLess(result["edges"], 100 * count)
+
+    def test_a_wait_for_a_wrap_is_ended_by_the_writer_of_one_that_overlaps(self) -> None:
+        trace = Trace()
+        for name, first in [("awaited", 100), ("written", 104)]:
+            trace.instant("variable", variable=trace.variable(name), addresses=numbers(0, first, 8))
+        parent = trace.op("parent", 0, None)
+        trace.op("child", MS, 5 * MS, "w written", worker=1, push=MS - 1, parent=parent, pusher=FIRST_WORKER)
+        trace.slice("wait", MS, 5 * MS, FIRST_WORKER, variable=trace.variable("awaited"))
+        trace.event(7 * MS, END, FIRST_WORKER)
+        self.assertAlmostEqual(self.report(trace)["critical_path_seconds"], 0.007, places=5)
+
+    def test_a_part_inherits_the_history_of_its_buffer(self) -> None:
+        trace = Trace(version=1)
         trace.op("fill", 0, MS, "o whole")
         trace.instant("variable", variable=trace.variable("part"), source=trace.variable("whole"), id=2)
         trace.op("left", MS, 2 * MS, "w whole")
@@ -412,7 +470,7 @@ class Files(ReportTest):
             (other_perfetto, "not an rwflow trace"),
             (gzip.compress(chain().finished())[:-20], "gzip data is truncated"),
             (chain().finished() * 2, "several traces"),
-            (chain(version=2).finished(), "version 2, and this rwflow reads up to version 1. Use a newer rwflow"),
+            (chain(version=3).finished(), "version 3, and this rwflow reads up to version 2. Use a newer rwflow"),
         ]:
             with self.subTest(cause):
                 self.assert_refused(["report", self.save(content, "x.pftrace")], "x.pftrace", cause)
@@ -433,6 +491,18 @@ class Files(ReportTest):
         result = self.succeed("report", str(Path(__file__).parents[1] / "trace" / "version1.pftrace"))
         self.assertTrue(result["complete"])
         self.assertEqual([result[key] for key in ["ops", "edges", "failed_ops", "skipped_ops"]], [13, 8, 1, 1])
+
+    def test_the_stored_sample_of_version_2(self) -> None:
+        result = self.succeed("report", str(Path(__file__).parents[1] / "trace" / "version2.pftrace"))
+        self.assertEqual([result[key] for key in ["complete", "ops", "edges"]], [True, 13, 11])
+
+    def test_a_region_that_cannot_be_is_damage(self) -> None:
+        for regions in [(1, 0, 0, 1), (0, 6, 0, 1), (0, 0, 1 << 63, 1), (0, 1, 0, 1, 1 << 40, 1 << 40), (0, 1, 0, 1)]:
+            trace = chain()
+            trace.op("odd", 10 * MS, 11 * MS, "w sum", regions=numbers(*regions))
+            result = self.report(trace)
+            self.assertEqual(result["ops"], 10)
+            self.assertIn("damaged from byte", result["warnings"][0])
 
     def test_a_trace_may_stop_anywhere(self) -> None:
         trace = chain()
@@ -455,6 +525,8 @@ class Files(ReportTest):
         trace = chain(rank=0)
         trace.op("send to 0 tag 1", 0, 1, "c sum", worker=1, parent=1, settles=9, held=0, held_by=1, resources=b"\1")
         trace.slice("wait", 0, 5 * MS, variable=1)
+        trace.instant("variable", variable=trace.variable("wrap"), addresses=numbers(1, 64, 4, 8, 4))
+        trace.op("box", 2, 3, "c wrap", "r sum", worker=1, regions=numbers(0, 1, 64, 2, 8, 2, 1, 0, 3, 5))
         trace.counter(6, [(0, 5)])
         trace.op("waiter", 0, None, worker=2)
         trace.slice("wait", 1, 11 * MS, FIRST_WORKER + 2, variable=1)

@@ -3,6 +3,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <array>
 #include <atomic>
 #include <csignal>
 #include <cstring>
@@ -13,6 +14,8 @@
 #include <random>
 #include <rwflow/rwflow.hpp>
 #include <thread>
+
+#include "engine/base/region.hpp"
 
 namespace {
 
@@ -123,6 +126,44 @@ void random_program() {
     }
 }
 
+/// Slices, boxes of a grid of 4 by 4 bytes, and wraps.
+void parts() {
+    Engine engine{Options{.workers = 2}};
+    Storage storage{engine};
+    const auto push = [&](std::string_view name, auto... accesses) {
+        storage.push(
+            {.name = name}, [](auto...) {}, accesses...);
+    };
+    const Buffer<char> row = storage.buffer<char>(16, "row");
+    push("left", overwrite(row.slice(0, 8)));
+    push("right", overwrite(row.slice(8, 8)));
+    push("inside left", read(row.slice(2, 4)));
+    push("whole row", read(row));
+
+    const Buffer<char> grid = storage.buffer<char>(16, "grid");
+    const auto column = [](std::size_t index) {
+        return detail::Region::box(index, 1, std::array{detail::Region::Dimension{4, 4}});
+    };
+    push("column 0", detail::Buffers::in_box(overwrite(grid), column(0)));
+    push("column 1", detail::Buffers::in_box(overwrite(grid), column(1)));
+    push("cell", read(row.slice(12, 1)), read(grid.slice(5, 1)));
+
+    std::array<char, 16> memory{};
+    const auto wrap = [&](std::size_t first, std::size_t count, std::string_view name) {
+        return storage.wrap(std::span<char>{memory}.subspan(first, count), name);
+    };
+    const Buffer<char> front = wrap(0, 8, "front");
+    push("alone", write(front));
+    push("still alone", write(front));
+    push("dropped", write(wrap(8, 8, "back")));
+    engine.wait_all();
+    const Buffer<char> middle = wrap(4, 8, "middle");
+    push("across", read(middle));
+    push("apart", write(front.slice(0, 4)));
+    push("overlapping", write(front.slice(6, 2)));
+    engine.wait_all();
+}
+
 /// Several threads push, wait inside bodies and run loops.
 void crowd() {
     Engine engine{Options{.workers = 2}};
@@ -196,6 +237,24 @@ void long_run() {
             std::cout << usage.ru_maxrss << '\n';
         }
     }
+}
+
+/// Prints the peak memory halfway and at the end, for slices and wraps that are each used once.
+void long_run_of_parts() {
+    constexpr std::size_t count = 200'000;
+    Engine engine{Options{.workers = 2}};
+    Storage storage{engine};
+    std::vector<char> sliced(count);
+    std::vector<char> wrapped(count);
+    const Buffer<char> whole = storage.wrap(std::span{sliced});
+    for (std::size_t index = 1; index <= count; ++index) {
+        storage.push([](View<char>, View<char>) {}, write(whole.slice(index - 1, 1)),
+                     write(storage.wrap(std::span{wrapped}.subspan(index - 1, 1))));
+        if (rusage usage{}; index % (count / 2) == 0 && getrusage(RUSAGE_SELF, &usage) == 0) {
+            std::cout << usage.ru_maxrss << '\n';
+        }
+    }
+    engine.wait_all();
 }
 
 void crash() {
@@ -330,7 +389,7 @@ int main(int count, char** arguments) {
         {"tour", tour},      {"stall", stall},     {"replay", replay},     {"random", random_program},
         {"crowd", crowd},    {"loop", loop},       {"outliers", outliers}, {"long", long_run},
         {"crash", crash},    {"engines", engines}, {"forks", forks},       {"option", by_option},
-        {"full", full_disk}, {"gpu", gpu}};
+        {"full", full_disk}, {"gpu", gpu},         {"parts", parts},       {"long parts", long_run_of_parts}};
     try {
         scenarios.at(count == 2 ? arguments[1] : "")();
     } catch (const std::exception& error) {

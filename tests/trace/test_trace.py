@@ -62,9 +62,9 @@ class Scenario(unittest.TestCase):
 
 
 class Contents(Scenario):
-    def check_tour(self, trace: Trace) -> None:
+    def check_tour(self, trace: Trace, version: int) -> None:
         header = trace.slices[0].args
-        self.assertEqual((header["version"], header["workers"], header["text"]), (1, 2, "scenarios"))
+        self.assertEqual((header["version"], header["workers"], header["text"]), (version, 2, "scenarios"))
         self.assertGreater(header["wall_clock_ns"], 10**18)
         self.assertNotIn("rank", header)
         odd_name = '</script>"\\xc3('
@@ -117,10 +117,51 @@ class Contents(Scenario):
 
     def test_the_tour_has_each_kind_of_event(self) -> None:
         self.run_scenario("tour")
-        self.check_tour(self.read())
+        self.check_tour(self.read(), version=2)
 
     def test_the_kept_sample_of_version_1_reads_the_same(self) -> None:
-        self.check_tour(self.whole(Trace(SAMPLE.read_bytes())))
+        self.check_tour(self.whole(Trace(SAMPLE.read_bytes())), version=1)
+
+    def check_parts(self, trace: Trace) -> None:
+        self.assertEqual(trace.slices[0].args["version"], 2)
+        self.assertEqual(
+            arrows_of(trace),
+            [
+                ("across", "overlapping"),
+                ("alone", "still alone"),
+                ("column 1", "cell"),
+                ("dropped", "across"),
+                ("left", "inside left"),
+                ("left", "whole row"),
+                ("right", "cell"),
+                ("right", "whole row"),
+                ("still alone", "across"),
+                ("still alone", "apart"),
+                ("still alone", "overlapping"),
+            ],
+        )
+        wraps = [each.args["addresses"] for each in trace.all("variable") if "addresses" in each.args]
+        first = wraps[0][1]
+        self.assertEqual(wraps, [[0, first, 8], [0, first + 8, 8], [0, first + 4, 8]])
+        for name, regions in {
+            "right": [0, 0, 8, 8],
+            "column 1": [0, 1, 1, 1, 4, 4],
+            "cell": [0, 0, 12, 1, 1, 0, 5, 1],
+            "overlapping": [0, 0, first + 6, 2],
+            "whole row": None,
+            "alone": None,
+            "across": None,
+        }.items():
+            self.assertEqual(trace.one(name).args.get("regions"), regions, name)
+
+    def test_arrows_join_just_the_slices_boxes_and_wraps_that_overlap(self) -> None:
+        for schedule in ["threaded", "serial", "seed:2"]:
+            with self.subTest(schedule):
+                self.run_scenario("parts", RWFLOW_SCHEDULE=schedule)
+                self.check_parts(self.read())
+
+    def test_the_kept_sample_of_version_2_reads_the_same(self) -> None:
+        self.check_parts(self.whole(Trace((HERE / "version2.pftrace").read_bytes())))
 
     def test_the_arrows_are_the_dependencies_of_a_random_program(self) -> None:
         for schedule in ["threaded", "serial", "seed:1"]:
@@ -241,6 +282,10 @@ class Unsanitized(Scenario):
 
     def test_memory_is_bounded(self) -> None:
         early_kib, late_kib = map(int, self.run_scenario("long", RWFLOW_TRACE="/dev/null").stdout.split())
+        self.assertLess(late_kib - early_kib, 16 * 1024)
+
+    def test_memory_is_bounded_for_short_lived_slices_and_wraps(self) -> None:
+        early_kib, late_kib = map(int, self.run_scenario("long parts", RWFLOW_TRACE="/dev/null").stdout.split())
         self.assertLess(late_kib - early_kib, 16 * 1024)
 
 

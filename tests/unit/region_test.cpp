@@ -201,3 +201,82 @@ TEST_CASE("derived edges order just the accesses that conflict", "[regions]") {
     }
     CHECK(wrong == 0);
 }
+
+TEST_CASE("derived edges order placed data by its bytes, also after it was alone", "[regions]") {
+    using rwflow::AccessMode;
+    std::mt19937 random{4};
+    const auto draw_range = [&] {
+        const std::size_t first = random() % 6;
+        return Region::range(first, first + 1 + random() % 2);
+    };
+    int wrong = 0;
+    for (int round = 0; round < 300; ++round) {
+        rwflow::detail::Precedence<int> precedence;
+        std::array<Region, 3> places;
+        std::vector<std::pair<Region, AccessMode>> accesses;
+        std::array<std::bitset<40>, 40> derived;
+        std::array<std::bitset<40>, 40> expected;
+        for (int self = 0; self < 40; ++self) {
+            const std::size_t data = random() % places.size();
+            if (places[data].empty() || random() % 8 == 0) {
+                precedence.place(1 + data, 0, places[data] = draw_range());
+            }
+            const Region first_byte = Region::range(places[data].begin, places[data].begin + 1);
+            const bool whole = random() % 8 != 0;
+            const auto [bytes, mode] =
+                accesses.emplace_back(whole ? places[data] : first_byte, static_cast<AccessMode>(random() % 4));
+            precedence.add(self, 1 + data, whole ? nullptr : &first_byte, mode, [&](std::span<const int> earlier) {
+                for (const int each : earlier) {
+                    (derived[self] |= derived[each]).set(each);
+                }
+            });
+            for (int each = 0; each < self; ++each) {
+                const auto& [other, other_mode] = accesses[each];
+                if (other.overlaps(bytes) && rwflow::detail::conflict(other_mode, mode, other == bytes)) {
+                    (expected[self] |= expected[each]).set(each);
+                }
+            }
+            precedence.forget([](int) { return false; });
+        }
+        wrong += derived != expected;
+    }
+    CHECK(wrong == 0);
+}
+
+TEST_CASE("derived edges are linear in the accesses", "[regions]") {
+    using Precedence = rwflow::detail::Precedence<std::size_t>;
+    using rwflow::AccessMode;
+    constexpr std::size_t count = 3000;
+    std::size_t self = 0;
+    std::size_t edges = 0;
+    const auto add = [&](Precedence& precedence, std::size_t begin, std::size_t end, AccessMode mode) {
+        const Region region = Region::range(begin, end);
+        precedence.add(++self, 1, &region, mode,
+                       [&](std::span<const std::size_t> earlier) { edges += earlier.size(); });
+    };
+    Precedence exact;
+    Precedence thinned{{.crowds = {{.kept = 8, .passes = 1, .is_later = std::greater<>{}}}}};
+
+    SECTION("a halo is read at each step, and never written") {
+        for (std::size_t step = 0; step < count; ++step) {
+            add(exact, 8, 16, AccessMode::write);
+            add(exact, 7, 17, AccessMode::read);
+        }
+        CHECK(edges <= 3 * count);
+    }
+    SECTION("each reader names all the slices so far") {
+        for (std::size_t index = 0; index < count; ++index) {
+            add(thinned, index, index + 1, AccessMode::write);
+            add(thinned, 0, index + 2, AccessMode::read);
+        }
+        CHECK(edges < 100 * count);
+    }
+    SECTION("many writers of slices follow many readers of them all") {
+        for (std::size_t index = 0; index < 2 * count; ++index) {
+            index < count ? add(thinned, 0, 2 * count, AccessMode::read)
+                          : add(thinned, index, index + 1, AccessMode::write);
+        }
+        CHECK(edges <= 10 * count);
+    }
+    CHECK(thinned.forget([](std::size_t) { return true; }) == 0);
+}

@@ -28,7 +28,7 @@ tool_sources += files('command.cpp')
 tool_dependencies += declare_dependency(link_with: bench_library)
 
 harness_library = static_library('bench_harness', 'harness/timing.cpp', 'harness/workload.cpp',
-  include_directories: root_include)
+  include_directories: [public_includes, root_include])
 # A runtime has two drivers, so that the one for empty operations loads no OpenBLAS.
 # Each entry: the start of the driver's name, its libraries, and what they need.
 mains = [

@@ -2,12 +2,13 @@
 
 #include <algorithm>
 #include <bit>
-#include <optional>
 #include <random>
 #include <set>
 #include <stdexcept>
 #include <string>
 #include <utility>
+
+#include "engine/graph/precedence.hpp"
 
 namespace rwflow::bench {
 namespace {
@@ -169,27 +170,19 @@ Workload make_workload(std::string_view pattern, int ops) {
 }
 
 std::vector<std::vector<std::size_t>> predecessors(const Workload& workload) {
-    struct History {
-        std::optional<std::size_t> writer;
-        std::vector<std::size_t> readers;  // Of the version that `writer` made.
-    };
-    std::vector<History> histories(workload.slots.size());
+    std::vector<detail::Runs<std::size_t>> users(workload.slots.size());
     std::vector<std::vector<std::size_t>> result;
     result.reserve(workload.steps.size());
     for (const Step& step : workload.steps) {
-        const std::size_t self = result.size();
-        History& written = histories[step.output];
-        std::set<std::size_t> earlier{written.readers.begin(), written.readers.end()};
-        if (earlier.empty() && written.writer) {  // Otherwise the readers already follow the writer.
-            earlier.insert(*written.writer);
-        }
-        written = History{.writer = self, .readers = {}};
+        std::set<std::size_t> earlier;
+        const auto follow = [&](std::span<const std::size_t> steps) { earlier.insert(steps.begin(), steps.end()); };
+        const auto add = [&](int slot, AccessMode mode) {
+            users[slot].before(mode).visit(follow);
+            users[slot].add(result.size(), mode);
+        };
+        add(step.output, AccessMode::write);
         for (const int input : step.inputs()) {
-            History& read = histories[input];
-            if (read.writer) {
-                earlier.insert(*read.writer);
-            }
-            read.readers.push_back(self);
+            add(input, AccessMode::read);
         }
         result.emplace_back(earlier.begin(), earlier.end());
     }

@@ -7,6 +7,8 @@
 #include <utility>
 
 #include "engine/base/text.hpp"
+#include "engine/graph/precedence.hpp"
+#include "engine/observe/region_words.hpp"
 #include "tools/cli/wording.hpp"
 #include "tools/commands/report/messages.hpp"
 #include "tools/commands/report/trace.hpp"
@@ -118,40 +120,81 @@ void sort_by_start(Trace& trace, std::vector<Index>& pushes, std::vector<Message
 
 class Linker {
 public:
-    explicit Linker(Trace& trace) : trace_{trace}, histories_(trace.variables.size()) {}
-
-    void add(Index op) {
-        for (const Use& use : trace_.ops[op].uses.of(trace_.uses)) {
-            History& history = histories_[use.variable];
-            if (use.mode == Mode::commute) {
-                prepend(history.commuters, op);
-                continue;
+    explicit Linker(Trace& trace)
+        : trace_{trace},
+          precedence_{{.with_sources = true,
+                       .crowds = {{.kept = 32,
+                                   .passes = 8,
+                                   .is_later =
+                                       [&ops = trace.ops](Index one, Index other) {
+                                           return std::pair{ops[one].end_ns, one} > std::pair{ops[other].end_ns, other};
+                                       }}}}},
+          wraps_(trace.wraps.empty() ? 0 : trace.variables.size()),
+          users_(trace.variables.size(), none) {
+        for (const Wrap& wrap : trace.wraps) {
+            wraps_[wrap.variable] = &wrap;
+            precedence_.place(wrap.variable, space_of(wrap), region_at(wrap.region));
+        }
+        for (auto op = static_cast<Index>(trace.ops.size()); op-- > 0;) {
+            for (const Use& use : trace.ops[op].uses.of(trace.uses)) {
+                if (use.mode == Mode::commute) {
+                    commutes_[bytes_of(use)].emplace_back(op, use.variable);
+                }
             }
-            close_commutes(use.variable);
-            follow(op, use);
+        }
+    }
+
+    /// In push order.
+    void add(Index pushed) {
+        for (Use use : trace_.ops[pushed].uses.of(trace_.uses)) {
+            Index op = pushed;
+            auto mode = static_cast<AccessMode>(use.mode);
+            // Commutes run one at a time, so they count as writers in the order in which they did.
+            if (use.mode == Mode::commute) {
+                auto& left = commutes_[bytes_of(use)];
+                std::tie(op, use.variable) = left.back();
+                left.pop_back();
+                mode = AccessMode::write;
+            }
+            const auto follow = [&](std::span<const Index> earlier) {
+                std::ranges::for_each(earlier, [&](Index each) { connect(each, op, use); });
+            };
+            if (use.region == none) {
+                precedence_.add(op, use.variable, nullptr, mode, follow);
+            } else {
+                const Region region = region_at(use.region);
+                precedence_.add(op, use.variable, &region, mode, follow);
+            }
+            const bool replaces_all = use.region == none && mode != AccessMode::read;
+            prepend(users_[use.variable], op, use.variable, replaces_all);
+            if (const Wrap* wrap = wrap_of(use.variable)) {
+                prepend(users_of_wraps_.try_emplace(wrap->process, none).first->second, op, use.variable, false);
+            }
         }
     }
 
     void split(const Split& split) {
-        close_commutes(split.source);
-        histories_[split.variable] = histories_[split.source];
+        precedence_.cut(split.source, split.variable);
+        users_[split.variable] = users_[split.source];
     }
 
-    /// Of the variable's last users, the one that ended last within the wait.
+    /// Of the last users of the variable, or of wraps that overlap it, the one that ended last within the wait.
     void resolve(Span& wait) {
-        const History& history = histories_[wait.variable];
-        const auto consider = [&](Index op) {
-            if (op != none && trace_.ops[op].end_ns <= wait.end_ns &&
-                (wait.releaser == none || trace_.ops[op].end_ns > trace_.ops[wait.releaser].end_ns)) {
-                wait.releaser = op;
-            }
-        };
-        consider(history.writer);
-        for (Index node : {history.readers, history.commuters}) {
+        const auto consider = [&](Index node, auto&& is_related) {
             // Only the latest, or a wait after each of many readers would cost their square.
             for (int left = 256; node != none && left > 0; node = nodes_[node].next, --left) {
-                consider(nodes_[node].op);
+                const double end_ns = trace_.ops[nodes_[node].op].end_ns;
+                if (end_ns <= wait.end_ns && (wait.releaser == none || end_ns > trace_.ops[wait.releaser].end_ns) &&
+                    is_related(nodes_[node].variable)) {
+                    wait.releaser = nodes_[node].op;
+                }
             }
+        };
+        consider(users_[wait.variable], [](Index /*variable*/) { return true; });
+        if (const Wrap* wrap = wrap_of(wait.variable); wrap != nullptr && users_of_wraps_.contains(wrap->process)) {
+            consider(users_of_wraps_[wrap->process], [&, bytes = region_at(wrap->region)](Index other) {
+                return bytes.overlaps(region_at(wraps_[other]->region));
+            });
         }
     }
 
@@ -168,9 +211,6 @@ public:
 
     /// Keeps one edge for each pair of operations: one through which data flows, if there is any.
     void finish() {
-        for (Index variable = 0; variable < histories_.size(); ++variable) {
-            close_commutes(variable);
-        }
         std::vector<Range>& into = trace_.edges_into;
         into.resize(trace_.ops.size());
         for (const Found& each : found_) {
@@ -205,55 +245,47 @@ public:
     }
 
 private:
-    /// The lists are never changed, so a variable that is cut from another shares them.
+    using Region = detail::Region;
+    /// Equal for the accesses to one region.
+    using Bytes = std::pair<std::uint64_t, Region>;
+
+    /// One user of a variable. The lists are never changed, so a variable that is cut from another shares them.
     struct Node {
         Index op;
+        Index variable;
         Index next;
-    };
-    struct History {
-        Index writer = none;
-        Index readers = none;
-        Index commuters = none;
     };
     struct Found {
         Index to;
         Edge edge;
     };
 
-    void prepend(Index& list, Index op) {
-        nodes_.push_back({op, list});
+    static std::uint64_t space_of(const Wrap& wrap) { return std::uint64_t{none} + wrap.process; }
+    [[nodiscard]] const Wrap* wrap_of(Index variable) const { return wraps_.empty() ? nullptr : wraps_[variable]; }
+    [[nodiscard]] Region region_at(Index place) const {
+        auto words = std::span<const std::uint64_t>{trace_.region_words}.subspan(place);
+        return detail::trace::take_region(words);
+    }
+    [[nodiscard]] Bytes bytes_of(Use use) const {
+        if (const Wrap* wrap = wrap_of(use.variable)) {
+            return {space_of(*wrap), region_at(use.region != none ? use.region : wrap->region)};
+        }
+        return {use.variable, use.region != none ? region_at(use.region) : Region{}};
+    }
+
+    void prepend(Index& list, Index op, Index variable, bool replaces_all) {
+        nodes_.push_back({op, variable, replaces_all ? none : list});
         list = static_cast<Index>(nodes_.size() - 1);
     }
 
-    void follow(Index op, Use use) {
-        History& history = histories_[use.variable];
-        connect(history.writer, op, use);
-        if (use.mode == Mode::read) {
-            prepend(history.readers, op);
-            return;
-        }
-        for (Index node = std::exchange(history.readers, none); node != none; node = nodes_[node].next) {
-            connect(nodes_[node].op, op, use);
-        }
-        history.writer = op;
-    }
-
-    /// Commutes run one at a time, so they count as writers in the order in which they did.
-    void close_commutes(Index variable) {
-        run_.clear();
-        for (Index node = std::exchange(histories_[variable].commuters, none); node != none; node = nodes_[node].next) {
-            run_.push_back(nodes_[node].op);
-        }
-        std::sort(run_.begin(), run_.end());
-        for (const Index op : run_) {
-            follow(op, {variable, Mode::commute});
-        }
-    }
-
     Trace& trace_;
-    std::vector<History> histories_;
+    detail::Precedence<Index> precedence_;
+    std::vector<const Wrap*> wraps_;  // By variable, if there are any.
+    /// The operations that are still to be added, each with its variable. The one that ran first is at the back.
+    std::map<Bytes, std::vector<std::pair<Index, Index>>> commutes_;
+    std::vector<Index> users_;               // By variable: since its last writer.
+    std::map<Index, Index> users_of_wraps_;  // By process.
     std::vector<Node> nodes_;
-    std::vector<Index> run_;
     std::vector<Found> found_;
 };
 

@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "engine/base/text.hpp"
+#include "engine/observe/region_words.hpp"
 #include "tools/cli/progress.hpp"
 #include "tools/cli/wording.hpp"
 #include "tools/commands/report/records.hpp"
@@ -134,6 +135,32 @@ private:
         return static_cast<Index>(trace_.texts.size() - 1);
     }
 
+    /// Takes a region off the front of the list, and returns its place among the trace's.
+    Index region(std::string_view& list) {
+        using detail::Region;
+        constexpr std::uint64_t max_bytes = std::uint64_t{1} << 59;  // So that a sum of seven cannot overflow.
+        const std::uint64_t rank = take_varint(list);
+        const std::uint64_t first = take_varint(list);
+        const std::uint64_t run_bytes = take_varint(list);
+        if (rank > Region::max_axes || first > max_bytes || run_bytes > max_bytes) {
+            throw Damaged{};
+        }
+        std::array<Region::Dimension, Region::max_axes> view{};
+        for (Region::Dimension& dimension : std::span{view}.first(rank)) {
+            const std::uint64_t stride_bytes = take_varint(list);
+            const std::uint64_t count = take_varint(list);
+            if (stride_bytes == 0 || count == 0 || count > max_bytes / stride_bytes) {
+                throw Damaged{};
+            }
+            dimension = {static_cast<std::ptrdiff_t>(stride_bytes), count};
+        }
+        const Region made = Region::box(first, run_bytes, std::span{view}.first(rank));
+        const std::size_t place = trace_.region_words.size();
+        trace_.region_words.resize(place + detail::trace::region_words(made.rank));
+        detail::trace::put_region(&trace_.region_words[place], made);
+        return static_cast<Index>(place);
+    }
+
     void check_limits() const {
         if (trace_.ops.size() > max_ops) {
             throw std::invalid_argument{"it has more than " + cli::grouped(max_ops) +
@@ -141,7 +168,7 @@ private:
                                         "rwflow report -"};
         }
         if (std::max({trace_.uses.size(), trace_.claims.size(), trace_.spans.size(), trace_.sites.size(),
-                      trace_.variables.size(), later_.size()}) > max_entries ||
+                      trace_.variables.size(), later_.size(), trace_.region_words.size() / 4}) > max_entries ||
             trace_.tracks.size() > max_tracks) {
             throw std::invalid_argument{"it has more than " + cli::grouped(max_entries) + " accesses or events, or " +
                                         cli::grouped(max_tracks) + " tracks, which is the limit. Trace a shorter run."};
@@ -230,6 +257,9 @@ private:
             if (record[field::source] != 0) {
                 trace_.splits.push_back({process_, record[field::id], index, variable(record[field::source])});
             }
+            if (std::string_view list = record.addresses; !list.empty()) {
+                trace_.wraps.push_back({process_, index, region(list)});
+            }
             if (!record.text.empty()) {
                 trace_.variables[index] = printable(record.text);
             }
@@ -267,6 +297,13 @@ private:
         for (std::string_view list = record.accesses; !list.empty(); ++op.uses.count) {
             const std::uint64_t access = take_varint(list);
             trace_.uses.push_back({variable(access / 4), static_cast<Mode>(access % 4)});
+        }
+        for (std::string_view list = record.regions; !list.empty();) {
+            const std::uint64_t access = take_varint(list);
+            if (access >= op.uses.count) {
+                throw Damaged{};
+            }
+            trace_.uses[op.uses.first + access].region = region(list);
         }
         for (std::string_view list = record.resources; !list.empty(); ++op.resources.count) {
             trace_.claims.push_back(resource(take_varint(list)));

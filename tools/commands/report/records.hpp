@@ -79,6 +79,8 @@ struct Record {
     std::string_view text;
     std::string_view accesses;
     std::string_view resources;
+    std::string_view regions;
+    std::string_view addresses;
 
     std::uint64_t operator[](std::size_t number) const { return values[number]; }
     [[nodiscard]] bool is(Event kind) const { return ours && values[field::kind] == static_cast<std::uint64_t>(kind); }
@@ -103,6 +105,10 @@ struct Record {
                 accesses = fields.bytes();
             } else if (number == field::resources) {
                 resources = fields.bytes();
+            } else if (number == field::regions) {
+                regions = fields.bytes();
+            } else if (number == field::addresses) {
+                addresses = fields.bytes();
             } else if (number < values.size()) {
                 values[number] = fields.value();
             }

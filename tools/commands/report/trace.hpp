@@ -82,6 +82,7 @@ struct Site {
 struct Use {
     Index variable;
     Mode mode;
+    Index region = none;  ///< Its place in `Trace::region_words`. `none` for the whole variable.
 };
 
 struct Edge {
@@ -147,7 +148,14 @@ struct CountedResource {
     Index units = 1;
 };
 
-/// From the operation `id` on, `variable` has the history of `source`.
+/// A variable on memory of the user's.
+struct Wrap {
+    Index process;
+    Index variable;
+    Index region;
+};
+
+/// Only in format 1. From the operation `id` on, `variable` has the history of `source`.
 struct Split {
     Index process;
     std::uint64_t id;
@@ -172,6 +180,8 @@ struct Trace {
     std::vector<CountedResource> resources;
     std::vector<Op> ops;
     std::vector<Use> uses;
+    std::vector<std::uint64_t> region_words;
+    std::vector<Wrap> wraps;
     std::vector<Index> claims;
     std::vector<Span> spans;
     std::vector<Split> splits;

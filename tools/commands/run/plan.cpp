@@ -4,6 +4,7 @@
 #include <optional>
 #include <utility>
 
+#include "engine/graph/precedence.hpp"
 #include "tools/commands/run/serial_order.hpp"
 
 namespace rwflow::workloads {
@@ -33,26 +34,24 @@ void add_variables_for_parents(Plan& plan, const Graph& parents) {
 }  // namespace
 
 Graph dependencies(const std::vector<PlannedOp>& ops, std::size_t variable_count) {
-    struct Users {
-        std::optional<Index> writer;
-        std::vector<Index> readers;
-    };
-    std::vector<Users> users(variable_count);
+    std::vector<detail::Runs<Index>> users(variable_count);
     Graph graph(ops.size());
     for (Index op = 0; op < ops.size(); ++op) {
         std::vector<Index>& before = graph[op];
-        for (const Index variable : ops[op].reads) {
-            Users& current = users[variable];
-            before.push_back(current.writer.value_or(op));
-            current.readers.push_back(op);
-        }
-        for (const Index variable : ops[op].writes) {
-            Users& current = users[variable];
-            before.push_back(current.writer.value_or(op));
-            before.insert(before.end(), current.readers.begin(), current.readers.end());
-            current.writer = op;
-            current.readers.clear();
-        }
+        const auto follow = [&](std::span<const Index> earlier) {
+            before.insert(before.end(), earlier.begin(), earlier.end());
+        };
+        const auto add = [&](const std::vector<Index>& variables, AccessMode mode) {
+            for (const Index variable : variables) {
+                if (users[variable].follows_readers(mode)) {
+                    users[variable].previous.visit(follow);
+                }
+                users[variable].before(mode).visit(follow);
+                users[variable].add(op, mode);
+            }
+        };
+        add(ops[op].reads, AccessMode::read);
+        add(ops[op].writes, AccessMode::write);
         std::erase(before, op);
         sort_and_deduplicate(before);
     }
