@@ -1,6 +1,7 @@
 #include "storage/residency/staging.hpp"
 
 #include <algorithm>
+#include <rwflow/buffer.hpp>
 
 namespace rwflow::detail {
 namespace {
