@@ -373,7 +373,8 @@ private:
     [[gnu::noinline]] void thin(Run& run) {
         if (const auto& crowds = options_.crowds; crowds && ++run.passes >= crowds->passes) {
             const auto end = run.rest.begin() + longest_run_;
-            std::nth_element(run.rest.begin(), end, run.rest.end(), std::cref(crowds->is_later));
+            std::nth_element(run.rest.begin(), end, run.rest.end(),
+                             [&](Id one, Id other) { return crowds->is_later(one, other); });
             run.rest.erase(end, run.rest.end());
             run.passes = crowds->passes;
         }
