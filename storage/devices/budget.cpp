@@ -33,8 +33,8 @@ std::string in_words(Wide bytes) { return std::to_string(narrowed(bytes)) + " by
 
 }  // namespace
 
-std::string describe_use(std::vector<const Replica*> live) {
-    Wide used_bytes = 0;
+std::string describe_use(std::vector<const Replica*> live, std::size_t other_bytes) {
+    Wide used_bytes = other_bytes;
     for (const Replica* each : live) {
         used_bytes += each->buffer.size_bytes;
     }
@@ -270,11 +270,19 @@ std::string Budget::explain(const Request& request) {
     std::vector<const Replica*> live;
     std::ranges::copy_if(granted_, std::back_inserter(live),
                          [&](const Replica* each) { return each != request.single; });
+    std::size_t other_bytes = 0;
+    if (shared_pool_ != nullptr) {
+        other_bytes = shared_pool_->statistics().live_bytes;
+        std::erase_if(live, [](const Replica* each) { return each->buffer.size_bytes < always_counted_bytes; });
+        for (const Replica* each : live) {
+            other_bytes -= std::min(other_bytes, each->buffer.size_bytes);
+        }
+    }
     std::string text = "cannot allocate " + in_words(bytes) + " for " + names +
                        (count > listed_buffers ? " and more" : "") + " on " + device_label_ + ": ";
     text += request.exhausted_at ? "its memory resource has no room. " : "";
     text += limited() ? "the budget is " + in_words(limit_bytes_) : "there is no budget";
-    text += ", and " + describe_use(std::move(live));
+    text += ", and " + describe_use(std::move(live), other_bytes);
     return text + (request.exhausted_at ? ". Drop buffers sooner." : ". Drop buffers sooner, or raise budget_bytes.");
 }
 

@@ -49,14 +49,19 @@ struct Reservation {
     Request request{};
 };
 
-/// How many bytes they hold, and which are the largest.
-std::string describe_use(std::vector<const Replica*> live);
+/// How many bytes they hold, with `other_bytes`, and which are the largest.
+std::string describe_use(std::vector<const Replica*> live, std::size_t other_bytes = 0);
 
 /// The storage's lock guards it.
 class Budget {
 public:
     /// A limit of 0 is none.
     Budget(Core& core, std::size_t limit_bytes, std::string device_label);
+
+    /// Blocks below this size may come from the host's pool without the budget's knowledge, if there is no limit.
+    static constexpr std::size_t always_counted_bytes = std::size_t{16} << 20;
+    /// Names that pool, for the sum in messages. Its resource must be ours, since the storage's lock is held then.
+    void share_with(const Pool& pool) noexcept { shared_pool_ = &pool; }
 
     [[nodiscard]] bool limited() const noexcept { return limit_bytes_ != SIZE_MAX; }
     [[nodiscard]] bool has_waiting() const noexcept { return !waiting_.empty(); }
@@ -112,6 +117,7 @@ private:
     Core& core_;
     const std::size_t limit_bytes_;
     const std::string device_label_;
+    const Pool* shared_pool_ = nullptr;
     Wide held_bytes_ = 0;
     std::uint64_t frees_ = 0;
     std::uint64_t mark_ = 0;

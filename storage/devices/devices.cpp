@@ -32,6 +32,9 @@ Devices::Devices(Core& core, StorageMutex& mutex, const StorageOptions& options)
     DeviceOptions host{.resource = options.resource != nullptr ? options.resource : host_memory(),
                        .budget_bytes = options.budget_bytes};
     spaces_[0] = std::make_unique<Space>(core_, std::move(host), pooled_, "the host");
+    if (!counts_blocks_) {
+        space(0).budget.share_with(space(0).pool);
+    }
 }
 
 Devices::~Devices() {
@@ -133,7 +136,8 @@ std::byte* Devices::allocate_off_gpu(Replica& replica) {
 }
 
 bool Devices::take_block_quickly(BufferState& buffer) {
-    if (counts_blocks_ || buffer.wants_pinned || buffer.more.load(std::memory_order_relaxed) != nullptr) {
+    if (counts_blocks_ || buffer.size_bytes >= Budget::always_counted_bytes || buffer.wants_pinned ||
+        buffer.more.load(std::memory_order_relaxed) != nullptr) {
         return false;
     }
     Pool& pool = space(0).pool;

@@ -20,6 +20,19 @@ auto produces(std::size_t size_bytes) {
 
 }  // namespace
 
+TEST_CASE("without a budget, a refusal counts the small buffers and names the large ones", "[budget]") {
+    Engine engine{Options{.workers = 1}};
+    Storage storage{engine};
+    const auto small = storage.buffer<char>(1000, "small");
+    const auto large = storage.buffer<char>(16 * mebi, "large");
+    const auto huge = storage.buffer<char>(std::size_t{1} << 62, "huge");
+    storage.push(ignore, overwrite(small), overwrite(large));
+    storage.push(ignore, read(small), overwrite(huge));
+    const std::string message = message_of([&] { storage.wait(huge); });
+    CHECK(message.find("16778216 bytes are in use. The largest live buffers: \"large\" (16777216 bytes). ") !=
+          std::string::npos);
+}
+
 TEST_CASE("a failed allocation fails one operation, and says what was asked for and what is live", "[budget]") {
     ON_EVERY_EXECUTOR(options);
     Engine engine{options};
