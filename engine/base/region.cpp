@@ -138,13 +138,18 @@ bool can_reach(std::span<const Axis> axes, std::size_t slack, std::size_t distan
     const auto [stride, count] = axes.back();
     const std::span<const Axis> shorter = axes.first(axes.size() - 1);
     std::size_t rest = slack;
-    std::size_t divisor = stride;
     for (const Axis axis : shorter) {
         rest += reach_of(axis);
-        divisor = std::gcd(divisor, axis.stride_bytes);
     }
-    if (distance % divisor > slack) {
-        return false;
+    // The longer axes only take multiples of their common divisor, so the others must make up the remainder.
+    for (std::size_t first = shorter.size(), divisor = stride, others = rest;; others -= reach_of(shorter[first])) {
+        if (distance % divisor > others) {
+            return false;
+        }
+        if (first-- == 0) {
+            break;
+        }
+        divisor = std::gcd(divisor, shorter[first].stride_bytes);
     }
     for (std::size_t taken = std::min(count, distance / stride + 1);
          taken-- > 0 && distance - taken * stride <= rest;) {
@@ -187,8 +192,10 @@ bool Region::shares_a_byte(const Region& other) const noexcept {
     const auto last = std::ranges::merge(used_axes(), other.used_axes(), both.begin()).out;
     std::size_t size = 0;
     for (const Axis axis : std::span{both.begin(), last}) {
-        if (size != 0 && both[size - 1].stride_bytes == axis.stride_bytes) {
-            both[size - 1].count += axis.count - 1;
+        // An axis whose step is a number of steps that the axis before it has only makes that one longer.
+        const std::size_t steps = size != 0 ? axis.stride_bytes / both[size - 1].stride_bytes : 0;
+        if (size != 0 && steps * both[size - 1].stride_bytes == axis.stride_bytes && steps <= both[size - 1].count) {
+            both[size - 1].count += steps * (axis.count - 1);
         } else {
             both[size++] = axis;
         }

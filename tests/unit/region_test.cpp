@@ -105,6 +105,20 @@ TEST_CASE("subtracting interleaved views does not list their elements", "[region
     CHECK(rest.empty());
 }
 
+TEST_CASE("views that skip rows of a tall matrix overlap only where their columns do", "[regions]") {
+    constexpr std::ptrdiff_t row_bytes = 16384;
+    const auto view = [](std::size_t row_step, std::size_t column, std::ptrdiff_t column_step, std::size_t columns) {
+        const Region::Dimension rows{static_cast<std::ptrdiff_t>(row_step) * row_bytes, 60'000 / row_step};
+        return Region::box(column, 1, std::array{rows, Region::Dimension{column_step, columns}});
+    };
+    const Region band = view(GENERATE(1, 3), 5000, 1, 1000);
+    CHECK_FALSE(band.overlaps(view(2, 0, 2, 2500)));
+    CHECK_FALSE(band.overlaps(view(2, 6000, 2, 2500)));
+    CHECK(band.overlaps(view(2, 0, 2, 2501)));
+    // Columns 0, 10 and 20 lie between columns 1, 8 and 15.
+    CHECK_FALSE(view(1, 0, 10, 3).overlaps(view(2, 1, 7, 3)));
+}
+
 TEST_CASE("a view with more axes than a region has is covered by its region", "[regions]") {
     std::vector<Region::Dimension> view;
     ByteSet bytes{1};
