@@ -147,6 +147,36 @@ def test_an_import_shares_the_memory_and_races_with_nothing(engine: Engine, libr
     assert theirs.min() == 7
 
 
+@pytest.mark.parametrize("exclusive", [False, True])
+def test_an_import_is_ordered_against_the_pushes_on_its_source(engine: Engine, exclusive: bool) -> None:
+    a, go, seen = np.zeros((4, 4)), threading.Event(), []
+    engine.push(lambda: go.wait(PATIENCE) and a[2:, 1].fill(1), writes=[a[2:, 1]])
+    x = engine.from_dlpack(a, exclusive=exclusive)
+    assert [engine.wait(rows, timeout=0) for rows in (x[:2], x[2:])] == [True, False]
+    engine.push(lambda: x.numpy().__imul__(3), writes=[x])
+    engine.push(lambda: seen.append(a[3].sum()), reads=[a[3]])
+    assert not engine.wait(a[0], timeout=0)
+    go.set()
+    assert x.sum().item() == 6
+    engine.wait_all()
+    assert seen == [3]
+
+
+def test_an_import_and_its_source_have_the_same_errors(engine: Engine) -> None:
+    a = np.ones((3, 2))
+    engine.push(lambda: 1 / 0, writes=[a[1:, 0]])
+    x = engine.from_dlpack(a)
+    assert x[0].sum().item() == 2
+    with pytest.raises(ZeroDivisionError):
+        x[1].sum()
+    x[1] = 5
+    assert engine.wait(a[:2])
+    with pytest.raises(ZeroDivisionError):
+        engine.wait(a[2])
+    engine.clear_error(x[2])
+    assert engine.wait(a)
+
+
 @pytest.mark.parametrize("imported", [False, True])
 def test_an_error_on_shared_memory_outlives_the_view_that_failed(engine: Engine, imported: bool) -> None:
     a = np.zeros(4, "float32")

@@ -111,7 +111,7 @@ def test_tiles_are_written_in_parallel_after_a_reader_of_the_whole(engine: Engin
 
 def test_an_error_stays_on_the_bytes_that_failed_until_they_are_healed(any_engine: Engine) -> None:
     a = np.zeros(8)
-    for heal in (lambda: any_engine.clear_error(a[3:]), lambda: any_engine.push(a.fill, 1, overwrites=[a])):
+    for heal in (lambda: any_engine.clear_error(a[:5]), lambda: any_engine.push(a.fill, 1, overwrites=[a])):
         any_engine.push(lambda: 1 / 0, writes=[a[:4]])
         with pytest.raises(ZeroDivisionError):
             any_engine.wait_all()

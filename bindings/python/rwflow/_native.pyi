@@ -95,7 +95,7 @@ class Engine:
     def ready(self, target: _Target, *, write: bool = False) -> asyncio.Future[None]:
         """`wait`, as a future of the running event loop."""
     def clear_error(self, target: _Target) -> None:
-        """Heals the target for later pushes and waits. Does not block."""
+        """Heals the target, and no byte outside it, for later pushes and waits. Does not block."""
     def explain(self, target: _Target | None = None, *, write: bool = False) -> str:
         """What that wait, or without a target `wait_all`, would wait for. The text is for people, and may change."""
     def counters(self) -> dict[str, float]:

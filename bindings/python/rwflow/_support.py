@@ -109,17 +109,22 @@ class _Keeper(list[bytearray]):
 _keepers: weakref.WeakValueDictionary[int, _Keeper] = weakref.WeakValueDictionary()
 
 
-def watch_owner(view: object) -> Callable[[], object] | _Keeper:
-    """Gives a function that returns None once the view's memory may have been reused. That runs no Python code."""
-    if isinstance(view, bytearray):
-        return _keepers.setdefault(id(view), _Keeper([view]))
+def owner_of(view: object) -> object:
+    """The object that the view's memory lives as long as."""
     for link in ("base", "_base", "obj"):  # NumPy, PyTorch, memoryview.
         if (base := getattr(view, link, None)) is not None:
-            return watch_owner(base)
+            return owner_of(base)
+    return view
+
+
+def watch(owner: object, on_death: Callable[[object], None]) -> object:
+    """Gives a weak reference with that callback. For an owner that has none, it gives what keeps the owner alive."""
+    if isinstance(owner, bytearray):
+        return _keepers.setdefault(id(owner), _Keeper([owner]))
     try:
-        return weakref.ref(view)
+        return weakref.ref(owner, on_death)
     except TypeError:
-        return (view,).__len__
+        return owner
 
 
 def host_capsule(source: Any) -> object:  # noqa: ANN401

@@ -1,7 +1,8 @@
 package_dir = python.get_install_dir() / 'rwflow'
 
 python_sources = []
-foreach name : ['errors', 'gil', 'layout', 'push', 'regions', 'runtime', 'bind_arrays', 'bind_engine', 'sharing']
+foreach name : ['doubts', 'errors', 'foreign_memory', 'gil', 'push', 'runtime',
+  'bind_arrays', 'bind_engine', 'sharing', 'targets', 'waits']
   python_sources += files('../src' / name + '.cpp')
 endforeach
 python_targets = [python.extension_module('_native', python_sources,

@@ -6,8 +6,8 @@
 #include <rwflow/ops/layers.hpp>
 #include <rwflow/ops/operators.hpp>
 
-#include "bindings/python/src/push.hpp"
 #include "bindings/python/src/sharing.hpp"
+#include "bindings/python/src/waits.hpp"
 
 namespace rwflow::python {
 namespace {

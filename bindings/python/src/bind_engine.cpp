@@ -5,6 +5,7 @@
 
 #include "bindings/python/src/errors.hpp"
 #include "bindings/python/src/push.hpp"
+#include "bindings/python/src/waits.hpp"
 #include "engine/base/text.hpp"
 
 namespace rwflow::python {
@@ -49,9 +50,14 @@ void start_engine(EngineHandle* self, int workers, std::string_view schedule, st
 }
 
 bool wait_all(const EngineHandle& self, Timeout timeout) {
-    EngineCall call;
-    call.unlock();
-    return self.runtime->engine.wait_all_for(seconds_of(timeout));
+    bool ended = false;
+    {
+        EngineCall call;
+        call.unlock();
+        ended = self.runtime->engine.wait_all_for(seconds_of(timeout));
+    }
+    self.runtime->tidy();
+    return ended;
 }
 
 nb::dict counters_of(const EngineHandle& self) {
@@ -71,7 +77,7 @@ void stop_engine(Runtime& runtime, bool cancel, Timeout timeout) {
         runtime.cancelling.store(true, std::memory_order_relaxed);
     }
     runtime.shutdown(seconds_of(timeout).count());
-    Kept::release_dropped();
+    runtime.tidy();
 }
 
 void close_engine(const EngineHandle& self, bool cancel, Timeout timeout) {

@@ -81,7 +81,7 @@ BodyTurn::~BodyTurn() {
     }
 }
 
-EngineCall::EngineCall(bool patient) noexcept : outer_{std::exchange(current, this)}, patient_{patient} {}
+EngineCall::EngineCall() noexcept : outer_{std::exchange(current, this)} {}
 
 EngineCall::~EngineCall() {
     current = outer_;
@@ -112,9 +112,6 @@ void EngineCall::unlock() noexcept {
 }
 
 void EngineCall::before_sleep() {
-    if (!patient_) {
-        throw Throttled{};
-    }
     if (released_ == nullptr || detail::has_passed(look_at_)) {
         lock();
         if (PyErr_CheckSignals() != 0) {

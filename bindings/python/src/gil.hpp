@@ -61,10 +61,7 @@ private:
 /// Spans a call into the engine. It releases the GIL if the call blocks, and has it back at its own end.
 class EngineCall final : public detail::Interpreter {
 public:
-    /// What a call that is not `patient` throws in place of sleeping.
-    struct Throttled {};
-
-    explicit EngineCall(bool patient = true) noexcept;
+    EngineCall() noexcept;
     EngineCall(const EngineCall&) = delete;
     EngineCall& operator=(const EngineCall&) = delete;
     ~EngineCall() override;
@@ -77,7 +74,6 @@ private:
     void lock();
 
     detail::Interpreter* outer_;
-    bool patient_;
     bool was_at_work_ = false;
     PyThreadState* released_ = nullptr;
     detail::Deadline look_at_;

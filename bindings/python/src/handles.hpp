@@ -25,21 +25,25 @@ struct GroupHandle {
 struct Sharing {
     std::size_t outsiders = 0;
     bool read_only = false;
+    bool imported = false;          // The buffer wraps foreign memory, so the engine itself knows its addresses.
     std::span<std::byte> memory{};  // All of the buffer's, once there has been an outsider.
     nb::object owner{};             // Set with `memory`: an object that lives for as long as anybody can name that.
-    bool doubted = false;           // An operation on an export has failed, which only its region remembers.
+    bool doubted = false;           // An operation on an export has failed, which only the addresses remember.
 };
 
-/// The buffer that has been exported with that memory in it, or null.
-Sharing* find_lender(const Layout& layout) noexcept;
+/// The buffer that has been exported with those addresses in it, or null.
+Sharing* find_lender(const Region& addresses) noexcept;
 
 struct ArrayHandle {
     Owner runtime;
     ops::Array array;
     std::shared_ptr<Sharing> sharing = std::make_shared<Sharing>();
 
-    /// Its memory if others see that or have left an error on it, and otherwise empty.
-    [[nodiscard]] Layout shared_layout() const;
+    /// Empty until there has been an outsider.
+    [[nodiscard]] Region addresses() const noexcept;
+    /// The addresses that an access must name beside the buffer: those of our own memory, while others see it or have
+    /// left an error on it. Otherwise empty.
+    [[nodiscard]] Region lent_addresses() const;
 };
 
 void bind_engine(nb::module_& module);

@@ -1,4 +1,4 @@
-// Pushes of Python functions, and waits, on whatever Python may name: variables, arrays, and foreign memory.
+// Pushes of Python functions, on whatever Python may name: variables, arrays, and foreign memory.
 #pragma once
 
 #include <optional>
@@ -17,18 +17,6 @@ struct PushRequest {
 };
 
 void push(Runtime& runtime, const PushRequest& request);
-
-/// Returns false once `timeout_seconds` have passed.
-bool wait(Runtime& runtime, nb::handle target, bool writes, std::optional<double> timeout_seconds = {});
-void wait(Runtime& runtime, const Layout& memory, bool writes);
-
-/// An `asyncio.Future` of the running loop, for that wait.
-nb::object ready(Runtime& runtime, nb::handle target, bool writes);
-
-/// What that wait would wait for.
-std::string explain(Runtime& runtime, nb::handle target, bool writes);
-
-void clear_error(Runtime& runtime, nb::handle target);
 
 /// The elements of an array that the running body has declared.
 struct DeclaredView {

@@ -180,9 +180,18 @@ std::optional<OpError> Runtime::take_unseen_error(double timeout_seconds) {
 
 void Runtime::log_unseen_error(double timeout_seconds) {
     if (const auto error = take_unseen_error(timeout_seconds)) {
-        detail::Internals::core(engine)->log.write(LogLevel::error,
-                                                   std::string{"nobody waited for this error: "} + error->what());
+        core().log.write(LogLevel::error, std::string{"nobody waited for this error: "} + error->what());
     }
+}
+
+Var Runtime::variable_at(const Region& addresses, std::string_view name) const {
+    doubts->check_bytearrays();
+    return core().tracking.variable_at(addresses, name);
+}
+
+void Runtime::tidy() const {
+    doubts->drop_healed();
+    Kept::release_dropped();
 }
 
 Owner start_runtime(Options options, const StorageOptions& storage_options) {

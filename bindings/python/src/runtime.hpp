@@ -6,7 +6,7 @@
 #include <memory>
 #include <rwflow/storage.hpp>
 
-#include "bindings/python/src/regions.hpp"
+#include "bindings/python/src/doubts.hpp"
 #include "engine/extension.hpp"
 
 namespace rwflow::python {
@@ -26,9 +26,15 @@ struct Runtime {
     std::optional<OpError> take_unseen_error(double timeout_seconds = HUGE_VAL);
     void log_unseen_error(double timeout_seconds = HUGE_VAL);
 
+    [[nodiscard]] detail::Core& core() const noexcept { return *detail::Internals::core(engine); }
+    /// The variable for that foreign memory, which must not be empty. It is ordered against all that overlap it.
+    [[nodiscard]] Var variable_at(const Region& addresses, std::string_view name) const;
+    /// With the GIL: lets go of healed memory, and of the objects that other threads have dropped.
+    void tidy() const;
+
     Engine engine;
     Storage storage;
-    Regions regions{engine};
+    std::shared_ptr<Doubts> doubts = std::make_shared<Doubts>(engine);
     /// Python bodies that have not started fail with `Cancelled`. Relaxed: it publishes nothing.
     std::atomic<bool> cancelling{false};
     bool has_gpu = false;

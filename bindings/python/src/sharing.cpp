@@ -5,8 +5,7 @@
 #include <rwflow/ops/operators.hpp>
 
 #include "bindings/python/src/push.hpp"
-#include "ops/array/elements.hpp"
-#include "storage/regions/buffer_state.hpp"
+#include "bindings/python/src/waits.hpp"
 
 namespace rwflow::python {
 namespace {
@@ -15,10 +14,20 @@ using ops::DType;
 
 constexpr std::array all_dtypes{DType::float32, DType::float64, DType::int32, DType::uint8, DType::boolean};
 
-// The operators read a `bool` as a byte. DLPack and `Array` must tell the two apart.
 template <class Visit>
 auto with_type(DType dtype, const Visit& visit) {
-    return dtype == DType::boolean ? visit(bool{}) : detail::arrays::with_type(dtype, visit);
+    switch (dtype) {
+        case DType::float32:
+            return visit(float{});
+        case DType::float64:
+            return visit(double{});
+        case DType::int32:
+            return visit(std::int32_t{});
+        case DType::uint8:
+            return visit(std::uint8_t{});
+        default:
+            return visit(bool{});
+    }
 }
 
 nb::dlpack::dtype dlpack_type(DType dtype) {
@@ -53,7 +62,7 @@ void settle_on_host(const ArrayHandle& handle, bool has_gpu, bool read_only, det
 }
 
 // The buffer of each loan, by its address. The GIL guards it, and loans may outlive static objects.
-using Lenders = std::multimap<std::int64_t, Sharing*>;
+using Lenders = std::multimap<std::uintptr_t, Sharing*>;
 Lenders& lenders() {
     static auto* const all = new Lenders;
     return *all;
@@ -81,7 +90,7 @@ nb::object lend(nb::handle self) {
     nb::object owner = nb::borrow(self);
     std::optional<DeclaredView> view = find_declared(handle.array);
     if (!view) {
-        wait(*handle.runtime, handle.shared_layout(), true);
+        wait(*handle.runtime, handle.lent_addresses(), true);
         auto loan = std::make_unique<Loan>(handle);
         owner = nb::capsule{loan.get(), [](void* ended) noexcept { delete static_cast<Loan*>(ended); }};
         Loan& lent = *loan.release();
@@ -96,13 +105,12 @@ nb::object lend(nb::handle self) {
             view->shape = handle.array.wait_shape();
         }
         const detail::BufferRange& range = detail::Arrays::range(handle.array);
-        const detail::BufferState& buffer = *range.handle->state;
-        handle.sharing->memory = {buffer.host.block.load(std::memory_order_acquire), buffer.known_bytes()};
+        handle.sharing->memory = detail::host_block(range);
         if (!handle.sharing->owner.is_valid()) {
             handle.sharing->owner = nb::set{};  // Anything that has weak references.
         }
         lent.entry =
-            lenders().emplace(reinterpret_cast<std::intptr_t>(handle.sharing->memory.data()), handle.sharing.get());
+            lenders().emplace(reinterpret_cast<std::uintptr_t>(handle.sharing->memory.data()), handle.sharing.get());
         view->data = handle.sharing->memory.data() + range.offset_bytes;
     }
     alignas(double) static std::byte nothing;  // NumPy takes a null pointer as a wish for new memory.
@@ -117,24 +125,26 @@ nb::object lend(nb::handle self) {
 
 }  // namespace
 
-Sharing* find_lender(const Layout& layout) noexcept {
-    const auto after = lenders().upper_bound(layout.begin);
+Sharing* find_lender(const Region& addresses) noexcept {
+    const auto after = lenders().upper_bound(addresses.begin);
     if (after == lenders().begin()) {
         return nullptr;
     }
     const auto [begin, sharing] = *std::prev(after);
-    return layout.end - begin <= std::ssize(sharing->memory) ? sharing : nullptr;
+    return addresses.end - begin <= sharing->memory.size() ? sharing : nullptr;
 }
 
-Layout ArrayHandle::shared_layout() const {
-    sharing->doubted =
-        sharing->doubted && runtime->regions.knows({sharing->memory.data(), std::ssize(sharing->memory)});
-    if ((sharing->outsiders == 0 && !sharing->doubted) || sharing->memory.empty()) {
-        return {};
-    }
+Region ArrayHandle::addresses() const noexcept {
     const detail::BufferRange& range = detail::Arrays::range(array);
-    return {sharing->memory.data() + range.offset_bytes,
-            static_cast<std::int64_t>(std::min(range.size_bytes, sharing->memory.size()))};
+    const std::span memory = sharing->memory;
+    return memory.empty() || range.size_bytes == 0
+               ? Region{}
+               : addresses_of(memory.data() + range.offset_bytes, std::min(range.size_bytes, memory.size()));
+}
+
+Region ArrayHandle::lent_addresses() const {
+    sharing->doubted = sharing->doubted && !sharing->imported && runtime->doubts->has_any_about(sharing->owner);
+    return !sharing->imported && (sharing->outsiders != 0 || sharing->doubted) ? addresses() : Region{};
 }
 
 void operate(Operands targets, Operands sources, const std::function<void(detail::Caller)>& push,
@@ -151,8 +161,8 @@ void operate(Operands targets, Operands sources, const std::function<void(detail
             if (each != nullptr && writes && each->sharing->read_only) {
                 throw std::invalid_argument{"cannot change an Array on read-only memory. Change a copy."};
             }
-            if (each != nullptr && (each->sharing->outsiders != 0 || !each->shared_layout().empty())) {
-                wait(*each->runtime, each->shared_layout(), writes);
+            if (each != nullptr && (each->sharing->outsiders != 0 || !each->lent_addresses().empty())) {
+                wait(*each->runtime, each->lent_addresses(), writes);
                 shared.push_back({each, each->sharing->read_only, writes});
             }
         }
@@ -227,30 +237,31 @@ ArrayHandle from_dlpack(const EngineHandle& engine, nb::handle source, bool excl
     const ops::Shape shape = shape_of(tensor);
     const std::span memory{static_cast<std::byte*>(const_cast<void*>(tensor.data())), tensor.nbytes()};
     Runtime& runtime = *engine.runtime;
-    if (exclusive) {
-        wait(runtime, Layout{memory.data(), static_cast<std::int64_t>(memory.size())}, true);
-    }
 
     auto held = std::make_unique<Tensor>(tensor);
     const auto owner = std::make_shared<Kept>(
         nb::capsule{held.get(), [](void* ended) noexcept { delete static_cast<Tensor*>(ended); }});
     static_cast<void>(held.release());
     const detail::Caller caller = python_caller();
+    runtime.doubts->check_bytearrays();
     ArrayHandle made{engine.runtime, with_type(dtype, [&](auto element) {
                          const std::span elements{reinterpret_cast<decltype(element)*>(memory.data()), shape.size()};
                          return ops::Array{runtime.storage.wrap(elements, "from_dlpack", owner), shape, {}, caller};
                      })};
     const bool ours =
         nb::isinstance<ArrayHandle>(source) && nb::cast<const ArrayHandle&>(source).sharing->owner.is_valid();
-    *made.sharing = {exclusive ? 0U : 1U, !writable.is_valid(), memory,
-                     ours ? nb::cast<const ArrayHandle&>(source).sharing->owner : nb::borrow(source)};
+    *made.sharing = {.outsiders = exclusive ? 0U : 1U,
+                     .read_only = !writable.is_valid(),
+                     .imported = true,
+                     .memory = memory,
+                     .owner = ours ? nb::cast<const ArrayHandle&>(source).sharing->owner : nb::borrow(source)};
     return made;
 }
 
 ArrayHandle copy_from(const EngineHandle& engine, nb::handle values, nb::handle dtype) {
     Runtime& runtime = *engine.runtime;
     if (const auto memory = nb::isinstance<ArrayHandle>(values) ? std::nullopt : memory_of(values)) {
-        wait(runtime, memory->layout, false);
+        wait(runtime, memory->addresses, false);
     }
     const auto tensor = nb::cast<Tensor>(support("contiguous")(values, dtype), false);
     const DType type = dtype_of(tensor);

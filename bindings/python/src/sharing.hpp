@@ -1,8 +1,11 @@
 // Note [Shared memory]
 // NumPy and PyTorch read and write an array's memory whenever they like, and tell nobody. So while one of them sees it,
-// operators on it are synchronous: the call first waits for the pushes on that memory, and returns when its own work
-// has ended. The two libraries then behave like two views in NumPy. Handing memory out waits for all earlier
-// operations.
+// operators on it are synchronous: the call returns when its own work has ended. The two libraries then behave like two
+// views in NumPy. Handing memory out waits for all earlier operations.
+//
+// The engine orders an imported array against the pushes on its memory, as it does any wrap. It does not know the
+// addresses of a buffer of its own. So while such a buffer is lent, a push names its addresses too, and an operator
+// first waits for them.
 #pragma once
 
 #include <functional>

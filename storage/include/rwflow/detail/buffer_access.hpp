@@ -113,6 +113,9 @@ private:
 /// Whether no other handle or part of its buffer is left. If so, the caller sees what their holders have written.
 RWFLOW_API bool is_only_handle(const BufferRange& range) noexcept;
 
+/// The host's block of the whole buffer. A wait for the buffer's writers must have returned.
+RWFLOW_API std::span<std::byte> host_block(const BufferRange& range) noexcept;
+
 /// @throws std::length_error  if the product is more than any object can be.
 RWFLOW_API std::size_t size_in_bytes(std::size_t count, std::size_t element_bytes);
 

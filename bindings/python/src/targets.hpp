@@ -1,0 +1,25 @@
+// What an item of `reads`, or the argument of a wait, stands for.
+#pragma once
+
+#include <optional>
+
+#include "bindings/python/src/handles.hpp"
+
+namespace rwflow::python {
+
+/// A variable, an array, foreign memory, or an array together with the addresses that it has lent.
+struct Target {
+    const Var* var = nullptr;
+    const ArrayHandle* array = nullptr;
+    ForeignMemory memory{};
+};
+
+/// Nothing for an object that cannot be a target.
+std::optional<Target> identify(nb::handle object);
+/// The same, but it raises an error that names `action`.
+Target target_of(const Runtime& runtime, nb::handle object, const char* action);
+
+/// The bytes of the range, as the engine counts those of its buffer.
+Region region_of(const detail::BufferRange& range) noexcept;
+
+}  // namespace rwflow::python
