@@ -169,7 +169,7 @@ Completion& Completion::operator=(Completion&& other) noexcept {
     Completion incoming{std::move(other)};
     std::swap(core_, incoming.core_);
     std::swap(operation_, incoming.operation_);
-    std::swap(ticket_, incoming.ticket_);
+    std::swap(key_, incoming.key_);
     return *this;
 }
 
@@ -191,7 +191,7 @@ void Completion::fail(std::exception_ptr error) noexcept {
 void Completion::settle(std::exception_ptr error) noexcept {
     // Ending the operation may destroy this handle, with the closure, and let the engine be destroyed.
     if (const auto core = std::exchange(core_, nullptr)) {
-        core->running.settle(*operation_, ticket_, std::exchange(error, nullptr));
+        core->running.settle(*operation_, key_, std::exchange(error, nullptr));
         if (core->probe != nullptr) [[unlikely]] {
             core->probe->count_completions(-1);
         }
@@ -200,9 +200,9 @@ void Completion::settle(std::exception_ptr error) noexcept {
 
 Completion detail::take_completion(Context& context) noexcept {
     const Frame& frame = Frame::of(context);
-    frame.operation.extras->started.store(frame.operation.ticket.load(std::memory_order_relaxed),
+    frame.operation.extras->started.store(frame.operation.status.load(std::memory_order_relaxed),
                                           std::memory_order_relaxed);
-    frame.operation.ticket.store(frame.operation.seq, std::memory_order_release);  // See `Running::settle`.
+    frame.operation.status.store(frame.operation.seq, std::memory_order_release);  // See `Running::settle`.
     if (frame.core.probe != nullptr) [[unlikely]] {
         frame.core.probe->count_completions(1);
     }

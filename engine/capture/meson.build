@@ -4,5 +4,5 @@ engine_sources += files(
   'fusion.cpp',
   'replay.cpp',
   'sequence.cpp',
-  'stretch.cpp',
+  'compiled_run.cpp',
 )

@@ -1,10 +1,10 @@
-// The public `Replay`. A launch pushes the pieces of its sequence in order: a stretch or a CUDA graph as one record,
-// and any other operation as it was pushed.
+// The public `Replay`. A launch pushes the pieces of its sequence in order: a compiled run or a CUDA graph as one
+// record, and any other operation as it was pushed.
 #include <mutex>
 #include <stdexcept>
 
+#include "engine/capture/compiled_run.hpp"
 #include "engine/capture/cuda_graph.hpp"
-#include "engine/capture/stretch.hpp"
 #include "engine/extension.hpp"
 
 namespace rwflow {
@@ -31,11 +31,11 @@ public:
 private:
     struct Piece {
         Span span;
-        std::shared_ptr<Stretch> stretch{};
+        std::shared_ptr<CompiledRun> compiled{};
         std::shared_ptr<CudaGraph> graph{};
     };
 
-    void find_stretches();
+    void compile_runs();
     void find_cuda_graphs();
     void push_again(Span span, std::uint64_t launch, const Group& group);
 
@@ -60,7 +60,7 @@ private:
 ReplayState::ReplayState(std::shared_ptr<Sequence> sequence) : sequence_{std::move(sequence)}, core_{*sequence_->core} {
     sequence_->end_capture(statistics_);
     if (may_join_operations(core_)) {
-        find_stretches();
+        compile_runs();
         awaits_courses_ = sequence_->cuda_graphs && !core_.options.gpu_sync &&
                           std::ranges::any_of(sequence_->operations,
                                               [](const Captured& each) { return each.options.device.is_gpu(); });
@@ -70,16 +70,16 @@ ReplayState::ReplayState(std::shared_ptr<Sequence> sequence) : sequence_{std::mo
     join_forks();
 }
 
-void ReplayState::find_stretches() {
+void ReplayState::compile_runs() {
     const auto& operations = sequence_->operations;
     for (std::size_t first = 0; first < operations.size();) {
-        const bool joins = Stretch::takes(operations[first]);
+        const bool joins = CompiledRun::takes(operations[first]);
         std::size_t last = first + 1;
-        while (last < operations.size() && Stretch::takes(operations[last]) == joins) {
+        while (last < operations.size() && CompiledRun::takes(operations[last]) == joins) {
             ++last;
         }
         const Span span{std::exchange(first, last), last};
-        pieces_.push_back({span, joins && span.size() > 1 ? std::make_shared<Stretch>(sequence_, span) : nullptr});
+        pieces_.push_back({span, joins && span.size() > 1 ? std::make_shared<CompiledRun>(sequence_, span) : nullptr});
     }
 }
 
@@ -93,7 +93,7 @@ void ReplayState::find_cuda_graphs() {
     }
     std::vector<Piece> pieces;
     for (const Piece& piece : pieces_) {
-        if (piece.stretch != nullptr) {
+        if (piece.compiled != nullptr) {
             pieces.push_back(piece);
             continue;
         }
@@ -128,8 +128,8 @@ void ReplayState::launch(const Group& group) {
         const std::uint64_t number = statistics_.launches++;
         const bool joined = may_join_operations(core_);
         for (Piece& piece : pieces_) {
-            if (joined && piece.stretch != nullptr) {
-                Stretch::push(piece.stretch, number, group);
+            if (joined && piece.compiled != nullptr) {
+                CompiledRun::push(piece.compiled, number, group);
             } else if (joined && piece.graph != nullptr && !piece.graph->refused() && !core_.failures.any_poison()) {
                 CudaGraph::push(piece.graph, number, group);
             } else {
@@ -158,8 +158,8 @@ ReplayStatistics ReplayState::statistics() {
     const std::lock_guard guard{mutex_};
     ReplayStatistics all = statistics_;
     for (const Piece& piece : pieces_) {
-        if (piece.stretch != nullptr) {
-            piece.stretch->count(all);
+        if (piece.compiled != nullptr) {
+            piece.compiled->count(all);
         } else if (piece.graph != nullptr && !piece.graph->refused()) {
             all.cuda_graph_operations += piece.span.size();
         }

@@ -57,7 +57,7 @@ public:
     /// Once the user's function has returned. It may add accesses to its operations.
     virtual void end_capture(Sequence& sequence, ReplayStatistics& statistics) = 0;
 
-    /// Whether it can do without a push of its own, in a stretch or a CUDA graph.
+    /// Whether the operation can do without a push of its own, in a compiled run or a CUDA graph.
     [[nodiscard]] virtual bool can_join(const Captured& operation) const noexcept = 0;
     /// Pushes one launch of an operation, or of a CUDA graph.
     virtual void push(BodyRef body, std::span<const Access> accesses, const PushOptions& options,

@@ -307,9 +307,9 @@ Operation* CallerExecutor::take_dependency(Runner& /*runner*/, const Operation& 
 
 void CallerExecutor::suspend(Runner& /*runner*/, Signal& signal, bool own_signal) {
     const Lock lock{mutex_};
-    if (idle_stand_ins_ == 0) {
-        spares_.run([this](int index) { stand_in(index); });
-        ++idle_stand_ins_;
+    if (idle_substitutes_ == 0) {
+        spares_.run([this](int index) { serve_as_substitute(index); });
+        ++idle_substitutes_;
     }
     suspended_.push_back(&signal);
     // Each holds a thread. In push order, what they wait for runs before any more of them start.
@@ -323,7 +323,7 @@ void CallerExecutor::suspend(Runner& /*runner*/, Signal& signal, bool own_signal
     changed_.notify_all();
 }
 
-void CallerExecutor::stand_in(int index) noexcept {
+void CallerExecutor::serve_as_substitute(int index) noexcept {
     Runner runner{*this, index};
     Lock lock{mutex_};
     while (true) {
@@ -333,15 +333,15 @@ void CallerExecutor::stand_in(int index) noexcept {
             await_plan(lock, never, false);
             continue;
         }
-        --idle_stand_ins_;
+        --idle_substitutes_;
         if (suspended_.empty()) {
             return;
         }
         run_one(lock, runner);
-        if (idle_stand_ins_ != 0) {
+        if (idle_substitutes_ != 0) {
             return;
         }
-        ++idle_stand_ins_;
+        ++idle_substitutes_;
     }
 }
 

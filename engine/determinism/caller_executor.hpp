@@ -13,9 +13,9 @@
 namespace rwflow::detail {
 
 // Note [Taking turns]
-// Several threads can be involved: the caller, and a stand-in for each body that waits. Which of them runs
+// Several threads can be involved: the caller, and a substitute for each body that waits. Which of them runs
 // next must not depend on timing. So while nothing runs, the turn goes to the earliest waiting body whose wait
-// has ended; failing that, if a body waits, to a stand-in; and only then to the caller. Nobody gets it
+// has ended; failing that, if a body waits, to a substitute; and only then to the caller. Nobody gets it
 // while the caller is outside the engine, where it would race with them.
 class CallerExecutor final : public Executor {
 public:
@@ -59,7 +59,7 @@ private:
     void run_one(Lock& lock, Runner& runner) noexcept;
     void await_completion(Lock& lock, int unsettled_before) noexcept;
     void run_for_caller(Lock& lock, Runner& runner) noexcept;
-    void stand_in(int index) noexcept;
+    void serve_as_substitute(int index) noexcept;
     void watch(int index) noexcept;
 
     Core& core_;
@@ -79,7 +79,7 @@ private:
     int running_ = 0;
     int callers_ = 0;  // Threads in `after_call` or `wait`.
     int buried_ = 0;   // Those of them that are running a body.
-    int idle_stand_ins_ = 0;
+    int idle_substitutes_ = 0;
     std::thread::id caller_;
     bool reproducible_ = true;
     bool relaxed_ = false;  // Nobody waits for a turn that another thread may never give up.

@@ -66,7 +66,7 @@ private:
 
 std::unique_ptr<Picker> make_serial_picker(std::size_t expected_backlog);
 std::unique_ptr<Picker> make_seeded_picker(std::uint64_t seed);
-/// For `swap` and `replay`.
+/// For `swap` and `script`.
 std::unique_ptr<Picker> make_planned_picker(const Journal& journal);
 
 }  // namespace rwflow::detail

@@ -1,4 +1,4 @@
-// The schedules that name events: `swap` and `replay`.
+// The schedules that name events: `swap` and `script`.
 #include <map>
 #include <optional>
 #include <unordered_map>
@@ -150,9 +150,9 @@ private:
     bool seen_until_ = false;
 };
 
-class ReplayPicker final : public PlannedPicker {
+class ScriptPicker final : public PlannedPicker {
 public:
-    explicit ReplayPicker(const Journal& journal)
+    explicit ScriptPicker(const Journal& journal)
         : PlannedPicker{journal}, version_{journal.session->plan.script->version} {
         const Script& script = *journal.session->plan.script;
         for (const ScheduleEvent& event : script.events) {
@@ -244,7 +244,7 @@ std::unique_ptr<Picker> make_planned_picker(const Journal& journal) {
     if (journal.session->plan.kind == SchedulePlan::Kind::swap) {
         return std::make_unique<SwapPicker>(journal);
     }
-    return std::make_unique<ReplayPicker>(journal);
+    return std::make_unique<ScriptPicker>(journal);
 }
 
 }  // namespace rwflow::detail

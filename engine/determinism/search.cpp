@@ -166,13 +166,13 @@ private:
         const Script failing = parse_script(trial.record.empty() ? Script::header : trial.record);
         const bool one_process = serial.processes == 1 && failing.processes == 1;
         Trial shown;
-        const auto replay = [&](Script script, bool with_events) {
-            shown = subject_.run({.kind = PlanKind::replay, .script = std::make_shared<Script>(std::move(script))});
-            return Replayed{!shown.same_result(serial_),
-                            with_events && !shown.record.empty() ? parse_script(shown.record) : Script{}};
+        const auto rerun = [&](Script script, bool with_events) {
+            shown = subject_.run({.kind = PlanKind::script, .script = std::make_shared<Script>(std::move(script))});
+            return Rerun{!shown.same_result(serial_),
+                         with_events && !shown.record.empty() ? parse_script(shown.record) : Script{}};
         };
         result_.schedule = plan.text();
-        if (const auto pair = one_process ? shrink_to_pair(serial, failing, replay) : std::nullopt) {
+        if (const auto pair = one_process ? shrink_to_pair(serial, failing, rerun) : std::nullopt) {
             explain_pair(*pair, serial, std::move(shown));
         } else if (notes_in(trial.record).empty() && subject_.run(plan).same_result(serial_)) {
             result_.schedule.clear();

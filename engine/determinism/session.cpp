@@ -37,7 +37,7 @@ std::string SchedulePlan::text() const {
         case Kind::swap:
             return "swap:" + held + ',' + until;
         case Kind::unset:
-        case Kind::replay:
+        case Kind::script:
             break;
     }
     return {};
@@ -64,7 +64,7 @@ SchedulePlan parse_plan(std::string_view text) {
         }
         return {.kind = Kind::swap, .held = held, .until = until};
     } else if (text.starts_with("replay:")) {
-        return {.kind = Kind::replay, .script = load(std::string{value})};
+        return {.kind = Kind::script, .script = load(std::string{value})};
     }
     throw std::invalid_argument{"not a schedule. Give threaded, serial, seed:N, swap:A,B or replay:FILE, or unset it."};
 }

@@ -16,7 +16,8 @@ namespace rwflow::detail {
 
 /// A value of `RWFLOW_SCHEDULE`.
 struct SchedulePlan {
-    enum class Kind : std::uint8_t { unset, threaded, serial, seed, swap, replay };
+    /// A `script` is a recorded schedule, which the setting `replay:FILE` names.
+    enum class Kind : std::uint8_t { unset, threaded, serial, seed, swap, script };
 
     Kind kind = Kind::unset;
     std::uint64_t seed = 0;
@@ -24,8 +25,8 @@ struct SchedulePlan {
     std::string until{};
     std::shared_ptr<const Script> script{};
 
-    [[nodiscard]] bool names_events() const noexcept { return kind == Kind::swap || kind == Kind::replay; }
-    /// For any kind but `replay`.
+    [[nodiscard]] bool names_events() const noexcept { return kind == Kind::swap || kind == Kind::script; }
+    /// For any kind but `script`.
     [[nodiscard]] std::string text() const;
 };
 

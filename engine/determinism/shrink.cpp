@@ -55,7 +55,7 @@ bool part_at(const Script& passed, const Script& failed, const SwappedPair& pair
 }  // namespace
 
 std::optional<SwappedPair> shrink_to_pair(const Script& serial, const Script& failing,
-                                          const std::function<Replayed(Script, bool)>& replay) {
+                                          const std::function<Rerun(Script, bool)>& rerun) {
     const auto same_id = [](const ScheduleEvent& one, const ScheduleEvent& other) { return one.id == other.id; };
     const auto common = static_cast<std::size_t>(std::ranges::mismatch(failing.events, serial.events, same_id).in1 -
                                                  failing.events.begin());
@@ -63,7 +63,7 @@ std::optional<SwappedPair> shrink_to_pair(const Script& serial, const Script& fa
         return std::nullopt;
     }
     const std::size_t count = bisect(common, failing.events.size(), [&](std::size_t taken) {
-        return replay(blend(failing, taken, serial), false).differs;
+        return rerun(blend(failing, taken, serial), false).differs;
     });
 
     const Script passing = blend(failing, count, serial);
@@ -79,11 +79,11 @@ std::optional<SwappedPair> shrink_to_pair(const Script& serial, const Script& fa
         return script;
     };
     const std::size_t harmless = bisect(0, static_cast<std::size_t>(jumper - rest),
-                                        [&](std::size_t distance) { return replay(jumping(distance), false).differs; });
+                                        [&](std::size_t distance) { return rerun(jumping(distance), false).differs; });
 
     SwappedPair pair{*(jumper - static_cast<std::ptrdiff_t>(harmless) - 1), *jumper, jumping(harmless + 1)};
-    const Replayed passed = replay(jumping(harmless), true);
-    const Replayed failed = replay(pair.failing, true);
+    const Rerun passed = rerun(jumping(harmless), true);
+    const Rerun failed = rerun(pair.failing, true);
     if (passed.differs || !failed.differs || !part_at(passed.happened, failed.happened, pair)) {
         return std::nullopt;
     }

@@ -8,7 +8,7 @@
 
 namespace rwflow::detail {
 
-struct Replayed {
+struct Rerun {
     bool differs = false;
     Script happened;
 };
@@ -19,9 +19,9 @@ struct SwappedPair {
     Script failing;  // It differs from an order that passes only in having `second` right before `first`.
 };
 
-/// Replays about twice the logarithm of the number of events. Gives nothing if the program does not follow.
-/// `replay` fills in what happened only if it is asked to.
-[[nodiscard]] std::optional<SwappedPair> shrink_to_pair(
-    const Script& serial, const Script& failing, const std::function<Replayed(Script, bool with_events)>& replay);
+/// Reruns the program about 2 log(events) times. Gives nothing if the program does not follow a script.
+/// `rerun` fills in what happened only if it is asked to.
+[[nodiscard]] std::optional<SwappedPair> shrink_to_pair(const Script& serial, const Script& failing,
+                                                        const std::function<Rerun(Script, bool with_events)>& rerun);
 
 }  // namespace rwflow::detail

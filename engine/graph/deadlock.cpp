@@ -147,7 +147,7 @@ std::optional<std::string> find_deadlock(Blocked waiter, const std::vector<Block
     }
 }
 
-// The marks of other starved operations, and the tickets, may be stale. That can only hide a later operation's
+// The marks of other starved operations, and the statuses, may be stale. That can only hide a later operation's
 // progress, on which no promise rests, or call progress `completions` until the next look.
 Outlook find_outlook(const Operation& starved, std::uint64_t& horizon, const std::vector<Blocked>& blocked,
                      const Shards& shards, Claims& claims) {
@@ -167,7 +167,7 @@ Outlook find_outlook(const Operation& starved, std::uint64_t& horizon, const std
                 progress = true;  // On another device or in another storage. Its fate is decided first.
             }
             starving.push_back({&operation, {}});
-        } else if (operation.ticket.load(std::memory_order_relaxed) == operation.seq) {
+        } else if (operation.status.load(std::memory_order_relaxed) == operation.seq) {
             unsettled.push_back({&operation, {}});
         } else if (earlier && operation.unmet.load(std::memory_order_relaxed) == 0 && !operation.has(detail::claims) &&
                    blocked.empty()) {

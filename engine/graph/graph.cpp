@@ -66,7 +66,7 @@ bool Graph::insert_for_gpu(Operation& operation, std::uint64_t origin, bool earl
     return ready;
 }
 
-Operation* Graph::add_wait(std::span<const Access> accesses, std::uint64_t ticket) {
+Operation* Graph::add_wait(std::span<const Access> accesses, std::uint64_t waiter_address) {
     Operation& step = records.take(Kind::wait);
     ScopeExit undo{[&] { records.give_back(step); }};
     set_uses(step, accesses);
@@ -76,7 +76,7 @@ Operation* Graph::add_wait(std::span<const Access> accesses, std::uint64_t ticke
         return nullptr;
     }
     undo.dismiss();
-    step.ticket.store(ticket, std::memory_order_relaxed);
+    step.status.store(waiter_address, std::memory_order_relaxed);
     note_ready(step, link<true>(step, 0, true));
     return &step;
 }

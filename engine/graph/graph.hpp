@@ -46,11 +46,11 @@ public:
     Operation& add_step(Kind kind, std::span<const Access> accesses);
 
     /// Pushes a `wait` step that follows what the accesses would, or returns null if that has all ended.
-    /// It holds off later writers, so that it finds the poison of its place in push order, but no readers.
-    Operation* add_wait(std::span<const Access> accesses, std::uint64_t ticket);
+    /// The step holds off later writers, so that it finds the poison of its place in push order, but no readers.
+    Operation* add_wait(std::span<const Access> accesses, std::uint64_t waiter_address);
     /// Pushes a `wait` step that follows the pending operations in `scope`, or returns null if there are none.
-    /// This and the marking need every shard.
-    Operation* add_wait(Scope scope, std::uint64_t ticket);
+    /// This call and the marking need every shard.
+    Operation* add_wait(Scope scope, std::uint64_t waiter_address);
 
     /// The pending records that a wait for the accesses would follow.
     [[nodiscard]] std::vector<Ref> find_awaited(std::span<const Access> accesses) const;

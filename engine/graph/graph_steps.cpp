@@ -37,7 +37,7 @@ Operation& Graph::add_step(Kind kind, std::span<const Access> accesses) {
     return step;
 }
 
-Operation* Graph::add_wait(Scope scope, std::uint64_t ticket) {
+Operation* Graph::add_wait(Scope scope, std::uint64_t waiter_address) {
     // Or each call would visit those that have ended again. A group may be a small part of a long backlog.
     if (scope.group == nullptr || ended_visits_ > shards.live_count()) {
         shards.sweep();
@@ -63,7 +63,7 @@ Operation* Graph::add_wait(Scope scope, std::uint64_t ticket) {
         return nullptr;
     }
     undo.dismiss();
-    step.ticket.store(ticket, std::memory_order_relaxed);
+    step.status.store(waiter_address, std::memory_order_relaxed);
     note_ready(step, link_edges(step, 0, 0));
     return &step;
 }

@@ -43,11 +43,11 @@ struct Internals {
         return shared;
     }
     static const std::shared_ptr<Core>& core(const Engine& engine) noexcept { return engine.core_; }
-    static Completion completion(std::shared_ptr<Core> core, Operation& operation, std::uint64_t ticket) noexcept {
+    static Completion completion(std::shared_ptr<Core> core, Operation& operation, std::uint64_t key) noexcept {
         Completion made;
         made.core_ = std::move(core);
         made.operation_ = &operation;
-        made.ticket_ = ticket;
+        made.key_ = key;
         return made;
     }
     static OpError error(const std::string& message, std::shared_ptr<const Cause> cause, std::size_t others) {

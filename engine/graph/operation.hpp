@@ -2,11 +2,11 @@
 //
 // Note [Who touches a record]
 // 1. The pusher fills it in, under the graph's lock, before it links it to anything.
-// 2. From then on only `links`, `unmet` and `ticket` are shared. Pushers append successors under the lock.
+// 2. From then on only `links`, `unmet` and `status` are shared. Pushers append successors under the lock.
 // 3. Whoever meets its last dependency owns it: runs or hands it on, closes it, releases its successors,
 //    and retires it. After that it must not touch it.
 // 4. Only a holder of the graph's lock recycles a retired record. So a holder may look at any record.
-// 5. Its memory stays a record until the engine and all its handles are gone. `Ref` and `ticket` tell a
+// 5. Its memory stays a record until the engine and all its handles are gone. `Ref` and `status` tell a
 //    recycled one from the one that they mean.
 #pragma once
 
@@ -108,7 +108,7 @@ struct Extras {
     std::exception_ptr body_error;
     std::exception_ptr completion_error;
 
-    // Its `StartStamp`, where that is needed after `ticket` has another use. Relaxed: it is only shown.
+    // The `StartStamp`, where it is needed after `status` has another use. Relaxed: it is only shown.
     std::atomic<std::uint64_t> started{0};
 
     Ref issued;  // The `issue` step that successors on a GPU may follow in its place. Guarded by the graph's lock.
@@ -145,8 +145,9 @@ struct alignas(4 * cache_line_bytes) Operation {
     // Shared between the pusher and the workers.
     std::atomic<std::uint32_t> links{closed | retired};  // How many successors it has, until it is closed.
     std::atomic<std::uint32_t> unmet{0};
-    // `seq` while its `Completion` is unsettled, else a `StartStamp` while its body runs; see also `Waiter`.
-    std::atomic<std::uint64_t> ticket{0};
+    // One word that holds, in turn: a body's id before the operation starts, if it is traced; a `StartStamp` while its
+    // body runs; and `seq`, as the key of its `Completion`, while that is unsettled. A `wait` step keeps its `Waiter`.
+    std::atomic<std::uint64_t> status{0};
     std::array<Operation*, 4> successors;
     SuccessorChunk* more_successors = nullptr;
     Operation* next = nullptr;  // For the owner, to queue it.

@@ -108,7 +108,7 @@ Backlog::Backlog(const Shards& shards, const std::vector<Blocked>& blocked, bool
 // Relaxed loads: each only picks the words.
 void Backlog::classify(Node& node) {
     const Operation& operation = *node.operation;
-    const std::uint64_t ticket = operation.ticket.load(std::memory_order_relaxed);
+    const std::uint64_t status = operation.status.load(std::memory_order_relaxed);
     if (operation.kind != Kind::body) {
         if (operation.kind == Kind::hold && node.awaited.empty()) {
             node.state = State::guard;
@@ -116,12 +116,12 @@ void Backlog::classify(Node& node) {
         }
         return;
     }
-    const bool in_body = StartStamp{ticket}.valid();
-    node.stamp = {in_body || !operation.has(has_extras) ? ticket
+    const bool in_body = StartStamp{status}.valid();
+    node.stamp = {in_body || !operation.has(has_extras) ? status
                                                         : operation.extras->started.load(std::memory_order_relaxed)};
     if (operation.starved.load(std::memory_order_relaxed) != 0) {
         node.state = State::starved;
-    } else if (ticket == operation.seq) {
+    } else if (status == operation.seq) {
         node.state = State::unsettled;
     } else if (in_body || (node.stamp.valid() && operation.gpu() == nullptr)) {
         node.state = State::running;

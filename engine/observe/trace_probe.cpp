@@ -69,7 +69,7 @@ void TraceProbe::displaced(const Variable& variable) noexcept {
 }
 
 void TraceProbe::will_push(Operation& operation, const Operation* /*pusher*/, Records& records) {
-    operation.ticket.store(body_tag | (records.last_seq() + 1), std::memory_order_relaxed);
+    operation.status.store(body_tag | (records.last_seq() + 1), std::memory_order_relaxed);
 }
 
 bool TraceProbe::pushed(const Operation& operation, const Operation* pusher) noexcept {
@@ -85,7 +85,7 @@ void TraceProbe::held(Runner& runner, std::uint64_t seq, trace::Hold reason, std
 }
 
 Probe::BodyId TraceProbe::started(const Operation& operation, Runner& runner) noexcept {
-    const BodyId id = operation.ticket.load(std::memory_order_relaxed) & ~body_tag;
+    const BodyId id = operation.status.load(std::memory_order_relaxed) & ~body_tag;
     if (has_profilers_) [[unlikely]] {
         tell_profilers(true, operation, runner);
     }

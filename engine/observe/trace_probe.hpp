@@ -48,7 +48,7 @@ public:
 private:
     // Note [Body ids]
     // A worker that read `seq` would take a third line of the record from the pusher. So the pusher leaves a `BodyId`
-    // in `ticket`, before the operation can start, and thus before it has a `seq`: the next one that will be given.
+    // in `status`, before the operation can start, and thus before it has a `seq`: the next one that will be given.
     // That is the operation's own, unless steps are inserted first; the writer then takes the next operation's.
     static constexpr std::uint64_t body_tag = std::uint64_t{1} << 61;
 

@@ -50,7 +50,7 @@ bool Watchdog::anyone_waits() const {
     bool found = false;
     core_.tracking.with_graph([&](Graph& graph) {
         graph.shards.for_each_live([&](const Operation& each) {
-            found = each.kind == Kind::wait && Waiter::of(each.ticket.load(std::memory_order_relaxed)) != nullptr;
+            found = each.kind == Kind::wait && Waiter::of(each.status.load(std::memory_order_relaxed)) != nullptr;
             return !found;
         });
     });
@@ -67,7 +67,7 @@ std::vector<std::string> Watchdog::look() {
         std::size_t searches = 0;
         for (const Operation* step : backlog.waits()) {
             const auto known = watched_.find(step->seq);
-            if (step->ticket.load(std::memory_order_relaxed) == Waiter::given_up) {
+            if (step->status.load(std::memory_order_relaxed) == Waiter::given_up) {
                 current.insert(watched_.extract(step->seq));
                 continue;
             }

@@ -100,7 +100,7 @@ std::vector<Ref> Core::unsettled_completions(bool refuse_pushes) {
     }
     std::vector<Ref> found;
     shards().for_each_live([&](Operation& operation) {
-        if (operation.ticket.load(std::memory_order_relaxed) == operation.seq) {
+        if (operation.status.load(std::memory_order_relaxed) == operation.seq) {
             found.push_back({&operation, operation.seq});
         }
         return true;

@@ -85,7 +85,7 @@ public:
 
     /// For a body that is about to wait: a ready operation that `step` depends on, if one is easy to find.
     virtual Operation* take_dependency(Runner& runner, const Operation& step) noexcept = 0;
-    /// Bracket the time for which a body sleeps on `signal`, so that another thread can stand in for it.
+    /// Bracket the time for which a body sleeps on `signal`, so that another thread can substitute for it.
     /// `own_signal`: this engine will raise it, not another.
     /// @throws std::system_error  if no thread can.
     virtual void suspend(Runner& runner, Signal& signal, bool own_signal) = 0;

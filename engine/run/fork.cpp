@@ -74,7 +74,7 @@ void Core::recover_in_child() noexcept {
 
 // Its closure may be in mid-call, and its variable half freed: both are left as they are.
 void Core::abandon(Operation& operation, const std::exception_ptr& error) {
-    operation.ticket.store(0, std::memory_order_relaxed);
+    operation.status.store(0, std::memory_order_relaxed);
     if (operation.kind == Kind::body) {
         if (operation.body->invoke == nullptr) {  // A launch stands for its writers.
             operation.flags &= ~observer;

@@ -37,7 +37,7 @@ class alignas(2 * cache_line_bytes) Idle {
 public:
     struct Sleeper {
         int slot = 0;  // Lower ones are woken first: they are on the better cores.
-        bool stand_in = false;
+        bool substitute = false;
         Signal signal;
         bool within_cap = false;  // Set by its waker.
         bool dozing = false;      // Guarded by `mutex_`. A dozing worker is woken before any other.

@@ -124,7 +124,7 @@ bool Issuing::issue_body(Operation& operation, Runner& runner, Outcome& outcome)
         flight.traced = core_.probe != nullptr ? core_.probe->begin(*flight.stream, operation) : nullptr;
         stamp = runner.stamper.next(runner.index);
         operation.extras->started.store(stamp, std::memory_order_relaxed);
-        operation.ticket.store(stamp, std::memory_order_relaxed);
+        operation.status.store(stamp, std::memory_order_relaxed);
         cuda::take_last_error();  // Whatever is there is not this body's.
         return true;
     });
@@ -133,7 +133,7 @@ bool Issuing::issue_body(Operation& operation, Runner& runner, Outcome& outcome)
     }
     if (start == Start::ready) {
         keep_launch_error(operation);
-        operation.ticket.compare_exchange_strong(stamp, 0, std::memory_order_relaxed);  // Unless it has a `Completion`.
+        operation.status.compare_exchange_strong(stamp, 0, std::memory_order_relaxed);  // Unless it has a `Completion`.
     }
     if (core_.probe != nullptr) {
         core_.probe->stopped(start == Start::ready ? id : core_.probe->started(operation, runner), operation, runner);
@@ -226,7 +226,7 @@ void Issuing::take_off(Operation& operation, Runner& runner) noexcept {
 
 std::size_t Issuing::land(Gpu& gpu, Runner& runner) noexcept {
     std::size_t count = 0;
-    // One at a time: a closure's destructor may wait for the next, which a stand-in must then find.
+    // One at a time: a closure's destructor may wait for the next, which a substitute must then find.
     for (; const std::optional<Watch> watch = gpu.take_settled(); ++count) {
         if (watch->operation == nullptr) {
             watch->callback();

@@ -20,7 +20,7 @@ public:
         LoopGate gate;
         // The leader sets these four before it opens the gate. The atomics are relaxed: they can be read earlier, to
         // fetch what a helper will need.
-        int leaders = 0;  // See Note [Standing in].
+        int leaders = 0;  // See Note [Substituting].
         std::atomic<Loop*> loop{nullptr};
         std::atomic<LoopTeam*> team{nullptr};
         std::atomic<const void*> function{nullptr};

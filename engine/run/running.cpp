@@ -53,7 +53,7 @@ Operation* Running::run(Operation& operation, Runner& runner) noexcept {
             id = probing->started(operation, runner);
         }
         if constexpr (with_probes) {
-            operation.ticket.store(runner.stamper.next(runner.index), std::memory_order_relaxed);
+            operation.status.store(runner.stamper.next(runner.index), std::memory_order_relaxed);
         }
         Operation* suspect = nullptr;
         if (core_.failures.any_poison() || operation.has(has_extras)) [[unlikely]] {
@@ -145,9 +145,9 @@ bool Running::acquire_claims(Operation& operation, Runner& runner) noexcept {
     return core_.probe == nullptr || core_.probe->lets_start(operation, outcome);
 }
 
-void Running::settle(Operation& operation, std::uint64_t ticket, std::exception_ptr error) noexcept {
-    // Acquire pairs with `take_completion`, for `shutdown`, which has the ticket from the record alone.
-    if (!operation.ticket.compare_exchange_strong(ticket, 0, std::memory_order_acquire, std::memory_order_relaxed)) {
+void Running::settle(Operation& operation, std::uint64_t key, std::exception_ptr error) noexcept {
+    // Acquire pairs with `take_completion`, for `shutdown`, which has the key from the record alone.
+    if (!operation.status.compare_exchange_strong(key, 0, std::memory_order_acquire, std::memory_order_relaxed)) {
         return;
     }
     if (operation.kind == Kind::hold) {
@@ -187,7 +187,7 @@ void Running::end_outside_body(Operation& operation, Outcome& outcome, Runner* r
 // Closing comes last: it publishes all the rest to successors and waiters, who may then free the variables.
 inline Operation* Running::end(Operation& operation, Outcome& outcome, Runner* runner) noexcept {
     if constexpr (with_probes) {
-        operation.ticket.store(0, std::memory_order_relaxed);  // Or the record's next use would seem to run.
+        operation.status.store(0, std::memory_order_relaxed);  // Or the record's next use would seem to run.
     }
     if (outcome.error != nullptr || core_.failures.any_poison()) [[unlikely]] {
         apply(operation, std::exchange(outcome, {}), runner);
@@ -223,7 +223,7 @@ void Running::perform(Operation& step) noexcept {
             // Also for a waiter that has given up, since looking for poison is what ends a run of commutes.
             PoisonPtr poison = core_.failures.any_poison() ? core_.failures.find_poison(step.uses()) : nullptr;
             // Acquire shows us a waiter that adopted the step after it was linked.
-            if (Waiter* waiter = Waiter::of(step.ticket.exchange(0, std::memory_order_acquire))) {
+            if (Waiter* waiter = Waiter::of(step.status.exchange(0, std::memory_order_acquire))) {
                 waiter->poison = std::move(poison);
                 executor_->raise(waiter->signal);
             }

@@ -51,8 +51,8 @@ public:
     /// Runs or skips a ready operation. Returns one successor that is now ready, for the caller to run or submit.
     Operation* run(Operation& operation, Runner& runner) noexcept;
     void run_and_submit(Operation& operation, Runner& runner, Executor::Source source) noexcept;
-    /// Does nothing unless `ticket` is that of the operation's unsettled `Completion`, or of a hold.
-    void settle(Operation& operation, std::uint64_t ticket, std::exception_ptr error) noexcept;
+    /// Does nothing unless `key` is that of the operation's unsettled `Completion`, or of a hold.
+    void settle(Operation& operation, std::uint64_t key, std::exception_ptr error) noexcept;
 
     // The stages of `run`. An operation on a GPU and a step of a replay go through them too.
 

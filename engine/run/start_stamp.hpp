@@ -11,7 +11,7 @@
 namespace rwflow::detail {
 
 struct StartStamp {
-    static constexpr std::uint64_t tag = std::uint64_t{1} << 62;  // No `seq` has it, and no waiter's ticket.
+    static constexpr std::uint64_t tag = std::uint64_t{1} << 62;  // No `seq` has this bit, and no waiter's address.
     static constexpr std::uint64_t inherited = tag >> 1;
     static constexpr unsigned worker_shift = 42;
 

@@ -117,7 +117,7 @@ void ThreadedExecutor::enqueue(WorkQueue& queue, std::span<Operation* const> ope
 }
 
 void ThreadedExecutor::work(Worker self) noexcept {
-    if (!self.stand_in) {
+    if (!self.substitute) {
         self.seat.worker = self.index;
         steering_.start(self.seat);
     }
@@ -237,7 +237,7 @@ Operation* ThreadedExecutor::search(Worker& self) noexcept {
 
 // Returns whether the worker may keep searching afterwards: see Note [Dozing].
 bool ThreadedExecutor::sleep(Worker& self, bool doze) noexcept {
-    Idle::Sleeper sleeper{.slot = self.slot->index, .stand_in = self.stand_in, .signal = {}, .dozing = doze};
+    Idle::Sleeper sleeper{.slot = self.slot->index, .substitute = self.substitute, .signal = {}, .dozing = doze};
     const auto spin = [&] {
         for (Spinner spinner{tuning::search_time}; !sleeper.signal.raised() && spinner.spin();) {
         }
@@ -304,7 +304,7 @@ Operation* ThreadedExecutor::look_around(Worker& self, Clock::time_point now) no
     if (top.priority > 0) {
         return prioritised_.pop(top);
     }
-    if (Operation* own = self.slot->queue.pop()) {  // A stand-in may have left it there.
+    if (Operation* own = self.slot->queue.pop()) {  // A substitute may have left it there.
         return own;
     }
     const unsigned urge = urge_.load(std::memory_order_acquire);  // Shows the pushes before that wait.
@@ -363,7 +363,7 @@ bool ThreadedExecutor::any_work() noexcept {
 // Relaxed: whoever changes either then calls `wake_if`, whose lock shows it to a thread that is going to sleep.
 bool ThreadedExecutor::should_leave(const Worker& self) const noexcept {
     return stopping_.load(std::memory_order_relaxed) ||
-           (self.stand_in && self.slot->surplus.load(std::memory_order_relaxed) > 0);
+           (self.substitute && self.slot->surplus.load(std::memory_order_relaxed) > 0);
 }
 
 bool ThreadedExecutor::leave(Worker& self) noexcept {
@@ -403,7 +403,7 @@ void ThreadedExecutor::suspend(Runner& runner, Signal& /*signal*/, bool /*own_si
         return;
     }
     const std::lock_guard guard{slot->mutex};
-    // Stand-ins that come are surplus until the last step, but cannot leave before it: that takes the lock.
+    // Substitutes that come are surplus until the last step, but cannot leave before it: that takes the lock.
     while (slot->surplus.load(std::memory_order_relaxed) <= self.leaders) {
         spares_.run([this, slot](int index) { work({{*this, index}, slot, true}); });
         slot->surplus.fetch_add(1, std::memory_order_relaxed);
@@ -422,7 +422,7 @@ void ThreadedExecutor::resume(Runner& runner, Signal& /*signal*/) noexcept {
         const std::lock_guard guard{slot->mutex};
         slot->surplus.fetch_add(1 + self.leaders, std::memory_order_relaxed);
     }
-    idle_.wake_if([&](const Idle::Sleeper& sleeper) { return sleeper.stand_in && sleeper.slot == slot->index; });
+    idle_.wake_if([&](const Idle::Sleeper& sleeper) { return sleeper.substitute && sleeper.slot == slot->index; });
 }
 
 void ThreadedExecutor::run_loop(Runner& runner, Loop& loop) {

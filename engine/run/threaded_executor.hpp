@@ -38,24 +38,24 @@ public:
     [[nodiscard]] bool has_idle_worker() const noexcept override { return idle_.any(); }
 
 private:
-    // Note [Standing in]
+    // Note [Substituting]
     // A slot is one worker's share of the machine. When its last thread blocks in a wait, a spare takes it
-    // over. The waiter goes on the moment its wait ends, without asking for the slot back, since the stand-in's
-    // body may in turn be waiting for it; the stand-in leaves when that body has ended.
+    // over. The waiter goes on the moment its wait ends, without asking for the slot back, since the substitute's
+    // body may in turn be waiting for it; the substitute leaves when that body has ended.
     //
     // A thread that blocks while it helps with a loop also holds up the loop's leader, who cannot know, and
-    // the leaders of the loops around that. It gets a stand-in for each of them too.
+    // the leaders of the loops around that. It gets a substitute for each of them too.
     struct Slot {
         WorkQueue queue;
         int index = 0;
         std::vector<int> victims;
         os::Thread thread;
         std::mutex mutex;             // Held to change `surplus`.
-        std::atomic<int> surplus{0};  // How many of its stand-ins should leave.
+        std::atomic<int> surplus{0};  // How many of its substitutes should leave.
     };
     struct Worker : Runner {
         Slot* slot = nullptr;  // Null on the blocking lane, and for a GPU.
-        bool stand_in = false;
+        bool substitute = false;
         GpuWorker* gpu = nullptr;
         int leaders = 0;  // How many cannot finish their loops without this thread.
         unsigned turn = 0;

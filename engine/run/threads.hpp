@@ -18,7 +18,7 @@ class Core;
 void run_engine_thread(const Core& core, int index, std::span<const int> cpus,
                        const std::function<void()>& main) noexcept;
 
-/// For stand-ins, the blocking lane and GPUs. A thread that has finished its job is kept for a while, for the next.
+/// For substitutes, the blocking lane and GPUs. A thread that has finished its job is kept for a while, for the next.
 class SpareThreads {
 public:
     using Job = std::function<void(int index)>;

@@ -362,7 +362,7 @@ Ref Tracking::add_hold(Graph& graph, Access read, SourceLocation location) {
     step.file = location.file;
     step.line = location.line;
     step.held_since = StartStamp::now(0).bits;
-    step.ticket.store(step.seq, std::memory_order_release);  // As in `take_completion`.
+    step.status.store(step.seq, std::memory_order_release);  // As in `take_completion`.
     return holds_.emplace_back(Ref{&step, step.seq}, std::this_thread::get_id()).first;
 }
 
@@ -374,7 +374,7 @@ std::vector<Ref> Tracking::holds_of_this_thread() const {
     std::vector<Ref> own;
     for (const auto& [hold, thread] : holds_) {
         if (thread == std::this_thread::get_id() && hold.pending() &&
-            hold.operation->ticket.load(std::memory_order_relaxed) == hold.seq) {
+            hold.operation->status.load(std::memory_order_relaxed) == hold.seq) {
             own.push_back(hold);
         }
     }

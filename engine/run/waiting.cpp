@@ -12,8 +12,9 @@ namespace {
 // Release shows the waiter to whoever performs the step.
 bool adopt(Ref step, const Waiter& waiter) noexcept {
     std::uint64_t expected = Waiter::given_up;
-    return step.pending() && step.operation->ticket.compare_exchange_strong(
-                                 expected, waiter.ticket(), std::memory_order_release, std::memory_order_relaxed);
+    return step.pending() &&
+           step.operation->status.compare_exchange_strong(expected, waiter.tagged_address(), std::memory_order_release,
+                                                          std::memory_order_relaxed);
 }
 
 bool names_the_same(Use use, const Access& access) noexcept {
@@ -56,7 +57,7 @@ bool Waiting::wait(std::span<const Access> accesses, Deadline deadline) {
     Waiter waiter;
     Ref step = first.rare != nullptr ? adopt_given_up(edit.graph(), accesses, waiter) : Ref{};
     const bool adopted = step.operation != nullptr;
-    step = adopted ? step : refer_to(edit.graph().add_wait(accesses, waiter.ticket()));
+    step = adopted ? step : refer_to(edit.graph().add_wait(accesses, waiter.tagged_address()));
     if (step.operation == nullptr) {
         waiter.poison = core_.failures.any_poison() ? core_.failures.find_poison(accesses) : nullptr;
     } else if (Ref given_up; !await(edit, step, waiter, deadline, given_up, first.id)) {
@@ -105,7 +106,7 @@ bool Waiting::await_ended(Scope& scope, Ref& given_up, Deadline deadline) {
     for (bool first = true;; first = false) {
         Waiter waiter;
         const bool adopted = first && adopt(given_up, waiter);  // It covers a part of this wait.
-        const Ref step = adopted ? given_up : refer_to(edit.graph().add_wait(scope, waiter.ticket()));
+        const Ref step = adopted ? given_up : refer_to(edit.graph().add_wait(scope, waiter.tagged_address()));
         if (step.operation == nullptr) {
             return true;
         }
@@ -150,9 +151,9 @@ bool Waiting::await(Edit& edit, Ref step, Waiter& waiter, Deadline deadline, Ref
                                               [&](const Blocked& each) { return each.step.seq == step.seq; });
                 blocked_.erase(std::next(own).base());
             }
-            std::uint64_t ticket = waiter.ticket();
-            const bool withdrawn = step.pending() && step.operation->ticket.compare_exchange_strong(
-                                                         ticket, Waiter::given_up, std::memory_order_relaxed);
+            std::uint64_t expected = waiter.tagged_address();
+            const bool withdrawn = step.pending() && step.operation->status.compare_exchange_strong(
+                                                         expected, Waiter::given_up, std::memory_order_relaxed);
             if (withdrawn) {
                 given_up = step;
             }

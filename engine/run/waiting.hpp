@@ -11,16 +11,16 @@
 namespace rwflow::detail {
 
 // Note [Waits that give up]
-// A `wait` step keeps the address of its waiter in `ticket`. Whoever performs the step takes it with an
+// A `wait` step keeps the address of its waiter in `status`. Whoever performs the step takes it with an
 // exchange; a waiter that times out takes it back with another, so exactly one of them gets it. The step that
 // is left behind cannot be unlinked. The next such wait adopts it, so that polling piles up no records.
 struct Waiter {
     static constexpr std::uint64_t tag = std::uint64_t{1} << 63;  // No `seq` has it.
     static constexpr std::uint64_t given_up = tag;
 
-    [[nodiscard]] std::uint64_t ticket() const noexcept { return tag | reinterpret_cast<std::uintptr_t>(this); }
-    static Waiter* of(std::uint64_t ticket) noexcept {
-        return reinterpret_cast<Waiter*>(ticket & ~tag);  // NOLINT(performance-no-int-to-ptr)
+    [[nodiscard]] std::uint64_t tagged_address() const noexcept { return tag | reinterpret_cast<std::uintptr_t>(this); }
+    static Waiter* of(std::uint64_t status) noexcept {
+        return reinterpret_cast<Waiter*>(status & ~tag);  // NOLINT(performance-no-int-to-ptr)
     }
 
     Signal signal;
@@ -39,7 +39,7 @@ public:
     bool wait_all(GroupState* group, Deadline deadline);
     /// As `wait_all`, but reports no error. `given_up` keeps the step of a wait that timed out, for the next call.
     bool await_ended(Scope& scope, Ref& given_up, Deadline deadline);
-    /// Sleeps until `signal` is raised through the executor, while another thread stands in for this one.
+    /// Sleeps until `signal` is raised through the executor, while another thread substitutes for this one.
     void sleep(Signal& signal, Deadline deadline);
 
     /// For an operation that is starved of memory: see `find_outlook`.

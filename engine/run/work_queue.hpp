@@ -16,7 +16,7 @@
 namespace rwflow::detail {
 
 // A lock rather than a lock-free deque: it costs one atomic step, as that does, and lets a thief take a
-// batch, a stand-in share the queue, and a waiter take its dependency from the middle. The lock also orders
+// batch, a substitute share the queue, and a waiter take its dependency from the middle. The lock also orders
 // each record's hand-over, so the sizes, which are hints read without it, are relaxed.
 //
 // One operation for an empty queue goes beside it, as the offer, and comes first. So the commonest hand-over moves one

@@ -144,7 +144,7 @@ Hold::Hold(StorageCore& storage, const BufferArgument& argument) {
     const PushOptions options{.name = "host_read"};
     Ref hold;
     try {
-        const ScopeExit keep{[&] { std::tie(step_, ticket_) = std::tie(hold.operation, hold.seq); }};
+        const ScopeExit keep{[&] { std::tie(step_, key_) = std::tie(hold.operation, hold.seq); }};
         push_or_capture(storage, refer_to<false>(bring), std::array{source, overwrite(ready)}, &options,
                         argument.location, &hold);
         storage.core->waiting.wait(read(ready), never);
@@ -168,7 +168,7 @@ Hold::~Hold() {
 
 void Hold::release() noexcept {
     if (step_ != nullptr) {
-        BufferState::of(buffer_).core->running.settle(*step_, ticket_, nullptr);
+        BufferState::of(buffer_).core->running.settle(*step_, key_, nullptr);
     }
 }
 

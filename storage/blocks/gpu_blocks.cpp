@@ -48,7 +48,7 @@ bool forget_replaced_bytes(const GpuSpace& space) {
 bool GpuBlocks::take_gpu_blocks(StorageLock& lock, Staging& staging) {
     GpuSpace& space = devices_.gpu_space(staging.device);
     set_pinned(staging, true);
-    // One that will allocate in its body starts only when nobody waits, or bodies and their pins would pile up.
+    // An operation that allocates in its body starts only when nobody waits, or bodies and their pins would pile up.
     const auto wants_room = [&](const BufferUse& use) {
         return (use.produces ? space.has_line() : lacks_block(*use.residency().replica_on(staging.device)));
     };
@@ -93,7 +93,7 @@ void GpuBlocks::retire_gpu_blocks(BufferState& buffer) noexcept {
     }
     StorageLock lock = mutex_.take();
     if (mutex_.is_busy(buffer.residency())) {
-        return;  // It is being evicted. That keeps it alive, and its destructor comes here again.
+        return;  // An eviction keeps the buffer alive, and `free_blocks` comes here again.
     }
     buffer.residency().for_each_replica([&](Replica& replica) {
         if (replica.gpu != nullptr) {
@@ -203,7 +203,7 @@ bool GpuBlocks::evict(StorageLock& lock, Replica& replica) {
     if (owner == nullptr) {
         return false;
     }
-    const ScopeExit let_go{[&] {  // Its destructor takes the lock.
+    const ScopeExit let_go{[&] {  // The residency's end takes the lock.
         lock.unlock();
         owner.reset();
         lock.lock();

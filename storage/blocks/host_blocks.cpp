@@ -43,7 +43,7 @@ void HostBlocks::take_host_block_now(StorageLock& lock, BufferState& buffer) {
     }
 }
 
-// Returns the error, if it is refused.
+// Returns the error, if the request is refused.
 std::exception_ptr HostBlocks::request_in_body(StorageLock& lock, Request wish) {
     Signal signal;
     wish.signal = &signal;

@@ -84,7 +84,7 @@ bool Transfers::park_behind_copies(Parked self) {
     return false;
 }
 
-// The host if it can, then a GPU, then any other.
+// The source is the host if it has the bytes, then a GPU, then any other.
 Replica& Transfers::choose_source(BufferState& buffer, DeviceSet holders) const {
     const DeviceSet usable = holders & ~devices_.lost_gpus();
     if (usable == 0) {

@@ -19,7 +19,7 @@ constexpr unsigned max_faults = 2 * 4096;
 constexpr std::size_t scarce_reserved_bytes = std::size_t{64} << 20;
 
 /// Bytes of a buffer, where they really are.
-struct Stretch {
+struct BufferBytes {
     std::byte* begin = nullptr;
     std::byte* end = nullptr;
     const BufferState* buffer = nullptr;
@@ -27,7 +27,7 @@ struct Stretch {
     bool writes = false;
 
     [[nodiscard]] std::size_t size() const noexcept { return static_cast<std::size_t>(end - begin); }
-    [[nodiscard]] Stretch part(std::byte* from, std::byte* to) const noexcept {
+    [[nodiscard]] BufferBytes part(std::byte* from, std::byte* to) const noexcept {
         return {from, to, buffer, offset_bytes + static_cast<std::size_t>(from - begin), writes};
     }
 };
@@ -35,12 +35,12 @@ struct Stretch {
 /// The views of one operation that overlap, and so must share their bytes.
 struct Overlap {
     struct Hashed {
-        Stretch stretch;
+        BufferBytes piece;
         std::size_t hash = 0;
     };
 
-    Stretch whole;
-    std::vector<Stretch> written{};  // In order of their starts.
+    BufferBytes whole;
+    std::vector<BufferBytes> written{};  // In order of their starts.
     std::vector<Hashed> unwritten{};
     Window* window = nullptr;
 
@@ -48,9 +48,9 @@ struct Overlap {
         return window != nullptr ? window->bytes.data() + (real - whole.begin) : real;
     }
     // No write gets into a read-only window, but one can go past it.
-    [[nodiscard]] std::size_t hash(const Stretch& stretch) const noexcept {
-        const std::byte* start = whole.writes ? shown(stretch.begin) : stretch.begin;
-        return std::hash<std::string_view>{}({reinterpret_cast<const char*>(start), stretch.size()});
+    [[nodiscard]] std::size_t hash(const BufferBytes& piece) const noexcept {
+        const std::byte* start = whole.writes ? shown(piece.begin) : piece.begin;
+        return std::hash<std::string_view>{}({reinterpret_cast<const char*>(start), piece.size()});
     }
     void hash_unwritten() {
         std::byte* from = whole.begin;
@@ -59,7 +59,7 @@ struct Overlap {
                 unwritten.push_back({whole.part(from, to), hash(whole.part(from, to))});
             }
         };
-        for (const Stretch& each : written) {
+        for (const BufferBytes& each : written) {
             add(each.begin);
             from = std::max(from, each.end);
         }
@@ -181,8 +181,8 @@ bool on_fault(const void* address) noexcept {
 void copy_back(const OpenViews& views) noexcept {
     for (const auto& [start, overlap] : views.overlaps) {
         if (overlap.window != nullptr) {
-            for (const Stretch& stretch : overlap.written) {
-                std::memcpy(stretch.begin, overlap.shown(stretch.begin), stretch.size());
+            for (const BufferBytes& piece : overlap.written) {
+                std::memcpy(piece.begin, overlap.shown(piece.begin), piece.size());
             }
         }
     }
@@ -221,16 +221,15 @@ void inspect(const Operation& operation, std::exception_ptr& error) noexcept {
 }
 
 // Null if there is no room.
-Window* open_window(const Stretch& stretch, std::string holder, const Operation* owner) {
+Window* open_window(const BufferBytes& piece, std::string holder, const Operation* owner) {
     Registry& registry = Registry::instance();
-    Window wanted{std::move(holder), stretch.buffer->label(), owner, stretch.offset_bytes};
+    Window wanted{std::move(holder), piece.buffer->label(), owner, piece.offset_bytes};
     std::unique_lock lock{registry};
-    Window* window =
-        registry.windows->open(std::move(wanted), {stretch.begin, stretch.end}, stretch.buffer->alignment_bytes);
+    Window* window = registry.windows->open(std::move(wanted), {piece.begin, piece.end}, piece.buffer->alignment_bytes);
     lock.unlock();
     if (window != nullptr) {
-        std::memcpy(window->bytes.data(), stretch.begin, stretch.size());
-        if (!stretch.writes) {
+        std::memcpy(window->bytes.data(), piece.begin, piece.size());
+        if (!piece.writes) {
             os::protect_pages(window->pages.data(), window->pages.size(), os::PageAccess::read);
         }
     }
@@ -239,7 +238,7 @@ Window* open_window(const Stretch& stretch, std::string holder, const Operation*
 
 // By address, not by buffer: memory may have been wrapped twice.
 std::vector<Overlap> find_overlaps(const Staging& staging, std::span<const BufferUse> uses) {
-    std::vector<Stretch> stretches;
+    std::vector<BufferBytes> pieces;
     for (const BufferUse& use : uses) {
         if (use.state->size_bytes == unknown_size) {  // An output is opened by `allocate`.
             continue;
@@ -247,21 +246,21 @@ std::vector<Overlap> find_overlaps(const Staging& staging, std::span<const Buffe
         const ByteRange range = range_of(use);
         std::byte* const block = use.residency().replica_on(staging.device)->block.load(std::memory_order_acquire);
         if (const std::span bytes{block + range.begin, range.end - range.begin}; !bytes.empty()) {
-            stretches.push_back(
+            pieces.push_back(
                 {bytes.data(), bytes.data() + bytes.size(), use.state, use.offset_bytes, use.mode != AccessMode::read});
         }
     }
-    std::ranges::sort(stretches, {}, &Stretch::begin);
+    std::ranges::sort(pieces, {}, &BufferBytes::begin);
     std::vector<Overlap> overlaps;
-    for (const Stretch& stretch : stretches) {
-        if (overlaps.empty() || !std::less{}(stretch.begin, overlaps.back().whole.end)) {
-            overlaps.push_back({stretch});
+    for (const BufferBytes& piece : pieces) {
+        if (overlaps.empty() || !std::less{}(piece.begin, overlaps.back().whole.end)) {
+            overlaps.push_back({piece});
         }
         Overlap& overlap = overlaps.back();
-        overlap.whole.end = std::max(overlap.whole.end, stretch.end);
-        if (stretch.writes) {
+        overlap.whole.end = std::max(overlap.whole.end, piece.end);
+        if (piece.writes) {
             overlap.whole.writes = true;
-            overlap.written.push_back(stretch);
+            overlap.written.push_back(piece);
         }
     }
     return overlaps;
@@ -365,11 +364,11 @@ void CheckedAccess::compare(const Staging& staging) noexcept {
     OpenViews& views = entry->second;
     lock.unlock();
     for (const auto& [start, overlap] : views.overlaps) {
-        for (const auto& [stretch, hash] : overlap.unwritten) {
-            if (overlap.hash(stretch) != hash) {
-                views.problem = stretch.buffer->label() + " changed while it was declared as read, within bytes " +
-                                std::to_string(stretch.offset_bytes) + " to " +
-                                std::to_string(stretch.offset_bytes + stretch.size() - 1) +
+        for (const auto& [piece, hash] : overlap.unwritten) {
+            if (overlap.hash(piece) != hash) {
+                views.problem = piece.buffer->label() + " changed while it was declared as read, within bytes " +
+                                std::to_string(piece.offset_bytes) + " to " +
+                                std::to_string(piece.offset_bytes + piece.size() - 1) +
                                 ". This operation wrote to it, or other code that ran meanwhile. " +
                                 std::string{advice_on_writes};
                 return;

@@ -18,7 +18,7 @@
 
 namespace rwflow::detail {
 
-/// The part of one storage. The windows and the signal handler are the process's, and last while any of these does.
+/// One storage's checks. The windows and the signal handler are the process's, and last while any of these does.
 class CheckedAccess {
 public:
     /// `own_host_memory`: the storage was given no resource.
@@ -29,7 +29,7 @@ public:
 
     /// For uses of `staging` whose bytes are in place. They last until its operation ends.
     void open_views(const Staging& staging, std::span<const BufferUse> uses);
-    /// What the body gets for the bytes of one of them.
+    /// What the body gets for the bytes of one of those uses.
     [[nodiscard]] static std::span<std::byte> view(const Staging& staging, std::span<std::byte> bytes) noexcept;
     /// Hashes again. Call it before the closure is destroyed, which may own wrapped memory.
     static void compare(const Staging& staging) noexcept;

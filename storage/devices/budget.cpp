@@ -54,7 +54,7 @@ std::string describe_use(std::vector<const Replica*> live, std::size_t other_byt
 Budget::Budget(Core& core, std::size_t limit_bytes, std::string device_label)
     : core_{core}, limit_bytes_{limit_bytes != 0 ? limit_bytes : SIZE_MAX}, device_label_{std::move(device_label)} {}
 
-// One that can never fit fails at once, and must not hold up the others until then.
+// A buffer that can never fit fails at once, and must not hold up the others until then.
 std::size_t Budget::planned_bytes(const Replica& replica) const noexcept {
     return replica.buffer.unsized || replica.buffer.size_bytes > limit_bytes_ ? 0 : replica.buffer.size_bytes;
 }
@@ -72,7 +72,7 @@ void Budget::plan(Staging& staging) {
     undo.dismiss();
 }
 
-// The earliest pending operation on it is expected to take it.
+// The earliest pending operation on the replica is expected to take its block.
 void Budget::replan(Replica& replica) noexcept {
     replica.users.erase(replica.users.begin(), replica.users.upper_bound(reservations_at_fork_));
     const bool wanted = !replica.granted.load(std::memory_order_relaxed) && !replica.users.empty();
@@ -294,7 +294,7 @@ void Budget::submit(Request& request) {
     }};
     if (may_grant(request, true)) {
         grant(request);
-        grant_waiting(quick_refusals);  // Those that waited for this one to go first, or for the same block.
+        grant_waiting(quick_refusals);  // Requests that waited for this one to go first, or for the same block.
         return;
     }
     if (wanted_bytes(request) > limit_bytes_) {

@@ -49,10 +49,10 @@ struct Reservation {
     Request request{};
 };
 
-/// How many bytes they hold, with `other_bytes`, and which are the largest.
+/// How many bytes the replicas hold, with `other_bytes`, and which are the largest.
 std::string describe_use(std::vector<const Replica*> live, std::size_t other_bytes = 0);
 
-/// The storage's lock guards it.
+/// The storage's lock guards a budget.
 class Budget {
 public:
     /// A limit of 0 is none.
@@ -67,28 +67,28 @@ public:
     [[nodiscard]] bool has_waiting() const noexcept { return !waiting_.empty(); }
     [[nodiscard]] std::uint64_t frees() const noexcept { return frees_; }
 
-    /// At the push, and when the operation has ended or the push has failed.
+    /// `plan` is for the push; `forget` for when the operation has ended or the push has failed.
     void plan(Staging& staging);
     void forget(Staging& staging) noexcept;
-    /// The last handle of its buffer is gone.
+    /// The last handle of the replica's buffer is gone.
     void expect_free(Replica& replica) noexcept;
-    /// Its block, if it had one, is back in the pool.
+    /// The replica's block, if it had one, is back in the pool.
     void release(Replica& replica) noexcept;
-    /// The same, for a block that it has not counted.
+    /// A block that this budget has not counted is back in the pool.
     void note_free() noexcept;
 
-    /// Grants it, refuses it, or leaves it waiting. Later, a request that waits is woken: its signal is raised,
-    /// or its operation submitted again.
+    /// Grants the request, refuses it, or leaves it waiting. Later, a request that waits is woken: its signal is
+    /// raised, or its operation submitted again.
     void submit(Request& request);
     /// For a block that no plan has: grants it if there is room now. Returns whether it is granted.
     bool grant_now(Replica& replica) noexcept;
-    /// Whether that would leave room for all that is planned.
+    /// Whether granting the replica would leave room for all that is planned.
     [[nodiscard]] bool has_room_to_spare(const Replica& replica) const noexcept;
-    /// The error for one that this or the resource has refused.
+    /// The error for a replica that this budget or the resource has refused.
     [[nodiscard]] OutOfMemory refusal_of(Replica& replica);
     /// Takes back a request that waits, and refuses it.
     void withdraw(Request& request) noexcept;
-    /// Judges the earliest request, if it is time to. Returns whether it has come to a verdict.
+    /// Judges the earliest request, if it is time to. Returns whether there is a verdict.
     bool review(std::string& warning);
 
     void recover_in_child() noexcept;

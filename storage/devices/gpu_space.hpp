@@ -28,7 +28,7 @@ struct RetiredBlock {
     Marks marks;
 };
 
-/// The storage's lock guards it, but for the pool and `needs_tidying`.
+/// The storage's lock guards this class, but for the pool and `needs_tidying`.
 class GpuSpace {
 public:
     GpuSpace(Core& core, Gpu& on, std::size_t budget_bytes, bool pooled);
@@ -44,9 +44,9 @@ public:
 
     static std::size_t alignment_of(const BufferState& buffer) noexcept;
     void install(Replica& replica, std::byte* block, Marks inherited) noexcept;
-    /// Gives it a retired block of its size that `stream` may have at once; with null, any.
+    /// Gives the replica a retired block of its size that `stream` may have at once; with null, any.
     bool reuse(Replica& replica, const GpuStream* stream) noexcept;
-    /// Takes its block away, if it has one.
+    /// Takes the replica's block away, if it has one.
     void retire(Replica& replica) noexcept;
     /// The retired blocks whose marks have settled. They count as retired until `note_released`.
     [[nodiscard]] std::vector<RetiredBlock> take_settled();
@@ -58,26 +58,26 @@ public:
     /// The replicas that have blocks, linked by `newer`. Those that are leaving are left out until they are used.
     [[nodiscard]] Replica* least_recent() const noexcept { return oldest_; }
     void touch(Replica& replica) noexcept;
-    /// Whether its data is on its way to the host.
+    /// Whether the replica's data is on its way to the host.
     void set_leaving(Replica& replica, bool leaving) noexcept;
     /// What will be free, or ready to retire, with no help from any operation.
     [[nodiscard]] std::size_t coming_bytes() const noexcept {
         return retired_bytes_.load(std::memory_order_relaxed) + leaving_bytes_;
     }
-    /// Grows whenever some of that has come.
+    /// Grows whenever some of `coming_bytes` has come.
     [[nodiscard]] std::uint64_t changes() const noexcept { return changes_; }
     [[nodiscard]] OutOfMemory refusal(const BufferState& wanted, const std::string& reason) const;
 
     // The line.
 
     [[nodiscard]] bool has_line() const noexcept { return !line_.empty(); }
-    /// Returns whether it is first. If not, it sleeps until it is.
+    /// Returns whether the operation is first. If not, it sleeps until it is.
     bool enter_line(Parked self);
     /// The operation sleeps until there may be room. With `held_up`, that depends on other operations: then it returns
     /// false instead once that has gone on for too long.
     bool sleep(const Staging& staging, bool held_up) noexcept;
     void leave_line(Staging& staging) noexcept;
-    /// For when a pin is gone, or some time has passed. Returns whether the first was held up.
+    /// For when a pin is gone, or some time has passed. Returns whether the first in line was held up.
     bool wake_if_held_up() noexcept;
 
     void recover_in_child() noexcept { line_.clear(); }
@@ -105,7 +105,7 @@ private:
     std::deque<Place> line_;
 };
 
-/// Raises its signal, or submits its operation again.
+/// Raises the signal, or submits the operation again.
 void wake(Core& core, Parked parked) noexcept;
 
 }  // namespace rwflow::detail

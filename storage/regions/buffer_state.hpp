@@ -30,7 +30,7 @@ struct BufferState : Variable {
         return *static_cast<BufferState*>(PushList::variable(range.handle));
     }
 
-    /// Where its regions start: those of wrapped memory are addresses.
+    /// Where the buffer's regions start: those of wrapped memory are addresses.
     [[nodiscard]] std::size_t origin() const noexcept {
         return wrapped ? reinterpret_cast<std::uintptr_t>(block.load(std::memory_order_relaxed)) : 0;
     }
@@ -75,8 +75,8 @@ struct BufferState : Variable {
     StorageCore* storage = nullptr;
     std::atomic<Residency*> more{nullptr};
     std::uint32_t alignment_bytes = 1;
-    /// A device may hold a copy of it, or of a wrap that overlaps it. Relaxed: it is set before the push that
-    /// makes the copy.
+    /// A device may hold a copy of the buffer, or of a wrap that overlaps it. Relaxed: the flag is set before the push
+    /// that makes the copy.
     std::atomic<bool> spread{false};
     bool unsized = false;
     bool wrapped = false;

@@ -20,7 +20,7 @@ inline constexpr DeviceSet not_gpus = (DeviceSet{1} << first_gpu) - 1;
 constexpr bool is_gpu(int device) noexcept { return device >= first_gpu; }
 constexpr DeviceSet only(int device) noexcept { return DeviceSet{1} << device; }
 
-/// Not thread-safe, but for `everywhere`. It has no destructor: `reset` it at the end.
+/// Only `everywhere` is thread-safe. The class has no destructor: `reset` it at the end.
 class Copies {
 public:
     struct Run {
@@ -93,7 +93,7 @@ private:
     Runs::iterator cut(std::size_t offset) {
         return runs_->try_emplace(offset, std::prev(runs_->upper_bound(offset))->second).first;
     }
-    // Returns the run after it.
+    // Returns the run after `run`.
     Runs::iterator join_previous(Runs::iterator run) noexcept {
         return run != runs_->begin() && std::prev(run)->second == run->second ? runs_->erase(run) : std::next(run);
     }

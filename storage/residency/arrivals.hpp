@@ -8,27 +8,27 @@
 
 namespace rwflow::detail {
 
-/// Their ranges do not overlap. The storage's lock guards it.
+/// The ranges of the copies do not overlap. The storage's lock guards them.
 class Arrivals {
 public:
     [[nodiscard]] bool empty() const noexcept { return by_start_.empty(); }
     void clear() noexcept { by_start_.clear(); }
     void add(ByteRange range, Mark mark) { by_start_.emplace(range.begin, Entry{range.end, mark}); }
 
-    struct Stretch {
+    struct Arriving {
         ByteRange range;
         Mark mark;
     };
-    /// The first stretch of `range` that one of them covers.
-    [[nodiscard]] std::optional<Stretch> first_in(ByteRange range) const noexcept {
+    /// The first part of `range` that a copy covers.
+    [[nodiscard]] std::optional<Arriving> first_in(ByteRange range) const noexcept {
         const auto entry = first_after(range.begin);
         if (range.begin == range.end || entry == by_start_.end() || entry->first >= range.end) {
             return std::nullopt;
         }
-        return Stretch{overlap(*entry, range), entry->second.mark};
+        return Arriving{overlap(*entry, range), entry->second.mark};
     }
 
-    /// Calls `visit(ByteRange, Mark)` for each stretch of `range` that one covers, and forgets that stretch if
+    /// Calls `visit(ByteRange, Mark)` for each part of `range` that a copy covers, and forgets that part if
     /// it returns true.
     template <class Visit>
     void visit(ByteRange range, Visit&& visit) {
@@ -59,7 +59,7 @@ private:
     static ByteRange overlap(const Entries::value_type& entry, ByteRange range) noexcept {
         return {std::max(entry.first, range.begin), std::min(entry.second.end, range.end)};
     }
-    // The first that ends after the offset.
+    // The first copy that ends after the offset.
     [[nodiscard]] Entries::const_iterator first_after(std::size_t offset) const noexcept {
         const auto later = by_start_.upper_bound(offset);
         return later != by_start_.begin() && std::prev(later)->second.end > offset ? std::prev(later) : later;

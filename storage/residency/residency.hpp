@@ -44,28 +44,28 @@ struct Replica {
     const int device;
     std::atomic<Replica*> next{nullptr};
     std::atomic<std::byte*> own_block{nullptr};
-    std::atomic<std::byte*>& block;  // That on the host is in the buffer's own line.
+    std::atomic<std::byte*>& block;  // The host's block is in the buffer's own line.
     bool borrowed = false;           // The user's memory, which is neither counted nor freed.
-    Pool* pool = nullptr;            // That of its block, unless that is on a GPU or from the host's own pool.
+    Pool* pool = nullptr;            // The block's pool, unless the block is on a GPU or from the host's own pool.
     Arrivals arrivals;
     std::unique_ptr<GpuReplica> gpu;  // Constant. On a GPU no budget plans, so it always counts as granted.
 
     std::atomic<bool> granted{false};             // The budget counts it. The block may follow a little later.
-    std::size_t index = 0;                        // Among the granted ones.
+    std::size_t index = 0;                        // Among the granted replicas.
     Reservation* planner = nullptr;               // The operation that the budget expects to take it.
     std::map<std::uint64_t, Reservation*> users;  // The pending operations that have a reservation, in push order.
     Timeline::Event free;                         // Listed once the last handle is gone.
     std::uint64_t mark = 0;                       // Keeps it from being counted twice for one operation.
 };
 
-/// The storage's lock guards it, but for the list of replicas, which only grows.
+/// The storage's lock guards a residency, but for the list of replicas, which only grows.
 struct Residency : std::enable_shared_from_this<Residency> {
     explicit Residency(BufferState& of) noexcept : buffer{of}, host{of, 0} {}
     Residency(const Residency&) = delete;
     Residency& operator=(const Residency&) = delete;
     ~Residency() = default;
 
-    /// Null unless an operation on it has been pushed to that device.
+    /// Null unless an operation on the buffer has been pushed to that device.
     [[nodiscard]] Replica* replica_on(int device) noexcept {
         Replica* replica = &host;
         while (replica != nullptr && replica->device != device) {
@@ -87,7 +87,7 @@ struct Residency : std::enable_shared_from_this<Residency> {
     /// The first part of `range` that is on none of `devices`, nor on its way to `target`.
     [[nodiscard]] std::optional<Copies::Run> first_to_copy(ByteRange range, DeviceSet devices,
                                                            const Replica& target) const noexcept;
-    /// In a forked child, those of the parent never arrive.
+    /// In a forked child, the parent's copies never arrive.
     void forget_transfers() noexcept;
 
     BufferState& buffer;
@@ -98,7 +98,7 @@ struct Residency : std::enable_shared_from_this<Residency> {
 
     std::atomic<int> transfers{0};             // Its copies in flight,
     std::uint64_t transfers_in = 0;            // since this generation.
-    std::vector<const BufferUse*> overwrites;  // Those that have begun, in a storage with GPUs.
+    std::vector<const BufferUse*> overwrites;  // Overwrites that have begun, in a storage with GPUs.
     std::multimap<Mark, Parked> parked;        // By the copy that each waits for; under an empty mark, for all.
 };
 

@@ -112,7 +112,7 @@ void HostStager::stage(Staging& staging) {
     writes_.begin_writes(lock, staging);
 }
 
-// For an operation that is not on a GPU. Returns false if it is now parked.
+// Fetches what only GPUs have. Returns false if the operation is now parked.
 bool HostStager::stage_off_gpus(StorageLock& lock, Parked self) {
     const Staging& staging = *self.staging;
     for (const BufferUse& use : staging.uses) {
@@ -132,7 +132,7 @@ bool HostStager::stage_off_gpus(StorageLock& lock, Parked self) {
                 }
             }
         } catch (...) {
-            error = std::current_exception();  // It must not end while its other copies are in flight.
+            error = std::current_exception();  // The operation must not end while its other copies are in flight.
         }
         mutex_.wait_until_not_busy(lock, staging);
         if (Transfers::park_behind_copies(self)) {

@@ -81,7 +81,7 @@ TEST_CASE("rule 15: engines coexist, and an operation of one may wait for anothe
     const Var a = second.var();
     Gate gate{second, {write(a)}};
     first.push([&] {
-        first.push([&] { gate.open(); });  // Only a stand-in can run it.
+        first.push([&] { gate.open(); });  // Only a substitute can run it.
         second.push(nothing, {write(a)});
         second.wait(a);
     });

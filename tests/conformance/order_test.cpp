@@ -293,7 +293,7 @@ TEST_CASE("rule 5: a body whose wait ends does not race with a seeded caller", "
     const Var slow = engine.var(), started = engine.var();
     std::atomic<bool> waiting{false}, resumed{false};
     Gate gate{engine, {write(slow)}};
-    // A timed wait leaves the inner operation to a stand-in, which stays in it after the outer one has ended.
+    // A timed wait leaves the inner operation to a substitute, which stays in it after the outer one has ended.
     engine.push(
         [&] {
             engine.push([&] { waiting = true, engine.wait(slow), resumed = true; });

@@ -315,7 +315,7 @@ TEST_CASE("rule 12: holders that use up a resource together deadlock, though nei
     CHECK(deadlocks == 1);
 }
 
-TEST_CASE("rule 12: a timed wait goes on although its stand-in is stuck in a body", "[waits]") {
+TEST_CASE("rule 12: a timed wait goes on although its substitute is stuck in a body", "[waits]") {
     Engine engine{Options{.workers = 1}};
     const Var a = engine.var();
     std::latch timed_out{1};

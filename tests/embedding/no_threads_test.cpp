@@ -65,7 +65,7 @@ TEST_CASE("without a thread for the blocking lane, a worker does its work", "[no
     CHECK(contains(log.text(), "cannot start a thread for the blocking lane"));
 }
 
-TEST_CASE("without a thread to stand in for it, a wait inside an operation throws", "[no threads]") {
+TEST_CASE("without a thread to substitute for it, a wait inside an operation throws", "[no threads]") {
     Engine engine{Options{.workers = 1}};
     const Var awaited = engine.var(), result = engine.var();
     Gate gate{engine, {write(awaited)}};

@@ -43,7 +43,7 @@ std::string recorded(SchedulePlan plan, const std::function<void()>& program) {
 }
 
 SchedulePlan replay_of(const std::string& text) {
-    return {.kind = SchedulePlan::Kind::replay, .script = std::make_shared<detail::Script>(detail::parse_script(text))};
+    return {.kind = SchedulePlan::Kind::script, .script = std::make_shared<detail::Script>(detail::parse_script(text))};
 }
 
 std::string events_of(const std::string& text) { return detail::format_script(detail::parse_script(text)); }

@@ -66,7 +66,7 @@ private:
     std::array<std::uint8_t, max_threads> written_at_{};
 };
 
-// What the stand-ins in primitives.hpp are made of.
+// What the imitations in primitives.hpp are made of.
 using Cell = std::uint8_t;
 struct Site {
     std::memory_order order;

@@ -177,7 +177,7 @@ private:
     detail::WorkQueue queue_;
 };
 
-// A worker offers an operation. At once a thief takes it, a stand-in looks for a dependency, which moves it, and a
+// A worker offers an operation. At once a thief takes it, a substitute looks for a dependency, which moves it, and a
 // searcher takes its last look.
 class Offer final : public Scenario {
 public:

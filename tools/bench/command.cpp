@@ -117,7 +117,7 @@ public:
         std::erase_if(scaling, [&](std::string_view part) { return std::erase(patterns, part) == 0; });
         const Names chosen_peers = choose("--peers", peers_, peer_names());
         const AllocatorPlan allocator_plan{.sizes = std::erase(patterns, "sizes") > 0,
-                                           .replays = replays(std::erase(patterns, "replay") > 0),
+                                           .recordings = recordings(std::erase(patterns, "replay") > 0),
                                            .rounds = settings_.rounds,
                                            .passes = passes_};
 
@@ -146,7 +146,7 @@ public:
         if (with_memory) {
             measure_memory(settings_.workers, timeout_seconds_, result);
         }
-        if (allocator_plan.sizes || !allocator_plan.replays.empty()) {
+        if (allocator_plan.sizes || !allocator_plan.recordings.empty()) {
             measure_allocators(assemble(allocator_peers, "alloc-"), allocator_plan, scratch.path(), result);
         }
         if (with_gpu) {
@@ -168,14 +168,14 @@ private:
         return rows;
     }
 
-    [[nodiscard]] std::vector<Replay> replays(bool chosen) const {
+    [[nodiscard]] std::vector<Recording> recordings(bool chosen) const {
         if (chosen && parts_ && !lifetimes_) {
             throw std::invalid_argument{"the part replay has nothing to replay. Name files with --lifetimes."};
         }
         if (!chosen && lifetimes_) {
             throw std::invalid_argument{"--lifetimes is for the part replay. Add that to --parts."};
         }
-        return lifetimes_ ? read_replays(*lifetimes_, size_scale_) : std::vector<Replay>{};
+        return lifetimes_ ? read_recordings(*lifetimes_, size_scale_) : std::vector<Recording>{};
     }
 
     std::optional<std::string> lifetimes_;

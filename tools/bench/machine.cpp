@@ -11,7 +11,7 @@
 namespace rwflow::bench {
 namespace {
 
-/// Many Arm kernels name no model; the architecture then stands in.
+/// Many Arm kernels name no model; the architecture is then shown instead.
 std::string processor_name(const utsname& system) {
     std::ifstream cpuinfo{"/proc/cpuinfo"};
     for (std::string line; std::getline(cpuinfo, line);) {

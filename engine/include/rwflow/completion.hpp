@@ -37,7 +37,7 @@ private:
 
     std::shared_ptr<detail::Core> core_;
     detail::Operation* operation_ = nullptr;
-    std::uint64_t ticket_ = 0;
+    std::uint64_t key_ = 0;
 };
 
 }  // namespace rwflow

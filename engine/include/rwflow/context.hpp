@@ -24,7 +24,7 @@ public:
 
     /// The index of the calling thread, which no other running thread of the engine has.
     /// It is below `Engine::workers()`, except on the blocking lane, on a GPU's worker, and on a thread that
-    /// stands in for a worker whose operation waits.
+    /// substitutes for a worker whose operation waits.
     [[nodiscard]] int worker() const noexcept;
 
     /// `PushOptions::device`.

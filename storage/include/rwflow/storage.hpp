@@ -53,7 +53,7 @@ private:
 
     BufferRange buffer_;
     Operation* step_ = nullptr;
-    std::uint64_t ticket_ = 0;
+    std::uint64_t key_ = 0;
     std::span<std::byte> bytes_;
 };
 

@@ -59,7 +59,7 @@ std::string time_size(std::size_t size_bytes) {
 }
 
 template <Allocator Type>
-std::string time_replay(const std::string& path, int passes) {
+std::string time_recording(const std::string& path, int passes) {
     std::vector<Event> events;
     std::ifstream file{path};
     for (Event event; file >> event.allocates >> event.block >> event.size_bytes;) {
@@ -102,7 +102,7 @@ std::string answer_for(const std::vector<std::string>& words) {
         return time_size<Type>(std::stoull(words[2]));
     }
     if (words.size() == 4 && words[1] == "replay") {
-        return time_replay<Type>(words[2], std::stoi(words[3]));
+        return time_recording<Type>(words[2], std::stoi(words[3]));
     }
     refuse_arguments();
 }

@@ -149,26 +149,26 @@ void check_fit(const std::vector<Event>& events) {
     }
 }
 
-Replay read_replay(const std::string& path, std::uint64_t size_scale) {
+Recording read_recording(const std::string& path, std::uint64_t size_scale) {
     const std::string text = cli::read_text_file(path);
     const std::size_t start = text.find_first_not_of(" \t\r\n");
     const bool is_trace = start != std::string::npos && text[start] == '{';
     if (std::error_code unknown; is_trace && !fs::is_regular_file(path, unknown)) {
         throw std::invalid_argument{cli::unreadable(path) + "a trace cannot come from a pipe. Save it to a file."};
     }
-    Replay replay{detail::printable(fs::path{path}.filename().string()), {}};
+    Recording recording{detail::printable(fs::path{path}.filename().string()), {}};
     if (is_trace) {
-        replay.events = events_of(workloads::lifetimes_of_trace(path));
+        recording.events = events_of(workloads::lifetimes_of_trace(path));
     }
     try {
         if (!is_trace) {
-            replay.events = events_of(parse_table(text, size_scale));
+            recording.events = events_of(parse_table(text, size_scale));
         }
-        check_fit(replay.events);
+        check_fit(recording.events);
     } catch (const std::invalid_argument& error) {
         throw std::invalid_argument{cli::unreadable(path) + error.what()};
     }
-    return replay;
+    return recording;
 }
 
 std::vector<std::string> files_at(const std::string& path) {
@@ -194,17 +194,17 @@ std::vector<std::string> files_at(const std::string& path) {
 
 }  // namespace
 
-std::vector<Replay> read_replays(const std::string& paths, std::uint64_t size_scale) {
+std::vector<Recording> read_recordings(const std::string& paths, std::uint64_t size_scale) {
     std::error_code unknown;
     const char separator = fs::exists(paths, unknown) ? '\0' : ',';  // A name may have a comma in it.
-    std::vector<Replay> replays;
+    std::vector<Recording> recordings;
     std::istringstream list{paths + separator};
     for (std::string path; std::getline(list, path, separator);) {
         for (const std::string& file : files_at(path)) {
-            replays.push_back(read_replay(file, size_scale));
+            recordings.push_back(read_recording(file, size_scale));
         }
     }
-    return replays;
+    return recordings;
 }
 
 }  // namespace rwflow::bench

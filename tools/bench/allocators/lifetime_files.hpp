@@ -9,7 +9,7 @@
 
 namespace rwflow::bench {
 
-struct Replay {
+struct Recording {
     std::string name;
     std::vector<Event> events;
 };
@@ -17,6 +17,6 @@ struct Replay {
 /// `paths` has commas between its files and folders. A file is a PyTorch execution trace, or a table whose sizes
 /// are multiplied by `size_scale`.
 /// @throws std::invalid_argument  naming the file and the cause, also if its live blocks would not fit this machine.
-std::vector<Replay> read_replays(const std::string& paths, std::uint64_t size_scale);
+std::vector<Recording> read_recordings(const std::string& paths, std::uint64_t size_scale);
 
 }  // namespace rwflow::bench

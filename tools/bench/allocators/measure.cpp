@@ -20,7 +20,7 @@ using cli::Json;
 constexpr std::size_t smallest_bytes = 16;
 constexpr std::size_t largest_bytes = std::size_t{256} << 20;
 constexpr double megabyte = 1e6;
-/// An allocator that returns what is freed to the system has a page fault for every page that a replay touches.
+/// An allocator that returns what is freed to the system has a page fault for every page that a recording touches.
 constexpr double bytes_per_timeout = 5e9;
 constexpr double max_timeout_seconds = 86'400;
 constexpr int cell_columns = 10;
@@ -32,12 +32,12 @@ struct Case {
     std::string name;
     std::vector<std::string> arguments;
     std::vector<Samples> samples;  ///< One for each contender.
-    std::size_t size_bytes = 0;    ///< Of a block, or the most that a replay has live.
+    std::size_t size_bytes = 0;    ///< Of a block, or the most that a recording has live.
     std::size_t best_fit_bytes = 0;
     std::size_t blocks = 0;
     double timeouts = 1;  ///< How many times `--timeout` a sample may take.
 
-    [[nodiscard]] bool is_replay() const noexcept { return blocks != 0; }
+    [[nodiscard]] bool is_recording() const noexcept { return blocks != 0; }
     /// 0, which is rwflow, unless both it and a peer have a figure.
     [[nodiscard]] std::size_t best_peer(Figure figure) const {
         std::size_t best = 0;
@@ -61,23 +61,23 @@ std::vector<Case> plan_cases(const AllocatorPlan& plan, std::size_t contenders, 
                                                    : concat(size, " B");
         cases.push_back({name, {"size", concat(size)}, std::vector<Samples>(contenders), size});
     }
-    for (const Replay& replay : plan.replays) {
+    for (const Recording& recording : plan.recordings) {
         const std::filesystem::path path = folder / concat("events-", cases.size());
         std::ofstream file{path};
         double touched_bytes = 0;
-        for (const Event& event : replay.events) {
+        for (const Event& event : recording.events) {
             touched_bytes += event.allocates ? static_cast<double>(event.size_bytes) * plan.passes : 0;
             file << event.allocates << ' ' << event.block << ' ' << event.size_bytes << '\n';
         }
         if (!file.flush()) {
             throw std::runtime_error{"cannot write " + path.string()};
         }
-        cases.push_back({replay.name,
+        cases.push_back({recording.name,
                          {"replay", path.string(), concat(plan.passes)},
                          std::vector<Samples>(contenders),
-                         peak_live_bytes(replay.events),
-                         best_fit_bytes(replay.events),
-                         replay.events.size() / 2,
+                         peak_live_bytes(recording.events),
+                         best_fit_bytes(recording.events),
+                         recording.events.size() / 2,
                          1 + touched_bytes / bytes_per_timeout});
     }
     return cases;
@@ -86,12 +86,12 @@ std::vector<Case> plan_cases(const AllocatorPlan& plan, std::size_t contenders, 
 void take_sample(Driver driver, const Case& each, Samples& samples) {
     driver.timeout_seconds = static_cast<int>(std::min(driver.timeout_seconds * each.timeouts, max_timeout_seconds));
     samples.take(driver, each.arguments,
-                 {.least_figures = each.is_replay() ? figure_count : resident_bytes, .may_be_zero = true});
+                 {.least_figures = each.is_recording() ? figure_count : resident_bytes, .may_be_zero = true});
 }
 
 struct Table {
     const char* title;
-    bool of_replays;
+    bool of_recordings;
     Figure figure;
     double unit;
 };
@@ -126,7 +126,7 @@ std::string text_of(const Field& field, const std::vector<Case>& cases, int roun
         name_columns = std::max(name_columns, static_cast<int>(each.name.size()));
     }
     for (const Table& table : tables) {
-        if ((table.of_replays ? cases.back() : cases.front()).is_replay() != table.of_replays) {
+        if ((table.of_recordings ? cases.back() : cases.front()).is_recording() != table.of_recordings) {
             continue;
         }
         out << '\n' << table.title << '\n' << std::setw(name_columns) << "";
@@ -135,18 +135,18 @@ std::string text_of(const Field& field, const std::vector<Case>& cases, int roun
         }
         out << cell("/best") << '\n';
         for (const Case& each : cases) {
-            if (each.is_replay() == table.of_replays) {
+            if (each.is_recording() == table.of_recordings) {
                 print_row(out << std::setw(name_columns) << each.name, table, each);
             }
         }
     }
-    if (cases.back().is_replay()) {
+    if (cases.back().is_recording()) {
         out << "\nHigh-water mark of the address space, in MB\n"
             << std::setw(name_columns) << "" << cell("peak live") << cell("best fit") << cell("rwflow")
             << cell("/best fit") << '\n';
     }
     for (const Case& each : cases) {
-        if (each.is_replay() && !each.samples[0].failed()) {
+        if (each.is_recording() && !each.samples[0].failed()) {
             const double own = each.samples[0].median(high_water_bytes);
             const auto model = static_cast<double>(each.best_fit_bytes);
             out << std::setw(name_columns) << each.name
@@ -172,7 +172,7 @@ Json figure_json(const Field& field, const Case& each, Figure figure) {
 }
 
 Json case_json(const Field& field, const Case& each) {
-    if (!each.is_replay()) {
+    if (!each.is_recording()) {
         return Json::Object{{"size_bytes", each.size_bytes}, {"time_ns", figure_json(field, each, time_ns)}};
     }
     const Samples& own = each.samples[0];
@@ -189,10 +189,10 @@ void report(const Field& field, const std::vector<Case>& cases, const AllocatorP
     result.text += text_of(field, cases, plan.rounds);
     Json::Object left_out = report_absences(field, result);
     Json::Array sizes;
-    Json::Array replays;
+    Json::Array recordings;
     Json::Array failures;
     for (const Case& each : cases) {
-        (each.is_replay() ? replays : sizes).push_back(case_json(field, each));
+        (each.is_recording() ? recordings : sizes).push_back(case_json(field, each));
         for (std::size_t i = 0; i < each.samples.size(); ++i) {
             const std::string_view name = field.contenders[i].traits.name;
             if (const std::string& reason = each.samples[i].failure(); !reason.empty()) {
@@ -208,7 +208,7 @@ void report(const Field& field, const std::vector<Case>& cases, const AllocatorP
                                                         {"versions", versions_json(field)},
                                                         {"left_out", std::move(left_out)},
                                                         {"sizes", std::move(sizes)},
-                                                        {"replays", std::move(replays)},
+                                                        {"replays", std::move(recordings)},
                                                         {"failures", std::move(failures)}});
 }
 

@@ -19,7 +19,7 @@ inline constexpr std::array<RuntimeTraits, 3> allocator_peers{{
 
 struct AllocatorPlan {
     bool sizes = false;
-    std::vector<Replay> replays{};
+    std::vector<Recording> recordings{};
     int rounds = 0;
     int passes = 0;  ///< Over the lifetimes, in one process.
 };

@@ -62,15 +62,15 @@ private:
     std::vector<double> first_factor_;
 };
 
-/// The longest path from the start of each task to the end, in thirds of a tile's cube of floating-point operations.
+/// The longest path from the start of each step to the end, in thirds of a tile's cube of floating-point operations.
 void set_priorities(const Cholesky& cholesky, Workload& workload) {
     constexpr std::array<int, 4> cost_of_kernel{1, 3, 3, 6};
-    // For each tile, the longest path of a later task that uses it. No task changes a tile that an earlier one has
+    // For each tile, the longest path of a later step that uses it. No step changes a tile that an earlier one has
     // read.
     std::vector<int> later(cholesky.tile_count());
-    for (Index task = cholesky.task_count(); task-- > 0;) {
-        Step& step = workload.steps[task];
-        step.priority = later[step.output] += cost_of_kernel[static_cast<std::size_t>(cholesky.call(task).kernel)];
+    for (Index index = cholesky.task_count(); index-- > 0;) {
+        Step& step = workload.steps[index];
+        step.priority = later[step.output] += cost_of_kernel[static_cast<std::size_t>(cholesky.call(index).kernel)];
         for (const int input : step.inputs()) {
             later[input] = std::max(later[input], step.priority);
         }
@@ -80,8 +80,8 @@ void set_priorities(const Cholesky& cholesky, Workload& workload) {
 void write_steps(Cholesky& cholesky, Way way, Workload& workload) {
     cholesky.reorder(way.order);
     workload.steps.clear();
-    for (Index task = 0; task < cholesky.task_count(); ++task) {
-        const Cholesky::Call call = cholesky.call(task);
+    for (Index index = 0; index < cholesky.task_count(); ++index) {
+        const Cholesky::Call call = cholesky.call(index);
         workload.append(static_cast<int>(call.target), {static_cast<int>(call.left), static_cast<int>(call.right)});
     }
     if (way.with_priorities) {
@@ -96,7 +96,7 @@ double tiled_ns(int size, int tile_size, int workers) {
     CheckedMatrix matrix{cholesky};
     Workload workload;
     workload.slots.resize(cholesky.tile_count());
-    workload.kernel = [&cholesky](std::size_t task) { cholesky.perform(static_cast<Index>(task)); };
+    workload.kernel = [&cholesky](std::size_t index) { cholesky.perform(static_cast<Index>(index)); };
     const std::unique_ptr<Runtime> runtime = start_runtime(workload, workers);
     const auto pass_ns = [&](Way way) {
         write_steps(cholesky, way, workload);

@@ -59,7 +59,7 @@ public:
     }
 
 private:
-    struct Stretch {
+    struct Period {
         double length_ns = 0;
         double idle_ns = 0;
         double some_idle_ns = 0;
@@ -95,8 +95,8 @@ private:
     }
 
     /// Moves the present back to `time_ns`, if that is earlier.
-    Stretch go_back(double time_ns) {
-        Stretch stretch;
+    Period go_back(double time_ns) {
+        Period period;
         while (now_ns_ > time_ns) {
             for (; switches_ > 0 && trace_.switches[switches_ - 1].time_ns >= now_ns_; --switches_) {
                 const Switch& undone = trace_.switches[switches_ - 1];
@@ -108,32 +108,32 @@ private:
             }
             const double next_ns = switches_ > 0 ? std::max(time_ns, trace_.switches[switches_ - 1].time_ns) : time_ns;
             const double length_ns = now_ns_ - next_ns;
-            stretch.length_ns += length_ns;
-            stretch.idle_ns += length_ns * (cores_ - busy_) / cores_;
-            stretch.some_idle_ns += busy_ < cores_ ? length_ns : 0;
+            period.length_ns += length_ns;
+            period.idle_ns += length_ns * (cores_ - busy_) / cores_;
+            period.some_idle_ns += busy_ < cores_ ? length_ns : 0;
             losses_.busy_ns += length_ns * busy_ / cores_;
             bodies_ns_ += length_ns * bodies_ / cores_;
             now_ns_ = next_ns;
         }
-        return stretch;
+        return period;
     }
 
     void blame(Cause cause, double since_ns) { losses_[cause] += go_back(since_ns).idle_ns; }
 
     /// For a cause that more cores would not lift.
     double blame_fixed(Cause cause, double since_ns) {
-        const Stretch stretch = go_back(since_ns);
-        losses_[cause] += stretch.idle_ns;
-        losses_.fixed_ns += stretch.some_idle_ns;
-        return stretch.idle_ns;
+        const Period period = go_back(since_ns);
+        losses_[cause] += period.idle_ns;
+        losses_.fixed_ns += period.some_idle_ns;
+        return period.idle_ns;
     }
 
     void blame_running(const Op& op, double since_ns) {
-        const Stretch stretch = go_back(since_ns);
-        const double for_memory = stretch.length_ns > 0 ? std::min(1.0, op.memory_wait_ns / stretch.length_ns) : 0;
-        losses_[Cause::budget] += stretch.idle_ns * for_memory;
-        losses_.fixed_ns += stretch.some_idle_ns * for_memory;
-        const double idle_ns = stretch.idle_ns * (1 - for_memory);
+        const Period period = go_back(since_ns);
+        const double for_memory = period.length_ns > 0 ? std::min(1.0, op.memory_wait_ns / period.length_ns) : 0;
+        losses_[Cause::budget] += period.idle_ns * for_memory;
+        losses_.fixed_ns += period.some_idle_ns * for_memory;
+        const double idle_ns = period.idle_ns * (1 - for_memory);
         for (const Index resource : op.resources.of(trace_.claims)) {
             if (exhausted_[resource]) {
                 losses_[Cause::resource] += idle_ns;
@@ -142,7 +142,7 @@ private:
             }
         }
         losses_[Cause::dependencies] += idle_ns;
-        walked_ns_ += stretch.length_ns * (1 - for_memory);
+        walked_ns_ += period.length_ns * (1 - for_memory);
     }
 
     /// Goes back to the end of what the body last waited for, and returns that. Each pause is followed once at most.

@@ -27,7 +27,7 @@ void compute_for_wall_time(double seconds) noexcept {
     }
 }
 
-// Some sandboxes count CPU time in ticks of 10 ms, which would stretch every short task to a tick.
+// Some sandboxes count CPU time in ticks of 10 ms, which would stretch every short operation to a tick.
 bool thread_clock_is_fine() noexcept {
     constexpr double probe_seconds = 2e-6;
     const double before = thread_seconds();

@@ -1,4 +1,4 @@
-// Stands in for the work of a recorded task.
+// Imitates the work of a recorded task.
 #pragma once
 
 namespace rwflow::workloads {

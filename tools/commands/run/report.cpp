@@ -45,11 +45,11 @@ std::string worker_lines(const Execution& execution) {
 
 /// A preempted worker looks busy, so without this line a crowded machine would pass for a slow engine.
 std::string preemption_line(const Execution& execution, double cpu_seconds) {
-    constexpr double shortest_task_seconds = 100e-6;  // In shorter ones, reading the clocks shows as well.
+    constexpr double shortest_op_seconds = 100e-6;  // In shorter ones, reading the clocks shows as well.
     constexpr double share_worth_telling = 0.05;
     const double busy_seconds =
         std::accumulate(execution.busy_seconds.begin(), execution.busy_seconds.end(), -execution.touching_seconds);
-    if (cpu_seconds <= shortest_task_seconds * static_cast<double>(execution.op_seconds.size()) ||
+    if (cpu_seconds <= shortest_op_seconds * static_cast<double>(execution.op_seconds.size()) ||
         busy_seconds - cpu_seconds < share_worth_telling * busy_seconds) {
         return {};
     }

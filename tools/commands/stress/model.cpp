@@ -53,7 +53,7 @@ public:
     std::optional<Mismatch> compare() {
         const std::size_t count = program_.steps.size();
         if (program_.racing) {
-            replay_race();
+            follow_race();
             expect(count, take_unseen(0));
         }
         for (std::size_t at = 0; at < count && !mismatch_; ++at) {
@@ -97,7 +97,7 @@ private:
         return pushes;
     }
 
-    void replay_race() {
+    void follow_race() {
         std::array<bool, group_count + 1> ever_cancelled{};
         for (const Step& step : program_.steps) {
             ever_cancelled[step.group] |= step.action == Action::cancel;

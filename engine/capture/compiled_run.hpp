@@ -1,9 +1,9 @@
 // Captured operations that follow each other on the CPU, launched as one record in the graph.
 //
 // Note [Inside a launch]
-// The record reads or writes every variable of the stretch, and is an observer: it is never skipped, and changes no
-// version and no poison. So from its start to its end the variables are the stretch's, whose operations change them
-// one by one, as pushed ones would. It also orders the launches, so there is one set of counters for them all.
+// The record reads or writes every variable of the compiled run, and is an observer: it is never skipped, and changes
+// no version and no poison. So from its start to its end the variables are the compiled run's, whose operations change
+// them one by one, as pushed ones would. It also orders the launches, so there is one set of counters for them all.
 //
 // Each bundle has a record of its own, its token, which is in no graph and only passes through the executor's
 // queues. A token stands for "one bundle is ready": whoever gets it runs the one with the longest path ahead.
@@ -16,17 +16,17 @@
 
 namespace rwflow::detail {
 
-class Stretch {
+class CompiledRun {
 public:
     /// Whether the operation can be in one.
     static bool takes(const Captured& operation) noexcept;
 
-    Stretch(std::shared_ptr<Sequence> sequence, Span span);
-    Stretch(const Stretch&) = delete;
-    Stretch& operator=(const Stretch&) = delete;
-    ~Stretch();
+    CompiledRun(std::shared_ptr<Sequence> sequence, Span span);
+    CompiledRun(const CompiledRun&) = delete;
+    CompiledRun& operator=(const CompiledRun&) = delete;
+    ~CompiledRun();
 
-    static void push(const std::shared_ptr<Stretch>& stretch, std::uint64_t launch, const Group& group);
+    static void push(const std::shared_ptr<CompiledRun>& compiled, std::uint64_t launch, const Group& group);
     static Operation* run(Operation& record, Runner& runner) noexcept;
 
     void count(ReplayStatistics& statistics) const noexcept;

@@ -1,4 +1,4 @@
-#include "engine/capture/stretch.hpp"
+#include "engine/capture/compiled_run.hpp"
 
 #include <algorithm>
 #include <climits>
@@ -16,7 +16,7 @@ namespace {
 struct Entry {
     void operator()() const noexcept {}
 
-    std::shared_ptr<Stretch> stretch;
+    std::shared_ptr<CompiledRun> compiled;
     std::uint64_t launch;
 };
 
@@ -24,14 +24,14 @@ struct Entry {
 struct Token {
     void operator()() const noexcept {}
 
-    Stretch* stretch;
+    CompiledRun* compiled;
     Dag::Node bundle;
     bool alone;  // It stands for its own bundle, since no other was ready.
 };
 
 template <class Closure>
 constexpr CompoundType replayed_type = [] {
-    CompoundType type{BodyOf<Closure&&, false>::type, &Stretch::run};
+    CompoundType type{BodyOf<Closure&&, false>::type, &CompiledRun::run};
     type.invoke = nullptr;
     return type;
 }();
@@ -81,7 +81,7 @@ struct AsPushed {
 }  // namespace
 
 /// What a worker reads of an operation while nothing is wrong.
-struct Stretch::Step {
+struct CompiledRun::Step {
     BodyCall body;
     std::atomic<std::uint64_t>* version;  // Of the one bare variable that it writes, if any.
     const Use* arguments;                 // Null if it names no buffer.
@@ -90,7 +90,7 @@ struct Stretch::Step {
     bool plain : 1;  // There is nothing more to do.
 };
 
-struct Stretch::Bundle {
+struct CompiledRun::Bundle {
     Operation token{};
     std::span<const Step> steps;
     std::vector<Node> successors;
@@ -98,7 +98,7 @@ struct Stretch::Bundle {
     std::pair<int, double> rank;  // Its highest priority, then its path.
 };
 
-struct Stretch::Plan {
+struct CompiledRun::Plan {
     explicit Plan(std::size_t size) : bundles(size) { ready.reserve(size); }
 
     [[nodiscard]] auto by_rank() const noexcept {
@@ -117,14 +117,14 @@ struct Stretch::Plan {
     std::atomic<bool> any_ready{false};  // Relaxed: a hint.
 };
 
-bool Stretch::takes(const Captured& operation) noexcept {
+bool CompiledRun::takes(const Captured& operation) noexcept {
     const PushOptions& options = operation.options;
     return !operation.type->async && options.device == Device{} && options.lane != Lane::blocking &&
            Internals::items(options.resources).empty() &&
            (operation.layer == nullptr || operation.layer->can_join(operation));
 }
 
-Stretch::Stretch(std::shared_ptr<Sequence> sequence, Span span)
+CompiledRun::CompiledRun(std::shared_ptr<Sequence> sequence, Span span)
     : sequence_{std::move(sequence)},
       core_{*sequence_->core},
       first_{span.first},
@@ -137,7 +137,7 @@ Stretch::Stretch(std::shared_ptr<Sequence> sequence, Span span)
 }
 
 // Each region once, and ranges that touch as one.
-void Stretch::list_accesses() {
+void CompiledRun::list_accesses() {
     std::vector<Use> all{uses_.all().begin(), uses_.all().end()};
     std::ranges::sort(all, {}, [](Use use) { return std::tuple{use.variable().id, use.writes(), use.bytes()}; });
     for (std::size_t next = 0; next < all.size();) {
@@ -165,9 +165,9 @@ void Stretch::list_accesses() {
     }
 }
 
-Stretch::~Stretch() = default;
+CompiledRun::~CompiledRun() = default;
 
-void Stretch::plan() {
+void CompiledRun::plan() {
     const Fusion fusion = fuse(dag_, costs_ns_, core_.workers());
     auto made = std::make_unique<Plan>(fusion.bundles.size());
     made->steps.reserve(dag_.size());
@@ -207,35 +207,35 @@ void Stretch::plan() {
     plan_ = std::move(made);
 }
 
-void Stretch::count(ReplayStatistics& statistics) const noexcept {
+void CompiledRun::count(ReplayStatistics& statistics) const noexcept {
     statistics.compiled_operations += dag_.size();
     statistics.edges += dag_.edges();
     statistics.redundant_edges += dag_.redundant_edges();
     statistics.bundles += bundle_count_.load(std::memory_order_relaxed);
 }
 
-void Stretch::push(const std::shared_ptr<Stretch>& stretch, std::uint64_t launch, const Group& group) {
-    const Sequence& sequence = *stretch->sequence_;
-    Entry entry{stretch, launch};
+void CompiledRun::push(const std::shared_ptr<CompiledRun>& compiled, std::uint64_t launch, const Group& group) {
+    const Sequence& sequence = *compiled->sequence_;
+    Entry entry{compiled, launch};
     const PushOptions options{.name = sequence.name, .group = group};
-    const PushDetails details{.writers = stretch->writers_};
-    sequence.core->tracking.push({&replayed_type<Entry>, &entry}, stretch->accesses_, &options, sequence.location,
+    const PushDetails details{.writers = compiled->writers_};
+    sequence.core->tracking.push({&replayed_type<Entry>, &entry}, compiled->accesses_, &options, sequence.location,
                                  PushMode::launch, &details);
 }
 
-Operation* Stretch::run(Operation& record, Runner& runner) noexcept {
+Operation* CompiledRun::run(Operation& record, Runner& runner) noexcept {
     if (record.body == &replayed_type<Entry>) {
         const Entry& entry = *std::launder(static_cast<Entry*>(record.closure()));
-        return entry.stretch->start(record, entry.launch, runner);
+        return entry.compiled->start(record, entry.launch, runner);
     }
     const Token token = token_of(record);
-    return token.stretch->run_bundle(token.alone ? token.bundle : token.stretch->take_best(), runner);
+    return token.compiled->run_bundle(token.alone ? token.bundle : token.compiled->take_best(), runner);
 }
 
 // It sets all that a launch changes, since in a forked child the last may have stopped anywhere.
 // Relaxed: the executor's queues publish it.
-Operation* Stretch::start(Operation& record, std::uint64_t launch, Runner& runner) noexcept {
-    record.ticket.store(runner.stamper.next(runner.index), std::memory_order_relaxed);
+Operation* CompiledRun::start(Operation& record, std::uint64_t launch, Runner& runner) noexcept {
+    record.status.store(runner.stamper.next(runner.index), std::memory_order_relaxed);
     record_ = &record;
     launch_ = launch;
     started_at_ = Clock::now();
@@ -258,8 +258,8 @@ Operation* Stretch::start(Operation& record, std::uint64_t launch, Runner& runne
 }
 
 // The launch cannot end while this thread holds a token, or a dependency of a successor. Without either, it must
-// not touch the stretch.
-Operation* Stretch::run_bundle(Node index, Runner& runner) noexcept {
+// not touch the compiled run.
+Operation* CompiledRun::run_bundle(Node index, Runner& runner) noexcept {
     Plan& plan = *plan_;
     const Bundle& bundle = plan.bundles[index];
     {
@@ -285,7 +285,7 @@ Operation* Stretch::run_bundle(Node index, Runner& runner) noexcept {
 }
 
 // Returns one of the tokens, for this worker to go on with.
-Operation* Stretch::offer(Operation* tokens, Runner& runner) noexcept {
+Operation* CompiledRun::offer(Operation* tokens, Runner& runner) noexcept {
     Plan& plan = *plan_;
     if (tokens->next == nullptr && !plan.any_ready.load(std::memory_order_relaxed)) {
         token_of(*tokens).alone = true;
@@ -311,7 +311,7 @@ Operation* Stretch::offer(Operation* tokens, Runner& runner) noexcept {
     return tokens;
 }
 
-Stretch::Node Stretch::take_best() noexcept {
+CompiledRun::Node CompiledRun::take_best() noexcept {
     Plan& plan = *plan_;
     const std::lock_guard guard{plan.lock};
     std::ranges::pop_heap(plan.ready, plan.by_rank());
@@ -321,7 +321,7 @@ Stretch::Node Stretch::take_best() noexcept {
     return best;
 }
 
-void Stretch::run_steps(std::span<const Step> steps, Frame& frame) noexcept {
+void CompiledRun::run_steps(std::span<const Step> steps, Frame& frame) noexcept {
     if (launches_to_measure_ != 0) [[unlikely]] {
         const Clock::duration reading = time_of_reading_the_clock();
         const bool first = launches_to_measure_ == tuning::measured_launches;
@@ -357,7 +357,7 @@ void Stretch::run_steps(std::span<const Step> steps, Frame& frame) noexcept {
     }
 }
 
-[[gnu::noinline]] void Stretch::run_with_care(Node node, Frame& frame) noexcept {
+[[gnu::noinline]] void CompiledRun::run_with_care(Node node, Frame& frame) noexcept {
     const Captured& operation = captured(node);
     const auto uses = uses_[node];
     const GroupSet* groups = record_->groups();
@@ -379,20 +379,20 @@ void Stretch::run_steps(std::span<const Step> steps, Frame& frame) noexcept {
     count_writers(uses);
 }
 
-[[gnu::noinline]] void Stretch::apply(Node node, const Outcome& outcome) noexcept {
+[[gnu::noinline]] void CompiledRun::apply(Node node, const Outcome& outcome) noexcept {
     const AsPushed pushed{captured(node), uses_[node], *record_};
     core_.running.apply(pushed.record, outcome, nullptr, node);
 }
 
-// Ending the record may start the next launch, or destroy the stretch.
-void Stretch::finish(Runner& runner) noexcept {
+// Ending the record may start the next launch, or destroy the compiled run.
+void CompiledRun::finish(Runner& runner) noexcept {
     review();
     Outcome none;
     core_.running.end_outside_body(*record_, none, &runner);
 }
 
 // Plans again after each launch that was measured, and notices when the measurements have gone stale.
-void Stretch::review() noexcept {
+void CompiledRun::review() noexcept {
     const auto now = Clock::now();
     const std::chrono::duration<double, std::nano> time = now - started_at_;
     if (launches_to_measure_ != 0) {
