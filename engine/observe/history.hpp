@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "engine/base/cpu.hpp"
-#include "engine/graph/precedence.hpp"
+#include "engine/extension.hpp"
 #include "engine/observe/format.hpp"
 
 namespace rwflow::detail::trace {
