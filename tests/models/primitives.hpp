@@ -2,6 +2,7 @@
 // in `rwflow::detail`, the name `std` finds the namespace below first. Such a program must not link the library.
 #pragma once
 
+#include <bit>
 #include <condition_variable>
 #include <mutex>
 #include <utility>
@@ -62,6 +63,8 @@ private:
     static std::uint64_t bits(T value) {
         if constexpr (std::is_pointer_v<T>) {
             return reinterpret_cast<std::uintptr_t>(value);
+        } else if constexpr (std::is_class_v<T>) {
+            return std::bit_cast<std::uint32_t>(value);
         } else {
             return static_cast<std::uint64_t>(value);
         }

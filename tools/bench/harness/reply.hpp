@@ -23,7 +23,7 @@ inline void require_serial_result(bool holds) {
 inline std::string result_of(const std::vector<double>& figures) {
     std::string result;
     for (const double figure : figures) {
-        result += (result.empty() ? "" : " ") + std::to_string(figure);
+        result.append(result.empty() ? "" : " ").append(std::to_string(figure));
     }
     return result;
 }
