@@ -8,7 +8,6 @@
 #include <compare>
 #include <cstddef>
 #include <cstdint>
-#include <rwflow/detail/fwd.hpp>
 #include <span>
 #include <string>
 #include <vector>
@@ -20,7 +19,7 @@ struct ByteRange {
     std::size_t end = 0;
 };
 
-struct RWFLOW_API Region {
+struct Region {
     /// Enough for any box of a grid of rank 6. `box` fills the smallest gaps of a view that needs more.
     static constexpr std::size_t max_axes = 5;
 
@@ -91,6 +90,6 @@ private:
 };
 
 /// Replaces `regions` by what they are without `hole`.
-RWFLOW_API void subtract(std::vector<Region>& regions, const Region& hole);
+void subtract(std::vector<Region>& regions, const Region& hole);
 
 }  // namespace rwflow::detail

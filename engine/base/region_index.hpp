@@ -18,7 +18,7 @@
 namespace rwflow::detail {
 
 /// It owns no entry, and is not thread-safe.
-class RWFLOW_API RegionIndex {
+class RegionIndex {
     using Strides = std::array<std::size_t, Region::max_axes>;  // The largest first, then zeros.
     struct Bounds {
         ByteRange bytes;
