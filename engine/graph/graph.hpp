@@ -43,7 +43,7 @@ public:
     [[nodiscard]] bool insert_for_gpu(Operation& operation, std::uint64_t origin, bool early);
 
     /// Pushes a step. Its accesses are reads and writes.
-    Operation& add_step(Kind kind, std::span<const Access> accesses);
+    Operation& add_step(Kind kind, std::span<const Access> accesses, std::string_view name = {});
 
     /// Pushes a `wait` step that follows what the accesses would, or returns null if that has all ended.
     /// The step holds off later writers, so that it finds the poison of its place in push order, but no readers.

@@ -28,9 +28,10 @@ void Graph::note_ready(Operation& step, bool ready) noexcept {
     }
 }
 
-Operation& Graph::add_step(Kind kind, std::span<const Access> accesses) {
+Operation& Graph::add_step(Kind kind, std::span<const Access> accesses, std::string_view name) {
     Operation& step = records.take(kind);
     ScopeExit undo{[&] { records.give_back(step); }};
+    records.set_text(step, name, nullptr);
     set_uses(step, accesses);
     note_ready(step, insert(step, 0));
     undo.dismiss();

@@ -357,8 +357,7 @@ void Tracking::clear_error(Access access) {
 Ref Tracking::add_hold(Graph& graph, Access read, SourceLocation location) {
     std::erase_if(holds_, [](const auto& hold) { return !hold.first.pending(); });
     holds_.reserve(holds_.size() + 1);
-    Operation& step = graph.add_step(Kind::hold, {&read, 1});
-    graph.records.set_text(step, "host guard", nullptr);
+    Operation& step = graph.add_step(Kind::hold, {&read, 1}, "host guard");
     step.file = location.file;
     step.line = location.line;
     step.held_since = StartStamp::now(0).bits;
