@@ -71,7 +71,12 @@ void GpuSpace::retire(Replica& replica) noexcept {
         retired_.push_back(
             {block, replica.buffer.size_bytes, alignment_of(replica.buffer), std::move(replica.gpu->used)});
         retired_bytes_.fetch_add(replica.buffer.size_bytes, std::memory_order_relaxed);
-        replica.arrivals.clear();
+        replica.arrivals.visit({0, replica.buffer.size_bytes}, [&](ByteRange, Mark mark) {
+            if (!mark.is_on(gpu)) {
+                replica.buffer.residency().keep_order_after(mark);
+            }
+            return true;
+        });
         set_leaving(replica, false);
         unlink(replica);
         note_change();

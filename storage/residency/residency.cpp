@@ -15,6 +15,13 @@ std::optional<Copies::Run> Residency::first_to_copy(ByteRange range, DeviceSet d
     return std::nullopt;
 }
 
+void Residency::keep_order_after(Mark copy) noexcept {
+    Replica* replica = copy.settled() ? nullptr : replica_on(first_gpu + copy.stream->gpu->info.index);
+    if (replica != nullptr) {
+        replica->gpu->inherited.add(copy);
+    }
+}
+
 void Residency::forget_transfers() noexcept {
     for_each_replica([](Replica& replica) { replica.arrivals.clear(); });
     transfers.store(0, std::memory_order_relaxed);

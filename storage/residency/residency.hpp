@@ -22,7 +22,7 @@ struct Reservation;
 struct GpuReplica {
     Marks used;       // All work on the block,
     Marks written;    // that of operations which write it,
-    Marks inherited;  // and that of its former owner.
+    Marks inherited;  // and what later work must follow: that of its former owner, and `keep_order_after`'s.
     int pins = 0;     // Operations that are being issued on it.
     bool leaving = false;
     Replica* older = nullptr;  // By last use.
@@ -87,6 +87,9 @@ struct Residency : std::enable_shared_from_this<Residency> {
     /// The first part of `range` that is on none of `devices`, nor on its way to `target`.
     [[nodiscard]] std::optional<Copies::Run> first_to_copy(ByteRange range, DeviceSet devices,
                                                            const Replica& target) const noexcept;
+    /// For a copy in flight that is no longer listed among the arrivals. Later work on the GPU that runs the copy
+    /// follows it directly, since an order that leads through another GPU would be lost with that GPU.
+    void keep_order_after(Mark copy) noexcept;
     /// In a forked child, the parent's copies never arrive.
     void forget_transfers() noexcept;
 

@@ -109,6 +109,9 @@ bool GpuStager::stage_on_gpu(StorageLock& lock, Staging& staging) {
         use.residency().for_each_replica([&](Replica& replica) {
             replica.arrivals.visit(range_of(use), [&](ByteRange part, Mark mark) {
                 flight.gpu->follow(*flight.stream, mark);
+                if (!mark.is_on(*flight.gpu)) {
+                    use.residency().keep_order_after(mark);
+                }
                 if (replica.device == staging.device) {
                     use.state->change(part, [&](DeviceSet devices) { return devices | only(staging.device); });
                 }

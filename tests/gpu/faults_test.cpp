@@ -159,6 +159,30 @@ TEST_CASE("what another GPU was issued on fails with a lost one, and the rest ke
     static_cast<void>(caught([&] { rig.engine.wait_all(); }));
 }
 
+TEST_CASE("a writer follows a copy of its bytes to a GPU that is then lost", "[faults][stand-in]") {
+    Rig rig;
+    const Device second = other_gpu(rig.engine);
+    const auto x = rig.storage.buffer<Word>(8), hash = rig.storage.buffer<Word>(8);
+    rig.storage.push({.device = second}, rig.fill_with(1), overwrite(x));
+    rig.engine.wait_all();
+    {
+        const Held held;
+        rig.storage.push({.device = rig.gpu}, rig.hash(), read(x), overwrite(hash));
+        rig.storage.push({.device = rig.gpu}, rig.fill_with(2), overwrite(x));  // It takes the copy off the list.
+        rig.await_issued(3);
+        std::promise<void> lost;
+        rig.engine.push([&] { lost.get_future().wait(); }, {}, {.device = second});
+        rig.storage.push({.device = second}, rig.fill_with(3), overwrite(x));
+        stand_in::kill_device(0);
+        spin_until([&] { return caught<GpuError>([&] { static_cast<void>(rig.engine.device("cuda:0")); }); });
+        lost.set_value();
+        rig.await_issued(4);
+    }
+    CHECK(contents(rig.storage, x) == words(8, 3));
+    CHECK(stand_in::take_violations().empty());
+    static_cast<void>(caught([&] { rig.engine.wait_all(); }));
+}
+
 TEST_CASE("a GPU that cannot be used says what to do", "[faults][stand-in]") {
     using stand_in::Driver;
     const auto [config, name, advice] = GENERATE(table<stand_in::Config, const char*, const char*>({
