@@ -4,6 +4,7 @@
 #include <optional>
 #include <rwflow/context.hpp>
 
+#include "engine/graph/poison_map.hpp"
 #include "engine/graph/variable.hpp"
 #include "engine/run/executor.hpp"
 

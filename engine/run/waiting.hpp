@@ -6,6 +6,7 @@
 
 #include "engine/base/signal.hpp"
 #include "engine/graph/deadlock.hpp"
+#include "engine/graph/poison_map.hpp"
 #include "engine/run/tracking.hpp"
 
 namespace rwflow::detail {
