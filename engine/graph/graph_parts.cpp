@@ -62,6 +62,7 @@ void Graph::follow_around(Use use, bool stands_for_earlier) {
     found_.clear();
     parts->regions.collect(bytes, use.writes() ? RegionIndex::Which::all : RegionIndex::Which::flagged, found_);
     for (Part* part : found_) {
+        RWFLOW_ASSERT(part != nullptr);
         if (part != use.part()) {
             follow_track(part->track);
         }

@@ -58,7 +58,7 @@ void DeviceTimer::end(DeviceSpan& span) noexcept {
 }
 
 void DeviceTimer::give_back(DeviceSpan& span) {
-    for (const rwflow::Event event : span.events) {
+    for (rwflow::Event event : span.events) {
         if (event != nullptr) {
             gpus_[span.work.device].spare_events.push_back(event);
         }

@@ -97,12 +97,8 @@ Access resolve(const StorageCore& storage, const BufferArgument& argument, Regio
     storage.planner.push(body, accesses, options, location, PushMode::push, hold);
 }
 
-}  // namespace rwflow::detail
-
 // The usual push names whole buffers on the host, and is a push of their variables.
-void rwflow::Storage::submit(detail::BodyRef body, detail::PushList& list, const PushOptions* options) {
-    using namespace detail;
-    StorageCore& storage = *core_;
+inline void push_list(StorageCore& storage, BodyRef body, PushList& list, const PushOptions* options) {
     unsigned tags = 0;
     bool allocates = false;
     for (const Access& access : list.accesses) {
@@ -119,4 +115,10 @@ void rwflow::Storage::submit(detail::BodyRef body, detail::PushList& list, const
         storage.core->tracking.push(body, list.accesses, options, list.location, PushMode::push,
                                     allocates ? &PushDetails::only_allocates : nullptr);
     }
+}
+
+}  // namespace rwflow::detail
+
+void rwflow::Storage::submit(detail::BodyRef body, detail::PushList& list, const PushOptions* options) {
+    detail::push_list(*core_, body, list, options);
 }

@@ -41,6 +41,9 @@ public:
     bool in_line = false;
     bool pinned = false;
     bool overwriting = false;
+
+protected:
+    ~Staging() = default;
 };
 
 inline Flight& flight_of(const Staging& staging) noexcept { return staging.operation->extras->flight; }

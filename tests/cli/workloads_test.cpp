@@ -101,10 +101,8 @@ TEST_CASE("parents decide only in the knot that holds them", "[run]") {
                                   {.id = "update", .parents = {2}, .outputs = {0}},
                                   {.id = "early", .inputs = {0}}},
                                  {"file"}});
-    std::vector<std::string> names;
-    for (const PlannedOp& op : plan.ops) {
-        names.push_back(op.name);
-    }
+    std::vector<std::string> names(plan.ops.size());
+    std::ranges::transform(plan.ops, names.begin(), &PlannedOp::name);
     CHECK(names == std::vector<std::string>{"early", "update", "late"});
 }
 

@@ -42,7 +42,7 @@ struct RankRig {
 
 /// What `call` throws, if that is an `Error`.
 template <class Error, class Call>
-std::optional<Error> thrown_by(Call call) {
+std::optional<Error> thrown_by(const Call& call) {
     try {
         call();
     } catch (const Error& error) {

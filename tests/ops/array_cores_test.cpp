@@ -94,6 +94,7 @@ TEST_CASE("reported failure 2: independent work and one chain of large operators
         for (int attempt = 0; attempt < max_attempts && !shared; ++attempt) {
             const Workers::Counts before = workers.counts();
             std::vector<Array> results;
+            results.reserve(count / each);
             for (std::uint64_t stream = 0; stream < count / each; ++stream) {
                 results.push_back(normal(storage, {each}, {.stream = stream}));
             }

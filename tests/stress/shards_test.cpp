@@ -255,6 +255,7 @@ TEST_CASE("racing pushers with a shared variable lose no order", "[shards]") {
     const Var shared = engine.var();
     std::int64_t total = 0;
     std::vector<std::future<int>> counts;
+    counts.reserve(pushers);
     for (std::size_t shard = 0; shard < pushers; ++shard) {
         counts.push_back(on_shard(engine, shard, [&] {
             const Var own = engine.var();

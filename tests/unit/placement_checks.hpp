@@ -25,6 +25,7 @@ inline std::vector<int> operator+(std::vector<int> front, const std::vector<int>
 
 inline std::vector<int> home_cores(const detail::Placement& placement) {
     std::vector<int> cores;
+    cores.reserve(placement.workers.size());
     for (const detail::WorkerPlace& place : placement.workers) {
         cores.push_back(place.core);
     }

@@ -10,7 +10,7 @@ TEST_CASE("poison that is laid over scattered poison is kept once, and hides no 
     detail::PoisonMap map;
     detail::PoisonMap::Removed removed;
     const auto add = [&](const Region& region, std::uint64_t seq) {
-        const auto poison = std::make_shared<detail::Poison>();
+        auto poison = std::make_shared<detail::Poison>();
         poison->cause = std::make_shared<detail::Cause>();
         poison->cause->seq = seq;
         map.add(

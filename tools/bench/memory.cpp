@@ -36,6 +36,7 @@ void measure_memory(int workers, int timeout_seconds, cli::Result& result) {
 
     std::array<Samples, variants.size()> peaks;
     std::vector<Turn> turns;
+    turns.reserve(variants.size());
     for (std::size_t i = 0; i < variants.size(); ++i) {
         turns.emplace_back([&, i](int) {
             peaks[i].take(driver, {variants[i].argument, std::to_string(chain_ops), std::to_string(workers)});

@@ -39,7 +39,7 @@ int run_program(const std::vector<std::string>& words) {
     if (status != status_fine) {
         result.json.emplace_back("error", result.failure);
     }
-    std::cout << (wants_json(words) ? Json{std::move(result.json)}.dump() + '\n' : result.text) << std::flush;
+    std::cout << (wants_json(words) ? Json{result.json}.dump() + '\n' : result.text) << std::flush;
     if (status != status_fine) {
         std::cerr << "rwflow: " << result.failure << '\n';
     } else if (!std::cout) {

@@ -132,6 +132,7 @@ private:
 
     void race() {
         std::vector<std::future<void>> pushers;
+        pushers.reserve(program_.pushers);
         for (unsigned pusher = 0; pusher < program_.pushers; ++pusher) {
             pushers.push_back(std::async(std::launch::async, [this, pusher] {
                 for (std::size_t at = pusher; at < program_.steps.size(); at += program_.pushers) {
