@@ -2,7 +2,7 @@
 
 Usage, from the project's root: tidy.py BUILD_FOLDER JOBS FILE...
 
-Much of clang-tidy's time goes into parsing headers, which a batch does once. A batch has the files of one unit of the
+Much of clang-tidy's time goes into parsing headers, which a batch does once. A batch has files of one target of the
 unity build, so they are known to compile together. It is their text, one after the other, so that checks which look
 only at the main file still see all.
 """
@@ -30,11 +30,13 @@ FLAGS += ["-idirafter", subprocess.check_output(["g++", "-print-file-name=includ
 # The analyzer spends its whole allowance on any function that uses a container. This is a fifth of the default.
 FLAGS += ["-Xclang", "-analyzer-config", "-Xclang", "max-nodes=45000"]
 
+BATCH_FILES = 32
 Batch = tuple[list[Path], tuple[str, ...]]
 
 
 def units(build: Path) -> Iterator[Batch]:
-    """The translation units of the build. Their flags are those that decide what a file means."""
+    """The build's translation units, with those of one unity build joined. Their flags decide what a file means."""
+    joined: dict[str, Batch] = {}
     for entry in json.loads((build / "compile_commands.json").read_text(encoding="utf-8")):
         words = shlex.split(entry["command"])
         flags = tuple(
@@ -45,7 +47,9 @@ def units(build: Path) -> Iterator[Batch]:
         files = [build / entry["file"]]
         if re.search(r"-unity\d+\.cpp$", entry["file"]):
             files = [Path(name) for name in re.findall("#include<(.*)>", files[0].read_text(encoding="utf-8"))]
-        yield [file.resolve() for file in files], flags
+        key = re.sub(r"-unity\d+\.cpp", "", entry["output"])
+        joined.setdefault(key, ([], flags))[0].extend(file.resolve() for file in files)
+    yield from joined.values()
 
 
 def join(files: list[Path]) -> tuple[str, list[str]]:
@@ -87,9 +91,9 @@ def batches_of(build: Path, files: list[Path]) -> list[Batch]:
     """Each of the files is in one batch. The longest batch comes first."""
     left, batches = set(files), []
     for members, flags in units(build):
-        if wanted := [file for file in members if file in left]:
-            batches.append((wanted, flags))
-            left -= set(wanted)
+        wanted = [file for file in members if file in left]
+        batches += [(wanted[first : first + BATCH_FILES], flags) for first in range(0, len(wanted), BATCH_FILES)]
+        left -= set(wanted)
     # Another configuration compiles the rest.
     engine_flags = next(flags for members, flags in units(build) if members[0].is_relative_to(Path.cwd() / "engine"))
     for file in sorted(left):

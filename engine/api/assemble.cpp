@@ -119,12 +119,12 @@ private:
     Watchdog* forked_watchdog_ = nullptr;
 };
 
-std::unique_ptr<Assembly> assemble(Core& core) { return std::make_unique<EngineAssembly>(core); }
+std::unique_ptr<Assembly> make_assembly(Core& core) { return std::make_unique<EngineAssembly>(core); }
 
 }  // namespace
 
 std::shared_ptr<Core> make_core(const Options& options) {
-    return std::make_shared<Core>(resolve_schedule(resolve_options(options)), assemble);
+    return std::make_shared<Core>(resolve_schedule(resolve_options(options)), make_assembly);
 }
 
 }  // namespace rwflow::detail

@@ -21,9 +21,9 @@ bool has_claim(const Operation& operation, Extras::Claim claim) noexcept {
     return operation.has(claims) && operation.extras->claim == claim;
 }
 
-class Search {
+class StuckSearch {
 public:
-    Search(const std::vector<Blocked>& roots, const std::vector<Blocked>& blocked, const Shards& shards)
+    StuckSearch(const std::vector<Blocked>& roots, const std::vector<Blocked>& blocked, const Shards& shards)
         : roots_{roots}, shards_{shards} {
         for (const Blocked& each : blocked) {
             if (each.step.pending()) {
@@ -137,7 +137,7 @@ std::optional<std::string> find_deadlock(Blocked waiter, const std::vector<Block
     std::copy_if(blocked.begin(), blocked.end(), std::back_inserter(roots),
                  [](const Blocked& each) { return has_claim(*each.operation, Extras::Claim::held); });
     while (true) {
-        const Search search{roots, blocked, shards};
+        const StuckSearch search{roots, blocked, shards};
         if (!search.reached(waiter.step)) {
             return std::nullopt;
         }
@@ -186,8 +186,8 @@ Outlook find_outlook(const Operation& starved, std::uint64_t& horizon, const std
     if (!helpful.empty()) {
         unsettled.insert(unsettled.end(), starving.begin(), starving.end());
         const std::lock_guard guard{claims.mutex};
-        const Search stuck{starving, blocked, shards};
-        const Search held_up{unsettled, blocked, shards};
+        const StuckSearch stuck{starving, blocked, shards};
+        const StuckSearch held_up{unsettled, blocked, shards};
         for (const Operation* operation : helpful) {
             if (!stuck.reached(*operation)) {
                 outlook = std::min(outlook, held_up.reached(*operation) ? Outlook::completions : Outlook::progress);

@@ -12,7 +12,7 @@ namespace {
 using test::message_of;
 
 constexpr std::size_t image_bytes = 32 * 32 * 3;
-constexpr std::size_t batch_size = 16;
+constexpr std::size_t images_in_batch = 16;
 
 /// Every byte of image i is i.
 Dataset images(std::size_t count, std::size_t corrupt = SIZE_MAX) {
@@ -40,7 +40,7 @@ struct Feed {
         Storage storage{engine};
         const Device gpu = engine.device("cuda:0");
         Loader loader{
-            storage, dataset, {.batch_size = batch_size, .epochs = 3, .prefetch = 1, .device = gpu, .wait = wait}};
+            storage, dataset, {.batch_size = images_in_batch, .epochs = 3, .prefetch = 1, .device = gpu, .wait = wait}};
         std::vector<Buffer<std::size_t>> results;
         for (bool more = true; more;) {
             try {
@@ -102,9 +102,9 @@ TEST_CASE("failure 5: batches go to the GPU unasked, from page-locked memory", "
     stand_in::reset();
     Engine engine{Options{.workers = 2}};
     Storage storage{engine};
-    const Loader loader{storage, images(100), {.batch_size = batch_size, .device = engine.device("cuda:0")}};
+    const Loader loader{storage, images(100), {.batch_size = images_in_batch, .device = engine.device("cuda:0")}};
     engine.wait_all();
-    CHECK(stand_in::counts().bytes_to_device == 2 * batch_size * image_bytes);
+    CHECK(stand_in::counts().bytes_to_device == 2 * images_in_batch * image_bytes);
     CHECK(stand_in::counts().blocking_copies == 0);
 }
 

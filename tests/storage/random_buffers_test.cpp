@@ -21,13 +21,14 @@ struct Step {
     int priority = 0;
 };
 
+// On pointers, since tests are not optimised and iterators would take most of this test's time.
 void compute(std::span<const Cell> in, std::span<Cell> out, bool fresh, Cell id) {
     Cell hash = id;
-    for (const Cell word : in) {
-        hash = hash * 31 + word;
+    for (const Cell *word = in.data(), *end = word + in.size(); word != end; ++word) {
+        hash = hash * 31 + *word;
     }
-    for (Cell& word : out) {
-        word = (fresh ? 0 : word * 7) + ++hash;
+    for (Cell *word = out.data(), *end = word + out.size(); word != end; ++word) {
+        *word = (fresh ? 0 : *word * 7) + ++hash;
     }
 }
 

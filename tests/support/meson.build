@@ -3,7 +3,8 @@ catch2 = dependency('catch2-with-main', required: false, include_type: 'system')
 if not catch2.found()
   catch2 = declare_dependency(
     dependencies: dependency('catch2', include_type: 'system'),
-    link_with: static_library('catch_main', 'catch_main.cpp', override_options: ['optimization=0']))
+    link_with: static_library('catch_main', 'catch_main.cpp', cpp_args: '-fno-sanitize=all',
+      override_options: ['optimization=0']))
 endif
 # Optimising Catch2's macros takes much longer than running them.
 test_options = ['optimization=0']

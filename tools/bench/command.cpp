@@ -189,12 +189,12 @@ private:
     int timeout_seconds_ = 30;
 };
 
-const cli::Registration registration{"bench", "Measure operations and allocations, side by side with other libraries",
-                                     "rwflow bench\n"
-                                     "rwflow bench --parts chain,metg --peers libgomp,tbb --rounds 3 --json\n"
-                                     "rwflow bench --parts factor,crowding,growth --tiles 32,256\n"
-                                     "rwflow bench --parts sizes,replay --lifetimes model.csv,trace.json.gz",
-                                     cli::make<Bench>};
+const cli::Registration bench_command{"bench", "Measure operations and allocations, side by side with other libraries",
+                                      "rwflow bench\n"
+                                      "rwflow bench --parts chain,metg --peers libgomp,tbb --rounds 3 --json\n"
+                                      "rwflow bench --parts factor,crowding,growth --tiles 32,256\n"
+                                      "rwflow bench --parts sizes,replay --lifetimes model.csv,trace.json.gz",
+                                      cli::make<Bench>};
 
 }  // namespace
 }  // namespace rwflow::bench

@@ -8,7 +8,7 @@
 //         }
 //         int workers_ = 0;
 //     };
-//     const cli::Registration registration{"count", "Count the workers", "rwflow count --json", cli::make<Count>};
+//     const cli::Registration count_command{"count", "Count the workers", "rwflow count --json", cli::make<Count>};
 #pragma once
 
 #include <memory>

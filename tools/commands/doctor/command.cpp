@@ -91,10 +91,10 @@ class Doctor final : public cli::Command {
     bool no_scaling_ = false;
 };
 
-const cli::Registration registration{"doctor", "Check what this machine gives an engine, and how to fix it",
-                                     "rwflow doctor\n"
-                                     "mpirun -np 1 rwflow doctor --no-scaling --json",
-                                     cli::make<Doctor>};
+const cli::Registration doctor_command{"doctor", "Check what this machine gives an engine, and how to fix it",
+                                       "rwflow doctor\n"
+                                       "mpirun -np 1 rwflow doctor --no-scaling --json",
+                                       cli::make<Doctor>};
 
 }  // namespace
 }  // namespace rwflow::doctor

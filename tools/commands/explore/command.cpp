@@ -146,10 +146,10 @@ private:
     std::vector<std::string> words_;
 };
 
-const Registration registration{"explore", "Search for a schedule that changes a program's output or exit status",
-                                "rwflow explore -- ./program input.txt\n"
-                                "rwflow explore --runs 500 --junit explore.xml -- ./program",
-                                make<Explore>};
+const Registration explore_command{"explore", "Search for a schedule that changes a program's output or exit status",
+                                   "rwflow explore -- ./program input.txt\n"
+                                   "rwflow explore --runs 500 --junit explore.xml -- ./program",
+                                   make<Explore>};
 
 }  // namespace
 }  // namespace rwflow::cli

@@ -107,11 +107,11 @@ class ReportCommand final : public cli::Command {
     Export graph_{"--dot", max_graphviz_ops, write_graphviz};
 };
 
-const cli::Registration registration{"report", "Say what limited a traced run, and what to change",
-                                     "RWFLOW_TRACE=run.pftrace ./program && rwflow report run.pftrace\n"
-                                     "rwflow report run.pftrace --html run.html\n"
-                                     "rwflow report run.rank*.pftrace --json",
-                                     cli::make<ReportCommand>};
+const cli::Registration report_command{"report", "Say what limited a traced run, and what to change",
+                                       "RWFLOW_TRACE=run.pftrace ./program && rwflow report run.pftrace\n"
+                                       "rwflow report run.pftrace --html run.html\n"
+                                       "rwflow report run.rank*.pftrace --json",
+                                       cli::make<ReportCommand>};
 
 }  // namespace
 }  // namespace rwflow::report

@@ -264,15 +264,15 @@ private:
     augment::Workload augment_;
 };
 
-const cli::Registration registration{
-    "run", "Run a workflow or a PyTorch trace; without a file, a tiled Cholesky factorisation",
-    "rwflow run\n"
-    "rwflow run --device cuda:0 --size 16384\n"
-    "rwflow run montage.json --workers 4 --trace montage.pftrace\n"
-    "rwflow run montage.json.gz --time-scale 0.001 --json\n"
-    "rwflow run resnet_et.json.gz --budget 3G\n"
-    "rwflow run augment photos --save sample.jpg",
-    cli::make<RunCommand>};
+const cli::Registration run_command{"run",
+                                    "Run a workflow or a PyTorch trace; without a file, a tiled Cholesky factorisation",
+                                    "rwflow run\n"
+                                    "rwflow run --device cuda:0 --size 16384\n"
+                                    "rwflow run montage.json --workers 4 --trace montage.pftrace\n"
+                                    "rwflow run montage.json.gz --time-scale 0.001 --json\n"
+                                    "rwflow run resnet_et.json.gz --budget 3G\n"
+                                    "rwflow run augment photos --save sample.jpg",
+                                    cli::make<RunCommand>};
 
 }  // namespace
 }  // namespace rwflow::workloads

@@ -145,11 +145,11 @@ class Stress final : public cli::Command {
     std::optional<std::string> device_;
 };
 
-const cli::Registration registration{"stress", "Check the engine on this machine with random programs",
-                                     "rwflow stress --duration 10m\n"
-                                     "rwflow stress --seed 7 --ops 1000000 --workers 4 --json\n"
-                                     "rwflow stress --device cuda:0",
-                                     cli::make<Stress>};
+const cli::Registration stress_command{"stress", "Check the engine on this machine with random programs",
+                                       "rwflow stress --duration 10m\n"
+                                       "rwflow stress --seed 7 --ops 1000000 --workers 4 --json\n"
+                                       "rwflow stress --device cuda:0",
+                                       cli::make<Stress>};
 
 }  // namespace
 }  // namespace rwflow::stress

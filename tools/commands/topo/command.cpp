@@ -148,7 +148,7 @@ class Topo final : public Command {
     int workers_ = 0;
 };
 
-const Registration registration{"topo", "Show the machine, and where workers go and why",
+const Registration topo_command{"topo", "Show the machine, and where workers go and why",
                                 "rwflow topo\n"
                                 "rwflow topo --topology machine.xml --workers 8 --pinning l3\n"
                                 "rwflow topo --topology \"pack:2 [numa] l3:1 core:8 pu:2\" --json",

@@ -152,11 +152,11 @@ private:
     int hidden_ = 256;
 };
 
-const cli::Registration registration{"train", "Train a perceptron on Fashion-MNIST, or on other IDX files",
-                                     "rwflow train\n"
-                                     "rwflow train --data mnist --epochs 10 --hidden 512 --json\n"
-                                     "rwflow train --device cuda:0",
-                                     cli::make<TrainCommand>};
+const cli::Registration train_command{"train", "Train a perceptron on Fashion-MNIST, or on other IDX files",
+                                      "rwflow train\n"
+                                      "rwflow train --data mnist --epochs 10 --hidden 512 --json\n"
+                                      "rwflow train --device cuda:0",
+                                      cli::make<TrainCommand>};
 
 }  // namespace
 }  // namespace rwflow::train
