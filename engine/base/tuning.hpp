@@ -46,6 +46,9 @@ inline constexpr auto search_time = 100us;
 inline constexpr std::size_t least_searchers = 2;
 /// How long an idle worker leaves the pushers' queue alone. Polling takes its cache line from the pusher.
 inline constexpr auto poll_pause = 2us;
+/// The pause doubles, up to this, each time that the worker has run so many operations since its last look.
+inline constexpr auto longest_poll_pause = 16us;
+inline constexpr unsigned stream_operations = 8;
 /// A spinning thread offers its CPU this often, in case the thread that it waits for is queued behind it.
 inline constexpr auto yield_period = 2us;
 /// How long a waiter spins before it sleeps.

@@ -298,7 +298,8 @@ Operation* ThreadedExecutor::look_nearby(Worker& self, Clock::time_point now) no
 
 // Note [Polling]
 // A worker that takes each operation the moment it is pushed makes every push wait for cache lines. So it
-// looks at the pushers' queue only every few microseconds, and then finds a batch, unless somebody waits.
+// looks at the pushers' queue only every few microseconds, and then finds a batch, unless somebody waits. While the
+// worker runs several operations between two looks and still runs out, it is outrunning a stream, and the pause grows.
 Operation* ThreadedExecutor::look_around(Worker& self, Clock::time_point now) noexcept {
     const PriorityQueues::Top top = prioritised_.top(self.slot->index);
     if (top.priority > 0) {
@@ -312,7 +313,9 @@ Operation* ThreadedExecutor::look_around(Worker& self, Clock::time_point now) no
     if (now >= self.poll_at || urge != self.seen_urge || top.priority < 0) {
         self.seen_urge = urge;
         const auto pushed = take_pushed(self, room);
-        self.poll_at = pushed.size() < room.size() ? now + tuning::poll_pause : now;
+        const bool in_stream = self.turn - std::exchange(self.polled_turn, self.turn) >= tuning::stream_operations;
+        self.poll_pause = in_stream ? std::min(2 * self.poll_pause, tuning::longest_poll_pause) : tuning::poll_pause;
+        self.poll_at = pushed.size() < room.size() ? now + self.poll_pause : now;
         if (!pushed.empty()) {
             return keep(self, pushed);
         }

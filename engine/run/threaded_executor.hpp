@@ -62,6 +62,8 @@ private:
         unsigned seen_urge = 0;
         unsigned source = 0;  // Where it looks first for what other threads have pushed.
         Clock::time_point poll_at{};
+        std::chrono::microseconds poll_pause = tuning::poll_pause;
+        unsigned polled_turn = 0;
         Steering::Seat seat{};
         OpenLoops::Habits loop_habits{};
     };
