@@ -252,6 +252,7 @@ void detail::run_loop(std::size_t first, std::size_t last, std::size_t grain, Lo
     if (first >= last) {
         return;
     }
+    const KeptFloatModes kept;
     if (frame == nullptr || frame->runner == nullptr) {
         body.invoke(body.function, first, last);
         return;

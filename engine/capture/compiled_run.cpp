@@ -182,7 +182,7 @@ void CompiledRun::plan() {
             const auto uses = uses_[node];
             const auto has_version = [](Use use) { return use.counts_version() && use.whole().type == nullptr; };
             const auto written = std::ranges::find_if(uses, has_version);
-            made->steps.push_back({{operation.type->invoke, operation.closure},
+            made->steps.push_back({{operation.type->invoke, operation.closure, operation.modes},
                                    written != uses.end() ? &written->whole().version : nullptr,
                                    operation.layer != nullptr ? operation.arguments.data() : nullptr,
                                    static_cast<std::uint32_t>(operation.arguments.size()),
@@ -364,7 +364,7 @@ void CompiledRun::run_steps(std::span<const Step> steps, Frame& frame) noexcept 
     const bool suspect =
         core_.failures.touches_poison(uses) || (groups != nullptr && groups->first_cancelled() != nullptr);
     frame.launch->arguments = operation.arguments;
-    const BodyCall body{operation.type->invoke, operation.closure};
+    const BodyCall body{operation.type->invoke, operation.closure, operation.modes};
     Outcome outcome;
     // The record is a temporary of the call, so that only a suspect pays for making it.
     const Ran ran = suspect ? core_.running.run_body(body, AsPushed{operation, uses, *record_}.get(), frame, outcome)

@@ -148,6 +148,7 @@ void CudaGraph::call_bodies(Context& context) const {
     for (std::size_t index = span.first; index < span.last; ++index) {
         const Captured& operation = sequence->operations[index];
         frame.launch->arguments = operation.arguments;
+        operation.modes.adopt();
         operation.type->invoke(operation.closure, context);
     }
 }

@@ -40,6 +40,7 @@ void Repeat::operator()(Context& context) const {
     Frame& frame = Frame::of(context);
     frame.launch = &state;
     const ScopeExit leave{[&] { frame.launch = nullptr; }};
+    operation->modes.adopt();
     operation->type->invoke(operation->closure, context);
     if (operation->options.device.is_gpu() &&
         operation->course.load(std::memory_order_relaxed) == Captured::Course::unknown) {

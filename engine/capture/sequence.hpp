@@ -39,6 +39,7 @@ struct Captured {
 
     const BodyType* type = nullptr;
     void* closure = nullptr;
+    FloatModes modes = FloatModes::current();
     PushOptions options;
     SourceLocation location;
     std::vector<Use> arguments;                   // As it was pushed. The capture may append some that only order it.

@@ -26,6 +26,7 @@
 #include "engine/base/assert.hpp"
 #include "engine/base/cpu.hpp"
 #include "engine/base/fault_plan.hpp"
+#include "engine/base/float_modes.hpp"
 #include "engine/cuda/marks.hpp"
 #include "engine/graph/groups.hpp"
 #include "engine/graph/use.hpp"
@@ -65,6 +66,7 @@ enum Flag : std::uint16_t {
     frees = 1U << 12,           // A `release` step whose variable holds memory.
     owns_variable = 1U << 13,   // A `release` step that is in the graph. Recycling it destroys the variable.
     meets_commutes = 1U << 14,  // Commutes, or ends a run of commutes.
+    own_modes = 1U << 15,       // Was pushed in other floating-point modes than `Core::usual_modes`.
 };
 
 /// The course of an operation on a GPU. Whoever issues it owns this, and then whoever ends it.
@@ -102,6 +104,7 @@ struct Extras {
     Attendant* attendant = nullptr;
     char* text = nullptr;  // A long name, then a copied file name.
     std::uint32_t name_bytes = 0;
+    FloatModes modes;  // With the flag `own_modes`.
 
     // Of an asynchronous operation: its body and its `Completion`. The one that finishes last ends it.
     std::atomic<int> unfinished_parts{2};

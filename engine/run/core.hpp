@@ -62,6 +62,7 @@ public:
     /// Checked access sets it, for good. It is called once a closure is destroyed, and may fail the operation.
     /// Relaxed: it is set before the push of any operation that needs it.
     std::atomic<void (*)(const Operation&, std::exception_ptr& error) noexcept> inspector{nullptr};
+    const FloatModes usual_modes = FloatModes::current();
     const bool injects_faults = injects_any(options.faults);
     const bool runs_on_callers = options.schedule != Schedule::threaded;
     /// Whether the executor or a probe must be told when a push from outside is about to return.

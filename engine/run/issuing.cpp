@@ -111,7 +111,7 @@ bool Issuing::issue_body(Operation& operation, Runner& runner, Outcome& outcome)
     Start start = Start::refused;
     Probe::BodyId id = 0;
     std::uint64_t stamp = 0;
-    core_.running.run_body({operation.body->invoke, operation.closure()}, &operation, frame, outcome, [&] {
+    core_.running.run_body(core_.running.call_of(operation), &operation, frame, outcome, [&] {
         if (operation.has(observer)) {  // Its body only looks at marks: see `stream_wait`.
             return true;
         }

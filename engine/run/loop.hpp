@@ -27,6 +27,7 @@ public:
         if (failed_.load(std::memory_order_relaxed)) {
             return;
         }
+        modes_.adopt();
         try {
             take_part(Frame::current->runner, [&] { body.invoke(body.function, begin, end); });
         } catch (...) {
@@ -50,6 +51,7 @@ public:
 
 private:
     const Frame& caller_;
+    const FloatModes modes_ = FloatModes::current();
     std::atomic<bool> failed_{false};
     std::exception_ptr error_;
 };

@@ -27,6 +27,11 @@ void Running::set_executor(std::unique_ptr<Executor> executor) {
     executor_ = std::move(executor);
 }
 
+BodyCall Running::call_of(Operation& operation) const noexcept {
+    return {operation.body->invoke, operation.closure(),
+            operation.has(own_modes) ? operation.extras->modes : core_.usual_modes};
+}
+
 Operation* Running::run(Operation& operation, Runner& runner) noexcept {
     if (operation.gpu() != nullptr) [[unlikely]] {
         core_.issuing.advance(operation, runner);
@@ -59,7 +64,7 @@ Operation* Running::run(Operation& operation, Runner& runner) noexcept {
         if (core_.failures.any_poison() || operation.has(has_extras)) [[unlikely]] {
             suspect = &operation;
         }
-        if (run_body({operation.body->invoke, operation.closure()}, suspect, frame, outcome) != Ran::no) [[likely]] {
+        if (run_body(call_of(operation), suspect, frame, outcome) != Ran::no) [[likely]] {
             if (operation.body->async) [[unlikely]] {
                 if (probing != nullptr) {
                     std::exchange(probing, nullptr)->stopped(id, operation, runner);
@@ -79,6 +84,7 @@ Operation* Running::run(Operation& operation, Runner& runner) noexcept {
 }
 
 void Running::run_and_submit(Operation& operation, Runner& runner, Executor::Source source) noexcept {
+    const KeptFloatModes kept;
     if (Operation* successor = run(operation, runner)) {
         executor_->submit(std::array{successor}, &runner, source);
     }

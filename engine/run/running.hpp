@@ -12,10 +12,11 @@
 
 namespace rwflow::detail {
 
-/// A body, and the closure that it is called on.
+/// A body, the closure that it is called on, and the modes of its push.
 struct BodyCall {
     void (*invoke)(void* closure, Context& context);
     void* closure;
+    FloatModes modes;
 };
 
 /// What became of a call of `Running::run_body`.
@@ -49,7 +50,9 @@ public:
     void set_executor(std::unique_ptr<Executor> executor);
 
     /// Runs or skips a ready operation. Returns one successor that is now ready, for the caller to run or submit.
+    /// The thread is left in whatever floating-point modes the body left it.
     Operation* run(Operation& operation, Runner& runner) noexcept;
+    /// Also gives the thread its modes back, so a thread of the user's may call it, and so may a body that waits.
     void run_and_submit(Operation& operation, Runner& runner, Executor::Source source) noexcept;
     /// Does nothing unless `key` is that of the operation's unsettled `Completion`, or of a hold.
     void settle(Operation& operation, std::uint64_t key, std::exception_ptr error) noexcept;
@@ -58,6 +61,7 @@ public:
 
     /// Returns false if the operation has been parked. Whoever frees what it lacks submits it again.
     [[nodiscard]] bool acquire_claims(Operation& operation, Runner& runner) noexcept;
+    [[nodiscard]] BodyCall call_of(Operation& operation) const noexcept;
     /// The one place that calls a body. It leaves in `outcome` what went wrong.
     /// `suspect` is the body's record, or null if no poison, cancellation or probe can keep the body from starting.
     /// `prepare()` comes just before the body, and may still refuse it.
@@ -67,6 +71,7 @@ public:
         if ((suspect != nullptr && !screen(*suspect, frame, outcome)) || !prepare()) {
             return Ran::no;
         }
+        body.modes.adopt();
         try {
             body.invoke(body.closure, frame.context);
         } catch (...) {

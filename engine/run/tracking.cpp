@@ -209,6 +209,7 @@ template <bool Plain>
         membership = join_groups(extra, pusher);
     }
 
+    const FloatModes modes = FloatModes::current();
     Graph& graph = shards_.split() ? shards_.choose(accesses) : shards_.first();
     Edit edit{*this, graph, true};
     const bool lacks_bytes = details != nullptr && details->allocates && core_.back_pressure.is_full_of_bytes();
@@ -241,6 +242,10 @@ template <bool Plain>
             more.held_bytes = bytes;
             more.groups = std::move(membership.groups);
             more.joined = membership.joined;
+        }
+        if (modes != core_.usual_modes) [[unlikely]] {
+            graph.records.extras(operation).modes = modes;
+            operation.flags |= own_modes;
         }
         if (!Plain && !fits_record(type)) [[unlikely]] {
             graph.records.add_closure_block(operation);

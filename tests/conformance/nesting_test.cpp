@@ -1,0 +1,1 @@
+#include "tests/conformance/spread_engine.hpp"
