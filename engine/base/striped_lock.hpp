@@ -34,6 +34,7 @@ public:
         Guard& operator=(const Guard&) = delete;
         ~Guard() { stripes_.unlock(held_); }
 
+        [[nodiscard]] bool holds(Set wanted) const noexcept { return (wanted & ~held_) == 0; }
         /// Adds `wanted`. Returns false if it had to let go meanwhile, so that what the caller has read is stale.
         [[nodiscard]] bool widen(Set wanted) noexcept {
             for (Set missing = wanted & ~held_; missing != 0; missing = wanted & ~held_) {

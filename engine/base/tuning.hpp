@@ -1,6 +1,7 @@
 // The constants that trade one cost for another. docs/performance.md has the benchmarks that set them.
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <cstddef>
 
@@ -31,11 +32,28 @@ inline constexpr int spanning_push_cost = 16;
 
 /// The locks of commutes and counted resources. More collide less often; fewer are quicker to lock together.
 inline constexpr std::size_t claim_stripes = 64;
+/// A release sorts the parked operations that it moves into so many groups at once. It searches them one by one.
+inline constexpr std::size_t moving_groups = 32;
 
 /// The most operations that one steal takes. More touch the victim's lock less often.
 inline constexpr std::size_t steal_batch = 64;
 /// Operations between two turns of the oldest work, which a long chain would otherwise starve.
 inline constexpr unsigned fairness_period = 256;
+/// Where operations are slow, a worker gives the oldest work a turn after this time instead. Shorter turns start more
+/// work at once, which takes memory.
+inline constexpr unsigned fairness_milliseconds = 50;
+/// Work that is not nested ends by itself. It gives way by the clock only if at most so many operations wait: a longer
+/// backlog is a batch, which is best done depth first.
+inline constexpr std::size_t few_waiting = 4;
+/// Nested work with a higher priority gives way to the oldest after so many operations.
+inline constexpr unsigned nested_turns = 8;
+/// A queue of so many operations, by priority, spends this much before its oldest gets a turn. Finding that visits all.
+constexpr int patience_for(std::size_t operations) noexcept {
+    return static_cast<int>(std::clamp<std::size_t>(2 * operations, fairness_period, 1U << 30));
+}
+constexpr int patience_cost(bool nested) noexcept { return nested ? fairness_period / nested_turns : 1; }
+/// A worker's heap of priorities with more operations than this gives its oldest fewer turns.
+inline constexpr std::size_t searched_at_once = 8192;
 
 /// How often a worker that has run out looks at the others' queues, before it reads the clock and counts as searching.
 inline constexpr int quick_looks = 24;

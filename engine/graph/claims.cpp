@@ -1,14 +1,24 @@
 // Note [Parking]
 // An operation is parked on one `Units` that it lacks, under that one's stripe. Whoever returns a unit then goes
-// through the operations parked there, until the units are used up again or none is left. So no operation stays parked
-// on units that are free. The releaser may let go of its stripes on the way. If a newcomer takes the unit meanwhile,
-// the duty passes to the newcomer's release.
+// through the operations parked there, best first, until the units are used up again or none is left. So no operation
+// stays parked on units that are free. The releaser may let go of its stripes on the way. If a newcomer takes the unit
+// meanwhile, the duty passes to the newcomer's release.
 //
-// An operation that still lacks other units moves to their list. Operations on pairs of a few variables would all move
-// at every release. So a list is made of runs: neighbours that came from the same `Units`, and so are known to need
-// them. While those are used up, the run goes back to them in one step, and joins the last run there if that came the
-// same way. Operations that lack a third claim still move one by one.
+// An operation that still lacks other units moves to those. Operations on pairs of a few variables would all move at
+// every release. So where several with the same claims move, the best one takes the others along as its followers, and
+// from then on they move in one step. Followers change no order: they lack what their leader lacks.
+//
+// Note [Turns for the oldest]
+// High priorities that keep coming must not starve the rest. Each grant costs the `Units` some patience, and when that
+// is spent, the oldest parked operation gets the highest rank. Finding it visits all, so the new patience grows with
+// their number. No clock is read, since a seed must decide the order.
 #include "engine/graph/claims.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "engine/base/fold.hpp"
+#include "engine/graph/parked.hpp"
 
 namespace rwflow::detail {
 namespace {
@@ -36,19 +46,100 @@ Units* try_take(Operation& operation) noexcept {
     return missing;
 }
 
-}  // namespace
-
-Claims::RunStore::RunStore() noexcept {
-    for (ParkedRun& run : first_runs_) {
-        give_back(run);
+void park(Units& units, Operation& leader, bool has_priorities) noexcept {
+    if (units.parked == nullptr) {
+        units.has_priorities = false;
+        units.patience = tuning::fairness_period;
     }
+    units.has_priorities |= has_priorities;
+    units.parked = parked::join(units.parked, &leader);
 }
 
-ParkedRun& Claims::RunStore::take() noexcept {
-    return unused_ != nullptr ? *std::exchange(unused_, unused_->next) : more_runs_.emplace_front();
+void give_the_oldest_a_turn(Units& units) noexcept {
+    Operation* const all = parked::dissolve(*std::exchange(units.parked, nullptr));
+    Operation* oldest = all;
+    std::size_t count = 0;
+    for (Operation* each = all; each != nullptr; each = each->next, ++count) {
+        oldest = parked::links(*each).seq < parked::links(*oldest).seq ? each : oldest;
+    }
+    parked::links(*oldest).rank = INT64_MAX;
+    for (Operation* each = all; each != nullptr; each = each->next) {
+        units.parked = parked::join(units.parked, each);
+    }
+    units.patience = tuning::patience_for(count);
 }
 
-void Claims::RunStore::give_back(ParkedRun& run) noexcept { run.next = std::exchange(unused_, &run); }
+/// The operations that a release moves from one `Units` to others. The stripes of all their claims stay locked until
+/// `flush`.
+class Movers {
+public:
+    /// They must come best first.
+    void add(Operation& leader, Units& missing, bool has_priorities) noexcept {
+        has_priorities_ |= has_priorities;
+        std::uint64_t claims = 0;
+        for_each_claim(leader, [&](const Units& units, const std::string&) {
+            claims = fold(claims, reinterpret_cast<std::uintptr_t>(&units));
+        });
+        const auto known = std::span{groups_}.first(count_);
+        if (const auto same = std::ranges::find(known, claims, &Group::claims); same != known.end()) {
+            Operation*& followers = parked::links(*same->leader).followers;
+            followers = parked::join(followers, std::exchange(parked::links(leader).followers, nullptr));
+            followers = parked::join(followers, &leader);
+            return;
+        }
+        if (count_ == groups_.size()) {
+            flush();
+        }
+        groups_[count_++] = {claims, &leader, &missing};
+    }
+    void flush() noexcept {
+        for (const Group& group : std::span{groups_}.first(std::exchange(count_, 0))) {
+            park(*group.missing, *group.leader, has_priorities_);
+        }
+    }
+
+private:
+    struct Group {
+        std::uint64_t claims;  // A hash.
+        Operation* leader;
+        Units* missing;
+    };
+
+    std::array<Group, tuning::moving_groups> groups_;  // NOLINT(*-member-init): only the part set is read.
+    std::size_t count_ = 0;
+    bool has_priorities_ = false;
+};
+
+// Adds those that get their units to `granted`.
+void hand_out(Units& units, Stripes::Guard& guard, Operation*& granted) noexcept {
+    Movers movers;
+    while (!used_up(units) && units.parked != nullptr) {
+        Operation& best = *units.parked;
+        if (const Stripes::Set stripes = stripes_of(best); !guard.holds(stripes)) {
+            movers.flush();
+            if (!guard.widen(stripes)) {
+                continue;
+            }
+        }
+        units.parked = parked::without(best);
+        if (Units* missing = try_take(best)) {
+            movers.add(best, *missing, units.has_priorities);
+            continue;
+        }
+        if (Operation* next = parked::links(best).followers) {
+            parked::links(*next).followers = parked::without(*next);
+            units.parked = parked::join(units.parked, next);
+        }
+        if (units.has_priorities && units.parked != nullptr &&
+            (units.patience -= tuning::patience_cost(best.is_nested())) <= 0) {
+            give_the_oldest_a_turn(units);
+        }
+        best.next = std::exchange(granted, &best);
+    }
+    movers.flush();
+}
+
+}  // namespace
 
 bool Claims::acquire(Operation& operation, std::uint64_t& lacked) noexcept {
     // The releaser that granted the units has handed the operation over, so reading `claim` needs no lock.
@@ -58,7 +149,9 @@ bool Claims::acquire(Operation& operation, std::uint64_t& lacked) noexcept {
     const Stripes::Guard guard{mutex, stripes_of(operation)};
     Units* missing = try_take(operation);
     if (missing != nullptr) {  // The lock keeps it parked.
-        park(*missing, {&operation, &operation});
+        const int priority = operation.has(routed) ? operation.priority : 0;
+        parked::links(operation) = {nullptr, nullptr, nullptr, operation.seq, priority};
+        park(*missing, operation, priority != 0);
         for (const auto& resource : operation.extras->resources) {
             lacked = resource != nullptr && &resource->units == missing ? resource->id : lacked;
         }
@@ -71,46 +164,8 @@ Operation* Claims::release(Operation& operation) noexcept {
     operation.extras->claim = Extras::Claim::returned;
     for_each_claim(operation, [](Units& units, const std::string&) { --units.held; });
     Operation* granted = nullptr;
-    for_each_claim(operation, [&](Units& units, const std::string&) {
-        while (!used_up(units) && units.first_parked != nullptr) {
-            ParkedRun& run = *units.first_parked;
-            Operation& first = *run.first;
-            if (!guard.widen(stripes_of(first))) {
-                continue;
-            }
-            if (run.also_needs != nullptr && used_up(*run.also_needs)) {
-                park(*run.also_needs, {run.first, run.last, &units});
-                drop_first_run(units);
-                continue;
-            }
-            if (&first == run.last) {
-                drop_first_run(units);
-            } else {
-                run.first = first.next;
-            }
-            if (Units* missing = try_take(first)) {
-                park(*missing, {&first, &first, &units});
-            } else {
-                first.next = std::exchange(granted, &first);
-            }
-        }
-    });
+    for_each_claim(operation, [&](Units& units, const std::string&) { hand_out(units, guard, granted); });
     return granted;
-}
-
-void Claims::park(Units& units, const ParkedRun& run) noexcept {
-    ParkedRun* const last = units.first_parked != nullptr ? units.last_parked : nullptr;
-    if (last != nullptr && last->also_needs == run.also_needs) {
-        last->last->next = run.first;
-        last->last = run.last;
-        return;
-    }
-    units.last_parked = &(stores_[Stripes::stripe_of(&units)].take() = run);
-    (last != nullptr ? last->next : units.first_parked) = units.last_parked;
-}
-
-void Claims::drop_first_run(Units& units) noexcept {
-    stores_[Stripes::stripe_of(&units)].give_back(*std::exchange(units.first_parked, units.first_parked->next));
 }
 
 }  // namespace rwflow::detail

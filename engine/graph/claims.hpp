@@ -1,8 +1,6 @@
 // Mutual exclusion that is not an order: counted resources, and the turn to commute on a variable.
 #pragma once
 
-#include <array>
-#include <forward_list>
 #include <mutex>
 
 #include "engine/base/striped_lock.hpp"
@@ -26,16 +24,9 @@ void for_each_claim(const Operation& operation, Visit&& visit) {
     }
 }
 
-/// Operations that are parked on one `Units`, linked by `next`. See Note [Parking].
-struct ParkedRun {
-    Operation* first = nullptr;
-    Operation* last = nullptr;
-    Units* also_needs = nullptr;  // What each of them needs too, if that is known.
-    ParkedRun* next = nullptr;
-};
-
 /// An operation takes all its units or none, and only once its dependencies are met. So claims alone cannot
-/// deadlock, and one that must wait is parked here instead of holding a worker.
+/// deadlock, and one that must wait is parked here instead of holding a worker. The highest priority gets the units
+/// first, and within one priority the earliest push.
 class Claims {
 public:
     /// Returns false if it is now parked. A later `release` hands it back, with its units.
@@ -47,28 +38,6 @@ public:
     /// Each `Units` is guarded by the stripe of its address, and an operation's `claim` by the stripes of all its
     /// units. Locking the whole gives a consistent view. It comes after the graph's lock, if both are held.
     StripedLock<tuning::claim_stripes> mutex;
-
-private:
-    /// The memory of the runs on the units of one stripe, which guards it.
-    class alignas(2 * cache_line_bytes) RunStore {
-    public:
-        RunStore() noexcept;
-        RunStore(const RunStore&) = delete;
-        RunStore& operator=(const RunStore&) = delete;
-
-        ParkedRun& take() noexcept;
-        void give_back(ParkedRun& run) noexcept;
-
-    private:
-        ParkedRun* unused_ = nullptr;
-        std::array<ParkedRun, 3> first_runs_;
-        std::forward_list<ParkedRun> more_runs_;
-    };
-
-    void park(Units& units, const ParkedRun& run) noexcept;
-    void drop_first_run(Units& units) noexcept;
-
-    std::array<RunStore, tuning::claim_stripes> stores_;
 };
 
 }  // namespace rwflow::detail

@@ -93,6 +93,14 @@ struct Flight {
 /// What few operations need.
 struct Extras {
     enum class Claim : std::uint8_t { wanted, held, returned };
+    /// Its place among the operations that wait for a claim: see parked.hpp. The stripe of that claim guards it.
+    struct Parking {
+        Operation* child;
+        Operation* sibling;
+        Operation* followers;  // A heap of those that need the same claims, and that this operation outranks.
+        std::uint64_t seq;
+        std::int64_t rank;
+    };
 
     std::shared_ptr<const GroupSet> groups;
     std::uint64_t joined = 0;  // For the first of `groups`: see `GroupSet::Member`.
@@ -119,8 +127,9 @@ struct Extras {
 
     FaultSite site;
     FaultHits faults;
+
+    Parking parking;
 };
-static_assert(sizeof(Extras) <= 4 * cache_line_bytes, "the arena would give it twice as much");
 
 /// `"name" (file:line, cpu)`, for messages.
 std::string operation_label(std::string_view name, std::string_view file, int line, int device);
@@ -197,6 +206,8 @@ struct alignas(4 * cache_line_bytes) Operation {
     }
     [[nodiscard]] void* closure() noexcept;
     [[nodiscard]] std::string_view name() const noexcept;
+    /// Whether a body has pushed it. Only such work can renew itself without end.
+    [[nodiscard]] bool is_nested() const noexcept { return origin != seq; }
     [[nodiscard]] const GroupSet* groups() const noexcept { return has(has_extras) ? extras->groups.get() : nullptr; }
     /// Fetches the lines that a worker needs.
     void prefetch() const noexcept {

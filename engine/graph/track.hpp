@@ -7,8 +7,6 @@
 
 namespace rwflow::detail {
 
-struct ParkedRun;
-
 /// Names a record that may have been recycled since. Only a holder of the graph's lock may follow it.
 struct Ref {
     Operation* operation = nullptr;
@@ -38,8 +36,9 @@ struct Track {
 struct Units {
     int capacity = 1;
     int held = 0;
-    ParkedRun* first_parked = nullptr;
-    ParkedRun* last_parked = nullptr;
+    Operation* parked = nullptr;  // See Note [Parking].
+    int patience = 0;             // See Note [Turns for the oldest].
+    bool has_priorities = false;  // One of the parked operations may have a priority.
 };
 
 }  // namespace rwflow::detail

@@ -45,9 +45,12 @@ public:
         return kept ? taken : std::span<Operation*>{};
     }
 
-    [[nodiscard]] bool looks_empty() const noexcept {
-        return tail_.load(std::memory_order_relaxed) <= head_.load(std::memory_order_relaxed);
+    /// A hint.
+    [[nodiscard]] std::size_t size() const noexcept {
+        const std::uint64_t tail = tail_.load(std::memory_order_relaxed);
+        return tail - std::min(tail, head_.load(std::memory_order_relaxed));
     }
+    [[nodiscard]] bool looks_empty() const noexcept { return size() == 0; }
     [[nodiscard]] bool surely_empty(const SpinLock& shard_lock) const noexcept {
         shard_lock.wait_until_free();
         return looks_empty();

@@ -67,7 +67,7 @@ public:
     Operation* pop_oldest(std::size_t turn) noexcept {
         for (std::size_t tried = 0; tried < heaps_.size(); ++tried) {
             if (Heap& heap = heaps_[(turn + tried) % heaps_.size()]; heap.top_priority() != 0) {
-                return change(heap, [](auto& ranked) { return ranked.empty() ? nullptr : &ranked.take_oldest(); });
+                return change(heap, [](auto& ranked) { return ranked.take_oldest_if_due(); });
             }
         }
         return nullptr;

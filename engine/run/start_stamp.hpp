@@ -31,9 +31,12 @@ struct StartStamp {
 class Stamper {
 public:
     /// Until this is called, every stamp is exact.
-    void allow_inheriting() noexcept { max_period_ = 64; }
+    void allow_inheriting() noexcept { max_period_ = 8; }
     /// The next stamp will be exact.
     void expire() noexcept { left_ = 1; }
+
+    /// The coarse clock, as of the last exact stamp.
+    [[nodiscard]] std::uint64_t milliseconds() const noexcept { return last_.milliseconds(); }
 
     std::uint64_t next(int worker) noexcept {
         if (--left_ == 0) [[unlikely]] {

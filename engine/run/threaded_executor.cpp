@@ -145,11 +145,53 @@ void ThreadedExecutor::work(Worker self) noexcept {
     }
 }
 
-// The successor of the last operation finds its inputs warm, and passes through no queue.
 inline Operation* ThreadedExecutor::choose(Worker& self, Operation* successor) noexcept {
     if (++self.turn % tuning::fairness_period == 0) [[unlikely]] {
+        self.fair_at_ms = self.stamper.milliseconds() + tuning::fairness_milliseconds;
         return be_fair(self, successor != nullptr ? successor : self.slot->queue.pop());
     }
+    Operation* next = take_best(self, successor);
+    if (self.stamper.milliseconds() >= self.fair_at_ms && next != nullptr) [[unlikely]] {
+        return give_way(self, next);
+    }
+    return next;
+}
+
+// Counting operations is no measure of fairness if they are slow. The first call after a sleep only sets the clock.
+[[gnu::noinline]] Operation* ThreadedExecutor::give_way(Worker& self, Operation* next) noexcept {
+    const bool is_urgent = next->has(routed) && next->priority > 0;
+    if (is_urgent && next->is_nested() && self.turn - self.fair_turn < tuning::nested_turns) {
+        return next;
+    }
+    self.fair_turn = self.turn;
+    if (std::exchange(self.fair_at_ms, StartStamp::now(0).milliseconds() + tuning::fairness_milliseconds) == 0) {
+        return next;
+    }
+    if (next->is_nested()) {
+        std::array<Operation*, tuning::steal_batch> room;  // NOLINT(*-member-init): only the part taken is read.
+        if (const auto taken = take_pushed(self, room); !taken.empty()) {
+            enqueue(self.slot->queue, taken, End::back);
+        }
+        return be_fair(self, next);
+    }
+    if (is_urgent) {
+        return next;
+    }
+    const std::size_t pushed = pushed_count();
+    if (pushed != 0 && pushed <= tuning::few_waiting) {
+        return answer_urge(self, next);
+    }
+    if (WorkQueue& own = self.slot->queue; !own.looks_empty() && own.size() <= tuning::few_waiting) {
+        if (Operation* waiting = own.pop()) {
+            enqueue(own, std::array{next}, End::back);
+            return waiting;
+        }
+    }
+    return next;
+}
+
+// The successor of the last operation finds its inputs warm, and passes through no queue.
+inline Operation* ThreadedExecutor::take_best(Worker& self, Operation* successor) noexcept {
     for (PriorityQueues::Top top; (top = prioritised_.top(self.slot->index)).priority > 0;) {
         if (Operation* urgent = prioritised_.pop(top)) {
             if (successor != nullptr) {
@@ -179,7 +221,7 @@ inline Operation* ThreadedExecutor::choose(Worker& self, Operation* successor) n
 // worker never looks at.
 Operation* ThreadedExecutor::be_fair(Worker& self, Operation* next) noexcept {
     WorkQueue& own = self.slot->queue;
-    const unsigned round = self.turn / tuning::fairness_period;
+    const unsigned round = ++self.fair_round;
     if (round % 2 == 0) {
         if (Operation* oldest = prioritised_.pop_oldest(round / 2)) {
             if (next != nullptr) {
@@ -248,6 +290,7 @@ bool ThreadedExecutor::sleep(Worker& self, bool doze) noexcept {
         sleeper, [&] { return should_leave(self) || any_work(); }, spin);
     steering_.sit(self.seat);
     self.stamper.expire();
+    self.fair_at_ms = 0;
     if (!within_cap) {
         self.poll_at = {};  // It has only one look, which must not leave out the inboxes.
     }
@@ -350,6 +393,14 @@ Operation* ThreadedExecutor::keep(Worker& self, std::span<Operation* const> take
         enqueue(self.slot->queue, taken.subspan(1), End::back);
     }
     return taken.front();
+}
+
+std::size_t ThreadedExecutor::pushed_count() const noexcept {
+    std::size_t count = incoming_.size();
+    for (const Inbox& inbox : std::span{inboxes_}.first(core_.shards().size())) {
+        count += inbox.size();
+    }
+    return count;
 }
 
 bool ThreadedExecutor::any_work() noexcept {

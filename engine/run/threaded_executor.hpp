@@ -59,6 +59,9 @@ private:
         GpuWorker* gpu = nullptr;
         int leaders = 0;  // How many cannot finish their loops without this thread.
         unsigned turn = 0;
+        unsigned fair_round = 0;
+        unsigned fair_turn = 0;        // The `turn` of the last fair one,
+        std::uint64_t fair_at_ms = 0;  // and when the next is due, by the coarse clock.
         unsigned seen_urge = 0;
         unsigned source = 0;  // Where it looks first for what other threads have pushed.
         Clock::time_point poll_at{};
@@ -70,6 +73,8 @@ private:
 
     void work(Worker self) noexcept;
     Operation* choose(Worker& self, Operation* successor) noexcept;
+    Operation* take_best(Worker& self, Operation* successor) noexcept;
+    Operation* give_way(Worker& self, Operation* next) noexcept;
     Operation* be_fair(Worker& self, Operation* next) noexcept;
     Operation* answer_urge(Worker& self, Operation* next) noexcept;
     Operation* search(Worker& self) noexcept;
@@ -81,6 +86,7 @@ private:
     Operation* keep(Worker& self, std::span<Operation* const> taken) noexcept;
     void enqueue(WorkQueue& queue, std::span<Operation* const> operations, WorkQueue::End end) noexcept;
     void route(Operation& operation, Slot* from) noexcept;
+    [[nodiscard]] std::size_t pushed_count() const noexcept;
     [[nodiscard]] bool any_work() noexcept;
     [[nodiscard]] bool should_leave(const Worker& self) const noexcept;
     bool leave(Worker& self) noexcept;

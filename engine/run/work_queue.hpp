@@ -106,6 +106,10 @@ public:
         return nullptr;
     }
 
+    /// A hint.
+    [[nodiscard]] std::size_t size() const noexcept {
+        return size_.load(std::memory_order_relaxed) + (offer_.load(std::memory_order_relaxed) != nullptr ? 1 : 0);
+    }
     [[nodiscard]] bool looks_empty() const noexcept {
         return ring_looks_empty() && offer_.load(std::memory_order_relaxed) == nullptr;
     }
@@ -162,13 +166,24 @@ public:
         return nullptr;
     }
     /// Every so often the oldest instead of the best, so that a low priority is not starved.
-    Operation& take_fairly() noexcept { return ++turn_ % tuning::fairness_period == 0 ? take_oldest() : take(); }
+    Operation& take_fairly() noexcept {
+        return (patience_ -= tuning::patience_cost(heap_.front().operation->is_nested())) > 0 ? take() : take_oldest();
+    }
+    /// For a caller that comes now and then. A very long queue refuses most calls, since finding the oldest visits all.
+    Operation* take_oldest_if_due() noexcept {
+        if (empty() || (patience_ -= tuning::patience_for(tuning::searched_at_once)) > 0) {
+            return nullptr;
+        }
+        return &take_oldest();
+    }
+
+private:
     Operation& take_oldest() noexcept {
+        patience_ = tuning::patience_for(heap_.size());
         const auto oldest = std::ranges::min_element(heap_, {}, &Entry::seq);
         return take(static_cast<std::size_t>(oldest - heap_.begin()));
     }
 
-private:
     struct Entry {
         int priority;
         std::uint64_t seq;
@@ -178,7 +193,7 @@ private:
         }
     };
     std::vector<Entry> heap_;
-    unsigned turn_ = 0;
+    int patience_ = tuning::patience_for(0);
 };
 
 }  // namespace rwflow::detail
