@@ -14,6 +14,7 @@ from xml.etree import ElementTree
 PROGRAM = Path(os.environ["RWFLOW_PROGRAM"])
 PATTERNS = ["chain", "wide", "fanout", "stencil", "random", "cholesky", "eager", "roundtrip", "wakeup", "metg"]
 SCALING = ["crowding", "idle", "lifetime", "growth", "latency", "pushers", "shards", "sharing", "views"]
+SCALING += ["piles", "footprint", "backlog"]
 UPDATE = Path(__file__).resolve().parents[2] / "tools/bench/page/update.py"
 OWN = {"rwflow", "rwflow-buffers"}
 OTHER_DRIVERS = {"long-chain", "gpu", "scaling", "tracing"}

@@ -120,7 +120,8 @@ foreach runtime : runtimes
       install_dir: driver_dir)
   endforeach
   if runtime[0] == 'rwflow'
-    bench_drivers += executable('bench-scaling', 'scaling/main.cpp', 'scaling/pushers.cpp', 'scaling/views.cpp',
+    bench_drivers += executable('bench-scaling',
+      'scaling/main.cpp', 'scaling/piles.cpp', 'scaling/pushers.cpp', 'scaling/views.cpp',
       link_with: [library, harness_library],
       dependencies: rwflow_internal,
       install: true,

@@ -18,6 +18,7 @@ GRAPHS = ["chain", "wide", "fanout", "stencil", "random", "cholesky"]
 DYNAMIC = [*GRAPHS, "eager", "roundtrip", "wakeup", "metg"]
 CAPTURED = [f"captured-{name}" for name in GRAPHS]
 SCALING = ["views", "pushers", "shards", "crowding", "growth", "idle", "lifetime", "latency", "sharing"]
+SCALING += ["piles", "footprint", "backlog"]
 # The sections of the page, each of which can be measured alone, and their parts of `rwflow bench`.
 SECTIONS = {"pushes": [*DYNAMIC, "captured"], "factor": ["factor"], "scaling": [*SCALING, "memory"]}
 

@@ -21,6 +21,9 @@ struct Setting {
 };
 
 // The parts that have a file of their own. Each returns the driver's result.
+std::string backlog(const Setting& setting);
+std::string footprint(const Setting& setting);
+std::string piles(const Setting& setting);
 std::string pushers(const Setting& setting);
 std::string shards(const Setting& setting);
 std::string views(const Setting& setting);

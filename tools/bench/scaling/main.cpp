@@ -326,7 +326,7 @@ std::string sharing(const Setting& setting) {
 }
 
 std::string answer(const std::vector<std::string>& words) {
-    const std::array<std::pair<std::string_view, std::string (*)(const Setting&)>, 9> parts{{
+    const std::array<std::pair<std::string_view, std::string (*)(const Setting&)>, 12> parts{{
         {"crowding", crowding},
         {"idle", idle},
         {"lifetime", lifetime},
@@ -336,6 +336,9 @@ std::string answer(const std::vector<std::string>& words) {
         {"shards", shards},
         {"sharing", sharing},
         {"views", views},
+        {"piles", piles},
+        {"footprint", footprint},
+        {"backlog", backlog},
     }};
     for (const auto& [name, measure] : parts) {
         if (words.size() == 5 && words[1] == name && std::stoi(words[3]) >= ops_per_working_op &&

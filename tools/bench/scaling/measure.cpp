@@ -34,6 +34,9 @@ constexpr std::array<ScalingPart, scaling_parts.size()> all_parts{{
     {"shards", "Throughput of two pushing threads, over that of the same two held to one lock", 2},
     {"sharing", "Throughput of two engines at once, over that of one alone", 2},
     {"views", "Time for a push among many slices, over that among few", 2, {}, 2},
+    {"piles", "Time for a pile ten times as large, over that for the small one", 1, {}, 12},
+    {"footprint", "Peak memory for a pile ten times as large, over that for the small one", 1, {}, 12},
+    {"backlog", "The most pending bytes, over their limit", 2, {}, 1.25},
 }};
 
 /// The numbers of a driver's result. Only a ratio comes with the two times, in nanoseconds for an operation.
@@ -47,7 +50,7 @@ struct ScalingCase {
 };
 
 std::vector<ScalingCase> all_cases() {
-    return {
+    std::vector<ScalingCase> cases{
         {"crowding", "chain", "One chain"},
         {"crowding", "wide", "1,024 chains"},
         {"crowding", "fanout", "Fan-out"},
@@ -84,7 +87,19 @@ std::vector<ScalingCase> all_cases() {
         {"views", "dropped", "On the whole, after the slices were dropped"},
         {"views", "pending-kept", "On a kept slice, beside pending ones"},
         {"views", "pending-new", "On a new slice, beside pending ones"},
+        {"backlog", "slow", "Behind a body of some seconds"},
     };
+    for (const std::string_view part : {"piles", "footprint"}) {
+        cases.insert(cases.end(), {{part, "waiting-bodies", "Bodies that wait for the blocking lane"},
+                                   {part, "commutes", "Commutes on pairs of three variables"},
+                                   {part, "resources", "Operations on pairs of three resources"},
+                                   {part, "failed-groups", "Failed groups"},
+                                   {part, "replays", "Live replays"},
+                                   {part, "nested-waits", "Nested waits"},
+                                   {part, "nested-groups", "Nested groups"},
+                                   {part, "nested-errors", "An error from the bottom of nested waits"}});
+    }
+    return cases;
 }
 
 Json number_or_null(const std::optional<double>& value) { return value ? Json{*value} : Json{}; }

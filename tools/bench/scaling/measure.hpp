@@ -1,4 +1,4 @@
-// The parts that measure rwflow alone: how it bears more workers, more work, more pushers, neighbours and views.
+// The parts that measure rwflow alone: how it bears more workers, more work, more pushers, neighbours, views and piles.
 #pragma once
 
 #include <array>
@@ -10,8 +10,9 @@
 
 namespace rwflow::bench {
 
-inline constexpr std::array<std::string_view, 9> scaling_parts{"crowding", "idle",   "lifetime", "growth", "latency",
-                                                               "pushers",  "shards", "sharing",  "views"};
+inline constexpr std::array<std::string_view, 12> scaling_parts{"crowding", "idle",    "lifetime",  "growth",
+                                                                "latency",  "pushers", "shards",    "sharing",
+                                                                "views",    "piles",   "footprint", "backlog"};
 
 /// Adds to `result`. A wrong result, a crash or a hang fails the command; a missed target is only reported.
 void measure_scaling(const std::vector<std::string_view>& parts, const ComparisonSettings& settings,
