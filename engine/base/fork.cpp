@@ -14,6 +14,7 @@ namespace rwflow::detail::os {
 struct ForkList {
     static inline constinit SpinLock lock;
     static inline constinit ForkParticipant* newest = nullptr;
+    static inline constinit ForkParticipant* unrecovered = nullptr;  // The next in a child. A recovery may destroy it.
     static inline constinit bool inherited = false;
 
     static void before() noexcept {
@@ -31,16 +32,8 @@ struct ForkList {
     static void in_child() noexcept {
         inherited = true;
         in_parent();
-        for (ForkParticipant* each = newest; each != nullptr; each = each->older_) {
-            each->recovered_ = false;
-        }
-        for (ForkParticipant* each = newest; each != nullptr;) {
-            if (std::exchange(each->recovered_, true)) {
-                each = each->older_;
-            } else {
-                each->recover_in_child();
-                each = newest;  // The list may have changed.
-            }
+        for (unrecovered = newest; unrecovered != nullptr;) {
+            std::exchange(unrecovered, unrecovered->older_)->recover_in_child();
         }
     }
     static void install() {
@@ -58,15 +51,20 @@ void ForkParticipant::join_forks() {
     std::call_once(installed, ForkList::install);
     const std::lock_guard guard{ForkList::lock};
     older_ = std::exchange(ForkList::newest, this);
+    if (older_ != nullptr) {
+        older_->newer_ = this;
+    }
 }
 
 void ForkParticipant::leave_forks() noexcept {
     const std::lock_guard guard{ForkList::lock};
-    ForkParticipant** link = &ForkList::newest;
-    while (*link != this) {
-        link = &(*link)->older_;
+    (newer_ != nullptr ? newer_->older_ : ForkList::newest) = older_;
+    if (older_ != nullptr) {
+        older_->newer_ = newer_;
     }
-    *link = older_;
+    if (ForkList::unrecovered == this) {
+        ForkList::unrecovered = older_;
+    }
 }
 
 }  // namespace rwflow::detail::os

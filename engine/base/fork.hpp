@@ -28,7 +28,7 @@ protected:
 private:
     friend struct ForkList;
     ForkParticipant* older_ = nullptr;
-    bool recovered_ = true;
+    ForkParticipant* newer_ = nullptr;
 };
 
 }  // namespace rwflow::detail::os
