@@ -86,6 +86,7 @@ public:
         std::atomic<std::uint64_t> skipped{0};
         std::atomic<Clock::rep> throttled{0};
         std::atomic<std::uint64_t> resources{0};
+        std::atomic<std::uint64_t> held_open{0};  // Asynchronous operations that are pending, and host guards.
     } counts;
 
 private:

@@ -157,6 +157,7 @@ void Running::settle(Operation& operation, std::uint64_t key, std::exception_ptr
         return;
     }
     if (operation.kind == Kind::hold) {
+        core_.counts.held_open.fetch_sub(1, std::memory_order_relaxed);
         if (operation.meet_dependencies()) {
             operation.next = nullptr;
             perform_steps(&operation);
@@ -205,6 +206,9 @@ inline Operation* Running::end(Operation& operation, Outcome& outcome, Runner* r
     std::size_t bytes = 0;
     if (operation.has(has_extras)) [[unlikely]] {
         bytes = operation.extras->held_bytes;
+        if (operation.body->async) {
+            core_.counts.held_open.fetch_sub(1, std::memory_order_relaxed);
+        }
         if (core_.probe != nullptr) {
             core_.probe->ended(operation, runner);
         }

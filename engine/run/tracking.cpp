@@ -227,6 +227,9 @@ template <bool Plain>
     bool constructed = false;
     bool ready = false;
     bool outruns_probe = false;
+    if (!Plain && type.async) [[unlikely]] {
+        core_.counts.held_open.fetch_add(1, std::memory_order_relaxed);
+    }
     try {
         operation.body = &type;
         operation.file = location.file;
@@ -282,6 +285,7 @@ template <bool Plain>
         }
     } catch (...) {
         edit.unlock();
+        core_.counts.held_open.fetch_sub(type.async ? 1 : 0, std::memory_order_relaxed);
         if (constructed && type.destroy != nullptr) {
             type.destroy(operation.closure());
         }
@@ -363,6 +367,7 @@ Ref Tracking::add_hold(Graph& graph, Access read, SourceLocation location) {
     std::erase_if(holds_, [](const auto& hold) { return !hold.first.pending(); });
     holds_.reserve(holds_.size() + 1);
     Operation& step = graph.add_step(Kind::hold, {&read, 1}, "host guard");
+    core_.counts.held_open.fetch_add(1, std::memory_order_relaxed);
     step.file = location.file;
     step.line = location.line;
     step.held_since = StartStamp::now(0).bits;
