@@ -5,6 +5,7 @@
 #include "engine/cuda/discovery.hpp"
 #include "engine/graph/internals.hpp"
 #include "engine/observe/explain.hpp"
+#include "engine/run/capture.hpp"
 #include "engine/run/core.hpp"
 #include "engine/run/loop.hpp"
 
@@ -128,13 +129,15 @@ int Engine::workers() const noexcept { return core_->workers(); }
 
 bool Engine::reproducible() const noexcept { return core_->executor().reproducible(); }
 
-Var::Var(const Var& other) noexcept : state_{other.state_} {
+Var::Var(const Var& other) noexcept : state_{other.use()} {
+    note(detail::HandleEvent::made);
     if (state_ != nullptr) {
         state_->handles.fetch_add(1, std::memory_order_relaxed);
     }
 }
 
 Var::~Var() {
+    note(detail::HandleEvent::gone);
     // Acquire and release: the last handle comes after every use of the others. Only `variable_at` adds a handle
     // without having one, and never to a layer's variable.
     if (state_ != nullptr && ((state_->type != nullptr && state_->handles.load(std::memory_order_acquire) == 1) ||
@@ -253,7 +256,8 @@ void detail::run_loop(std::size_t first, std::size_t last, std::size_t grain, Lo
         return;
     }
     const KeptFloatModes kept;
-    if (frame == nullptr || frame->runner == nullptr) {
+    // A capture takes the pushes of its own thread and frame, in the order of the indexes.
+    if (frame == nullptr || frame->runner == nullptr || Capture::here() != nullptr) {
         body.invoke(body.function, first, last);
         return;
     }

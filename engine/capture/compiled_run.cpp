@@ -214,6 +214,14 @@ void CompiledRun::count(ReplayStatistics& statistics) const noexcept {
     statistics.bundles += bundle_count_.load(std::memory_order_relaxed);
 }
 
+bool CompiledRun::may_follow_completion() const {
+    return core_.counts.held_open.load(std::memory_order_relaxed) != 0 && core_.tracking.with_graph([&](Graph& graph) {
+        return std::ranges::any_of(graph.find_awaited(accesses_), [](Ref each) {
+            return each.operation->kind != Kind::body || each.operation->body != &replayed_type<Entry>;
+        });
+    });
+}
+
 void CompiledRun::push(const std::shared_ptr<CompiledRun>& compiled, std::uint64_t launch, const Group& group) {
     const Sequence& sequence = *compiled->sequence_;
     Entry entry{compiled, launch};

@@ -7,6 +7,11 @@
 //
 // Each bundle has a record of its own, its token, which is in no graph and only passes through the executor's
 // queues. A token stands for "one bundle is ready": whoever gets it runs the one with the longest path ahead.
+//
+// Note [Launches and Completions]
+// The record starts only after all that any of its operations follows. If that includes a `Completion` or a host guard
+// whose end needs another of its operations, the record would wait for ever, where pushes would not. So a record is
+// pushed only if the engine has neither pending, or if all that it follows are such records, which follow neither.
 #pragma once
 
 #include <memory>
@@ -26,6 +31,8 @@ public:
     CompiledRun& operator=(const CompiledRun&) = delete;
     ~CompiledRun();
 
+    /// Whether this launch must push the operations one by one. See Note [Launches and Completions].
+    [[nodiscard]] bool may_follow_completion() const;
     static void push(const std::shared_ptr<CompiledRun>& compiled, std::uint64_t launch, const Group& group);
     static Operation* run(Operation& record, Runner& runner) noexcept;
 

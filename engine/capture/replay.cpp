@@ -37,7 +37,7 @@ private:
 
     void compile_runs();
     void find_cuda_graphs();
-    void push_again(Span span, std::uint64_t launch, const Group& group);
+    void push_again(Span span, std::uint64_t launch, const Group& group, std::span<Var> stand_ins);
 
     void lock_for_fork() noexcept override {}
     void unlock_after_fork() noexcept override {}
@@ -118,9 +118,10 @@ void ReplayState::find_cuda_graphs() {
 }
 
 void ReplayState::launch(const Group& group) {
-    Capture::refuse(core_, "launch a replay");
+    refuse_in_capture("launch a replay");
     core_.tracking.begin_launch(group);
     {
+        std::vector<Var> stand_ins(sequence_->stand_ins);
         const std::lock_guard guard{mutex_};
         if (awaits_courses_) [[unlikely]] {
             find_cuda_graphs();
@@ -128,19 +129,19 @@ void ReplayState::launch(const Group& group) {
         const std::uint64_t number = statistics_.launches++;
         const bool joined = may_join_operations(core_);
         for (Piece& piece : pieces_) {
-            if (joined && piece.compiled != nullptr) {
+            if (joined && piece.compiled != nullptr && !piece.compiled->may_follow_completion()) {
                 CompiledRun::push(piece.compiled, number, group);
             } else if (joined && piece.graph != nullptr && !piece.graph->refused() && !core_.failures.any_poison()) {
                 CudaGraph::push(piece.graph, number, group);
             } else {
-                push_again(piece.span, number, group);
+                push_again(piece.span, number, group, stand_ins);
             }
         }
     }
     core_.tracking.end_launch(!sequence_->operations.empty());
 }
 
-void ReplayState::push_again(Span span, std::uint64_t launch, const Group& group) {
+void ReplayState::push_again(Span span, std::uint64_t launch, const Group& group, std::span<Var> stand_ins) {
     for (std::size_t index = span.first; index < span.last; ++index) {
         Captured& operation = sequence_->operations[index];
         PushOptions options = operation.options;
@@ -149,8 +150,23 @@ void ReplayState::push_again(Span span, std::uint64_t launch, const Group& group
         Repeat repeat{sequence_, &operation, launch};
         accesses_.clear();
         std::ranges::transform(operation.arguments, std::back_inserter(accesses_), access_of);
+        for (const Renewal renewal : operation.renewals) {
+            const Use use = operation.arguments[renewal.argument];
+            Var& stand_in = stand_ins[renewal.stand_in];
+            if (!stand_in) {
+                stand_in = operation.layer->make_stand_in(use.variable());
+            }
+            accesses_[renewal.argument] =
+                Internals::access(*Internals::state(stand_in), use.mode(), use.region(), use.tags());
+            accesses_.push_back(Internals::access(use.variable(), use.mode(), use.region()));
+        }
         sequence_->push(refer_to_repeat(repeat, operation.type->async), accesses_, operation.layer, options,
                         operation.location);
+        for (const Renewal renewal : operation.renewals) {
+            if (renewal.is_last) {
+                stand_ins[renewal.stand_in] = {};
+            }
+        }
     }
 }
 
@@ -189,12 +205,9 @@ Replay capture(Engine& engine, const std::function<void()>& pushes, const Replay
                                     ". Give 1 or more, or 0 for as many as there are workers."};
     }
     const std::shared_ptr<detail::Core>& core = Internals::core(engine);
-    detail::Capture::refuse(*core, "begin another capture");
+    detail::refuse_in_capture("begin another capture");
     auto sequence = std::make_shared<detail::Sequence>(core, options, caller.location);
-    {
-        const detail::OpenCapture open{*sequence};
-        pushes();
-    }
+    detail::OpenCapture{*sequence}.call(pushes);
     return Internals::handle<Replay>(std::make_shared<detail::ReplayState>(std::move(sequence)));
 }
 

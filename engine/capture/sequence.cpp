@@ -27,6 +27,14 @@ void merge_uses(std::vector<Use>& uses) {
 
 OpenCapture::OpenCapture(Sequence& into) noexcept : Capture{*into.core, into, into.name, into.location} {}
 
+// Never inlined, so that no variable of the caller's lies below the frame's address.
+[[gnu::noinline]] void OpenCapture::call(const std::function<void()>& pushes) {
+    sequence.stack_top_ = reinterpret_cast<std::uintptr_t>(__builtin_frame_address(0));
+    HandleWatch watch{*sequence.core};  // NOLINT(misc-const-correctness): handles change it through `handle_watch`.
+    pushes();
+    watch.check(*this, sequence.variables);
+}
+
 void OpenCapture::add(BodyRef body, std::span<const Access> accesses, const PushOptions* options,
                       SourceLocation location, PushMode mode) const {
     if (mode == PushMode::on_ready) {
@@ -72,6 +80,20 @@ std::string_view Sequence::keep(std::string_view text) {
     return {kept, text.size()};
 }
 
+void Sequence::keep(Variable& variable) {
+    if (const Address* memory = variable.address.get();
+        memory != nullptr && memory->region.begin < stack_top_ &&
+        memory->region.begin > reinterpret_cast<std::uintptr_t>(__builtin_frame_address(0))) {
+        Capture::current->fail("use " + variable.label(),
+                               "it wraps a local variable of the captured function, which is gone before the first "
+                               "launch. Declare that memory outside, or use Storage::buffer.");
+    }
+    const CapturePause pause;  // This handle is not the user's.
+    if (Var& handle = variables[variable.id]; !handle) {
+        handle = Internals::share(variable);
+    }
+}
+
 Captured& Sequence::add(BodyRef body, std::span<const Access> accesses, const PushOptions& options,
                         SourceLocation place) {
     if (options.group) {
@@ -89,9 +111,7 @@ Captured& Sequence::add(BodyRef body, std::span<const Access> accesses, const Pu
     listed.reserve(accesses.size());
     for (const Access& access : accesses) {
         Variable* variable = Internals::variable(access);
-        if (Var& handle = variables_[variable]; !handle) {
-            handle = Internals::share(*variable);
-        }
+        keep(*variable);
         const AccessMode mode = access.mode() == AccessMode::commute ? AccessMode::write : access.mode();
         if (const Region* part = Internals::part(access)) {
             listed.emplace_back(&parts_.try_emplace({variable, *part}, variable, *part).first->second, mode,
@@ -130,7 +150,7 @@ void Sequence::end_capture(ReplayStatistics& statistics) {
             Variable* turn = core->tracking.new_variable(name);
             Var handle = Internals::handle<Var>(turn);
             operation.arguments.emplace_back(turn, AccessMode::overwrite);
-            variables_.emplace(turn, std::move(handle));
+            variables.emplace(turn->id, std::move(handle));
         }
     }
 }

@@ -12,10 +12,10 @@
 #include <memory_resource>
 #include <rwflow/replay.hpp>
 #include <string>
-#include <unordered_map>
 #include <vector>
 
 #include "engine/capture/dag.hpp"
+#include "engine/capture/handle_watch.hpp"
 #include "engine/extension.hpp"
 
 namespace rwflow::detail {
@@ -33,6 +33,13 @@ struct Repeat {
     std::uint64_t launch;
 };
 
+/// An argument for which each launch has a new variable, its stand-in. See Note [Temporaries under a budget].
+struct Renewal {
+    std::uint32_t argument = 0;
+    std::uint32_t stand_in = 0;  // Counted over the sequence.
+    bool is_last = false;        // No later operation names the variable.
+};
+
 struct Captured {
     /// On a GPU: whether its body issues the same work on every launch. Its first success shows that.
     enum class Course : std::uint8_t { unknown, steady, varying };
@@ -44,6 +51,7 @@ struct Captured {
     SourceLocation location;
     std::vector<Use> arguments;                   // As it was pushed. The capture may append some that only order it.
     ReplayLayer* layer = nullptr;                 // If it names buffers.
+    std::vector<Renewal> renewals;                // With any, it is pushed by itself.
     std::atomic<Course> course{Course::unknown};  // Relaxed: it only chooses between two right ways to launch.
 };
 
@@ -60,6 +68,8 @@ public:
 
     /// Whether the operation can do without a push of its own, in a compiled run or a CUDA graph.
     [[nodiscard]] virtual bool can_join(const Captured& operation) const noexcept = 0;
+    /// A new variable like `original`, for a `Renewal`.
+    [[nodiscard]] virtual Var make_stand_in(Variable& original) = 0;
     /// Pushes one launch of an operation, or of a CUDA graph.
     virtual void push(BodyRef body, std::span<const Access> accesses, const PushOptions& options,
                       SourceLocation location) = 0;
@@ -98,15 +108,19 @@ public:
     const SourceLocation location;
     const int branches;
     const bool cuda_graphs;
+    NamedVariables variables;
+    std::uint32_t stand_ins = 0;
     std::deque<Captured> operations;
     std::vector<std::pair<const void*, std::unique_ptr<ReplayLayer>>> layers;  // By what each stands for.
 
 private:
+    friend class OpenCapture;
     std::string_view keep(std::string_view text);
+    void keep(Variable& variable);
 
+    std::uintptr_t stack_top_ = 0;  // The frames of the user's function lie below it.
     std::pmr::monotonic_buffer_resource closures_;
     std::pmr::monotonic_buffer_resource texts_;
-    std::unordered_map<Variable*, Var> variables_;
     std::map<std::pair<const Variable*, Region>, Part> parts_;  // In no index: they only name regions.
 };
 
@@ -131,6 +145,8 @@ class OpenCapture final : public Capture {
 public:
     explicit OpenCapture(Sequence& into) noexcept;
 
+    /// Calls the user's function, and refuses what shows only at its end.
+    void call(const std::function<void()>& pushes);
     void add(BodyRef body, std::span<const Access> accesses, const PushOptions* options, SourceLocation location,
              PushMode mode) const override;
 };

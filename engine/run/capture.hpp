@@ -19,13 +19,18 @@ public:
     Capture& operator=(const Capture&) = delete;
 
     /// Null inside a body that the serial executor of another engine happens to run on this thread.
-    static Capture* of(const Core& core) noexcept { return current != nullptr ? find(core) : nullptr; }
+    static Capture* here() noexcept { return current != nullptr ? find() : nullptr; }
+    /// The capture that takes a push to `core`, if any.
+    /// @throws std::logic_error  if the calling thread captures the pushes to another engine.
+    static Capture* of(const Core& core) { return current != nullptr ? find_for_push(core) : nullptr; }
     /// @throws std::logic_error  if pushes to `core` are being captured.
     static void refuse(const Core& core, const char* action) {
-        if (current != nullptr) [[unlikely]] {
-            refuse_if_found(core, action);
+        if (const Capture* capture = here(); capture != nullptr && &capture->core_ == &core) [[unlikely]] {
+            capture->fail(action);
         }
     }
+    /// Throws `std::logic_error`. See `refuse_in_capture` for the arguments.
+    [[noreturn, gnu::cold]] void fail(std::string_view action, const char* advice = nullptr) const;
 
     /// For `Tracking::push`, which has checked the arguments.
     virtual void add(BodyRef body, std::span<const Access> accesses, const PushOptions* options,
@@ -39,17 +44,14 @@ protected:
     ~Capture() { current = outer_; }
 
 private:
-    [[gnu::cold]] static Capture* find(const Core& core) noexcept;
-    [[gnu::cold]] static void refuse_if_found(const Core& core, const char* action);
+    [[gnu::cold]] static Capture* find() noexcept;
+    [[gnu::cold]] static Capture* find_for_push(const Core& core);
 
     const Core& core_;
     std::string_view name_;
     SourceLocation location_;
-    Capture* outer_;  // For another engine.
+    Capture* outer_;  // In an outer frame.
     const Frame* frame_;
 };
-
-/// `Capture::refuse` for another shared library, which cannot see `Capture::current`.
-RWFLOW_API void refuse_in_capture(const Core& core, const char* action);
 
 }  // namespace rwflow::detail

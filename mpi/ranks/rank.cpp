@@ -55,7 +55,7 @@ void Rank::drive() {
 
 void Rank::begin_call() {
     // Each message has a key of its own, and each closure reports one end. A second launch would have neither.
-    refuse_in_capture(*Internals::core(engine), "use a Communicator");
+    refuse_in_capture("use a Communicator");
     if (!progress_.has_thread() && has_passed(next_drive_)) {
         drive();
     }

@@ -170,9 +170,19 @@ Array Array::rows(std::size_t first, std::size_t count, Caller caller) const {
 bool Array::overlaps(const Array& other) const noexcept {
     const detail::BufferRange& a = Arrays::range(*this);
     const detail::BufferRange& b = Arrays::range(other);
-    // A buffer of unknown size has no parts, so its offset is 0 and the sums do not wrap.
-    return a.handle && a.handle == b.handle && a.offset_bytes < b.offset_bytes + b.size_bytes &&
-           b.offset_bytes < a.offset_bytes + a.size_bytes;
+    if (!a.handle || !b.handle || !bytes_.size() || !other.bytes_.size()) {  // A buffer of unknown size has no parts.
+        return a.handle && a.handle == b.handle;
+    }
+    std::uintptr_t a_begin = a.offset_bytes;
+    std::uintptr_t b_begin = b.offset_bytes;
+    if (a.handle != b.handle) {
+        if (!detail::is_wrapped(a) || !detail::is_wrapped(b)) {
+            return false;
+        }
+        a_begin += reinterpret_cast<std::uintptr_t>(detail::host_block(a).data());
+        b_begin += reinterpret_cast<std::uintptr_t>(detail::host_block(b).data());
+    }
+    return std::max(a_begin, b_begin) < std::min(a_begin + a.size_bytes, b_begin + b.size_bytes);
 }
 
 void Array::wait() const { storage().wait(bytes_); }

@@ -181,7 +181,8 @@ Array safe_source(const Array& target, const Array& source, const Call& call) {
     check_fits(target.shape(), source.shape(), call);
     const detail::BufferRange& to = Arrays::range(target);
     const detail::BufferRange& from = Arrays::range(source);
-    const bool same = to.offset_bytes == from.offset_bytes && to.size_bytes == from.size_bytes;
+    const bool same =
+        to.handle == from.handle && to.offset_bytes == from.offset_bytes && to.size_bytes == from.size_bytes;
     return target.overlaps(source) && !same ? converted(call, source, source.dtype(), target.device()) : source;
 }
 

@@ -26,6 +26,9 @@ constexpr std::size_t max_parts = 64;
 constexpr std::size_t max_spent_slots = 3;
 constexpr std::size_t expect_distance = 4;
 constexpr std::size_t max_listed_failures = 8;
+constexpr const char* capture_advice =
+    "every launch would get the same batch. Call next before each launch, and assign its arrays to those that the "
+    "replay reads.";
 
 std::size_t ceil_div(std::size_t count, std::size_t step) { return count / step + (count % step != 0 ? 1 : 0); }
 
@@ -180,6 +183,7 @@ public:
             pending.job->given_up.store(true, std::memory_order_relaxed);
         }
         try {
+            const detail::CapturePause pause;
             storage_.wait(write(reading_));
         } catch (const std::exception&) {
             // A wait that could never return. The operations own all that they need of ours.
@@ -370,6 +374,7 @@ private:
 };
 
 Loader::Loader(Storage& storage, Dataset dataset, const LoaderOptions& options, Caller caller) {
+    detail::refuse_in_capture("make a Loader", capture_advice);
     check(dataset, options);
     state_ = std::make_unique<State>(storage, std::move(dataset), options, caller);
     state_->read_ahead(options.prefetch);
@@ -377,7 +382,10 @@ Loader::Loader(Storage& storage, Dataset dataset, const LoaderOptions& options, 
 
 Loader::~Loader() = default;
 
-std::optional<Batch> Loader::next() { return state_->next(); }
+std::optional<Batch> Loader::next() {
+    detail::refuse_in_capture("call Loader::next", capture_advice);
+    return state_->next();
+}
 
 std::size_t Loader::batches_per_epoch() const noexcept { return state_->batches_per_epoch(); }
 

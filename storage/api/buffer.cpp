@@ -24,6 +24,8 @@ bool is_only_handle(const BufferRange& range) noexcept {
     return BufferState::of(range).handles.load(std::memory_order_acquire) == 1;
 }
 
+bool is_wrapped(const BufferRange& range) noexcept { return BufferState::of(range).wrapped; }
+
 std::span<std::byte> host_block(const BufferRange& range) noexcept {
     const BufferState& buffer = BufferState::of(range);
     return {buffer.block.load(std::memory_order_acquire), buffer.known_bytes()};

@@ -47,9 +47,6 @@ void Residencies::free_blocks(BufferState& buffer) noexcept {
 void Residencies::reserve_host_block(BufferState& buffer) {
     make_residency(buffer);
     StorageLock lock = mutex_.take();
-    if (!devices_.space(0).budget.has_room_to_spare(buffer.residency().host)) {
-        throw devices_.space(0).budget.refusal_of(buffer.residency().host);
-    }
     host_blocks_.take_host_block_now(lock, buffer);
 }
 

@@ -23,8 +23,8 @@ public:
     Residency& make_residency(BufferState& buffer);
     /// Returns the buffer's blocks, which no operation uses.
     void free_blocks(BufferState& buffer) noexcept;
-    /// Gives the buffer its block on the host now, outside the order of operations.
-    /// @throws OutOfMemory  unless that leaves room for every pending operation.
+    /// Gives the buffer its block on the host now, outside the order of operations. The host must have no budget.
+    /// @throws OutOfMemory  if its resource has no room.
     void reserve_host_block(BufferState& buffer);
     /// Makes a part of the owner's block the host memory of `borrower`, unless an operation has planned on giving the
     /// borrower a block of its own.

@@ -1,6 +1,7 @@
 #include "storage/capture/captured_buffers.hpp"
 
 #include "storage/capture/temporaries.hpp"
+#include "storage/core/lifetime.hpp"
 
 namespace rwflow::detail {
 
@@ -26,9 +27,7 @@ void CapturedBuffers::add(BodyRef body, std::span<const Access> accesses, const 
 }
 
 void CapturedBuffers::end_capture(Sequence& sequence, ReplayStatistics& statistics) {
-    if (storage_.checked == nullptr) {  // Its windows need whole blocks.
-        plan_temporaries(sequence, storage_, *this, statistics);
-    }
+    plan_temporaries(sequence, storage_, *this, statistics);
 }
 
 // A budget plans for each operation at its push. A CUDA graph cannot follow a buffer whose size changes, and its
@@ -41,8 +40,15 @@ bool CapturedBuffers::can_join(const Captured& operation) const noexcept {
                    return buffer->shape == Variable::Shape::aliased;
                }));
     };
-    return storage_.checked == nullptr && !storage_.devices.has_budget(device) &&
+    return storage_.checked == nullptr && !storage_.devices.has_budget(device) && operation.renewals.empty() &&
            (!is_gpu(device) || std::ranges::none_of(operation.arguments, stays_out_of_graphs));
+}
+
+Var CapturedBuffers::make_stand_in(Variable& original) {
+    const BufferState& model = *BufferState::of(original);  // No operation takes it as a buffer, so it never changes.
+    BufferRange made = make_buffer(storage_, model.size_bytes, model.alignment_bytes, model.name);
+    BufferState::of(made).wants_pinned = model.wants_pinned;
+    return std::move(made.handle);
 }
 
 void CapturedBuffers::push(BodyRef body, std::span<const Access> accesses, const PushOptions& options,

@@ -18,6 +18,7 @@ public:
 
     void end_capture(Sequence& sequence, ReplayStatistics& statistics) override;
     [[nodiscard]] bool can_join(const Captured& operation) const noexcept override;
+    [[nodiscard]] Var make_stand_in(Variable& original) override;
     void push(BodyRef body, std::span<const Access> accesses, const PushOptions& options,
               SourceLocation location) override;
     [[nodiscard]] std::vector<const void*> find_blocks(Context& context) const override;

@@ -14,18 +14,20 @@ struct Temporary {
     BufferState* buffer = nullptr;
     std::size_t first = 0;  // Operations of the sequence.
     std::size_t last = 0;
-    bool qualifies = true;
+    bool fits_block = true;
+    bool meets_budget = false;
     std::size_t offset_bytes = 0;
 };
 
 bool is_unused_elsewhere(Core& core, const BufferState& buffer) {
-    // Larger alignments are rare, and would be paid for by every temporary.
-    if (buffer.handles.load(std::memory_order_acquire) != 1 || buffer.unsized || buffer.size_bytes == 0 ||
-        buffer.block.load(std::memory_order_relaxed) != nullptr || buffer.wants_pinned ||
-        buffer.alignment_bytes > Storage::default_alignment_bytes) {
-        return false;
-    }
-    return core.tracking.with_graph([&](Graph&) { return buffer.writers_pushed == 0; });
+    return buffer.handles.load(std::memory_order_acquire) == 1 && !buffer.wrapped &&
+           core.tracking.with_graph([&](Graph&) { return buffer.writers_pushed == 0; }) && buffer.size_bytes != 0;
+}
+
+// The windows of checked access need whole blocks. Larger alignments are rare, and every temporary would pay for them.
+bool may_borrow(const BufferState& buffer) noexcept {
+    return buffer.storage->checked == nullptr && !buffer.unsized && !buffer.wants_pinned &&
+           buffer.alignment_bytes <= Storage::default_alignment_bytes;
 }
 
 // In the order of their first operations.
@@ -42,14 +44,30 @@ std::vector<Temporary> find_temporaries(const Sequence& sequence, const ReplayLa
             const auto [place, added] = places.try_emplace(buffer, found.size());
             Temporary& each = added ? found.emplace_back(Temporary{buffer, index}) : found[place->second];
             each.last = index;
-            each.qualifies &= operation.options.device == Device{} &&
-                              (each.first != index || (use.mode() == AccessMode::overwrite && use.part() == nullptr));
+            each.meets_budget |= buffer->storage->devices.has_budget(Internals::state(operation.options.device));
+            each.fits_block &= operation.options.device == Device{} && may_borrow(*buffer) &&
+                               (each.first != index || (use.mode() == AccessMode::overwrite && use.part() == nullptr));
         }
     }
-    std::erase_if(found, [&](const Temporary& each) {
-        return !each.qualifies || !is_unused_elsewhere(*sequence.core, *each.buffer);
-    });
+    std::erase_if(found, [&](const Temporary& each) { return !is_unused_elsewhere(*sequence.core, *each.buffer); });
     return found;
+}
+
+// See Note [Temporaries under a budget].
+void renew_at_each_launch(Sequence& sequence, const std::vector<Temporary>& temporaries) {
+    std::unordered_map<const Variable*, std::pair<std::uint32_t, std::size_t>> stand_ins;  // With the last operation.
+    for (const Temporary& temporary : temporaries) {
+        stand_ins[temporary.buffer] = {sequence.stand_ins++, temporary.last};
+    }
+    for (std::size_t index = 0; !stand_ins.empty() && index < sequence.operations.size(); ++index) {
+        Captured& operation = sequence.operations[index];
+        for (std::uint32_t argument = 0; argument < operation.arguments.size(); ++argument) {
+            if (const auto found = stand_ins.find(&operation.arguments[argument].variable());
+                found != stand_ins.end()) {
+                operation.renewals.push_back({argument, found->second.first, found->second.second == index});
+            }
+        }
+    }
 }
 
 // Each operation goes where it can start first, if all take the same time, and by choice follows its predecessor.
@@ -133,34 +151,51 @@ void order_by_memory(Sequence& sequence, const std::vector<Temporary>& temporari
     }
 }
 
-}  // namespace
-
-void plan_temporaries(Sequence& sequence, StorageCore& storage, const ReplayLayer& layer,
-                      ReplayStatistics& statistics) {
-    std::vector<Temporary> temporaries = find_temporaries(sequence, layer);
-    if (temporaries.empty()) {
-        return;
-    }
+// Returns false if the host has no room for the block.
+bool share_one_block(Sequence& sequence, StorageCore& storage, std::vector<Temporary>& temporaries,
+                     ReplayStatistics& statistics) {
     std::vector<Interval> intervals;
+    intervals.reserve(temporaries.size());
     std::size_t total_bytes = 0;
     for (const Temporary& temporary : temporaries) {
         intervals.push_back(interval_of(temporary));
         if (__builtin_add_overflow(total_bytes, intervals.back().size_bytes, &total_bytes)) {
-            throw OutOfMemory{"cannot capture " + quote(sequence.name) + ": the sizes of its temporaries overflow",
-                              SIZE_MAX, 0};
+            return false;
         }
     }
     const std::size_t size_bytes = place(sequence, temporaries);
     const BufferRange block =
         make_buffer(storage, size_bytes, Storage::default_alignment_bytes, "temporaries of " + sequence.name);
-    storage.residencies.reserve_host_block(BufferState::of(block));
+    try {
+        storage.residencies.reserve_host_block(BufferState::of(block));
+    } catch (const OutOfMemory&) {
+        return false;
+    }
     order_by_memory(sequence, temporaries);
     for (const Temporary& temporary : temporaries) {
         storage.residencies.lend(block, temporary.offset_bytes, *temporary.buffer);
     }
-    statistics.temporaries += temporaries.size();
     statistics.peak_live_bytes += peak_bytes(intervals);
     statistics.planned_bytes += size_bytes;
+    return true;
+}
+
+}  // namespace
+
+void plan_temporaries(Sequence& sequence, StorageCore& storage, const ReplayLayer& layer,
+                      ReplayStatistics& statistics) {
+    std::vector<Temporary> planned;
+    std::vector<Temporary> renewed;
+    for (const Temporary& temporary : find_temporaries(sequence, layer)) {
+        if (temporary.meets_budget || temporary.fits_block) {
+            (temporary.meets_budget ? renewed : planned).push_back(temporary);
+        }
+    }
+    statistics.temporaries += planned.size() + renewed.size();
+    if (!planned.empty() && !share_one_block(sequence, storage, planned, statistics)) {
+        renewed.insert(renewed.end(), planned.begin(), planned.end());
+    }
+    renew_at_each_launch(sequence, renewed);
 }
 
 }  // namespace rwflow::detail

@@ -1,21 +1,26 @@
-// Gives the temporaries of a replay their places in one block.
+// Gives the temporaries of a replay their memory: places in one block, or a new buffer at each launch.
 //
 // Note [Temporaries]
-// A temporary is a buffer that only the replay still holds, that nothing wrote before the capture, and whose first
-// operation overwrites all of it. No launch can see what the last left in it, so it needs memory only from its first
-// operation to its last.
+// A temporary is a buffer that only the replay still holds, and that nothing wrote before the capture. Plain pushes
+// would make it anew each time, so it needs memory only from its first operation to its last. If the first overwrites
+// all of it, and all run on the host, it can have a place in the replay's block.
 //
 // Sharing memory is an order like any other, so it is said with accesses: the first operation of a temporary also
 // overwrites the variables of those that had its bytes before, in this launch or the last. That order would make
 // independent branches take turns. So the operations are first dealt out to as many branches as can run at once,
 // and only temporaries of one branch share.
+//
+// Note [Temporaries under a budget]
+// Memory that a replay kept between launches would be lacking for other work, however well it was packed. So under a
+// budget each launch does what plain pushes do: it makes a stand-in for the temporary, and drops that after its last
+// operation. The original takes no memory, but the operations still name it, as a bare variable. That keeps the order
+// between launches, on which Note [One call at a time] and the shapes of unsized arrays rely.
 #pragma once
 
 #include "storage/capture/captured_buffers.hpp"
 
 namespace rwflow::detail {
 
-/// @throws OutOfMemory  if the host has no room for the block.
 void plan_temporaries(Sequence& sequence, StorageCore& storage, const ReplayLayer& layer, ReplayStatistics& statistics);
 
 }  // namespace rwflow::detail

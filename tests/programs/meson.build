@@ -30,6 +30,7 @@ programs = {
   'storage_test': {
     'files': {
       'replay/random_test.cpp': {},
+      'replay/refusals_test.cpp': {},
       'replay/replay_test.cpp': {},
       'replay/temporaries_test.cpp': {},
       'storage/budget_test.cpp': {'cases': '~[stream]'},

@@ -8,14 +8,13 @@ from pathlib import Path
 from installation import BUILD, CC, CXX, PRIMES, ROOT, Installed, build_option
 
 # Not public, but the other libraries of the same release call them.
-SHARED_BETWEEN_LIBRARIES = {"ForkParticipant", "describe", "quote"}
+SHARED_BETWEEN_LIBRARIES = {"ForkParticipant", "describe", "handle_watch", "quote"}
 SHARED_BETWEEN_LIBRARIES |= {
     "Log",
     "bind_this_thread",
     "granted_cpus",
     "name_this_thread",
     "parent_cpus",
-    "refuse_in_capture",
     "this_machine",
 }
 

@@ -111,17 +111,101 @@ TEST_CASE("a capture refuses what cannot be repeated, and leaves nothing behind"
     CHECK_THROWS_AS(Replay{}.launch(), std::invalid_argument);
 }
 
-TEST_CASE("other threads and other engines push as usual during a capture", "[replay]") {
+TEST_CASE("other threads, and bodies of other engines, push as usual during a capture", "[replay]") {
     ON_EVERY_EXECUTOR(options);
     Engine engine{options}, other{options};
-    const Var a = engine.var();
+    const Var a = engine.var(), b = other.var();
+    Gate gate{other, {write(b)}};
+    other.push([&] { engine.push(nothing, {write(a)}); }, {write(b)});
     const Replay replay = capture(engine, [&] {
         std::thread{[&] { engine.push(nothing, {write(a)}); }}.join();
-        other.push([&] { engine.push(nothing, {write(a)}); });
+        gate.open();
         other.wait_all();
     });
     engine.wait_all();
     CHECK((a.version() == 2 && replay.statistics().operations == 0));
+}
+
+TEST_CASE("a capture takes the pushes of a parallel_for, also inside a body", "[replay]") {
+    ON_EVERY_EXECUTOR(options);
+    Engine engine{options};
+    const Var a = engine.var();
+    std::string text;
+    Replay replay;
+    engine.push([&] {
+        replay = capture(engine, [&] {
+            parallel_for(0, 8, [&](std::size_t index) {
+                engine.push([&text, index] { text += std::to_string(index); }, {write(a)});
+            });
+        });
+    });
+    engine.wait_all();
+    CHECK(text.empty());
+    replay.launch();
+    replay.launch();
+    engine.wait_all();
+    CHECK(text == "0123456701234567");
+}
+
+TEST_CASE("a launch may settle a Completion that another of its operations follows", "[replay]") {
+    ON_EVERY_EXECUTOR(options);
+    Engine engine{options};
+    const Var a = engine.var("a"), b = engine.var("b"), c = engine.var("c");
+    std::optional<Gate> gate;
+    const Replay replay = capture(engine, [&] {
+        engine.push(nothing, {read(b), write(c)});
+        engine.push([&] { gate->open(); }, {write(engine.var())});
+    });
+    for (int launch = 0; launch < 4; ++launch) {
+        gate.emplace(engine, std::array{write(a)});
+        engine.push(nothing, {read(a), write(b)});
+        replay.launch();
+        const bool ended = engine.wait_all_for(30s);
+        gate->open();
+        REQUIRE(ended);
+    }
+    CHECK(c.version() == 4);
+}
+
+TEST_CASE("a host guard holds up only those operations of a launch that follow it", "[replay]") {
+    ON_EVERY_EXECUTOR(options);
+    Engine engine{options};
+    Storage storage{engine};
+    const Buffer<int> x = storage.buffer<int>(1, "x"), y = storage.buffer<int>(1, "y");
+    const auto set = [](Context& context, View<int> out) { out[0] = static_cast<int>(context.launch()); };
+    const Replay replay = capture(engine, [&] {
+        storage.push(set, overwrite(x));
+        storage.push(set, overwrite(y));
+    });
+    replay.launch();
+    const auto held = storage.host_read(x);
+    replay.launch();
+    CHECK((storage.host_read(y)[0] == 1 && held[0] == 0));
+}
+
+TEST_CASE("a launch is one record again once no Completion lies before it", "[replay]") {
+    Engine engine{{.workers = 2}};
+    const Var a = engine.var(), unrelated = engine.var();
+    const Replay replay = capture(engine, [&] {
+        engine.push(nothing, {write(a)});
+        engine.push(nothing, {write(a)});
+    });
+    const auto records_of_a_launch = [&] {
+        const std::uint64_t before = engine.counters().pushed;
+        replay.launch();
+        return engine.counters().pushed - before;
+    };
+    Gate gate{engine, {write(a)}};
+    CHECK(records_of_a_launch() == 2);
+    gate.open();
+    engine.wait_all();
+    std::latch held{1};
+    engine.push([&] { held.wait(); }, {write(a)});
+    CHECK(records_of_a_launch() == 1);
+    held.count_down();
+    engine.wait_all();
+    const Gate elsewhere{engine, {write(unrelated)}};
+    CHECK((records_of_a_launch() == 1 && records_of_a_launch() == 1));
 }
 
 TEST_CASE("a replay may be dropped while it runs, and may outlive its engine", "[replay]") {

@@ -1,4 +1,5 @@
 // The memory plan: which buffers get a place in it, how tight it is, and that sharing never shows.
+#include <cstring>
 #include <filesystem>
 #include <fstream>
 #include <iostream>
@@ -55,7 +56,7 @@ ReplayStatistics replay_lifetimes(const std::vector<Interval>& lifetimes) {
 TEST_CASE("a chain of temporaries takes the memory of two, until the replay is gone", "[replay]") {
     ON_EVERY_EXECUTOR(options);
     Engine engine{options};
-    Storage storage{engine, {.budget_bytes = GENERATE(0U, 4U * 4096U)}};
+    Storage storage{engine};
     const Buffer<int> kept = storage.buffer<int>(1024, "kept");
     storage.push([](View<int> out) { std::ranges::fill(out, 0); }, overwrite(kept));
     const auto add_one = [](View<const int> in, View<int> out) { std::ranges::fill(out, in[0] + 1); };
@@ -104,7 +105,7 @@ TEST_CASE("a buffer that carries something from launch to launch is no temporary
 
 TEST_CASE("independent branches get memory of their own, up to the limit that is asked for", "[replay]") {
     Engine engine{{.workers = 2}};
-    Storage storage{engine, {.budget_bytes = 3 * 4096UL}};
+    Storage storage{engine};
     const auto pushes = [&] {
         for (int branch = 0; branch < 8; ++branch) {
             const Buffer<char> own = storage.buffer<char>(4096);
@@ -114,9 +115,52 @@ TEST_CASE("independent branches get memory of their own, up to the limit that is
     };
     CHECK(capture(engine, pushes).statistics().planned_bytes == 2 * 4096UL);
     CHECK(capture(engine, pushes, {.branches = 1}).statistics().planned_bytes == 4096);
-    CHECK(contains(
-        message_of<OutOfMemory>([&] { static_cast<void>(capture(engine, pushes, {.name = "wide", .branches = 8})); }),
-        "temporaries of wide"));
+    CHECK(capture(engine, pushes, {.branches = 8}).statistics().planned_bytes == 8 * 4096UL);
+}
+
+TEST_CASE("live replays fit the budget that their pushes fit, and leave it to later buffers", "[replay]") {
+    ON_EVERY_EXECUTOR(options);
+    static constexpr std::size_t size_bytes = 4096;
+    const bool on_host = GENERATE(true, false);
+    Engine engine{options};
+    Storage storage{engine, {.budget_bytes = on_host ? size_bytes + 4 : 0}};
+    const auto copy = [](void* to, const void* from, std::size_t size) { std::memcpy(to, from, size); };
+    const Device device = on_host ? Device{} : storage.add_device({"other", host_memory(), copy, copy, size_bytes + 4});
+    const Buffer<int> sum = storage.buffer<int>(1, "sum");
+    storage.push(
+        {.device = device}, [](View<int> out) { out[0] = 0; }, overwrite(sum));
+    const auto pushes = [&] {
+        for (int branch = 0; branch < 4; ++branch) {
+            const Buffer<char> own = branch == 0 ? storage.pinned<char>(size_bytes) : storage.buffer<char>(size_bytes);
+            for (const Buffer<char>& part : own.split(1 + branch % 2)) {
+                storage.push(
+                    {.device = device}, [](View<char> out) { std::ranges::fill(out, 1); }, overwrite(part));
+            }
+            storage.push(
+                {.device = device}, [](View<const char> in, View<int> out) { out[0] += in[0] + in[size_bytes - 1]; },
+                read(own), write(sum));
+        }
+    };
+    const std::array replays{capture(engine, pushes), capture(engine, pushes), capture(engine, pushes)};
+    for (int round = 0; round < 3; ++round) {
+        for (const Replay& replay : replays) {
+            replay.launch();
+        }
+        pushes();
+    }
+    CHECK(storage.host_read(sum)[0] == 3 * 4 * 4 * 2);
+    engine.wait_all();
+    CHECK((replays[0].statistics().temporaries == 4 && replays[0].statistics().planned_bytes == 0));
+}
+
+TEST_CASE("temporaries whose block is too large to get are made at each launch", "[replay]") {
+    Engine engine{{.workers = 2}};
+    Storage storage{engine};
+    const Replay replay = capture(engine, [&] {
+        storage.push([](View<char>) {}, overwrite(storage.buffer<char>(std::size_t{1} << 60, "vast")));
+    });
+    replay.launch();
+    CHECK(contains(message_of([&] { engine.wait_all(); }), "\"vast\""));
 }
 
 TEST_CASE("blocks that are live together never overlap", "[replay]") {

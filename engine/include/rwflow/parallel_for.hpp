@@ -25,7 +25,7 @@ RWFLOW_API void run_loop(std::size_t first, std::size_t last, std::size_t grain,
 /// it. A range of at most `grain` indexes is not split further.
 ///
 /// Workers that are idle take part; no thread is started, and no other operation runs nested in the
-/// loop. Outside an operation, and on the serial and seeded executors, the caller runs it alone.
+/// loop. Outside an operation, inside a `capture`, and on the serial and seeded executors, the caller runs it alone.
 /// If calls throw, the rest may be left out, and one of the exceptions is rethrown.
 template <class Function>
 void parallel_for(std::size_t first, std::size_t last, Function&& function, std::size_t grain = 1) {

@@ -44,7 +44,8 @@ struct ReplayStatistics {
     std::size_t bundles = 0;
     /// The operations that are launched inside CUDA graphs.
     std::size_t cuda_graph_operations = 0;
-    /// The buffers whose memory is planned, the most that they hold at once in push order, and what the plan takes.
+    /// The buffers that live only within a launch. For those that have a place in the replay's block: the most that
+    /// they hold at once in push order, and the size of the block. Under a budget there is no block.
     std::size_t temporaries = 0;
     std::size_t peak_live_bytes = 0;
     std::size_t planned_bytes = 0;
@@ -79,9 +80,8 @@ private:
 /// does not run, but is kept in the result. Each launch calls each body once, and never twice at a time.
 /// If `pushes` throws, what it has pushed is dropped.
 ///
-/// @throws std::logic_error  from a call in `pushes` that cannot be repeated: a wait of any kind, `clear_error`,
-///                           `gate`, a push with a group, a launch, or another capture.
-/// @throws OutOfMemory       if there is no room for the temporaries.
+/// @throws std::logic_error  from a call in `pushes` that cannot be repeated, such as a wait, a launch or a push to
+///                           another engine; and if `pushes` rebinds a handle that it has used, as in `w = w * 2`.
 [[nodiscard]] RWFLOW_API Replay capture(Engine& engine, const std::function<void()>& pushes,
                                         const ReplayOptions& options = {}, detail::Caller caller = detail::here());
 

@@ -7,9 +7,11 @@
 #include <concepts>
 #include <cstdint>
 #include <initializer_list>
+#include <rwflow/detail/capturing.hpp>
 #include <rwflow/detail/fwd.hpp>
 #include <span>
 #include <string_view>
+#include <type_traits>
 #include <utility>
 
 namespace rwflow {
@@ -21,11 +23,22 @@ namespace rwflow {
 class RWFLOW_API Var {
 public:
     /// Refers to no variable. The engine refuses it with `std::invalid_argument`.
-    Var() noexcept = default;
+    constexpr Var() noexcept {
+        if (!std::is_constant_evaluated()) {
+            note(detail::HandleEvent::made);
+        }
+    }
     Var(const Var& other) noexcept;
-    Var(Var&& other) noexcept : state_{std::exchange(other.state_, nullptr)} {}
+    Var(Var&& other) noexcept : state_{std::exchange(other.state_, nullptr)} {
+        if (detail::handle_watch != nullptr) [[unlikely]] {
+            detail::tell_watch(detail::HandleEvent::used, &other, state_);
+            detail::tell_watch(detail::HandleEvent::changed, &other, nullptr);
+            detail::tell_watch(detail::HandleEvent::made, this, state_);
+        }
+    }
     Var& operator=(Var other) noexcept {
         std::swap(state_, other.state_);
+        note(detail::HandleEvent::changed);
         return *this;
     }
     ~Var();
@@ -41,6 +54,12 @@ private:
     friend class Access;
     friend class detail::PushList;
     friend struct detail::Internals;
+    void note(detail::HandleEvent event) const noexcept { detail::note_handle(event, this, state_); }
+    [[nodiscard]] detail::Variable* use() const noexcept {
+        note(detail::HandleEvent::used);
+        return state_;
+    }
+
     detail::Variable* state_ = nullptr;
 };
 
@@ -60,7 +79,7 @@ struct AccessTag {
 class Access {
 public:
     Access() noexcept = default;
-    Access(const Var& var, AccessMode mode) noexcept : variable_{var.state_}, mode_{mode} {}
+    Access(const Var& var, AccessMode mode) noexcept : variable_{var.use()}, mode_{mode} {}
 
     [[nodiscard]] AccessMode mode() const noexcept { return mode_; }
 

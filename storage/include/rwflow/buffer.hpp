@@ -36,6 +36,18 @@ class Buffer {
 public:
     /// Refers to no buffer. A `Storage` refuses it with `std::invalid_argument`.
     Buffer() noexcept = default;
+    Buffer(const Buffer&) noexcept = default;
+    Buffer(Buffer&&) noexcept = default;
+    Buffer& operator=(const Buffer& other) noexcept { return *this = Buffer{other}; }
+    Buffer& operator=(Buffer&& other) noexcept {
+        if (detail::handle_watch != nullptr) [[unlikely]] {
+            detail::tell_watch_of_part(&range_.handle, {range_.offset_bytes, range_.size_bytes},
+                                       {other.range_.offset_bytes, other.range_.size_bytes});
+        }
+        range_ = std::move(other.range_);
+        return *this;
+    }
+    ~Buffer() = default;
 
     /// The number of elements; nothing for a buffer whose writers decide it.
     [[nodiscard]] std::optional<std::size_t> size() const noexcept {
@@ -88,7 +100,7 @@ struct Buffers {
     }
     static BufferArgument argument(const BufferRange& range, AccessMode mode, SourceLocation location,
                                    bool produces = false) noexcept {
-        return {PushList::variable(range.handle),
+        return {PushList::use(range.handle),
                 {range.offset_bytes, range.size_bytes, nullptr},
                 range.whole,
                 mode,

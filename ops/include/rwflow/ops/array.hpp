@@ -74,7 +74,7 @@ public:
     /// @throws std::out_of_range      if they are not all in the array.
     /// @throws std::invalid_argument  if it has no axis, or an operation decides its shape.
     [[nodiscard]] Array rows(std::size_t first, std::size_t count, Caller caller = here()) const;
-    /// Whether they share an element.
+    /// Whether they share an element, also through two wraps of the same memory.
     [[nodiscard]] bool overlaps(const Array& other) const noexcept;
 
     /// These wait for its writers.
@@ -119,6 +119,10 @@ private:
 
 namespace rwflow::detail {
 
+/// An lvalue is a borrowed range, and so is a span.
+template <class Values>
+concept OwnsValues = std::ranges::contiguous_range<Values> && !std::ranges::borrowed_range<Values>;
+
 RWFLOW_API ops::Array upload(Storage& storage, std::span<const std::byte> bytes, ops::DType dtype,
                              const ops::Shape& shape, Device device, Caller caller);
 
@@ -128,8 +132,19 @@ namespace rwflow::ops {
 
 /// An array of `values`, which are copied before it returns. To copy nothing, make the array on `Storage::wrap`.
 /// @throws std::invalid_argument  unless there are as many as `shape` has.
+/// @throws std::logic_error       inside a `capture`, where no launch would see a change of the values.
 template <std::ranges::contiguous_range Values>
 [[nodiscard]] Array from_host(Storage& storage, const Values& values, const Shape& shape, Device device = {},
+                              Caller caller = here()) {
+    detail::refuse_in_capture("call from_host on values that you keep",
+                              "they are copied once, and no launch would see them change. Make the array before the "
+                              "capture, and assign to it between launches. For a constant, pass a temporary vector.");
+    return detail::upload(storage, std::as_bytes(std::span{values}), dtype_of<std::ranges::range_value_t<Values>>,
+                          shape, device, caller);
+}
+/// The same for a temporary that owns its values. Inside a `capture`, they are a constant of every launch.
+template <detail::OwnsValues Values>
+[[nodiscard]] Array from_host(Storage& storage, Values&& values, const Shape& shape, Device device = {},
                               Caller caller = here()) {
     return detail::upload(storage, std::as_bytes(std::span{values}), dtype_of<std::ranges::range_value_t<Values>>,
                           shape, device, caller);

@@ -73,7 +73,7 @@ struct Sgd {
 };
 
 /// `velocity = momentum * velocity + gradient`, and then `parameter -= learning_rate * velocity`.
-/// Start the velocity at 0. It must not overlap the parameter.
+/// The velocity usually starts at 0. One that overlaps the parameter is refused.
 RWFLOW_API void sgd_step(const Array& parameter, const Array& velocity, const Array& gradient, const Sgd& sgd,
                          Caller caller = here());
 /// `dense_gradient`, and an `sgd_step` on the weights and on the bias. On the CPU the gradient of the weights is

@@ -131,6 +131,7 @@ public:
     ///
     /// @throws SampleError  if samples of the batch are corrupt. The next call gives the batch without them.
     /// @throws OpError      if the whole batch has failed, as for lack of memory. The next call gives the next one.
+    /// @throws std::logic_error  inside a `capture`, as the constructor does.
     [[nodiscard]] std::optional<Batch> next();
 
     [[nodiscard]] std::size_t batches_per_epoch() const noexcept;

@@ -50,6 +50,8 @@ public:
     PushList(std::span<Access> all, Slice* their_slices) noexcept : accesses{all}, slices{their_slices} {}
 
     static Variable* variable(const Var& handle) noexcept { return handle.state_; }
+    /// The same for an access, of which a capture must hear.
+    static Variable* use(const Var& handle) noexcept { return handle.use(); }
 
     void add(const Access& bare) noexcept { accesses[count_++] = bare; }
     void add(const BufferArgument& argument) noexcept {
@@ -112,6 +114,9 @@ private:
 
 /// Whether no other handle or part of its buffer is left. If so, the caller sees what their holders have written.
 RWFLOW_API bool is_only_handle(const BufferRange& range) noexcept;
+
+/// Whether its buffer is on memory of the user's.
+RWFLOW_API bool is_wrapped(const BufferRange& range) noexcept;
 
 /// The host's block of the whole buffer. A wait for the buffer's writers must have returned.
 RWFLOW_API std::span<std::byte> host_block(const BufferRange& range) noexcept;

@@ -1,0 +1,105 @@
+#include "engine/capture/handle_watch.hpp"
+
+#include <unordered_set>
+
+namespace rwflow::detail {
+
+[[gnu::tls_model("initial-exec")]] __thread HandleWatch* handle_watch = nullptr;
+
+void tell_watch(HandleEvent event, const void* handle, const Variable* variable) noexcept {
+    handle_watch->note(event, handle, variable);
+}
+
+void tell_watch_of_part(const void* handle, HandlePart before, HandlePart after) noexcept {
+    handle_watch->note_part(handle, before, after);
+}
+
+void HandleWatch::note(HandleEvent event, const void* handle, const Variable* variable) noexcept {
+    try {
+        record(event, handle, variable != nullptr && variable->core == &core_ ? variable : nullptr);
+    } catch (const std::bad_alloc&) {
+        lacked_memory_ = true;
+    }
+}
+
+void HandleWatch::record(HandleEvent event, const void* address, const Variable* variable) {
+    const auto [place, unknown] = handles_.try_emplace(address);
+    Handle& handle = place->second;
+    handle.id = variable != nullptr && event != HandleEvent::gone ? variable->id : 0;
+    switch (event) {
+        case HandleEvent::made:
+            handle.is_new = true;
+            break;
+        case HandleEvent::used:
+            if (unknown && variable != nullptr) {
+                handle.input = {variable->id, variable->type != nullptr, variable->name, {}};
+            }
+            break;
+        case HandleEvent::changed:
+            break;
+        case HandleEvent::gone:
+            if (handle.input) {
+                handle.is_gone = true;
+            } else {
+                handles_.erase(place);
+            }
+            break;
+    }
+}
+
+void HandleWatch::note_part(const void* handle, HandlePart before, HandlePart after) noexcept {
+    if (const auto found = handles_.find(handle); found != handles_.end()) {
+        if (std::optional<Input>& input = found->second.input) {
+            input->parts = {input->parts ? input->parts->first : before, after};
+        }
+    }
+}
+
+// See Note [Rebinding].
+void HandleWatch::check(const Capture& capture, const NamedVariables& named) const {
+    if (lacked_memory_) {
+        throw std::bad_alloc{};
+    }
+    const auto size_of = [&](std::uint64_t id) { return Internals::state(named.at(id))->extent_bytes; };
+    std::unordered_set<std::uint64_t> inputs;
+    std::unordered_set<std::uint64_t> kept;
+    for (const auto& [address, handle] : handles_) {
+        kept.insert(handle.id);
+        if (handle.input) {
+            inputs.insert(handle.input->id);
+        }
+    }
+    std::unordered_set<std::size_t> new_sizes_bytes;
+    for (const auto& [address, handle] : handles_) {
+        if (handle.is_new && named.contains(handle.id) && !inputs.contains(handle.id)) {
+            new_sizes_bytes.insert(size_of(handle.id));
+        }
+    }
+
+    const auto is_rebound = [&](const Handle& handle, const Input& input) {
+        const bool differs = handle.id != input.id || (input.parts && input.parts->first != input.parts->second);
+        return (handle.id != 0 && differs && (named.contains(input.id) || kept.contains(input.id))) ||
+               (handle.is_gone && handle.id == 0 && named.contains(input.id) &&
+                new_sizes_bytes.contains(size_of(input.id)));
+    };
+    const Input* oldest = nullptr;  // So that addresses do not choose the message.
+    for (const auto& [address, handle] : handles_) {
+        if (handle.input && is_rebound(handle, *handle.input) && (oldest == nullptr || handle.input->id < oldest->id)) {
+            oldest = &*handle.input;
+        }
+    }
+    if (oldest == nullptr) {
+        return;
+    }
+    if (!oldest->is_buffer) {
+        capture.fail("replace the handle on " + variable_label(oldest->name, oldest->id),
+                     "every launch would use that variable again, not its replacement. Write the same Var in each "
+                     "step. To take turns between two, capture two steps.");
+    }
+    capture.fail("replace the handle on " + (oldest->name.empty() ? "an unnamed buffer" : quote(oldest->name)),
+                 "every launch would use that buffer again, not its replacement. Change it in place, with write(w), "
+                 "`w *= 2` or `assign(w, w * 2)` for `w = w * 2`. To take turns between two, capture two steps. If "
+                 "each step is to start from that buffer, set the handle to it at the start of the capture.");
+}
+
+}  // namespace rwflow::detail
