@@ -10,7 +10,7 @@
 //   run bodies of your own                   a `CompoundType`, with `core.running.run_body` and `apply`
 //   order GPU work                           `core.gpus`, `Issuing::await_mark`, `Issuing::keep_launch_error`
 //   resume a parked operation, get a thread  `core.executor()`: `submit`, `raise`, `spawn`
-//   count memory against the pusher          `VariableType::dropped`, `PushDetails::allocates`
+//   count memory against the pusher          `VariableType::dropped`, `PushDetails::new_bytes`, `Loans`
 //   report to the trace                      `core.probe`, which is mostly null, and `ProbedSpan`
 //   say why something waits                  `core.assembly->explain`
 //
@@ -27,5 +27,6 @@
 #include "engine/run/capture.hpp"      // `Capture`.
 #include "engine/run/core.hpp"         // `Core` and its four parts, `Probe`, `Executor`, `Frame`, records, variables.
 #include "engine/run/interpreter.hpp"  // `Interpreter`.
+#include "engine/run/loans.hpp"        // `Loan`, `Loans`.
 #include "engine/run/loop.hpp"         // For an executor: a `parallel_for` in progress.
 #include "engine/run/threads.hpp"      // For an executor: spare threads.

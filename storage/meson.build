@@ -26,6 +26,8 @@ storage_sources = files(
   'residency/timeline.cpp',
   'staging/gpu_stager.cpp',
   'staging/host_stager.cpp',
+  'staging/owned_wraps.cpp',
+  'staging/pending_bytes.cpp',
   'staging/planner.cpp',
   'staging/stager.cpp',
   'staging/writes.cpp',

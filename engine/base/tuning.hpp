@@ -84,6 +84,16 @@ inline constexpr auto next_loop_time = 10us;
 inline constexpr std::size_t byte_batches = 4096;
 /// A throttled pusher is woken when half the backlog has ended, and otherwise looks this often.
 inline constexpr auto throttle_tick = 10ms;
+/// While a body runs and nothing ends, the limits grow by their own size in so long. See Note [Slack].
+inline constexpr auto creep_time = 32s;
+/// After so many stall intervals of that, the limit on operations grows by its own size in each further one.
+inline constexpr int patient_stall_intervals = 24;
+/// A stalled pusher looks at all pending operations once in a stall interval, or this often if that is sooner.
+inline constexpr auto longest_survey_period = 250ms;
+/// A push asks so many of the loans that the program still keeps. More find a late drop sooner.
+inline constexpr std::size_t kept_loans_reviewed = 16;
+/// So many dropped outputs may be pending before the size of any is known. More start a stream sooner.
+inline constexpr int most_unknown_sizes = 4;
 /// A spare thread that nobody has needed for so long exits.
 inline constexpr auto spare_linger = 5s;
 

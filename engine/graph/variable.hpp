@@ -20,6 +20,7 @@
 
 namespace rwflow::detail {
 
+class Loan;
 class PoisonMap;
 
 inline std::string variable_label(std::string_view name, std::uint64_t id) {
@@ -42,6 +43,7 @@ struct Address : RegionIndex::Entry {
 
     Variable* variable = nullptr;  // Null once it is not listed.
     std::shared_ptr<void> keeper;  // Lives until the variable is released.
+    Loan* loan = nullptr;          // For the layer: how it counts `keeper` once the last handle is gone.
 };
 
 struct alignas(cache_line_bytes) Variable {

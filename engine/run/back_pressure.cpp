@@ -4,24 +4,13 @@
 #include <bit>
 
 namespace rwflow::detail {
-namespace {
-
-// Small enough that sums of limits and counts do not wrap.
-constexpr std::uint64_t unlimited = std::uint64_t{1} << 62;
-
-constexpr unsigned max_doublings = 62;
-
-std::uint64_t scaled(std::uint64_t limit, unsigned doublings) noexcept {
-    return limit > unlimited >> doublings ? unlimited : limit << doublings;
-}
-
-}  // namespace
 
 // Each worker checks often enough that the wake-up comes before another eighth of the backlog has ended.
 BackPressure::BackPressure(const Options& options, int workers)
     : options_{options},
       tallies_(static_cast<std::size_t>(workers) + 1),
-      check_mask_{std::bit_floor(std::max<std::uint64_t>(options.max_pending_ops / 8 / tallies_.size(), 1)) - 1} {
+      check_mask_{std::bit_floor(std::max<std::uint64_t>(options.max_pending_ops / 8 / tallies_.size(), 1)) - 1},
+      slack_{options} {
     throttled_.reserve(tallies_.size());
 }
 
@@ -47,49 +36,55 @@ void BackPressure::withdraw_credit() noexcept {
     }
 }
 
+// The program may well keep what a push allocates, so a large allocation does not wait for the last dropped byte.
+std::size_t BackPressure::demand(std::size_t held_bytes, std::size_t new_bytes) const noexcept {
+    return held_bytes + std::min({new_bytes, (options_.max_pending_bytes - 1) / 2 + 1, SIZE_MAX - held_bytes});
+}
+
 bool BackPressure::has_room(std::size_t shard, std::size_t shards, std::size_t bytes) noexcept {
     const std::size_t pending_bytes = pending_bytes_.load(std::memory_order_relaxed);
     const auto fits = [&](std::uint64_t limit_bytes) {  // One operation alone may hold any amount.
         return bytes == 0 || pending_bytes == 0 ||
                (pending_bytes <= limit_bytes && bytes <= limit_bytes - pending_bytes);
     };
+    if (slack_.creeps_bytes()) {
+        slack_.note_ended(ended());
+    }
     if (!has_credit(shard)) {
         const std::uint64_t pending = pushed() - ended();
         if (pending <= options_.max_pending_ops / 2 && pending_bytes <= options_.max_pending_bytes / 2 &&
-            fits(options_.max_pending_bytes)) {
-            doublings_ = 0;
+            fits(options_.max_pending_bytes) && !is_in_the_dark()) {
+            slack_.clear();
         }
-        const std::uint64_t limit = scaled(options_.max_pending_ops, doublings_);
-        if (pending >= limit) {
+        if (pending >= slack_.limit_ops()) {
             return false;
         }
-        const std::uint64_t room = doublings_ == 0 ? limit - pending : 0;  // If raised, each push looks for the drain.
+        // If the limit is raised, each push looks for the drain.
+        const std::uint64_t room = slack_.raises_ops() ? 0 : slack_.limit_ops() - pending;
         for (Account& account : std::span{accounts_}.first(shards)) {
             account.credit = account.pushed + room / shards;
         }
         accounts_[shard].credit += room % shards;
     }
-    const std::uint64_t limit_bytes = scaled(options_.max_pending_bytes, doublings_);
-    return limit_bytes == unlimited || fits(limit_bytes);
+    return slack_.limit_bytes() == Slack::unlimited ||
+           (fits(slack_.limit_bytes()) && (bytes == 0 || !is_in_the_dark() || slack_.blames_pusher()));
 }
 
-bool BackPressure::enlist(Signal& signal, Clock::time_point waiting_since) {
-    const auto now = Clock::now();
-    const std::uint64_t count = ended();
-    if (std::exchange(last_ended_, count) != count) {
-        last_progress_ = now;
-    }
-    if (std::chrono::duration<double>{now - std::max(last_progress_, waiting_since)} >= options_.stall_interval) {
-        doublings_ = std::min(doublings_ + 1, max_doublings);
-        withdraw_credit();
-        last_progress_ = now;
-        return false;
-    }
+bool BackPressure::note_refusal() noexcept {
+    slack_.note_ended(ended());
+    return slack_.note_refusal(Clock::now());
+}
+
+void BackPressure::adjust_limits(const Survey& survey) noexcept {
+    slack_.adjust(Clock::now(), survey);
+    withdraw_credit();
+}
+
+void BackPressure::enlist(Signal& signal) {
     const std::lock_guard guard{mutex};
     throttled_.push_back(&signal);
-    const std::uint64_t half = scaled(options_.max_pending_ops, doublings_) / 2;
-    wake_at_.store(std::max(pushed(), count + 1 + half) - half, std::memory_order_relaxed);
-    return true;
+    const std::uint64_t half = slack_.limit_ops() / 2;
+    wake_at_.store(std::max(pushed(), ended() + 1 + half) - half, std::memory_order_relaxed);
 }
 
 void BackPressure::delist(Signal& signal) noexcept {
@@ -108,6 +103,25 @@ void BackPressure::wake_pushers(std::size_t freed_bytes, Executor& executor) noe
     if (wake_at == 0 || (freed_bytes == 0 && ended() < wake_at)) {
         return;
     }
+    wake_all(executor);
+}
+
+void BackPressure::recount(std::size_t before_bytes, std::size_t after_bytes, Executor& executor) noexcept {
+    if (after_bytes > before_bytes) {
+        pending_bytes_.fetch_add(after_bytes - before_bytes, std::memory_order_relaxed);
+    } else if (after_bytes < before_bytes) {
+        wake_pushers(before_bytes - after_bytes, executor);
+    }
+}
+
+void BackPressure::count_unknown_size(bool added, Executor& executor) noexcept {
+    unknown_sizes_.fetch_add(added ? 1 : -1, std::memory_order_relaxed);
+    if (!added && wake_at_.load(std::memory_order_relaxed) != 0) {
+        wake_all(executor);
+    }
+}
+
+void BackPressure::wake_all(Executor& executor) noexcept {
     const std::lock_guard guard{mutex};
     for (Signal* signal : throttled_) {
         executor.raise(*signal);
@@ -119,7 +133,9 @@ void BackPressure::wake_pushers(std::size_t freed_bytes, Executor& executor) noe
 void BackPressure::reset() noexcept {
     accounts_ = {};
     accounts_[0].pushed = ended();
-    doublings_ = 0;
+    slack_.clear();
+    ++generation_;
+    unknown_sizes_.store(0, std::memory_order_relaxed);
     pending_bytes_.store(0, std::memory_order_relaxed);
     wake_at_.store(0, std::memory_order_relaxed);
     throttled_.clear();

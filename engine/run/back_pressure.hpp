@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "engine/run/executor.hpp"
+#include "engine/run/slack.hpp"
 
 namespace rwflow::detail {
 
@@ -36,8 +37,8 @@ public:
         }
     }
 
-    /// A buffer is dropped, and stays allocated until its operations have ended. Returns what its release must pass to
-    /// `remove_bytes`. Small ones are added up, and the one that fills a batch carries it.
+    /// A buffer is dropped, and stays allocated until its operations have ended. Returns what its release must take off
+    /// again. Small ones are added up, and the one that fills a batch carries it.
     [[nodiscard]] std::size_t count_drop(std::size_t shard, std::size_t bytes) noexcept {
         std::size_t& batch_bytes = accounts_[shard].dropped_bytes;
         if ((batch_bytes += bytes) <= options_.max_pending_bytes / tuning::byte_batches) {
@@ -46,10 +47,13 @@ public:
         pending_bytes_.fetch_add(batch_bytes, std::memory_order_relaxed);
         return std::exchange(batch_bytes, 0);
     }
-    /// Whether a push that allocates must look for room.
-    [[nodiscard]] bool is_full_of_bytes() const noexcept {
-        return pending_bytes_.load(std::memory_order_relaxed) >= options_.max_pending_bytes;
+    /// Whether a push that allocates so much must look for room.
+    [[nodiscard]] bool may_lack(std::size_t new_bytes) const noexcept {
+        return pending_bytes_.load(std::memory_order_relaxed) + new_bytes > options_.max_pending_bytes ||
+               is_in_the_dark();
     }
+    /// The bytes that a push needs room for: see `PushDetails::new_bytes`.
+    [[nodiscard]] std::size_t demand(std::size_t held_bytes, std::size_t new_bytes) const noexcept;
 
     // For pushers who hold every shard.
 
@@ -59,15 +63,25 @@ public:
     [[nodiscard]] bool has_room(std::size_t shard, std::size_t shards, std::size_t bytes) noexcept;
     [[nodiscard]] std::uint64_t pushed() const noexcept;
     [[nodiscard]] std::uint64_t ended() const noexcept;
-    /// Has `signal` raised when it is worth trying again; or doubles the limits, and returns false, if no
-    /// operation has ended for the stall interval since `waiting_since`.
-    bool enlist(Signal& signal, Clock::time_point waiting_since);
+    /// For a pusher that has found no room. Returns whether it is to call `adjust_limits`. See Note [Slack].
+    [[nodiscard]] bool note_refusal() noexcept;
+    [[nodiscard]] std::uint64_t horizon() const noexcept { return slack_.horizon(); }
+    void adjust_limits(const Survey& survey) noexcept;
+    /// Has `signal` raised when it is worth trying again.
+    void enlist(Signal& signal);
     void delist(Signal& signal) noexcept;
     /// Forgets what is pending: in a forked child, none of it will end.
     void reset() noexcept;
 
-    /// For any thread: what `count_drop` has returned is freed.
-    void remove_bytes(std::size_t bytes, Executor& executor) noexcept { wake_pushers(bytes, executor); }
+    // For any thread that holds none of the engine's locks.
+
+    /// Memory that counted for so much now counts for so much.
+    void recount(std::size_t before_bytes, std::size_t after_bytes, Executor& executor) noexcept;
+    /// Counts dropped memory whose size cannot even be guessed yet, or takes it off again. While there are a few such,
+    /// a push that adds bytes waits.
+    void count_unknown_size(bool added, Executor& executor) noexcept;
+    /// Never 0, and grows with each `reset`.
+    [[nodiscard]] std::uint64_t generation() const noexcept { return generation_; }
 
     // For whoever ends an operation.
 
@@ -95,19 +109,23 @@ private:
     };
 
     void wake_pushers(std::size_t freed_bytes, Executor& executor) noexcept;
+    void wake_all(Executor& executor) noexcept;
+    [[nodiscard]] bool is_in_the_dark() const noexcept {
+        return unknown_sizes_.load(std::memory_order_relaxed) >= tuning::most_unknown_sizes;
+    }
 
     const Options& options_;
     std::vector<Tally> tallies_;  // The last is shared by all threads that have none.
     const std::uint64_t check_mask_;
     std::atomic<std::uint64_t> wake_at_{0};  // The count of ended operations; 0 if nobody is throttled.
     std::vector<Signal*> throttled_;
+    std::uint64_t generation_ = 1;
 
     std::array<Account, tuning::max_shards> accounts_;
-    unsigned doublings_ = 0;
-    std::uint64_t last_ended_ = 0;
-    Clock::time_point last_progress_;
+    Slack slack_;
 
     alignas(2 * cache_line_bytes) std::atomic<std::size_t> pending_bytes_{0};
+    std::atomic<int> unknown_sizes_{0};
 };
 
 }  // namespace rwflow::detail

@@ -1,4 +1,5 @@
 engine_sources += files(
+  'admission.cpp',
   'back_pressure.cpp',
   'blocking_lane.cpp',
   'capture.cpp',
@@ -7,9 +8,11 @@ engine_sources += files(
   'gpu_worker.cpp',
   'host_streams.cpp',
   'issuing.cpp',
+  'loans.cpp',
   'loop_team_shares.cpp',
   'open_loops.cpp',
   'running.cpp',
+  'slack.cpp',
   'start_stamp.cpp',
   'steering.cpp',
   'threaded_executor.cpp',

@@ -106,41 +106,6 @@ void Tracking::require_open(Edit& edit) {
     }
 }
 
-// Returns with the lock held.
-[[gnu::noinline]] bool Tracking::admit(Edit& edit, std::size_t bytes, PushMode mode) {
-    const bool exempt = Frame::current != nullptr || mode >= PushMode::replayed;
-    const auto has_room = [&] { return core_.back_pressure.has_room(edit.graph().index, shards_.size(), bytes); };
-    if (!exempt) {
-        edit.widen();
-    }
-    for (Clock::time_point since{};;) {
-        require_open(edit);
-        if (exempt || has_room()) {
-            return true;
-        }
-        if (mode == PushMode::try_push) {
-            return false;
-        }
-        since = since == Clock::time_point{} ? Clock::now() : since;
-        Signal signal;
-        if (core_.back_pressure.enlist(signal, since)) {
-            const ScopeExit delist{[&] { core_.back_pressure.delist(signal); }};
-            if (has_room()) {  // The last operation may have ended before it could see us.
-                return true;
-            }
-            edit.unlock();
-            if (Interpreter::current != nullptr) {
-                Interpreter::current->before_sleep();
-            }
-            const ProbedSpan span{core_, trace::Event::throttle};
-            const auto now = Clock::now();
-            core_.executor().wait_for_room(signal, now + tuning::throttle_tick);
-            core_.counts.throttled.fetch_add((Clock::now() - now).count(), std::memory_order_relaxed);
-        }
-        edit.lock();
-    }
-}
-
 void Tracking::apply_options(Records& records, Operation& operation, const PushOptions& extra) {
     operation.priority = extra.priority;
     operation.flags |= (extra.priority != 0 ? routed : 0) | (extra.lane == Lane::blocking ? routed | blocking : 0) |
@@ -212,10 +177,10 @@ template <bool Plain>
     const FloatModes modes = FloatModes::current();
     Graph& graph = shards_.split() ? shards_.choose(accesses) : shards_.first();
     Edit edit{*this, graph, true};
-    const bool lacks_bytes = details != nullptr && details->allocates && core_.back_pressure.is_full_of_bytes();
-    if (state_ != State::open || !core_.back_pressure.has_credit(graph.index) || bytes != 0 || lacks_bytes)
-        [[unlikely]] {
-        if (!admit(edit, std::max<std::size_t>(bytes, lacks_bytes ? 1 : 0), mode)) {
+    const std::size_t new_bytes = details != nullptr ? details->new_bytes : 0;
+    if (state_ != State::open || !core_.back_pressure.has_credit(graph.index) || bytes != 0 ||
+        (new_bytes != 0 && core_.back_pressure.may_lack(new_bytes))) [[unlikely]] {
+        if (!admit(edit, core_.back_pressure.demand(bytes, new_bytes), mode)) {
             edit.unlock();
             // A program that only ever tries must get on under every executor.
             core_.executor().after_call(Executor::Call::refused_push, {});
@@ -318,7 +283,7 @@ bool Tracking::push(BodyRef body, std::span<const Access> accesses, const PushOp
     const BodyType& type = *body.type;
     const bool plain = may_be_plain_ && extra == nullptr && mode == PushMode::push && Frame::current == nullptr &&
                        Capture::current == nullptr && type.construct == nullptr && !type.async && fits_record(type) &&
-                       (details == nullptr || details == &PushDetails::only_allocates);
+                       (details == nullptr || details->has_only_new_bytes());
     return plain ? push_as<true>(body, accesses, extra, location, mode, details)
                  : push_as<false>(body, accesses, extra, location, mode, details);
 }

@@ -11,6 +11,7 @@
 #include "engine/graph/internals.hpp"
 #include "engine/graph/shards.hpp"
 #include "engine/run/attendant.hpp"
+#include "engine/run/slack.hpp"
 
 namespace rwflow::detail {
 
@@ -19,16 +20,18 @@ class Edit;
 /// What a layer above the engine adds to a push.
 struct PushDetails {
     Attendant* attendant = nullptr;
-    /// It allocates a buffer, and so waits while dropped buffers fill `max_pending_bytes`.
-    bool allocates = false;
+    /// Memory that the operation brings in, and that will count as pending once the program drops it. The push waits
+    /// for room for it.
+    std::size_t new_bytes = 0;
     /// Gets a hold on the first access, from the same moment on: later writers wait until `Running::settle` has it.
     Ref* hold = nullptr;
     /// For a record that stands for several operations: how many of those write each of the accesses.
     std::span<const std::uint32_t> writers{};
 
-    static const PushDetails only_allocates;
+    [[nodiscard]] bool has_only_new_bytes() const noexcept {
+        return attendant == nullptr && hold == nullptr && writers.empty();
+    }
 };
-inline const PushDetails PushDetails::only_allocates{.allocates = true};
 
 class Tracking {
 public:
@@ -88,6 +91,8 @@ public:
     /// Returns false if `mode` is `try_push` and there is no room.
     bool push(BodyRef body, std::span<const Access> accesses, const PushOptions* extra, const SourceLocation& location,
               PushMode mode, const PushDetails* details = nullptr);
+    /// Waits as a push with such `PushDetails::new_bytes` would, for a layer that pushes through the public API.
+    void wait_for_room(std::size_t new_bytes);
     /// Throws what `push` would throw for these options.
     void check_options(const PushOptions& extra);
     void clear_error(Access access);
@@ -131,10 +136,13 @@ private:
                        const PushDetails& details);
     Ref add_hold(Graph& graph, Access read, SourceLocation location);
     void require_open(Edit& edit);
-    bool admit(Edit& edit, std::size_t bytes, PushMode mode);
     void apply_options(Records& records, Operation& operation, const PushOptions& extra);
     void after_push() noexcept;
     void perform_steps(Operation* steps) noexcept;
+
+    // admission.cpp
+    bool admit(Edit& edit, std::size_t bytes, PushMode mode);
+    [[nodiscard]] Survey survey() const;
 
     // Every push reads these, and none writes them.
     alignas(2 * cache_line_bytes) Core& core_;

@@ -113,7 +113,7 @@ void Tracking::release_variable(Variable& variable, const Release& release) noex
         release.type->release(variable);
     }
     if (release.pending_bytes != 0) {
-        core_.back_pressure.remove_bytes(release.pending_bytes, core_.executor());
+        core_.back_pressure.recount(release.pending_bytes, 0, core_.executor());
     }
 }
 

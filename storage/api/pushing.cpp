@@ -24,12 +24,13 @@ Access with_region(const Access& access, const Slice& slice, Region& region) {
                              Internals::tags(access) & ~PushList::sliced);
 }
 
-void check_outputs(std::span<const Access> accesses) {
+// An output gets its residency here, since that is where it is counted if it is dropped before its producer runs.
+void prepare_outputs(StorageCore& storage, std::span<const Access> accesses) {
     for (const Access& access : accesses) {
         if (!produces(access)) {
             continue;
         }
-        const BufferState& buffer = *accessed_buffer(access);
+        BufferState& buffer = *accessed_buffer(access);
         if (!buffer.unsized) {
             throw std::invalid_argument{"cannot push: " + buffer.label() +
                                         " has a fixed size. Use overwrite, or make it with Storage::unsized."};
@@ -38,6 +39,7 @@ void check_outputs(std::span<const Access> accesses) {
             throw std::invalid_argument{"cannot push: produce replaces the memory of " + buffer.label() +
                                         ", so the push cannot name it again. Produce another buffer."};
         }
+        storage.residencies.make_residency(buffer);
     }
 }
 
@@ -60,7 +62,7 @@ inline void check(const StorageCore& storage, const Access& access, const char* 
 
 [[gnu::noinline]] void push_with_regions(StorageCore& storage, BodyRef body, PushList& list,
                                          const PushOptions* options) {
-    check_outputs(list.accesses);
+    prepare_outputs(storage, list.accesses);
     alignas(Region) std::array<std::byte, 8 * sizeof(Region)> room;  // NOLINT(*-member-init)
     std::pmr::monotonic_buffer_resource regions{room.data(), room.size()};
     for (std::size_t index = 0; index < list.accesses.size(); ++index) {
@@ -111,9 +113,11 @@ inline void push_list(StorageCore& storage, BodyRef body, PushList& list, const 
     } else if (storage.planner.attends() || body.type->async || Capture::current != nullptr ||
                (options != nullptr && options->device != Device{})) [[unlikely]] {
         push_or_capture(storage, body, list.accesses, options, list.location);
+    } else if (allocates) {
+        const PushDetails details{.new_bytes = storage.pending_bytes.take_new_bytes(list.accesses, 0)};
+        storage.core->tracking.push(body, list.accesses, options, list.location, PushMode::push, &details);
     } else {
-        storage.core->tracking.push(body, list.accesses, options, list.location, PushMode::push,
-                                    allocates ? &PushDetails::only_allocates : nullptr);
+        storage.core->tracking.push(body, list.accesses, options, list.location, PushMode::push);
     }
 }
 

@@ -6,30 +6,11 @@
 namespace rwflow::detail {
 namespace {
 
-// The last handle is gone. Returns the bytes that count as pending until the release.
-// Where no budget holds producers back, the engine's back-pressure does.
-std::size_t expect_free(BufferState& buffer) noexcept {
-    StorageCore& storage = *buffer.storage;
-    const auto counted = [&] { return std::min(buffer.known_bytes(), storage.core->options.max_pending_bytes / 2); };
-    if (!buffer.unsized && !storage.devices.has_budget(0) && !buffer.spread.load(std::memory_order_relaxed)) {
-        return buffer.wrapped ? 0 : counted();
-    }
-    const StorageLock lock = storage.mutex.take();
-    bool unbudgeted = false;
-    if (Residency* residency = buffer.more.load(std::memory_order_relaxed)) {
-        residency->for_each_replica([&](Replica& replica) {
-            if (replica.gpu == nullptr) {
-                Budget& budget = storage.devices.space(replica.device).budget;
-                budget.expect_free(replica);
-                unbudgeted |= !budget.limited() && !replica.borrowed;
-            }
-        });
-    }
-    return unbudgeted ? counted() : 0;
-}
-
 void release(BufferState& buffer) noexcept {
     StorageCore& storage = *buffer.storage;
+    if (buffer.wrapped || buffer.unsized) [[unlikely]] {
+        storage.pending_bytes.note_release(buffer);
+    }
     if (Residency* residency = buffer.more.load(std::memory_order_acquire)) {
         storage.gpu_blocks.retire_gpu_blocks(buffer);
         const std::shared_ptr<Residency> last = std::move(residency->self);
@@ -53,7 +34,9 @@ void release(BufferState& buffer) noexcept {
 BufferState& as_buffer(Variable& variable) noexcept { return static_cast<BufferState&>(variable); }
 
 constexpr VariableType buffer_type{
-    [](Variable& variable) noexcept { return expect_free(as_buffer(variable)); },
+    [](Variable& variable) noexcept {
+        return as_buffer(variable).storage->pending_bytes.note_drop(as_buffer(variable));
+    },
     [](Variable& variable) noexcept { as_buffer(variable).storage->gpu_blocks.retire_gpu_blocks(as_buffer(variable)); },
     [](Variable& variable) noexcept { release(as_buffer(variable)); },
 };
@@ -81,12 +64,14 @@ void wrap_memory(BufferState& buffer, std::span<std::byte> memory, std::shared_p
     buffer.copies.set_everywhere(only(0));
     // An empty wrap overlaps nothing, but has a keeper too.
     const Region bytes = Region::range(buffer.origin(), buffer.origin() + memory.size());
+    const bool is_owned = !bytes.empty() && keeper.use_count() != 0;
+    buffer.is_new.store(is_owned, std::memory_order_relaxed);
     if (bytes.empty()) {
         storage.residencies.make_residency(buffer).keeper = std::move(keeper);
         return;
     }
     storage.core->tracking.place(buffer, bytes, std::move(keeper));
-    if (inherit_spread(buffer)) {
+    if (inherit_spread(buffer) || is_owned) {
         storage.planner.attend();
     }
 }

@@ -27,11 +27,13 @@ public:
     Transfers transfers{*core, mutex, devices, host_blocks, host_copies};
     GpuBlocks gpu_blocks{*core, mutex, devices, reviewer, host_blocks, transfers};
     Residencies residencies{*core, mutex, devices, host_blocks, gpu_blocks, lifeline};
+    PendingBytes pending_bytes{*core, mutex, devices};
     Writes writes{devices, host_copies, transfers, residencies};
     HostStager host_stager{mutex, devices, reviewer, host_blocks, host_copies, transfers, writes};
     GpuStager gpu_stager{mutex, devices, transfers, gpu_blocks, writes};
-    Stager stager{*core, mutex, devices, host_blocks, gpu_blocks, residencies, host_stager, gpu_stager, checked.get()};
-    Planner planner{*core, mutex, devices, stager};
+    Stager stager{*core,       mutex,         devices,     host_blocks, gpu_blocks,
+                  residencies, pending_bytes, host_stager, gpu_stager,  checked.get()};
+    Planner planner{*core, mutex, devices, pending_bytes, stager};
 
 private:
     void lock_for_fork() noexcept override;

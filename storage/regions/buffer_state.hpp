@@ -78,9 +78,11 @@ struct BufferState : Variable {
     /// A device may hold a copy of the buffer, or of a wrap that overlaps it. Relaxed: the flag is set before the push
     /// that makes the copy.
     std::atomic<bool> spread{false};
-    bool unsized = false;
-    bool wrapped = false;
-    bool wants_pinned = false;
+    /// Its first push adds bytes, and has not come yet. Relaxed: it only decides whether a pusher looks for room.
+    std::atomic<bool> is_new{true};
+    bool unsized : 1 = false;
+    bool wrapped : 1 = false;
+    bool wants_pinned : 1 = false;
 
 private:
     using Locks = decltype(Core::data_locks);

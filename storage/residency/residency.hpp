@@ -4,6 +4,7 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <rwflow/pool.hpp>
 #include <vector>
 
@@ -98,6 +99,8 @@ struct Residency : std::enable_shared_from_this<Residency> {
     std::shared_ptr<void> keeper;     // Of a block on the host that is borrowed, and has no address of its own.
     Replica host;
     std::uint64_t busy_in = 0;  // The storage's generation, while a thread allocates or copies for it.
+    /// What a dropped output counts for in back-pressure, or `unknown_size`. See Note [Outputs of unknown size].
+    std::optional<std::size_t> pending_bytes;
 
     std::atomic<int> transfers{0};             // Its copies in flight,
     std::uint64_t transfers_in = 0;            // since this generation.

@@ -17,17 +17,14 @@ void Planner::check_device(std::span<const Access> accesses, Device device) {
 
 void Planner::push(BodyRef body, std::span<const Access> accesses, const PushOptions* options,
                    const SourceLocation& location, PushMode mode, Ref* hold) {
-    const bool on_device = options != nullptr && options->device != Device{};
-    const PushDetails details{.allocates = std::ranges::any_of(accesses, is_first_on_host), .hold = hold};
-    if (on_device || body.type->async || stager_.checks_access() || core_.injects_faults || needs_attendant(accesses))
+    const int device = options != nullptr ? Internals::state(options->device) : 0;
+    const PushDetails details{.new_bytes = pending_bytes_.take_new_bytes(accesses, device), .hold = hold};
+    if (device != 0 || body.type->async || stager_.checks_access() || core_.injects_faults || needs_attendant(accesses))
         [[unlikely]] {
         push_attended(body, accesses, options, location, mode, details);
         return;
     }
-    core_.tracking.push(body, accesses, options, location, mode,
-                        hold != nullptr     ? &details
-                        : details.allocates ? &PushDetails::only_allocates
-                                            : nullptr);
+    core_.tracking.push(body, accesses, options, location, mode, &details);
 }
 
 // Whether an operation on the host may have to wait for its data before it starts.
@@ -64,8 +61,6 @@ bool Planner::needs_attendant(std::span<const Access> accesses) const noexcept {
     if (!granted) {
         plan(staging);
     }
-    details.allocates = !granted && staging.reservation == nullptr &&
-                        (staging.device != 0 || details.allocates || std::ranges::any_of(accesses, produces));
     details.attendant = &staging;
     core_.tracking.push(body, accesses, options, location, mode, &details);
     undo.dismiss();

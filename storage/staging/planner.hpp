@@ -11,8 +11,8 @@ namespace rwflow::detail {
 
 class Planner {
 public:
-    Planner(Core& core, StorageMutex& mutex, Devices& devices, Stager& stager) noexcept
-        : core_{core}, mutex_{mutex}, devices_{devices}, stager_{stager} {}
+    Planner(Core& core, StorageMutex& mutex, Devices& devices, PendingBytes& pending_bytes, Stager& stager) noexcept
+        : core_{core}, mutex_{mutex}, devices_{devices}, pending_bytes_{pending_bytes}, stager_{stager} {}
 
     /// @throws std::invalid_argument, GpuError  if an operation with these accesses cannot be pushed to the device.
     void check_device(std::span<const Access> accesses, Device device);
@@ -21,7 +21,8 @@ public:
     void push(BodyRef body, std::span<const Access> accesses, const PushOptions* options,
               const SourceLocation& location, PushMode mode, Ref* hold);
 
-    /// Whether some pushes to the host may need a `Staging`. Relaxed: it only chooses between two right ways to push.
+    /// Whether some pushes to the host may need a `Staging`, or name a wrap with an owner. Relaxed: it only chooses
+    /// between two right ways to push.
     [[nodiscard]] bool attends() const noexcept { return attends_.load(std::memory_order_relaxed); }
     void attend() noexcept { attends_.store(true, std::memory_order_relaxed); }
 
@@ -34,6 +35,7 @@ private:
     Core& core_;
     StorageMutex& mutex_;
     Devices& devices_;
+    PendingBytes& pending_bytes_;
     Stager& stager_;
     std::atomic<bool> attends_{false};
 };

@@ -99,6 +99,7 @@ void Stager::allocate_output(Staging& staging, BufferUse& use, std::size_t size_
     }
     undo.dismiss();
     use.started = true;
+    pending_bytes_.note_output(buffer);
     lock.unlock();
     if (checked_ != nullptr) [[unlikely]] {
         checked_->open_views(staging, {&use, 1});

@@ -10,19 +10,22 @@
 #include "storage/residency/storage_mutex.hpp"
 #include "storage/staging/gpu_stager.hpp"
 #include "storage/staging/host_stager.hpp"
+#include "storage/staging/pending_bytes.hpp"
 
 namespace rwflow::detail {
 
 class Stager {
 public:
     Stager(Core& core, StorageMutex& mutex, Devices& devices, HostBlocks& host_blocks, GpuBlocks& gpu_blocks,
-           Residencies& residencies, HostStager& host_stager, GpuStager& gpu_stager, CheckedAccess* checked) noexcept
+           Residencies& residencies, PendingBytes& pending_bytes, HostStager& host_stager, GpuStager& gpu_stager,
+           CheckedAccess* checked) noexcept
         : core_{core},
           mutex_{mutex},
           devices_{devices},
           host_blocks_{host_blocks},
           gpu_blocks_{gpu_blocks},
           residencies_{residencies},
+          pending_bytes_{pending_bytes},
           host_stager_{host_stager},
           gpu_stager_{gpu_stager},
           checked_{checked} {}
@@ -69,6 +72,7 @@ private:
     HostBlocks& host_blocks_;
     GpuBlocks& gpu_blocks_;
     Residencies& residencies_;
+    PendingBytes& pending_bytes_;
     HostStager& host_stager_;
     GpuStager& gpu_stager_;
     CheckedAccess* const checked_;  // Null unless `Options::checked_access`.

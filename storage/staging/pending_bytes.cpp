@@ -1,0 +1,104 @@
+#include "storage/staging/pending_bytes.hpp"
+
+#include "storage/regions/accesses.hpp"
+
+namespace rwflow::detail {
+
+std::size_t PendingBytes::expected_bytes(const BufferState& buffer) const noexcept {
+    const std::size_t bytes = buffer.unsized ? output_bytes_.load(std::memory_order_relaxed) : buffer.size_bytes;
+    return bytes == unknown_size ? 1 : std::min(bytes, core_.options.max_pending_bytes);
+}
+
+// A GPU would stand idle while the pusher wakes up, unless two buffers of any size can be pending.
+std::size_t PendingBytes::counted_bytes(const BufferState& buffer, std::size_t size_bytes) const noexcept {
+    return std::min(size_bytes, core_.options.max_pending_bytes / (buffer.residency().has_gpu_replica() ? 2 : 1));
+}
+
+std::size_t PendingBytes::take_new_bytes(std::span<const Access> accesses, int device) noexcept {
+    std::size_t allocated_bytes = 0;
+    std::size_t lent_bytes = 0;
+    for (const Access& access : accesses) {
+        BufferState* buffer = accessed_buffer(access);
+        if (buffer == nullptr) {
+            continue;
+        }
+        bool allocates = is_first_on_host(access);
+        if ((allocates || buffer->wrapped) && buffer->is_new.load(std::memory_order_relaxed)) {
+            buffer->is_new.store(false, std::memory_order_relaxed);
+            lent_bytes += buffer->wrapped && !owned_wraps_.knows_owner_of(*buffer) ? buffer->size_bytes : 0;
+        }
+        if (device != 0) {
+            Residency* residency = buffer->more.load(std::memory_order_acquire);
+            allocates = residency == nullptr || residency->replica_on(device) == nullptr;
+        }
+        allocated_bytes += allocates ? expected_bytes(*buffer) : 0;
+    }
+    const bool is_planned = !is_gpu(device) && devices_.has_budget(device);
+    return (is_planned ? 0 : allocated_bytes) + (lent_bytes != 0 && owned_wraps_.review() ? lent_bytes : 0);
+}
+
+// Returns whether the buffer may have a block that no budget counts.
+bool PendingBytes::tell_budgets_of_drop(Residency& residency) noexcept {
+    bool unbudgeted = false;
+    residency.for_each_replica([&](Replica& replica) {
+        if (replica.gpu == nullptr) {
+            devices_.space(replica.device).budget.expect_free(replica);
+        }
+        unbudgeted |= !devices_.has_budget(replica.device) && !replica.borrowed;
+    });
+    return unbudgeted;
+}
+
+std::size_t PendingBytes::note_drop(BufferState& buffer) noexcept {
+    if (buffer.address != nullptr && buffer.address->keeper.use_count() != 0) [[unlikely]] {
+        owned_wraps_.lend(buffer);
+    }
+    if (!buffer.unsized && !devices_.has_budget(0) && !buffer.spread.load(std::memory_order_relaxed)) {
+        return buffer.wrapped ? 0 : std::min(buffer.size_bytes, core_.options.max_pending_bytes);
+    }
+    const StorageLock lock = mutex_.take();
+    Residency* residency = buffer.more.load(std::memory_order_relaxed);
+    if (residency == nullptr || !tell_budgets_of_drop(*residency)) {
+        return 0;
+    }
+    if (!buffer.unsized) {
+        return counted_bytes(buffer, buffer.size_bytes);
+    }
+    residency->pending_bytes = 0;
+    count_output(*residency,
+                 buffer.size_bytes != unknown_size ? buffer.size_bytes : output_bytes_.load(std::memory_order_relaxed));
+    return 0;
+}
+
+void PendingBytes::count_output(Residency& residency, std::size_t bytes) noexcept {
+    const std::size_t after = bytes == unknown_size ? bytes : counted_bytes(residency.buffer, bytes);
+    const std::size_t before = std::exchange(*residency.pending_bytes, after);  // NOLINT(*-unchecked-optional-access)
+    const auto known = [](std::size_t counted) { return counted == unknown_size ? 0 : counted; };
+    core_.back_pressure.recount(known(before), known(after), core_.executor());
+    if ((before == unknown_size) != (after == unknown_size)) {
+        core_.back_pressure.count_unknown_size(after == unknown_size, core_.executor());
+    }
+}
+
+// A large output is forgotten slowly, so that large and small ones may take turns.
+void PendingBytes::note_output(BufferState& buffer) noexcept {
+    const std::size_t recent = output_bytes_.load(std::memory_order_relaxed);
+    output_bytes_.store(std::max(buffer.size_bytes, recent == unknown_size ? 0 : recent - recent / 8),
+                        std::memory_order_relaxed);
+    if (buffer.residency().pending_bytes) {
+        count_output(buffer.residency(), buffer.size_bytes);
+    }
+}
+
+void PendingBytes::note_release(BufferState& buffer) noexcept {
+    if (buffer.wrapped && buffer.address != nullptr && buffer.address->loan != nullptr) {
+        owned_wraps_.take_back(buffer);
+    } else if (buffer.unsized && buffer.more.load(std::memory_order_acquire) != nullptr) {
+        const StorageLock lock = mutex_.take();
+        if (buffer.residency().pending_bytes) {
+            count_output(buffer.residency(), 0);
+        }
+    }
+}
+
+}  // namespace rwflow::detail
