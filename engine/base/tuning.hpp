@@ -94,6 +94,10 @@ inline constexpr auto longest_survey_period = 250ms;
 inline constexpr std::size_t kept_loans_reviewed = 16;
 /// So many dropped outputs may be pending before the size of any is known. More start a stream sooner.
 inline constexpr int most_unknown_sizes = 4;
+/// An idle thread keeps so much scratch memory, and the rest for so long after its last use. Taking it again costs page
+/// faults.
+inline constexpr std::size_t idle_scratch_bytes = std::size_t{1} << 20;
+inline constexpr auto scratch_linger = 50ms;
 /// A spare thread that nobody has needed for so long exits.
 inline constexpr auto spare_linger = 5s;
 

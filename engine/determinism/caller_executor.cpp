@@ -391,6 +391,7 @@ void CallerExecutor::watch(int index) noexcept {
         while (calls_ == calls && relaxed_ && callers_turn() && ready_->has_next()) {
             run_for_caller(lock, runner);
         }
+        runner.scratch.trim();
     }
 }
 

@@ -63,7 +63,7 @@ void GpuWorker::work(Runner& runner) noexcept {
             return;
         } else if (!spinner.spin()) {
             const auto pause = std::min<Clock::duration>((spinner.now() - quiet_since) / 8, tuning::gpu_longest_pause);
-            gpu_.doorbell.sleep(watched ? spinner.now() + pause : never);
+            gpu_.doorbell.sleep(std::min(watched ? spinner.now() + pause : never, runner.scratch.rest()));
         }
     }
 }

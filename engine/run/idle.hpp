@@ -71,8 +71,10 @@ public:
 
     /// For a searcher, who is one again afterwards. Returns whether it is then within the cap.
     /// If `self` is dozing, `spin` is called first, and returns whether it has seen the signal raised.
-    template <class StayAwake, class Spin>
-    bool sleep(Sleeper& self, StayAwake&& stay_awake, Spin&& spin) noexcept {
+    /// `rest` is called before the sleep, and again at the deadline that it returns.
+    template <class StayAwake, class Spin, class Rest = Deadline (*)()>
+    bool sleep(
+        Sleeper& self, StayAwake&& stay_awake, Spin&& spin, Rest rest = [] { return never; }) noexcept {
         const bool dozing = self.dozing;
         self.signal.lower();
         {
@@ -86,7 +88,8 @@ public:
             const std::lock_guard guard{mutex_};
             self.dozing = false;
         }
-        self.signal.sleep();
+        while (!self.signal.sleep(rest())) {
+        }
         return self.within_cap;
     }
 

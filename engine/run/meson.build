@@ -12,6 +12,7 @@ engine_sources += files(
   'loop_team_shares.cpp',
   'open_loops.cpp',
   'running.cpp',
+  'scratch.cpp',
   'slack.cpp',
   'start_stamp.cpp',
   'steering.cpp',

@@ -287,7 +287,7 @@ bool ThreadedExecutor::sleep(Worker& self, bool doze) noexcept {
     };
     steering_.leave(self.seat);
     const bool within_cap = idle_.sleep(
-        sleeper, [&] { return should_leave(self) || any_work(); }, spin);
+        sleeper, [&] { return should_leave(self) || any_work(); }, spin, [&] { return self.scratch.rest(); });
     steering_.sit(self.seat);
     self.stamper.expire();
     self.fair_at_ms = 0;

@@ -27,7 +27,10 @@ void run_engine_thread(const Core& core, int index, std::span<const int> cpus,
                        "the system refused to bind worker " + std::to_string(index) + " to its CPUs; it runs unbound");
     }
     call_hook(core, core.options.on_worker_start, index, "on_worker_start");
+    Scratch scratch;
+    Scratch::of_thread = &scratch;
     main();
+    Scratch::of_thread = nullptr;
     call_hook(core, core.options.on_worker_stop, index, "on_worker_stop");
 }
 
@@ -68,9 +71,16 @@ void SpareThreads::serve(Spare& self) noexcept {
         lock.unlock();
         job(self.index);
         job = nullptr;
+        const Deadline trim_at = Scratch::of_thread->rest();
+        const auto is_woken = [&] { return self.job || stopping_; };
         lock.lock();
         waiting_.push_back(&self);
-        self.wake.wait_for(lock, tuning::spare_linger, [&] { return self.job || stopping_; });
+        if (trim_at != never && !self.wake.wait_until(lock, trim_at, is_woken)) {
+            lock.unlock();
+            Scratch::of_thread->trim();
+            lock.lock();
+        }
+        self.wake.wait_for(lock, tuning::spare_linger, is_woken);
     }
     std::erase(waiting_, &self);
 }

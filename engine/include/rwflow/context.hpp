@@ -42,7 +42,8 @@ public:
     [[nodiscard]] std::uint64_t launch() const noexcept;
 
     /// Uninitialised memory, aligned to 64 bytes, that is yours until the body returns (inside
-    /// `parallel_for`, until the call of the loop's function returns). The thread reuses it.
+    /// `parallel_for`, until the call of the loop's function returns). The thread reuses it, and gives all
+    /// but 1 MiB back when it is idle.
     [[nodiscard]] std::span<std::byte> scratch(std::size_t size_bytes);
 
 private:
