@@ -31,7 +31,7 @@ Engine::~Engine() {
             return;
         }
         core_->shutdown(detail::never);
-        core_->log_unseen_errors();
+        core_->log_unseen_errors(core_->log);
         core_->lifeline.close();
     } catch (const std::exception& error) {
         detail::die(error.what(), __FILE__, __LINE__);

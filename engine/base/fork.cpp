@@ -5,6 +5,7 @@
 #include <mutex>
 #include <system_error>
 #include <utility>
+#include <vector>
 
 #include "engine/base/spin_lock.hpp"
 
@@ -36,6 +37,16 @@ struct ForkList {
             std::exchange(unrecovered, unrecovered->older_)->recover_in_child();
         }
     }
+    static std::vector<std::function<void()>> tasks_at_exit() {
+        std::vector<std::function<void()>> tasks;
+        const std::lock_guard guard{lock};
+        for (ForkParticipant* each = newest; each != nullptr; each = each->older_) {
+            if (auto task = each->task_at_exit()) {
+                tasks.push_back(std::move(task));
+            }
+        }
+        return tasks;
+    }
     static void install() {
         if (inherited) {
             return;  // The fork cut `call_once` short. A second handler would wait for the first one's lock.
@@ -45,6 +56,20 @@ struct ForkList {
         }
     }
 };
+
+namespace {
+
+// It runs after the destructors of static objects, which may still wait for an engine. At `dlclose` the list is empty.
+[[gnu::destructor(101)]] void run_tasks_at_exit() noexcept {
+    try {
+        for (const auto& task : ForkList::tasks_at_exit()) {
+            task();
+        }
+    } catch (...) {  // NOLINT(bugprone-empty-catch): there is nowhere left to report it.
+    }
+}
+
+}  // namespace
 
 void ForkParticipant::join_forks() {
     static std::once_flag installed;

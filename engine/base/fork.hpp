@@ -1,6 +1,8 @@
-// Objects that must stay usable in a forked child. Their list is the library's only global state.
+// Objects that must stay usable in a forked child, or have a last task at `exit`. Their list is the library's only
+// global state.
 #pragma once
 
+#include <functional>
 #include <rwflow/detail/fwd.hpp>
 
 namespace rwflow::detail::os {
@@ -18,6 +20,9 @@ public:
     virtual void unlock_after_fork() noexcept = 0;
     /// Called in the child, newest first, once all are unlocked. It may destroy participants.
     virtual void recover_in_child() noexcept {}
+    /// For a participant that outlives every static object. It is called under the list's lock, and the result, which
+    /// may be empty, without it.
+    [[nodiscard]] virtual std::function<void()> task_at_exit() { return {}; }
 
 protected:
     /// For the end of the constructor. The first call of all installs the fork handler.

@@ -14,8 +14,12 @@ public:
 
     /// Any thread may call this, but with no lock held: the callback may use the engine.
     RWFLOW_API void write(LogLevel level, std::string_view message) const noexcept;
+    /// The same log without the host's callback, whose data may have been destroyed when the process exits.
+    [[nodiscard]] Log on_stderr() const { return Log{least_level_}; }
 
 private:
+    explicit Log(int least_level) noexcept : least_level_{least_level} {}
+
     std::function<void(LogLevel, std::string_view)> callback_;
     int least_level_;
 };

@@ -127,10 +127,22 @@ bool Core::log_unsettled_completions() {
     return true;
 }
 
-void Core::log_unseen_errors() {
-    if (const auto error = failures.take_unseen({})) {
-        log.write(LogLevel::error, std::string{"nobody waited for this error: "} + error->what());
+void Core::log_unseen_errors(const Log& to) {
+    if (last_inherited_seq_ != 0) {
+        static_cast<void>(failures.take_unseen({.horizon = last_inherited_seq_}));
     }
+    if (const auto error = failures.take_unseen({})) {
+        to.write(LogLevel::error, std::string{"nobody waited for this error: "} + error->what());
+    }
+}
+
+// For an engine that is never destroyed (rule 9).
+std::function<void()> Core::task_at_exit() {
+    return [weak = weak_from_this()] {
+        if (const auto self = weak.lock()) {
+            self->log_unseen_errors(self->log.on_stderr());
+        }
+    };
 }
 
 }  // namespace rwflow::detail

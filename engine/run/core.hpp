@@ -35,7 +35,8 @@ public:
     void start();
     /// Drains and joins. From `fail_at` on, it fails the unsettled `Completion`s.
     void shutdown(Deadline fail_at);
-    void log_unseen_errors();
+    /// Those of a parent process are left to the parent.
+    void log_unseen_errors(const Log& to);
 
     [[nodiscard]] int workers() const noexcept { return static_cast<int>(placement.workers.size()); }
     [[nodiscard]] std::size_t expected_backlog() const noexcept {
@@ -92,6 +93,7 @@ public:
 private:
     std::vector<Ref> unsettled_completions(bool refuse_pushes);
     bool log_unsettled_completions();
+    std::function<void()> task_at_exit() override;
 
     // fork.cpp
     void lock_for_fork() noexcept override;
@@ -100,7 +102,8 @@ private:
     std::vector<Ref> unfinished();
     void abandon(Operation& operation, const std::exception_ptr& error);
 
-    Ref given_up_shutdown_;  // Guarded by the graph's lock.
+    Ref given_up_shutdown_;                 // Guarded by the graph's lock.
+    std::uint64_t last_inherited_seq_ = 0;  // Pushes up to here were made by a parent process.
 };
 
 /// A span of the calling thread, if the engine has a probe.

@@ -70,6 +70,8 @@ void Core::recover_in_child() noexcept {
             abandon(*each.operation, error);
         }
     }
+    const Edit edit{tracking};
+    last_inherited_seq_ = shards().last_seq();
 }
 
 // Its closure may be in mid-call, and its variable half freed: both are left as they are.

@@ -56,7 +56,8 @@ struct Options {
     /// What they throw is logged.
     std::function<void(int worker)> on_worker_start{};
     std::function<void(int worker)> on_worker_stop{};
-    /// Receives the log in place of stderr, from any thread. `RWFLOW_LOG` sets the level.
+    /// Receives the log in place of stderr, from any thread. `RWFLOW_LOG` sets the level. Only the unseen errors of an
+    /// engine that is never destroyed still go to stderr, as the process exits.
     std::function<void(LogLevel level, std::string_view message)> log{};
     /// The compute streams of each GPU, from 1 to 32.
     int gpu_streams = 4;
