@@ -21,6 +21,19 @@ struct Addresses {
     PartIndex parts;
     /// Whether a device has ever held a copy of one. Relaxed: it is set before the push that makes the copy.
     std::atomic<bool> copied{false};
+
+    // The program may change its memory whenever it knows that no operation uses it: see Note [Wrapped memory on
+    // devices]. Relaxed: whatever orders a wait before the change and the next push also orders these.
+
+    void note_wait() noexcept {
+        if (copied.load(std::memory_order_relaxed)) [[unlikely]] {
+            waits.fetch_add(1, std::memory_order_relaxed);
+        }
+    }
+    /// How many waits have returned since `copied` was set.
+    std::atomic<std::uint64_t> waits{0};
+    /// Whether the program has asked for a callback, which may tell it of an end at any time.
+    std::atomic<bool> has_callbacks{false};
 };
 
 }  // namespace rwflow::detail

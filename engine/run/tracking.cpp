@@ -201,6 +201,9 @@ template <bool Plain>
         operation.line = location.line;
         if (mode >= PushMode::on_ready) [[unlikely]] {
             operation.flags = always | observer | (mode == PushMode::launch ? attended : 0);
+            if (mode == PushMode::on_ready && shards_.addresses.copied.load(std::memory_order_relaxed)) {
+                shards_.addresses.has_callbacks.store(true, std::memory_order_relaxed);
+            }
         }
         if (extra != nullptr) {
             apply_options(graph.records, operation, *extra);

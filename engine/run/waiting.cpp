@@ -48,6 +48,7 @@ Ref Waiting::adopt_given_up(Graph& graph, std::span<const Access> accesses, cons
 
 bool Waiting::wait(std::span<const Access> accesses, Deadline deadline) {
     Capture::refuse(core_, "wait");
+    const ScopeExit note{[&] { core_.shards().addresses.note_wait(); }};
     Variable& first = *Internals::variable(accesses[0]);
     Edit edit{core_.tracking, core_.shards().home_of(first)};
     if (Frame::of(core_) != nullptr || core_.tracking.may_have_holds()) {
@@ -84,6 +85,7 @@ bool Waiting::wait(std::span<const Access> accesses, Deadline deadline) {
 
 bool Waiting::wait_all(GroupState* group, Deadline deadline) {
     Capture::refuse(core_, "wait");
+    const ScopeExit note{[&] { core_.shards().addresses.note_wait(); }};
     Scope scope{group};
     if (!await_ended(scope, group != nullptr ? group->given_up_wait : given_up_wait_, deadline)) {
         return false;

@@ -24,7 +24,7 @@ bool wait_until(StorageCore& storage, BufferArgument access, Deadline deadline) 
     BufferState& buffer = *accessed_buffer(awaited);
     if (access.mode == AccessMode::write && buffer.wrapped && buffer.spread.load(std::memory_order_relaxed)) {
         buffer.for_each_run(Internals::part(awaited), [&](ByteRange run) {
-            buffer.change(run, [](DeviceSet devices) { return (devices & only(0)) != 0 ? only(0) : devices; });
+            keep_only_host(buffer, run);
             forget_aliased_copies(buffer, run);
         });
     }

@@ -45,6 +45,10 @@ bool inherit_spread(BufferState& wrap) {
     return inherited;
 }
 
+void keep_only_host(BufferState& wrap, ByteRange range) {
+    wrap.change(range, [](DeviceSet devices) { return (devices & only(0)) != 0 ? only(0) : devices; });
+}
+
 void forget_aliased_copies(const BufferState& buffer, ByteRange range) noexcept {
     const Region bytes = Region::range(buffer.origin() + range.begin, buffer.origin() + range.end);
     for_each_wrap(*buffer.core, bytes, [&](BufferState& other) {

@@ -4,6 +4,9 @@
 // What an operation on a device writes to a wrap is back on the host before the operation ends. So the user's memory is
 // current after any wait, and so is every other wrap of it. Those may have copies of their own, which a writer marks
 // stale: therefore all wraps that overlap one with a copy count as `spread`.
+//
+// The program may also change its memory itself, unseen, once a wait has shown it that no operation uses those bytes.
+// So the first push to a device after any wait forgets the wrap's copies, but for the bytes of pending operations.
 #pragma once
 
 #include <span>
@@ -16,6 +19,8 @@ namespace rwflow::detail {
 void note_spread(BufferState& buffer);
 /// Marks a new wrap as `spread` if a wrap that overlaps it is. Returns whether it has.
 bool inherit_spread(BufferState& wrap);
+/// Marks the copies on devices as stale wherever the host has the bytes.
+void keep_only_host(BufferState& wrap, ByteRange range);
 /// A writer through one wrap makes the copies that other wraps have of its bytes stale.
 void forget_aliased_copies(const BufferState& buffer, ByteRange range) noexcept;
 /// On a device each wrap has a copy of its own, so a body would not see through one what it writes through another.

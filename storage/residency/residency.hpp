@@ -12,6 +12,7 @@
 #include "storage/regions/buffer_state.hpp"
 #include "storage/residency/arrivals.hpp"
 #include "storage/residency/timeline.hpp"
+#include "storage/residency/wrap_uses.hpp"
 
 namespace rwflow::detail {
 
@@ -101,6 +102,7 @@ struct Residency : std::enable_shared_from_this<Residency> {
     std::uint64_t busy_in = 0;  // The storage's generation, while a thread allocates or copies for it.
     /// What a dropped output counts for in back-pressure, or `unknown_size`. See Note [Outputs of unknown size].
     std::optional<std::size_t> pending_bytes;
+    WrapUses wrap_uses;
 
     std::atomic<int> transfers{0};             // Its copies in flight,
     std::uint64_t transfers_in = 0;            // since this generation.

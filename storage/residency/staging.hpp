@@ -17,6 +17,7 @@ struct BufferUse {
     AccessMode mode = AccessMode::read;
     bool produces = false;
     bool started = false;  // The body has had its view.
+    bool listed = false;   // Among the `WrapUses` of its buffer.
 };
 
 inline ByteRange range_of(const BufferUse& use) noexcept { return use.state->range(use.offset_bytes, use.size_bytes); }

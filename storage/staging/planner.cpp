@@ -61,6 +61,9 @@ bool Planner::needs_attendant(std::span<const Access> accesses) const noexcept {
     if (!granted) {
         plan(staging);
     }
+    if (staging.device != 0) {
+        stager_.list_wrap_uses(staging);
+    }
     details.attendant = &staging;
     core_.tracking.push(body, accesses, options, location, mode, &details);
     undo.dismiss();

@@ -43,7 +43,28 @@ Staging& Stager::take_staging(int device) {
     return *taken;
 }
 
+void Stager::list_wrap_uses(Staging& staging) {
+    const auto is_wrap = [](const BufferUse& use) { return use.state->wrapped; };
+    if (std::ranges::none_of(staging.uses, is_wrap)) {
+        return;
+    }
+    const StorageLock lock = mutex_.take();
+    for (const BufferUse& use : staging.uses) {
+        is_wrap(use) ? use.residency().wrap_uses.forget_doubtful_copies(*use.state, mutex_.generation()) : void();
+    }
+    for (BufferUse& use : staging.uses) {
+        is_wrap(use) ? use.residency().wrap_uses.add(range_of(use)) : void();
+        use.listed = is_wrap(use);
+    }
+}
+
 void Stager::give_back(Staging& staging) noexcept {
+    if (staging.device != 0 && std::ranges::any_of(staging.uses, &BufferUse::listed)) {
+        const StorageLock lock = mutex_.take();
+        for (const BufferUse& use : staging.uses) {
+            use.listed ? use.residency().wrap_uses.remove(range_of(use)) : void();
+        }
+    }
     staging.uses.clear();
     if (staging.uses.capacity() > most_spare_uses) {
         staging.uses.shrink_to_fit();

@@ -38,6 +38,8 @@ public:
     void give_back(Staging& staging) noexcept;
     /// Adds an access. A null region is the whole buffer.
     void add(Staging& staging, BufferState& buffer, const Region* region, AccessMode mode, bool produces);
+    /// For the push of an operation to a device, once its accesses are added: see `WrapUses`.
+    void list_wrap_uses(Staging& staging);
     /// Call it in the body, before the views are made.
     /// @throws  what keeps the body from running.
     void start(Staging& staging);
