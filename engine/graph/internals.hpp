@@ -25,6 +25,7 @@ struct Internals {
     static const auto& state(const Handle& handle) noexcept {
         return handle.state_;
     }
+    static unsigned& storage_of(Device& device) noexcept { return device.storage_; }
     static std::span<const Resource> items(const ResourceList& list) noexcept {
         return std::span{list.items_}.first(list.size_);
     }

@@ -15,6 +15,11 @@ T& publish(std::atomic<T*>& slot, std::unique_ptr<T> made) noexcept {
     return slot.compare_exchange_strong(first, made.get(), std::memory_order_acq_rel) ? *made.release() : *first;
 }
 
+// Never 0.
+unsigned tag_of(const Devices& devices) noexcept {
+    return static_cast<unsigned>(reinterpret_cast<std::uintptr_t>(&devices) / sizeof(void*)) | 1U;
+}
+
 }  // namespace
 
 Space::Space(Core& core, DeviceOptions chosen, bool pooled, std::string label)
@@ -62,15 +67,19 @@ Device Devices::add_device(DeviceOptions options) {
     }
     spaces_[index] = std::move(added);
     device_count_.store(index + 1, std::memory_order_release);
-    return Internals::handle<Device>(index);
+    auto device = Internals::handle<Device>(index);
+    Internals::storage_of(device) = tag_of(*this);
+    return device;
 }
 
 int Devices::index_of(Device device) {
     const int index = Internals::state(device);
     if (device.is_gpu()) {
         open_gpu_space(index);
-    } else if (index >= device_count()) {
-        throw std::invalid_argument{"device " + std::to_string(index) + " belongs to another Storage"};
+    } else if (const unsigned tag = Internals::storage_of(device);
+               index >= device_count() || (tag != 0 && tag != tag_of(*this))) {
+        throw std::invalid_argument{"device " + std::to_string(index) +
+                                    " belongs to another Storage. Use one from this storage's add_device."};
     }
     return index;
 }

@@ -19,7 +19,7 @@ class Device {
 public:
     /// The CPU.
     constexpr Device() noexcept = default;
-    friend constexpr bool operator==(Device, Device) noexcept = default;
+    friend constexpr bool operator==(Device one, Device other) noexcept { return one.state_ == other.state_; }
 
     [[nodiscard]] constexpr bool is_gpu() const noexcept { return state_ >= detail::first_gpu; }
     /// CUDA's index; -1 unless it is a GPU.
@@ -28,6 +28,7 @@ public:
 private:
     friend struct detail::Internals;
     int state_ = 0;
+    unsigned storage_ = 0;  // Stands for the storage that has added it, if that is known.
 };
 
 }  // namespace rwflow
