@@ -123,7 +123,7 @@ def test_held_bytes_throttle_the_pusher(make_target: Callable[[Engine], object])
         engine.push(go.wait, PATIENCE, writes=[target], held_bytes=60)
         engine.push(int, writes=[target], held_bytes=30)
         before = engine.counters()["throttled_seconds"]
-        engine.push(int, writes=[target], held_bytes=30)  # It gets in when the stall has doubled the limit.
+        engine.push(int, writes=[target], held_bytes=11)  # It gets in when the limit has crept up.
         go.set()
         assert before == 0 < engine.counters()["throttled_seconds"]
 
