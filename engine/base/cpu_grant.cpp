@@ -11,6 +11,8 @@
 #include <sstream>
 #include <string_view>
 
+#include "engine/base/pages.hpp"
+
 namespace rwflow::detail {
 namespace {
 
@@ -48,7 +50,7 @@ std::string unescaped(std::string_view field) {
 }
 
 // Lines of /proc/self/cgroup read "4:cpu,cpuacct:/path" (v1) or "0::/path" (v2).
-std::optional<std::string> own_cgroup(const std::string& root, CgroupVersion version) {
+std::optional<std::string> own_cgroup(const std::string& root, CgroupVersion version, const char* controller) {
     std::ifstream file{root + "/proc/self/cgroup"};
     for (std::string line; std::getline(file, line);) {
         std::istringstream fields{line};
@@ -56,7 +58,8 @@ std::optional<std::string> own_cgroup(const std::string& root, CgroupVersion ver
         std::string controllers;
         std::string path;
         std::getline(std::getline(std::getline(fields, hierarchy, ':'), controllers, ':'), path);
-        if (path.starts_with('/') && (version == CgroupVersion::v2 ? hierarchy == "0" : list_has(controllers, "cpu"))) {
+        if (path.starts_with('/') &&
+            (version == CgroupVersion::v2 ? hierarchy == "0" : list_has(controllers, controller))) {
             return without_final_slash(path);
         }
     }
@@ -64,13 +67,13 @@ std::optional<std::string> own_cgroup(const std::string& root, CgroupVersion ver
 }
 
 // Lines of mountinfo read "ID PARENT DEVICE TOP POINT OPTIONS [TAG...] - TYPE SOURCE SUPER_OPTIONS".
-std::vector<Mount> cgroup_mounts(const std::string& root, CgroupVersion version) {
+std::vector<Mount> cgroup_mounts(const std::string& root, CgroupVersion version, const char* controller) {
     std::vector<Mount> mounts;
     std::ifstream file{root + "/proc/self/mountinfo"};
     for (std::string line; std::getline(file, line);) {
         const std::size_t type = line.find(version == CgroupVersion::v2 ? " - cgroup2 " : " - cgroup ");
         if (type == std::string::npos ||
-            (version == CgroupVersion::v1 && !list_has(line.substr(line.rfind(' ') + 1), "cpu"))) {
+            (version == CgroupVersion::v1 && !list_has(line.substr(line.rfind(' ') + 1), controller))) {
             continue;
         }
         std::istringstream fields{line};
@@ -112,24 +115,33 @@ std::optional<std::string> path_below(const Mount& mount, const std::string& cgr
     return path;
 }
 
-void add_quotas(const std::string& root, CgroupVersion version, std::vector<double>& quotas) {
-    const std::optional<std::string> cgroup = own_cgroup(root, version);
+// The folders of the process's cgroup and of its ancestors.
+std::vector<std::string> cgroup_folders(const std::string& root, CgroupVersion version, const char* controller) {
+    std::vector<std::string> folders;
+    const std::optional<std::string> cgroup = own_cgroup(root, version, controller);
     if (!cgroup) {
-        return;
+        return folders;
     }
-    for (const Mount& mount : cgroup_mounts(root, version)) {
+    for (const Mount& mount : cgroup_mounts(root, version, controller)) {
         const std::optional<std::string> below = path_below(mount, *cgroup);
         if (!below) {
             continue;
         }
         const std::string top = root + mount.point;
         for (std::string directory = top + *below;; directory.erase(directory.rfind('/'))) {
-            if (const std::optional<double> quota = quota_in(directory, version)) {
-                quotas.push_back(*quota);
-            }
+            folders.push_back(directory);
             if (directory.size() <= top.size()) {
                 break;
             }
+        }
+    }
+    return folders;
+}
+
+void add_quotas(const std::string& root, CgroupVersion version, std::vector<double>& quotas) {
+    for (const std::string& folder : cgroup_folders(root, version, "cpu")) {
+        if (const std::optional<double> quota = quota_in(folder, version)) {
+            quotas.push_back(*quota);
         }
     }
 }
@@ -173,6 +185,19 @@ std::optional<double> cgroup_cpu_quota(const std::string& root) {
         return std::nullopt;
     }
     return *std::min_element(quotas.begin(), quotas.end());
+}
+
+std::size_t granted_memory_bytes(const std::string& root) {
+    std::size_t least_bytes = os::machine_memory_bytes();
+    for (const CgroupVersion version : {CgroupVersion::v1, CgroupVersion::v2}) {
+        for (const std::string& folder : cgroup_folders(root, version, "memory")) {
+            std::size_t limit_bytes = 0;  // Stays 0 for v2's "max".
+            std::ifstream{folder + (version == CgroupVersion::v2 ? "/memory.max" : "/memory.limit_in_bytes")} >>
+                limit_bytes;
+            least_bytes = limit_bytes > 0 ? std::min(least_bytes, limit_bytes) : least_bytes;
+        }
+    }
+    return least_bytes;
 }
 
 }  // namespace rwflow::detail

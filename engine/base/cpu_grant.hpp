@@ -19,4 +19,7 @@ RWFLOW_API std::vector<int> parent_cpus();
 /// `root` is put before every path, so that a test can supply its own /proc and /sys.
 std::optional<double> cgroup_cpu_quota(const std::string& root = {});
 
+/// The machine's RAM and swap, or the tightest memory limit of the process's cgroup and its ancestors if that is less.
+std::size_t granted_memory_bytes(const std::string& root = {});
+
 }  // namespace rwflow::detail

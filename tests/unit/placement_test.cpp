@@ -180,6 +180,21 @@ TEST_CASE("cgroup v2: a container with its own namespace", "[quota]") {
     }
 }
 
+TEST_CASE("a cgroup's memory limit lowers the memory that is granted", "[quota]") {
+    const ScratchFolder root;
+    const std::size_t machine_bytes = granted_memory_bytes(root.path());
+    root.write("/proc/self/cgroup", "3:memory:/old\n0::/job/step\n");
+    root.write("/proc/self/mountinfo",
+               "30 22 0:26 / /v2 ro - cgroup2 cgroup rw\n31 22 0:27 / /v1 ro - cgroup cgroup rw,memory\n");
+    root.write("/v2/job/step/memory.max", "max\n");
+    root.write("/v1/old/memory.limit_in_bytes", "9223372036854771712\n");
+    CHECK(granted_memory_bytes(root.path()) == machine_bytes);
+    root.write("/v2/job/memory.max", "8192\n");
+    CHECK(granted_memory_bytes(root.path()) == 8192);
+    root.write("/v1/old/memory.limit_in_bytes", "4096\n");
+    CHECK(granted_memory_bytes(root.path()) == 4096);
+}
+
 TEST_CASE("cgroup v1: a container that sees the host's name for its cgroup", "[quota]") {
     const ScratchFolder root;
     root.write("/proc/self/cgroup", "5:cpuset:/other\n4:cpu,cpuacct:/docker/abc/app\n0::/\n");
