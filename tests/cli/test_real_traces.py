@@ -93,6 +93,14 @@ class RealTraces(ProgramTest):
                 self.assertLessEqual(result["peak_bytes"], budget)
                 self.assertEqual(result["warnings"], [])
 
+    def test_a_compiled_function_of_schema_1_1_1(self) -> None:
+        # Two steps, each a product of two inputs and a kernel on it, a third input and two results, all of 64 bytes.
+        # The third input orders the two kernels.
+        path = str(DATA / "pytorch" / "pt2_et.json")
+        result = self.succeed("run", path, "--workers=4")
+        expected = {"ops": 4, "edges": 3, "buffers": 9, "serial_minimum_bytes": 6 * 64, "matches_serial": True}
+        self.assertEqual({key: result[key] for key in expected}, expected)
+
     def test_without_a_budget(self) -> None:
         self.assertIs(self.succeed("run", str(LINEAR), "--workers=4")["matches_serial"], True)
 

@@ -42,7 +42,7 @@ class TraceTest(ProgramTest):
 
 class Formats(TraceTest):
     def test_every_schema(self) -> None:
-        for schema in [*SCHEMAS, "1.1.0"]:
+        for schema in [*SCHEMAS, "1.1.0", "1.0.10", "1.12.0-chakra.0.1.0"]:
             with self.subTest(schema):
                 self.check(trace(*DIAMOND, schema=schema), workload="pytorch", schema=schema, ops=4, edges=4, buffers=5)
 
@@ -183,6 +183,15 @@ class Buffers(TraceTest):
         select = call("aten::select(Tensor(a) self, int index) -> Tensor(a)", [wide, 0], [part])
         result = self.check(trace(expand, select, mul(wide, part, B)), serial_minimum_bytes=800)
         self.assertAlmostEqual(result["work_seconds"], 5e-6 + 1200 / 1e10, delta=1e-12)
+
+    def test_strides_give_the_size(self) -> None:
+        for shape, strides, size_bytes in [([100], [50], 4 * 4951), ([10, 10], [0, 1], 40), ([10, 10], [1], 400)]:
+            alone, in_a_list = trace(fill(A)), trace(call("aten::_foreach_zero_(Tensor(a!)[] self) -> ()", [[A]], []))
+            for side in ["inputs", "outputs"]:
+                alone["nodes"][0][side] |= {"shapes": [shape], "strides": [strides]}
+            in_a_list["nodes"][0]["inputs"] |= {"shapes": [[shape]], "strides": [[strides]]}
+            for content in [alone, in_a_list]:
+                self.check(content, serial_minimum_bytes=size_bytes)
 
     def test_buffers_go_after_their_last_use(self) -> None:
         chain = [neg(tensor(storage), tensor(storage + 1)) for storage in range(1, 50)]

@@ -21,8 +21,9 @@ class BadTraces(ProgramTest):
         self.refused(content, *parts)
 
     def test_unknown_schemas(self) -> None:
-        for schema in ["1.0.0", "1.0.5-chakra.0.0.4", "1.1.1-chakra.0.0.4", "1.1.0-chakra.1.0.0", "1.0.10", "", 1.1]:
-            self.refused(trace() | {"schema": schema}, f'its schema is "{schema}"', "1.0.1", "1.1.0")
+        for schema in ["1.0.0", "0.9.9", "1.x", "1.1.1.1", "1.1.", "", 2.1]:
+            self.refused(trace() | {"schema": schema}, f'its schema is "{schema}"', "1.0.1")
+        self.refused(trace() | {"schema": "2.0.0-chakra.0.0.4"}, "major version", "newer rwflow")
         self.refused({"nodes": []}, 'no "schema"')
 
     def test_the_list_of_nodes(self) -> None:
@@ -42,7 +43,7 @@ class BadTraces(ProgramTest):
         self.refused_with({"ctrl_deps": 4}, NODE, "parent 4")
 
     def test_missing_fields(self) -> None:
-        self.refused_with({"attrs": []}, NODE, '"op_schema"')
+        self.refused_with({"attrs": []}, NODE, '"op_schema"', schema="1.9.0")
         self.refused_with({"inputs": {"values": []}}, NODE, '"inputs.types"')
         self.refused_with({"output_types": None}, NODE, '"output_types"', schema="1.0.1")
         self.refused_with({"input_types": []}, NODE, "1 input values, but types for 0", schema="1.0.1")

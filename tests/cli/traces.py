@@ -6,7 +6,7 @@ from typing import Any
 
 from program import JsonObject
 
-SCHEMAS = ["1.0.1", *(f"{version}-chakra.0.0.4" for version in ["1.0.2", "1.0.3", "1.0.4", "1.1.0"])]
+SCHEMAS = ["1.0.1", *(f"{version}-chakra.0.0.4" for version in ["1.0.2", "1.0.3", "1.0.4", "1.1.0", "1.1.1"])]
 UNDEFINED = (99, 0, 0, 0, 0, "")
 
 Tensor = tuple[object, ...]

@@ -7,7 +7,7 @@
 #include <stdexcept>
 #include <utility>
 
-#include "engine/base/pages.hpp"
+#include "engine/base/cpu_grant.hpp"
 #include "engine/base/text.hpp"
 #include "engine/cuda/discovery.hpp"
 #include "engine/topology/placement.hpp"
@@ -57,10 +57,10 @@ Execution execute_trace(const std::string& path, Engine& engine, const Plan& pla
         return concat("its buffers need ", minimum.size_bytes, " bytes at once, during ",
                       detail::quote(plan.ops[minimum.op].name));
     };
-    const std::uint64_t machine_bytes = detail::os::machine_memory_bytes();
+    const std::uint64_t machine_bytes = detail::granted_memory_bytes();
     if (minimum.size_bytes > machine_bytes) {
-        throw std::invalid_argument{
-            concat("cannot run the trace ", source(path), ": ", need(), ", and this machine has ", machine_bytes)};
+        throw std::invalid_argument{concat("cannot run the trace ", source(path), ": ", need(),
+                                           ", and this machine has ", machine_bytes, " for the process")};
     }
     const std::uint64_t budget_bytes = std::min(memory.budget_bytes.value_or(machine_bytes), machine_bytes);
     Storage storage{engine, {.budget_bytes = budget_bytes}};
@@ -205,7 +205,7 @@ class RunCommand final : public cli::Command {
 public:
     void declare(cli::Arguments& arguments) override {
         arguments.text("FILE", "",
-                       "A WfFormat 1.5 workflow or a PyTorch execution trace, gzipped or not; - is stdin; "
+                       "A WfFormat workflow or a PyTorch execution trace, packed or not; - is stdin; "
                        "augment is the image pipeline",
                        file_);
         arguments.workers(options_.engine.workers);

@@ -17,19 +17,12 @@ using cli::Json;
 using detail::quote;
 
 std::string schema_of(const Json& document) {
-    constexpr std::array<std::string_view, 5> known{"1.0.1", "1.0.2", "1.0.3", "1.0.4", "1.1.0"};
-    constexpr std::string_view suffix = "-chakra.0.0.4";
     const Json* value = document.find("schema");
     if (value == nullptr) {
         refuse("it has no \"schema\", which a PyTorch execution trace requires");
     }
-    std::string schema = value->as<std::string>() != nullptr ? *value->as<std::string>() : value->dump();
-    std::string_view version = schema;
-    version.remove_suffix(version.ends_with(suffix) ? suffix.size() : 0);
-    if (std::find(known.begin(), known.end(), version) == known.end()) {
-        refuse("its schema is ", quote(schema), ", and rwflow reads PyTorch execution traces of the schemas 1.0.1 to ",
-               "1.0.4 and 1.1.0, with or without ", quote(suffix));
-    }
+    std::string schema = version_text(*value);
+    read_version(schema, "schema", {1, 0, 1}, "PyTorch execution traces of the schema 1.0.1 and every later 1.x");
     return schema;
 }
 
@@ -44,6 +37,35 @@ std::optional<std::uint64_t> whole_number(const Json* value) {
     }
     return static_cast<std::uint64_t>(*real);
 }
+
+/// The shape and the strides of a value. Those of a list are lists, with an element for each of its own.
+struct Layout {
+    const Json* shape = nullptr;
+    const Json* strides = nullptr;  ///< From schema 1.1.1 on.
+
+    [[nodiscard]] Layout of_element(std::size_t position) const {
+        const auto element = [&](const Json* value) {
+            const auto* list = value != nullptr ? value->as<Json::Array>() : nullptr;
+            return list != nullptr && position < list->size() ? &(*list)[position] : nullptr;
+        };
+        return {element(shape), element(strides)};
+    }
+
+    /// The elements of the storage from a tensor's first to its last. Nothing unless the layout has `elements`.
+    [[nodiscard]] std::optional<std::uint64_t> reach(std::uint64_t elements) const {
+        std::uint64_t count = 1;
+        std::uint64_t total = 1;
+        for (std::size_t axis = 0; of_element(axis).shape != nullptr; ++axis) {
+            const std::optional<std::uint64_t> extent = whole_number(of_element(axis).shape);
+            std::optional<std::uint64_t> step = whole_number(of_element(axis).strides);
+            if (!extent || !step || __builtin_mul_overflow(count, *extent, &count) ||
+                __builtin_mul_overflow(*extent - 1, *step, &*step) || __builtin_add_overflow(total, *step, &total)) {
+                return std::nullopt;
+            }
+        }
+        return strides != nullptr && count == elements ? std::optional{total} : std::nullopt;
+    }
+};
 
 /// One entry of "nodes". Schema 1.0.1 keeps every field in the entry itself; later ones group them.
 class Node {
@@ -100,11 +122,14 @@ public:
         if (types.size() != all.size()) {
             fail("has ", all.size(), ' ', side, " values, but types for ", types.size());
         }
+        const Json* group = entry_->find(side + 's');
+        const Layout layouts{group->find("shapes"), group->find("strides")};
         std::vector<std::vector<Tensor>> found(all.size());
         for (std::size_t position = 0; position < all.size(); ++position) {
             const auto* type = types[position].as<std::string>();
-            const char* fault =
-                type != nullptr ? collect(all[position], *type, found[position]) : "a type that is not a string";
+            const char* fault = type != nullptr
+                                    ? collect(all[position], layouts.of_element(position), *type, found[position])
+                                    : "a type that is not a string";
             if (fault != nullptr) {
                 fail("has, in ", side, "s[", position, "], ", fault);
             }
@@ -126,9 +151,9 @@ private:
     }
 
     /// These three add to `found`, and return what is wrong, or null.
-    static const char* collect(const Json& value, std::string_view type, std::vector<Tensor>& found) {
+    static const char* collect(const Json& value, Layout layout, std::string_view type, std::vector<Tensor>& found) {
         if (type.starts_with("Tensor")) {
-            return add_tensor(value, found);
+            return add_tensor(value, layout, found);
         }
         if (type.find("Tensor") == std::string_view::npos) {
             return nullptr;
@@ -136,26 +161,30 @@ private:
         if (value.as<Json::Array>() == nullptr) {
             return "a list of tensors that is not a list";
         }
-        return collect_list(*value.as<Json::Array>(), type.starts_with("GenericList[Tensor"), found);
+        return collect_list(*value.as<Json::Array>(), layout, type.starts_with("GenericList[Tensor"), found);
     }
 
     /// A tuple may also hold lists of numbers. There, a tensor is known by the device after its numbers.
-    static const char* collect_list(const Json::Array& list, bool only_tensors, std::vector<Tensor>& found) {
-        for (const Json& element : list) {
+    static const char* collect_list(const Json::Array& list, Layout layouts, bool only_tensors,
+                                    std::vector<Tensor>& found) {
+        for (std::size_t position = 0; position < list.size(); ++position) {
+            const Json& element = list[position];
+            const Layout layout = layouts.of_element(position);
             const auto* inner = element.as<Json::Array>();
             if (inner == nullptr) {
                 continue;  // Such as "<None>".
             }
             const bool is_tensor = only_tensors || (inner->size() == tensor_numbers + 1 && inner->front().number() &&
                                                     inner->back().as<std::string>() != nullptr);
-            if (const char* fault = is_tensor ? add_tensor(element, found) : collect_list(*inner, false, found)) {
+            if (const char* fault =
+                    is_tensor ? add_tensor(element, layout, found) : collect_list(*inner, layout, false, found)) {
                 return fault;
             }
         }
         return nullptr;
     }
 
-    static const char* add_tensor(const Json& value, std::vector<Tensor>& found) {
+    static const char* add_tensor(const Json& value, Layout layout, std::vector<Tensor>& found) {
         const auto* fields = value.as<Json::Array>();
         if (fields == nullptr || fields->size() != tensor_numbers + 1 || fields->back().as<std::string>() == nullptr) {
             return "a tensor that is not [id, storage, offset, elements, bytes per element, device]";
@@ -169,13 +198,16 @@ private:
             numbers.at(field) = *number;
         }
         const auto [id, storage, offset, elements, element_bytes] = numbers;
+        const std::optional<std::uint64_t> reach = layout.reach(elements);
         std::uint64_t end = 0;
-        if (__builtin_add_overflow(offset, elements, &end) || __builtin_mul_overflow(end, element_bytes, &end)) {
+        if (__builtin_add_overflow(offset, std::max(elements, reach.value_or(0)), &end) ||
+            __builtin_mul_overflow(end, element_bytes, &end)) {
             return "a tensor whose size overflows 64 bits";
         }
         // Undefined tensors have storage 0. Empty ones and those on "meta" share the id of the null address.
         if (storage != 0 && elements * element_bytes != 0 && *fields->back().as<std::string>() != "meta") {
-            found.push_back({storage, offset * element_bytes, elements * element_bytes});
+            found.push_back(
+                {storage, offset * element_bytes, elements * element_bytes, reach.value_or(0) * element_bytes});
         }
         return nullptr;
     }

@@ -12,11 +12,13 @@
 
 namespace rwflow::workloads {
 
-/// A tensor that has elements. Traces record no strides, so its bytes are taken to be contiguous.
+/// A tensor that has elements.
 struct Tensor {
     std::uint64_t storage = 0;  ///< Stands for an address, so it comes back after a free.
     std::uint64_t offset_bytes = 0;
     std::uint64_t size_bytes = 0;
+    /// From its first byte to its last, by its strides. 0 if the trace has none.
+    std::uint64_t reach_bytes = 0;
     bool written = false;  ///< An argument that is changed in place.
 };
 

@@ -98,12 +98,14 @@ private:
         return found != current_.end() ? found->second : begin_allocation(call, tensor.storage, true);
     }
 
-    /// Grows the allocation to hold the tensor. False, and no growth, for a view that repeats elements.
+    /// Grows the allocation to hold the tensor. Without strides, the tensor is taken to be contiguous, unless it is a
+    /// view that repeats elements: then the result is false, and nothing grows.
     bool cover(const Call& call, Index index, const Tensor& tensor) {
-        if (repeating_.contains({index, tensor.offset_bytes, tensor.size_bytes})) {
+        if (tensor.reach_bytes == 0 && repeating_.contains({index, tensor.offset_bytes, tensor.size_bytes})) {
             return false;
         }
-        const std::uint64_t end_bytes = tensor.offset_bytes + tensor.size_bytes;
+        const std::uint64_t end_bytes =
+            tensor.offset_bytes + (tensor.reach_bytes != 0 ? tensor.reach_bytes : tensor.size_bytes);
         if (end_bytes > max_storage_bytes) {
             refuse(detail::quote(call.name), " has a storage of ", end_bytes, " bytes, and the limit is ",
                    max_storage_bytes);

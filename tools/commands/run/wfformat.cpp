@@ -15,17 +15,32 @@ using cli::concat;
 using cli::Json;
 using detail::quote;
 
-void check_version(const Json& document) {
+constexpr FormatVersion oldest_wfformat{1, 5, 0};
+
+FormatVersion wfformat_version(const Json& document) {
     const Json* version = document.find("schemaVersion");
     if (version == nullptr) {
-        refuse(
-            "it has no \"schemaVersion\", as a WfFormat 1.5 workflow has, and no \"schema\", as a PyTorch trace has");
+        refuse("it has no \"schemaVersion\", as a WfFormat workflow has, and no \"schema\", as a PyTorch trace has",
+               document.find("traceEvents") != nullptr
+                   ? ". It is a profiler's timeline: record PyTorch's execution trace with ExecutionTraceObserver."
+                   : "");
     }
-    const auto* text = version->as<std::string>();
-    // A conversion from YAML turns the version into a number.
-    if (text != nullptr ? *text != "1.5" : version->number() != 1.5) {
-        refuse("its schemaVersion is ", quote(text != nullptr ? *text : version->dump()),
-               ", and rwflow reads only WfFormat 1.5");
+    return read_version(version_text(*version), "schemaVersion", oldest_wfformat, "WfFormat 1.5 and every later 1.x");
+}
+
+/// A missing list is empty. But if no task has the key, a newer version may keep that list somewhere else.
+void check_lists_are_there(const Json& specification, const Json::Array& entries, Workflow& workflow) {
+    const auto absent = [&](const char* key) {
+        return std::ranges::none_of(entries, [&](const Json& entry) { return entry.find(key) != nullptr; });
+    };
+    if (entries.size() > 1 && absent("parents") && absent("children")) {
+        refuse("no task has the key \"parents\" or \"children\", from which rwflow takes the order of tasks");
+    }
+    const auto* files = member<Json::Array>(&specification, "files");
+    for (const char* key : {"inputFiles", "outputFiles"}) {
+        if (files != nullptr && !files->empty() && absent(key)) {
+            workflow.warnings.push_back(concat("the workflow lists files, but no task has the key ", quote(key)));
+        }
     }
 }
 
@@ -160,24 +175,28 @@ private:
 }  // namespace
 
 Workflow read_wfformat(const Json& document) {
-    check_version(document);
+    const FormatVersion version = wfformat_version(document);
     const Json* workflow = document.find("workflow");
     const Json* specification = workflow != nullptr ? workflow->find("specification") : nullptr;
     const auto* entries = member<Json::Array>(specification, "tasks");
     if (entries == nullptr) {
-        refuse("it has no list workflow.specification.tasks, which WfFormat 1.5 requires");
+        refuse("it has no list workflow.specification.tasks, from which rwflow takes the tasks");
     }
     const Json* execution = workflow->find("execution");
     const auto* records = member<Json::Array>(execution, "tasks");
     if (execution != nullptr && records == nullptr) {
-        refuse("its workflow.execution has no list \"tasks\", which WfFormat 1.5 requires");
+        refuse("its workflow.execution has no list \"tasks\", from which rwflow takes the times");
     }
 
     Reader reader;
     reader.read_specification(*entries);
     const Json::Array none;
     reader.read_execution(records != nullptr ? *records : none);
-    return reader.take();
+    Workflow result = reader.take();
+    if (version > oldest_wfformat) {
+        check_lists_are_there(*specification, *entries, result);
+    }
+    return result;
 }
 
 }  // namespace rwflow::workloads

@@ -1,4 +1,4 @@
-// Reads WfFormat 1.5, the JSON format of the WfCommons project.
+// Reads WfFormat 1.5 and later 1.x, the JSON format of the WfCommons project.
 #pragma once
 
 #include "tools/cli/json.hpp"
