@@ -19,7 +19,7 @@ void fill_around(const ops::Rect& place, ops::Size size, float value, float* pla
 
 }  // namespace
 
-std::vector<ops::Box> augment_decoded(JpegDecoder& decoder, std::span<const ops::Box> boxes,
+std::vector<ops::Box> augment_decoded(PictureDecoder& decoder, std::span<const ops::Box> boxes,
                                       const ops::AugmentOptions& options, const ops::SampleKey& key,
                                       std::span<float> out) {
     const auto [crop, place, mirror, colour] = draw_augmentation(options, key, decoder.size(), boxes);
@@ -47,8 +47,7 @@ namespace rwflow::ops {
 
 std::vector<Box> augment(std::span<const std::byte> file, std::span<const Box> boxes, const AugmentOptions& options,
                          const SampleKey& key, std::span<float> out) {
-    detail::JpegDecoder decoder{file, options.jpeg};
-    return detail::augment_decoded(decoder, boxes, options, key, out);
+    return detail::augment_decoded(*detail::open_picture(file, options.jpeg), boxes, options, key, out);
 }
 
 }  // namespace rwflow::ops

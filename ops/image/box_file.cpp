@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
-#include <filesystem>
 
 #include "engine/base/text.hpp"
+#include "ops/io/file_names.hpp"
 #include "ops/io/text_file.hpp"
 
 namespace rwflow::detail {
@@ -18,20 +18,16 @@ constexpr float max_label = 1 << 24;
 // Tools round, and let a box hang over the edge a little.
 constexpr float max_share = 1.01F;
 
-std::optional<std::string> find_box_file(const std::string& picture) {
-    std::string path = std::filesystem::path{picture}.replace_extension(".txt").string();
-    std::error_code ignored;
-    if (std::filesystem::exists(path, ignored)) {
-        return path;
+/// In lower case, and without zero bytes, which is enough to find ASCII in UTF-16. Empty if the file cannot be read.
+std::string start_of_annotation(const std::string& path) {
+    std::string start(std::size_t{16} << 10, '\0');
+    try {
+        start.resize(InputStream{path, SIZE_MAX}.read(start));
+    } catch (const std::invalid_argument&) {
+        return {};
     }
-    constexpr std::string_view from = "/images/";
-    path = std::filesystem::absolute(path).lexically_normal().string();
-    if (const std::size_t at = path.rfind(from); at != std::string::npos) {
-        if (std::filesystem::exists(path.replace(at, from.size(), "/labels/"), ignored)) {
-            return path;
-        }
-    }
-    return std::nullopt;
+    std::erase(start, '\0');
+    return lower_case(std::move(start));
 }
 
 std::optional<ops::Box> parse_box(std::string_view line) {
@@ -55,12 +51,8 @@ std::optional<ops::Box> parse_box(std::string_view line) {
 
 }  // namespace
 
-std::vector<ops::Box> read_boxes(const std::string& picture, std::size_t max_boxes) {
-    const std::optional<std::string> path = find_box_file(picture);
-    if (!path) {
-        return {};
-    }
-    const std::string content = read_text_file(*path, max_file_bytes);
+std::vector<ops::Box> read_boxes(const std::string& path, std::size_t max_boxes) {
+    const std::string content = read_text_file(path, max_file_bytes);
     std::vector<ops::Box> boxes;
     std::string_view text = content;
     for (std::size_t number = 1; !text.empty(); ++number) {
@@ -72,17 +64,57 @@ std::vector<ops::Box> read_boxes(const std::string& picture, std::size_t max_box
         }
         const std::optional<ops::Box> box = parse_box(line);
         if (!box) {
-            throw std::invalid_argument{unreadable(*path) + "line " + std::to_string(number) + " is " + quote(line) +
+            throw std::invalid_argument{unreadable(path) + "line " + std::to_string(number) + " is " + quote(line) +
                                         ". Give a whole label, then the centre's x and y, the width and the height, "
                                         "each from 0 to 1, with spaces between."};
         }
         if (boxes.size() == max_boxes) {
-            throw std::invalid_argument{unreadable(*path) + "it has more than " + std::to_string(max_boxes) +
+            throw std::invalid_argument{unreadable(path) + "it has more than " + std::to_string(max_boxes) +
                                         " boxes. Raise max_boxes."};
         }
         boxes.push_back(*box);
     }
     return boxes;
+}
+
+bool looks_like_boxes(const std::string& path) {
+    const std::string start = start_of_annotation(path);
+    std::string_view line = start;
+    line.remove_prefix(std::min(line.find_first_not_of(" \t\r\n"), line.size()));
+    line = line.substr(0, line.find_first_of("\r\n"));
+    int numbers = 0;
+    while (!line.empty()) {
+        const std::string_view word = line.substr(0, line.find_first_of(" \t,;"));
+        numbers += !word.empty() && word.find_first_not_of("0123456789.e+-") == std::string_view::npos ? 1 : 0;
+        line.remove_prefix(std::min(word.size() + 1, line.size()));
+    }
+    return numbers >= 4;
+}
+
+const char* other_box_format(const std::string& path) {
+    struct Format {
+        const char* mark;
+        const char* name;
+    };
+    const std::string start = start_of_annotation(path);
+    for (const auto& [mark, name] : std::initializer_list<Format>{{"<bndbox", "Pascal VOC's XML"},
+                                                                  {"<annotations", "CVAT's XML"},
+                                                                  {R"("shapes")", "LabelMe's JSON"},
+                                                                  {R"("rectanglelabels")", "Label Studio's JSON"},
+                                                                  {R"("shape_attributes")", "VIA's JSON"},
+                                                                  {R"("supercategory")", "COCO's JSON"},
+                                                                  {R"("coco_url")", "COCO's JSON"},
+                                                                  {R"("annotations")", "JSON"},
+                                                                  {R"("box2d")", "JSON"}}) {
+        if (start.find(mark) != std::string::npos) {
+            return name;
+        }
+    }
+    const auto has = [&](const char* mark) { return start.find(mark) != std::string::npos; };
+    if (has(R"("images")") && has(R"("file_name")")) {
+        return "COCO's JSON";
+    }
+    return has("bbox") || has("xmin") || has("x_min") ? "named fields" : nullptr;
 }
 
 }  // namespace rwflow::detail

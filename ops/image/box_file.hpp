@@ -5,9 +5,14 @@
 
 namespace rwflow::detail {
 
-/// The boxes of the picture `dir/NAME.jpg`, with edges from 0 to 1. They are in `dir/NAME.txt`, or else in the same
-/// place with "labels" for the last folder named "images". Without such a file there are none.
+/// The boxes in a file, with edges from 0 to 1.
 /// @throws std::invalid_argument  with the file and the line.
-std::vector<ops::Box> read_boxes(const std::string& picture, std::size_t max_boxes);
+std::vector<ops::Box> read_boxes(const std::string& path, std::size_t max_boxes);
+
+/// Whether a text file starts with a line of four or more numbers, unlike a list of classes or a note.
+bool looks_like_boxes(const std::string& path);
+
+/// The name of the format, if the start of the file shows boxes in XML, JSON or a table; else null.
+const char* other_box_format(const std::string& path);
 
 }  // namespace rwflow::detail

@@ -5,7 +5,6 @@
 namespace rwflow::detail {
 namespace {
 
-constexpr int max_side = 65'535;
 constexpr std::int64_t max_area = std::int64_t{1} << 29;
 constexpr float max_ratio = 16;
 

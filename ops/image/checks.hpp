@@ -5,6 +5,8 @@
 
 namespace rwflow::detail {
 
+inline constexpr int max_side = 65'535;
+
 std::string size_text(ops::Size size);
 
 /// `action` completes "cannot ...".

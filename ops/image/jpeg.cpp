@@ -78,27 +78,6 @@ void limit_scans(j_common_ptr info) {
     }
 }
 
-void check_signature(std::string_view file) {
-    if (file.starts_with("\xff\xd8")) {
-        return;
-    }
-    if (file.empty()) {
-        throw ops::ImageError{"it is empty. Copy it again, or remove it."};
-    }
-    struct Format {
-        std::size_t offset;
-        std::string_view mark;
-        const char* name;
-    };
-    for (const Format& format : {Format{0, "\x89PNG", "PNG"}, Format{0, "GIF8", "GIF"}, Format{8, "WEBP", "WebP"},
-                                 Format{4, "ftyp", "HEIF or AVIF"}}) {
-        if (file.substr(std::min(format.offset, file.size())).starts_with(format.mark)) {
-            throw ops::ImageError{std::string{"it is in the format "} + format.name + ", not JPEG. Convert it."};
-        }
-    }
-    throw ops::ImageError{"it is not a JPEG file. Convert it, or remove it."};
-}
-
 /// The inks are stored inverted, as Adobe's programs and libjpeg write them.
 void cmyk_to_rgb(Pixels& pixels) {
     for (int y = 0; y < pixels.y.count; ++y) {
@@ -153,10 +132,8 @@ struct JpegDecoder::State {
     bool has_end_mark = false;
 };
 
-JpegDecoder::JpegDecoder(std::span<const std::byte> file, const ops::JpegOptions& options)
-    : state_{std::make_unique<State>()} {
+JpegDecoder::JpegDecoder(std::span<const std::byte> file, bool upright) : state_{std::make_unique<State>()} {
     const std::string_view text{reinterpret_cast<const char*>(file.data()), file.size()};
-    check_signature(text);
     State& state = *state_;
     jpeg_decompress_struct& info = state.info;
     state.has_end_mark = text.ends_with("\xff\xd9");
@@ -165,16 +142,11 @@ JpegDecoder::JpegDecoder(std::span<const std::byte> file, const ops::JpegOptions
         jpeg_create_decompress(&info);
         info.progress = &state.progress;
         jpeg_mem_src(&info, reinterpret_cast<const unsigned char*>(file.data()), file.size());
-        if (options.upright) {
+        if (upright) {
             jpeg_save_markers(&info, JPEG_APP0 + 1, 0xffff);
         }
         jpeg_read_header(&info, TRUE);
     });
-    if (std::size_t{info.image_width} * info.image_height > options.max_pixels) {
-        throw ops::ImageError{"it has " + std::to_string(info.image_width) + " x " + std::to_string(info.image_height) +
-                              " pixels, and the limit is " + std::to_string(options.max_pixels) +
-                              ". Make it smaller, or raise JpegOptions::max_pixels."};
-    }
     for (jpeg_saved_marker_ptr marker = info.marker_list; marker != nullptr; marker = marker->next) {
         state.orientation.read_exif({marker->data, marker->data_length});
     }

@@ -1,27 +1,19 @@
 // Decodes a part of a JPEG picture at a reduced scale.
 #pragma once
 
-#include <memory>
-#include <rwflow/ops/image.hpp>
-
-#include "ops/image/pixels.hpp"
+#include "ops/image/decoder.hpp"
 
 namespace rwflow::detail {
 
-/// Sizes and places are those of the upright picture. Every member throws `ops::ImageError`.
-class JpegDecoder {
+class JpegDecoder final : public PictureDecoder {
 public:
     /// Reads the header. `file` must outlive the decoder.
-    JpegDecoder(std::span<const std::byte> file, const ops::JpegOptions& options);
-    JpegDecoder(const JpegDecoder&) = delete;
-    JpegDecoder& operator=(const JpegDecoder&) = delete;
-    ~JpegDecoder();
+    JpegDecoder(std::span<const std::byte> file, bool upright);
+    ~JpegDecoder() override;
 
-    [[nodiscard]] ops::Size size() const noexcept;
-
-    /// Decodes `region` at the smallest of the scales 1, 1/2, 1/4 and 1/8 at which it is at least `least`.
-    /// Call it once.
-    Pixels decode(const ops::Rect& region, ops::Size least);
+    [[nodiscard]] ops::Size size() const noexcept override;
+    /// The scale is the smallest of 1, 1/2, 1/4 and 1/8 that will do.
+    Pixels decode(const ops::Rect& region, ops::Size least) override;
 
 private:
     struct State;

@@ -1,14 +1,18 @@
 ops_sources += files(
   'augment.cpp',
   'box_file.cpp',
+  'box_search.cpp',
   'checks.cpp',
   'choices.cpp',
   'colour.cpp',
+  'decoder.cpp',
   'filter.cpp',
   'jpeg.cpp',
   'jpeg_folder.cpp',
   'operators.cpp',
   'orientation.cpp',
+  'picture_listing.cpp',
+  'png.cpp',
   )
 ops_vector_sources += files('render.cpp')
-ops_dependencies += dependency('libjpeg', include_type: 'system')
+ops_dependencies += [dependency('libjpeg', include_type: 'system'), dependency('libpng', include_type: 'system')]

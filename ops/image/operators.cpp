@@ -4,7 +4,7 @@
 
 #include "ops/image/boxes.hpp"
 #include "ops/image/checks.hpp"
-#include "ops/image/jpeg.hpp"
+#include "ops/image/decoder.hpp"
 #include "ops/image/picture_file.hpp"
 #include "ops/image/render.hpp"
 
@@ -54,9 +54,9 @@ Image rendered(const Pixels& pixels, const detail::Rendering& rendering) {
 }  // namespace
 
 Image decode_jpeg(std::span<const std::byte> file, const JpegOptions& options) {
-    detail::JpegDecoder decoder{file, options};
-    const Size size = decoder.size();
-    const Pixels pixels = decoder.decode({0, 0, size.width, size.height}, size);
+    const std::unique_ptr<detail::PictureDecoder> decoder = detail::open_picture(file, options);
+    const Size size = decoder->size();
+    const Pixels pixels = decoder->decode({0, 0, size.width, size.height}, size);
     Image image = blank(size);
     std::uint8_t* to = image.pixels.data();
     for (int y = 0; y < size.height; ++y) {

@@ -29,12 +29,14 @@ PixelSpan moved(const PixelSpan& span, bool flip) {
 }  // namespace
 
 void Orientation::read_exif(std::span<const std::uint8_t> marker) noexcept {
-    if (marker.size() <= exif_mark.size() || !std::equal(exif_mark.begin(), exif_mark.end(), marker.begin())) {
-        return;
+    if (marker.size() > exif_mark.size() && std::equal(exif_mark.begin(), exif_mark.end(), marker.begin())) {
+        read_tiff(marker.subspan(exif_mark.size()));
     }
-    const std::span tiff = marker.subspan(exif_mark.size());
-    const bool big_endian = tiff[0] == 'M';
-    // Beyond the marker, everything reads as zero.
+}
+
+void Orientation::read_tiff(std::span<const std::uint8_t> tiff) noexcept {
+    const bool big_endian = !tiff.empty() && tiff[0] == 'M';
+    // Beyond the data, everything reads as zero.
     const auto number = [&](std::size_t offset, std::size_t size) {
         std::size_t value = 0;
         for (std::size_t index = 0; index < size && offset + size <= tiff.size(); ++index) {

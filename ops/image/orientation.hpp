@@ -16,6 +16,8 @@ struct Orientation {
 
     /// From the content of an APP1 marker. Nothing changes if it has no valid orientation.
     void read_exif(std::span<const std::uint8_t> marker) noexcept;
+    /// The same from bare EXIF data, as a PNG file has it.
+    void read_tiff(std::span<const std::uint8_t> tiff) noexcept;
 
     /// A stored size as an upright one, or the reverse.
     [[nodiscard]] ops::Size turn(ops::Size size) const noexcept {

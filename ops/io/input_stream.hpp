@@ -1,4 +1,4 @@
-// Reads a file from start to end, and inflates it if its content is gzip.
+// Reads a file from start to end, and unpacks it if its content is compressed or an archive of one file.
 #pragma once
 
 #include <cstddef>
@@ -13,7 +13,7 @@ namespace rwflow::detail {
 /// Every member throws `std::invalid_argument` with only the cause: the caller puts `unreadable` before it.
 class InputStream {
 public:
-    /// "-" is stdin. The limit applies before and after inflating.
+    /// "-" is stdin. The limit applies before and after unpacking. It refuses what is no data, such as a web page.
     InputStream(const std::string& path, std::size_t limit_bytes);
     InputStream(const InputStream&) = delete;
     InputStream& operator=(const InputStream&) = delete;
@@ -23,13 +23,16 @@ public:
     std::size_t read(std::span<char> out);
     std::string read_rest();
 
+    /// Whether the content is inflated as it is read, so that its size is not known.
     [[nodiscard]] bool gzipped() const noexcept;
-    /// The size of a plain file, or the most that a gzip file of its size inflates to. Nothing for a pipe.
+    /// The size of the content, or the most that a gzip file of its size inflates to. Nothing for a pipe.
     [[nodiscard]] std::optional<std::uint64_t> most_bytes() const noexcept;
 
 private:
     struct State;
-    std::unique_ptr<State> state_;
+    std::unique_ptr<State> state_;  // Null once `ahead_` has the whole content.
+    std::string ahead_;             // The start of the content, which was read to tell its kind.
+    std::size_t ahead_used_ = 0;
 };
 
 /// The start of an error message about a file: `cannot read "PATH": `.

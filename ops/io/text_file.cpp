@@ -5,6 +5,8 @@
 #include <stdexcept>
 #include <string_view>
 
+#include "ops/io/file_kind.hpp"
+
 namespace rwflow::detail {
 namespace {
 
@@ -52,8 +54,8 @@ std::string to_utf8(std::string bytes) {
     if (bytes.starts_with("\xff\xfe\0\0"sv) || bytes.starts_with("\0\0\xfe\xff"sv)) {
         throw std::invalid_argument{"it is UTF-32 text. Save it as UTF-8."};
     }
-    if (bytes.starts_with("PK\3\4")) {
-        throw std::invalid_argument{"it is a zip archive. Unpack it first."};
+    if (const std::optional<FileKind> kind = file_kind(bytes); kind && kind->family == FileKind::Family::picture) {
+        throw std::invalid_argument{"it is a picture in the format " + std::string{kind->name} + ", not text"};
     }
     // Without a mark, UTF-16 shows in the zero byte of its first character, which is ASCII in our formats.
     const bool half_zero = bytes.size() >= 2 && (bytes[0] == '\0') != (bytes[1] == '\0');

@@ -10,8 +10,8 @@ namespace rwflow::detail {
 
 inline constexpr std::size_t max_input_bytes = std::size_t{512} << 20;
 
-/// The text of a file or pipe, or of stdin for "-". It inflates gzip, converts UTF-16 to UTF-8 and drops a
-/// byte order mark, all by content and not by name. The limit applies before and after inflating.
+/// The text of a file or pipe, or of stdin for "-". It unpacks the file, converts UTF-16 to UTF-8 and drops a
+/// byte order mark, all by content and not by name. The limit applies before and after unpacking.
 ///
 /// @throws std::invalid_argument  with a message that starts as `unreadable` does.
 std::string read_text_file(const std::string& path, std::size_t limit_bytes = max_input_bytes);

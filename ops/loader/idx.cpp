@@ -6,8 +6,8 @@
 #include <rwflow/ops/loader.hpp>
 
 #include "engine/base/text.hpp"
+#include "ops/io/file_names.hpp"
 #include "ops/io/input_stream.hpp"
-#include "ops/loader/file_names.hpp"
 #include "ops/loader/idx_file.hpp"
 #include "ops/loader/widen.hpp"
 
@@ -51,7 +51,7 @@ struct Contents {
 
 /// "Train-Images.idx3-ubyte.gz" is "train-images-idx3-ubyte".
 std::string plain_name(const std::filesystem::path& path) {
-    std::string name = detail::lower_case(path.filename().string());
+    std::string name = detail::lower_case(detail::unpacked_name(path).string());
     std::ranges::replace_if(
         name, [](char letter) { return letter == '.' || letter == '_'; }, '-');
     return name.ends_with("-gz") ? name.substr(0, name.size() - 3) : name;
@@ -67,26 +67,31 @@ std::string find_file(const std::string& folder, Split split, const std::string&
                name.find('-', name.rfind("-idx") + 1) == name.rfind('-');
     };
     std::map<std::string, std::string> found;
+    std::string advice;
     std::error_code error;
     for (std::filesystem::directory_iterator entry{folder, error}, end; !error && entry != end;
          entry.increment(error)) {
         std::error_code ignored;
         const std::string name = plain_name(entry->path());
-        if (!detail::is_hidden(entry->path()) && wanted(name) && !entry->is_directory(ignored)) {
-            // Of a file and its gzipped twin, the plain one, which has the shorter name.
+        if (!detail::is_clutter(entry->path()) && wanted(name) && !entry->is_directory(ignored)) {
+            // Of a file and its packed twin, the plain one, which has the shorter name.
             std::string& best = found[name];
             const std::string path = entry->path().string();
             if (best.empty() || std::pair{path.size(), path} < std::pair{best.size(), best}) {
                 best = path;
             }
+        } else if (detail::is_named(entry->path().extension(), {".zip", ".tar", ".tgz", ".7z"}) ||
+                   entry->path().stem().extension() == ".tar") {
+            advice = ". If it is in " + quote(entry->path().string()) + ", unpack that.";
         }
     }
     if (error) {
-        throw std::invalid_argument{unreadable(folder) + error.message() + ". Give a folder of IDX files."};
+        throw std::invalid_argument{unreadable(folder) + error.message() + ". Give a folder of IDX files" +
+                                    (error == std::errc::not_a_directory ? ", and unpack an archive first." : ".")};
     }
     if (found.empty()) {
         throw std::invalid_argument{unreadable(folder) + "it has no file such as " + usual + '-' + kind +
-                                    (kind == "images" ? "-idx3" : "-idx1") + "-ubyte, gzipped or not"};
+                                    (kind == "images" ? "-idx3" : "-idx1") + "-ubyte, gzipped or not" + advice};
     }
     if (found.size() > 1) {
         throw std::invalid_argument{unreadable(folder) + "both " + quote(found.begin()->second) + " and " +

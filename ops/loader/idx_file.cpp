@@ -75,9 +75,6 @@ void IdxFile::read(const std::string& path, std::size_t max_bytes) {
     }
     type_ = word[2];
     const std::size_t rank = word[3];
-    if (word[0] == 0x1f && word[1] == 0x8b) {
-        refuse("it has been gzipped twice. Run gunzip on it once.");
-    }
     if (word[0] != 0 || word[1] != 0 || value_bytes(type_) == 0 || rank == 0 || rank > max_rank) {
         refuse("it is not an IDX file, which starts with two zero bytes, a type, and a rank from 1 to 6");
     }

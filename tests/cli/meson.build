@@ -5,6 +5,7 @@ cli_environment = data_folder + {
 }
 cli_suites = {
   'conventions': 'cli',
+  'packed_files': 'cli',
   'run': 'cli',
   'run_augment': 'cli',
   'run_bad_input': ['cli', 'one-thread'],

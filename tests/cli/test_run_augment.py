@@ -46,11 +46,18 @@ class Augment(ProgramTest):
         self.assertEqual((process.returncode, result["images"], result["corrupt"]), (0, 4, 2))
         self.assertEqual(process.stderr.count(b'1.jpg": its JPEG data is truncated'), 1)
 
+    def test_what_is_left_out_of_a_folder_is_named(self) -> None:
+        folder = self.folder(1)
+        (folder / "gone.txt").write_text("1 0.5 0.5 0.4 0.4\n")
+        process = rwflow("run", "augment", str(folder), "--json")
+        self.assertIn("gone.txt", json.loads(process.stdout)["warnings"][0])
+        self.assertIn(b"gone.txt", process.stderr)
+
     def test_bad_input_is_refused(self) -> None:
         good = str(self.folder(1))
         for arguments, *parts in [
             (["augment", good + "/none"], "/none", "No such file"),
-            (["augment", str(Path(self.save(b"", "a.png")).parent)], "*.jpg"),
+            (["augment", str(Path(self.save(b"", "a.md")).parent)], "*.jpg"),
             (["augment", good, "--recipe", "best"], '"best"', "classification"),
             (["augment", good, "--save", good + "/none/a.jpg"], "cannot write", "/none/a.jpg"),
             (["augment", good, "--save", good + "/a.png"], "JPEG", "a.png"),
@@ -61,9 +68,9 @@ class Augment(ProgramTest):
                 self.assert_refused(["run", *arguments], *parts)
 
     def test_a_folder_of_which_nothing_loads_is_refused(self) -> None:
-        process = rwflow("run", "augment", str(Path(self.save(b"\x89PNG", "a.jpg")).parent), "--json")
+        process = rwflow("run", "augment", str(Path(self.save(b"GIF89a", "a.jpg")).parent), "--json")
         self.assertEqual(process.returncode, 2)
-        self.assertIn('a.jpg": it is in the format PNG', json.loads(process.stdout)["error"])
+        self.assertIn('a.jpg": it is in the format GIF', json.loads(process.stdout)["error"])
 
 
 if __name__ == "__main__":

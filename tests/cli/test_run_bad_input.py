@@ -69,13 +69,23 @@ class BadInput(ProgramTest):
         self.refused(GOOD.replace(b'"children"', b'"parents"'), '"parents" appears twice')
 
     def test_other_schemas(self) -> None:
-        self.refused(workflow() | {"schemaVersion": "1.4"}, '"1.4"', "WfFormat 1.5")
-        self.refused({"traceEvents": []}, "schemaVersion", "WfFormat 1.5", "PyTorch")
+        self.refused(workflow() | {"schemaVersion": "1.4"}, '"1.4"', "WfFormat 1.5", "Convert it")
+        self.refused(workflow() | {"schemaVersion": "2.0"}, '"2.0"', "newer rwflow")
+        self.refused({"traceEvents": []}, "schemaVersion", "WfFormat", "ExecutionTraceObserver")
         self.refused(b"[1, 2]", "schemaVersion")
         self.refused({"schemaVersion": "1.5", "workflow": {"tasks": []}}, "workflow.specification.tasks")
         content = workflow(task("a"))
         content["workflow"]["execution"] = []
         self.refused(content, "workflow.execution")
+
+    def test_a_newer_minor_version_needs_the_same_keys(self) -> None:
+        for version in [b'"1.6"', b'"1.10"', b'"1.5.1"', b"1.7"]:
+            newer = GOOD.replace(b'"1.5"', version)
+            self.assertEqual(self.succeed("run", "-", "--time-scale=0", stdin=newer)["edges"], 1)
+        self.refused(newer.replace(b'"parents"', b'"after"').replace(b'"children"', b'"before"'), '"parents"')
+        self.refused(newer.replace(b'"specification"', b'"plan"'), "workflow.specification.tasks")
+        moved = newer.replace(b'"inputFiles"', b'"reads"').replace(b'"tasks"', b'"files": [{"id": "f"}], "tasks"')
+        self.assertIn('"inputFiles"', self.succeed("run", "-", "--time-scale=0", stdin=moved)["warnings"][0])
 
     def test_truncated_json(self) -> None:
         for length in range(1, len(GOOD), 41):
@@ -103,6 +113,7 @@ class BadInput(ProgramTest):
         self.refused(b"\xff\xfe\x00\xdc{\x00", "UTF-16")
         self.refused(GOOD.decode().encode("utf-32"), "UTF-32")
         self.refused(b"PK\3\4", "zip archive")
+        self.refused(b"\x89PNG\r\n", "picture")
 
     def test_what_is_no_file(self) -> None:
         folder = str(Path(self.save(GOOD)).parent)

@@ -89,7 +89,7 @@ class Topo(unittest.TestCase):
     def test_bad_xml_is_refused(self) -> None:
         self.assert_refused("no-such-machine.xml", '"no-such-machine.xml": No such file')
         self.assert_refused(self.file(b""), "empty")
-        self.assert_refused(self.file(b"<html/>"), "not hwloc XML")
+        self.assert_refused(self.file(b"<svg/>"), "not hwloc XML")
         self.assert_refused(self.file(XML[:300].encode()), "lstopo")
         self.assert_refused(self.file(XML.replace(" complete_cpuset=", " other=").encode()), "lstopo")
         self.assert_refused(self.file(XML.replace('"2.0"', '"3.0"')[:300].encode()), "--export-xml-flags v2")

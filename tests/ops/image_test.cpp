@@ -319,7 +319,7 @@ TEST_CASE("a folder gives classes by subfolder, and boxes from text files", "[im
 
     const auto failure = [&](const std::string& name, const std::string& content) {
         const std::string path = folder.save(name, content);
-        Loader loader{storage, dataset, {.batch_size = 9}};
+        Loader loader{storage, jpeg_folder(folder.path(), {.size = {16, 8}}, 2), {.batch_size = 9}};
         std::string message = message_of<SampleError>([&] { return loader.next(); });
         CHECK(contains(message, path));
         CHECK(loader.next()->samples.size() == 3);
@@ -332,16 +332,6 @@ TEST_CASE("a folder gives classes by subfolder, and boxes from text files", "[im
     }
     CHECK(contains(failure("loose.txt", "0 0 0 1 1\n0 0 0 1 1\n0 0 0 1 1\n"), "more than 2 boxes"));
     CHECK(contains(failure("loose.jpg", file.substr(0, file.size() - 20)), "truncated"));
-}
-
-TEST_CASE("a folder without pictures is refused at once", "[images]") {
-    const test::ScratchFolder folder;
-    const auto refusal = [](const std::string& path) {
-        return message_of<std::invalid_argument>([&] { return jpeg_folder(path, {}); });
-    };
-    CHECK(contains(refusal(folder.save("a.png", "")), "Not a directory"));
-    CHECK(contains(refusal(folder.path()), "no file in it or below is named *.jpg"));
-    CHECK(contains(refusal(folder.path() + "/none"), "No such file"));
 }
 
 }  // namespace

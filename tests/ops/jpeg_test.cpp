@@ -115,14 +115,14 @@ TEST_CASE("a region has exactly the pixels of the whole, at every scale and orie
         for (int turn = 0; turn < 40; ++turn) {
             const int reduction = 1 << turn % 4;
             const std::string file = with_orientation(plain, 1 + below(8), false);
-            detail::JpegDecoder whole{bytes_of(file), {}};
+            detail::JpegDecoder whole{bytes_of(file), true};
             const Size size{whole.size().width / reduction, whole.size().height / reduction};
             const detail::Pixels all = whole.decode({0, 0, whole.size().width, whole.size().height}, size);
             const int left = below(size.width);
             const int top = below(size.height);
             const Size least{1 + below(size.width - left), 1 + below(size.height - top)};
             CAPTURE(kind.space, kind.across, kind.down, kind.progressive, reduction, left, top, least.width);
-            const detail::Pixels part = detail::JpegDecoder{bytes_of(file), {}}.decode(
+            const detail::Pixels part = detail::JpegDecoder{bytes_of(file), true}.decode(
                 {left * reduction, top * reduction, least.width * reduction, least.height * reduction}, least);
             REQUIRE(Size{part.x.count, part.y.count} == least);
             int wrong = 0;
@@ -171,19 +171,19 @@ TEST_CASE("a truncated file is an error wherever the cut and the crop are", "[jp
             CAPTURE(size);
             const std::string cut = file.substr(0, size);
             CHECK(contains(decoding_error(cut), "truncated"));
-            CHECK_THROWS_AS(detail::JpegDecoder(bytes_of(cut), {}).decode({0, 0, 8, 8}, {8, 8}), ImageError);
+            CHECK_THROWS_AS(detail::JpegDecoder(bytes_of(cut), true).decode({0, 0, 8, 8}, {8, 8}), ImageError);
         }
         const std::string padded = file + "what some cameras append";
         CHECK(decode_jpeg(bytes_of(padded)).pixels == decode_jpeg(bytes_of(file)).pixels);
-        CHECK_NOTHROW(detail::JpegDecoder(bytes_of(padded), {}).decode({0, 0, 8, 8}, {8, 8}));
+        CHECK_NOTHROW(detail::JpegDecoder(bytes_of(padded), true).decode({0, 0, 8, 8}, {8, 8}));
     }
 }
 
 TEST_CASE("what is no JPEG, or too much of one, is refused", "[jpeg]") {
     CHECK(contains(decoding_error(""), "it is empty"));
-    CHECK(contains(decoding_error("\x89PNG\r\n"), "format PNG"));
-    CHECK(contains(decoding_error("RIFF1234WEBP"), "format WebP"));
-    CHECK(contains(decoding_error("<html>"), "not a JPEG"));
+    CHECK(contains(decoding_error("RIFF1234WEBPVP8 "), "format WebP"));
+    CHECK(contains(decoding_error("<html>"), "web page"));
+    CHECK(contains(decoding_error("text"), "not a JPEG"));
 
     std::string file = write(test::noise(16, 16));
     CHECK(contains(decoding_error(file, {.max_pixels = 255}), "16 x 16 pixels, and the limit is 255"));

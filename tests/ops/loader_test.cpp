@@ -329,7 +329,7 @@ TEST_CASE("a bad IDX file is refused at once, by name", "[idx]") {
     CHECK(refusal(good).empty());
     CHECK(contains(refusal(""), "/x\": it is empty"));
     CHECK(contains(refusal(idx({0, 2}, "")), "no samples"));
-    CHECK(contains(refusal("<!DOCTYPE html>"), "not an IDX file"));
+    CHECK(contains(refusal("label,pixel0"), "not an IDX file"));
     CHECK(contains(refusal(gzip(gzip(good))), "gzipped twice"));
     CHECK(contains(refusal(good + "e"), "more follow"));
     for (std::size_t size = 1; size < good.size(); ++size) {

@@ -85,6 +85,8 @@ if get_option('ops')
     'ops/loader_test.cpp': {},
     'ops/mask_test.cpp': {'cases': '~[gpu]'},
     'ops/matmul_test.cpp': {},
+    'ops/picture_folder_test.cpp': {'suite': ['one-thread']},
+    'ops/png_test.cpp': {'suite': ['one-thread']},
     'ops/random_test.cpp': {},
     'replay/arrays_test.cpp': {},
   }

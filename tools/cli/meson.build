@@ -12,7 +12,7 @@ cli_library = static_library('rwflow_cli',
   dependencies: [
     rwflow_internal,
     dependency('nlohmann_json', required: false, include_type: 'system'),
-    dependency('zlib', include_type: 'system'),
+    ops_io_dependencies,
   ])
 rwflow_cli = declare_dependency(link_with: cli_library, dependencies: rwflow_internal)
 

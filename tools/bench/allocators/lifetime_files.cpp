@@ -2,15 +2,15 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <charconv>
 #include <filesystem>
 #include <optional>
 #include <sstream>
 #include <stdexcept>
 
-#include "engine/base/pages.hpp"
+#include "engine/base/cpu_grant.hpp"
 #include "engine/base/text.hpp"
+#include "ops/io/file_names.hpp"
 #include "tools/cli/concat.hpp"
 #include "tools/cli/input_file.hpp"
 
@@ -19,15 +19,11 @@ namespace {
 
 namespace fs = std::filesystem;
 using cli::concat;
+using detail::lower_case;
 using workloads::Lifetime;
 using Cells = std::vector<std::string>;
 
 constexpr std::array<std::string_view, 3> column_names{"lower", "upper", "size"};
-
-std::string lowercase(std::string text) {
-    std::transform(text.begin(), text.end(), text.begin(), [](unsigned char each) { return std::tolower(each); });
-    return text;
-}
 
 /// Without quotes, and without the blanks around them.
 Cells split(std::string_view line, char separator) {
@@ -57,7 +53,7 @@ struct Header {
 
 std::optional<Header> as_header(const std::string& line) {
     for (const char separator : {',', ';', '\t', '|'}) {
-        const Cells cells = split(lowercase(line), separator);
+        const Cells cells = split(lower_case(line), separator);
         const auto is_absent = [&](std::string_view name) { return std::count(cells.begin(), cells.end(), name) == 0; };
         if (std::any_of(column_names.begin(), column_names.end(), is_absent)) {
             continue;
@@ -94,7 +90,7 @@ Lifetime parse_row(Cells cells, const Header& header, std::uint64_t size_scale) 
         cells.size() <= *std::max_element(header.columns.begin(), header.columns.end())) {
         throw std::invalid_argument{concat("it has ", cells.size(), " cells, and the header has ", header.width, '.')};
     }
-    if (const std::string first = lowercase(cells[0]); first == "total" || first == "sum") {
+    if (const std::string first = lower_case(cells[0]); first == "total" || first == "sum") {
         throw std::invalid_argument{"it looks like a row of totals. Remove it, or give that block another id."};
     }
     const auto number = [&](std::size_t i) { return whole_number(column_names[i], cells[header.columns[i]]); };
@@ -141,7 +137,7 @@ void check_fit(const std::vector<Event>& events) {
         throw std::invalid_argument{"it has no lifetimes."};
     }
     // An allocator may need twice the live size, and the system would kill some process for it.
-    const std::size_t room_bytes = detail::os::machine_memory_bytes() / 2;
+    const std::size_t room_bytes = detail::granted_memory_bytes() / 2;
     const auto too_large = [&](const Event& event) { return event.size_bytes > room_bytes; };
     if (std::any_of(events.begin(), events.end(), too_large) || peak_live_bytes(events) > room_bytes) {
         throw std::invalid_argument{concat("its live blocks take more than half of this machine's memory, which is ",
@@ -178,9 +174,10 @@ std::vector<std::string> files_at(const std::string& path) {
     }
     std::vector<std::string> files;
     for (const fs::directory_entry& entry : fs::directory_iterator{path, error}) {
-        const std::string name = lowercase(entry.path().filename().string());
-        const fs::path ending = (name.ends_with(".gz") ? fs::path{name}.stem() : fs::path{name}).extension();
-        if (!name.starts_with('.') && (ending == ".csv" || ending == ".json")) {
+        const fs::path name = detail::unpacked_name(entry.path());
+        const bool is_archive = name != entry.path().filename() && !name.has_extension();  // Such as "model.tar.gz".
+        if (!detail::is_clutter(name) &&
+            (is_archive || detail::is_named(name.extension(), {".csv", ".tsv", ".json"}))) {
             files.push_back(entry.path().string());
         }
     }

@@ -9,7 +9,7 @@
 
 #include "engine/base/text.hpp"
 #include "ops/image/box_rows.hpp"
-#include "ops/loader/file_names.hpp"
+#include "ops/io/file_names.hpp"
 #include "tools/cli/concat.hpp"
 #include "tools/cli/progress.hpp"
 #include "tools/commands/augment/contact_sheet.hpp"
@@ -63,7 +63,8 @@ struct Tally {
 
 void Workload::declare(cli::Arguments& arguments) {
     arguments.text("FOLDER", "",
-                   "After augment: JPEG files, with boxes in YOLO's text files (default: generated pictures)", folder_);
+                   "After augment: JPEG and PNG files, with boxes in YOLO's text files (default: generated pictures)",
+                   folder_);
     arguments.text("--recipe", "NAME", "With augment: " + recipe_names() + " (default: the first)", recipe_);
     arguments.integer(
         "--epochs", "N",
@@ -107,6 +108,9 @@ cli::Result Workload::run(const Options& chosen, const std::string& device) cons
                                      .device = engine.device(device)};
     const ops::Dataset dataset = folder_ ? ops::jpeg_folder(*folder_, recipe.options, recipe.max_boxes)
                                          : generated_dataset(engine, generated_pictures, recipe);
+    for (const std::string& warning : dataset.warnings) {
+        std::cerr << "rwflow: warning: " << warning << '\n';
+    }
 
     Tally tally;
     std::string first_error;
@@ -164,12 +168,14 @@ cli::Result Workload::run(const Options& chosen, const std::string& device) cons
                      {"device", device},
                      {"workers", engine.workers()},
                      {"files", dataset.size},
+                     {"classes", cli::Json::array_of(dataset.classes)},
                      {"images", tally.images},
                      {"boxes", tally.boxes},
                      {"corrupt", tally.corrupt},
                      {"makespan_seconds", seconds},
                      {"images_per_second", speed},
-                     {"digest", digest}}};
+                     {"digest", digest},
+                     {"warnings", cli::Json::array_of(dataset.warnings)}}};
 }
 
 }  // namespace rwflow::augment

@@ -24,9 +24,6 @@ std::string why_no_trace(std::string_view start) {
     if (start.empty()) {
         return "it is empty, and so not a trace." + advice;
     }
-    if (start.starts_with("PK\3\4")) {
-        return "it is a zip archive, not a trace. Unpack it first.";
-    }
     if (const std::size_t first = start.find_first_not_of(" \t\r\n\xef\xbb\xbf");
         first != std::string_view::npos && (start[first] == '{' || start[first] == '[')) {
         return "it is JSON, not an rwflow trace. For a workflow or a PyTorch trace, record one with rwflow run FILE "

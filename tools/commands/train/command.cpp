@@ -6,7 +6,7 @@
 #include <filesystem>
 #include <rwflow/engine.hpp>
 
-#include "engine/base/pages.hpp"
+#include "engine/base/cpu_grant.hpp"
 #include "engine/base/text.hpp"
 #include "tools/cli/concat.hpp"
 #include "tools/commands/run/cholesky.hpp"
@@ -45,7 +45,7 @@ void check_fits(const Sizes& sizes, std::size_t batch_size) {
     const auto widths = static_cast<double>(sizes.inputs + sizes.classes);
     const auto hidden = static_cast<double>(sizes.hidden);
     const double bytes = 2 * sizeof(float) * (hidden * widths + static_cast<double>(batch_size) * (hidden + widths));
-    if (bytes > static_cast<double>(detail::os::machine_memory_bytes())) {
+    if (bytes > static_cast<double>(detail::granted_memory_bytes())) {
         throw std::invalid_argument{concat("cannot train a network of ", sizes.inputs, " -> ", sizes.hidden, " -> ",
                                            sizes.classes, " at batch ", batch_size, ": it needs ",
                                            fixed(bytes / (1 << 30), 1),
@@ -69,7 +69,7 @@ void add_epochs(cli::Result& result, const std::vector<Epoch>& epochs) {
 class TrainCommand final : public cli::Command {
 public:
     void declare(cli::Arguments& arguments) override {
-        arguments.text("--data", "DIR", concat("A folder of IDX files, gzipped or not (default: ", fashion_mnist, ")"),
+        arguments.text("--data", "DIR", concat("A folder of IDX files, packed or not (default: ", fashion_mnist, ")"),
                        folder_);
         arguments.integer("--epochs", "N", concat("Passes over the data (default: ", epochs_, ")"), epochs_, 1,
                           max_size);

@@ -63,8 +63,8 @@ struct JpegOptions {
     std::size_t max_pixels = 120'000'000;
 };
 
-/// Takes grey, RGB and CMYK files, progressive ones too.
-/// @throws ImageError  if the file is truncated, damaged, too large or no JPEG. That of `read_jpeg` names it.
+/// Takes grey, RGB and CMYK files, progressive ones too, and PNG files, whose transparency it ignores.
+/// @throws ImageError  if the file is truncated, damaged, too large or in another format. `read_jpeg` names the file.
 [[nodiscard]] RWFLOW_API Image decode_jpeg(std::span<const std::byte> file, const JpegOptions& options = {});
 [[nodiscard]] RWFLOW_API Image read_jpeg(const std::string& path, const JpegOptions& options = {});
 [[nodiscard]] RWFLOW_API std::vector<std::byte> encode_jpeg(const Image& image, int quality = 90);
@@ -143,16 +143,17 @@ struct Augmentation {
 
 /// Decodes, crops, resizes, mirrors, recolours, pads and subtracts the mean, all in one pass. It takes and returns
 /// boxes in pixels, and fills `out` with three planes of `options.size`.
-/// @throws ImageError  as `decode_jpeg`, except for damage below the crop, which it does not decode.
+/// @throws ImageError  as `decode_jpeg`, but not for damage to a JPEG file below the crop, which changes no result.
 RWFLOW_API std::vector<Box> augment(std::span<const std::byte> file, std::span<const Box> boxes,
                                     const AugmentOptions& options, const SampleKey& key, std::span<float> out);
 
-/// The JPEG files in a folder and below, augmented. The fields are "images", `float32` of (3, height, width), and
+/// The pictures in a folder and below, augmented. The fields are "images", `float32` of (3, height, width), and
 /// "labels", one `int32`: which of the folder's subfolders, its classes, the file is under, or -1.
+/// A picture that is neither JPEG nor PNG is a corrupt sample.
 ///
 /// With `max_boxes` above 0 there is a third, "boxes": `float32` of (max_boxes, 5), with left, top, right, bottom
 /// and label, and -1 in the unused rows. They come from YOLO's text files.
-/// @throws std::invalid_argument  if the folder cannot be listed, or has no such file.
+/// @throws std::invalid_argument  if the folder cannot be listed or has no picture, or if boxes would be lost.
 [[nodiscard]] RWFLOW_API Dataset jpeg_folder(const std::string& folder, const AugmentOptions& options,
                                              std::size_t max_boxes = 0);
 

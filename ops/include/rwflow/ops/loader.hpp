@@ -72,6 +72,8 @@ struct Dataset {
     std::size_t grain = 1;
     /// A hint, if set: this thread will soon read that sample.
     std::function<void(std::size_t index)> expect{};
+    /// What the reader of a folder has left out, although no sample lacks anything for it.
+    std::vector<std::string> warnings{};
 };
 
 /// Fields are only ever appended.
@@ -150,7 +152,7 @@ struct IdxOptions {
     std::size_t max_bytes = std::size_t{8} << 30;
 };
 
-/// Reads two IDX files into memory, gzipped or not. The fields are "images", `float32` in the file's shape, and
+/// Reads two IDX files into memory, packed or not. The fields are "images", `float32` in the file's shape, and
 /// "labels", one `int32`. The classes are the numbers from 0 to the largest label. No sample can fail later.
 /// @throws std::invalid_argument  if a file is missing, empty, truncated or damaged, or the two do not match.
 [[nodiscard]] RWFLOW_API Dataset idx_files(const std::string& images, const std::string& labels,
