@@ -41,14 +41,13 @@ Engine::~Engine() {
 Var Engine::var(std::string_view name) { return Internals::handle<Var>(core_->tracking.new_variable(name)); }
 
 Group Engine::group(std::string_view name) {
-    const auto alone = std::make_shared<detail::GroupSet>();
-    alone->members.push_back({std::make_shared<detail::GroupState>()});
-    // The handles have a count of their own, apart from the operations and errors that share the set.
-    const auto handles = std::make_shared<std::shared_ptr<detail::GroupSet>>(alone);
-    alone->first().core = core_;
-    alone->first().name = name;
-    alone->first().handles = handles;
-    return Internals::handle<Group>(std::shared_ptr<const detail::GroupSet>{handles, alone.get()});
+    const auto state = std::make_shared<detail::GroupState>();
+    // The handles have a count of their own, apart from the operations and errors that share the state.
+    const auto handles = std::make_shared<std::shared_ptr<detail::GroupState>>(state);
+    state->core = core_;
+    state->name = name;
+    state->handles = handles;
+    return Internals::handle<Group>(std::shared_ptr<const detail::GroupSet>{handles, state.get()});
 }
 
 Resource Engine::resource(int units, std::string_view name) {
@@ -161,8 +160,14 @@ bool Group::wait_for(std::chrono::duration<double> timeout) const {
 }
 
 void Group::cancel() const noexcept {
-    if (state_ != nullptr) {
-        state_->first().cancelled.store(true, std::memory_order_release);
+    if (state_ == nullptr) {
+        return;
+    }
+    detail::GroupState& group = state_->first();
+    if (const auto core = group.core.lock()) {
+        core->groups.cancel(group);
+    } else {
+        group.cancelled.store(true, std::memory_order_release);
     }
 }
 
@@ -239,7 +244,7 @@ bool Context::cancelled() const noexcept {
 }
 
 std::exception_ptr Context::error() const {
-    return frame_.poison != nullptr ? std::make_exception_ptr(detail::Failures::error_for(*frame_.poison)) : nullptr;
+    return frame_.poison != nullptr ? std::make_exception_ptr(frame_.core.waiting.error_for(*frame_.poison)) : nullptr;
 }
 
 std::span<std::byte> Context::scratch(std::size_t size_bytes) {

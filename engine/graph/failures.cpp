@@ -1,8 +1,10 @@
 #include "engine/graph/failures.hpp"
 
+#include <typeinfo>
+#include <unordered_map>
 #include <vector>
 
-#include "engine/base/text.hpp"
+#include "engine/graph/error_text.hpp"
 #include "engine/graph/internals.hpp"
 
 namespace rwflow::detail {
@@ -10,25 +12,29 @@ namespace {
 
 constexpr std::uint64_t kept_hops = 4;  // At the start of a path. Its last hop is kept as well.
 
-std::uint64_t rank_of(const Operation& operation, const std::exception_ptr& error) noexcept {
+void set_exception(Cause& cause, const std::exception_ptr& error) noexcept {
+    cause.exception = error;
     try {
         std::rethrow_exception(error);
     } catch (const RanksLast&) {
-        return operation.seq | std::uint64_t{1} << 63;
+        cause.seq |= std::uint64_t{1} << 63;
+    } catch (const OpError& escaped) {
+        if (typeid(escaped) == typeid(OpError)) {
+            const std::shared_ptr<const Cause>& inner = Internals::cause(escaped);
+            cause.exception = inner->root != nullptr ? inner->exception : error;
+            cause.root = inner->root != nullptr ? inner->root : inner;
+            cause.waits = inner->waits + 1;
+            cause.others = inner->others + escaped.others();
+        }
     } catch (...) {
-        return operation.seq;
+        return;
     }
 }
 
-std::shared_ptr<Cause> make_cause(const Operation& operation, std::exception_ptr error) {
+std::shared_ptr<Cause> make_cause(const Operation& operation, const std::exception_ptr& error) {
     auto cause = std::make_shared<Cause>();
-    cause->exception = std::move(error);
-    cause->seq = rank_of(operation, cause->exception);
-    cause->origin = operation.origin;
-    if (operation.has(has_extras)) {
-        cause->groups = operation.extras->groups;
-        cause->joined = operation.extras->joined;
-    }
+    cause->seq = operation.seq;
+    set_exception(*cause, error);
     cause->name = operation.name();
     cause->file = operation.file;
     cause->line = operation.line;
@@ -51,39 +57,6 @@ PoisonPtr make_poison(std::shared_ptr<Cause> cause, const PoisonPtr& from, const
     poison->variable = variable.name;
     poison->variable_id = variable.id;
     return poison;
-}
-
-std::string path_of(const Poison& last) {
-    std::string path;
-    for (const Poison* hop = &last; hop != nullptr; hop = hop->before.get()) {
-        const std::string operation =
-            hop->operation.empty() ? operation_label("", hop->file, hop->line, hop->device) : quote(hop->operation);
-        path.insert(0, operation + " -> " + variable_label(hop->variable, hop->variable_id));
-        if (hop->before != nullptr) {
-            const std::uint64_t left_out = hop->hops - hop->before->hops - 1;
-            path.insert(0, left_out == 0 ? " -> " : " -> (" + std::to_string(left_out) + " more operations) -> ");
-        }
-    }
-    return path;
-}
-
-std::string summary_of(const Cause& cause) {
-    return "operation " + operation_label(cause.name, cause.file, cause.line, cause.device) +
-           " failed: " + describe(cause.exception);
-}
-
-std::span<const GroupSet::Member> groups_of(const Cause& cause) noexcept {
-    return cause.groups != nullptr ? std::span{cause.groups->members} : std::span<const GroupSet::Member>{};
-}
-
-std::vector<const GroupState*> groups_with_handles(const Cause& cause) {
-    std::vector<const GroupState*> groups;
-    for (const GroupSet::Member& member : groups_of(cause)) {
-        if (!member.group->handles.expired()) {
-            groups.push_back(member.group.get());
-        }
-    }
-    return groups;
 }
 
 bool sees_data(Use use) noexcept { return use.mode() != AccessMode::overwrite; }
@@ -160,7 +133,7 @@ void Failures::apply(const Operation& operation, const Outcome& outcome, std::ui
     if (outcome.error != nullptr) {
         cause = make_cause(operation, outcome.error);
         cause->part = part;
-        add_unseen(cause);
+        add_unseen(operation, cause);
     }
     const auto uses = operation.uses();
     const auto heals = [](Use use) { return !sees_data(use) && may_have_poison(use.variable()); };
@@ -219,85 +192,110 @@ void Failures::forget(const Region& bytes, RegionIndex& others, PoisonMap::Remov
     poisoned_.fetch_sub(at_addresses_.empty() ? 1 : 0, std::memory_order_relaxed);
 }
 
+void Failures::add_unseen(const Operation& operation, std::shared_ptr<Cause> cause) {
+    const CausePlace place = cause->place();
+    Unseen added{std::move(cause), operation.origin, {}};
+    UnseenMap dropped;
+    const std::lock_guard guard{mutex};
+    if (const GroupSet* groups = operation.groups()) {
+        added.membership = {operation.extras->groups, operation.extras->joined};
+        groups->unseen.insert(place);
+    }
+    unseen_.try_emplace(place, std::move(added));
+    if (unseen_.size() >= fold_size_) {
+        fold_unseen(dropped);
+    }
+}
+
 // A program that never calls `wait_all` must not keep every error for ever. A cause that poisons nothing can
 // only be reported by `wait_all` or by its groups, together with the earlier ones of those groups. So behind
 // as many of those as a report lists, it is enough to count it.
-void Failures::add_unseen(std::shared_ptr<Cause> cause) {
-    std::vector<std::shared_ptr<Cause>> dropped;
-    const std::lock_guard guard{mutex};
-    const auto place = cause->place();
-    for (const GroupSet::Member& member : groups_of(*cause)) {
-        member.group->has_failed = true;
-    }
-    unseen_.emplace(place, std::move(cause));
-    if (unseen_.size() < fold_size_) {
-        return;
+void Failures::fold_unseen(UnseenMap& dropped) {
+    std::vector<const GroupSet*> sets;
+    sets.reserve(unseen_.size());
+    for (const auto& [place, each] : unseen_) {
+        sets.push_back(each.membership.groups.get());
     }
     struct Kept {
         std::size_t count = 0;
-        Cause* last = nullptr;
+        Unseen* last = nullptr;
     };
-    std::map<std::vector<const GroupState*>, Kept> kept_by_groups;
-    for (auto entry = unseen_.begin(); entry != unseen_.end();) {
-        const std::shared_ptr<Cause>& each = entry->second;
-        if (each.use_count() == 1) {
-            Kept& kept = kept_by_groups[groups_with_handles(*each)];
-            if (kept.count > max_listed) {
-                dropped.push_back(each);
-                kept.last->folded += 1 + each->folded;
-                entry = unseen_.erase(entry);
-                continue;
-            }
-            kept = {kept.count + 1, each.get()};
+    std::unordered_map<std::size_t, Kept> kept_by_groups;
+    auto next = unseen_.begin();
+    for (const std::size_t groups : groups_.classify(sets)) {
+        const auto entry = next++;
+        if (entry->second.cause.use_count() != 1) {
+            continue;
         }
-        ++entry;
+        if (Kept& kept = kept_by_groups[groups]; kept.count > max_listed) {
+            kept.last->folded += 1 + entry->second.folded;
+            dropped.insert(dropped.end(), extract_unseen(entry));
+        } else {
+            kept = {kept.count + 1, &entry->second};
+        }
     }
     fold_size_ = std::max(fold_size_, 2 * unseen_.size());
 }
 
-OpError Failures::error_for(const Poison& poison) {
-    const std::string variable = variable_label(poison.variable, poison.variable_id);
-    return Internals::error("cannot read " + variable + ": " + summary_of(*poison.cause) +
-                                "\n  path: " + path_of(poison) + "\n  Fix the cause, then overwrite " + variable +
-                                " or call clear_error on it.",
-                            poison.cause, 0);
+Failures::UnseenMap::node_type Failures::extract_unseen(UnseenMap::iterator entry) noexcept {
+    if (const auto& groups = entry->second.membership.groups) {
+        groups->unseen.erase(entry->first);
+    }
+    return unseen_.extract(entry);
+}
+
+Carriers Failures::carriers_of(const Cause& cause, std::size_t most) {
+    Carriers found;
+    const std::lock_guard guard{mutex};
+    for (const Cause* each : {&cause, cause.root.get()}) {
+        if (each != nullptr) {
+            std::copy_n(each->carriers.begin(), std::min(most, each->carriers.size()),
+                        std::inserter(found, found.end()));
+        }
+    }
+    return found;
 }
 
 void Failures::mark_seen(const Poison& poison) noexcept {
     const std::lock_guard guard{mutex};
-    unseen_.erase(poison.cause->place());  // The poison keeps the cause alive.
+    if (const auto entry = unseen_.find(poison.cause->place()); entry != unseen_.end()) {
+        extract_unseen(entry);  // The poison keeps the cause alive.
+    }
 }
 
 std::optional<OpError> Failures::take_unseen(Scope scope) {
-    decltype(unseen_) taken;
-    std::size_t total = 0;
-    {
-        const std::lock_guard guard{mutex};
-        if (scope.group != nullptr && !scope.group->has_failed) {
-            return std::nullopt;
-        }
-        for (auto entry = unseen_.begin(); entry != unseen_.end();) {
-            const Cause& cause = *entry->second;
-            if (scope.covers(cause.origin, cause.groups.get(), cause.joined)) {
-                total += 1 + cause.folded;
-                taken.insert(taken.end(), unseen_.extract(entry++));
-            } else {
-                ++entry;
+    UnseenMap taken;
+    if (const std::lock_guard guard{mutex}; scope.group == nullptr) {
+        for (auto next = unseen_.begin(); next != unseen_.end();) {
+            if (const auto entry = next++; entry->second.origin <= scope.horizon) {
+                taken.insert(taken.end(), extract_unseen(entry));
             }
         }
+    } else if (!unseen_.empty()) {
+        groups_.for_each_set(scope, [&](const GroupSet& set, std::uint64_t horizon) {
+            for (auto next = set.unseen.begin(); next != set.unseen.end();) {
+                if (const auto entry = unseen_.find(*next++); entry->second.membership.joined <= horizon) {
+                    taken.insert(extract_unseen(entry));
+                }
+            }
+        });
     }
     if (taken.empty()) {
         return std::nullopt;
     }
-    std::string message = summary_of(*taken.begin()->second);
+    std::string message;
     std::size_t listed = 0;
-    for (auto entry = std::next(taken.begin()); entry != taken.end() && listed < max_listed; ++entry, ++listed) {
-        message += "\n  also: " + summary_of(*entry->second);
+    std::size_t total = 0;
+    for (const auto& [place, each] : taken) {
+        total += 1 + each.folded;
+        if (listed <= max_listed) {
+            message += (listed++ == 0 ? "" : "\n  also: ") + summary_of(*each.cause);
+        }
     }
-    if (total - 1 > listed) {
-        message += "\n  and " + std::to_string(total - 1 - listed) + " more";
+    if (total > listed) {
+        message += "\n  and " + std::to_string(total - listed) + " more";
     }
-    return Internals::error(message, taken.begin()->second, total - 1);
+    return Internals::error(message, taken.begin()->second.cause, total - 1);
 }
 
 }  // namespace rwflow::detail

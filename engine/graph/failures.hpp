@@ -15,21 +15,33 @@
 
 namespace rwflow::detail {
 
-/// One failure of one operation. Constant, but for `folded`.
+/// A variable that has poison, as a message names it.
+struct Carrier {
+    std::string name;
+    std::string writer;      // The name of the operation that poisoned it, if the variable has no name.
+    std::size_t stains = 0;  // See `PoisonMap`.
+};
+using Carriers = std::map<std::uint64_t, Carrier>;  // By the variable's id, and so the oldest first.
+
+/// One failure of one operation.
 struct Cause {
     std::exception_ptr exception;
     std::uint64_t seq = 0;
     std::uint32_t part = 0;  // Orders the operations of one launch, which share `seq`.
-    std::uint64_t origin = 0;
-    std::shared_ptr<const GroupSet> groups;
-    std::uint64_t joined = 0;
     std::string name;
     std::string file;
     int line = 0;
     int device = 0;
-    std::size_t folded = 0;  // Later causes that are only counted. Guarded by the lock of `Failures`.
 
-    [[nodiscard]] std::pair<std::uint64_t, std::uint32_t> place() const noexcept { return {seq, part}; }
+    // For a body that has let the `OpError` of a wait escape. However deep such waits nest, `exception` is the error of
+    // the innermost, and `root` is the cause of that. So no cause keeps a chain of others.
+    std::shared_ptr<const Cause> root;
+    std::size_t waits = 0;
+    std::size_t others = 0;  // The further failures that those waits have reported.
+
+    Carriers carriers;  // The only field that changes. Guarded by the lock of `Failures`.
+
+    [[nodiscard]] CausePlace place() const noexcept { return {seq, part}; }
 };
 
 /// A base for the error with which a binding skips bodies as it closes. That counts as later than every real
@@ -60,6 +72,8 @@ public:
     /// How many causes `wait_all` lists after the first.
     static constexpr std::size_t max_listed = 8;
 
+    explicit Failures(Groups& groups) noexcept : groups_{groups} {}
+
     /// Relaxed: a count that matters to an operation was raised by one that it depends on.
     [[nodiscard]] bool any_poison() const noexcept { return poisoned_.load(std::memory_order_relaxed) != 0; }
     /// For a record whose predecessors have ended: the poison with the earliest cause among the bytes that it sees
@@ -79,8 +93,8 @@ public:
     /// For that of one that has, under the lock of the addresses, among which it is no longer listed.
     void forget(const Region& bytes, RegionIndex& others, PoisonMap::Removed& removed) noexcept;
 
-    /// The error for a waiter on a poisoned variable.
-    [[nodiscard]] static OpError error_for(const Poison& poison);
+    /// The oldest `most` variables that have poison from the cause now, and as many for its root.
+    [[nodiscard]] Carriers carriers_of(const Cause& cause, std::size_t most);
     void mark_seen(const Poison& poison) noexcept;
     /// One error for all the unseen causes in `scope`, which then count as seen.
     [[nodiscard]] std::optional<OpError> take_unseen(Scope scope);
@@ -89,16 +103,27 @@ public:
     std::mutex mutex;
 
 private:
+    struct Unseen {
+        std::shared_ptr<Cause> cause;
+        std::uint64_t origin = 0;
+        Membership membership;
+        std::size_t folded = 0;  // Later causes that are only counted.
+    };
+    using UnseenMap = std::map<CausePlace, Unseen>;
+
     [[nodiscard]] static bool may_have_poison(const Variable& variable) noexcept;
     [[nodiscard]] PoisonMap* map_of(const Variable& variable) noexcept;
     template <class Change>
     void change(Variable& variable, Change&& change);
     void look_at(Variable& variable, const Region& bytes, AccessMode mode, PoisonPtr& earliest);
-    void add_unseen(std::shared_ptr<Cause> cause);
+    void add_unseen(const Operation& operation, std::shared_ptr<Cause> cause);
+    void fold_unseen(UnseenMap& dropped);
+    UnseenMap::node_type extract_unseen(UnseenMap::iterator entry) noexcept;
 
+    Groups& groups_;
     alignas(cache_line_bytes) std::atomic<std::size_t> poisoned_{0};  // The maps that are not empty.
     PoisonMap at_addresses_;
-    std::map<std::pair<std::uint64_t, std::uint32_t>, std::shared_ptr<Cause>> unseen_;
+    UnseenMap unseen_;
     std::size_t fold_size_ = 1024;
 };
 

@@ -256,13 +256,9 @@ inline std::uint32_t Graph::enter(Operation& operation, std::uint64_t origin, st
     records.enter(operation);
     operation.origin = origin != 0 ? origin : operation.seq;
 
-    if (operation.groups() != nullptr && operation.extras->joined == 0) [[unlikely]] {
-        auto& first_seq = operation.groups()->first().first_seq;
-        for (auto first = first_seq.load(std::memory_order_relaxed);
-             operation.seq < first &&
-             !first_seq.compare_exchange_weak(first, operation.seq, std::memory_order_relaxed);) {
-        }
-        operation.extras->joined = operation.seq;
+    if (const GroupSet* groups = operation.groups()) [[unlikely]] {
+        operation.extras->joined = operation.extras->joined != 0 ? operation.extras->joined : operation.seq;
+        groups->add_record(operation);
     }
 
     return count;

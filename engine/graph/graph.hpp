@@ -50,7 +50,7 @@ public:
     Operation* add_wait(std::span<const Access> accesses, std::uint64_t waiter_address);
     /// Pushes a `wait` step that follows the pending operations in `scope`, or returns null if there are none.
     /// This call and the marking need every shard.
-    Operation* add_wait(Scope scope, std::uint64_t waiter_address);
+    Operation* add_wait(Scope scope, Groups& groups, std::uint64_t waiter_address);
 
     /// The pending records that a wait for the accesses would follow.
     [[nodiscard]] std::vector<Ref> find_awaited(std::span<const Access> accesses) const;
@@ -122,6 +122,8 @@ private:
     // graph_steps.cpp
     Operation& take_step(Kind kind, std::optional<Use> use = {});
     void note_ready(Operation& step, bool ready) noexcept;
+    void follow_all(Scope scope);
+    void follow_group(Scope scope, Groups& groups);
     void follow_all_users(Variable& variable);
     Ref add_unused_step(Variable& variable);
 
@@ -133,7 +135,6 @@ private:
     std::vector<Part*> covered_;            // By the writes of the record that is being inserted.
     std::vector<Use> arguments_;
     std::vector<Use> merged_;
-    std::size_t ended_visits_ = 0;  // By waits for a scope, since the last sweep.
     Operation* ready_steps_ = nullptr;
 };
 

@@ -38,28 +38,42 @@ Operation& Graph::add_step(Kind kind, std::span<const Access> accesses, std::str
     return step;
 }
 
-Operation* Graph::add_wait(Scope scope, std::uint64_t waiter_address) {
-    // Or each call would visit those that have ended again. A group may be a small part of a long backlog.
-    if (scope.group == nullptr || ended_visits_ > shards.live_count()) {
-        shards.sweep();
-        ended_visits_ = 0;
+void Graph::follow_all(Scope scope) {
+    // If the scope is everything, each operation that has a successor ends before one that has none.
+    const bool everything = scope.with_holds && scope.horizon >= shards.last_seq();
+    shards.for_each_live_backwards([&](Operation& operation) {
+        const bool left_out = operation.kind == Kind::wait || operation.kind == Kind::issue ||
+                              (operation.kind == Kind::hold && !scope.with_holds);
+        if (everything ? operation.linked == 0 : !left_out && operation.origin <= scope.horizon) {
+            follow(Ref{&operation, operation.seq});
+        }
+        return true;
+    });
+}
+
+// A record that has ended leaves its groups, or the wait for each group around it would visit it again.
+void Graph::follow_group(Scope scope, Groups& groups) {
+    std::vector<std::shared_ptr<const GroupSet>> left;
+    groups.for_each_set(scope, [&](const GroupSet& set, std::uint64_t horizon) {
+        for (Operation* next = set.newest_record(); next != nullptr;) {
+            Operation& record = *std::exchange(next, next->extras->member.next);
+            if (record.ended()) {
+                left.push_back(std::move(record.extras->groups));
+                set.remove_record(record);
+            } else if (record.extras->joined <= horizon) {
+                follow(Ref{&record, record.seq});
+            }
+        }
+    });
+}
+
+Operation* Graph::add_wait(Scope scope, Groups& groups, std::uint64_t waiter_address) {
+    if (scope.group == nullptr) {
+        shards.sweep();  // Or each call would visit those that have ended again.
     }
     Operation& step = take_step(Kind::wait);
     ScopeExit undo{[&] { records.give_back(step); }};
-    // If the scope is everything, each operation that has a successor ends before one that has none.
-    const bool everything = scope.group == nullptr && scope.with_holds && scope.horizon >= shards.last_seq();
-    const std::uint64_t first_seq = scope.group != nullptr ? scope.group->first_seq.load(std::memory_order_relaxed) : 0;
-    shards.for_each_live_backwards([&](Operation& operation) {
-        const std::uint64_t joined = operation.has(has_extras) ? operation.extras->joined : 0;
-        const bool left_out = operation.kind == Kind::wait || operation.kind == Kind::issue ||
-                              (operation.kind == Kind::hold && !scope.with_holds);
-        if (everything ? operation.linked == 0
-                       : !left_out && scope.covers(operation.origin, operation.groups(), joined)) {
-            follow(Ref{&operation, operation.seq});
-        }
-        ended_visits_ += operation.ended() ? 1 : 0;
-        return operation.seq > first_seq;
-    });
+    scope.group != nullptr ? follow_group(scope, groups) : follow_all(scope);
     if (predecessors_.empty()) {
         return nullptr;
     }

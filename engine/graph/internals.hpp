@@ -51,6 +51,7 @@ struct Internals {
         made.key_ = key;
         return made;
     }
+    static const std::shared_ptr<const Cause>& cause(const OpError& error) noexcept { return error.cause_; }
     static OpError error(const std::string& message, std::shared_ptr<const Cause> cause, std::size_t others) {
         return {message, std::move(cause), others};
     }

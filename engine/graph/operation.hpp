@@ -103,7 +103,8 @@ struct Extras {
     };
 
     std::shared_ptr<const GroupSet> groups;
-    std::uint64_t joined = 0;  // For the first of `groups`: see `GroupSet::Member`.
+    std::uint64_t joined = 0;    // `seq` of the push from outside the first of `groups` that led to this one.
+    ListLink<Operation> member;  // Among the records of `groups`.
     std::array<std::shared_ptr<ResourceState>, ResourceList::max_size> resources;
     Claim claim = Claim::wanted;  // See `Claims::mutex`.
     std::int16_t device = 0;

@@ -21,11 +21,19 @@ void PoisonMap::insert(std::span<const Region> regions, const PoisonPtr& poison,
         added.poison = poison;
         added.place = stains_.begin();
         index_.insert(added, deferred);
+        if (Carrier& carrier = poison->cause->carriers[poison->variable_id]; carrier.stains++ == 0) {
+            carrier.name = poison->variable;
+            carrier.writer = poison->variable.empty() ? poison->operation : "";
+        }
     }
 }
 
 PoisonPtr PoisonMap::erase(Stain& stain) noexcept {
     PoisonPtr poison = std::move(stain.poison);
+    Carriers& carriers = poison->cause->carriers;
+    if (const auto carrier = carriers.find(poison->variable_id); --carrier->second.stains == 0) {
+        carriers.erase(carrier);
+    }
     index_.erase(stain);
     stains_.erase(stain.place);
     return poison;

@@ -17,7 +17,7 @@ struct Cause;
 struct Poison;
 using PoisonPtr = std::shared_ptr<const Poison>;
 
-/// Not thread-safe.
+/// Not thread-safe. It also keeps the `carriers` of each cause.
 class PoisonMap {
 public:
     /// Poison that has been removed. It may own exceptions, so the caller drops it once it holds no lock.

@@ -99,6 +99,9 @@ void Records::release_attachments(Operation& operation) noexcept {
         if (operation.extras->text_bytes != 0) {
             arena_.release(operation.extras->text, operation.extras->text_bytes);
         }
+        if (const GroupSet* groups = operation.groups()) {
+            groups->remove_record(operation);
+        }
         std::destroy_at(operation.extras);
         free_extras_ = ::new (operation.extras) FreeExtras{free_extras_};
     }

@@ -22,8 +22,8 @@
 
 namespace rwflow::detail {
 
-// Lock order: the graph's, then `Addresses`, `Claims` or `BackPressure`, then the executor's. Those of `Failures` and
-// of each GPU are leaves. No code of the user's runs under any of them.
+// Lock order: the graph's, then `Addresses`, `Claims` or `BackPressure`, then the executor's. Those of `Failures`, then
+// `Groups`, and of each GPU come last. No code of the user's runs under any of them.
 class Core final : public std::enable_shared_from_this<Core>, os::ForkParticipant {
 public:
     /// `resolved` has been checked, and merged with the environment.
@@ -71,7 +71,8 @@ public:
     Running running{*this};
     Issuing issuing{*this};
 
-    Failures failures;
+    alignas(cache_line_bytes) Groups groups;
+    Failures failures{groups};
     BackPressure back_pressure;
     alignas(2 * cache_line_bytes) Claims claims;
     Tracking tracking;

@@ -30,6 +30,7 @@ void Core::lock_for_fork() noexcept {
     claims.mutex.lock();
     back_pressure.mutex.lock();
     failures.mutex.lock();
+    groups.lock.lock();
     data_locks.lock();
     for (std::size_t shard = 0; shard < shards().size(); ++shard) {
         shards()[shard].variables.lock.lock();
@@ -41,6 +42,7 @@ void Core::unlock_after_fork() noexcept {
         shards()[shard].variables.lock.unlock();
     }
     data_locks.unlock();
+    groups.lock.unlock();
     failures.mutex.unlock();
     back_pressure.mutex.unlock();
     claims.mutex.unlock();

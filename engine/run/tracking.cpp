@@ -16,31 +16,6 @@ namespace {
 // Smaller closures are bounded well enough by the limit on operations.
 constexpr std::size_t counted_closure_bytes = 1024;
 
-struct Membership {
-    std::shared_ptr<const GroupSet> groups;
-    std::uint64_t joined = 0;  // 0: with this very push.
-};
-
-// An operation joins its own group and those of its pusher (rule 10).
-Membership join_groups(const PushOptions* extra, const Operation* pusher) {
-    const GroupSet* own = extra != nullptr ? Internals::state(extra->group).get() : nullptr;
-    const GroupSet* inherited = pusher != nullptr ? pusher->groups() : nullptr;
-    if (inherited == nullptr) {
-        return {own != nullptr ? own->shared_from_this() : nullptr};
-    }
-    if (own == nullptr || inherited->find(&own->first()) != nullptr) {
-        return {pusher->extras->groups, pusher->extras->joined};
-    }
-    auto both = std::make_shared<GroupSet>(*own);
-    for (const auto& [group, joined] : inherited->members) {
-        // Leaving out those that can no longer matter keeps an endless chain of new groups from growing.
-        if (!group->handles.expired() || group->cancelled.load(std::memory_order_acquire)) {
-            both->members.push_back({group, joined != 0 ? joined : pusher->extras->joined});
-        }
-    }
-    return {std::move(both)};
-}
-
 bool fits_record(const BodyType& type) noexcept {
     return type.size_bytes <= sizeof(Operation::small_closure) &&
            type.alignment_bytes <= Operation::closure_alignment_bytes;
@@ -171,7 +146,7 @@ template <bool Plain>
     const Operation* pusher = frame != nullptr ? &frame->operation : nullptr;
     Membership membership;
     if ((extra != nullptr || pusher != nullptr) && mode != PushMode::on_ready) {
-        membership = join_groups(extra, pusher);
+        membership = core_.groups.join(extra != nullptr ? Internals::state(extra->group).get() : nullptr, pusher);
     }
 
     const FloatModes modes = FloatModes::current();

@@ -1,6 +1,7 @@
 #include "engine/run/waiting.hpp"
 
 #include "engine/base/scope_exit.hpp"
+#include "engine/graph/error_text.hpp"
 #include "engine/graph/internals.hpp"
 #include "engine/run/capture.hpp"
 #include "engine/run/core.hpp"
@@ -78,9 +79,18 @@ bool Waiting::wait(std::span<const Access> accesses, Deadline deadline) {
     }
     if (waiter.poison != nullptr) {
         core_.failures.mark_seen(*waiter.poison);
-        throw Failures::error_for(*waiter.poison);
+        throw error_for(*waiter.poison);
     }
     return true;
+}
+
+OpError Waiting::error_for(const Poison& poison) {
+    Carriers carriers;
+    {
+        const Edit edit{core_.tracking};
+        carriers = foresee_carriers(*poison.cause, core_.failures, core_.shards());
+    }
+    return Internals::error(message_for(poison, std::move(carriers)), poison.cause, 0);
 }
 
 bool Waiting::wait_all(GroupState* group, Deadline deadline) {
@@ -108,7 +118,8 @@ bool Waiting::await_ended(Scope& scope, Ref& given_up, Deadline deadline) {
     for (bool first = true;; first = false) {
         Waiter waiter;
         const bool adopted = first && adopt(given_up, waiter);  // It covers a part of this wait.
-        const Ref step = adopted ? given_up : refer_to(edit.graph().add_wait(scope, waiter.tagged_address()));
+        const Ref step =
+            adopted ? given_up : refer_to(edit.graph().add_wait(scope, core_.groups, waiter.tagged_address()));
         if (step.operation == nullptr) {
             return true;
         }

@@ -43,6 +43,9 @@ public:
     /// Sleeps until `signal` is raised through the executor, while another thread substitutes for this one.
     void sleep(Signal& signal, Deadline deadline);
 
+    /// The error for whoever finds the poison. It takes the graph's lock.
+    [[nodiscard]] OpError error_for(const Poison& poison);
+
     /// For an operation that is starved of memory: see `find_outlook`.
     Outlook outlook(const Operation& starved, std::uint64_t& horizon);
     /// Under the graph's lock: the operations whose bodies wait without a deadline.

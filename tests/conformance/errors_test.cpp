@@ -146,7 +146,7 @@ TEST_CASE("rule 7: the error names the operation, its place, its device and the 
     CHECK(error->what() == R"(cannot read "loss": operation "load" ()" __FILE__ ":" + std::to_string(line) +
                                R"(, cpu) failed: no data
   path: "load" -> "batch" -> "forward" -> "loss"
-  Fix the cause, then overwrite "loss" or call clear_error on it.)");
+  Fix the cause, then overwrite or call clear_error on all that it has poisoned: "batch", "loss".)");
     CHECK(error->operation() == "load");
     CHECK(error->location().line == line);
     CHECK(message_of<std::runtime_error>([&] { std::rethrow_exception(error->cause()); }) == "no data");

@@ -1,0 +1,136 @@
+#include "engine/graph/error_text.hpp"
+
+#include <algorithm>
+#include <set>
+#include <vector>
+
+#include "engine/base/text.hpp"
+
+namespace rwflow::detail {
+namespace {
+
+constexpr std::size_t most_carriers = 256;
+constexpr std::size_t carrier_list_bytes = 3000;
+constexpr std::size_t foreseen_records = 1024;
+constexpr std::size_t quoted_error_bytes = 1000;
+
+std::string path_of(const Poison& last) {
+    std::string path;
+    for (const Poison* hop = &last; hop != nullptr; hop = hop->before.get()) {
+        const std::string operation =
+            hop->operation.empty() ? operation_label("", hop->file, hop->line, hop->device) : quote(hop->operation);
+        path.insert(0, operation + " -> " + variable_label(hop->variable, hop->variable_id));
+        if (hop->before != nullptr) {
+            const std::uint64_t left_out = hop->hops - hop->before->hops - 1;
+            path.insert(0, left_out == 0 ? " -> " : " -> (" + std::to_string(left_out) + " more operations) -> ");
+        }
+    }
+    return path;
+}
+
+// A body may catch an `OpError` and throw its text in an exception of its own, at each level of a recursion. The root
+// cause is then at the end of the first line.
+std::string reason_of(const Cause& cause) {
+    std::string text = describe(cause.exception);
+    if (text.find(") failed: ") == std::string::npos) {
+        return text;
+    }
+    text.resize(std::min(text.size(), text.find("\\n  path: ")));
+    if (text.size() > quoted_error_bytes) {
+        const auto start_of_character = [&](std::size_t at) {
+            while ((static_cast<unsigned char>(text[at]) & 0xc0U) == 0x80) {
+                --at;
+            }
+            return at;
+        };
+        const std::size_t cut = start_of_character(quoted_error_bytes / 5);
+        text.replace(cut, start_of_character(text.size() - 3 * quoted_error_bytes / 4) - cut, " ... ");
+    }
+    return text;
+}
+
+std::string failure_of(const Cause& cause) {
+    return "operation " + operation_label(cause.name, cause.file, cause.line, cause.device) + " failed: ";
+}
+
+// Takes whole variables for their parts, and so may name one too many. Healing that one does no harm.
+void foresee(const Operation& record, Carriers& carriers) {
+    const auto uses = record.uses();
+    const bool runs = record.kind == Kind::body && !record.has(observer);
+    const auto spreads = [&](Use use) {
+        return use.mode() != AccessMode::overwrite && carriers.contains(use.variable().id);
+    };
+    const bool skipped = runs && !record.has(always) && std::ranges::any_of(uses, spreads);
+    for (const Use use : uses) {
+        const Variable& variable = use.variable();
+        // The carriers already show what has become of an overwrite that has ended since it was listed.
+        const bool heals =
+            record.kind == Kind::clear_error || (runs && use.mode() == AccessMode::overwrite && !record.ended());
+        if (skipped && use.writes()) {
+            carriers.try_emplace(variable.id,
+                                 Carrier{variable.name, variable.name.empty() ? std::string{record.name()} : ""});
+        } else if ((heals && !use.is_partial()) || (record.kind == Kind::release && variable.address == nullptr)) {
+            carriers.erase(variable.id);
+        }
+    }
+}
+
+std::string label_of(std::uint64_t id, const Carrier& carrier) {
+    return variable_label(carrier.name, id) +
+           (carrier.writer.empty() ? "" : " (written by " + quote(carrier.writer) + ')');
+}
+
+// The oldest variables come first, since those are the ones that outlive a step.
+std::string advice_for(const Poison& poison, Carriers carriers) {
+    const std::string awaited = variable_label(poison.variable, poison.variable_id);
+    carriers.erase(poison.variable_id);
+    std::string others;
+    std::set<std::string_view> named{poison.variable};  // Several views of the user's memory may have one name.
+    for (const auto& [id, carrier] : carriers) {
+        if (others.size() > carrier_list_bytes) {
+            others += "..., ";
+            break;
+        }
+        if (carrier.name.empty() || named.insert(carrier.name).second) {
+            others += label_of(id, carrier) + ", ";
+        }
+    }
+    if (others.empty()) {
+        return "Fix the cause, then overwrite " + awaited + " or call clear_error on it.";
+    }
+    return "Fix the cause, then overwrite or call clear_error on all that it has poisoned: " + others + awaited + '.';
+}
+
+}  // namespace
+
+std::string summary_of(const Cause& cause) {
+    if (cause.root == nullptr) {
+        return failure_of(cause) + reason_of(cause);
+    }
+    std::string text = failure_of(cause) + "its wait threw";
+    text += cause.waits > 1 ? ", as did " + std::to_string(cause.waits - 1) + " more below it" : "";
+    text += cause.others != 0 ? " (with " + std::to_string(cause.others) + " further failures)" : "";
+    return text + ", because " + failure_of(*cause.root) + reason_of(*cause.root);
+}
+
+// The pending records are listed first. One that ends meanwhile is then taken into account twice, and not left out.
+Carriers foresee_carriers(const Cause& cause, Failures& failures, const Shards& shards) {
+    std::vector<const Operation*> pending;
+    std::size_t left = foreseen_records;
+    shards.for_each_live_backwards([&](const Operation& record) {
+        if (record.kind != Kind::wait && record.kind != Kind::join && record.kind != Kind::issue && !record.ended()) {
+            pending.push_back(&record);
+        }
+        return --left != 0;
+    });
+    Carriers carriers = failures.carriers_of(cause, most_carriers);
+    std::for_each(pending.rbegin(), pending.rend(), [&](const Operation* record) { foresee(*record, carriers); });
+    return carriers;
+}
+
+std::string message_for(const Poison& poison, Carriers carriers) {
+    return "cannot read " + variable_label(poison.variable, poison.variable_id) + ": " + summary_of(*poison.cause) +
+           "\n  path: " + path_of(poison) + "\n  " + advice_for(poison, std::move(carriers));
+}
+
+}  // namespace rwflow::detail
