@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import lzma
 import os
 import shutil
 import subprocess
@@ -57,6 +58,7 @@ class RealDrivers(AllocatorTest):
 
     def test_a_folder_of_tables_as_spreadsheets_save_them(self) -> None:
         tables = {
+            "numpy.csv.xz": lzma.compress(b"lower,upper,size\n0e+00,2.0e+00,2\n1,4,2\n2,3,0.4E1", preset=0),
             "plain.csv.gz": gzip.compress(TABLE.encode()),
             "semicolons.csv": TABLE.replace(",", ";").replace("\n", "\r\n").encode("utf-8-sig"),
             "tabs.CSV": TABLE.replace(",", "\t").encode("utf-16"),

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <cmath>
 #include <filesystem>
 #include <optional>
 #include <sstream>
@@ -72,6 +73,14 @@ std::optional<Header> as_header(const std::string& line) {
 
 /// "5.0" and "5.00" are 5, but "5.000" may be five thousand.
 std::uint64_t whole_number(std::string_view column, const std::string& cell) {
+    // NumPy's savetxt writes every number with an exponent. A double is exact up to 2^53.
+    if (double real = 0; cell.find_first_of("eE") != std::string::npos) {
+        const auto [end, error] = std::from_chars(cell.data(), cell.data() + cell.size(), real);
+        if (error == std::errc{} && end == cell.data() + cell.size() && real >= 0 && real <= 0x1p53 &&
+            real == std::floor(real)) {
+            return static_cast<std::uint64_t>(real);
+        }
+    }
     std::uint64_t value = 0;
     const auto [end, error] = std::from_chars(cell.data(), cell.data() + cell.size(), value);
     const std::string_view rest{end, cell.data() + cell.size()};
