@@ -47,6 +47,9 @@ public:
             }
         }
         check_unused();
+        if (with_boxes_.empty()) {
+            listing_.warnings.push_back("no picture in " + quote(folder_) + " has a file of boxes");
+        }
     }
 
 private:
@@ -86,6 +89,9 @@ private:
         for (const std::string& name : names) {
             if (std::error_code ignored; fs::is_directory(parent / name, ignored)) {
                 found.insert(parent / name);  // A folder above the data set may allow no listing.
+            } else if (fs::is_symlink(parent / name, ignored) && !fs::exists(parent / name, ignored)) {
+                throw std::invalid_argument{unreadable((parent / name).string()) +
+                                            "it is a link that leads nowhere. Repair it, or remove it."};
             }
             std::ranges::copy_if(subfolders(parent), std::inserter(found, found.end()),
                                  [&](const fs::path& each) { return is_named(each.filename(), {name}); });

@@ -43,7 +43,8 @@ Dataset jpeg_folder(const std::string& folder, const AugmentOptions& options, st
             .read = [pictures, options, max_boxes](
                         const Sample& sample) { load((*pictures)[sample.key().index], options, max_boxes, sample); },
             .classes = std::move(listing.classes),
-            .warnings = std::move(listing.warnings)};
+            .warnings = std::move(listing.warnings),
+            .sets_every_element = true};
 }
 
 }  // namespace rwflow::ops

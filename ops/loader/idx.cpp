@@ -119,7 +119,8 @@ Dataset idx_files(const std::string& images, const std::string& labels, const Id
     Dataset dataset{.name = images,
                     .size = extents[0],
                     .fields = {{"images", DType::float32, shape}, {"labels", DType::int32, {}}},
-                    .grain = 1 + values_per_operation / size};
+                    .grain = 1 + values_per_operation / size,
+                    .sets_every_element = true};
     for (std::int32_t label = 0, last = std::ranges::max(contents->labels); label <= last; ++label) {
         dataset.classes.push_back(std::to_string(label));
     }

@@ -9,6 +9,7 @@
 #include <numeric>
 #include <rwflow/ops/loader.hpp>
 
+#include "engine/base/scope_exit.hpp"
 #include "engine/base/text.hpp"
 #include "ops/loader/draws.hpp"
 
@@ -93,6 +94,9 @@ struct Job {
             }
             for (std::size_t field = 0; field < views.size(); ++field) {
                 places[field] = views[field].data() + (row - first) * source->sample_bytes[field];
+                if (!dataset.sets_every_element) {
+                    std::memset(places[field], 0, source->sample_bytes[field]);
+                }
             }
             try {
                 dataset.read({{source->seed, epoch, samples[row]}, dataset.fields, places});
@@ -199,6 +203,13 @@ public:
     }
 
     std::optional<Batch> next() {
+        // Acquire and release hand the loader's state from one caller to the next.
+        if (in_next_.exchange(true, std::memory_order_acquire)) {
+            throw std::logic_error{"cannot take a batch of " + title(source_->dataset.name) +
+                                   ": another call of Loader::next has not returned. Take batches on one thread, or "
+                                   "under a lock."};
+        }
+        const detail::ScopeExit leave{[this] { in_next_.store(false, std::memory_order_release); }};
         while (true) {
             read_ahead(options_.prefetch + 1);
             if (ahead_.empty()) {
@@ -371,6 +382,7 @@ private:
     std::vector<std::uint32_t> order_;
     std::deque<Pending> ahead_;
     std::deque<Slot> spent_;
+    std::atomic<bool> in_next_{false};
 };
 
 Loader::Loader(Storage& storage, Dataset dataset, const LoaderOptions& options, Caller caller) {

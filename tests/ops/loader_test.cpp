@@ -3,6 +3,7 @@
 #include <zlib.h>
 
 #include <algorithm>
+#include <latch>
 #include <map>
 #include <numeric>
 #include <rwflow/ops/loader.hpp>
@@ -145,6 +146,40 @@ TEST_CASE("a batch that the consumer keeps is never overwritten", "[loader]") {
     }
     CHECK(kept.size() == 10);
     CHECK(std::ranges::all_of(kept, holds_its_samples));
+}
+
+TEST_CASE("elements that a sample does not set are zero, also in reused memory", "[loader]") {
+    Engine engine{Options{.workers = 2}};
+    Storage storage{engine};
+    const auto only_at_first = [](const Sample& sample) {
+        if (sample.key().epoch < 4) {
+            std::ranges::fill(sample.field<std::int32_t>(0), 7);
+        }
+    };
+    Loader loader{storage, {"sparse", 2, {{"x", DType::int32, {3}}}, only_at_first}, {.batch_size = 2, .epochs = 8}};
+    while (const std::optional<Batch> batch = loader.next()) {
+        CHECK(batch->arrays[0].to_vector<std::int32_t>() == Ints(6, batch->epoch < 4 ? 7 : 0));
+    }
+}
+
+TEST_CASE("of two calls of next at once, one is refused", "[loader]") {
+    Engine engine{Options{.workers = 2}};
+    Storage storage{engine};
+    std::latch refused{1};
+    Loader loader{storage, {"slow", 1, {{"x", DType::int32, {}}}, [&](const Sample&) { refused.wait(); }}, {}};
+    std::atomic<int> batches{0};
+    const auto take = [&] {
+        try {
+            batches += loader.next() ? 1 : 0;
+        } catch (const std::logic_error&) {
+            refused.count_down();
+        }
+    };
+    std::thread other{take};
+    take();
+    other.join();
+    CHECK(batches == 1);
+    CHECK_FALSE(loader.next());
 }
 
 TEST_CASE("corrupt samples are named, and the consumer loses only them", "[loader]") {

@@ -104,9 +104,9 @@ TEST_CASE("boxes in another format are refused, unless YOLO's are there too", "[
     folder.save("JPEGImages/a.jpg.json", R"({"title": "a", "categories": ["holiday"]})");
     CHECK(folder.refusal().empty());
     folder.save(name, content);
-    for (const char* given : {"", "JPEGImages"}) {
-        CHECK(contains(folder.refusal(given), name + "\": it holds boxes as " + format));
-    }
+    const std::string expected = name + "\": it holds boxes as " + format;
+    CHECK(contains(folder.refusal(), expected));
+    CHECK(contains(folder.refusal("JPEGImages"), expected));
     folder.save("labels/a.txt", "7 .5 .5 .1 .1");
     CHECK(labels_of_sample(folder.open(), 0).second == 7);
 }
@@ -128,7 +128,8 @@ TEST_CASE("clutter and folders without pictures give no classes and no samples",
     CHECK(dataset.classes == Names{"cat", "dog"});
     REQUIRE(dataset.size == 2);
     CHECK(labels_of_sample(dataset, 1).first == 1);
-    REQUIRE(dataset.warnings.size() == 1);
+    REQUIRE(dataset.warnings.size() == 2);
+    CHECK(contains(dataset.warnings[1], "has a file of boxes"));
     CHECK(contains(dataset.warnings[0], ": 1, such as \"" + folder.path() + "/New folder"));
 }
 
@@ -179,6 +180,8 @@ TEST_CASE("a folder without pictures, or with a class that cannot be reached, is
     CHECK(contains(folder.refusal("empty/all.zip"), "unpack an archive first"));
     std::filesystem::create_directory_symlink(folder.path() + "/gone", folder.path() + "/set/ant");
     CHECK(contains(folder.refusal("set"), "ant\": it is a link that leads nowhere"));
+    std::filesystem::create_directory_symlink(folder.path() + "/gone", folder.path() + "/set/labels");
+    CHECK(contains(folder.refusal("set/cat"), "labels\": it is a link that leads nowhere"));
 }
 
 }  // namespace

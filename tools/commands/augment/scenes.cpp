@@ -94,7 +94,11 @@ ops::Dataset generated_dataset(Engine& engine, std::size_t count, const Recipe& 
             detail::write_box_rows(boxes, sample.field<float>(2));
         }
     };
-    return {"generated pictures", count, detail::picture_fields(recipe.options.size, recipe.max_boxes), read};
+    return {.name = "generated pictures",
+            .size = count,
+            .fields = detail::picture_fields(recipe.options.size, recipe.max_boxes),
+            .read = read,
+            .sets_every_element = true};
 }
 
 }  // namespace rwflow::augment

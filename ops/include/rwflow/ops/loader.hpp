@@ -40,7 +40,7 @@ public:
         : key_{key}, fields_{fields}, places_{places} {}
 
     [[nodiscard]] const SampleKey& key() const noexcept { return key_; }
-    /// Unspecified elements, which must all be set.
+    /// The elements start as zeros, unless the data set has `sets_every_element`.
     /// @throws std::invalid_argument  unless there is such a field, of type `T`.
     template <Element T>
     [[nodiscard]] std::span<T> field(std::size_t number) const {
@@ -74,6 +74,8 @@ struct Dataset {
     std::function<void(std::size_t index)> expect{};
     /// What the reader of a folder has left out, although no sample lacks anything for it.
     std::vector<std::string> warnings{};
+    /// True if `read` sets every element of every field. The loader then saves the time to clear them.
+    bool sets_every_element = false;
 };
 
 /// Fields are only ever appended.
@@ -117,7 +119,6 @@ private:
     std::shared_ptr<const std::vector<Failure>> failures_;
 };
 
-/// One thread at a time may use it.
 class RWFLOW_API Loader {
 public:
     /// Starts to read.
@@ -133,7 +134,7 @@ public:
     ///
     /// @throws SampleError  if samples of the batch are corrupt. The next call gives the batch without them.
     /// @throws OpError      if the whole batch has failed, as for lack of memory. The next call gives the next one.
-    /// @throws std::logic_error  inside a `capture`, as the constructor does.
+    /// @throws std::logic_error  during another call of `next`; or inside a `capture`, as the constructor does.
     [[nodiscard]] std::optional<Batch> next();
 
     [[nodiscard]] std::size_t batches_per_epoch() const noexcept;
