@@ -270,6 +270,10 @@ void detail::run_loop(std::size_t first, std::size_t last, std::size_t grain, Lo
     if (last - first <= loop.grain) {
         loop.run_range(first, last);
     } else {
+        if (const auto prepare = frame->core.before_shared_loop.load(std::memory_order_relaxed)) [[unlikely]] {
+            prepare();
+        }
+        const ProbedSpan span{frame->core, trace::Event::own_loop};
         frame->runner->executor.run_loop(*frame->runner, loop);
     }
     loop.rethrow();

@@ -23,6 +23,8 @@ enum class Event : std::uint8_t {
     thread_times,
     footer,
     loop,
+    thread_state,
+    own_loop,
 };
 
 /// What kept a ready operation from starting.

@@ -105,9 +105,16 @@ enum : std::uint8_t {
     lane = 34,
     regions = 35,
     addresses = 36,
+    state = 37,
+    blocking_threads = 38,
+    interpreter = 39,
 };
 }  // namespace field
 
 enum class Role : std::uint8_t { engine, worker, spare, host, stream, pending, live_bytes, budget_bytes, pool_bytes };
+
+/// A thread has a CPU or waits for one; or it sleeps on Python's GIL, on another lock, for a disk, or for anything
+/// else.
+enum class ThreadState : std::uint8_t { running, interpreter, lock, disk, asleep };
 
 }  // namespace rwflow::detail::trace

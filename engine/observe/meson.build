@@ -5,6 +5,7 @@ engine_sources += files(
   'explain.cpp',
   'history.cpp',
   'nvtx.cpp',
+  'thread_state.cpp',
   'trace_file.cpp',
   'trace_probe.cpp',
   'tracer.cpp',

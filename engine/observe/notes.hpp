@@ -152,6 +152,8 @@ struct alignas(2 * cache_line_bytes) NoteQueue {
     Cursor taken;
     std::size_t readable = 0;  // How many notes this round takes.
     std::uint32_t track = 0;
+    int thread_id = 0;
+    int open_bodies = 0;  // Among the notes that have been written.
 
     std::size_t chunks = 1;  // Guarded by the tracer's mutex.
 };

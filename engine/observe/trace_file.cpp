@@ -14,16 +14,46 @@ constexpr std::uint32_t process_track = 1;
 constexpr std::size_t file_buffer_bytes = std::size_t{256} << 10;
 
 // By number, from 1.
-constexpr std::array<std::string_view, 36> field_names{
-    "kind",          "id",           "since_push_ns",   "since_ready_ns", "accesses",
-    "pusher",        "parent",       "device",          "resources",      "ends_later",
-    "since_held_ns", "held_by",      "resource",        "variable",       "text",
-    "size_bytes",    "source",       "units",           "role",           "index",
-    "cpu_ns",        "queued_ns",    "stalled_ns",      "version",        "workers",
-    "schedule",      "granted_cpus", "quota_millicpus", "machine_cpus",   "process",
-    "wall_clock_ns", "rank",         "max_pending_ops", "lane",           "regions",
-    "addresses"};
-static_assert(field_names.size() == field::addresses);
+constexpr std::array<std::string_view, 39> field_names{"kind",
+                                                       "id",
+                                                       "since_push_ns",
+                                                       "since_ready_ns",
+                                                       "accesses",
+                                                       "pusher",
+                                                       "parent",
+                                                       "device",
+                                                       "resources",
+                                                       "ends_later",
+                                                       "since_held_ns",
+                                                       "held_by",
+                                                       "resource",
+                                                       "variable",
+                                                       "text",
+                                                       "size_bytes",
+                                                       "source",
+                                                       "units",
+                                                       "role",
+                                                       "index",
+                                                       "cpu_ns",
+                                                       "queued_ns",
+                                                       "stalled_ns",
+                                                       "version",
+                                                       "workers",
+                                                       "schedule",
+                                                       "granted_cpus",
+                                                       "quota_millicpus",
+                                                       "machine_cpus",
+                                                       "process",
+                                                       "wall_clock_ns",
+                                                       "rank",
+                                                       "max_pending_ops",
+                                                       "lane",
+                                                       "regions",
+                                                       "addresses",
+                                                       "state",
+                                                       "blocking_threads",
+                                                       "interpreter"};
+static_assert(field_names.size() == field::interpreter);
 
 // Of protobuf's descriptor.proto.
 namespace descriptor {

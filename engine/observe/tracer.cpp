@@ -279,6 +279,7 @@ void Tracer::write_in_rounds() noexcept {
             }
             lock.unlock();
             writer_.write_round(pushes_, queues, devices.take_complete(last), last);
+            writer_.write_thread_states(std::span{queues}.subspan(1));
             if (with_times) {
                 writer_.write_thread_times();
             }

@@ -6,6 +6,7 @@
 #include "engine/base/process.hpp"
 #include "engine/extension.hpp"
 #include "engine/observe/region_words.hpp"
+#include "engine/observe/thread_state.hpp"
 
 namespace rwflow::detail::trace {
 namespace {
@@ -14,6 +15,8 @@ namespace {
 constexpr std::size_t max_pending_tracks = 64;
 // How long a start waits for the note of its push, which is taken a moment after the operation can run.
 constexpr std::int64_t patience_ns = 2'000'000'000;
+// A look at a thread takes some microseconds. Where more threads run bodies, the rounds take turns among them.
+constexpr std::size_t max_looks_per_round = 32;
 
 template <class Number>
 constexpr std::uint64_t as_word(Number number) noexcept {
@@ -64,6 +67,8 @@ Writer::Writer(const Core& core, const Destination& destination, const os::TickC
                      {field::quota_millicpus, as_word(1000 * cgroup_cpu_quota().value_or(0))},
                      {field::machine_cpus, as_word(os::online_cpus())},
                      {field::max_pending_ops, core.options.max_pending_ops},
+                     {field::blocking_threads, as_word(core.options.blocking_threads)},
+                     {field::interpreter, has_interpreter() ? 1U : 0U},
                      {field::process, as_word(os::process_id())},
                      {field::wall_clock_ns, as_word(wall_clock.count())},
                      {rank ? unsigned{field::rank} : 0, rank.value_or(0)}},
@@ -262,8 +267,10 @@ void Writer::write_events(NoteQueue& queue) {
         }
         --left;
         if (note.kind() == Note::start) {
+            ++queue.open_bodies;
             write_start(queue.track, note);
         } else if (note.kind() == Note::stop) {
+            --queue.open_bodies;
             file_.add_end(place_on(queue.track, time_of(note.ticks())));
         } else {
             write_rare(queue, note);
@@ -349,6 +356,7 @@ void Writer::write_events(NoteQueue& queue) {
     switch (note.kind()) {
         case Note::thread:
             queue.track = track_of(note[0]);
+            queue.thread_id = ThreadKey::thread_id(note[0]);
             break;
         case Note::variable:
             add_instant(TraceFile::engine_track, Event::variable, "variable", {{field::variable, note[0]}}, 1);
@@ -448,6 +456,21 @@ void Writer::write_device_work(const StreamWork& work) {
                         Event::device_work, {{field::id, work.seq}});
     }
     file_.add_end(place_on(track, time_of(work.end)));
+}
+
+// A body may have ended since its queue was read. The reader can tell that from the time.
+void Writer::write_thread_states(std::span<NoteQueue* const> queues) {
+    for (std::size_t left = queues.size(), looks = 0; left > 0 && looks < max_looks_per_round; --left) {
+        const NoteQueue& queue = *queues[next_look_++ % queues.size()];
+        if (queue.open_bodies <= 0) {
+            continue;
+        }
+        ++looks;
+        if (const auto state = state_of_thread(queue.thread_id)) {
+            file_.add_event({TraceFile::engine_track, time_of(clock_.now())}, proto::event::instant, {"thread state"},
+                            Event::thread_state, {{field::id, queue.track}, {field::state, as_word(*state)}});
+        }
+    }
 }
 
 void Writer::write_thread_times() {

@@ -27,6 +27,8 @@ public:
     void start_round() noexcept;
     void write_round(NoteQueue& pushes, std::span<NoteQueue* const> others, const std::vector<StreamWork>& on_devices,
                      bool last);
+    /// For queues that each belong to one thread at a time.
+    void write_thread_states(std::span<NoteQueue* const> queues);
     void write_thread_times();
     void write_footer(Clock::duration stalled);
     void flush() { file_.flush(); }
@@ -73,6 +75,7 @@ private:
     double ns_per_tick_ = 0;
 
     std::uint64_t last_push_ = 0;
+    std::size_t next_look_ = 0;
     std::vector<std::uint64_t> extras_;  // These two are for the next push.
     std::vector<std::uint64_t> regions_;
     std::vector<std::int64_t> last_times_;  // By track.

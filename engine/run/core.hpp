@@ -57,6 +57,8 @@ public:
     Gpus gpus;
     const Placement placement;
     const std::unique_ptr<Assembly> assembly;
+    /// Checked access sets it as it sets `inspector`. It is called before other threads may join a `parallel_for`.
+    std::atomic<void (*)() noexcept> before_shared_loop{nullptr};
 
     // Every push and every run reads this cache line, up to the executor in `running`, and none writes it.
     alignas(cache_line_bytes) std::unique_ptr<Probe> probe;  // Mostly null. Constant once the engine is made.

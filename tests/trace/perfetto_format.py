@@ -88,6 +88,8 @@ KINDS = [
     "thread_times",
     "footer",
     "loop",
+    "thread_state",
+    "own_loop",
 ]
 
 

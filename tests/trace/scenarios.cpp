@@ -11,6 +11,7 @@
 #include <future>
 #include <iostream>
 #include <map>
+#include <mutex>
 #include <random>
 #include <rwflow/rwflow.hpp>
 #include <thread>
@@ -359,6 +360,17 @@ void stall() {
     gate.finish();
 }
 
+// The body holds its worker until the trace has found it waiting for the lock: field 37 is 2.
+void locked_out() {
+    Engine engine{Options{.workers = 1}};
+    std::mutex mutex;
+    std::unique_lock lock{mutex};
+    engine.push([&] { const std::lock_guard guard{mutex}; }, {});
+    await([] { return trace_has("\xa8\x02\x02"); });
+    lock.unlock();
+    engine.wait_all();
+}
+
 void gpu() {
     Engine engine{Options{.workers = 2}};
     Storage storage{engine};
@@ -385,11 +397,23 @@ void gpu() {
 }  // namespace
 
 int main(int count, char** arguments) {
-    const std::map<std::string_view, void (*)()> scenarios{
-        {"tour", tour},      {"stall", stall},     {"replay", replay},     {"random", random_program},
-        {"crowd", crowd},    {"loop", loop},       {"outliers", outliers}, {"long", long_run},
-        {"crash", crash},    {"engines", engines}, {"forks", forks},       {"option", by_option},
-        {"full", full_disk}, {"gpu", gpu},         {"parts", parts},       {"long parts", long_run_of_parts}};
+    const std::map<std::string_view, void (*)()> scenarios{{"tour", tour},
+                                                           {"stall", stall},
+                                                           {"replay", replay},
+                                                           {"random", random_program},
+                                                           {"crowd", crowd},
+                                                           {"loop", loop},
+                                                           {"outliers", outliers},
+                                                           {"long", long_run},
+                                                           {"crash", crash},
+                                                           {"engines", engines},
+                                                           {"forks", forks},
+                                                           {"option", by_option},
+                                                           {"full", full_disk},
+                                                           {"gpu", gpu},
+                                                           {"parts", parts},
+                                                           {"locked out", locked_out},
+                                                           {"long parts", long_run_of_parts}};
     try {
         scenarios.at(count == 2 ? arguments[1] : "")();
     } catch (const std::exception& error) {

@@ -203,6 +203,13 @@ class Contents(Scenario):
         self.run_scenario("loop")
         trace = self.read()
         self.assertEqual({each.args["id"] for each in trace.all("loop")}, {trace.one("loop").args["id"]})
+        self.assertEqual({each.parent and each.parent.name for each in trace.all("own_loop")}, {"loop"})
+
+    def test_the_writer_sees_what_a_body_sleeps_on(self) -> None:
+        self.run_scenario("locked out")
+        trace = self.read()
+        (worker,) = [each.args["id"] for each in trace.all("track") if each.args.get("role") == 1]
+        self.assertIn((worker, 2), [(each.args["id"], each.args.get("state")) for each in trace.all("thread_state")])
 
     def test_an_old_operation_and_a_very_wide_one(self) -> None:
         self.run_scenario("outliers")
