@@ -97,7 +97,8 @@ void seal_pages(void* start, std::size_t size_bytes) noexcept {
 }
 
 bool protect_pages(void* start, std::size_t size_bytes, PageAccess access) noexcept {
-    return mprotect(start, size_bytes, access == PageAccess::write ? PROT_READ | PROT_WRITE : PROT_READ) == 0;
+    constexpr std::array flags{PROT_NONE, PROT_READ, PROT_READ | PROT_WRITE};
+    return mprotect(start, size_bytes, flags[static_cast<std::size_t>(access)]) == 0;
 }
 
 unsigned numa_node_count() noexcept {

@@ -25,7 +25,7 @@ void advise_huge_pages(void* start, std::size_t size_bytes, bool wanted) noexcep
 void* map_sealed_pages(std::size_t size_bytes) noexcept;
 /// Makes whole pages so again. What they held is lost.
 void seal_pages(void* start, std::size_t size_bytes) noexcept;
-enum class PageAccess : bool { read, write };
+enum class PageAccess : unsigned char { none, read, write };
 /// Returns false if the system refuses. A signal handler may call it.
 bool protect_pages(void* start, std::size_t size_bytes, PageAccess access) noexcept;
 

@@ -1,10 +1,15 @@
-// `Options::checked_access`: catches a write through a `read` view, and the use of a view after its end.
+// `Options::checked_access`: catches a write through a `read` view, an access outside a view, and the use of a view
+// after its operation.
 //
 // Note [Checked views]
 // A body gets a copy of its bytes, in a window at an address that nothing else has had. The window of a reader is
 // read-only. When the operation ends, what it may write is copied back, and its windows are sealed. A fault in a
 // window is noted and let through, and the operation fails when it ends. So readers that run together are told
 // apart, and parts need not end at a page.
+//
+// Sealed pages lie on both sides of a window, and the view ends as close to them as its alignment allows. See also
+// Note [Watching an end]. The rest of the window's pages shows the buffer's neighbouring bytes, so a stray read that
+// no fault catches sees what it would see in place. A stray write there is found by comparison.
 //
 // Where the address matters, because others know the memory, the body gets the memory itself. Bytes that it only
 // reads, and that no protection covers, are hashed before and after.
@@ -18,7 +23,7 @@
 
 namespace rwflow::detail {
 
-/// One storage's checks. The windows and the signal handler are the process's, and last while any of these does.
+/// One storage's checks. The windows and the signal handlers are the process's, and last while any of these does.
 class CheckedAccess {
 public:
     /// `own_host_memory`: the storage was given no resource.
@@ -45,6 +50,7 @@ private:
     Core& core_;
     const Devices& devices_;
     const bool own_host_memory_;
+    bool can_watch_ = false;
     std::atomic<bool> warned_{false};
 };
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "engine/base/pages.hpp"
 #include "storage/pool/size_classes.hpp"
 
 namespace rwflow::detail {
@@ -19,30 +18,47 @@ Windows::~Windows() {
     }
 }
 
-Window* Windows::open(Window window, std::span<const std::byte> original, std::size_t alignment_bytes) {
+Breach Window::breach_at(const void* address) const noexcept {
+    if (ended) {
+        return Breach::late_use;
+    }
+    if (number(address) < number(bytes.data())) {
+        return Breach::before_start;
+    }
+    return number(address) - number(bytes.data()) < bytes.size() ? Breach::write : Breach::past_end;
+}
+
+Window* Windows::open(Window window, std::span<const std::byte> original, Layout layout) {
     const std::size_t page_bytes = os::page_bytes();
-    const std::size_t period_bytes = std::max(alignment_bytes, page_bytes);
-    const std::size_t lead_bytes = number(original.data()) % page_bytes;
+    const std::size_t unit_bytes = std::min(layout.alignment_bytes, page_bytes);
+    const std::size_t odd_bytes = (number(original.data()) + original.size()) % unit_bytes;
+    const std::size_t last_bytes =
+        odd_bytes == 0 || layout.short_last_page ? odd_bytes : page_bytes - unit_bytes + odd_bytes;
+    const std::size_t lead_bytes = (last_bytes - original.size()) % page_bytes;
     const std::size_t size_bytes = round_up(lead_bytes + original.size(), page_bytes);
-    // The slack for aligning it leaves at least one page behind it, so that an overrun reaches no other window.
-    WindowChunk* chunk = live_.size() < limits_.live ? chunk_with_room(size_bytes + period_bytes) : nullptr;
+    const std::size_t guard_bytes = round_up(layout.guard_bytes, page_bytes);
+    const std::size_t slack_bytes = layout.alignment_bytes - unit_bytes;
+    WindowChunk* chunk =
+        live_.size() < limits_.live ? chunk_with_room(size_bytes + 2 * guard_bytes + slack_bytes) : nullptr;
     if (chunk == nullptr) {
         return nullptr;
     }
-    std::byte* start = chunk->pages.data() + chunk->used_bytes;
-    start += (number(original.data()) - lead_bytes - number(start)) % period_bytes;
+    std::byte* const first = chunk->pages.data() + chunk->used_bytes;
+    std::byte* start = first + guard_bytes;
+    start += (number(original.data()) - lead_bytes - number(start)) % layout.alignment_bytes;
+    window.reach = {first, start + size_bytes + guard_bytes};
     window.pages = {start, size_bytes};
     window.bytes = {start + lead_bytes, original.size()};
     window.chunk = chunk;
 
     List added;
     added.push_back(std::move(window));
-    const auto entry = by_address_.emplace(start, added.begin()).first;
+    const auto entry = by_address_.emplace(first, added.begin()).first;
     if (!os::protect_pages(start, size_bytes, os::PageAccess::write)) {
         by_address_.erase(entry);
         return nullptr;
     }
-    chunk->used_bytes = static_cast<std::size_t>(start - chunk->pages.data()) + size_bytes + page_bytes;
+    chunk->used_bytes += added.front().reach.size();
     ++chunk->pins;
     live_.splice(live_.end(), added);
     release_old_chunks();
@@ -96,17 +112,17 @@ void Windows::end(Window& window) noexcept {
 void Windows::seal(List& from, Window& window) noexcept {
     // Sealing a chunk as a whole also frees its page tables.
     const bool whole = --window.chunk->pins == 0 && window.chunk != &chunks_.back();
-    const std::span pages = whole ? window.chunk->pages : window.pages;
+    const std::span pages = whole ? window.chunk->pages : window.reach;
     os::seal_pages(pages.data(), pages.size());
     ended_.splice(ended_.end(), from, place_of(window));
     if (ended_.size() > limits_.named) {
-        by_address_.erase(ended_.front().pages.data());
+        by_address_.erase(ended_.front().reach.data());
         ended_.pop_front();
     }
 }
 
 Windows::List::iterator Windows::place_of(const Window& window) noexcept {
-    return by_address_.find(window.pages.data())->second;
+    return by_address_.find(window.reach.data())->second;
 }
 
 Window* Windows::find(const void* address) noexcept {
@@ -115,7 +131,7 @@ Window* Windows::find(const void* address) noexcept {
         return nullptr;
     }
     Window& window = *std::prev(after)->second;
-    return number(address) - number(window.pages.data()) < window.pages.size() + os::page_bytes() ? &window : nullptr;
+    return number(address) - number(window.reach.data()) < window.reach.size() ? &window : nullptr;
 }
 
 bool Windows::covers(const void* address) const noexcept {
@@ -128,12 +144,13 @@ bool Windows::breach(Window& window, const Operation& culprit, const void* addre
     if (window.culprit == nullptr) {
         window.culprit = &culprit;
         window.breached_at = address;
-        window.breached_after_end = window.ended;
+        window.breach = window.breach_at(address);
+        window.watcher = nullptr;
         window.chunk->pins += window.ended ? 1 : 0;
         breached_.splice(breached_.end(), window.ended ? ended_ : live_, place_of(window));
     }
     ++window.faults;
-    return os::protect_pages(window.pages.data(), window.pages.size(), os::PageAccess::write);
+    return os::protect_pages(window.reach.data(), window.reach.size(), os::PageAccess::write);
 }
 
 Window* Windows::breached_by(const Operation& culprit) noexcept {
@@ -147,7 +164,8 @@ void Windows::mend(Window& window) noexcept {
     if (window.ended) {
         seal(breached_, window);
     } else {
-        os::protect_pages(window.pages.data(), window.pages.size(), os::PageAccess::read);
+        os::protect_pages(window.reach.data(), window.reach.size(), os::PageAccess::none);
+        os::protect_pages(window.pages.data(), window.pages.size(), window.access());
         live_.splice(live_.end(), breached_, place_of(window));
     }
 }

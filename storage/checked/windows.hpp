@@ -7,11 +7,14 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <list>
 #include <map>
 #include <rwflow/detail/fwd.hpp>
 #include <span>
 #include <string>
+
+#include "engine/base/pages.hpp"
 
 namespace rwflow::detail {
 
@@ -21,21 +24,36 @@ struct WindowChunk {
     std::size_t pins = 0;  // Its windows that are live or breached.
 };
 
+enum class Breach : std::uint8_t { write, late_use, before_start, past_end };
+
 struct Window {
+    [[nodiscard]] os::PageAccess access() const noexcept {
+        return writable ? os::PageAccess::write : os::PageAccess::read;
+    }
+    /// What a forbidden access to `address` would be now.
+    [[nodiscard]] Breach breach_at(const void* address) const noexcept;
+
     std::string holder;                // The operation or the guard, for messages.
     std::string buffer;                // Its label.
     const Operation* owner = nullptr;  // Null for a guard, and once it has ended.
     std::size_t offset_bytes = 0;      // Of `bytes` in the buffer.
+    bool writable = false;
     std::span<std::byte> bytes{};
     std::span<std::byte> pages{};
+    std::span<std::byte> reach{};  // The pages, and the sealed ones on both sides.
     WindowChunk* chunk = nullptr;
     bool ended = false;
 
     // The first forbidden access. Until its operation ends, the pages allow everything.
     const Operation* culprit = nullptr;
     const void* breached_at = nullptr;
-    bool breached_after_end = false;
+    Breach breach = Breach::write;
     unsigned faults = 0;
+
+    // See Note [Watching an end].
+    const void* watcher = nullptr;  // Stands for the thread. Null unless the last page is shut between steps.
+    Window* next_watched = nullptr;
+    std::size_t steps_left = 0;  // 0 only if the window has never been watched.
 };
 
 /// Not thread-safe. `find`, `covers`, `breached_by` and `breach` allocate nothing, so a signal handler may call them.
@@ -53,12 +71,20 @@ public:
     Windows& operator=(const Windows&) = delete;
     ~Windows();
 
-    /// Gives `window` writable pages, for bytes that are aligned as those of `original` are, up to
-    /// `alignment_bytes`. Null if there are too many, or the system refuses.
-    Window* open(Window window, std::span<const std::byte> original, std::size_t alignment_bytes);
+    struct Layout {
+        std::size_t alignment_bytes = 1;
+        std::size_t guard_bytes = 1;  // Sealed on each side, at least.
+        /// Where the alignment keeps the bytes from ending with a page: whether as few of them as possible lie in
+        /// the last page, or as many.
+        bool short_last_page = false;
+    };
+
+    /// Gives `window` writable pages, for bytes that are aligned as those of `original` are, up to the layout's
+    /// alignment. Null if there are too many, or the system refuses.
+    Window* open(Window window, std::span<const std::byte> original, Layout layout);
     void end(Window& window) noexcept;
 
-    /// The window whose pages hold `address`, or whose guard page does.
+    /// The window whose reach holds `address`.
     [[nodiscard]] Window* find(const void* address) noexcept;
     /// Whether `address` is in a window, be it one that has lost its name.
     [[nodiscard]] bool covers(const void* address) const noexcept;

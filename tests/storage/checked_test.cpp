@@ -6,9 +6,11 @@
 
 #include <csetjmp>
 #include <csignal>
+#include <cstring>
 #include <latch>
 #include <numeric>
 
+#include "storage/checked/stepping.hpp"
 #include "storage/checked/windows.hpp"
 #include "tests/storage/memory_spaces.hpp"
 #include "tests/unit/scoped_state.hpp"
@@ -138,6 +140,102 @@ TEST_CASE("a view or pointer that is used after its operation fails the user, an
     engine.push([&] { poke(&output[4]); }, {});
     CHECK(contains(verdict(engine), "at byte 16 it used \"made\""));
     CHECK(contents(storage, batch) == std::vector<int>(100, 1));
+}
+
+TEST_CASE("an access past a view's end fails its operation, to the element", "[checked]") {
+    Engine engine{checked({.schedule = GENERATE(Schedule::serial, Schedule::threaded)})};
+    Storage storage{engine};
+    const bool watches = detail::stepping::is_possible();
+    for (const std::size_t alignment_bytes : {std::size_t{4}, std::size_t{64}, 2 * mebi}) {
+        for (const auto& [first, count] : {std::pair{0U, 1U}, {0U, 1024U}, {3U, 13U}, {1000U, 37U}, {0U, 1100U}}) {
+            CAPTURE(alignment_bytes, first, count);
+            const Buffer<int> all = storage.buffer<int>(1100, "all", alignment_bytes);
+            storage.push([](View<int> view) { std::iota(view.begin(), view.end(), 1); }, overwrite(all));
+            const Buffer<int> part = all.slice(first, count);
+            const std::size_t end = first + count;
+            const std::string expected =
+                "at byte " + std::to_string(4 * end) + " it went past the end of a view of \"all\"";
+
+            int last = 0, next = 0;
+            std::uintptr_t address = 0;
+            storage.push(
+                [&](View<const int> in) {
+                    address = reinterpret_cast<std::uintptr_t>(in.data());
+                    last = peek(in.end() - 1), next = peek(in.end());
+                },
+                read(part));
+            const std::string message = verdict(engine);
+            if (watches || 4 * end % std::min<std::size_t>(alignment_bytes, getpagesize()) == 0) {
+                CHECK(contains(message, expected));
+            } else if (end < 1100) {
+                CHECK(next == last + 1);
+            }
+            CHECK(last == static_cast<int>(end));
+            CHECK(address % alignment_bytes == 4 * first % alignment_bytes);
+
+            storage.push([](View<int> out) { poke(out.end(), -1); }, write(part));
+            CHECK(contains(verdict(engine), expected));
+            storage.clear_error(part);
+            CHECK(std::ranges::count(contents(storage, all), -1) == 0);
+        }
+    }
+}
+
+TEST_CASE("any other access outside a view fails, or sees the buffer's own element", "[checked]") {
+    Engine engine{checked()};
+    Storage storage{engine};
+    const Buffer<int> all = storage.buffer<int>(8000, "all");
+    storage.push([](View<int> view) { std::iota(view.begin(), view.end(), 0); }, overwrite(all));
+    const Buffer<int> part = all.slice(4000, 50);
+    const int index = GENERATE(-4000, -1100, -1, 50, 70, 1100, 3999);
+    const bool after_system_call = GENERATE(false, true);
+    CAPTURE(index, after_system_call);
+
+    int seen = 0;
+    storage.push([&](View<const int> in) { after_system_call ? getppid() : 0, seen = peek(in.data() + index); },
+                 read(part));
+    const std::string side = index < 0 ? "went before the start" : "went past the end";
+    const bool failed = contains(verdict(engine), side);
+    CHECK((failed || seen == 4000 + index));
+    CHECK((failed || std::abs(index) < getpagesize() / 4));
+
+    storage.push([&](View<int> out) { after_system_call ? getppid() : 0, poke(out.data() + index, -1); }, write(part));
+    const std::string message = verdict(engine);
+    CHECK(contains(message, "at byte " + std::to_string(4 * (4000 + index)) + " it " + side));
+    CHECK(contains(message, "The view has bytes 16000 to 16199."));
+}
+
+TEST_CASE("system calls, the C library, hot loops and other threads may use a view's last bytes", "[checked]") {
+    Engine engine{checked({.workers = 2})};
+    Storage storage{engine};
+    std::array<int, 2> ends{};
+    REQUIRE(pipe(ends.data()) == 0);
+    const Buffer<char> text = storage.buffer<char>(449), copy = storage.buffer<char>(449);
+    storage.push([](View<char> out) { std::ranges::fill(out, 'x'), out[448] = 0; }, overwrite(text));
+    std::array<std::size_t, 4> sizes{};
+    storage.push([&](View<const char> in) { sizes[0] = std::strlen(in.data()); }, read(text));
+    storage.push(
+        [&](View<const char> in, View<char> out) {
+            sizes[1] = std::vector<char>(mebi).size();
+            sizes[2] = ::write(ends[1], in.data(), in.size());
+            sizes[3] = ::read(ends[0], out.data(), out.size());
+        },
+        read(text), overwrite(copy));
+    const Buffer<int> counts = filled(storage, "counts", 0, 3);
+    storage.push(
+        [](View<int> out) {
+            while (peek(out.data()) < 100'000) {
+                poke(out.data(), peek(out.data()) + 1);
+            }
+        },
+        write(counts));
+    storage.push([](View<int> out) { std::jthread{[&] { ++out[1]; }}.join(); }, write(counts));
+    storage.push([](View<int> out) { parallel_for(0, 3, [&](std::size_t index) { ++out[index]; }); }, write(counts));
+    CHECK_NOTHROW(engine.wait_all());
+    CHECK(sizes == std::array<std::size_t, 4>{448, mebi, 449, 449});
+    CHECK(contents(storage, copy) == contents(storage, text));
+    CHECK(contents(storage, counts) == std::vector{100'001, 2, 1});
+    close(ends[0]), close(ends[1]);
 }
 
 TEST_CASE("of readers that run together, only the one that writes fails", "[checked]") {
@@ -389,14 +487,14 @@ TEST_CASE("more views at once than there are windows still work, with a warning"
 TEST_CASE("a long run keeps a bounded number of names, addresses and mappings", "[checked]") {
     const auto page_bytes = static_cast<std::size_t>(getpagesize());
     // Eight windows to a chunk, and ten chunks.
-    detail::Windows windows{{.named = 20, .chunk_bytes = 16 * page_bytes, .reserved_bytes = 160 * page_bytes}};
+    detail::Windows windows{{.named = 20, .chunk_bytes = 24 * page_bytes, .reserved_bytes = 240 * page_bytes}};
     const std::array<std::byte, 1> original{};
-    const detail::Window* lasting = windows.open({}, original, 1);
+    const detail::Window* lasting = windows.open({}, original, {});
     std::vector<const void*> addresses;
     addresses.reserve(2000);
     const std::size_t mappings = mapping_count();
     while (addresses.size() < 2000) {
-        detail::Window* window = windows.open({}, original, 1);
+        detail::Window* window = windows.open({}, original, {});
         window->bytes[0] = std::byte{1};
         addresses.push_back(window->bytes.data());
         windows.end(*window);

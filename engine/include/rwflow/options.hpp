@@ -66,8 +66,8 @@ struct Options {
     bool gpu_sync = false;
     /// None by default. `RWFLOW_FAULTS` replaces them.
     Faults faults{};
-    /// A write through a `read` view of a buffer, or the use of a view after its end, fails with `BadAccess`. Slow, and
-    /// handles SIGSEGV (rule 15). `RWFLOW_CHECKED_ACCESS=1` also turns it on.
+    /// A write through a `read` view of a buffer, an access outside a view, or its use after its operation, fails with
+    /// `BadAccess`. Slow, and handles signals (rule 15). `RWFLOW_CHECKED_ACCESS=1` also turns it on.
     bool checked_access = false;
     /// The file to write a trace to, for Perfetto and `rwflow report`. Empty: `RWFLOW_TRACE`, or else none.
     std::string trace{};

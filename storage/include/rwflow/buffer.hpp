@@ -157,8 +157,8 @@ public:
     using std::logic_error::logic_error;
 };
 
-/// The cause of an `OpError` whose operation wrote through a `read` view, or used a view after its end.
-/// Only `Options::checked_access` looks for that.
+/// The cause of an `OpError` whose operation wrote through a `read` view, went outside a view, or used one
+/// after its operation. Only `Options::checked_access` looks for that.
 class RWFLOW_API BadAccess : public std::logic_error {
 public:
     using std::logic_error::logic_error;
