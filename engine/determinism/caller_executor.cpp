@@ -179,12 +179,13 @@ void CallerExecutor::advance(Lock& lock, const ScheduleEvent* event) noexcept {
     }
 }
 
-// The caller has the turn, and the plan allows nothing. Only a `Completion` or a timeout can still change that.
+// The caller has the turn, and the plan allows nothing. Only a `Completion`, a timeout or another thread can still
+// change that.
 void CallerExecutor::await_plan(Lock& lock, Deadline deadline, bool timed) noexcept {
     const auto now = Clock::now();
     stuck_since_ = std::min(stuck_since_, now);
     const auto patience = 8 * std::chrono::duration<double>{core_.options.stall_interval};
-    if ((timed || journal_->unsettled_completions > 0) && now - stuck_since_ < patience) {
+    if ((timed || journal_->unsettled_completions > 0 || ready_->spans_threads()) && now - stuck_since_ < patience) {
         changed_.wait_until(lock, std::min<Deadline>(deadline, now + tuning::throttle_tick));
     } else {
         ready_->give_up();
@@ -202,6 +203,12 @@ void CallerExecutor::after_call(Call call, const ScheduleEvent& event) noexcept 
     while (true) {
         // With several callers, the one that has the turn may be in a body that waits for this one.
         changed_.wait(lock, [&] { return callers_turn() || relaxed_; });
+        if (awaits_turns_ && ready_->spans_threads()) {
+            const auto patience =
+                std::min<std::chrono::milliseconds>(core_.options.stall_interval, std::chrono::seconds{1});
+            const bool in_time = changed_.wait_for(lock, 4 * patience, [&] { return callers_turn(); });
+            awaits_turns_ &= in_time;
+        }
         if (!callers_turn() || ready_->lets_host_go_on(call, event.id)) {
             break;
         }

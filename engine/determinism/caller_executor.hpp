@@ -87,6 +87,7 @@ private:
     bool stalled_ = false;
     bool draining_ = false;
     bool awaits_completions_ = true;
+    bool awaits_turns_ = true;  // Under a plan for several threads, until a body has kept the turn too long.
     bool watching_ = false;
     bool watchdog_idle_ = false;
     bool stopping_ = false;

@@ -27,7 +27,7 @@ public:
 
     /// These give the event that is about to happen. `start` gives it only once.
     [[nodiscard]] std::optional<ScheduleEvent> start(const Operation& operation);
-    [[nodiscard]] ScheduleEvent after_push() const;
+    [[nodiscard]] ScheduleEvent after_push();
     [[nodiscard]] ScheduleEvent after_wait(const Operation* waiter, std::string what);
 
     void record(const ScheduleEvent& event) const;
@@ -42,15 +42,22 @@ public:
 
 private:
     struct Actor {
-        std::string id{};
+        std::string id{};  // For a thread, what the ids of its pushes start with.
         std::uint64_t pushes = 0;
         std::uint64_t waits = 0;
         bool started = false;
     };
 
+    /// The calling thread, outside any body. Both need the lock.
+    Actor& caller(const Operation* first_push);
+    [[nodiscard]] std::string place_of(const Actor& thread) const;
+
     const std::string prefix_;
-    mutable std::mutex mutex_;  // Guards all below.
+    const std::uint64_t owner_;  // The thread that has made the engine; 0 if every thread counts as that one.
+    mutable std::mutex mutex_;   // Guards all below.
     Actor host_;
+    std::unordered_map<std::uint64_t, Actor> guests_;  // The other threads.
+    std::unordered_map<std::uint64_t, std::uint64_t> namesakes_;
     std::unordered_map<const Operation*, Actor> actors_;  // A record that is reused replaces its entry.
     bool ended_ = false;
 };

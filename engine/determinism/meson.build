@@ -1,5 +1,6 @@
 engine_sources += files(
   'caller_executor.cpp',
+  'declared.cpp',
   'explore.cpp',
   'fault_probe.cpp',
   'journal.cpp',

@@ -43,6 +43,8 @@ public:
 
     // For those that follow a plan. Once they have diverged from it they go on in push order.
 
+    /// Whether the plan orders several threads, so that one may have to wait for another to get to its next call.
+    [[nodiscard]] virtual bool spans_threads() const noexcept { return false; }
     /// Whether the body that `take` would give is still waiting when the host thread next goes on.
     [[nodiscard]] virtual bool next_outlasts_call() const { return false; }
     virtual void note_event(const ScheduleEvent& /*event*/) {}

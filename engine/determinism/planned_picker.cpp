@@ -5,22 +5,12 @@
 #include <utility>
 
 #include "engine/base/tuning.hpp"
+#include "engine/determinism/declared.hpp"
 #include "engine/determinism/journal.hpp"
 #include "engine/determinism/picker.hpp"
 
 namespace rwflow::detail {
 namespace {
-
-// Unnamed variables are numbered as they are made, which may depend on the order.
-std::string without_numbers(std::string_view accesses) {
-    std::string text;
-    for (const char letter : accesses) {
-        if (!text.ends_with('#') || letter < '0' || letter > '9') {
-            text += letter;
-        }
-    }
-    return text;
-}
 
 // Each variable of a list of accesses, and whether it is written. Null if the list is abridged.
 std::optional<std::map<std::string, bool>> variables_in(std::string_view accesses) {
@@ -40,7 +30,7 @@ std::optional<std::map<std::string, bool>> variables_in(std::string_view accesse
 // Version 1 lists a buffer once for each piece that slices had cut it into, and without the bytes.
 bool declares_the_same(const ScheduleEvent& actual, const ScheduleEvent& recorded, int version) {
     if (version > 1 || !actual.names_buffers) {
-        return without_numbers(actual.detail) == without_numbers(recorded.detail);
+        return without_numbers(actual.detail) == without_numbers(without_addresses(recorded.detail));
     }
     const auto one = variables_in(actual.detail);
     const auto other = variables_in(recorded.detail);
@@ -48,7 +38,8 @@ bool declares_the_same(const ScheduleEvent& actual, const ScheduleEvent& recorde
 }
 
 std::string with_accesses(const ScheduleEvent& event) {
-    return describe_event(event) + ", which declares " + (event.detail.empty() ? "nothing" : event.detail);
+    return describe_event(event) + ", which declares " +
+           (event.detail.empty() ? "nothing" : without_addresses(event.detail));
 }
 
 /// Runs what is free in push order, and keeps the rest until the plan frees it.
@@ -131,6 +122,9 @@ public:
             release_all();
         }
     }
+    [[nodiscard]] bool spans_threads() const noexcept override {
+        return !diverged() && (is_of_guest(plan_.held) || is_of_guest(plan_.until));
+    }
     void give_up() override { depart(expectation() + ", but the program cannot get there without it"); }
     void note_end() override {
         if (mine_ && !seen_held_) {
@@ -164,6 +158,7 @@ public:
         std::size_t last_host_event = 0;
         for (std::size_t index = 0; index < events_.size(); ++index) {
             const std::string& id = events_[index]->id;
+            has_guests_ |= is_of_guest(id);
             if (is_host_event(id)) {
                 last_host_event = index;
             } else if (const auto start = is_after_wait(id) ? places_.find(operation_of(id)) : places_.end();
@@ -186,6 +181,7 @@ public:
         return !following() || place == places_.end() || place->second <= cursor_;
     }
 
+    [[nodiscard]] bool spans_threads() const noexcept override { return has_guests_ && following(); }
     [[nodiscard]] bool next_outlasts_call() const override { return following() && outlasting_.contains(cursor_); }
 
     void note_event(const ScheduleEvent& event) override {
@@ -236,6 +232,7 @@ private:
     std::set<std::size_t> outlasting_;  // The places of bodies that wait across an event of the host.
     std::size_t cursor_ = 0;
     bool complete_ = false;
+    bool has_guests_ = false;
 };
 
 }  // namespace

@@ -135,6 +135,9 @@ bool is_event_id(std::string_view text) noexcept {
         return false;
     }
     const bool host = skip(text, "host");
+    if (skip(text, "t") && (!skip_number(text) || !skip(text, "."))) {
+        return false;
+    }
     bool valid = !host && skip(text, "x") ? skip_any(text, "0123456789abcdef") : skip_number(text);
     while (valid && !host && skip(text, ".")) {
         valid = skip_number(text);
@@ -148,6 +151,10 @@ int engine_of(std::string_view id) noexcept {
 }
 
 bool is_host_event(std::string_view id) noexcept { return without_engine(id).starts_with("host"); }
+
+bool is_of_guest(std::string_view id) noexcept {
+    return without_engine(id).starts_with("t") || without_engine(id).starts_with("hostt");
+}
 
 bool is_after_wait(std::string_view id) noexcept { return id.find('+') != std::string_view::npos; }
 
@@ -164,10 +171,11 @@ std::string describe_event(const ScheduleEvent& event) {
     if (!is_host_event(event.id)) {
         return is_after_wait(event.id) ? operation + ", after " + wait : operation;
     }
+    const std::string thread = is_of_guest(event.id) ? "another thread" : "the host thread";
     if (is_after_wait(event.id)) {
-        return "the host thread, after " + wait + " that follows the push of " + operation;
+        return thread + ", after " + wait + " that follows the push of " + operation;
     }
-    return "the host thread, after the push of " + operation;
+    return thread + ", after the push of " + operation;
 }
 
 std::string format_event(const ScheduleEvent& event) {

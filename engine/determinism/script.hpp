@@ -14,6 +14,8 @@ namespace rwflow::detail {
 [[nodiscard]] bool is_event_id(std::string_view text) noexcept;
 [[nodiscard]] int engine_of(std::string_view id) noexcept;
 [[nodiscard]] bool is_host_event(std::string_view id) noexcept;
+/// Whether the event is of another thread than the one that made the engine, or of an operation that it has pushed.
+[[nodiscard]] bool is_of_guest(std::string_view id) noexcept;
 [[nodiscard]] bool is_after_wait(std::string_view id) noexcept;
 [[nodiscard]] inline bool is_start(std::string_view id) noexcept { return !is_host_event(id) && !is_after_wait(id); }
 /// The operation whose body or push the event belongs to.

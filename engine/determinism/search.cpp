@@ -5,6 +5,7 @@
 
 #include "engine/base/fold.hpp"
 #include "engine/base/text.hpp"
+#include "engine/determinism/declared.hpp"
 #include "engine/determinism/shrink.hpp"
 
 namespace rwflow::detail {
@@ -205,9 +206,11 @@ private:
             }
         }
         std::string report = "The result depends on the order of these two, and nothing orders them:\n";
+        WrappedMemory memory{serial};
         for (const ScheduleEvent& each : {pair.first, pair.second}) {
             std::string declared;
             const ScheduleEvent event = with_operation(each, serial, declared);
+            declared = memory.with_offsets(declared);
             const bool host = is_host_event(event.id);
             report += "  " + describe_event(event) + '\n';
             report += host ? "" : "    declares " + (declared.empty() ? "nothing" : declared) + '\n';

@@ -33,11 +33,13 @@ std::size_t bisect(std::size_t low, std::size_t high, const Test& test) {
     return low;
 }
 
-// Engines follow their own events, and so record them in any order among each other.
-std::vector<std::string> ids_of_engine(const Script& script, int engine) {
+// Engines follow their own events, and so record them in any order among each other. Threads that go on after a call
+// record that as timing has it.
+std::vector<std::string> ordered_ids(const Script& script, const SwappedPair& pair) {
     std::vector<std::string> ids;
     for (const ScheduleEvent& event : script.events) {
-        if (engine_of(event.id) == engine) {
+        const bool in_pair = event.id == pair.first.id || event.id == pair.second.id;
+        if (engine_of(event.id) == engine_of(pair.first.id) && (in_pair || !is_host_event(event.id))) {
             ids.push_back(event.id);
         }
     }
@@ -46,8 +48,8 @@ std::vector<std::string> ids_of_engine(const Script& script, int engine) {
 
 // Whether two runs did part at this pair, and not because one could not follow its script.
 bool part_at(const Script& passed, const Script& failed, const SwappedPair& pair) {
-    const auto good = ids_of_engine(passed, engine_of(pair.first.id));
-    const auto bad = ids_of_engine(failed, engine_of(pair.first.id));
+    const auto good = ordered_ids(passed, pair);
+    const auto bad = ordered_ids(failed, pair);
     const auto [in_good, in_bad] = std::ranges::mismatch(good, bad);
     return in_good != good.end() && in_bad != bad.end() && *in_good == pair.first.id && *in_bad == pair.second.id;
 }

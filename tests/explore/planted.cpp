@@ -8,6 +8,7 @@
 #include <map>
 #include <mutex>
 #include <numeric>
+#include <random>
 #include <rwflow/rwflow.hpp>
 #include <string>
 #include <thread>
@@ -212,6 +213,57 @@ struct Program {
         std::cout << storage.host_read(sum)[0] << '\n';
     }
 
+    // Each wrap is a variable of its own, as a slice of a NumPy array is.
+    void wrong_wrap() {
+        Storage storage{engine};
+        std::vector<long> memory(8);
+        const auto part = [&](std::size_t first, std::size_t count) {
+            return storage.wrap(std::span{memory}.subspan(first, count), "part");
+        };
+        const Buffer<long> back = part(4, 4), front = part(0, bug ? 4 : 8);
+        storage.push(
+            {.name = "fill"}, [](View<long> out) { std::ranges::fill(out, 2); }, write(back));
+        storage.push(
+            {.name = "add"}, [&](View<const long>) { x = memory[7]; }, read(front));
+        print();
+    }
+
+    // Threads that only load data, at a pace that differs in each run, while the host pushes.
+    void with_loaders(std::size_t count, bool loaders_wait) {
+        std::vector<long> rows(count);
+        std::vector<std::jthread> loaders;
+        loaders.reserve(count);
+        for (long& row : rows) {
+            const std::string name = "load " + std::to_string(loaders.size());
+            loaders.emplace_back([&, name, own = engine.var("row")] {
+                for (int step = 0; step < 3; ++step) {
+                    dawdle();
+                    engine.push([&] { ++row; }, {write(own)}, {.name = name});
+                    loaders_wait ? engine.wait(own) : void();
+                }
+            });
+        }
+        dawdle();
+        engine.push([&] { x = 1; }, {write(a)}, {.name = "produce"});
+        dawdle();
+        engine.push([&] { y = x + 1; }, but_for(read(a), {write(b)}), {.name = "consume"});
+        loaders.clear();
+        engine.wait_all();
+        z = std::accumulate(rows.begin(), rows.end(), 0L);
+        print();
+    }
+    static void dawdle() { usleep(std::random_device{}() % 300); }
+    void loader_thread() { with_loaders(1, false); }
+    void loaders_that_wait() { with_loaders(2, true); }
+    void race_with_loader() {
+        std::jthread loader{[&] { dawdle(), engine.push([&] { x = 1; }, {write(a)}, {.name = "load"}); }};
+        dawdle();
+        engine.push([&] { z = 1; }, {write(c)}, {.name = "prepare"});
+        loader.join();
+        engine.push([&] { y = x; }, but_for(read(a), {write(b)}), {.name = "use"});
+        print();
+    }
+
     /// version1-slices.schedule is of this program. It prints the order of its operations.
     void slices() {
         Storage storage{engine};
@@ -289,6 +341,10 @@ int main(int argc, char** argv) try {
                                                               PROGRAM(slow_completion),
                                                               PROGRAM(second_engine),
                                                               PROGRAM(wrong_slice),
+                                                              PROGRAM(wrong_wrap),
+                                                              PROGRAM(loader_thread),
+                                                              PROGRAM(loaders_that_wait),
+                                                              PROGRAM(race_with_loader),
                                                               PROGRAM(slices),
                                                               PROGRAM(exit_status),
                                                               PROGRAM(crash),

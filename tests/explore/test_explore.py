@@ -37,6 +37,10 @@ BLAME = {
     "slow_completion": ["download", "decode"],
     "second_engine": ["there", "also there"],
     "wrong_slice": ["fill", "add"],
+    "wrong_wrap": ["fill", "add"],
+    "loader_thread": ["produce", "consume"],
+    "loaders_that_wait": ["produce", "consume"],
+    "race_with_loader": ["load", "use"],
     "exit_status": ["open", "check"],
     "crash": ["allocate", "use"],
 }
@@ -110,6 +114,12 @@ class PlantedBugs(Test):
         self.assertEqual(
             [party["declared"] for party in explore(PLANTED, "wrong_slice", "bug")["pair"]],
             ['write "whole" bytes 32 to 63', 'read "whole" bytes 0 to 31, overwrite "sum"'],
+        )
+
+    def test_the_report_has_the_bytes_of_wraps_within_the_memory_that_they_share(self) -> None:
+        self.assertEqual(
+            [party["declared"] for party in explore(PLANTED, "wrong_wrap", "bug")["pair"]],
+            ['write "part" bytes 32 to 63 of memory 1', 'read "part" bytes 0 to 31 of memory 1'],
         )
 
     def test_a_hang_under_one_order_is_shrunk_too(self) -> None:
