@@ -5,14 +5,15 @@ from collections.abc import Sequence
 FIELD_NAMES = """kind id since_push_ns since_ready_ns accesses pusher parent device resources ends_later since_held_ns
     held_by resource variable text size_bytes source units role index cpu_ns queued_ns stalled_ns version workers
     schedule granted_cpus quota_millicpus machine_cpus process wall_clock_ns rank max_pending_ops lane
-    regions addresses"""
+    regions addresses state blocking_threads interpreter"""
 KIND_NAMES = """operation header track variable resource pending device_work failed skipped wait throttle memory_wait
-    copy thread_times footer loop"""
+    copy thread_times footer loop thread_state own_loop"""
 FIELDS = {name: number for number, name in enumerate(FIELD_NAMES.split(), 1)}
 KINDS = {name: number for number, name in enumerate(KIND_NAMES.split())}
 BEGIN, END, INSTANT, COUNTER = 1, 2, 3, 4
 ENGINE, MAIN, PENDING, FIRST_WORKER = 1, 2, 3, 10
 RESOURCE, MEMORY = 1, 3
+RUNNING, GIL, LOCK, DISK, ASLEEP = range(5)
 
 Value = int | str | bytes
 
@@ -102,6 +103,13 @@ class Trace:
             if settles is not None:
                 self.slice("pending", end, settles, PENDING, id=self.ops)
         return self.ops
+
+    def looks(self, worker: int, end: float, *states: int) -> None:
+        """Forty looks at a thread, up to `end`, which find it in these states in turn."""
+        for look in range(40):
+            self.instant(
+                "thread_state", end * (look + 0.3) / 40, id=FIRST_WORKER + worker, state=states[look % len(states)]
+            )
 
     def cut_short(self) -> bytes:
         return b"".join(self.packets)

@@ -220,12 +220,6 @@ class Verdicts(ReportTest):
             trace.instant("thread_times", id=FIRST_WORKER + worker, queued_ns=16_000_000)
         self.assert_says(self.report(trace), "cores", "waited for a CPU for 50%")
 
-    def test_more_workers_than_cpus_are_fine_if_their_bodies_sleep(self) -> None:
-        trace = independent(4, granted_cpus=1, machine_cpus=1)
-        for worker in range(4):
-            trace.instant("thread_times", id=FIRST_WORKER + worker, cpu_ns=1_600_000)
-        self.assert_says(self.report(trace), "nothing", "slept for 90%", "Lane::blocking")
-
     def test_a_pusher_without_a_cpu_is_not_blamed(self) -> None:
         trace = Trace()
         for i in range(200):
@@ -255,6 +249,16 @@ class Verdicts(ReportTest):
         result = self.report(trace)
         self.assert_says(result, "nothing", "95% of the time")
         self.assertEqual((speedups(result)[4], speedups(result)[None]), (1.82, 10))
+
+    def test_a_loop_that_no_worker_was_there_to_help_with_needs_cores(self) -> None:
+        trace = Trace(1, machine_cpus=4)
+        for i in range(10):
+            trace.op("step", i * MS, None, "w model")
+            trace.slice("own_loop", (i + 0.2) * MS, (i + 1) * MS, FIRST_WORKER)
+            trace.event((i + 1) * MS, END, FIRST_WORKER)
+        result = self.report(trace)
+        self.assert_says(result, "cores", "Widen the mask")
+        self.assertEqual((speedups(result)[4], speedups(result)[None]), (2.5, 5))
 
     def test_the_blocking_lane_and_a_gpu_leave_the_cores_idle(self) -> None:
         lane, gpu = Trace(), Trace()

@@ -175,11 +175,13 @@ Analysis::Analysis(const Trace& trace)
       kinds{find_kinds(trace, path)},
       pushers{find_pushers(trace)},
       losses{find_losses(trace, path, pushers)},
-      predictions{forecast(trace, path, pushers, losses)},
       preempted_share{find_preempted_share(trace, losses)} {
     for (const Process& process : trace.processes) {
         cores += process.cores();
     }
+    find_hidden_limits(trace, *this);
+    predictions = forecast(trace, path, pushers, losses);
+    excuse_harmless_sleep(trace, *this);
     std::vector<double> costs_ns(trace.ops.size());
     std::ranges::transform(trace.ops, costs_ns.begin(), &Op::cost_ns);
     for (const Kind& kind : kinds.list) {

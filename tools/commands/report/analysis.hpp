@@ -66,13 +66,15 @@ enum class Cause : std::uint8_t {
     overhead,   ///< Pushing an operation, and handing it to a worker.
     resource,
     budget,
-    no_cpu,  ///< A thread that had work was waiting for a CPU.
+    blocked,  ///< More bodies could have started, and would only have queued for a lock or the disk.
+    no_cpu,   ///< A thread that had work was waiting for a CPU.
 };
 
 /// Where the time of the cores went. Each figure is core time over the number of cores, so all sum to the makespan.
 struct Losses {
     double busy_ns = 0;
-    std::array<double, 9> idle_ns{};
+    double full_ns = 0;  ///< How long no core was idle.
+    std::array<double, 10> idle_ns{};
     /// The part for `Cause::resource`: by counted resource, and for the blocking lane and the GPUs.
     std::vector<double> resources_ns;
     double lane_ns = 0;
@@ -84,7 +86,18 @@ struct Losses {
     double fixed_ns = 0;
     /// Time inside bodies over `busy_ns` of all cores: above 1 if workers took turns.
     double crowding = 1;
+    /// Two parts of `busy_ns`: bodies slept where that cost time, and bodies of the blocking lane used a CPU.
+    double asleep_ns = 0;
+    double lane_busy_ns = 0;
+    /// What `asleep_ns` and `Cause::blocked` were mostly spent on.
+    ThreadState asleep_on = ThreadState::asleep;
+    ThreadState queued_at = ThreadState::asleep;
+    /// What the budget or back-pressure seemed to cost, and has gone to the limit behind them.
+    double masked_ns = 0;
 
+    [[nodiscard]] bool sleeps_on_lock() const {
+        return asleep_on == ThreadState::interpreter || asleep_on == ThreadState::lock;
+    }
     [[nodiscard]] double& operator[](Cause cause) { return idle_ns.at(static_cast<std::size_t>(cause)); }
     [[nodiscard]] double operator[](Cause cause) const { return idle_ns.at(static_cast<std::size_t>(cause)); }
 };
@@ -102,6 +115,9 @@ struct Prediction {
 /// For 1, 2, 4 and 8 times the cores of the run, for those of its machine, and last for any number.
 std::vector<Prediction> forecast(const Trace& trace, const CriticalPath& path, const std::vector<Pusher>& pushers,
                                  const Losses& losses);
+
+/// How long the run would take with no budget and no back-pressure.
+double unlimited_makespan_ns(const Trace& trace, const std::vector<Pusher>& pushers, const Losses& losses);
 
 struct Analysis {
     explicit Analysis(const Trace& trace);
@@ -121,6 +137,11 @@ struct Analysis {
 
     [[nodiscard]] double parallelism() const { return path.cost_ns > 0 ? work_ns / path.cost_ns : 1; }
 };
+
+/// Both correct `analysis.losses`: see Note [Hidden limits]. The second needs the predictions, and takes back the sleep
+/// that kept no other operation from starting.
+void find_hidden_limits(const Trace& trace, Analysis& analysis);
+void excuse_harmless_sleep(const Trace& trace, Analysis& analysis);
 
 /// 0 if there are none.
 double median(std::vector<double> values);

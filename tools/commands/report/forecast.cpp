@@ -1,5 +1,5 @@
 // Plays the run again on other numbers of cores. Each operation takes its measured time; the pushing threads keep their
-// pace and their waits, and counted resources their units.
+// pace and their waits, and counted resources and the blocking lane their units.
 #include <algorithm>
 #include <climits>
 #include <functional>
@@ -28,6 +28,7 @@ struct Step {
     Range successors;
     Range resources;
     bool on_core = true;
+    bool on_lane = false;
 };
 
 constexpr Index all = none - 1;
@@ -55,7 +56,8 @@ struct Model {
             Step& step = steps[index];
             const Index process = trace.process_of(op);
             const int helpers = std::max(1, trace.processes[process].cores() - 1);
-            const double shared_ns = std::min<double>(op.body_ns, op.help_ns / static_cast<float>(helpers));
+            const double shared_ns =
+                std::min<double>(op.body_ns, std::max(op.loop_ns, op.help_ns / static_cast<float>(helpers)));
             step.core_ns =
                 static_cast<float>(op.on_core ? (op.body_ns - shared_ns) / crowding + overhead_ns : op.body_ns);
             step.loop_ns = static_cast<float>((shared_ns + op.help_ns) / crowding);
@@ -64,6 +66,7 @@ struct Model {
             core_work_ns += op.on_core ? step.core_ns + step.loop_ns : 0;
             step.resources = op.resources;
             step.on_core = op.on_core;
+            step.on_lane = op.on_lane;
             if (op.parent != none) {
                 const Op& parent = trace.ops[op.parent];
                 step.gap_ns = static_cast<float>(std::clamp(op.push_ns - parent.start_ns, 0.0, parent.body_ns));
@@ -136,6 +139,7 @@ public:
         : model_{model}, unmet_(model.steps.size()), ended_(model.steps.size()), threads_(model.pusher_count) {
         for (const Process& process : model.trace.processes) {
             processes_.push_back({cores > 0 ? cores : process.cores(), {}});
+            lanes_.push_back({process.blocking_threads, {}});
             cores_ += processes_.back().free;
         }
         for (const CountedResource& resource : model.trace.resources) {
@@ -158,9 +162,14 @@ public:
             if (entry.what == What::push) {
                 push(entry.op);
             } else if (entry.what == What::body_returns) {
-                processes_[step.process].free += step.on_core ? 1 : 0;
+                Units* const threads = threads_for(step);
+                if (threads != nullptr) {
+                    ++threads->free;
+                }
                 step.tail_ns > 0 ? plan(step.tail_ns, What::end, entry.op) : end(entry.op);
-                dispatch(processes_[step.process]);
+                if (threads != nullptr) {
+                    dispatch(*threads);
+                }
             } else {
                 end(entry.op);
             }
@@ -186,6 +195,14 @@ private:
     };
 
     void plan(double delay_ns, What what, Index op) { agenda_.push({now_ns_ + delay_ns, op, what}); }
+
+    /// Null on a GPU.
+    Units* threads_for(const Step& step) {
+        if (step.on_lane) {
+            return &lanes_[step.process];
+        }
+        return step.on_core ? &processes_[step.process] : nullptr;
+    }
 
     void prepare_push(Index op) {
         const Step& step = model_.steps[op];
@@ -227,9 +244,9 @@ private:
         for (const Index resource : claims) {
             --resources_[resource].free;
         }
-        if (step.on_core) {
-            processes_[step.process].waiting.push(op);
-            dispatch(processes_[step.process]);
+        if (Units* const threads = threads_for(step)) {
+            threads->waiting.push(op);
+            dispatch(*threads);
         } else {
             start(op);
         }
@@ -278,6 +295,7 @@ private:
     std::vector<bool> ended_;
     std::vector<Thread> threads_;
     std::vector<Units> processes_;
+    std::vector<Units> lanes_;
     std::vector<Units> resources_;
     std::unordered_multimap<Index, Index> gated_;
     std::priority_queue<Entry> agenda_;
@@ -287,13 +305,18 @@ private:
 
 }  // namespace
 
+double unlimited_makespan_ns(const Trace& trace, const std::vector<Pusher>& pushers, const Losses& losses) {
+    const Model model{trace, pushers, losses.crowding};
+    return Simulation{model, 0}.makespan_ns();
+}
+
 std::vector<Prediction> forecast(const Trace& trace, const CriticalPath& path, const std::vector<Pusher>& pushers,
                                  const Losses& losses) {
     const Model model{trace, pushers, losses.crowding};
     // The simulation leaves out the waits inside bodies, but no number of cores beats the path, loops aside.
     double path_ns = path.cost_ns;
     for (const Index op : path.ops) {
-        path_ns -= trace.ops[op].help_ns > 0 ? trace.ops[op].cost_ns() : 0;
+        path_ns -= trace.ops[op].has_loop() ? trace.ops[op].cost_ns() : 0;
     }
     path_ns /= losses.crowding;
     // The run itself may have been luckier than its simulation.
@@ -306,7 +329,7 @@ std::vector<Prediction> forecast(const Trace& trace, const CriticalPath& path, c
     };
     const double most = speedup_with(INT_MAX);
 
-    const Process& largest = *std::ranges::max_element(trace.processes, {}, &Process::cores);
+    const Process& largest = trace.main_process();
     const int had = largest.cores();
     std::set<int> counts{2 * had, 4 * had, 8 * had, std::max(had, trace.cpus_for(largest))};
     counts.erase(had);

@@ -112,6 +112,7 @@ private:
             period.idle_ns += length_ns * (cores_ - busy_) / cores_;
             period.some_idle_ns += busy_ < cores_ ? length_ns : 0;
             losses_.busy_ns += length_ns * busy_ / cores_;
+            losses_.full_ns += busy_ < cores_ ? 0 : length_ns;
             bodies_ns_ += length_ns * bodies_ / cores_;
             now_ns_ = next_ns;
         }

@@ -18,6 +18,7 @@ using detail::printable;
 
 constexpr std::size_t max_tracks = 1'000'000;
 constexpr std::uint64_t first_gpu = 32;
+constexpr int usual_blocking_threads = 16;  // For a trace that does not tell.
 
 std::string why_no_trace(std::string_view start) {
     const std::string advice = " To record one, run the program with RWFLOW_TRACE=FILE.";
@@ -165,7 +166,8 @@ private:
                                         "rwflow report -"};
         }
         if (std::max({trace_.uses.size(), trace_.claims.size(), trace_.spans.size(), trace_.sites.size(),
-                      trace_.variables.size(), later_.size(), trace_.region_words.size() / 4}) > max_entries ||
+                      trace_.variables.size(), later_.size(), looks_.size(), trace_.region_words.size() / 4}) >
+                max_entries ||
             trace_.tracks.size() > max_tracks) {
             throw std::invalid_argument{"it has more than " + cli::grouped(max_entries) + " accesses or events, or " +
                                         cli::grouped(max_tracks) + " tracks, which is the limit. Trace a shorter run."};
@@ -188,7 +190,10 @@ private:
              .granted_cpus = header.cpus(field::granted_cpus),
              .machine_cpus = std::max(header.cpus(field::machine_cpus), header.cpus(field::granted_cpus)),
              .quota_cpus = static_cast<double>(header[field::quota_millicpus]) / 1000,
-             .max_pending_ops = header[field::max_pending_ops]});
+             .max_pending_ops = header[field::max_pending_ops],
+             .blocking_threads =
+                 header[field::blocking_threads] != 0 ? header.cpus(field::blocking_threads) : usual_blocking_threads,
+             .has_interpreter = header[field::interpreter] != 0});
     }
 
     void add_interned(std::string_view message) {
@@ -271,6 +276,9 @@ private:
             Track& timed = trace_.tracks[track(record[field::id])];
             timed.cpu_ns = static_cast<double>(record[field::cpu_ns]);
             timed.queued_ns = static_cast<double>(record[field::queued_ns]);
+        } else if (record.is(Event::thread_state)) {
+            const auto state = std::min(record[field::state], static_cast<std::uint64_t>(ThreadState::asleep));
+            looks_.push_back({track(record[field::id]), record.time(), static_cast<ThreadState>(state)});
         } else if (record.is(Event::footer)) {
             trace_.processes.back().stalled_ns = static_cast<double>(record[field::stalled_ns]);
             has_footer_ = true;
@@ -290,7 +298,8 @@ private:
               .resources = {static_cast<Index>(trace_.claims.size()), 0},
               .hold = record[field::held_by] <= 3 ? static_cast<Hold>(record[field::held_by]) : Hold::none,
               .status = record[field::ends_later] != 0 ? Status::unfinished : Status::ok,
-              .on_core = record[field::device] < first_gpu && record[field::lane] != 1};
+              .on_core = record[field::device] < first_gpu && record[field::lane] != 1,
+              .on_lane = record[field::lane] == 1};
         for (std::string_view list = record.accesses; !list.empty(); ++op.uses.count) {
             const std::uint64_t access = take_varint(list);
             trace_.uses.push_back({variable(access / 4), static_cast<Mode>(access % 4)});
@@ -322,6 +331,10 @@ private:
         if (record.is(Event::operation)) {
             open = {Event::operation, add_op(record, on), record.time()};
             threads_[on].bodies.push_back(open.index);
+        }
+        if (const Thread& thread = threads_[on];
+            record.is(Event::own_loop) && !thread.open.empty() && thread.open.back().kind == Event::operation) {
+            open = {Event::own_loop, thread.bodies.back(), record.time()};
         }
         for (const Event kind : {Event::pending, Event::device_work}) {
             if (record.is(kind)) {
@@ -371,6 +384,8 @@ private:
         } else if (open.kind == Event::pending || open.kind == Event::device_work) {
             later_[open.index].end_ns = time_ns;
             later_[open.index].ended = ended;
+        } else if (open.kind == Event::own_loop) {
+            trace_.ops[open.index].loop_ns += static_cast<float>(time_ns - open.start_ns);
         } else if (open.kind != Event::header) {
             trace_.spans[open.index].end_ns = time_ns;
         }
@@ -413,7 +428,7 @@ private:
         if (!later_.empty() || !parents_.empty() || !loops_.empty()) {
             resolve_ids();
         }
-        measure_sleep();
+        measure_sleep(trace_, first_op_, std::move(looks_));
         for (const auto& [number, index] : variables_) {
             if (trace_.variables[index].empty()) {
                 trace_.variables[index] = "variable " + std::to_string(number);
@@ -424,22 +439,6 @@ private:
                 trace_.resources[index].name = "resource " + std::to_string(number);
             }
         }
-    }
-
-    void measure_sleep() {
-        std::vector<double> body_ns(trace_.tracks.size());
-        for (const Op& op : std::span{trace_.ops}.subspan(first_op_)) {
-            body_ns[op.track] += op.body_ns;
-        }
-        double all_ns = 0;
-        double asleep_ns = 0;
-        for (const auto& [uuid, index] : tracks_) {
-            if (const Track& thread = trace_.tracks[index]; thread.role == Role::worker && thread.cpu_ns > 0) {
-                all_ns += body_ns[index];
-                asleep_ns += std::max(0.0, body_ns[index] - thread.cpu_ns - thread.queued_ns);
-            }
-        }
-        trace_.processes.back().asleep_share = all_ns > 0 ? asleep_ns / all_ns : 0;
     }
 
     void resolve_ids() {
@@ -500,6 +499,7 @@ private:
     std::string key_;
     std::vector<Thread> threads_;  // By track.
     std::vector<Later> later_;
+    std::vector<Look> looks_;
     std::vector<std::pair<Index, std::uint64_t>> parents_;  // An operation, and the id of its parent.
     std::vector<std::pair<Index, std::uint64_t>> loops_;    // A span, and the id of the operation that it helps.
     double last_ns_ = 0;

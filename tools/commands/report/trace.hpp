@@ -3,7 +3,10 @@
 // Times are nanoseconds in a double, which is exact for a hundred days and cannot overflow on a damaged file.
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cstdint>
+#include <numeric>
 #include <span>
 #include <string>
 #include <vector>
@@ -18,6 +21,7 @@ inline constexpr Index none = UINT32_MAX;
 using detail::trace::Event;
 using detail::trace::Hold;
 using detail::trace::Role;
+using detail::trace::ThreadState;
 
 enum class Mode : std::uint8_t { read, write, overwrite, commute };
 enum class Status : std::uint8_t { ok, failed, skipped, unfinished };
@@ -31,6 +35,26 @@ struct Range {
     [[nodiscard]] std::span<const Element> of(const std::vector<Element>& list) const {
         return {list.data() + first, count};
     }
+};
+
+/// What the trace's writer found a thread doing.
+struct Look {
+    Index track;
+    double time_ns;
+    ThreadState state;
+
+    bool operator<(const Look& other) const {
+        return track != other.track ? track < other.track : time_ns < other.time_ns;
+    }
+};
+
+struct StateCounts {
+    std::array<double, 5> counts{};
+
+    double& operator[](ThreadState state) { return counts.at(static_cast<std::size_t>(state)); }
+    double operator[](ThreadState state) const { return counts.at(static_cast<std::size_t>(state)); }
+    [[nodiscard]] double total() const { return std::accumulate(counts.begin(), counts.end(), 0.0); }
+    [[nodiscard]] double share(ThreadState state) const { return (*this)[state] / std::max(1.0, total()); }
 };
 
 /// One engine, and so one file.
@@ -47,9 +71,15 @@ struct Process {
     int machine_cpus = 1;
     double quota_cpus = 0;  ///< 0: none.
     std::uint64_t max_pending_ops = 0;
+    int blocking_threads = 1;
+    bool has_interpreter = false;
     double stalled_ns = 0;
     /// The part of the workers' time in bodies for which they neither ran nor waited for a CPU, at least.
     double asleep_share = 0;
+    /// The looks at threads inside bodies.
+    StateCounts on_workers{};
+    StateCounts on_lane{};
+    Index sleeper = none;  ///< The site that most looks found asleep.
 
     /// Those of the mask, within the quota.
     [[nodiscard]] int cpus() const;
@@ -104,6 +134,7 @@ struct Op {
     double body_ns = 0;  ///< Without the waits and other operations inside the body.
     float memory_wait_ns = 0;
     float help_ns = 0;  ///< What other workers spent in its loops.
+    float loop_ns = 0;  ///< What its own thread spent in them.
     Index site = 0;
     Index track = 0;
     Index pusher = none;
@@ -116,7 +147,9 @@ struct Op {
     Hold hold = Hold::none;
     Status status = Status::ok;
     bool on_core = true;  ///< Not on the blocking lane or a GPU.
+    bool on_lane = false;
 
+    [[nodiscard]] bool has_loop() const { return help_ns > 0 || loop_ns > 0; }
     /// What it adds to a path.
     [[nodiscard]] double cost_ns() const { return body_ns + end_ns - tail_ns; }
 };
@@ -207,6 +240,10 @@ struct Trace {
     [[nodiscard]] int cpus_for(const Process& process) const {
         return process.machine_cpus / static_cast<int>(processes.size());
     }
+    /// Of several, the one with the most cores speaks for all.
+    [[nodiscard]] const Process& main_process() const {
+        return *std::ranges::max_element(processes, {}, &Process::cores);
+    }
     [[nodiscard]] double makespan_ns() const { return end_ns - start_ns; }
 };
 
@@ -218,6 +255,9 @@ inline constexpr std::size_t max_entries = 100'000'000;
 /// Adds the process in a file, gzipped or not; "-" is stdin. A file that stops early gives a warning.
 /// @throws std::invalid_argument  if it is no trace, has a newer format, or is past a limit.
 void read_trace(const std::string& path, Trace& trace);
+
+/// For the process that was added last, whose operations start at `first_op`.
+void measure_sleep(Trace& trace, std::size_t first_op, std::vector<Look> looks);
 
 /// Whether the file starts as a trace does, of any version.
 bool is_trace(const std::string& path);

@@ -24,21 +24,20 @@ constexpr double least_busy = 0.7;
 class Judge {
 public:
     Judge(const Trace& trace, const Analysis& analysis)
-        : trace_{trace},
-          analysis_{analysis},
-          losses_{analysis.losses},
-          process_{*std::ranges::max_element(trace.processes, {}, &Process::cores)} {}
+        : trace_{trace}, analysis_{analysis}, losses_{analysis.losses}, process_{trace.main_process()} {}
 
     Verdict run() {
-        verdict_.shares = {{Limit::nothing, "running operations", share(losses_.busy_ns)},
-                           {Limit::critical_path, "dependencies", share(losses_[Cause::dependencies])},
-                           {Limit::pushing_thread, "pushing thread",
-                            share(losses_[Cause::pushing] + losses_[Cause::waiting] + losses_[Cause::throttled] +
-                                  losses_[Cause::guard])},
-                           {Limit::small_operations, "engine overhead", share(losses_[Cause::overhead])},
-                           {Limit::resource, "counted resources", share(losses_[Cause::resource])},
-                           {Limit::byte_budget, "byte budget", share(losses_[Cause::budget])},
-                           {Limit::cores, "waiting for a CPU", share(losses_[Cause::no_cpu])}};
+        verdict_.shares = {
+            {Limit::nothing, "running operations", share(losses_.busy_ns - losses_.asleep_ns)},
+            {Limit::critical_path, "dependencies", share(losses_[Cause::dependencies])},
+            {Limit::pushing_thread, "pushing thread",
+             share(losses_[Cause::pushing] + losses_[Cause::waiting] + losses_[Cause::throttled] +
+                   losses_[Cause::guard])},
+            {Limit::small_operations, "engine overhead", share(losses_[Cause::overhead])},
+            {Limit::resource, "counted resources", share(losses_[Cause::resource])},
+            {Limit::byte_budget, "byte budget", share(losses_[Cause::budget])},
+            {Limit::blocked_bodies, "blocked bodies", share(losses_.asleep_ns + losses_[Cause::blocked])},
+            {Limit::cores, "waiting for a CPU", share(losses_[Cause::no_cpu])}};
         verdict_.limit = choose();
         switch (verdict_.limit) {
             case Limit::critical_path:
@@ -56,6 +55,9 @@ public:
             case Limit::byte_budget:
                 explain_budget();
                 break;
+            case Limit::blocked_bodies:
+                explain_blocked_bodies(trace_, analysis_, verdict_);
+                break;
             case Limit::cores:
                 explain_cores();
                 break;
@@ -63,9 +65,10 @@ public:
                 explain_nothing();
                 break;
         }
-        if (process_.asleep_share > 0.5 && share(losses_.busy_ns) > 0.2) {
-            advise("The bodies slept for ", percent(process_.asleep_share),
-                   " of their time, as in a read or on a lock. On Lane::blocking they would hold no worker.");
+        if (share(losses_.masked_ns) > 1 - 1 / least_gain && verdict_.limit != Limit::byte_budget) {
+            verdict_.evidence +=
+                " The byte budget or back-pressure also held work back, but more room alone would only lengthen the "
+                "queue.";
         }
         add_warnings();
         return std::move(verdict_);
@@ -84,6 +87,7 @@ private:
         const auto found = std::ranges::find(analysis_.predictions, trace_.cpus_for(process_), &Prediction::cores);
         return found != analysis_.predictions.end() && found->cores > 0 ? found->speedup : 1;
     }
+    [[nodiscard]] double crowding() const { return losses_.crowding * (1 - process_.asleep_share); }
     [[nodiscard]] double preemption_gain() const {
         return 1 / (1 - analysis_.preempted_share * share(losses_.busy_ns));
     }
@@ -92,11 +96,18 @@ private:
         if (trace_.makespan_ns() <= 0) {
             return Limit::nothing;
         }
-        const double cores_gain = std::max({unused_gain(), losses_.crowding, preemption_gain()});
+        // Bodies that sleep do not take turns on a CPU, and need a thread rather than a core.
+        const bool mostly_asleep = 2 * losses_.asleep_ns > losses_.busy_ns;
+        const double cores_gain = std::max({mostly_asleep ? 1 : unused_gain(), crowding(), preemption_gain()});
         // A thread that has no CPU hides the program's own limit, so that is blamed only if nothing else is at fault.
         const double counted_share = 1 - share(losses_[Cause::no_cpu]);
         const Share& worst =
             *std::ranges::max_element(verdict_.shares.begin() + 1, verdict_.shares.end() - 1, {}, &Share::fraction);
+        // Bodies that take turns at a lock would do so on idle CPUs too.
+        if (worst.limit == Limit::blocked_bodies && losses_.sleeps_on_lock() &&
+            share(losses_.asleep_ns) > std::max(0.5, 1 - preempted()) * (1 - 1 / least_gain)) {
+            return worst.limit;
+        }
         const bool matters = worst.fraction > counted_share * (1 - 1 / least_gain) ||
                              share(losses_.busy_ns) < counted_share * least_busy;
         if (matters && (cores_gain < least_gain || worst.fraction / counted_share >= 1 - 1 / cores_gain)) {
@@ -107,6 +118,10 @@ private:
         }
         // One busy core, and the machine has more that would not help.
         if (analysis_.cores < process_.machine_cpus && analysis_.parallelism() < least_gain) {
+            return Limit::critical_path;
+        }
+        // Each worker sleeps through a chain of its own.
+        if (process_.asleep_share > 0.5 && least_gain * analysis_.path.cost_ns > trace_.makespan_ns()) {
             return Limit::critical_path;
         }
         return Limit::nothing;
@@ -170,7 +185,7 @@ private:
         }
         const Kind& kind = *std::ranges::max_element(analysis_.kinds.list, {}, &Kind::critical_ns);
         const Op& longest = trace_.ops[kind.longest];
-        const bool computes = longest.on_core && 2 * longest.body_ns > longest.cost_ns() && longest.help_ns == 0 &&
+        const bool computes = longest.on_core && 2 * longest.body_ns > longest.cost_ns() && !longest.has_loop() &&
                               process_.asleep_share <= 0.5;
         advise("Speed up or split ", kind_text(kind), ": it is ",
                percent(kind.critical_ns / std::max(1.0, path.cost_ns)), " of the path.",
@@ -290,7 +305,8 @@ private:
             verdict_.headline = "Limited by the threads of the blocking lane";
             verdict_.evidence =
                 concat("Operations that were ready queued for them, which cost ", idle(losses_.lane_ns), '.');
-            advise("Raise Options::blocking_threads, or use push_async for calls that need no thread.");
+            advise("Raise Options::blocking_threads from ", process_.blocking_threads,
+                   ", or use push_async for calls that need no thread.");
         } else {
             const auto index = static_cast<Index>(worst - losses_.resources_ns.begin());
             const CountedResource& resource = trace_.resources[index];
@@ -333,7 +349,7 @@ private:
                 concat(" The engine had ", counted(process.workers, "worker"), " on ", allowed, " CPUs.");
             advise("Leave Options::workers at 0, and unset RWFLOW_WORKERS.");
         }
-        if (losses_.crowding >= least_gain) {
+        if (crowding() >= least_gain) {
             verdict_.evidence += concat(' ', process.workers, " workers took turns on ", counted(allowed, "CPU"), '.');
             advise("Get more CPUs: more workers than CPUs do not help.");
         }
@@ -351,6 +367,9 @@ private:
             verdict_.evidence += concat(" Threads that had work waited for a CPU for ", percent(lost), " of the time.");
             advise("Stop whatever else uses these CPUs, such as the threads of BLAS or OpenMP.");
         }
+        if (process.has_interpreter) {
+            verdict_.evidence += " More cores help only bodies that release Python's GIL, as those in NumPy do.";
+        }
         advise("Run rwflow doctor in the same way as the program.");
     }
 
@@ -365,6 +384,10 @@ private:
         }
         verdict_.evidence = concat("Operations ran for ", idle(losses_.busy_ns), ". The parallelism is ",
                                    fixed(analysis_.parallelism(), 2), '.');
+        if (share(losses_.lane_busy_ns) > 1 - 1 / least_gain) {
+            verdict_.evidence += concat(" Bodies on the blocking lane used ", idle(losses_.lane_busy_ns),
+                                        ", as reading and writing files does where the disk keeps up.");
+        }
         const Kind& kind = analysis_.kinds.list.front();
         advise("Speed up ", kind_text(kind), ": it is ", percent(kind.cost_ns / std::max(1.0, analysis_.work_ns)),
                " of the work.");
@@ -416,15 +439,15 @@ private:
     const Trace& trace_;
     const Analysis& analysis_;
     const Losses& losses_;
-    const Process& process_;  // Of several, the one with the most cores speaks for all.
+    const Process& process_;
     Verdict verdict_;
 };
 
 }  // namespace
 
 const char* key_of(Limit limit) {
-    constexpr std::array keys{"critical_path", "pushing_thread", "small_operations", "resource",
-                              "byte_budget",   "cores",          "nothing"};
+    constexpr std::array keys{"critical_path",  "pushing_thread", "small_operations", "resource", "byte_budget",
+                              "blocked_bodies", "cores",          "nothing"};
     return keys.at(static_cast<std::size_t>(limit));
 }
 

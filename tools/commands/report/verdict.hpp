@@ -14,6 +14,7 @@ enum class Limit : std::uint8_t {
     small_operations,
     resource,
     byte_budget,
+    blocked_bodies,
     cores,
     nothing
 };
@@ -21,7 +22,7 @@ enum class Limit : std::uint8_t {
 /// As in the JSON.
 const char* key_of(Limit limit);
 
-/// A part of the cores' time. `Limit::nothing` is the time inside bodies.
+/// A part of the cores' time. `Limit::nothing` is the time inside bodies, less the sleep that cost time.
 struct Share {
     Limit limit;
     const char* label;
@@ -30,7 +31,7 @@ struct Share {
 
 struct Verdict {
     Limit limit = Limit::nothing;
-    /// The variable or resource that the headline names, if it names one.
+    /// The variable, resource or cause of sleep that the headline names, if it names one.
     std::string subject{};
     std::string headline{};
     std::string evidence{};
@@ -38,6 +39,9 @@ struct Verdict {
     std::vector<Share> shares{};
     std::vector<std::string> warnings{};
 };
+
+/// The sentences for `Limit::blocked_bodies`.
+void explain_blocked_bodies(const Trace& trace, const Analysis& analysis, Verdict& verdict);
 
 Verdict judge(const Trace& trace, const Analysis& analysis);
 
