@@ -19,11 +19,16 @@ subdir('bindings/c')
 exports = meson.current_source_dir() / 'packaging/exports.map'
 export_settings = {'link_args': '-Wl,--version-script=' + exports, 'link_depends': exports}
 
+# Where the sources fill their last unit exactly, Meson 1.0 asks for one object too many for the static library.
+unit_size = get_option('unity_size')
+fills_units = (engine_sources.length() + storage_sources.length()) % unit_size == 0
+
 rwflow_libraries = both_libraries('rwflow', engine_sources, storage_sources,
   include_directories: [public_includes, root_include],
   dependencies: engine_dependencies,
   gnu_symbol_visibility: 'inlineshidden',
   objects: c_api.extract_all_objects(recursive: false),
+  override_options: fills_units ? ['unity_size=@0@'.format(unit_size + 1)] : [],
   version: meson.project_version(),
   install: true,
   kwargs: export_settings)
