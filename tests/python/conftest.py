@@ -1,5 +1,6 @@
 """These tests are of the installed package. `bash .ci/run wheel` builds it, installs it and runs them."""
 
+import importlib
 import os
 import signal
 import subprocess
@@ -7,6 +8,7 @@ import sys
 import textwrap
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 import rwflow
@@ -15,6 +17,16 @@ RunProgram = Callable[..., subprocess.CompletedProcess[str]]
 
 # A shell starts a background job with Ctrl-C ignored, and the programs that the tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "torch: needs PyTorch, which CI has in an environment of its own")
+
+
+@pytest.fixture
+def torch() -> ModuleType:
+    """Without PyTorch, a test fails in CI and is skipped elsewhere."""
+    return importlib.import_module("torch") if os.environ.get("CI") else pytest.importorskip("torch")
 
 
 @pytest.fixture

@@ -1,3 +1,4 @@
+import ctypes
 import operator
 import sys
 import threading
@@ -17,9 +18,9 @@ A = np.arange(1, 13).reshape(3, 4)
 B = np.array([3, 1, 7, 2])
 
 
-@pytest.fixture(params=["numpy", "torch"])
+@pytest.fixture(params=["numpy", pytest.param("torch", marks=pytest.mark.torch)])
 def library(request: pytest.FixtureRequest) -> ModuleType:
-    return pytest.importorskip(request.param)
+    return request.getfixturevalue("torch") if request.param == "torch" else np
 
 
 def hold_up(engine: Engine, **accesses: list[Any]) -> None:
@@ -266,6 +267,39 @@ def test_copies_are_made_on_request(engine: Engine) -> None:
     for copy in (a, np.array(x), np.from_dlpack(x, copy=True), np.asarray(x, "float64"), x.to("cpu").numpy()):
         copy[:] = 9
     assert x.numpy().tolist() == [2, 2, 2]
+
+
+def is_flagged_as_copied(capsule: object) -> bool:
+    pointer_of = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_uint64), ctypes.py_object, ctypes.c_char_p)
+    return pointer_of(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor_versioned")[3] & 2 != 0
+
+
+def test_dlpack_copies_only_on_request_and_says_so(engine: Engine) -> None:
+    x, flags = engine.full(3, 1), []
+
+    def export() -> None:
+        for copy in (None, False, True):
+            flags.append(is_flagged_as_copied(x.__dlpack__(max_version=(1, 0), dl_device=(1, 0), copy=copy)))
+            np.from_dlpack(x, copy=copy)[:] += 1
+
+    export()
+    engine.push(export, writes=[x])
+    assert (x.numpy().tolist(), flags) == ([5] * 3, [False, False, True] * 2)
+    for copy in (None, False, True):
+        with pytest.raises(BufferError, match="other than the CPU"):
+            x.__dlpack__(dl_device=(2, 0), copy=copy)
+
+
+def test_elements_that_outlive_their_function_are_an_export(engine: Engine) -> None:
+    x, slow, kept = engine.full(3, 1), engine.full(3, 1), []
+    engine.push(lambda: kept.append(x.numpy()), writes=[x])
+    engine.wait(x)
+    hold_up(engine, writes=[slow])
+    x += slow
+    assert kept[0].tolist() == [2] * 3
+    hold_up(engine, writes=kept)
+    engine.push(kept[0].fill, 7, writes=kept)
+    assert x.sum().item() == 21
 
 
 def test_a_late_error_names_the_line_of_the_operator(engine: Engine) -> None:

@@ -275,3 +275,85 @@ def test_a_pool_of_processes_uses_the_engine_of_the_module(run_program: RunProgr
         method,
     )
     assert (done.returncode, done.stdout) == (0, "9.0 [1.0, 4.0, 9.0, 16.0] 25.0\n"), done.stderr
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+def test_a_child_finishes_its_work_before_its_queues_close(run_program: RunProgram, method: str) -> None:
+    done = run_program(
+        """
+        import multiprocessing
+        from concurrent.futures import ProcessPoolExecutor
+        engine = rwflow.Engine(1)
+
+        def job(name, queue=None):
+            engine.push(time.sleep, 0.05)
+            engine.push(os.write, 1, name)
+            if queue:
+                queue.put("early")
+                engine.push(queue.put, "late")
+                rwflow.Engine(1).push(divmod, 1, 0)
+
+        if __name__ == "__main__":
+            context = multiprocessing.get_context(sys.argv[1])
+            queue = context.Queue()
+            child = context.Process(target=job, args=[b"process ", queue])
+            child.start()
+            child.join()
+            pool = context.Pool(1)
+            pool.apply(job, [b"pool "])
+            pool.close()
+            pool.join()
+            with ProcessPoolExecutor(1, context) as executor:
+                executor.submit(job, b"executor ")
+            print(child.exitcode, queue.get(timeout=10), queue.get(timeout=10))
+        """,
+        method,
+    )
+    assert (done.returncode, done.stdout) == (0, "process pool executor 0 early late\n"), done.stderr
+    assert done.stderr.count("ZeroDivisionError") == 1
+
+
+def test_a_forked_child_does_not_log_the_work_of_its_parent(run_program: RunProgram) -> None:
+    done = run_program("""
+        import multiprocessing
+        engine, go = rwflow.Engine(1), threading.Event()
+        engine.push(go.wait)
+        child = multiprocessing.get_context("fork").Process()
+        child.start()
+        child.join()
+        go.set()
+    """)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("schedule", ["threaded", "seeded"])
+def test_pending_work_can_use_executors_at_the_exit(run_program: RunProgram, schedule: str) -> None:
+    done = run_program(
+        """
+        from concurrent.futures import ThreadPoolExecutor
+        engine, pool = rwflow.Engine(1, schedule=sys.argv[1]), ThreadPoolExecutor(1)
+        var, seconds = engine.var(), 1.2 if sys.argv[1] == "threaded" else 0.05
+        engine.push_async(lambda done: pool.submit(lambda: (time.sleep(seconds), done.finish())), writes=[var])
+        engine.push(lambda: pool.submit(print, "old").result(), writes=[var])
+        engine.push(lambda: ThreadPoolExecutor().submit(print, "new").result(), writes=[var])
+        """,
+        schedule,
+    )
+    assert (done.returncode, done.stdout, done.stderr) == (0, "old\nnew\n", "")
+
+
+def test_a_thread_that_outlives_the_main_one_keeps_its_engine_and_its_errors(run_program: RunProgram) -> None:
+    done = run_program("""
+        engine = rwflow.Engine(1)
+
+        def late():
+            threading.main_thread().join()
+            try:
+                engine.wait_all()
+            except ZeroDivisionError:
+                engine.push(print, "raised")
+
+        engine.push(lambda: time.sleep(0.05) or 1 / 0)
+        threading.Thread(target=late).start()
+    """)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "raised\n", "")

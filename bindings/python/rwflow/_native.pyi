@@ -66,6 +66,9 @@ class Engine:
     ) -> None:
         """Calls `function(*args)` on a worker, after the earlier operations that conflict with it.
 
+        An array among the arguments that overlaps no target counts as a read. The function runs in the context
+        variables and the PyTorch modes of this call.
+
         Waits first if too much is pending. What the function raises goes to the waiters; its result is dropped.
         """
     def push_async(

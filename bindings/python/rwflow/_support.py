@@ -1,19 +1,19 @@
 """The parts of the native module that are simpler in Python. NumPy and asyncio are imported only once they are used."""
 
-import atexit
-import linecache
+import contextvars
+import importlib
 import operator
 import os
-import signal
 import sys
-import traceback
-import weakref
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncGenerator, Coroutine, Generator
 from contextlib import suppress
-from typing import Any, NoReturn
+from typing import Any
+
+from rwflow._exit import Exit  # noqa: F401  (The native module looks up all its helpers here.)
+from rwflow._failures import Failure, annotate, release_frames  # noqa: F401
+from rwflow._memory import host_capsule, is_copy, owned_bytes, owner_of, storages_freed_with, watch  # noqa: F401
 
 _DTYPES = ("float32", "float64", "int32", "uint8", "bool")  # In the order of `rwflow::ops::DType`.
-_DLPACK_HOST_DEVICES = (1, 3)  # Plain and page-locked.
 
 
 class Deadlock(RuntimeError):  # noqa: N818
@@ -36,39 +36,38 @@ for _public in (Deadlock, Cancelled, Abandoned, GpuError):
     _public.__module__ = "rwflow"
 
 
-class Failure:
-    """An exception as it left its operation. Each waiter gets it without the frames and notes of earlier waiters."""
-
-    def __init__(self, error: BaseException) -> None:
-        self.error = error
-        self.traceback = error.__traceback__
-        self.notes = list(getattr(error, "__notes__", ()))
-        summary = type(error).__name__
-        with suppress(Exception):
-            summary += f": {error}" if str(error) else ""
-        for frame, line in list(traceback.walk_tb(self.traceback))[-1:]:
-            summary += f" (raised at {frame.f_code.co_filename.rpartition('/')[2]}:{line})"
-        self.summary = summary.encode(errors="backslashreplace")
-
-    def revive(self) -> BaseException:
-        vars(self.error)["__notes__"] = self.notes.copy()  # Also for a frozen dataclass.
-        return self.error.with_traceback(self.traceback)
-
-
-def annotate(error: BaseException, message: str, file: str, line: int) -> BaseException:
-    source = linecache.getline(file, line).strip()
-    place = f'  File "{file}", line {line}' + (f"\n    {source}" if source else "")
-    vars(error).setdefault("__notes__", []).append(f"rwflow: {message}\nThe operation was pushed here:\n{place}")
-    return error
-
-
 def path_bytes(path: str | os.PathLike[str] | None) -> bytes:
     return b"" if path is None else os.fsencode(path)
 
 
-def refuse_coroutine(coroutine: Coroutine[Any, Any, Any]) -> NoReturn:
-    coroutine.close()
-    raise TypeError("an operation cannot be a coroutine, since nothing would await it. Use push_async.")
+def refuse_unrun(result: object, held_by_others: bool) -> None:
+    """For what a body has returned, which is dropped."""
+    if isinstance(result, Coroutine):
+        result.close()
+        raise TypeError(why_unrun("a coroutine"))
+    if isinstance(result, Generator | AsyncGenerator) and not held_by_others:
+        raise TypeError(why_unrun("a generator" if isinstance(result, Generator) else "an async generator"))
+
+
+def why_unrun(kind: str) -> str:
+    advice = "calls asyncio.run on it, or use push_async" if kind == "a coroutine" else "loops over it"
+    return f"an operation cannot be {kind}, since nothing would run it. Push a function that {advice}."
+
+
+def find_libraries() -> tuple[bool, object, object, object, object]:
+    """Whether no import is under way, and what `Libraries` holds of those that the program has imported."""
+    modules = {name: sys.modules.get(name) for name in ("numpy", "torch", "decimal")}
+    loading = [name for name, each in modules.items() if getattr(getattr(each, "__spec__", 0), "_initializing", False)]
+    numpy, torch, decimal = (None if name in loading else each for name, each in modules.items())
+    adaptor = decimal_variable = None
+    if torch is not None:
+        with suppress(AttributeError):  # Another module of that name.
+            adaptor = importlib.import_module("rwflow._torch")
+    if decimal is not None and hasattr(decimal, "getcontext"):  # It does not name its variable.
+        context = contextvars.Context()
+        context.run(decimal.getcontext)
+        decimal_variable = next(iter(context), None)
+    return not loading, getattr(numpy, "ndarray", None), getattr(numpy, "generic", None), adaptor, decimal_variable
 
 
 class Notice:
@@ -100,40 +99,6 @@ class Notice:
             self.future.set_exception(wrapped)
         else:
             self.future.set_exception(error)
-
-
-class _Keeper(list[bytearray]):
-    """Our only reference to a bytearray, which has no weak ones. So its count tells whether anybody else has it."""
-
-
-_keepers: weakref.WeakValueDictionary[int, _Keeper] = weakref.WeakValueDictionary()
-
-
-def owner_of(view: object) -> object:
-    """The object that the view's memory lives as long as."""
-    for link in ("base", "_base", "obj"):  # NumPy, PyTorch, memoryview.
-        if (base := getattr(view, link, None)) is not None:
-            return owner_of(base)
-    return view
-
-
-def watch(owner: object, on_death: Callable[[object], None]) -> object:
-    """Gives a weak reference with that callback. For an owner that has none, it gives what keeps the owner alive."""
-    if isinstance(owner, bytearray):
-        return _keepers.setdefault(id(owner), _Keeper([owner]))
-    try:
-        return weakref.ref(owner, on_death)
-    except TypeError:
-        return owner
-
-
-def host_capsule(source: Any) -> object:  # noqa: ANN401
-    if source.__dlpack_device__()[0] not in _DLPACK_HOST_DEVICES:
-        raise BufferError("cannot use an array that is not in host memory. Copy it there, or let a Var stand for it.")
-    try:
-        return source.__dlpack__(max_version=(1, 1))
-    except TypeError:  # A library from before DLPack 1.0.
-        return source.__dlpack__()
 
 
 def dtype_index(dtype: Any) -> int:  # noqa: ANN401
@@ -190,24 +155,3 @@ def rows(index: Any, extent: int) -> tuple[int, int]:  # noqa: ANN401
             raise IndexError(f"cannot take row {index} of an Array that has {extent}")
         return operator.index(index) % max(extent, 1), 1
     raise TypeError(f"cannot index an Array with {index!r}. Give a row, a slice of rows with no step, or `...`.")
-
-
-def stop_at_exit(stop_engines: Callable[[bool], None]) -> None:
-    @atexit.register
-    def stop() -> None:
-        # At the prompt, the last exception is not what ends the program.
-        interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt) and not hasattr(sys, "ps1")
-        try:
-            try:
-                stop_engines(interrupted)
-            except BaseException:
-                if interrupted:
-                    raise
-                stop_engines(True)
-        except BaseException:  # A body that is still running cannot outlive the interpreter.
-            for stream in (sys.stdout, sys.stderr):
-                with suppress(Exception):
-                    stream.flush()
-            signal.signal(signal.SIGINT, signal.SIG_DFL)
-            signal.raise_signal(signal.SIGINT)
-            os._exit(128 + signal.SIGINT)

@@ -1,8 +1,8 @@
 package_dir = python.get_install_dir() / 'rwflow'
 
 python_sources = []
-foreach name : ['doubts', 'errors', 'foreign_memory', 'gil', 'push', 'runtime',
-  'bind_arrays', 'bind_engine', 'sharing', 'targets', 'waits']
+foreach name : ['arguments', 'doubts', 'errors', 'foreign_memory', 'gil', 'kept_arrays', 'libraries',
+  'modes', 'operation', 'push', 'runtime', 'bind_arrays', 'bind_engine', 'sharing', 'targets', 'waits']
   python_sources += files('../src' / name + '.cpp')
 endforeach
 python_targets = [python.extension_module('_native', python_sources,
@@ -11,12 +11,13 @@ python_targets = [python.extension_module('_native', python_sources,
   link_with: nanobind_library,
   # The process may hold another copy of the library, which must not be mixed up with this one.
   link_args: '-Wl,--exclude-libs,ALL',
-  override_options: ['optimization=2', 'unity_size=6'],
+  override_options: ['optimization=2', 'unity_size=8'],
   install: true,
   install_tag: 'python-runtime',
   subdir: 'rwflow')]
 
-foreach name : ['__init__.py', '__main__.py', '_native.pyi', '_support.py', 'dask.py', 'py.typed']
+foreach name : ['__init__.py', '__main__.py', '_exit.py', '_failures.py', '_memory.py', '_native.pyi', '_support.py',
+  '_torch.py', 'dask.py', 'py.typed']
   python.install_sources(name, subdir: 'rwflow', install_tag: 'python-runtime')
 endforeach
 

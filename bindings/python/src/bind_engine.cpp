@@ -238,5 +238,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param): th
     rwflow::python::bind_errors();
     rwflow::python::bind_engine(module);
     module.attr("__version__") = RWFLOW_VERSION;
-    rwflow::python::support("stop_at_exit")(nanobind::cpp_function(rwflow::python::stop_runtimes));
+    rwflow::python::support("Exit")(nanobind::cpp_function(rwflow::python::await_runtimes),
+                                    nanobind::cpp_function(rwflow::python::stop_runtimes),
+                                    nanobind::cpp_function(rwflow::python::note_fork));
 }

@@ -13,6 +13,8 @@ struct PythonFailure : std::runtime_error {
     std::shared_ptr<const Kept> failure;  // A `_support.Failure`.
 };
 
+constinit bool may_keep_frames = false;  // The GIL guards it.
+
 nb::object make_exception(nb::handle type, const std::exception& error) { return type(text_of(error.what())); }
 
 }  // namespace
@@ -22,7 +24,19 @@ nb::object text_of(std::string_view text) {
 }
 
 std::exception_ptr capture(nb::handle exception) {
-    return std::make_exception_ptr(PythonFailure{support("Failure")(exception)});
+    const nb::object failure = support("Failure")(exception);
+    may_keep_frames = true;
+    return std::make_exception_ptr(PythonFailure{failure});
+}
+
+void release_frames() noexcept {
+    try {
+        if (std::exchange(may_keep_frames, false) && support("release_frames")().is(Py_True)) {
+            may_keep_frames = true;
+        }
+    } catch (nb::python_error& error) {
+        error.discard_as_unraisable("releasing the frames of an exception");
+    }
 }
 
 nb::object to_python(const std::exception_ptr& error) {
@@ -32,7 +46,9 @@ nb::object to_python(const std::exception_ptr& error) {
         return support("annotate")(to_python(failed.cause()), text_of(failed.what()), text_of(failed.location().file),
                                    failed.location().line);
     } catch (const PythonFailure& raised) {
-        return raised.failure->get().attr("revive")();
+        nb::object exception = raised.failure->get().attr("revive")();
+        may_keep_frames = true;
+        return exception;
     } catch (const Deadlock& raised) {
         return make_exception(support("Deadlock"), raised);
     } catch (const Cancelled& raised) {

@@ -14,6 +14,8 @@ nb::object text_of(std::string_view text);
 std::exception_ptr capture(nb::handle exception);
 /// For an `OpError`: its cause, with a note that says where the operation was pushed.
 nb::object to_python(const std::exception_ptr& error);
+/// Lets exceptions that nobody is looking at give up their frames. rwflow/_failures.py says why.
+void release_frames() noexcept;
 
 void bind_errors();
 

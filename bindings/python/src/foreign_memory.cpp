@@ -2,6 +2,8 @@
 
 #include <nanobind/ndarray.h>
 
+#include "bindings/python/src/libraries.hpp"
+
 namespace rwflow::python {
 
 void ReleaseBuffer::operator()(Py_buffer* view) const noexcept {
@@ -9,7 +11,23 @@ void ReleaseBuffer::operator()(Py_buffer* view) const noexcept {
     delete view;
 }
 
+Region addresses_of_tensor(nb::handle tensor) {
+    const nb::object layout = Libraries::known().torch.attr("layout_of")(tensor);
+    const auto element_bytes = nb::cast<std::ptrdiff_t>(layout[1]);
+    const auto extents = nb::borrow<nb::tuple>(layout[2]);
+    const auto strides = nb::borrow<nb::tuple>(layout[3]);
+    std::vector<Region::Dimension> dimensions(extents.size());
+    for (std::size_t axis = 0; axis < dimensions.size(); ++axis) {
+        dimensions[axis] = {nb::cast<std::ptrdiff_t>(strides[axis]) * element_bytes,
+                            nb::cast<std::size_t>(extents[axis])};
+    }
+    return Region::box(nb::cast<std::uintptr_t>(layout[0]), static_cast<std::size_t>(element_bytes), dimensions);
+}
+
 std::optional<ForeignMemory> memory_of(nb::handle object) {
+    if (Libraries::current().is_tensor(object)) {
+        return ForeignMemory{addresses_of_tensor(object)};
+    }
     std::vector<Region::Dimension> dimensions;
     const auto box_at = [&](const void* first, std::size_t element_bytes) {
         return element_bytes == 0 ? Region{}

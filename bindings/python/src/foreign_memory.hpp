@@ -1,4 +1,4 @@
-// The bytes of an object with the buffer protocol or DLPack.
+// The bytes of a PyTorch tensor, or of an object with the buffer protocol or DLPack.
 #pragma once
 
 #include <memory>
@@ -26,6 +26,7 @@ struct ForeignMemory {
 
 /// Nothing for an object that has neither protocol.
 std::optional<ForeignMemory> memory_of(nb::handle object);
+Region addresses_of_tensor(nb::handle tensor);
 
 inline Region addresses_of(const void* first, std::size_t size_bytes) noexcept {
     const auto begin = reinterpret_cast<std::uintptr_t>(first);

@@ -46,6 +46,12 @@ struct ArrayHandle {
     [[nodiscard]] Region lent_addresses() const;
 };
 
+/// Quicker than `nb::isinstance`. The class is final.
+inline bool is_array_handle(nb::handle object) noexcept {
+    static const nb::handle type = nb::type<ArrayHandle>();
+    return object.type().is(type);
+}
+
 void bind_engine(nb::module_& module);
 void bind_arrays(nb::module_& module, nb::class_<EngineHandle>& engine);
 

@@ -1,9 +1,13 @@
 #include "bindings/python/src/push.hpp"
 
-#include <nanobind/stl/unique_ptr.h>
+#include <list>
+#include <map>
 
-#include "bindings/python/src/errors.hpp"
+#include "bindings/python/src/arguments.hpp"
+#include "bindings/python/src/libraries.hpp"
+#include "bindings/python/src/operation.hpp"
 #include "bindings/python/src/targets.hpp"
+#include "engine/base/region_index.hpp"
 #include "engine/base/scope_exit.hpp"
 #include "engine/extension.hpp"
 
@@ -39,9 +43,6 @@ using detail::Arrays;
 
 constexpr std::array<const char*, 4> list_names{"reads", "writes", "overwrites", "commutes"};
 
-// The buffers of the Python body that this thread is in.
-constinit thread_local const detail::BodyData* running_data = nullptr;
-
 // A tuple, which no other thread can change. An array is iterable too, but its items are not what was meant.
 nb::object items_of(nb::handle collection, const char* name) {
     PyObject* object = collection.ptr();
@@ -52,110 +53,178 @@ nb::object items_of(nb::handle collection, const char* name) {
     return nb::tuple{collection};
 }
 
-// A slice of an array, or an export, may go long before its memory does. And keeping an export would keep its engine.
-void keep_doubt(Runtime& runtime, const Var& var, nb::handle object, const Region& addresses) {
-    if (nb::isinstance<ArrayHandle>(object)) {
-        runtime.doubts->keep(var, nb::cast<const ArrayHandle&>(object).sharing->owner);
-    } else if (Sharing* lender = find_lender(addresses)) {
-        runtime.doubts->keep(var, lender->owner);
-        lender->doubted = true;
-    } else {
-        runtime.doubts->keep(var, object);
-    }
+// Whether only the running call refers to it. From 3.14 on, a local variable may not add to the count.
+bool is_temporary(PyObject* object) noexcept {
+#if PY_VERSION_HEX >= 0x030E0000
+    return PyUnstable_Object_IsUniqueReferencedTemporary(object) != 0;
+#else
+    return Py_REFCNT(object) == 1;
+#endif
 }
 
-// One Python operation, from its push to the end of its closure.
-struct Operation : std::enable_shared_from_this<Operation> {
-    // A target that is known by its addresses.
-    struct Memory {
-        nb::object object;
-        Region addresses;
-        bool written;
-        Var var{};  // Commutes on the same bytes must get the same variable. An imported array needs none.
-    };
+// For a target that only the push refers to: whether nobody could ever see what is written to it.
+bool is_copy(nb::handle item, const Target& target) {
+    if (target.array != nullptr) {
+        return target.array->sharing.use_count() == 1 && !target.array->sharing->imported;
+    }
+    const Libraries& libraries = Libraries::known();
+    const nb::handle base = libraries.is_ndarray(item) ? libraries.base_of(item) : nullptr;
+    const bool is_usual_view = base.is_valid() && Py_REFCNT(base.ptr()) > 1;
+    return target.var == nullptr && !is_usual_view && nb::cast<bool>(support("is_copy")(item));
+}
 
-    Operation(Runtime& owner, nb::handle call, nb::handle with) noexcept
-        : runtime{owner}, function{nb::borrow(call)}, arguments{nb::borrow(with)} {}
-    Operation(const Operation&) = delete;
-    Operation& operator=(const Operation&) = delete;
-    ~Operation() {
-        if (function.is_valid()) {  // It was skipped, or has waited for its `Completion`.
-            const Gil gil;
-            if (!finished || runtime.closing || runtime.core().injects_faults) {
-                doubt();
+// The bytes that a push has declared: addresses, and parts of buffers.
+class Declared {
+public:
+    Declared(std::span<const Operation::Memory> memories, std::span<const ArrayHandle* const> arrays) {
+        parts_.reserve(memories.size() + arrays.size());
+        for (const Operation::Memory& memory : memories) {
+            parts_.push_back({nullptr, memory.addresses, memory.object});
+        }
+        for (const ArrayHandle* array : arrays) {
+            parts_.push_back(part_of(*array));
+        }
+        if (parts_.size() > most_without_an_index) {
+            std::erase_if(parts_, [](const Part& part) { return part.bytes.empty(); });
+            for (const Part& part : std::exchange(parts_, {})) {
+                indexes_[part.buffer].insert(entries_.emplace_back(part.bytes));
             }
-            let_go();
         }
     }
 
-    void run(const detail::BodyData* data, Completion* done);
-    /// The operation may poison what it writes. See Note [Doubts].
-    void doubt() noexcept;
-    /// Lets go of all that needs the GIL, while the caller has that anyway.
-    void let_go() noexcept;
+    /// A quick look, which may miss it.
+    [[nodiscard]] bool names(nb::handle object) const noexcept {
+        return std::ranges::any_of(parts_, [&](const Part& part) { return part.object.is(object); });
+    }
+    [[nodiscard]] bool overlaps(const Target& target) {
+        return target.array == nullptr
+                   ? overlaps(Part{nullptr, target.memory.addresses})
+                   : overlaps(Part{nullptr, target.array->addresses()}) || overlaps(part_of(*target.array));
+    }
 
-    Runtime& runtime;
-    nb::object function;
-    nb::object arguments;
-    std::vector<Memory> memories;
-    std::vector<Export> pins;  // Memory is known by its address, so it must stay there. Empty memory too.
-    bool finished = false;     // Through its `Completion`.
+private:
+    struct Part {
+        const detail::Variable* buffer;  // Null for addresses.
+        Region bytes;
+        nb::handle object{};
+    };
+    static constexpr std::size_t most_without_an_index = 32;
+
+    static Part part_of(const ArrayHandle& handle) noexcept {
+        const detail::BufferRange& range = Arrays::range(handle.array);
+        return {detail::PushList::variable(range.handle), region_of(range)};
+    }
+
+    bool overlaps(const Part& other) {
+        if (const auto index = indexes_.find(other.buffer); index != indexes_.end() && !other.bytes.empty()) {
+            const auto stop = [](const detail::RegionIndex::Entry&) { return false; };
+            return !index->second.find(other.bytes, detail::RegionIndex::Which::all, stop);
+        }
+        return std::ranges::any_of(
+            parts_, [&](const Part& part) { return part.buffer == other.buffer && part.bytes.overlaps(other.bytes); });
+    }
+
+    std::vector<Part> parts_;  // Empty if they are in the indexes.
+    std::list<detail::RegionIndex::Entry> entries_;
+    std::map<const detail::Variable*, detail::RegionIndex> indexes_;
 };
 
-void Operation::run(const detail::BodyData* data, Completion* done) {
-    if (runtime.cancelling.load(std::memory_order_relaxed)) [[unlikely]] {
-        throw ClosedFirst{};
-    }
-    const BodyTurn turn;
-    const detail::ScopeExit leave{[outer = std::exchange(running_data, data)] { running_data = outer; }};
-    nb::object handed;
-    if (done != nullptr) {
-        const std::shared_ptr<bool> flag{shared_from_this(), &finished};
-        handed = nb::cast(std::make_unique<CompletionHandle>(std::move(*done), flag));
-    }
-    try {
-        const nb::object result = done != nullptr ? function(handed, *arguments)
-                                                  : nb::steal(PyObject_Call(function.ptr(), arguments.ptr(), nullptr));
-        if (!result.is_valid()) {
-            throw nb::python_error{};
-        }
-        if (PyCoro_CheckExact(result.ptr())) [[unlikely]] {
-            support("refuse_coroutine")(result);
-        }
-    } catch (const nb::python_error& error) {
-        doubt();
-        let_go();
-        if (done != nullptr) {  // The traceback would keep it unsettled.
-            nb::cast<CompletionHandle&>(handed).finish();
-        }
-        std::rethrow_exception(capture(error.value()));
-    }
-    if (done == nullptr) {  // Otherwise the arrays stay in use, and it may yet fail.
-        let_go();
-    }
-}
+// Turns targets into accesses, and gives the operation what it must keep.
+class Accesses {
+public:
+    Accesses(Operation& operation, SourceLocation location) noexcept : operation_{operation}, location_{location} {}
 
-void Operation::doubt() noexcept {
-    for (const Memory& memory : memories) {
-        if (!memory.written) {
-            continue;
+    void declare(nb::handle collection, AccessMode mode) {
+        const auto index = static_cast<std::size_t>(mode);
+        if (PyTuple_CheckExact(collection.ptr()) && PyTuple_GET_SIZE(collection.ptr()) == 0) {
+            return;
         }
-        try {
-            const char* name = Py_TYPE(memory.object.ptr())->tp_name;
-            keep_doubt(runtime, memory.var ? memory.var : runtime.variable_at(memory.addresses, name), memory.object,
-                       memory.addresses);
-        } catch (nb::python_error& error) {
-            error.discard_as_unraisable(memory.object);
+        const bool temporary = is_temporary(collection.ptr());
+        lists_[index] = items_of(collection, list_names[index]);
+        // How many references the push has to an item. It counts none of a collection that the program keeps.
+        const Py_ssize_t ours = lists_[index].is(collection)                       ? (temporary ? 1 : 0)
+                                : temporary && PyList_CheckExact(collection.ptr()) ? 2
+                                                                                   : 1;
+        for (const nb::handle item : nb::borrow<nb::tuple>(lists_[index])) {
+            const bool is_unnamed = Py_REFCNT(item.ptr()) == ours;
+            Target target = target_of(operation_.runtime, item, "push");
+            if (mode != AccessMode::read) {
+                check_written(item, target, is_unnamed, list_names[index]);
+            }
+            add(item, target, mode);
         }
     }
-}
 
-void Operation::let_go() noexcept {
-    pins.clear();
-    memories.clear();
-    arguments.reset();
-    function.reset();
-    Kept::release_dropped();
+    /// Call it after `declare`. An array that overlaps no declared target counts as a read.
+    void add_arguments(const std::vector<nb::object>& arrays) {
+        Declared declared{operation_.memories, arrays_};
+        for (const nb::object& array : arrays) {
+            if (declared.names(array)) {
+                continue;
+            }
+            if (auto target = identify_argument(operation_.runtime, array); target && !declared.overlaps(*target)) {
+                add(array, *target, AccessMode::read);
+            }
+        }
+    }
+
+    [[nodiscard]] AnyAccesses all() const noexcept { return {buffers_, bare_}; }
+
+private:
+    static void check_written(nb::handle item, const Target& target, bool is_unnamed, const char* list) {
+        if (target.memory.read_only) {
+            throw std::invalid_argument{std::string{"cannot push: an array in "} + list + " is read-only"};
+        }
+        if (is_unnamed && is_copy(item, target)) {
+            throw std::invalid_argument{
+                std::string{"cannot push: an array in "} + list +
+                " is a temporary copy, which nothing else can see. A mask, a list of indexes, flatten and clone make "
+                "copies. Name the array itself, or a slice of it."};
+        }
+    }
+
+    void add(nb::handle item, Target& target, AccessMode mode) {
+        if (target.var != nullptr) {
+            bare_.emplace_back(*target.var, mode);
+            return;
+        }
+        Operation::Memory memory{nb::borrow(item), target.memory.addresses, mode != AccessMode::read,
+                                 std::move(target.memory.pin)};
+        if (!memory.addresses.empty()) {
+            memory.var = operation_.runtime.variable_at(memory.addresses, Py_TYPE(item.ptr())->tp_name);
+            bare_.emplace_back(memory.var, mode);
+        }
+        if (target.array != nullptr) {
+            arrays_.push_back(target.array);
+            buffers_.push_back(detail::Buffers::argument(Arrays::range(target.array->array), mode, location_));
+            memory.addresses = target.array->sharing->imported ? target.array->addresses() : memory.addresses;
+        }
+        if (target.array == nullptr || !memory.addresses.empty()) {
+            operation_.memories.push_back(std::move(memory));
+        }
+    }
+
+    Operation& operation_;
+    SourceLocation location_;
+    std::array<nb::object, 4> lists_;  // They keep the variables that the accesses borrow.
+    std::vector<const ArrayHandle*> arrays_;
+    std::vector<detail::BufferArgument> buffers_;
+    std::vector<Access> bare_;
+};
+
+// Waits if the arrays that the operation brings do not fit under the limit of pending bytes.
+void count_arrays(Operation& operation, const Given& given) {
+    KeptArrays& kept = operation.runtime.kept_arrays;
+    std::size_t new_bytes = 0;
+    const auto count = [&](nb::handle array) { new_bytes += kept.add(operation, array); };
+    for (const Operation::Memory& memory : operation.memories) {
+        count(memory.object);
+    }
+    std::ranges::for_each(given.arrays, count);
+    std::ranges::for_each(given.kept, count);
+    if (new_bytes != 0) {
+        kept.make_room(new_bytes);
+    }
 }
 
 struct SyncBody {
@@ -204,62 +273,24 @@ void push(Runtime& runtime, const PushRequest& request) {
     require_not_exiting();
     Kept::release_dropped();
     const detail::Caller caller = python_caller();
+    const Given given = find_given(request.function, request.arguments);
     const auto operation = std::make_shared<Operation>(runtime, request.function, request.arguments);
     detail::ScopeExit undo{[&] { operation->let_go(); }};
 
-    std::array<nb::object, 4> lists;
-    std::vector<Access> accesses;
-    std::vector<detail::BufferArgument> buffers;
-    for (std::size_t index = 0; index < lists.size(); ++index) {
-        const auto mode = static_cast<AccessMode>(index);
-        lists[index] = items_of(request.targets[index], list_names[index]);
-        for (const nb::handle item : nb::borrow<nb::tuple>(lists[index])) {
-            Target target = target_of(runtime, item, "push");
-            if (target.memory.read_only && mode != AccessMode::read) {
-                throw std::invalid_argument{std::string{"cannot push: an array in "} + list_names[index] +
-                                            " is read-only"};
-            }
-            if (target.var != nullptr) {
-                accesses.emplace_back(*target.var, mode);
-            } else if (target.array != nullptr) {
-                buffers.push_back(detail::Buffers::argument(Arrays::range(target.array->array), mode, caller.location));
-            }
-            const bool written = mode != AccessMode::read;
-            if (const Region& addresses = target.memory.addresses; !addresses.empty()) {
-                Var var = runtime.variable_at(addresses, Py_TYPE(item.ptr())->tp_name);
-                accesses.emplace_back(var, mode);
-                operation->memories.push_back({nb::borrow(item), addresses, written, std::move(var)});
-            } else if (target.array != nullptr && target.array->sharing->imported &&
-                       !target.array->addresses().empty()) {
-                operation->memories.push_back({nb::borrow(item), target.array->addresses(), written});
-            }
-            if (target.memory.pin != nullptr) {
-                operation->pins.push_back(std::move(target.memory.pin));
-            }
-        }
+    Accesses accesses{*operation, caller.location};
+    for (std::size_t index = 0; index < request.targets.size(); ++index) {
+        accesses.declare(request.targets[index], static_cast<AccessMode>(index));
+    }
+    if (!given.arrays.empty()) {
+        accesses.add_arguments(given.arrays);
+    }
+    if (request.options.held_bytes == 0) {  // Otherwise the caller has counted them.
+        count_arrays(*operation, given);
     }
     PushOptions options = request.options;
     options.name = options.name.empty() ? name_of(request.function) : options.name;
-    submit(operation, {buffers, accesses}, options, request.async, caller);
+    submit(operation, accesses.all(), options, request.async, caller);
     undo.dismiss();
-}
-
-std::optional<DeclaredView> find_declared(const ops::Array& array) {
-    if (running_data == nullptr) {
-        return std::nullopt;
-    }
-    const detail::BufferRange& range = Arrays::range(array);
-    const detail::Variable& buffer = *detail::PushList::variable(range.handle);
-    const Region wanted = region_of(range);
-    std::optional<DeclaredView> found;
-    for (std::size_t index = 0; index < running_data->arguments().size(); ++index) {
-        const detail::Use use = running_data->arguments()[index];
-        if (&use.variable() == &buffer && use.bytes().covers(wanted) && (!found || use.writes())) {
-            const auto view = Arrays::binder(ops::update<std::byte>(array))({running_data, index, 1, nullptr});
-            found = {view.data() + (wanted.begin - use.bytes().begin), view.shape(), !use.writes()};
-        }
-    }
-    return found;
 }
 
 }  // namespace rwflow::python

@@ -1,8 +1,7 @@
 // Pushes of Python functions, on whatever Python may name: variables, arrays, and foreign memory.
 #pragma once
 
-#include <optional>
-#include <rwflow/ops/kernel.hpp>
+#include <array>
 
 #include "bindings/python/src/handles.hpp"
 
@@ -17,13 +16,5 @@ struct PushRequest {
 };
 
 void push(Runtime& runtime, const PushRequest& request);
-
-/// The elements of an array that the running body has declared.
-struct DeclaredView {
-    std::byte* data;
-    ops::Shape shape;
-    bool read_only;
-};
-std::optional<DeclaredView> find_declared(const ops::Array& array);
 
 }  // namespace rwflow::python

@@ -6,6 +6,7 @@
 #include <thread>
 #include <unordered_set>
 
+#include "bindings/python/src/errors.hpp"
 #include "engine/extension.hpp"
 
 namespace rwflow::python {
@@ -31,6 +32,8 @@ struct Registry {
     std::list<std::shared_ptr<Runtime>> owned;
     std::list<Reaper> reapers;
     std::unordered_set<CompletionHandle*> unsettled;
+    detail::Clock::time_point outside_push_at;  // Noted only while `ending`.
+    bool ending = false;
     bool only_bodies_push = false;
     bool exiting = false;
 };
@@ -81,6 +84,26 @@ std::vector<std::shared_ptr<Runtime>> live_runtimes() {
     return live;
 }
 
+// What the exit sees each time that it looks.
+struct Backlog {
+    std::vector<std::shared_ptr<Runtime>> busy = live_runtimes();
+    std::uint64_t events = BodyTurn::started();  // It rises with any progress.
+
+    Backlog() {
+        std::erase_if(busy, [&](const auto& runtime) {
+            const Counters counters = runtime->engine.counters();
+            events += counters.ended;
+            return counters.pending == 0;
+        });
+    }
+};
+
+void check_signals() {
+    if (PyErr_CheckSignals() != 0) {
+        throw nb::python_error{};
+    }
+}
+
 // Returns once no engine has work. All stay open until then, since a body may push to any of them. No Python body can
 // end while this thread holds the GIL, so none can hand work from an engine not yet counted to one that has been.
 void drain_runtimes(bool interrupted) {
@@ -90,16 +113,10 @@ void drain_runtimes(bool interrupted) {
     auto patience = interrupted ? Seconds{} : exit_patience;
     std::uint64_t progress = 0;
     while (true) {
-        auto busy = live_runtimes();
-        std::uint64_t events = BodyTurn::started();
-        std::erase_if(busy, [&](const auto& runtime) {
-            if (interrupted) {
-                runtime->cancelling.store(true, std::memory_order_relaxed);
-            }
-            const Counters counters = runtime->engine.counters();
-            events += counters.ended;
-            return counters.pending == 0;
-        });
+        for (const auto& runtime : live_runtimes()) {
+            interrupted ? runtime->cancelling.store(true, std::memory_order_relaxed) : void();
+        }
+        const auto [busy, events] = Backlog{};
         const auto now = detail::Clock::now();
         registry().only_bodies_push |= interrupted || busy.empty() || now - start >= exit_patience;
         if (busy.empty()) {
@@ -116,9 +133,7 @@ void drain_runtimes(bool interrupted) {
         for (const auto& runtime : busy) {  // The serial and seeded executors work only for a waiter.
             runtime->log_unseen_error(look.count());
         }
-        if (PyErr_CheckSignals() != 0) {
-            throw nb::python_error{};
-        }
+        check_signals();
     }
 }
 
@@ -184,12 +199,20 @@ void Runtime::log_unseen_error(double timeout_seconds) {
     }
 }
 
+void Runtime::await_ended(double timeout_seconds) {
+    EngineCall call;
+    call.unlock();
+    detail::Scope scope;
+    core().waiting.await_ended(scope, given_up_wait, detail::deadline_after(Seconds{timeout_seconds}));
+}
+
 Var Runtime::variable_at(const Region& addresses, std::string_view name) const {
     doubts->check_bytearrays();
     return core().tracking.variable_at(addresses, name);
 }
 
 void Runtime::tidy() const {
+    release_frames();
     doubts->drop_healed();
     Kept::release_dropped();
 }
@@ -206,12 +229,54 @@ Owner start_runtime(Options options, const StorageOptions& storage_options) {
 }
 
 void require_not_exiting() {
-    if (registry().only_bodies_push && detail::Frame::current == nullptr) [[unlikely]] {
-        throw std::logic_error{"cannot push: the interpreter is shutting down"};
+    if (registry().ending && detail::Frame::current == nullptr) [[unlikely]] {
+        if (registry().only_bodies_push) {
+            throw std::logic_error{"cannot push: the interpreter is shutting down"};
+        }
+        registry().outside_push_at = detail::Clock::now();
+    }
+}
+
+void await_runtimes(nb::handle is_patient, nb::handle others_at_work) {
+    Registry& all = registry();
+    all.ending = true;
+    const auto start = detail::Clock::now();
+    auto progress_at = start;
+    std::uint64_t progress = 0;
+    while (true) {
+        const auto [busy, events] = Backlog{};
+        if (busy.empty()) {
+            return;
+        }
+        const auto now = detail::Clock::now();
+        if (std::exchange(progress, events) != events ||
+            (is_patient().is(Py_True) &&
+             (all.unsettled.empty() || BodyTurn::any_at_work() || others_at_work().is(Py_True)))) {
+            progress_at = now;
+        }
+        if (now - progress_at >= exit_patience || all.outside_push_at - start >= exit_patience) {
+            return;
+        }
+        for (const auto& runtime : busy) {
+            runtime->await_ended(longest_look.count());
+        }
+        check_signals();
+    }
+}
+
+void note_fork() {
+    registry().ending = registry().only_bodies_push = registry().exiting;
+    for (const auto& runtime : registry().owned) {
+        runtime->pushed_before_fork = runtime->engine.counters().pushed;
+        runtime->kept_arrays.forget_holders();
     }
 }
 
 void stop_runtimes(bool interrupted) {
+    if (registry().exiting) {
+        return;
+    }
+    registry().ending = true;
     // A push that was under way may still bring a body, and that may start engines, and drop them.
     std::vector<std::shared_ptr<Runtime>> stopped;
     while (true) {
@@ -222,7 +287,9 @@ void stop_runtimes(bool interrupted) {
             break;
         }
         live.front()->shutdown(interrupted ? 0 : exit_patience.count());
-        live.front()->log_unseen_error();
+        if (live.front()->pushed_before_fork != live.front()->engine.counters().pushed) {  // Or all are the parent's.
+            live.front()->log_unseen_error();
+        }
         stopped.push_back(live.front());
     }
     registry().exiting = true;

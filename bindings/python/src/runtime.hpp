@@ -7,6 +7,7 @@
 #include <rwflow/storage.hpp>
 
 #include "bindings/python/src/doubts.hpp"
+#include "bindings/python/src/kept_arrays.hpp"
 #include "engine/extension.hpp"
 
 namespace rwflow::python {
@@ -25,20 +26,26 @@ struct Runtime {
     /// What `wait_all` throws, unless that only reports the cancelling.
     std::optional<OpError> take_unseen_error(double timeout_seconds = HUGE_VAL);
     void log_unseen_error(double timeout_seconds = HUGE_VAL);
+    /// Waits as `wait_all` does, but leaves the errors to other waiters.
+    void await_ended(double timeout_seconds);
 
     [[nodiscard]] detail::Core& core() const noexcept { return *detail::Internals::core(engine); }
     /// The variable for that foreign memory, which must not be empty. It is ordered against all that overlap it.
     [[nodiscard]] Var variable_at(const Region& addresses, std::string_view name) const;
-    /// With the GIL: lets go of healed memory, and of the objects that other threads have dropped.
+    /// With the GIL: lets go of healed memory, of the frames of old errors, and of the objects that other threads have
+    /// dropped.
     void tidy() const;
 
     Engine engine;
     Storage storage;
     std::shared_ptr<Doubts> doubts = std::make_shared<Doubts>(engine);
+    KeptArrays kept_arrays{engine};
     /// Python bodies that have not started fail with `Cancelled`. Relaxed: it publishes nothing.
     std::atomic<bool> cancelling{false};
     bool has_gpu = false;
-    bool closing = false;  // The engine may fail a `Completion` behind its holder's back.
+    bool closing = false;                             // The engine may fail a `Completion` behind its holder's back.
+    std::optional<std::uint64_t> pushed_before_fork;  // Only in a forked child.
+    detail::Ref given_up_wait;                        // Of `await_ended`.
 };
 
 /// A `Completion` that Python holds. The GIL guards it.
@@ -69,6 +76,14 @@ Owner start_runtime(Options options, const StorageOptions& storage_options);
 
 /// Throws if the exit no longer takes work from this thread. Or a daemon thread could put it off for ever.
 void require_not_exiting();
+
+/// For the start of the exit, while other threads may still use the engines. Returns once no work is pending, or the
+/// work has stalled for a second, or other threads are still pushing after a second. While `is_patient()`, work has
+/// stalled only if a `Completion` is unsettled, no body is at work, and not `others_at_work()`.
+void await_runtimes(nb::handle is_patient, nb::handle others_at_work);
+
+/// For a forked child.
+void note_fork();
 
 /// For `atexit`. After Ctrl-C it only waits for the bodies that have started.
 void stop_runtimes(bool interrupted);

@@ -4,7 +4,7 @@
 
 #include <rwflow/ops/operators.hpp>
 
-#include "bindings/python/src/push.hpp"
+#include "bindings/python/src/operation.hpp"
 #include "bindings/python/src/waits.hpp"
 
 namespace rwflow::python {
@@ -68,33 +68,53 @@ Lenders& lenders() {
     return *all;
 }
 
-// Counts as an outsider for as long as the other library keeps it.
+// Keeps an array alive for another library. Once it has started, it counts as an outsider until that library drops it.
 struct Loan {
-    explicit Loan(const ArrayHandle& lent) : handle{lent} { ++handle.sharing->outsiders; }
+    explicit Loan(ArrayHandle lent) noexcept : handle{std::move(lent)} {}
     Loan(const Loan&) = delete;
     Loan& operator=(const Loan&) = delete;
     ~Loan() {
-        --handle.sharing->outsiders;
+        handle.sharing->outsiders -= started ? 1 : 0;
         if (entry) {
             lenders().erase(*entry);
         }
     }
 
+    void start() noexcept {
+        started = true;
+        ++handle.sharing->outsiders;
+    }
+    /// The data must be on the host.
+    void note_addresses() {
+        Sharing& sharing = *handle.sharing;
+        sharing.memory = detail::host_block(detail::Arrays::range(handle.array));
+        if (!sharing.owner.is_valid()) {
+            sharing.owner = nb::set{};  // Anything that has weak references.
+        }
+        entry = lenders().emplace(reinterpret_cast<std::uintptr_t>(sharing.memory.data()), &sharing);
+    }
+
     ArrayHandle handle;
+    bool started = false;
     std::optional<Lenders::iterator> entry;
 };
 
 template <class Framework>
 nb::object lend(nb::handle self) {
     const auto& handle = nb::cast<const ArrayHandle&>(self);
-    nb::object owner = nb::borrow(self);
+    auto loan = std::make_unique<Loan>(handle);
+    const nb::capsule owner{loan.get(), [](void* ended) noexcept { delete static_cast<Loan*>(ended); }};
+    Loan& lent = *loan.release();
     std::optional<DeclaredView> view = find_declared(handle.array);
-    if (!view) {
+    if (view) {
+        std::vector<nb::object>& views = view->operation->views;
+        if (views.size() == views.capacity()) {
+            std::erase_if(views, [](const nb::object& each) { return Py_REFCNT(each.ptr()) == 1; });
+        }
+        views.push_back(owner);
+    } else {
         wait(*handle.runtime, handle.lent_addresses(), true);
-        auto loan = std::make_unique<Loan>(handle);
-        owner = nb::capsule{loan.get(), [](void* ended) noexcept { delete static_cast<Loan*>(ended); }};
-        Loan& lent = *loan.release();
-
+        lent.start();
         const detail::Caller caller = python_caller();
         const bool has_gpu = handle.runtime->has_gpu;
         view = {nullptr, {}, handle.sharing->read_only};
@@ -104,14 +124,8 @@ nb::object lend(nb::handle self) {
             settle_on_host(handle, has_gpu, view->read_only, caller);
             view->shape = handle.array.wait_shape();
         }
-        const detail::BufferRange& range = detail::Arrays::range(handle.array);
-        handle.sharing->memory = detail::host_block(range);
-        if (!handle.sharing->owner.is_valid()) {
-            handle.sharing->owner = nb::set{};  // Anything that has weak references.
-        }
-        lent.entry =
-            lenders().emplace(reinterpret_cast<std::uintptr_t>(handle.sharing->memory.data()), handle.sharing.get());
-        view->data = handle.sharing->memory.data() + range.offset_bytes;
+        lent.note_addresses();
+        view->data = handle.sharing->memory.data() + detail::Arrays::range(handle.array).offset_bytes;
     }
     alignas(double) static std::byte nothing;  // NumPy takes a null pointer as a wish for new memory.
     void* data = view->data != nullptr ? view->data : &nothing;
@@ -123,7 +137,28 @@ nb::object lend(nb::handle self) {
                                                         : make(nb::ndarray<Framework>{});
 }
 
+// nanobind cannot set this flag. A capsule from before DLPack 1.0 has no flags.
+void mark_as_copied(nb::handle capsule) noexcept {
+    struct ManagedTensorVersioned {
+        std::array<std::uint32_t, 2> version;
+        void* manager_context;
+        void (*deleter)(ManagedTensorVersioned*);
+        std::uint64_t flags;
+    };
+    constexpr std::uint64_t is_copied = 1U << 1;
+    constexpr const char* name = "dltensor_versioned";
+    if (PyCapsule_IsValid(capsule.ptr(), name) != 0) {
+        static_cast<ManagedTensorVersioned*>(PyCapsule_GetPointer(capsule.ptr(), name))->flags |= is_copied;
+    }
+}
+
 }  // namespace
+
+void lend_beyond_body(nb::handle view) noexcept {
+    Loan& loan = *static_cast<Loan*>(nb::borrow<nb::capsule>(view).data());
+    loan.start();
+    loan.note_addresses();
+}
 
 Sharing* find_lender(const Region& addresses) noexcept {
     const auto after = lenders().upper_bound(addresses.begin);
@@ -209,14 +244,29 @@ nb::tuple dlpack_device(const ArrayHandle& array) {
 
 nb::object to_dlpack(nb::handle array, nb::handle stream, nb::handle max_version, nb::handle device, nb::handle copy) {
     const auto& handle = nb::cast<const ArrayHandle&>(array);
-    if (!(device.is_none() ? dlpack_device(handle) : device).equal(nb::make_tuple(+nb::device::cpu::value, 0))) {
-        throw nb::buffer_error("cannot share an Array on a GPU: only host memory crosses by DLPack. Use to(\"cpu\").");
+    const nb::tuple host = nb::make_tuple(+nb::device::cpu::value, 0);
+    const nb::tuple own = dlpack_device(handle);
+    if (!(device.is_none() ? own : nb::tuple{device}).equal(host)) {
+        throw nb::buffer_error(
+            "cannot share an Array on a device other than the CPU: only host memory crosses by DLPack. Ask for the "
+            "CPU, or use to(\"cpu\").");
     }
     if (!stream.is_none()) {
         throw nb::buffer_error("cannot share an Array with a stream: on the CPU, stream must be None");
     }
-    const nb::object source = copy.is(Py_True) ? array.attr("copy")() : nb::borrow(array);
-    return lend<nb::array_api>(source).attr("__dlpack__")(nb::arg("max_version") = max_version);
+    const bool copies = copy.is_none() ? !own.equal(host) : static_cast<bool>(nb::bool_{copy});
+    if (!copies && !own.equal(host)) {
+        throw nb::buffer_error("cannot give an Array on a GPU to the CPU without a copy. Leave out copy=False.");
+    }
+    nb::object source = nb::borrow(array);
+    if (copies) {  // An operator would have to wait for the running body, if that writes the array.
+        source = find_declared(handle.array)
+                     ? nb::cast(copy_from({handle.runtime}, to_numpy(array).attr("copy")(), nb::none()))
+                     : array.attr("to")("cpu");
+    }
+    nb::object capsule = lend<nb::array_api>(source).attr("__dlpack__")(nb::arg("max_version") = max_version);
+    copies ? mark_as_copied(capsule) : void();
+    return capsule;
 }
 
 ArrayHandle from_dlpack(const EngineHandle& engine, nb::handle source, bool exclusive) {

@@ -27,6 +27,8 @@ ops::DType dtype_from(nb::handle dtype);
 nb::object to_numpy(nb::handle array);
 nb::object to_dlpack(nb::handle array, nb::handle stream, nb::handle max_version, nb::handle device, nb::handle copy);
 ArrayHandle from_dlpack(const EngineHandle& engine, nb::handle source, bool exclusive);
+/// For an item of `Operation::views` that outlives its operation: it becomes an export like any other.
+void lend_beyond_body(nb::handle view) noexcept;
 
 ArrayHandle copy_from(const EngineHandle& engine, nb::handle values, nb::handle dtype);
 

@@ -18,6 +18,9 @@ struct Target {
 std::optional<Target> identify(nb::handle object);
 /// The same, but it raises an error that names `action`.
 Target target_of(const Runtime& runtime, nb::handle object, const char* action);
+/// For an array that a function is given. Nothing if this engine cannot order it, and then that is no error. It is not
+/// pinned, since a `Var` may stand for it, so that it can grow.
+std::optional<Target> identify_argument(const Runtime& runtime, nb::handle array);
 
 /// The bytes of the range, as the engine counts those of its buffer.
 Region region_of(const detail::BufferRange& range) noexcept;

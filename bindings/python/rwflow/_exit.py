@@ -1,0 +1,106 @@
+"""How pending work gets to run before the process ends.
+
+Python first shuts down the executors of `concurrent.futures`, then joins its threads, and then calls `atexit`. Pending
+work may need those executors, so it is awaited before the first step. The other threads may still use the engines, so
+these stop only in the last. A forked child of `multiprocessing` closes its queues before all that, and skips `atexit`.
+"""
+
+import atexit
+import os
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+_BEFORE_ALL_FINALIZERS = sys.maxsize
+
+
+def _is_child() -> bool:
+    process = sys.modules.get("multiprocessing.process")
+    return process is not None and process.parent_process() is not None
+
+
+def _may_need_patience() -> bool:
+    """Without executors to keep open, a function that stalls is left for `atexit`, where a handler may release it."""
+    return "concurrent.futures" in sys.modules or _is_child()
+
+
+def _executor_is_at_work() -> bool:
+    """Whether a ThreadPoolExecutor runs a job, which may settle a Completion."""
+    source = getattr(sys.modules.get("concurrent.futures.thread"), "__file__", None)
+    codes = (frame.f_code for top in sys._current_frames().values() for frame, _ in traceback.walk_stack(top))
+    return any(code.co_filename == source and code.co_name == "run" for code in codes)
+
+
+class Exit:
+    """Hooks the native module's steps into the end of this process, and of its children."""
+
+    def __init__(
+        self,
+        await_engines: Callable[[Callable[[], bool], Callable[[], bool]], None],
+        stop_engines: Callable[[bool], None],
+        note_fork: Callable[[], None],
+    ) -> None:
+        self.await_engines = await_engines
+        self.stop_engines = stop_engines
+        self.interrupted = False
+        # `threading._register_atexit` would put us behind any executor that is imported later.
+        hooked: Any = threading
+        self.stop_threads, hooked._shutdown = hooked._shutdown, self.around_threads
+        atexit.register(self.stop)
+        os.register_at_fork(after_in_child=note_fork)
+        os.register_at_fork(after_in_child=self.watch_multiprocessing)
+        self.watch_multiprocessing()
+
+    def watch_multiprocessing(self) -> None:
+        if (util := sys.modules.get("multiprocessing.util")) is not None:
+            self.add_finalizer()
+            util.register_after_fork(self, Exit.add_finalizer)  # A child may yet clear the finalizers.
+
+    def add_finalizer(self) -> None:
+        sys.modules["multiprocessing.util"].Finalize(None, self.before_queues, exitpriority=_BEFORE_ALL_FINALIZERS)
+
+    def before_queues(self) -> None:
+        if _is_child():
+            self.interrupted |= isinstance(sys.exc_info()[1], KeyboardInterrupt)
+            self.await_work()
+
+    def around_threads(self) -> None:
+        try:
+            self.await_work()
+        finally:
+            self.stop_threads()
+        if _is_child() and sys.modules["multiprocessing"].get_start_method(allow_none=True) != "spawn":
+            self.stop()
+
+    def was_interrupted(self) -> bool:
+        # At the prompt, the last exception is not what ends the program.
+        ended_by_it = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt) and not hasattr(sys, "ps1")
+        return self.interrupted or ended_by_it
+
+    def await_work(self) -> None:
+        try:
+            if not self.was_interrupted():
+                self.await_engines(_may_need_patience, _executor_is_at_work)
+        except BaseException:  # From a signal handler.
+            self.interrupted = True
+
+    def stop(self) -> None:
+        interrupted = self.was_interrupted()
+        try:
+            try:
+                self.stop_engines(interrupted)
+            except BaseException:
+                if interrupted:
+                    raise
+                self.stop_engines(True)
+        except BaseException:  # A body that is still running cannot outlive the interpreter.
+            for stream in (sys.stdout, sys.stderr):
+                with suppress(Exception):
+                    stream.flush()
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+            signal.raise_signal(signal.SIGINT)
+            os._exit(128 + signal.SIGINT)

@@ -1,0 +1,128 @@
+#include "bindings/python/src/arguments.hpp"
+
+#include <set>
+
+#include "bindings/python/src/handles.hpp"
+#include "bindings/python/src/libraries.hpp"
+
+namespace rwflow::python {
+namespace {
+
+// Each push may pass the same long list of numbers or records, and must not take time for all of it.
+constexpr int most_items_without_an_array = 100;
+constexpr int deepest_nesting = 8;
+
+void refuse_if_lazy(PyObject* function) {
+    const int flags = reinterpret_cast<PyCodeObject*>(PyFunction_GET_CODE(function))->co_flags;
+    if ((flags & (CO_COROUTINE | CO_GENERATOR | CO_ASYNC_GENERATOR)) != 0) [[unlikely]] {
+        const char* kind = (flags & CO_COROUTINE) != 0   ? "a coroutine"
+                           : (flags & CO_GENERATOR) != 0 ? "a generator"
+                                                         : "an async generator";
+        nb::raise_type_error("cannot push: %s", nb::str{support("why_unrun")(kind)}.c_str());
+    }
+}
+
+class Search {
+public:
+    explicit Search(Given& given) : given_{given} {}
+
+    /// `called` is for the pushed function itself.
+    void look_at_callable(nb::handle callable, int depth, bool called) {
+        PyObject* object = callable.ptr();
+        if (PyFunction_Check(object)) {
+            called ? refuse_if_lazy(object) : void();
+            look_at(PyFunction_GET_DEFAULTS(object), depth + 1);
+            look_at(PyFunction_GET_KW_DEFAULTS(object), depth + 1);
+            look_at_closure(PyFunction_GET_CLOSURE(object));
+        } else if (PyCFunction_Check(object)) {
+            take_array(PyCFunction_GET_SELF(object), given_.arrays);
+        } else if (PyMethod_Check(object)) {
+            take_array(PyMethod_GET_SELF(object), given_.arrays);
+            look_at_callable(PyMethod_GET_FUNCTION(object), depth + 1, called);
+        } else if (libraries_.is_partial(callable) && depth < deepest_nesting) {
+            look_at_callable(nb::getattr(callable, "func"), depth + 1, called);
+            look_at_each(nb::tuple{nb::getattr(callable, "args")}, depth + 1);
+            look_at(nb::getattr(callable, "keywords"), depth + 1);
+        } else if (static PyObject* const self = PyUnicode_InternFromString("__self__");
+                   _PyType_Lookup(Py_TYPE(object), self) != nullptr) {  // As `a.__iadd__`.
+            take_array(nb::getattr(callable, self, nb::none()), given_.arrays);
+        }
+    }
+
+    void look_at_each(nb::handle tuple, int depth) {
+        for (Py_ssize_t index = 0; index < PyTuple_GET_SIZE(tuple.ptr()); ++index) {
+            look_at(PyTuple_GET_ITEM(tuple.ptr(), index), depth);
+        }
+    }
+
+private:
+    bool take_array(nb::handle object, std::vector<nb::object>& list) {
+        if (!object.is_valid()) {
+            return false;
+        }
+        const bool is_array = PyObject_CheckBuffer(object.ptr()) != 0
+                                  ? !libraries_.is_numpy_scalar(object)
+                                  : libraries_.is_tensor(object) || is_array_handle(object);
+        if (is_array) {
+            (PyBytes_Check(object.ptr()) ? given_.kept : list).push_back(nb::borrow(object));
+        }
+        return is_array;
+    }
+
+    void look_at(nb::handle item, int depth) {
+        PyObject* object = item.ptr();
+        if (object == nullptr || PyLong_CheckExact(object) || PyFloat_CheckExact(object) ||
+            PyUnicode_CheckExact(object) || take_array(item, given_.arrays) || depth >= deepest_nesting) {
+            return;
+        }
+        if (PyList_Check(object) || PyTuple_Check(object) || PyDict_Check(object)) {
+            if (depth < 2 || Py_REFCNT(object) == 1 || visited_.insert(object).second) {
+                look_inside(nb::borrow(item), depth + 1);
+            }
+        } else if (PyCallable_Check(object) != 0) {
+            look_at_callable(nb::borrow(item), depth, false);
+        }
+    }
+
+    // Looking at an item may run Python code, which may change the container.
+    void look_inside(const nb::object& container, int depth) {
+        PyObject* object = container.ptr();
+        Py_ssize_t position = 0;
+        for (int misses = 0; misses < most_items_without_an_array;) {
+            PyObject* item = nullptr;
+            if (PyDict_Check(object)) {
+                PyDict_Next(object, &position, nullptr, &item);
+            } else if (position < PySequence_Fast_GET_SIZE(object)) {
+                item = PySequence_Fast_ITEMS(object)[position++];
+            }
+            if (item == nullptr) {
+                return;
+            }
+            const std::size_t before = given_.arrays.size();
+            look_at(item, depth);
+            misses = given_.arrays.size() != before ? 0 : misses + 1;
+        }
+    }
+
+    void look_at_closure(PyObject* cells) {
+        for (Py_ssize_t index = 0; cells != nullptr && index < PyTuple_GET_SIZE(cells); ++index) {
+            take_array(PyCell_GET(PyTuple_GET_ITEM(cells, index)), given_.kept);
+        }
+    }
+
+    Given& given_;
+    const Libraries& libraries_ = Libraries::current();
+    std::set<PyObject*> visited_;
+};
+
+}  // namespace
+
+Given find_given(nb::handle function, nb::handle arguments) {
+    Given given;
+    Search search{given};
+    search.look_at_callable(function, 0, true);
+    search.look_at_each(arguments, 0);
+    return given;
+}
+
+}  // namespace rwflow::python

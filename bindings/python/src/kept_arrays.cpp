@@ -1,0 +1,155 @@
+#include "bindings/python/src/kept_arrays.hpp"
+
+#include <rwflow/ops/kernel.hpp>
+
+#include "bindings/python/src/handles.hpp"
+#include "bindings/python/src/libraries.hpp"
+
+namespace rwflow::python {
+namespace {
+
+constexpr std::size_t censuses_per_limit = 16;
+constexpr std::size_t largest_uncounted_bytes = 1024;
+constexpr std::size_t usual_owners = 4;
+
+// A storage stands for its tensors. Its Python object lives as long as they do.
+nb::object owner_of_memory(nb::handle object) {
+    const Libraries& libraries = Libraries::known();
+    for (nb::handle base = object; base.is_valid();) {
+        object = base;
+        base = libraries.is_ndarray(object) ? libraries.base_of(object) : nullptr;
+    }
+    if (PyMemoryView_Check(object.ptr())) {
+        return owner_of_memory(nb::getattr(object, "obj", nb::none()));  // It has none once it is released.
+    }
+    return libraries.is_tensor(object) ? libraries.torch.attr("host_storage_of")(object) : nb::borrow(object);
+}
+
+std::size_t bytes_of(nb::handle owner) {
+    const Libraries& libraries = Libraries::known();
+    if (libraries.is_ndarray(owner)) {
+        static PyObject* const nbytes = PyUnicode_InternFromString("nbytes");
+        return nb::cast<std::size_t>(nb::getattr(owner, nbytes));
+    }
+    if (PyBytes_Check(owner.ptr()) || PyByteArray_Check(owner.ptr())) {
+        return static_cast<std::size_t>(Py_SIZE(owner.ptr()));
+    }
+    return nb::cast<std::size_t>(support("owned_bytes")(owner));
+}
+
+std::size_t bytes_of(const ArrayHandle& handle) noexcept {
+    const Region all = detail::PushList::variable(detail::Arrays::range(handle.array).handle)->extent();
+    return handle.sharing->imported || !handle.array.shape().known() ? 0 : all.end - all.begin;
+}
+
+}  // namespace
+
+KeptArrays::KeptArrays(const Engine& engine) noexcept : core_{*detail::Internals::core(engine)}, loans_{core_} {}
+
+template <class Size>
+std::size_t KeptArrays::add(Holder& holder, const void* owner, const Size& size_bytes) {
+    auto entry = owners_.find(owner);
+    if (entry == owners_.end()) {
+        const std::size_t bytes = size_bytes();
+        if (bytes <= largest_uncounted_bytes) {
+            return 0;
+        }
+        entry = owners_.try_emplace(owner).first;
+        entry->second.bytes = bytes;
+    }
+    if (holder.owners_.empty()) {
+        holder.owners_.reserve(usual_owners);
+        holder.place_ = holders_.insert(holders_.end(), &holder);
+    }
+    holder.owners_.push_back(owner);
+    return entry->second.holders++ == 0 ? entry->second.bytes : 0;
+}
+
+std::size_t KeptArrays::add(Holder& holder, nb::handle array) {
+    if (is_array_handle(array)) {  // The storage counts a buffer only once the operation has dropped its handle too.
+        const auto& handle = nb::cast<const ArrayHandle&>(array);
+        return add(holder, handle.sharing.get(), [&] { return bytes_of(handle); });
+    }
+    const nb::object owner = owner_of_memory(array);
+    return add(holder, owner.ptr(), [&] { return bytes_of(owner); });
+}
+
+void KeptArrays::remove(Holder& holder) noexcept {
+    if (holder.owners_.empty()) [[likely]] {
+        return;
+    }
+    holders_.erase(holder.place_);
+    for (const void* owner : std::exchange(holder.owners_, {})) {
+        if (const auto entry = owners_.find(owner); entry != owners_.end() && --entry->second.holders == 0) {
+            loans_.remove(entry->second);
+            owners_.erase(entry);
+        }
+    }
+}
+
+void KeptArrays::make_room(std::size_t new_bytes) {
+    bytes_since_census_ += new_bytes;
+    if (bytes_since_census_ < core_.options.max_pending_bytes / censuses_per_limit) {
+        return;
+    }
+    bytes_since_census_ = 0;
+    take_census();
+    if (loans_.review()) {
+        const EngineCall call;
+        core_.tracking.wait_for_room(new_bytes);
+    }
+}
+
+void KeptArrays::note_dropped(const void* owner) noexcept {
+    if (const auto entry = owners_.find(owner); entry != owners_.end() && !entry->second.dropped) {
+        entry->second.dropped = true;
+        loans_.add(entry->second, entry->second.bytes);
+    }
+}
+
+// See Note [Census]. No Python code runs while it counts.
+void KeptArrays::take_census() {
+    const Libraries& libraries = Libraries::known();
+    std::vector<PyObject*> references;
+    for (const Holder* holder : holders_) {
+        holder->list_references(references);
+    }
+    std::unordered_map<const void*, Py_ssize_t> counts;
+    std::vector<nb::object> tensors;
+    while (!references.empty()) {
+        PyObject* const object = references.back();
+        references.pop_back();
+        const bool is_container = PyObject_IS_GC(object) != 0;
+        if ((!is_container && PyObject_CheckBuffer(object) == 0 && !is_array_handle(object)) ||
+            (Py_REFCNT(object) != 1 && ++counts[object] != Py_REFCNT(object))) {
+            continue;
+        }
+        note_dropped(object);
+        if (const nb::handle base = libraries.is_ndarray(object) ? libraries.base_of(object) : nullptr) {
+            references.push_back(base.ptr());
+        }
+        if (is_array_handle(object) && nb::inst_ready(object)) {
+            const auto& sharing = nb::inst_ptr<ArrayHandle>(object)->sharing;
+            ++counts[sharing.get()] == sharing.use_count() ? note_dropped(sharing.get()) : void();
+        } else if (libraries.is_tensor(object)) {
+            tensors.push_back(nb::borrow(object));
+        } else if (is_container) {
+            const auto append = [](PyObject* referent, void* list) {
+                static_cast<std::vector<PyObject*>*>(list)->push_back(referent);
+                return 0;
+            };
+            Py_TYPE(object)->tp_traverse(object, append, &references);
+        }
+    }
+    if (!tensors.empty()) {
+        nb::list unheld;
+        for (const nb::object& tensor : tensors) {
+            unheld.append(tensor);
+        }
+        for (const nb::handle storage : support("storages_freed_with")(unheld)) {
+            note_dropped(storage.ptr());
+        }
+    }
+}
+
+}  // namespace rwflow::python

@@ -1,0 +1,175 @@
+#include "bindings/python/src/operation.hpp"
+
+#include <nanobind/stl/unique_ptr.h>
+
+#include "bindings/python/src/errors.hpp"
+#include "bindings/python/src/libraries.hpp"
+#include "bindings/python/src/sharing.hpp"
+#include "bindings/python/src/targets.hpp"
+#include "engine/base/scope_exit.hpp"
+
+namespace rwflow::python {
+namespace {
+
+// The Python body that this thread is in, and its buffers.
+struct RunningBody {
+    Operation* operation = nullptr;
+    const detail::BodyData* data = nullptr;
+};
+constinit thread_local RunningBody running_body;
+
+// A slice of an array, or an export, may go long before its memory does. And keeping an export would keep its engine.
+void keep_doubt(Runtime& runtime, const Var& var, nb::handle object, const Region& addresses) {
+    if (nb::isinstance<ArrayHandle>(object)) {
+        runtime.doubts->keep(var, nb::cast<const ArrayHandle&>(object).sharing->owner);
+    } else if (Sharing* lender = find_lender(addresses)) {
+        runtime.doubts->keep(var, lender->owner);
+        lender->doubted = true;
+    } else {
+        runtime.doubts->keep(var, object);
+    }
+}
+
+// Whether it may be a coroutine or a generator, also one that Cython has made.
+bool may_be_lazy(PyObject* result) noexcept {
+    const PyAsyncMethods* methods = Py_TYPE(result)->tp_as_async;
+    return (methods != nullptr && (methods->am_await != nullptr || methods->am_anext != nullptr)) ||
+           PyIter_Check(result) != 0;
+}
+
+}  // namespace
+
+Operation::~Operation() {
+    if (function.is_valid()) {  // It was skipped, or has waited for its `Completion`.
+        const Gil gil;
+        if (!finished || runtime.closing || runtime.core().injects_faults) {
+            doubt();
+        }
+        let_go();
+    }
+}
+
+void Operation::run(const detail::BodyData* data, Completion* done) {
+    if (runtime.cancelling.load(std::memory_order_relaxed)) [[unlikely]] {
+        throw ClosedFirst{};
+    }
+    const BodyTurn turn;
+    const detail::ScopeExit leave{[outer = std::exchange(running_body, {this, data})] { running_body = outer; }};
+    nb::object handed;
+    if (done != nullptr) {
+        const std::shared_ptr<bool> flag{shared_from_this(), &finished};
+        handed = nb::cast(std::make_unique<CompletionHandle>(std::move(*done), flag));
+    }
+    try {
+        call(handed);
+        refuse_moved_tensors();
+    } catch (const nb::python_error& error) {
+        views.clear();  // Those of its traceback are not in use.
+        doubt();
+        let_go();
+        if (done != nullptr) {  // The traceback would keep it unsettled.
+            nb::cast<CompletionHandle&>(handed).finish();
+        }
+        std::rethrow_exception(capture(error.value()));
+    }
+    if (done == nullptr) {  // Otherwise the arrays stay in use, and it may yet fail.
+        let_go();
+    }
+}
+
+void Operation::call(nb::handle completion) {
+    const InModes in_modes{modes};
+    const nb::object result = completion.is_valid()
+                                  ? function(completion, *arguments)
+                                  : nb::steal(PyObject_Call(function.ptr(), arguments.ptr(), nullptr));
+    if (!result.is_valid()) {
+        throw nb::python_error{};
+    }
+    if (may_be_lazy(result.ptr())) [[unlikely]] {
+        const bool held_by_others = Py_REFCNT(result.ptr()) > 1;
+        support("refuse_unrun")(result, held_by_others);
+    }
+}
+
+// No export keeps a tensor's memory in place. What the tensor has left may be reused, so it must keep no poison.
+void Operation::refuse_moved_tensors() {
+    bool moved = false;
+    for (Memory& memory : memories) {
+        if (memory.written && memory.pin == nullptr && Libraries::known().is_tensor(memory.object)) {
+            const Region now = addresses_of_tensor(memory.object);
+            if (!now.empty() && (now.begin < memory.addresses.begin || now.end > memory.addresses.end)) {
+                memory.written = false;
+                moved = true;
+            }
+        }
+    }
+    if (moved) {
+        PyErr_SetString(PyExc_BufferError,
+                        "the function gave other memory to a tensor that it writes, so later operations were not "
+                        "ordered after it. Write in place, as with copy_, or let a Var stand for the tensor.");
+        throw nb::python_error{};
+    }
+}
+
+void Operation::doubt() noexcept {
+    for (const Memory& memory : memories) {
+        if (!memory.written || memory.addresses.empty()) {
+            continue;
+        }
+        try {
+            const char* name = Py_TYPE(memory.object.ptr())->tp_name;
+            keep_doubt(runtime, memory.var ? memory.var : runtime.variable_at(memory.addresses, name), memory.object,
+                       memory.addresses);
+        } catch (nb::python_error& error) {
+            error.discard_as_unraisable(memory.object);
+        }
+    }
+}
+
+void Operation::let_go() noexcept {
+    runtime.kept_arrays.remove(*this);
+    memories.clear();
+    arguments.reset();
+    function.reset();
+    modes = {};
+    for (const nb::object& view : views) {
+        if (Py_REFCNT(view.ptr()) > 1) {
+            lend_beyond_body(view);
+        }
+    }
+    views.clear();
+    Kept::release_dropped();
+}
+
+void Operation::list_references(std::vector<PyObject*>& references) const {
+    references.insert(references.end(), {function.ptr(), arguments.ptr()});
+    for (const Memory& memory : memories) {
+        references.push_back(memory.object.ptr());
+        if (memory.pin != nullptr && memory.pin->obj != nullptr) {
+            references.push_back(memory.pin->obj);
+        }
+    }
+}
+
+std::optional<DeclaredView> find_declared(const ops::Array& array) {
+    using detail::Arrays;
+    const detail::BodyData* data = running_body.data;
+    if (data == nullptr) {
+        return std::nullopt;
+    }
+    const detail::BufferRange& range = Arrays::range(array);
+    const detail::Variable& buffer = *detail::PushList::variable(range.handle);
+    const Region wanted = region_of(range);
+    std::optional<DeclaredView> found;
+    for (std::size_t index = 0; index < data->arguments().size(); ++index) {
+        const detail::Use use = data->arguments()[index];
+        if (&use.variable() == &buffer && use.bytes().covers(wanted) && (!found || use.writes())) {
+            const auto view = Arrays::binder(ops::update<std::byte>(array))({data, index, 1, nullptr});
+            found = {view.data() + (wanted.begin - use.bytes().begin), view.shape(), !use.writes(),
+                     running_body.operation};
+        }
+    }
+    return found;
+}
+
+}  // namespace rwflow::python
