@@ -6,6 +6,7 @@ that need it, so it goes when the last of them has run.
 
 import contextvars
 import gc
+import inspect
 import itertools
 import threading
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping
@@ -13,7 +14,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import dask.config
-from dask._task_spec import DataNode, convert_legacy_graph
+from dask._task_spec import DataNode, convert_legacy_graph, cull
 from dask.callbacks import local_callbacks, unpack_callbacks
 from dask.core import flatten
 from dask.local import finish_task, nested_get, start_state_from_dask
@@ -41,6 +42,8 @@ _FAILURE_SECONDS = 0.05
 _PRIORITIES_PER_DEPTH = 1 << 26
 _DEEPEST = 30
 _depth = contextvars.ContextVar("rwflow_dask_depth", default=0)
+
+_STATE_TAKES_KEYS = "keys" in inspect.signature(start_state_from_dask).parameters  # From Dask 2025.4 on.
 
 
 class _Thread(threading.local):
@@ -159,7 +162,11 @@ class _Ledger:
         self.graph = graph
         self.wanted = wanted
         self.rank = order(graph).get
-        self.state = start_state_from_dask(graph, keys=wanted, cache=cache, sortkey=self.rank)
+        if _STATE_TAKES_KEYS:
+            self.state = start_state_from_dask(graph, keys=wanted, cache=cache, sortkey=self.rank)
+        else:
+            needed = cull(convert_legacy_graph(graph), wanted & graph.keys())
+            self.state = start_state_from_dask(needed, cache=cache, sortkey=self.rank)
         _, _, self.before, self.after, _ = unpack_callbacks(callbacks)
         self.lock = threading.Lock()
         self.closed = False
@@ -197,10 +204,8 @@ class _Run:
         self.engines = _thread.engines
         self.ledger = ledger
         self.group = engine.group("dask")
-        self.context = contextvars.copy_context()
-        depth = min(_depth.get() + 1, _DEEPEST)
-        self.context.run(_depth.set, depth)
-        self.priority = depth * _PRIORITIES_PER_DEPTH
+        self.depth = min(_depth.get() + 1, _DEEPEST)
+        self.priority = self.depth * _PRIORITIES_PER_DEPTH
         self.held: dict[_Node, None] = {}  # Results that tasks will need which have not been pushed.
         self.stopped = False
         self.failures: list[tuple[BaseException, Any, Any]] = []
@@ -214,9 +219,9 @@ class _Run:
         try:
             if self.ledger is None:
                 data = {each.key: each.value for each in inputs}
-                node.value = self.context.copy().run(node.task, data)
+                node.value = node.task(data)
             elif (data := self.ledger.start(node.key)) is not None:
-                self.ledger.end(node.key, self.context.copy().run(node.task, data))
+                self.ledger.end(node.key, node.task(data))
         except BaseException as error:
             self.failures.append((error, node.task, data))
             self.stopped = True
@@ -260,6 +265,7 @@ class _Run:
 
     def finish(self, tasks: list[_Node], graph: Mapping[Any, Any]) -> None:
         """Empties the list, and returns when all have run or one has failed."""
+        outer_depth = _depth.set(self.depth)  # Each push takes it along.
         try:
             tasks.reverse()
             if len(tasks) > _SMALL_GRAPH_TASKS and self.ledger is None:
@@ -271,6 +277,7 @@ class _Run:
                 pass
         finally:
             self.stopped = True
+            _depth.reset(outer_depth)
             tasks.clear()
             self.held.clear()
             if self.ledger is not None:
