@@ -42,10 +42,11 @@ std::size_t BackPressure::demand(std::size_t held_bytes, std::size_t new_bytes) 
 }
 
 bool BackPressure::has_room(std::size_t shard, std::size_t shards, std::size_t bytes) noexcept {
-    const std::size_t pending_bytes = pending_bytes_.load(std::memory_order_relaxed);
-    const auto fits = [&](std::uint64_t limit_bytes) {  // One operation alone may hold any amount.
-        return bytes == 0 || pending_bytes == 0 ||
-               (pending_bytes <= limit_bytes && bytes <= limit_bytes - pending_bytes);
+    const std::size_t known_bytes = pending_bytes_.load(std::memory_order_relaxed);
+    const std::size_t pending_bytes = known_bytes + std::min(guessed_bytes(), SIZE_MAX - known_bytes);
+    const auto fits = [bytes](std::size_t used_bytes, std::uint64_t limit_bytes) {
+        // One operation alone may hold any amount.
+        return bytes == 0 || used_bytes == 0 || (used_bytes <= limit_bytes && bytes <= limit_bytes - used_bytes);
     };
     if (slack_.creeps_bytes()) {
         slack_.note_ended(ended());
@@ -53,7 +54,7 @@ bool BackPressure::has_room(std::size_t shard, std::size_t shards, std::size_t b
     if (!has_credit(shard)) {
         const std::uint64_t pending = pushed() - ended();
         if (pending <= options_.max_pending_ops / 2 && pending_bytes <= options_.max_pending_bytes / 2 &&
-            fits(options_.max_pending_bytes) && !is_in_the_dark()) {
+            fits(pending_bytes, options_.max_pending_bytes)) {
             slack_.clear();
         }
         if (pending >= slack_.limit_ops()) {
@@ -67,7 +68,7 @@ bool BackPressure::has_room(std::size_t shard, std::size_t shards, std::size_t b
         accounts_[shard].credit += room % shards;
     }
     return slack_.limit_bytes() == Slack::unlimited ||
-           (fits(slack_.limit_bytes()) && (bytes == 0 || !is_in_the_dark() || slack_.blames_pusher()));
+           fits(slack_.blames_pusher() ? known_bytes : pending_bytes, slack_.limit_bytes());
 }
 
 bool BackPressure::note_refusal() noexcept {

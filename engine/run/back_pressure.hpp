@@ -49,8 +49,8 @@ public:
     }
     /// Whether a push that allocates so much must look for room.
     [[nodiscard]] bool may_lack(std::size_t new_bytes) const noexcept {
-        return pending_bytes_.load(std::memory_order_relaxed) + new_bytes > options_.max_pending_bytes ||
-               is_in_the_dark();
+        return pending_bytes_.load(std::memory_order_relaxed) + guessed_bytes() + new_bytes >
+               options_.max_pending_bytes;
     }
     /// The bytes that a push needs room for: see `PushDetails::new_bytes`.
     [[nodiscard]] std::size_t demand(std::size_t held_bytes, std::size_t new_bytes) const noexcept;
@@ -77,8 +77,8 @@ public:
 
     /// Memory that counted for so much now counts for so much.
     void recount(std::size_t before_bytes, std::size_t after_bytes, Executor& executor) noexcept;
-    /// Counts dropped memory whose size cannot even be guessed yet, or takes it off again. While there are a few such,
-    /// a push that adds bytes waits.
+    /// Counts dropped memory whose size cannot be estimated yet, or takes it off again. It stands for a share of the
+    /// limit, unless the pusher is what holds it up.
     void count_unknown_size(bool added, Executor& executor) noexcept;
     /// Never 0, and grows with each `reset`.
     [[nodiscard]] std::uint64_t generation() const noexcept { return generation_; }
@@ -110,8 +110,10 @@ private:
 
     void wake_pushers(std::size_t freed_bytes, Executor& executor) noexcept;
     void wake_all(Executor& executor) noexcept;
-    [[nodiscard]] bool is_in_the_dark() const noexcept {
-        return unknown_sizes_.load(std::memory_order_relaxed) >= tuning::most_unknown_sizes;
+    /// What stands in for the unknown sizes. Capped, so that no sum wraps.
+    [[nodiscard]] std::size_t guessed_bytes() const noexcept {
+        const int count = std::min(unknown_sizes_.load(std::memory_order_relaxed), 2 * tuning::most_unknown_sizes);
+        return count * (std::min(options_.max_pending_bytes, Slack::unlimited) / tuning::most_unknown_sizes);
     }
 
     const Options& options_;

@@ -4,7 +4,7 @@
 // Note [Outputs of unknown size]
 // A pusher runs far ahead of the producers, so it is too late to count an output when it is allocated. A dropped output
 // therefore counts as much as recent ones took, until its producer says otherwise. Before the first has been allocated
-// there is nothing to go by, and `BackPressure` limits the number of such outputs instead.
+// there is nothing to go by, and `BackPressure` takes each for a share of the limit.
 #pragma once
 
 #include <atomic>
