@@ -79,8 +79,9 @@ rwflow_status rwflow_buffer_wrap(rwflow_engine* engine, void* memory, size_t siz
     c::Data owned{owner, release};
     return create(__func__, buffer, error, [&] {
         const std::span bytes{static_cast<std::byte*>(memory), rwflow::detail::size_in_bytes(size_bytes, 1)};
-        return new rwflow_buffer{
-            required(engine, "engine").storage.wrap(bytes, text_of(name), std::make_shared<c::Data>(std::move(owned)))};
+        // Without `release` the program keeps the memory, which must not count as pending.
+        const auto keeper = release != nullptr ? std::make_shared<c::Data>(std::move(owned)) : nullptr;
+        return new rwflow_buffer{required(engine, "engine").storage.wrap(bytes, text_of(name), keeper)};
     });
 }
 
