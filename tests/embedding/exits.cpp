@@ -6,6 +6,8 @@
 #include <cstdlib>
 #include <latch>
 #include <rwflow/rwflow.hpp>
+#include <stdexcept>
+#include <string>
 #include <string_view>
 
 #include "tests/embedding/process.hpp"
@@ -69,6 +71,42 @@ void keep_busy(rwflow::Storage& memory) {
     memory.push([&memory](auto) { keep_busy(memory); }, overwrite(memory.buffer<int>(100)));
 }
 
+// Leaves an error that no waiter has seen.
+void fail_unseen(rwflow::Engine& in, const char* message) {
+    const rwflow::Var var = in.var();
+    in.push([message] { throw std::runtime_error{message}; }, {write(var)});
+    spin_until([&] { return var.version() == 1; });
+}
+
+[[noreturn]] void exit_with_unseen_errors() {
+    rwflow::Engine local{rwflow::Options{.workers = 1, .log = [](rwflow::LogLevel, std::string_view) { _exit(3); }}};
+    fail_unseen(local, "[of a local engine]");
+    fail_unseen(engine, "[of a static engine]");
+    local.push_async([](rwflow::Completion) { sleep_for_good(); });
+    const bool exited = rwflow::test::holds_in_child([&]() -> bool {
+        fail_unseen(local, "[of the child]");
+        std::exit(0);
+    });
+    std::exit(exited ? 0 : 1);
+}
+
+bool logs_each_unseen_error_once() {
+    std::FILE* file = std::tmpfile();
+    const bool exited = rwflow::test::holds_in_child([&]() -> bool {
+        dup2(fileno(file), STDERR_FILENO);
+        exit_with_unseen_errors();
+    });
+    std::string log(4096, ' ');
+    log.resize(std::max<ssize_t>(pread(fileno(file), log.data(), log.size(), 0), 0));
+    std::fclose(file);
+    std::fputs(log.c_str(), stdout);
+    const auto once = [&](const char* text) {
+        return log.find(text) < log.size() && log.find(text) == log.rfind(text);
+    };
+    return exited && once("[of a local engine]") && once("[of a static engine]") && once("[of the child]") &&
+           log.find("forked") == std::string::npos;
+}
+
 }  // namespace
 
 int main(int count, char** arguments) {
@@ -100,6 +138,9 @@ int main(int count, char** arguments) {
             std::exit(0);
         });
         return exited ? 0 : 1;
+    }
+    if (way == "unseen-errors") {
+        return logs_each_unseen_error_once() ? 0 : 1;
     }
     return 2;
 }

@@ -40,7 +40,7 @@ rwflow_shared = declare_dependency(link_with: rwflow_libraries.get_shared_lib(),
 
 exits = executable('exits', 'exits.cpp', dependencies: rwflow_shared, override_options: test_options)
 # In a child, LeakSanitizer would report what the parent's threads held.
-foreach way : ['return', 'exit', 'exit-in-body'] + (sanitizer == 'none' ? ['exit-in-child'] : [])
+foreach way : ['return', 'exit', 'exit-in-body'] + (sanitizer == 'none' ? ['exit-in-child', 'unseen-errors'] : [])
   test('static engine, ' + way, exits, args: way, suite: 'embedding', timeout: 120)
 endforeach
 

@@ -306,6 +306,44 @@ TEST_CASE("what a GPU writes to wrapped memory is there after a wait, and needs 
     CHECK((seen[1] == 4 && seen[2] == 1));
 }
 
+TEST_CASE("a GPU sees what the host changes in a wrap after any wait", "[memory]") {
+    std::vector<Word> memory(8, 0);
+    Rig rig;
+    auto wrapped = rig.storage.wrap(std::span{memory});
+    const auto out = rig.storage.buffer<Word>(8);
+    const Group group = rig.engine.group();
+    const std::vector<std::function<void()>> waits{
+        [&] { rig.engine.wait_all(); },
+        [&] { group.wait(); },
+        [&] { REQUIRE(rig.storage.wait_for(write(wrapped), 1h)); },
+        [&] { rig.storage.wait(out); },
+        [&] { wrapped = rig.storage.wrap(std::span{memory}), rig.engine.wait_all(); },
+    };
+    for (Word value = 0; const auto& wait : waits) {
+        rig.storage.push({.group = group, .device = rig.gpu}, rig.hash(), read(wrapped), overwrite(out));
+        wait();
+        std::ranges::fill(memory, ++value);
+        rig.storage.push({.device = rig.gpu}, rig.hash(), read(wrapped), overwrite(out));
+        CHECK(contents(rig.storage, out) == hashed(memory, 8));
+    }
+}
+
+TEST_CASE("dropped buffers on a GPU hold the pusher back while its work is in flight", "[memory][stand-in]") {
+    Rig rig{{.workers = 1, .max_pending_bytes = 2 * block_bytes, .stall_interval = 1ms}, {.budget_bytes = mebi}};
+    std::jthread pusher;
+    const Held held;
+    pusher = std::jthread{[&] {
+        for (int i = 0; i < 3; ++i) {
+            rig.storage.push({.device = rig.gpu}, rig.fill_with(1), overwrite(rig.storage.buffer<Word>(count)));
+            rig.await_issued(i + 1);
+        }
+    }};
+    while (rig.engine.counters().throttled_seconds < 0.05 && rig.issued < 3) {
+        std::this_thread::sleep_for(1ms);
+    }
+    CHECK(rig.issued == 2);
+}
+
 TEST_CASE("an operation waits for the room of wrapped memory that is on its way back", "[memory]") {
     std::vector<Word> memory(count, 0);
     std::atomic<bool> pushed{false};

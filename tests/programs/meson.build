@@ -37,6 +37,7 @@ programs = {
       'storage/buffer_test.cpp': {},
       'storage/checked_test.cpp': {},
       'storage/device_test.cpp': {},
+      'storage/pending_bytes_test.cpp': {},
       'storage/random_buffers_test.cpp': {},
       'storage/views_test.cpp': {},
       'unit/pool_real_lifetimes_test.cpp': {'suite': ['data', 'one-thread'], 'env': data_folder},

@@ -73,6 +73,86 @@ TEST_CASE("parts that were written on three devices are read as a whole", "[devi
     CHECK(one->live_bytes + two->live_bytes == 0);
 }
 
+TEST_CASE("a device sees what the host changes in a wrap, however the host has waited", "[devices]") {
+    enum class Wait : std::uint8_t { all, group, writers, readers, timed, result, guard, callback, new_wrap };
+    ON_EVERY_EXECUTOR(options);
+    const auto wait = static_cast<Wait>(GENERATE(range(0, 9)));
+    INFO("wait " << static_cast<int>(wait));
+    std::vector<int> mine(4, 0);
+    std::atomic<int> called{0};
+    options.stall_interval = 1ms;  // For the callback, which the seeded executor holds back.
+    LogBook log{options};
+    Engine engine{options};
+    Storage storage{engine};
+    const Device far = add_far_device(storage, std::make_shared<FarMemory>());
+    Buffer<int> wrap = storage.wrap(std::span{mine});
+    const Buffer<int> out = storage.buffer<int>(1);
+    const Var result = engine.var();
+    const Group group = engine.group();
+    int seen = -1;
+    const auto look = [&](View<int> all, View<int>) { seen = FarMemory::open(all)[3]; };
+    for (int round = 0; round < 3; mine[3] = ++round) {
+        storage.push({.group = group, .device = far}, look, write(wrap), overwrite(out), write(result));
+        switch (wait) {
+            case Wait::all:
+                engine.wait_all();
+                break;
+            case Wait::group:
+                group.wait();
+                break;
+            case Wait::writers:
+                storage.wait(wrap);
+                break;
+            case Wait::readers:
+                storage.wait(write(wrap));
+                break;
+            case Wait::timed:
+                REQUIRE(storage.wait_for(write(wrap), 1h));
+                break;
+            case Wait::result:
+                engine.wait(result);
+                break;
+            case Wait::guard:
+                std::ignore = contents(storage, out);
+                break;
+            case Wait::callback:
+                engine.on_ready(result, [&](const std::exception_ptr&) { ++called; });
+                spin_until([&] { return called > round; });
+                break;
+            case Wait::new_wrap:
+                wrap = {};
+                engine.wait_all();
+                wrap = storage.wrap(std::span{mine});
+                break;
+        }
+        CHECK(seen == round);
+    }
+}
+
+TEST_CASE("a wait keeps the copy of those bytes of a wrap that are still in use", "[devices]") {
+    ON_EVERY_EXECUTOR(options);
+    const auto memory = std::make_shared<FarMemory>();
+    std::vector<int> mine(8, 1);
+    Engine engine{options};
+    Storage storage{engine};
+    const Device far = add_far_device(storage, memory);
+    const Buffer<int> wrap = storage.wrap(std::span{mine});
+    const Var gated = engine.var(), done = engine.var();
+    int sum = 0;
+    const auto add_up = [&](View<const int> all) {
+        std::ranges::for_each(FarMemory::open(all), [&](int each) { sum += each; });
+    };
+    const Gate gate{engine, {write(gated)}};
+    storage.push({.device = far}, ignore, read(wrap.slice(2, 4)), read(gated));
+    storage.push({.device = far}, add_up, read(wrap), write(done));
+    engine.wait(done);
+    mine.front() = mine.back() = 11;
+    storage.push({.device = far}, add_up, read(wrap), write(done));
+    engine.wait(done);
+    CHECK(sum == 8 + 28);
+    CHECK(memory->bytes_in == 12 * sizeof(int));
+}
+
 TEST_CASE("a failed copy or a full device fails that operation, and loses no data", "[devices]") {
     ON_EVERY_EXECUTOR(options);
     const auto memory = std::make_shared<FarMemory>();
@@ -104,9 +184,9 @@ TEST_CASE("a device needs its functions, and belongs to its storage", "[devices]
     Storage storage{engine}, other{engine};
     CHECK_THROWS_AS(storage.add_device({.resource = host_memory()}), std::invalid_argument);
     const Device foreign = add_far_device(other, std::make_shared<FarMemory>());
-    CHECK_THROWS_AS(storage.push({.device = foreign}, ignore, overwrite(storage.buffer<int>(1))),
-                    std::invalid_argument);
     for (int count = 0; count < 31; ++count) {
+        CHECK_THROWS_AS(storage.push({.device = foreign}, ignore, overwrite(storage.buffer<int>(1))),
+                        std::invalid_argument);
         add_far_device(storage, std::make_shared<FarMemory>());
     }
     CHECK_THROWS_AS(add_far_device(storage, std::make_shared<FarMemory>()), std::length_error);
