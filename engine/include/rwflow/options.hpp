@@ -48,7 +48,8 @@ struct Options {
     /// A pusher waits when this many operations are pending, or when they hold this many bytes (rule 13).
     std::size_t max_pending_ops = 8192;
     std::size_t max_pending_bytes = std::size_t{1} << 30;
-    /// After so long with no operation ending, a waiting pusher doubles those limits.
+    /// After so long with no operation ending, a waiting pusher raises those limits: slowly while a body runs, and
+    /// otherwise to twice their size.
     std::chrono::milliseconds stall_interval{250};
     /// The stack of each thread that the engine starts. 0: the system's default.
     std::size_t stack_bytes = 0;

@@ -127,6 +127,7 @@ public:
     }
     /// A buffer on host memory of yours, which counts as written and is outside the budget. The memory must
     /// outlive the buffer's operations; `owner` is kept that long. Wraps that overlap are the same data.
+    /// Once you have dropped the wrap and `owner`, the memory counts against `max_pending_bytes`.
     template <class T>
     [[nodiscard]] Buffer<T> wrap(std::span<T> memory, std::string_view name = {},
                                  const std::shared_ptr<void>& owner = {}) {
