@@ -68,7 +68,6 @@ void Slack::adjust(Clock::time_point now, const Survey& survey) noexcept {
         raise_.next_survey = now;  // One look could fall between a body's return and the count of its end.
     } else {
         raise_.doublings = std::min(raise_.doublings + 1, max_doublings);
-        raise_.seemed_idle = false;
         raise_.quiet_since = now;
     }
 }
