@@ -107,6 +107,16 @@ inline constexpr int max_help_depth = 32;
 inline constexpr std::size_t help_candidates = 8;
 inline constexpr int help_edges = 64;
 
+/// So many bodies of one site sleep in waits before the next is held back. More overlap more waits; fewer save threads.
+inline constexpr std::size_t sleepers_per_site = 64;
+/// How many more may sleep after a stall while some body runs. Otherwise it is a quarter of those that do.
+inline constexpr std::size_t least_growth = 8;
+/// How often a thread checks that what is held back is not all that could run.
+inline constexpr auto shortest_review_pause = 500us;
+inline constexpr auto longest_review_pause = 32ms;
+/// How long a waiting body does without a substitute that the system refuses, before its wait throws.
+inline constexpr auto refused_thread_patience = 1s;
+
 /// A chain on a GPU gets an event after so many operations. More save calls; fewer end its operations sooner.
 inline constexpr std::size_t gpu_ops_per_event = 16;
 /// A GPU's worker that has more to issue looks at its events after so many operations.

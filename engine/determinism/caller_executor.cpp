@@ -48,7 +48,7 @@ void CallerExecutor::lose_order(const char* cause, bool relax) noexcept {
     }
     reproducible_ = false;
     if (relax && !std::exchange(relaxed_, true)) {
-        changed_.notify_all();
+        announce();
     }
 }
 
@@ -67,7 +67,7 @@ void CallerExecutor::note_call(bool takes_turns) noexcept {
 }
 
 void CallerExecutor::note_work() noexcept {
-    changed_.notify_all();
+    announce();
     if (std::exchange(watchdog_idle_, false)) {
         watchdog_.notify_one();
     }
@@ -76,7 +76,7 @@ void CallerExecutor::note_work() noexcept {
 void CallerExecutor::enter() noexcept {
     note_call(true);
     ++callers_;
-    changed_.notify_all();
+    announce();
 }
 
 void CallerExecutor::leave() noexcept {
@@ -84,12 +84,21 @@ void CallerExecutor::leave() noexcept {
     ++calls_;
 }
 
-const Signal* CallerExecutor::next_to_resume() const noexcept {
-    const auto found = std::ranges::find_if(suspended_, &Signal::raised);
-    return found != suspended_.end() ? *found : nullptr;
+// Of the bodies whose waits have ended, only the next is woken: there may be thousands.
+void CallerExecutor::announce() noexcept {
+    changed_.notify_all();
+    if (!woken_.empty()) {
+        woken_.begin()->second->turn.notify_one();
+    }
 }
 
-bool CallerExecutor::turn_is_free() const noexcept { return running_ == 0 && next_to_resume() == nullptr; }
+void CallerExecutor::note_raised(const Signal& signal) noexcept {
+    if (const auto found = suspended_.find(&signal); found != suspended_.end()) {
+        woken_.emplace(found->second.number, &found->second);
+    }
+}
+
+bool CallerExecutor::turn_is_free() const noexcept { return running_ == 0 && woken_.empty(); }
 
 bool CallerExecutor::callers_turn() const noexcept {
     return turn_is_free() && (suspended_.empty() || !ready_->has_next());
@@ -117,7 +126,7 @@ void CallerExecutor::run_one(Lock& lock, Runner& runner) noexcept {
         await_completion(lock, unsettled);
     }
     --running_;
-    changed_.notify_all();
+    announce();
 }
 
 // A schedule has no event for the end of an asynchronous operation, so where it can, that follows the start at once.
@@ -139,7 +148,7 @@ void CallerExecutor::run_for_caller(Lock& lock, Runner& runner) noexcept {
             core_.running.run_and_submit(*operation, own, Source::released);
             const Lock again{mutex_};
             --running_;
-            changed_.notify_all();
+            announce();
         };
         try {
             spares_.run(job);
@@ -164,9 +173,9 @@ void CallerExecutor::advance(Lock& lock, const ScheduleEvent* event) noexcept {
     }
     stuck_since_ = never;
     std::erase_if(parked_, [&](const auto& body) {
-        return ready_->lets_body_go_on(body.first->id) && (body.second->raise(), true);
+        return ready_->lets_body_go_on(body.first->id) && (body.second->raise(), note_raised(*body.second), true);
     });
-    changed_.notify_all();
+    announce();
     if (!ready_->divergence().empty() && !std::exchange(diverged_, true)) {
         reproducible_ = false;
         const std::string message = "the run has diverged from its schedule: " + ready_->divergence();
@@ -304,6 +313,7 @@ void CallerExecutor::raise(Signal& signal) noexcept {
         note_call(false);
     }
     signal.raise();
+    note_raised(signal);
     note_work();
 }
 
@@ -318,7 +328,10 @@ void CallerExecutor::suspend(Runner& /*runner*/, Signal& signal, bool own_signal
         spares_.run([this](int index) { serve_as_substitute(index); });
         ++idle_substitutes_;
     }
-    suspended_.push_back(&signal);
+    suspended_[&signal].number = ++suspensions_;
+    if (signal.raised()) {
+        note_raised(signal);
+    }
     // Each holds a thread. In push order, what they wait for runs before any more of them start.
     if (constexpr std::size_t most_suspended = 32; !planned_ && suspended_.size() > most_suspended) {
         ready_->note_stall();
@@ -327,7 +340,7 @@ void CallerExecutor::suspend(Runner& /*runner*/, Signal& signal, bool own_signal
         lose_order("a body waits for another engine");
     }
     --running_;
-    changed_.notify_all();
+    announce();
 }
 
 void CallerExecutor::serve_as_substitute(int index) noexcept {
@@ -354,20 +367,23 @@ void CallerExecutor::serve_as_substitute(int index) noexcept {
 
 void CallerExecutor::resume(Runner& /*runner*/, Signal& signal) noexcept {
     Lock lock{mutex_};
+    Suspended& self = suspended_.find(&signal)->second;
     if (signal.raised()) {
-        changed_.wait(lock, [&] { return running_ == 0 && next_to_resume() == &signal && attended(); });
+        note_raised(signal);  // Another engine raises it without telling this one.
+        self.turn.wait(lock, [&] { return running_ == 0 && woken_.begin()->second == &self && attended(); });
     } else if (running_ != 0 || ready_->has_next() || callers_ == 0) {
         lose_order("a timeout has cut work short");  // It is not made to wait for its turn.
     }
-    std::erase(suspended_, &signal);
+    woken_.erase(self.number);
+    suspended_.erase(&signal);
     ++running_;
-    changed_.notify_all();
+    announce();
 }
 
 // Rule 5: a program may wait for held work outside the engine, on a latch say, and must not hang for it.
 void CallerExecutor::watch(int index) noexcept {
     const auto patience = 4 * std::chrono::duration<double>{core_.options.stall_interval};
-    const auto holds_work = [&] { return !ready_->empty() || next_to_resume() != nullptr; };
+    const auto holds_work = [&] { return !ready_->empty() || !woken_.empty(); };
     Runner runner{*this, index};
     Lock lock{mutex_};
     while (!stopping_) {
@@ -393,7 +409,7 @@ void CallerExecutor::watch(int index) noexcept {
                                 "run now; the schedule no longer reproduces this run");
                 lock.lock();
             }
-            changed_.notify_all();
+            announce();
         }
         while (calls_ == calls && relaxed_ && callers_turn() && ready_->has_next()) {
             run_for_caller(lock, runner);

@@ -3,8 +3,10 @@
 #pragma once
 
 #include <condition_variable>
+#include <map>
 #include <mutex>
 #include <thread>
+#include <unordered_map>
 #include <vector>
 
 #include "engine/determinism/picker.hpp"
@@ -42,6 +44,11 @@ public:
 
 private:
     using Lock = std::unique_lock<std::mutex>;
+    /// A body that sleeps in a wait.
+    struct Suspended {
+        std::uint64_t number = 0;
+        std::condition_variable turn;
+    };
 
     void note_call(bool takes_turns) noexcept;
     void lose_order(const char* cause, bool relax = true) noexcept;
@@ -50,7 +57,8 @@ private:
     void leave() noexcept;
     [[nodiscard]] bool attended() const noexcept { return callers_ > 0 || relaxed_; }
     [[nodiscard]] bool has_work() const noexcept { return !ready_->empty() || !parked_.empty(); }
-    [[nodiscard]] const Signal* next_to_resume() const noexcept;
+    void announce() noexcept;
+    void note_raised(const Signal& signal) noexcept;
     [[nodiscard]] bool turn_is_free() const noexcept;
     [[nodiscard]] bool callers_turn() const noexcept;
     bool wait(Signal& signal, Deadline deadline, bool patient) noexcept;
@@ -72,7 +80,9 @@ private:
     std::condition_variable changed_;
     std::condition_variable watchdog_;
     const std::unique_ptr<Picker> ready_;
-    std::vector<const Signal*> suspended_;
+    std::unordered_map<const Signal*, Suspended> suspended_;
+    std::map<std::uint64_t, Suspended*> woken_;  // Those whose signal is raised, by number.
+    std::uint64_t suspensions_ = 0;
     std::vector<std::pair<const ScheduleEvent*, Signal*>> parked_;  // Bodies whose turn in the plan has not come.
     Deadline stuck_since_ = never;
     std::uint64_t calls_ = 0;

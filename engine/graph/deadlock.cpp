@@ -7,6 +7,10 @@
 // holder is supposed stuck as well; those whose step is not reached are acquitted, and the search repeats.
 //
 // Only a new wait can close a cycle, since a push adds no edge to an earlier operation.
+//
+// That search costs as much as all that waits for the waiter, which in a recursion is every level above it. So two
+// cheaper ones come first, and either can acquit the wait: back from its step, and ahead from its operation. They take
+// turns with a growing allowance, so that a wait pays for the shorter of the two.
 #include "engine/graph/deadlock.hpp"
 
 #include <algorithm>
@@ -23,13 +27,8 @@ bool has_claim(const Operation& operation, Extras::Claim claim) noexcept {
 
 class StuckSearch {
 public:
-    StuckSearch(const std::vector<Blocked>& roots, const std::vector<Blocked>& blocked, const Shards& shards)
-        : roots_{roots}, shards_{shards} {
-        for (const Blocked& each : blocked) {
-            if (each.step.pending()) {
-                waiting_for_.emplace(each.step.operation, each.operation);
-            }
-        }
+    StuckSearch(const std::vector<Blocked>& roots, const BlockedWaits& blocked, const Shards& shards)
+        : roots_{roots}, blocked_{blocked}, shards_{shards} {
         for (const Blocked& root : roots) {
             reach(root.operation, {});
         }
@@ -95,8 +94,8 @@ private:
                 reach(successor, {&operation});
             }
         });
-        if (const auto waiter = waiting_for_.find(&operation); waiter != waiting_for_.end()) {
-            reach(waiter->second, {&operation});
+        if (const Operation* waiter = blocked_.waiter_of(operation)) {
+            reach(waiter, {&operation});
         }
         if (has_claim(operation, Extras::Claim::held)) {
             for_each_claim(operation, [&](const Units& units, const std::string& name) {
@@ -121,8 +120,8 @@ private:
     }
 
     const std::vector<Blocked>& roots_;
+    const BlockedWaits& blocked_;
     const Shards& shards_;
-    std::unordered_map<const Operation*, const Operation*> waiting_for_;
     std::unordered_map<const Operation*, Reason> reasons_;
     std::unordered_map<const Units*, int> stuck_units_;
     std::vector<const Operation*> frontier_;
@@ -130,14 +129,147 @@ private:
 
 }  // namespace
 
-std::optional<std::string> find_deadlock(Blocked waiter, const std::vector<Blocked>& blocked, const Shards& shards,
-                                         Claims& claims) {
+void BlockedWaits::add(const Blocked& wait) {
+    by_operation_.emplace(wait.operation, wait);
+    by_step_.emplace(wait.step.seq, wait.operation);
+}
+
+void BlockedWaits::remove(const Blocked& wait) noexcept {
+    by_step_.erase(wait.step.seq);
+    const auto [first, last] = by_operation_.equal_range(wait.operation);
+    const auto own = std::find_if(first, last, [&](const auto& each) { return each.second.step.seq == wait.step.seq; });
+    if (own != last) {
+        by_operation_.erase(own);
+    }
+}
+
+void BlockedWaits::clear() noexcept {
+    by_operation_.clear();
+    by_step_.clear();
+}
+
+std::vector<Blocked> BlockedWaits::all() const {
+    std::vector<Blocked> waits;
+    waits.reserve(by_operation_.size());
+    for (const auto& [operation, wait] : by_operation_) {
+        waits.push_back(wait);
+    }
+    return waits;
+}
+
+const Operation* BlockedWaits::waiter_of(const Operation& step) const noexcept {
+    const auto found = step.kind == Kind::wait ? by_step_.find(step.seq) : by_step_.end();
+    return found != by_step_.end() ? found->second : nullptr;
+}
+
+// Harmless, if the step depends neither on the waiter nor on an operation that may lack a claim.
+BlockedWaits::Finding BlockedWaits::look_back(const Blocked& waiter, Graph& graph, std::ptrdiff_t steps) {
+    const std::uint64_t mark = graph.new_mark();
+    frontier_.clear();
+    const auto reach = [&](Operation& record) {
+        if (std::exchange(record.mark, mark) != mark) {
+            frontier_.push_back(&record);
+        }
+    };
+    const auto enter = [&](const Blocked& wait) {
+        if (wait.awaited.empty() && wait.step.pending()) {
+            reach(*wait.step.operation);
+        }
+        for (const Ref each : wait.awaited) {
+            if (--steps < 0) {
+                return;
+            }
+            each.pending() ? reach(*each.operation) : void();
+        }
+    };
+    for (enter(waiter); !frontier_.empty() && steps >= 0;) {
+        const Operation* record = frontier_.back();
+        frontier_.pop_back();
+        const auto [first, last] = by_operation_.equal_range(record);
+        if (record == waiter.operation || (record->has(claims) && first == last)) {
+            return Finding::suspect;
+        }
+        std::for_each(first, last, [&](const auto& each) { enter(each.second); });
+        // A record does not know its predecessors. See `Graph::mark_ancestors` for the count.
+        if (std::int64_t unexplained = record->unmet.load(std::memory_order_acquire); unexplained != 0) {
+            graph.shards.for_each_live_backwards([&](Operation& other) {
+                const std::uint32_t count = other.seq < record->seq ? other.successor_count() : 0;
+                if ((steps -= 1 + std::ptrdiff_t{count}) >= 0) {
+                    other.for_each_successor(count, [&](auto successors) {
+                        if (const auto edges = std::ranges::count(successors, record); edges != 0) {
+                            unexplained -= edges;
+                            reach(other);
+                        }
+                    });
+                }
+                return unexplained > 0 && steps >= 0;
+            });
+        }
+    }
+    return steps >= 0 ? Finding::harmless : Finding::out_of_steps;
+}
+
+// Harmless, if neither the step nor a holder of claims depends on the waiter.
+BlockedWaits::Finding BlockedWaits::look_ahead(const Blocked& waiter, Graph& graph, std::ptrdiff_t steps) {
+    if (waiter.operation->has(claims)) {
+        return Finding::suspect;
+    }
+    const std::uint64_t mark = graph.new_mark();
+    for (frontier_.assign(1, waiter.operation); !frontier_.empty();) {
+        const Operation* record = frontier_.back();
+        frontier_.pop_back();
+        const Operation* blocked = waiter_of(*record);
+        if (record == waiter.step.operation || (blocked != nullptr && blocked->has(claims))) {
+            return Finding::suspect;
+        }
+        const std::uint32_t count = record->successor_count();
+        if ((steps -= 1 + std::ptrdiff_t{count}) < 0) {
+            return Finding::out_of_steps;
+        }
+        if (blocked != nullptr) {
+            frontier_.push_back(blocked);
+        }
+        record->for_each_successor(count, [&](auto successors) {
+            for (Operation* successor : successors) {
+                if (std::exchange(successor->mark, mark) != mark) {
+                    frontier_.push_back(successor);
+                }
+            }
+        });
+    }
+    return Finding::harmless;
+}
+
+bool BlockedWaits::may_deadlock(const Blocked& waiter, Graph& graph) {
+    for (std::ptrdiff_t steps = 32;; steps *= 2) {
+        const Finding back = look_back(waiter, graph, steps);
+        const Finding ahead = back != Finding::harmless ? look_ahead(waiter, graph, steps) : back;
+        if (ahead == Finding::harmless) {
+            return false;
+        }
+        if (ahead == Finding::suspect &&
+            (back == Finding::suspect || std::cmp_greater(steps, graph.shards.live_count()))) {
+            return true;
+        }
+    }
+}
+
+std::optional<std::string> BlockedWaits::find_deadlock(const Blocked& waiter, Graph& graph, Claims& claims) {
+    if (!may_deadlock(waiter, graph)) {
+        return std::nullopt;
+    }
     const std::lock_guard guard{claims.mutex};
     std::vector<Blocked> roots{waiter};
-    std::copy_if(blocked.begin(), blocked.end(), std::back_inserter(roots),
-                 [](const Blocked& each) { return has_claim(*each.operation, Extras::Claim::held); });
+    for (const auto& [operation, wait] : by_operation_) {
+        if (has_claim(*operation, Extras::Claim::held)) {
+            roots.push_back(wait);
+        }
+    }
+    // The words must not depend on addresses.
+    std::sort(roots.begin() + 1, roots.end(),
+              [](const Blocked& a, const Blocked& b) { return a.step.seq < b.step.seq; });
     while (true) {
-        const StuckSearch search{roots, blocked, shards};
+        const StuckSearch search{roots, *this, graph.shards};
         if (!search.reached(waiter.step)) {
             return std::nullopt;
         }
@@ -149,7 +281,7 @@ std::optional<std::string> find_deadlock(Blocked waiter, const std::vector<Block
 
 // The marks of other starved operations, and the statuses, may be stale. That can only hide a later operation's
 // progress, on which no promise rests, or call progress `completions` until the next look.
-Outlook find_outlook(const Operation& starved, std::uint64_t& horizon, const std::vector<Blocked>& blocked,
+Outlook find_outlook(const Operation& starved, std::uint64_t& horizon, const BlockedWaits& blocked,
                      const Shards& shards, Claims& claims) {
     const std::uint64_t last_release = horizon != 0 ? horizon : shards.last_seq();
     horizon = 0;

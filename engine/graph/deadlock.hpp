@@ -1,8 +1,11 @@
 // Finds out whether a wait inside an operation can ever return (rule 12), or one for memory.
 #pragma once
 
+#include <memory_resource>
 #include <optional>
+#include <span>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "engine/graph/claims.hpp"
@@ -12,14 +15,39 @@ namespace rwflow::detail {
 
 /// An operation whose body is waiting for a `wait` step.
 struct Blocked {
-    const Operation* operation;
-    Ref step;
+    const Operation* operation = nullptr;
+    Ref step{};
+    std::span<const Ref> awaited{};  // The step's predecessors. Empty if they are not known.
 };
 
-/// The cycle that `waiter` would close, in words. `blocked` holds the waits that have no timeout.
-/// The caller holds the graph's lock, so none of those operations can end meanwhile.
-std::optional<std::string> find_deadlock(Blocked waiter, const std::vector<Blocked>& blocked, const Shards& shards,
-                                         Claims& claims);
+/// The waits in bodies that have no timeout. Guarded by the graph's lock, so none of those operations can end while
+/// they are looked at.
+class BlockedWaits {
+public:
+    void add(const Blocked& wait);
+    /// Does nothing for a wait that is not listed.
+    void remove(const Blocked& wait) noexcept;
+    void clear() noexcept;
+    [[nodiscard]] bool empty() const noexcept { return by_operation_.empty(); }
+    [[nodiscard]] std::vector<Blocked> all() const;
+    /// The operation that waits for the step, or null.
+    [[nodiscard]] const Operation* waiter_of(const Operation& step) const noexcept;
+
+    /// The cycle that `waiter` would close, in words.
+    [[nodiscard]] std::optional<std::string> find_deadlock(const Blocked& waiter, Graph& graph, Claims& claims);
+
+private:
+    enum class Finding : std::uint8_t { harmless, suspect, out_of_steps };
+
+    [[nodiscard]] bool may_deadlock(const Blocked& waiter, Graph& graph);
+    [[nodiscard]] Finding look_back(const Blocked& waiter, Graph& graph, std::ptrdiff_t steps);
+    [[nodiscard]] Finding look_ahead(const Blocked& waiter, Graph& graph, std::ptrdiff_t steps);
+
+    std::pmr::unsynchronized_pool_resource memory_;
+    std::pmr::unordered_multimap<const Operation*, Blocked> by_operation_{&memory_};  // A loop may have several.
+    std::pmr::unordered_map<std::uint64_t, const Operation*> by_step_{&memory_};
+    std::vector<const Operation*> frontier_;  // Kept between searches only for its memory.
+};
 
 /// What may yet free memory for an operation that is starved of it.
 enum class Outlook : std::uint8_t {
@@ -31,7 +59,7 @@ enum class Outlook : std::uint8_t {
 /// Earlier operations count, since their closures may hold buffers, and so do the releases up to `horizon`.
 /// That starts at 0, and stays where it is once no earlier operation can add one.
 /// The caller holds the graph's lock, and keeps `starved` waiting.
-Outlook find_outlook(const Operation& starved, std::uint64_t& horizon, const std::vector<Blocked>& blocked,
+Outlook find_outlook(const Operation& starved, std::uint64_t& horizon, const BlockedWaits& blocked,
                      const Shards& shards, Claims& claims);
 
 }  // namespace rwflow::detail

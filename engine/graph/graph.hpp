@@ -49,8 +49,12 @@ public:
     /// The step holds off later writers, so that it finds the poison of its place in push order, but no readers.
     Operation* add_wait(std::span<const Access> accesses, std::uint64_t waiter_address);
     /// Pushes a `wait` step that follows the pending operations in `scope`, or returns null if there are none.
+    /// `active` is empty at first, and keeps where those were, for the next round of the same wait.
     /// This call and the marking need every shard.
-    Operation* add_wait(Scope scope, Groups& groups, std::uint64_t waiter_address);
+    Operation* add_wait(Scope scope, Groups& groups, std::vector<Branch>& active, std::uint64_t waiter_address);
+
+    /// The predecessors of the step that `add_wait` has just pushed.
+    [[nodiscard]] std::span<Operation* const> followed() const noexcept { return predecessors_; }
 
     /// The pending records that a wait for the accesses would follow.
     [[nodiscard]] std::vector<Ref> find_awaited(std::span<const Access> accesses) const;
@@ -58,8 +62,10 @@ public:
     [[nodiscard]] std::uint64_t last_awaited(std::span<const Access> accesses) const noexcept;
 
     /// Marks the pending operations that `step` depends on, for `is_marked`, until the graph is next used.
-    /// Returns whether one of them has claims. Appends them to `found`, which must have room, newest first.
-    bool mark_ancestors(Operation& step, std::vector<Operation*>* found = nullptr) noexcept;
+    /// Appends them to `found`, which must have room, newest first.
+    void mark_ancestors(Operation& step, std::vector<Operation*>* found = nullptr) noexcept;
+    /// A value for `Operation::mark` that no record has.
+    [[nodiscard]] std::uint64_t new_mark() noexcept { return ++mark_; }
     [[nodiscard]] bool is_marked(const Operation& operation) const noexcept { return operation.mark == mark_; }
 
     /// Ends the graph's hold on a variable. Returns null if no operation on it is pending. Otherwise it returns a
@@ -123,7 +129,7 @@ private:
     Operation& take_step(Kind kind, std::optional<Use> use = {});
     void note_ready(Operation& step, bool ready) noexcept;
     void follow_all(Scope scope);
-    void follow_group(Scope scope, Groups& groups);
+    void follow_group(Scope scope, Groups& groups, std::vector<Branch>& active);
     void follow_all_users(Variable& variable);
     Ref add_unused_step(Variable& variable);
 

@@ -51,10 +51,13 @@ void Graph::follow_all(Scope scope) {
     });
 }
 
-// A record that has ended leaves its groups, or the wait for each group around it would visit it again.
-void Graph::follow_group(Scope scope, Groups& groups) {
+// A record that has ended leaves its groups, or the wait for each group around it would visit it again. The search
+// starts where the last round found work, since the way there from the group grows with a recursion.
+void Graph::follow_group(Scope scope, Groups& groups, std::vector<Branch>& active) {
+    const std::vector<Branch> before = std::exchange(active, {});
     std::vector<std::shared_ptr<const GroupSet>> left;
-    groups.for_each_set(scope, [&](const GroupSet& set, std::uint64_t horizon) {
+    const auto visit = [&](const GroupSet& set, std::uint64_t horizon) {
+        const std::size_t followed = predecessors_.size();
         for (Operation* next = set.newest_record(); next != nullptr;) {
             Operation& record = *std::exchange(next, next->extras->member.next);
             if (record.ended()) {
@@ -64,16 +67,25 @@ void Graph::follow_group(Scope scope, Groups& groups) {
                 follow(Ref{&record, record.seq});
             }
         }
-    });
+        if (predecessors_.size() != followed) {
+            active.push_back({predecessors_.back()->extras->groups, horizon});
+        }
+    };
+    if (!before.empty()) {
+        groups.for_each_set(before, visit);
+    }
+    if (predecessors_.empty()) {
+        groups.for_each_set(scope, visit);
+    }
 }
 
-Operation* Graph::add_wait(Scope scope, Groups& groups, std::uint64_t waiter_address) {
+Operation* Graph::add_wait(Scope scope, Groups& groups, std::vector<Branch>& active, std::uint64_t waiter_address) {
     if (scope.group == nullptr) {
         shards.sweep();  // Or each call would visit those that have ended again.
     }
     Operation& step = take_step(Kind::wait);
     ScopeExit undo{[&] { records.give_back(step); }};
-    scope.group != nullptr ? follow_group(scope, groups) : follow_all(scope);
+    scope.group != nullptr ? follow_group(scope, groups, active) : follow_all(scope);
     if (predecessors_.empty()) {
         return nullptr;
     }
@@ -85,9 +97,8 @@ Operation* Graph::add_wait(Scope scope, Groups& groups, std::uint64_t waiter_add
 
 // Edges point forwards, so one pass backwards finds them all. It stops once every unmet dependency is
 // accounted for: soon, in the usual case of a body that waits for what it has just pushed.
-bool Graph::mark_ancestors(Operation& step, std::vector<Operation*>* found) noexcept {
+void Graph::mark_ancestors(Operation& step, std::vector<Operation*>* found) noexcept {
     step.mark = ++mark_;
-    bool any_claims = false;
     // A predecessor that ends meanwhile leaves this too high, which only makes the pass longer. Acquire: one
     // that the count no longer includes is seen to have ended.
     std::uint64_t unexplained = step.unmet.load(std::memory_order_acquire);
@@ -101,12 +112,10 @@ bool Graph::mark_ancestors(Operation& step, std::vector<Operation*>* found) noex
             if (found != nullptr) {
                 found->push_back(&operation);
             }
-            any_claims |= operation.has(claims);
             unexplained += operation.unmet.load(std::memory_order_acquire) - edges;
         }
         return unexplained != 0;
     });
-    return any_claims;
 }
 
 // The track of an aliased variable lists all its operations as sharers.

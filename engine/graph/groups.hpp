@@ -119,6 +119,12 @@ struct Scope {
     bool with_holds = false;  // A `hold` is no operation: only `shutdown` must wait for it.
 };
 
+/// The members of a set that joined up to `horizon`, and what they push.
+struct Branch {
+    std::shared_ptr<const GroupSet> set;
+    std::uint64_t horizon = 0;
+};
+
 struct Membership {
     std::shared_ptr<const GroupSet> groups;
     std::uint64_t joined = 0;  // See `Extras::joined`. 0: with this very push.
@@ -135,6 +141,8 @@ public:
     /// set, the members that joined up to that horizon. A set may come twice.
     template <class Visit>
     void for_each_set(Scope scope, Visit&& visit);
+    template <class Visit>
+    void for_each_set(std::span<const Branch> branches, Visit&& visit);
 
     /// A number for each set, which may be null. Sets with equal numbers have the same groups that can still be waited
     /// for.
@@ -144,6 +152,8 @@ public:
     SpinLock lock;
 
 private:
+    template <class Visit, class Start>
+    void descend(Visit& visit, Start&& start);
     void shorten_chain(const std::shared_ptr<const GroupSet>& innermost,
                        std::vector<std::shared_ptr<const GroupSet>>& chain);
 
@@ -153,6 +163,25 @@ private:
 
 template <class Visit>
 void Groups::for_each_set(Scope scope, Visit&& visit) {
+    descend(visit, [&](const auto& enter) {
+        enter(*scope.group, scope.horizon);
+        for (const GroupSet* set = scope.group->nested; set != nullptr; set = set->among_nested_.next) {
+            enter(*set, scope.horizon);
+        }
+    });
+}
+
+template <class Visit>
+void Groups::for_each_set(std::span<const Branch> branches, Visit&& visit) {
+    descend(visit, [&](const auto& enter) {
+        for (const Branch& branch : branches) {
+            enter(*branch.set, branch.horizon);
+        }
+    });
+}
+
+template <class Visit, class Start>
+void Groups::descend(Visit& visit, Start&& start) {
     const std::lock_guard guard{lock};
     const std::uint64_t mark = ++mark_;
     const GroupSet* to_visit = nullptr;
@@ -164,10 +193,7 @@ void Groups::for_each_set(Scope scope, Visit&& visit) {
             }
         }
     };
-    enter(*scope.group, scope.horizon);
-    for (const GroupSet* set = scope.group->nested; set != nullptr; set = set->among_nested_.next) {
-        enter(*set, scope.horizon);
-    }
+    start(enter);
     while (to_visit != nullptr) {
         enter(*std::exchange(to_visit, to_visit->next_to_visit_), UINT64_MAX);
     }

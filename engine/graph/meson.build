@@ -14,4 +14,5 @@ engine_sources += files(
   'poison_map.cpp',
   'records.cpp',
   'shards.cpp',
+  'standstill.cpp',
 )

@@ -26,6 +26,7 @@ std::vector<Ref> Core::unfinished() {
 void Core::lock_for_fork() noexcept {
     shards().first().lock.lock();
     shards().lock_rest(shards().first());
+    waiting.limit().mutex.lock();
     shards().addresses.mutex.lock();
     claims.mutex.lock();
     back_pressure.mutex.lock();
@@ -47,6 +48,7 @@ void Core::unlock_after_fork() noexcept {
     back_pressure.mutex.unlock();
     claims.mutex.unlock();
     shards().addresses.mutex.unlock();
+    waiting.limit().mutex.unlock();
     shards().unlock_rest(shards().first());
     shards().first().lock.unlock();
 }

@@ -20,6 +20,7 @@ engine_sources += files(
   'threads.cpp',
   'tracking.cpp',
   'variables.cpp',
+  'wait_limit.cpp',
   'waiting.cpp',
 )
 if get_option('tbb')

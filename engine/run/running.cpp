@@ -33,6 +33,9 @@ BodyCall Running::call_of(Operation& operation) const noexcept {
 }
 
 Operation* Running::run(Operation& operation, Runner& runner) noexcept {
+    if (WaitLimit& limit = core_.waiting.limit(); limit.engaged() && !limit.admit(operation, runner)) [[unlikely]] {
+        return nullptr;
+    }
     if (operation.gpu() != nullptr) [[unlikely]] {
         core_.issuing.advance(operation, runner);
         return nullptr;

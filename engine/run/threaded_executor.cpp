@@ -112,7 +112,9 @@ void ThreadedExecutor::enqueue(WorkQueue& queue, std::span<Operation* const> ope
         prioritised_.push(from != nullptr ? from->index : prioritised_.any_heap(operation), operation);
         idle_.notify();
     } else {
-        enqueue(from != nullptr ? from->queue : incoming_, std::array{&operation}, End::back);
+        // Its pusher may wait for work of the blocking lane, and then finds that at the front.
+        const End end = operation.has(blocking) ? End::front : End::back;
+        enqueue(from != nullptr ? from->queue : incoming_, std::array{&operation}, end);
     }
 }
 

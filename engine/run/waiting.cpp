@@ -1,5 +1,8 @@
 #include "engine/run/waiting.hpp"
 
+#include <optional>
+#include <system_error>
+
 #include "engine/base/scope_exit.hpp"
 #include "engine/graph/error_text.hpp"
 #include "engine/graph/internals.hpp"
@@ -62,7 +65,7 @@ bool Waiting::wait(std::span<const Access> accesses, Deadline deadline) {
     step = adopted ? step : refer_to(edit.graph().add_wait(accesses, waiter.tagged_address()));
     if (step.operation == nullptr) {
         waiter.poison = core_.failures.any_poison() ? core_.failures.find_poison(accesses) : nullptr;
-    } else if (Ref given_up; !await(edit, step, waiter, deadline, given_up, first.id)) {
+    } else if (Ref given_up; !await(edit, step, adopted, waiter, deadline, given_up, first.id)) {
         if (!adopted) {
             edit.widen();
             std::vector<Ref>& left = first.make_rare().given_up_waits;
@@ -112,6 +115,7 @@ bool Waiting::wait_all(GroupState* group, Deadline deadline) {
 // An operation's pushes are in the graph before it ends. So when a round finds nothing pending in the scope,
 // nothing more can enter it; and pushes from other threads lie beyond the horizon.
 bool Waiting::await_ended(Scope& scope, Ref& given_up, Deadline deadline) {
+    std::vector<Branch> active;
     Edit edit{core_.tracking};
     scope.horizon = core_.shards().last_seq();
     scope.with_holds |= !core_.tracking.has_pending_hold();
@@ -119,11 +123,11 @@ bool Waiting::await_ended(Scope& scope, Ref& given_up, Deadline deadline) {
         Waiter waiter;
         const bool adopted = first && adopt(given_up, waiter);  // It covers a part of this wait.
         const Ref step =
-            adopted ? given_up : refer_to(edit.graph().add_wait(scope, core_.groups, waiter.tagged_address()));
+            adopted ? given_up : refer_to(edit.graph().add_wait(scope, core_.groups, active, waiter.tagged_address()));
         if (step.operation == nullptr) {
             return true;
         }
-        if (!await(edit, step, waiter, deadline, given_up)) {
+        if (!await(edit, step, adopted, waiter, deadline, given_up)) {
             return false;
         }
         edit.lock();
@@ -149,9 +153,17 @@ Outlook Waiting::outlook(const Operation& starved, std::uint64_t& horizon) {
     return find_outlook(starved, horizon, blocked_, core_.shards(), core_.claims);
 }
 
+void Waiting::recover_in_child() noexcept {
+    blocked_.clear();
+    limit_.recover_in_child();
+}
+
 // Entered with the lock held. However it is left, the step no longer knows the waiter.
-bool Waiting::await(Edit& edit, Ref step, Waiter& waiter, Deadline deadline, Ref& given_up, std::uint64_t variable) {
+bool Waiting::await(Edit& edit, Ref step, bool adopted, Waiter& waiter, Deadline deadline, Ref& given_up,
+                    std::uint64_t variable) {
     const Frame* frame = Frame::of(core_);
+    std::vector<Ref> awaited;
+    Blocked wait;
     bool listed = false;
     {
         const ScopeExit withdraw{[&] {
@@ -160,9 +172,7 @@ bool Waiting::await(Edit& edit, Ref step, Waiter& waiter, Deadline deadline, Ref
             }
             edit.widen();  // The variable may have moved.
             if (listed) {
-                const auto own = std::find_if(blocked_.rbegin(), blocked_.rend(),
-                                              [&](const Blocked& each) { return each.step.seq == step.seq; });
-                blocked_.erase(std::next(own).base());
+                blocked_.remove(wait);
             }
             std::uint64_t expected = waiter.tagged_address();
             const bool withdrawn = step.pending() && step.operation->status.compare_exchange_strong(
@@ -179,10 +189,19 @@ bool Waiting::await(Edit& edit, Ref step, Waiter& waiter, Deadline deadline, Ref
             check_for_own_hold(edit.graph(), *step.operation);
         }
         if (frame != nullptr && !has_passed(deadline)) {
-            check_for_deadlock(edit.graph(), {&frame->operation, step});
-            if (deadline == never) {
-                blocked_.push_back({&frame->operation, step});
-                listed = true;
+            if (!adopted) {
+                awaited.resize(edit.graph().followed().size());
+                std::ranges::transform(edit.graph().followed(), awaited.begin(), [](Operation* each) {
+                    return Ref{each, each->seq};
+                });
+            }
+            wait = {&frame->operation, step, awaited};
+            if (const auto cycle = blocked_.find_deadlock(wait, edit.graph(), core_.claims)) {
+                throw Deadlock{"this wait could never return: " + *cycle +
+                               "\n  Wait outside the operation, or push the rest of its work as another operation."};
+            }
+            if (listed = deadline == never; listed) {
+                blocked_.add(wait);
             }
         }
         if (core_.runs_on_callers) [[unlikely]] {
@@ -190,28 +209,22 @@ bool Waiting::await(Edit& edit, Ref step, Waiter& waiter, Deadline deadline, Ref
         }
         edit.unlock();
         const ProbedSpan span{core_, trace::Event::wait, variable};
-        block(waiter.signal, listed && !frame->in_loop ? step.operation : nullptr, deadline);
+        block(waiter.signal, wait, listed && !frame->in_loop, deadline);
     }
     return waiter.signal.raised();
 }
 
-void Waiting::check_for_deadlock(Graph& graph, Blocked waiter) {
-    // A cycle must pass through the waiter, another waiting operation, or a claim.
-    const auto is_ancestor = [&](const Blocked& each) { return graph.is_marked(*each.operation); };
-    if (graph.mark_ancestors(*waiter.step.operation) || is_ancestor(waiter) ||
-        std::ranges::any_of(blocked_, is_ancestor)) {
-        if (const auto cycle = find_deadlock(waiter, blocked_, core_.shards(), core_.claims)) {
-            throw Deadlock{"this wait could never return: " + *cycle +
-                           "\n  Wait outside the operation, or push the rest of its work as another operation."};
-        }
+// The step's record is only compared, since it may be recycled.
+void Waiting::block(Signal& signal, const Blocked& wait, bool may_help, Deadline deadline) {
+    const bool asks = !wait.awaited.empty() && limit_.engaged();
+    const ScopeExit forget{[&] { asks ? limit_.forget(wait.awaited) : void(); }};
+    if (asks) [[unlikely]] {
+        limit_.ask_for(wait.awaited);
     }
-}
-
-// `step` is given if the thread may run what that depends on. It is only compared, since it may be recycled.
-void Waiting::block(Signal& signal, const Operation* step, Deadline deadline) {
     Runner* const own = core_.own_runner();
-    if (own != nullptr && step != nullptr && own->help_depth < tuning::max_help_depth && os::stack_is_mostly_free()) {
-        while (Operation* dependency = signal.raised() ? nullptr : core_.executor().take_dependency(*own, *step)) {
+    if (own != nullptr && may_help && own->help_depth < tuning::max_help_depth && os::stack_is_mostly_free()) {
+        const Operation& step = *wait.step.operation;
+        while (Operation* dependency = signal.raised() ? nullptr : core_.executor().take_dependency(*own, step)) {
             if (signal.raised()) {  // Then the record that was found may be another by now.
                 core_.executor().submit(std::array{dependency}, own, Executor::Source::pushed);
                 break;
@@ -224,12 +237,45 @@ void Waiting::block(Signal& signal, const Operation* step, Deadline deadline) {
     if (signal.raised() || (own != nullptr && !core_.runs_on_callers && signal.spin(deadline))) {
         return;
     }
-    sleep(signal, deadline);
+    sleep(signal, deadline, wait);
+}
+
+// Returns false if the wait has ended before there was a thread to substitute. It mostly does, since the engine's
+// other threads go on.
+bool Waiting::suspend(Runner& runner, Signal& signal, bool own_signal, Deadline deadline) {
+    for (Deadline give_up_at = never;;) {
+        try {
+            runner.executor.suspend(runner, signal, own_signal);
+            if (out_of_threads_.load(std::memory_order_relaxed)) {
+                out_of_threads_.store(false, std::memory_order_relaxed);
+            }
+            return true;
+        } catch (const std::system_error&) {
+            give_up_at = std::min(give_up_at, Clock::now() + tuning::refused_thread_patience);
+            if (has_passed(give_up_at) || out_of_threads_.load(std::memory_order_relaxed)) {
+                out_of_threads_.store(true, std::memory_order_relaxed);
+                throw;
+            }
+        }
+        if (signal.sleep(std::min(deadline, Clock::now() + tuning::throttle_tick)) || has_passed(deadline)) {
+            return false;
+        }
+    }
 }
 
 // Every executor that has a body on this thread must do without the thread. There are several only where
 // the serial or seeded executor of one engine has run inside a body of another.
-void Waiting::sleep(Signal& signal, Deadline deadline) {
+void Waiting::sleep(Signal& signal, Deadline deadline, const Blocked& wait) {
+    // Waits for memory are left out: the budget bounds those itself.
+    std::optional<WaitLimit::Sleep> counted;
+    if (const Frame* started = Frame::current;
+        started != nullptr && started->runner != nullptr && (wait.operation != nullptr || &started->core != &core_)) {
+        while (started->outer != nullptr && started->outer->runner == started->runner &&
+               &started->outer->core == &started->core) {
+            started = started->outer;
+        }
+        counted.emplace(started->core.waiting.limit_, started->operation, wait);
+    }
     std::vector<Runner*> suspended;
     const ScopeExit resume{[&] {
         std::ranges::sort(suspended, {}, [](const Runner* each) { return &each->executor; });  // A lock order.
@@ -245,7 +291,9 @@ void Waiting::sleep(Signal& signal, Deadline deadline) {
         inside |= own;
         if (runner != nullptr && !runner->suspended) {
             suspended.reserve(suspended.size() + 1);
-            runner->executor.suspend(*runner, signal, own);
+            if (!suspend(*runner, signal, own, deadline)) {
+                return;
+            }
             runner->suspended = true;
             suspended.push_back(runner);
         }

@@ -8,6 +8,7 @@
 #include "engine/graph/deadlock.hpp"
 #include "engine/graph/poison_map.hpp"
 #include "engine/run/tracking.hpp"
+#include "engine/run/wait_limit.hpp"
 
 namespace rwflow::detail {
 
@@ -30,7 +31,7 @@ struct Waiter {
 
 class Waiting {
 public:
-    explicit Waiting(Core& core) noexcept : core_{core} {}
+    explicit Waiting(Core& core) noexcept : core_{core}, limit_{core} {}
 
     /// These return false at the deadline, and throw as `Engine::wait` and `Engine::wait_all` do.
     bool wait(Access access, Deadline deadline);
@@ -41,7 +42,10 @@ public:
     /// As `wait_all`, but reports no error. `given_up` keeps the step of a wait that timed out, for the next call.
     bool await_ended(Scope& scope, Ref& given_up, Deadline deadline);
     /// Sleeps until `signal` is raised through the executor, while another thread substitutes for this one.
-    void sleep(Signal& signal, Deadline deadline);
+    /// `wait` is given for a wait that is a step of the graph.
+    /// @throws std::system_error  if the system refuses that thread, and the signal does not come soon.
+    void sleep(Signal& signal, Deadline deadline, const Blocked& wait = {});
+    [[nodiscard]] WaitLimit& limit() noexcept { return limit_; }
 
     /// The error for whoever finds the poison. It takes the graph's lock.
     [[nodiscard]] OpError error_for(const Poison& poison);
@@ -49,19 +53,22 @@ public:
     /// For an operation that is starved of memory: see `find_outlook`.
     Outlook outlook(const Operation& starved, std::uint64_t& horizon);
     /// Under the graph's lock: the operations whose bodies wait without a deadline.
-    [[nodiscard]] const std::vector<Blocked>& blocked() const noexcept { return blocked_; }
-    void recover_in_child() noexcept { blocked_.clear(); }
+    [[nodiscard]] std::vector<Blocked> blocked() const { return blocked_.all(); }
+    void recover_in_child() noexcept;
 
 private:
     Ref adopt_given_up(Graph& graph, std::span<const Access> accesses, const Waiter& waiter);
-    bool await(Edit& edit, Ref step, Waiter& waiter, Deadline deadline, Ref& given_up, std::uint64_t variable = 0);
+    bool await(Edit& edit, Ref step, bool adopted, Waiter& waiter, Deadline deadline, Ref& given_up,
+               std::uint64_t variable = 0);
     void check_for_own_hold(Graph& graph, Operation& step);
-    void check_for_deadlock(Graph& graph, Blocked waiter);
-    void block(Signal& signal, const Operation* step, Deadline deadline);
+    void block(Signal& signal, const Blocked& wait, bool may_help, Deadline deadline);
+    bool suspend(Runner& runner, Signal& signal, bool own_signal, Deadline deadline);
 
     Core& core_;
+    WaitLimit limit_;
+    std::atomic<bool> out_of_threads_{false};  // A wait has thrown for it, and none has got one since. Relaxed: a hint.
     // Guarded by the graph's lock.
-    std::vector<Blocked> blocked_;
+    BlockedWaits blocked_;
     Ref given_up_wait_;
 };
 

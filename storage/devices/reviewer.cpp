@@ -17,7 +17,8 @@ void Reviewer::request(Request& wish) noexcept {
             start_reviews();
         }
     } catch (const std::exception&) {
-        budget.withdraw(wish);  // With nobody to judge it, it could wait for ever.
+        budget.withdraw(wish);                  // With nobody to judge it, it could wait for ever.
+        wish.error = std::current_exception();  // What is lacking is a thread, and not memory.
     }
 }
 

@@ -152,6 +152,68 @@ TEST_CASE("rule 7: the error names the operation, its place, its device and the 
     CHECK(message_of<std::runtime_error>([&] { std::rethrow_exception(error->cause()); }) == "no data");
 }
 
+TEST_CASE("rule 7: healing what the advice names makes a training loop work again", "[errors]") {
+    ON_EVERY_EXECUTOR(options);
+    const int steps_until_noticed = GENERATE(1, 2, 5);
+    Engine engine{options};
+    const Var weights = engine.var("weights"), momentum = engine.var("momentum"), other = engine.var("other");
+    engine.push(throws("unrelated"), {write(other)});
+    CHECK_THROWS_AS(engine.wait(other), OpError);
+    const auto step = [&](bool bad) {
+        const Var batch = engine.var("batch"), gradient = engine.var("gradient");
+        Var loss = engine.var("loss");
+        engine.push([bad] { bad ? throws("no data")() : void(); }, {overwrite(batch)});
+        engine.push(nothing, {read(batch), read(weights), overwrite(loss)});
+        engine.push(nothing, {read(loss), overwrite(gradient)});
+        engine.push(nothing, {read(gradient), write(momentum)});
+        engine.push(nothing, {read(momentum), write(weights)});
+        return loss;
+    };
+    Var loss;
+    for (int index = 0; index < steps_until_noticed; ++index) {
+        loss = step(index == 0);
+    }
+    const std::string message = message_of([&] { engine.wait(loss); });
+    const std::string advice = message.substr(message.rfind('\n'));
+    for (const Var& each : {weights, momentum, other, loss}) {
+        const bool named = contains(advice, '"' + std::string{each.name()} + '"');
+        CHECK(named == (each.name() != "other"));
+        named ? engine.clear_error(each) : void();
+    }
+    CHECK_NOTHROW(engine.wait(step(false)));
+    CHECK_NOTHROW(engine.wait(step(false)));
+}
+
+TEST_CASE("rule 7: the advice names a buffer of which only slices are poisoned", "[errors][cpu]") {
+    ON_EVERY_EXECUTOR(options);
+    Engine engine{options};
+    Storage storage{engine};
+    const auto ignore = [](auto...) {};
+    const auto weights = storage.buffer<int>(8, "weights");
+    storage.push(ignore, overwrite(weights));
+    storage.push([](auto...) { throw std::runtime_error{"no data"}; }, write(weights.slice(0, 2)),
+                 write(weights.slice(6, 2)));
+    storage.push(ignore, overwrite(weights.slice(0, 2)));
+    const auto step = [&] {
+        const auto loss = storage.buffer<int>(1, "loss");
+        storage.push(ignore, read(weights.slice(4, 4)), overwrite(loss));
+        return message_of([&] { storage.wait(loss); });
+    };
+    CHECK(step().ends_with(R"(all that it has poisoned: "weights", "loss".)"));
+    storage.clear_error(weights);
+    CHECK(step().empty());
+}
+
+TEST_CASE("rule 7: the advice leaves out what is healed or dropped", "[errors]") {
+    ON_EVERY_EXECUTOR(options);
+    Engine engine{options};
+    const Var healed = engine.var("healed"), loss = engine.var("loss");
+    engine.push(throws("no data"), {write(healed), write(engine.var("dropped")), write(loss)});
+    engine.clear_error(healed);
+    CHECK_THROWS_AS(engine.wait_all(), OpError);
+    CHECK(message_of([&] { engine.wait(loss); }).ends_with("then overwrite \"loss\" or call clear_error on it."));
+}
+
 TEST_CASE("rule 7: a long path is abridged, and users' text stays text", "[errors][cpu]") {
     ON_EVERY_EXECUTOR(options);
     Engine engine{options};

@@ -79,6 +79,31 @@ TEST_CASE("without a thread to substitute for it, a wait inside an operation thr
     CHECK(result.version() == 2);
 }
 
+TEST_CASE("without a thread to substitute for it, a wait that other threads can end returns", "[no threads]") {
+    Engine engine{Options{.workers = 1}};
+    const Var awaited = engine.var(), result = engine.var();
+    Gate gate{engine, {write(awaited)}};
+    const ThreadQuota quota{0};
+    engine.push([&] { engine.wait(awaited); }, {write(result)});
+    spin_until([] { return threads_to_grant < 0; });
+    gate.open();
+    CHECK_NOTHROW(engine.wait(result));
+}
+
+TEST_CASE("an operation that cannot wait for memory for lack of a thread says so", "[no threads]") {
+    Engine engine{Options{.workers = 1}};
+    Storage storage{engine, {.budget_bytes = 1000}};
+    const auto ignore = [](auto...) {};
+    const Var later = engine.var();
+    Gate gate{engine, {write(later)}};
+    const ThreadQuota quota{0};
+    storage.push(ignore, read(later), overwrite(storage.buffer<char>(600)));
+    const auto second = storage.buffer<char>(600);
+    storage.push(ignore, overwrite(second));
+    CHECK(fails_with<std::system_error>([&] { storage.wait(second); }));
+    CHECK(contains(message_of([&] { storage.wait(second); }), "cannot start a thread"));
+}
+
 #ifndef __SANITIZE_THREAD__
 TEST_CASE("a forked child that cannot start its workers is refused the push, and may try again", "[no threads]") {
     Options options{.workers = 2};
