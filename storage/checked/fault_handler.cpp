@@ -12,16 +12,18 @@ namespace {
 
 using Action = struct sigaction;
 
-struct Chain {
+struct HandlerChain {
     int signal;
     Action former{};
     std::atomic<FaultFilter> filter{nullptr};  // Release publishes `former`.
     bool buried = false;                       // Ours was under another handler when it should have been removed.
 };
 
-constinit std::array<Chain, 3> chains{{{SIGSEGV}, {SIGTRAP}, {SIGSYS}}};
+constinit std::array<HandlerChain, 3> handler_chains{{{SIGSEGV}, {SIGTRAP}, {SIGSYS}}};
 
-Chain& chain_of(int signal) noexcept { return *std::ranges::find(chains, signal, &Chain::signal); }
+HandlerChain& chain_of(int signal) noexcept {
+    return *std::ranges::find(handler_chains, signal, &HandlerChain::signal);
+}
 
 bool is_function(const Action& action) noexcept { return action.sa_handler != SIG_DFL && action.sa_handler != SIG_IGN; }
 
@@ -65,7 +67,7 @@ Action installed(int signal) noexcept {
 }  // namespace
 
 void install_fault_handler(int signal, FaultFilter filter) noexcept {
-    Chain& chain = chain_of(signal);
+    HandlerChain& chain = chain_of(signal);
     const Action found = installed(signal);
     // On top of a handler that calls ours, a second copy would make a loop of the chain.
     const bool in_chain = found.sa_sigaction == handle || (chain.buried && is_function(found));
@@ -83,7 +85,7 @@ void install_fault_handler(int signal, FaultFilter filter) noexcept {
 }
 
 void remove_fault_handler(int signal) noexcept {
-    Chain& chain = chain_of(signal);
+    HandlerChain& chain = chain_of(signal);
     const Action found = installed(signal);
     chain.buried = found.sa_sigaction != handle && found.sa_handler != chain.former.sa_handler;
     if (found.sa_sigaction == handle) {
@@ -95,7 +97,7 @@ void remove_fault_handler(int signal) noexcept {
 bool handles_every_fault() noexcept {
     sigset_t blocked{};
     pthread_sigmask(SIG_BLOCK, nullptr, &blocked);
-    return std::ranges::all_of(chains, [&](const Chain& chain) {
+    return std::ranges::all_of(handler_chains, [&](const HandlerChain& chain) {
         return installed(chain.signal).sa_sigaction == handle && sigismember(&blocked, chain.signal) == 0;
     });
 }
