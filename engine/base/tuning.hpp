@@ -92,8 +92,9 @@ inline constexpr int patient_stall_intervals = 24;
 inline constexpr auto longest_survey_period = 250ms;
 /// A push asks so many of the loans that the program still keeps. More find a late drop sooner.
 inline constexpr std::size_t kept_loans_reviewed = 16;
-/// So many dropped outputs may be pending before the size of any is known. More start a stream sooner.
-inline constexpr int most_unknown_sizes = 4;
+/// So many dropped outputs may be pending before the size of any is known. More start a stream sooner; fewer
+/// keep large ones within the limit.
+inline constexpr int most_unknown_sizes = 2;
 /// An idle thread keeps so much scratch memory, and the rest for so long after its last use. Taking it again costs page
 /// faults.
 inline constexpr std::size_t idle_scratch_bytes = std::size_t{1} << 20;

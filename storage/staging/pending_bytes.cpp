@@ -6,7 +6,8 @@ namespace rwflow::detail {
 
 std::size_t PendingBytes::expected_bytes(const BufferState& buffer) const noexcept {
     const std::size_t bytes = buffer.unsized ? output_bytes_.load(std::memory_order_relaxed) : buffer.size_bytes;
-    return bytes == unknown_size ? 1 : std::min(bytes, core_.options.max_pending_bytes);
+    const std::size_t limit_bytes = core_.options.max_pending_bytes;
+    return std::min(bytes, bytes == unknown_size ? limit_bytes / tuning::most_unknown_sizes : limit_bytes);
 }
 
 // A GPU would stand idle while the pusher wakes up, unless two buffers of any size can be pending.
