@@ -192,8 +192,8 @@ BlockedWaits::Finding BlockedWaits::look_back(const Blocked& waiter, Graph& grap
         std::for_each(first, last, [&](const auto& each) { enter(each.second); });
         // A record does not know its predecessors. See `Graph::mark_ancestors` for the count.
         if (std::int64_t unexplained = record->unmet.load(std::memory_order_acquire); unexplained != 0) {
-            graph.shards.for_each_live_backwards([&](Operation& other) {
-                const std::uint32_t count = other.seq < record->seq ? other.successor_count() : 0;
+            const auto visit = [&](Operation& other) {
+                const std::uint32_t count = other.successor_count();
                 if ((steps -= 1 + std::ptrdiff_t{count}) >= 0) {
                     other.for_each_successor(count, [&](auto successors) {
                         if (const auto edges = std::ranges::count(successors, record); edges != 0) {
@@ -203,7 +203,8 @@ BlockedWaits::Finding BlockedWaits::look_back(const Blocked& waiter, Graph& grap
                     });
                 }
                 return unexplained > 0 && steps >= 0;
-            });
+            };
+            graph.shards.for_each_live_backwards(visit, record->seq);
         }
     }
     return steps >= 0 ? Finding::harmless : Finding::out_of_steps;

@@ -95,19 +95,29 @@ Operation* Graph::add_wait(Scope scope, Groups& groups, std::vector<Branch>& act
     return &step;
 }
 
-// Edges point forwards, so one pass backwards finds them all. It stops once every unmet dependency is
-// accounted for: soon, in the usual case of a body that waits for what it has just pushed.
+// Edges point forwards, so one pass backwards finds them all. It starts at the step's newest predecessor, if that is
+// known, and stops once every unmet dependency is accounted for.
 void Graph::mark_ancestors(Operation& step, std::vector<Operation*>* found) noexcept {
     step.mark = ++mark_;
     // A predecessor that ends meanwhile leaves this too high, which only makes the pass longer. Acquire: one
     // that the count no longer includes is seen to have ended.
     std::uint64_t unexplained = step.unmet.load(std::memory_order_acquire);
-    shards.for_each_live_backwards([&](Operation& operation) {
+    const auto edges_from = [&](const Operation& operation) {
         std::uint64_t edges = 0;
         operation.for_each_successor(operation.successor_count(), [&](auto successors) {
             edges += std::ranges::count_if(successors, [&](const Operation* each) { return is_marked(*each); });
         });
-        if (edges != 0) {
+        return edges;
+    };
+    std::uint64_t known = 0;
+    std::uint64_t newest = 0;
+    for (const Operation* each : predecessors_) {  // They are another record's if the step was adopted.
+        known += edges_from(*each);
+        newest = std::max(newest, each->seq);
+    }
+    const std::uint64_t limit = known >= unexplained ? newest + 1 : step.seq;
+    const auto visit = [&](Operation& operation) {
+        if (const std::uint64_t edges = edges_from(operation); edges != 0) {
             operation.mark = mark_;
             if (found != nullptr) {
                 found->push_back(&operation);
@@ -115,7 +125,8 @@ void Graph::mark_ancestors(Operation& step, std::vector<Operation*>* found) noex
             unexplained += operation.unmet.load(std::memory_order_acquire) - edges;
         }
         return unexplained != 0;
-    });
+    };
+    shards.for_each_live_backwards(visit, limit);
 }
 
 // The track of an aliased variable lists all its operations as sharers.

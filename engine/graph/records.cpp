@@ -66,6 +66,15 @@ void Records::sweep() noexcept {
     destroyed_.flush();
 }
 
+std::size_t Records::count_live_below(std::uint64_t seq) const noexcept {
+    std::size_t low = seq > last_seq_ ? live_.size() : 0;
+    for (std::size_t high = live_.size(); low < high;) {
+        const std::size_t middle = (low + high) / 2;
+        live_[middle]->seq < seq ? low = middle + 1 : high = middle;
+    }
+    return low;
+}
+
 void Records::give_back(Operation& operation) noexcept {
     strip(operation);
     free_.push_front(&operation);

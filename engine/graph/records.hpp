@@ -68,6 +68,7 @@ public:
     /// Recycles all that have retired. The rest, in push order, is what `live` then gives.
     void sweep() noexcept;
     [[nodiscard]] const Ring<Operation*>& live() const noexcept { return live_; }
+    [[nodiscard]] std::size_t count_live_below(std::uint64_t seq) const noexcept;
     [[nodiscard]] std::uint64_t last_seq() const noexcept { return last_seq_; }
     /// Every operation below this place has ended, so there is no need to look at its record.
     [[nodiscard]] std::uint64_t floor() const noexcept { return floor_; }

@@ -79,9 +79,9 @@ public:
     /// Calls `visit(Operation&)` for the records in use, each shard's oldest first, until it returns false.
     template <class Visit>
     void for_each_live(Visit&& visit) const;
-    /// The same, in reverse push order.
+    /// The same, in reverse push order, and only for those whose `seq` is below `limit`.
     template <class Visit>
-    void for_each_live_backwards(Visit&& visit) const;
+    void for_each_live_backwards(Visit&& visit, std::uint64_t limit = UINT64_MAX) const;
 
 private:
     struct Pusher;
@@ -112,11 +112,11 @@ void Shards::for_each_live(Visit&& visit) const {
 }
 
 template <class Visit>
-void Shards::for_each_live_backwards(Visit&& visit) const {
+void Shards::for_each_live_backwards(Visit&& visit, std::uint64_t limit) const {
     const std::size_t count = size();
     std::array<std::size_t, tuning::max_shards> left;  // NOLINT(*-member-init): only the first `count` are read.
     for (std::size_t shard = 0; shard < count; ++shard) {
-        left[shard] = all_[shard]->records.live().size();
+        left[shard] = all_[shard]->records.count_live_below(limit);
     }
     while (true) {
         Operation* newest = nullptr;
