@@ -41,7 +41,8 @@ int run_program(const std::vector<std::string>& words) {
     }
     std::cout << (wants_json(words) ? Json{result.json}.dump() + '\n' : result.text) << std::flush;
     if (status != status_fine) {
-        std::cerr << "rwflow: " << result.failure << '\n';
+        // In one write: Open MPI 5 may pass the start of an unfinished line on to stdout.
+        std::cerr << "rwflow: " + result.failure + '\n';
     } else if (!std::cout) {
         std::cerr << "rwflow: cannot write the result to stdout\n";
         return status_failed;
@@ -57,7 +58,7 @@ int main(int argc, char** argv) {
         const auto ranks = rwflow::ranks::join(argv);
         return rwflow::cli::run_program({argv + (argc > 0 ? 1 : 0), argv + argc});
     } catch (const std::exception& error) {
-        std::cerr << "rwflow: " << error.what() << '\n';
+        std::cerr << "rwflow: " + std::string{error.what()} + '\n';
         return rwflow::cli::status_failed;
     }
 }
