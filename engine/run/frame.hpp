@@ -64,4 +64,7 @@ struct Frame {
     Context context{*this};
 };
 
+/// `Frame::find` for another shared library, which cannot see `Frame::current`.
+RWFLOW_API bool is_in_operation(const Core& engine) noexcept;
+
 }  // namespace rwflow::detail

@@ -5,6 +5,7 @@ engine_sources += files(
   'capture.cpp',
   'core.cpp',
   'fork.cpp',
+  'frame.cpp',
   'gpu_worker.cpp',
   'host_streams.cpp',
   'issuing.cpp',
