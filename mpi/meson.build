@@ -7,6 +7,8 @@ mpi_dependencies = [
 
 mpi_sources = files(
   'gpu/nccl.cpp',
+  'machine/binding.cpp',
+  'machine/pmix.cpp',
   'machine/shares.cpp',
   'machine/world.cpp',
   'messages/exchange.cpp',
@@ -28,7 +30,7 @@ rwflow_mpi_static = static_library('rwflow-mpi', mpi_sources,
   include_directories: [public_includes, mpi_includes, root_include],
   dependencies: mpi_dependencies,
   gnu_symbol_visibility: 'inlineshidden',
-  override_options: ['unity_size=9'],
+  override_options: ['unity_size=10'],
   pic: true,
   install: true)
 rwflow_mpi_shared = shared_library('rwflow-mpi',

@@ -148,7 +148,7 @@ void add_quotas(const std::string& root, CgroupVersion version, std::vector<doub
 
 }  // namespace
 
-static std::vector<int> cpus_of(pid_t thread) {
+std::vector<int> cpus_of_thread(int thread) {
     std::vector<int> cpus;
     // The kernel refuses a mask that is smaller than its own, and one cpu_set_t holds only 1,024 CPUs.
     for (std::size_t sets = 1; sets <= 1024; sets *= 2) {
@@ -166,16 +166,17 @@ static std::vector<int> cpus_of(pid_t thread) {
             break;
         }
     }
+    return cpus;
+}
+
+std::vector<int> granted_cpus() {
+    std::vector<int> cpus = cpus_of_thread(0);
     if (cpus.empty()) {  // A sandbox forbids the call.
         cpus.resize(static_cast<std::size_t>(std::max(1L, sysconf(_SC_NPROCESSORS_ONLN))));
         std::iota(cpus.begin(), cpus.end(), 0);
     }
     return cpus;
 }
-
-std::vector<int> granted_cpus() { return cpus_of(0); }
-
-std::vector<int> parent_cpus() { return cpus_of(getppid()); }
 
 std::optional<double> cgroup_cpu_quota(const std::string& root) {
     std::vector<double> quotas;

@@ -11,8 +11,8 @@ namespace rwflow::detail {
 /// The OS indexes of the CPUs that the calling thread may run on, ascending and never empty.
 /// The kernel has already cut this down to `taskset`, the cpuset and the CPUs that are online.
 RWFLOW_API std::vector<int> granted_cpus();
-/// The same for the parent process.
-RWFLOW_API std::vector<int> parent_cpus();
+/// The same for the thread or process with that id. Empty if the system does not say.
+RWFLOW_API std::vector<int> cpus_of_thread(int thread);
 
 /// The tightest CPU quota of the process's cgroup and its ancestors, v1 or v2, in CPUs: 1.5 stands for
 /// 150 ms in every 100 ms. A file that is missing or makes no sense sets no quota.

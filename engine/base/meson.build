@@ -3,6 +3,7 @@ engine_sources += files(
   'cpu_grant.cpp',
   'fault_plan.cpp',
   'fork.cpp',
+  'launch.cpp',
   'loaded_libraries.cpp',
   'log.cpp',
   'output_file.cpp',

@@ -4,6 +4,7 @@
 #include <stdexcept>
 #include <system_error>
 
+#include "engine/base/launch.hpp"
 #include "engine/base/process.hpp"
 #include "engine/base/settings.hpp"
 #include "engine/base/text.hpp"
@@ -22,12 +23,8 @@ std::string with_infix(std::string path, const std::string& infix) {
 }  // namespace
 
 std::optional<std::uint64_t> launcher_rank() {
-    for (const char* name : {"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK"}) {
-        if (const auto rank = number_in_environment(name)) {
-            return rank;
-        }
-    }
-    return std::nullopt;
+    const std::optional<Launcher> launcher = find_launcher();
+    return launcher ? launcher->rank : std::nullopt;
 }
 
 Destination::Destination(const Options& options)

@@ -1,8 +1,13 @@
 #include "mpi/machine/shares.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
+#include <cstdlib>
+#include <filesystem>
 #include <map>
 #include <numeric>
+#include <set>
 
 namespace rwflow::detail::net {
 
@@ -62,6 +67,26 @@ std::vector<int> share_of_cpus(const Topology& topology, const std::vector<std::
     }
     std::ranges::sort(share);
     return share.empty() ? grants[place] : share;
+}
+
+// CUDA numbers from 0 the GPUs whose files the process may open, and Slurm's cgroups or a container give each rank
+// other ones. `access` obeys the cgroup, and unlike `open` wakes no GPU.
+std::vector<int> view_of_gpus(const std::string& devices) {
+    std::set<std::string> files;
+    std::error_code unreadable;
+    for (const auto& entry : std::filesystem::directory_iterator{devices, unreadable}) {
+        const std::string name = entry.path().filename();
+        if (name.starts_with("nvidia") && name.find_first_of("0123456789") == 6 &&
+            access(entry.path().c_str(), R_OK | W_OK) == 0) {
+            files.insert(name);
+        }
+    }
+    const char* const chosen = std::getenv("CUDA_VISIBLE_DEVICES");
+    std::string text = chosen != nullptr ? chosen : "all";
+    for (const std::string& file : files) {
+        text.append(" ").append(file);
+    }
+    return {text.begin(), text.end()};
 }
 
 }  // namespace rwflow::detail::net

@@ -13,7 +13,7 @@ Exchange::Exchange(Wire& wire, Ledger& ledger, bool pruned)
 
 std::exception_ptr Exchange::diverged() const { return std::make_exception_ptr(mpi::Diverged{reason_}); }
 
-void Exchange::offer(Address address, std::span<const std::byte> bytes, Done done) {
+void Exchange::offer(Address address, std::span<const std::byte> bytes, Done done, const Spot& spot) {
     std::size_t& lent_bytes = peers_[address.key.peer].lent_bytes;
     if (divergence() != nullptr) {
         done(diverged());
@@ -23,7 +23,11 @@ void Exchange::offer(Address address, std::span<const std::byte> bytes, Done don
         done(nullptr);
     } else {
         records_.write({Record::Type::offer, address.key, address.signature, bytes.size()});
-        offers_.emplace(address.key, Offer{bytes, std::move(done)});
+        offers_.emplace(address.key, Offer{bytes, std::move(done), spot});
+        if (spot.order != 0) {
+            crossings_[spot.start].offers.emplace(spot.order, UINT64_MAX);
+            relieve(spot);
+        }
     }
 }
 
@@ -42,8 +46,8 @@ void Exchange::accept(Address address, std::span<std::byte> bytes, Done done) {
 
 void Exchange::decline(Key key) { want(key, {Want::Kind::decline}); }
 
-void Exchange::await(Address address, Done done) {
-    want(address.key, {Want::Kind::await, address.signature, {}, std::move(done)});
+void Exchange::await(Address address, Done done, const Spot& spot) {
+    want(address.key, {Want::Kind::await, address.signature, {}, std::move(done), spot});
 }
 
 void Exchange::want(Key key, Want wish) {
@@ -71,8 +75,14 @@ void Exchange::match(Key key) {
     }
     Want wish = std::move(wants_.extract(wanted).mapped());
     if (kind == Want::Kind::await) {
+        if (wish.spot.order != 0 && arrived->second.record.type == Record::Type::offer) {
+            arrived->second.spot = wish.spot;
+            crossings_[wish.spot.start].arrivals.emplace(wish.spot.order, key);
+            relieve(wish.spot);
+        }
         wish.done(nullptr);
     } else {
+        leave_crossing(arrived->second.spot);
         deliver(arrivals_.extract(arrived).mapped(), std::move(wish));
     }
 }
@@ -85,7 +95,7 @@ void Exchange::deliver(const Arrival& arrival, Want wish) {
         if ((owed_bytes += sizeof(Record) + record.size_bytes) >= tuning::credit_bytes / 4) {
             records_.write({Record::Type::credit, record.key, 0, std::exchange(owed_bytes, 0)});
         }
-    } else if (record.type == Record::Type::offer && !fits) {
+    } else if (record.type == Record::Type::offer && !fits && !arrival.pulled) {
         records_.write({Record::Type::declined, record.key});
     }
     if (wish.kind == Want::Kind::decline) {
@@ -97,7 +107,7 @@ void Exchange::deliver(const Arrival& arrival, Want wish) {
         wish.done(std::make_exception_ptr(std::invalid_argument{
             "rank " + std::to_string(record.key.peer) + " has sent " + std::to_string(record.size_bytes) +
             " bytes, and the buffer has " + std::to_string(wish.bytes.size()) + ". Give both the same size."}));
-    } else if (record.type == Record::Type::data) {
+    } else if (record.type == Record::Type::data || arrival.pulled) {
         std::ranges::copy(std::as_bytes(std::span{arrival.body}), wish.bytes.begin());
         wish.done(nullptr);
     } else {
@@ -121,8 +131,63 @@ void Exchange::start_pulls() {
     }
 }
 
-void Exchange::serve(Key key) {
+// See Note [Receiving in place].
+void Exchange::relieve(const Spot& spot) {
+    Crossing& crossing = crossings_.at(spot.start);
+    if (crossing.offers.empty() || divergence() != nullptr) {
+        return;
+    }
+    auto& [sent, helped] = *crossing.offers.begin();
+    if (const auto held_up = crossing.arrivals.upper_bound(sent);
+        held_up != crossing.arrivals.end() && held_up->first < helped) {
+        helped = held_up->first;
+        pull_early(held_up->second);
+    }
+}
+
+void Exchange::pull_early(Key key) {
+    const auto arrival = std::make_shared<Arrival>(std::move(arrivals_.extract(key).mapped()));
+    leave_crossing(std::exchange(arrival->spot, {}));
+    try {
+        arrival->body.resize(arrival->record.size_bytes);
+    } catch (const std::bad_alloc&) {
+        break_off("rank " + std::to_string(wire_.rank()) + " has no memory to receive " +
+                  std::to_string(arrival->record.size_bytes) +
+                  " bytes into a buffer that it is still sending. Exchange the buffer in parts.");
+        return;
+    }
+    arrival->pulled = true;
+    ++early_pulls_;
+    const auto arrive = [this, key, arrival](const std::exception_ptr&) {
+        --early_pulls_;
+        if (divergence() == nullptr) {
+            arrivals_.emplace(key, std::move(*arrival));
+            match(key);
+        }
+    };
+    waiting_pulls_.emplace_back(key, Want{.bytes = std::as_writable_bytes(std::span{arrival->body}), .done = arrive});
+    start_pulls();
+}
+
+void Exchange::leave_crossing(const Spot& spot) {
+    if (const auto found = spot.order != 0 ? crossings_.find(spot.start) : crossings_.end();
+        found != crossings_.end()) {
+        found->second.offers.erase(spot.order);
+        found->second.arrivals.erase(spot.order);
+        if (found->second.offers.empty() && found->second.arrivals.empty()) {
+            crossings_.erase(found);
+        }
+    }
+}
+
+Exchange::Offer Exchange::take_offer(Key key) {
     Offer offered = std::move(offers_.extract(key).mapped());
+    leave_crossing(offered.spot);
+    return offered;
+}
+
+void Exchange::serve(Key key) {
+    Offer offered = take_offer(key);
     ++payloads_;
     wire_.send(key.peer, Wire::Tag::payload, offered.bytes, [this, done = std::move(offered.done)](int, std::size_t) {
         --payloads_;
@@ -145,7 +210,7 @@ void Exchange::read(const Record& record, std::string_view body) {
             serve(record.key);
             break;
         case Record::Type::declined:  // The receiver reports why.
-            offers_.extract(record.key).mapped().done(nullptr);
+            take_offer(record.key).done(nullptr);
             break;
         case Record::Type::credit:
             peer.lent_bytes -= record.size_bytes;
@@ -164,7 +229,7 @@ void Exchange::read(const Record& record, std::string_view body) {
             break_off(std::string{body});
             for (auto entry = offers_.begin(); entry != offers_.end();) {
                 if (const auto each = entry++; each->first.peer == record.key.peer) {
-                    offers_.extract(each).mapped().done(diverged());
+                    take_offer(each->first).done(diverged());
                 }
             }
             break;
@@ -214,7 +279,8 @@ void Exchange::check_fences() {
             return;
         }
     }
-    if (all_here && fences_done_) {
+    // An early pull may outlast a receive that has failed, and the next epoch uses its key again.
+    if (all_here && fences_done_ && early_pulls_ == 0) {
         std::exchange(fences_done_, nullptr)(nullptr);
     }
 }

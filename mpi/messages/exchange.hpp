@@ -6,6 +6,12 @@
 // the order of those answers, which is the order of the receives, so MPI's own order matches them. Nothing that MPI
 // has been given waits for an operation, and so no limit on requests can close a cycle.
 //
+// Note [Receiving in place]
+// Ranks that each send a buffer and then receive into it would wait for ever: each receive follows that rank's send,
+// which needs the next rank's receive. So a message that is held up by an unanswered offer of its own destination is
+// pulled to the heap at once, and copied when its receive starts. An offer does that only for a receive earlier than
+// any that it has helped, so a fast sender cannot fill the heap. A reply never needs it: its request has gone by then.
+//
 // Note [Breaking]
 // A rank that finds divergence, or hears of it, tells all others, and sends no "go" after that. It fails its receives
 // at once, but keeps each offer until that peer has told it too: a "go" may be on its way. So MPI finishes whatever
@@ -28,6 +34,12 @@ struct Address {
     std::uint64_t signature = 0;
 };
 
+/// The bytes of a `send` or a `receive`, and its place among those calls. Other messages have none, and `order` 0.
+struct Spot {
+    std::pair<std::uint64_t, std::size_t> start{};  // The id of the buffer's variable, and the offset.
+    std::uint64_t order = 0;
+};
+
 class Exchange {
 public:
     /// Gets null, or the error. It may be called before the call that takes it returns.
@@ -36,7 +48,7 @@ public:
     Exchange(Wire& wire, Ledger& ledger, bool pruned);
 
     /// A sender makes one of these two calls. The bytes must stay until `done`.
-    void offer(Address address, std::span<const std::byte> bytes, Done done);
+    void offer(Address address, std::span<const std::byte> bytes, Done done, const Spot& spot = {});
     void offer_failure(Address address, const Fault& fault);
     /// An empty message, or the failure, without which that rank does not leave its call.
     void offer_verdict(Address address, const Fault* fault);
@@ -44,7 +56,7 @@ public:
     void accept(Address address, std::span<std::byte> bytes, Done done);
     void decline(Key key);
     /// Before those: until the sender has made its call.
-    void await(Address address, Done done);
+    void await(Address address, Done done, const Spot& spot);
 
     /// Sends the ledger's entries on.
     void audit();
@@ -75,6 +87,7 @@ private:
     struct Offer {
         std::span<const std::byte> bytes;
         Done done;
+        Spot spot;
     };
     struct Want {
         enum class Kind : std::uint8_t { await, accept, decline };
@@ -83,10 +96,18 @@ private:
         std::uint64_t signature = 0;
         std::span<std::byte> bytes{};
         Done done{};
+        Spot spot{};
     };
     struct Arrival {
         Record record;
         std::string body;
+        Spot spot{};          // Once its receive has awaited it.
+        bool pulled = false;  // An offer whose bytes are in `body`.
+    };
+    /// What is pending at one `Spot::start`, by `Spot::order`.
+    struct Crossing {
+        std::map<std::uint64_t, std::uint64_t> offers;  // To the earliest receive that each has helped.
+        std::map<std::uint64_t, Key> arrivals;
     };
     struct Peer {
         std::size_t lent_bytes = 0;  // Data that it may still be keeping for its receives.
@@ -100,7 +121,11 @@ private:
     void match(Key key);
     void deliver(const Arrival& arrival, Want wish);
     void start_pulls();
+    Offer take_offer(Key key);
     void serve(Key key);
+    void relieve(const Spot& spot);
+    void pull_early(Key key);
+    void leave_crossing(const Spot& spot);
     void check_fences();
     void compare(std::string_view batch);
     [[nodiscard]] std::exception_ptr diverged() const;
@@ -113,6 +138,8 @@ private:
     std::map<Key, Offer> offers_;
     std::map<Key, Want> wants_;
     std::map<Key, Arrival> arrivals_;
+    std::map<decltype(Spot::start), Crossing> crossings_;
+    int early_pulls_ = 0;
     std::deque<std::pair<Key, Want>> waiting_pulls_;
     int pulls_ = 0;
     int payloads_ = 0;  // Large sends and receives that MPI has.

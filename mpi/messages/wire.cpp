@@ -5,12 +5,22 @@
 #include <algorithm>
 #include <exception>
 #include <numeric>
+#include <sstream>
 #include <stdexcept>
+#include <string>
 
+#include "engine/base/launch.hpp"
 #include "mpi/tuning.hpp"
 
 namespace rwflow::detail::net {
 namespace {
+
+// Between machines, MPICH 5.0 on UCX may never complete a receive from MPI_ANY_SOURCE. A probe for the source is safe.
+#ifdef MPICH_VERSION
+constexpr bool probes_for_source = true;
+#else
+constexpr bool probes_for_source = false;
+#endif
 
 std::vector<std::vector<int>> gather_lists(MPI_Comm ranks, const std::vector<int>& own) {
     int count = 0;
@@ -30,19 +40,57 @@ std::vector<std::vector<int>> gather_lists(MPI_Comm ranks, const std::vector<int
     return lists;
 }
 
+// As "Open MPI v4.1.4" or "MPICH Version: 4.2.0".
+std::string mpi_library_name() {
+    std::string text(MPI_MAX_LIBRARY_VERSION_STRING, '\0');
+    int length = 0;
+    MPI_Get_library_version(text.data(), &length);
+    std::string name;
+    std::istringstream words{text.substr(0, std::min(text.find_first_of(",\n"), text.find('\0')))};
+    for (std::string word; words >> word;) {
+        name.append(name.empty() ? "" : " ").append(word);
+    }
+    return name;
+}
+
+// An MPI that does not understand the launcher takes the process for one that was started by hand.
+void refuse_foreign_launcher(const std::optional<Launcher>& launcher) {
+    int size = 0;
+    MPI_Comm_size(MPI_COMM_WORLD, &size);
+    if (size == 1 && launcher && !launcher->sign_of_others.empty()) {
+        throw std::runtime_error{
+            "cannot join the other ranks: " + launcher->name + " has started several processes (" +
+            launcher->sign_of_others + "), but this program's MPI (" + mpi_library_name() +
+            ") finds only this one, so each would run the whole job.\n"
+            "  Start it with the mpiexec of that MPI, or build it with the launcher's MPI. Under Slurm, give srun the "
+            "--mpi= that this MPI supports: pmix or pmi2.\n"
+            "  For separate jobs, start each through `env " +
+            launcher->hiding_flags + "`."};
+    }
+}
+
 }  // namespace
 
 struct Wire::State {
+    /// A receive from anyone that MPI has not been given yet.
+    struct Listener {
+        Tag tag;
+        std::span<std::byte> bytes;
+        Done done;
+    };
+
     MPI_Comm communicator = MPI_COMM_NULL;
     bool finalises = false;
     int exceptions = std::uncaught_exceptions();
     std::vector<MPI_Request> requests;
     std::vector<Done> callbacks;  // One for each request.
+    std::optional<Listener> listener;
     std::vector<int> indexes;
     std::vector<MPI_Status> statuses;
 };
 
 Wire::Wire(std::optional<int> fortran_handle) : state_{std::make_unique<State>()} {
+    const std::optional<Launcher> launcher = find_launcher();  // Starting MPI alone sets some of its variables.
     int started = 0;
     int finalised = 0;
     MPI_Initialized(&started);
@@ -59,6 +107,7 @@ Wire::Wire(std::optional<int> fortran_handle) : state_{std::make_unique<State>()
         MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &level);
         state_->finalises = true;
     }
+    refuse_foreign_launcher(launcher);
     MPI_Comm given = fortran_handle ? MPI_Comm_f2c(*fortran_handle) : MPI_COMM_WORLD;
     int unusable = given == MPI_COMM_NULL || given == MPI_Comm{} ? 1 : 0;
     if (unusable == 0) {
@@ -141,6 +190,10 @@ void Wire::send(int to, Tag tag, std::span<const std::byte> bytes, Done done) {
 }
 
 void Wire::receive(int from, Tag tag, std::span<std::byte> bytes, Done done) {
+    if (probes_for_source && from == anyone) {
+        state_->listener = State::Listener{tag, bytes, std::move(done)};
+        return;
+    }
     start_chunks(bytes.size(), std::move(done), [&](std::size_t offset, int count, MPI_Request* request) {
         MPI_Irecv(bytes.data() + offset, count, MPI_BYTE, from == anyone ? MPI_ANY_SOURCE : from, static_cast<int>(tag),
                   state_->communicator, request);
@@ -149,6 +202,15 @@ void Wire::receive(int from, Tag tag, std::span<std::byte> bytes, Done done) {
 
 bool Wire::poll() {
     State& state = *state_;
+    if (state.listener) {
+        int found = 0;
+        MPI_Status status;
+        MPI_Iprobe(MPI_ANY_SOURCE, static_cast<int>(state.listener->tag), state.communicator, &found, &status);
+        if (found != 0) {
+            receive(status.MPI_SOURCE, state.listener->tag, state.listener->bytes, std::move(state.listener->done));
+            state.listener.reset();
+        }
+    }
     state.indexes.resize(state.requests.size());
     state.statuses.resize(state.requests.size());
     int count = 0;
@@ -178,6 +240,6 @@ bool Wire::poll() {
     return true;
 }
 
-std::size_t Wire::open_requests() const noexcept { return state_->requests.size(); }
+std::size_t Wire::open_requests() const noexcept { return state_->requests.size() + (state_->listener ? 1 : 0); }
 
 }  // namespace rwflow::detail::net

@@ -36,6 +36,7 @@ public:
     [[nodiscard]] std::vector<std::vector<int>> gather_on_machine(const std::vector<int>& own, int& place) const;
 
     /// Of any size. Between two ranks, those with one tag match in order. `poll` calls `done`.
+    /// Only one receive at a time may be from `anyone`.
     void send(int to, Tag tag, std::span<const std::byte> bytes, Done done);
     void receive(int from, Tag tag, std::span<std::byte> bytes, Done done);
     /// Returns whether anything has completed.

@@ -1,4 +1,5 @@
 // The public `Communicator`, and what its templates call.
+#include "engine/extension.hpp"
 #include "mpi/ranks/rank.hpp"
 
 namespace rwflow::mpi {
@@ -17,24 +18,57 @@ int Communicator::size() const noexcept { return rank_->size; }
 
 Traffic Communicator::traffic() const noexcept { return rank_->traffic; }
 
-void Communicator::wait_all(detail::Caller caller) { rank_->wait_all(caller.location); }
+Communicator::Turn::Turn(Communicator& ranks) : in_call_{ranks.in_call_} {
+    if (detail::is_in_operation(*detail::Internals::core(ranks.rank_->engine))) [[unlikely]] {
+        throw std::logic_error{
+            "cannot use a Communicator inside an operation: operations run in another order on each rank, so the "
+            "calls would not match. Make the call from the thread that pushes."};
+    }
+    if (in_call_.exchange(true, std::memory_order_acquire)) [[unlikely]] {
+        throw std::logic_error{
+            "cannot use the Communicator: another thread is in one of its calls, and their order would differ between "
+            "the ranks. Use it from one thread at a time, or make a Communicator for each."};
+    }
+}
 
-void Communicator::progress() { rank_->drive(); }
+void Communicator::wait_all(detail::Caller caller) {
+    const Turn turn{*this};
+    rank_->wait_all(caller.location);
+}
 
-void Communicator::give_up(std::string_view reason) { rank_->leave(reason); }
+void Communicator::progress() {
+    const Turn turn{*this};
+    rank_->drive();
+}
 
-void Communicator::send_bytes(const BufferArgument& buffer, int to, int tag) { rank_->send(buffer, to, tag); }
+void Communicator::give_up(std::string_view reason) {
+    const Turn turn{*this};
+    rank_->leave(reason);
+}
 
-void Communicator::receive_bytes(const BufferArgument& buffer, int from, int tag) { rank_->receive(buffer, from, tag); }
+void Communicator::send_bytes(const BufferArgument& buffer, int to, int tag) {
+    const Turn turn{*this};
+    rank_->send(buffer, to, tag);
+}
 
-void Communicator::broadcast_bytes(const BufferArgument& buffer, int root) { rank_->broadcast(buffer, root); }
+void Communicator::receive_bytes(const BufferArgument& buffer, int from, int tag) {
+    const Turn turn{*this};
+    rank_->receive(buffer, from, tag);
+}
+
+void Communicator::broadcast_bytes(const BufferArgument& buffer, int root) {
+    const Turn turn{*this};
+    rank_->broadcast(buffer, root);
+}
 
 void Communicator::reduce_bytes(const BufferArgument& buffer, const detail::net::Reducer& reducer) {
+    const Turn turn{*this};
     rank_->all_reduce(buffer, reducer);
 }
 
 std::shared_ptr<detail::net::Spread> Communicator::make(std::size_t size_bytes, int owner, std::string_view name,
                                                         detail::Caller caller) {
+    const Turn turn{*this};
     return rank_->make(size_bytes, owner, name, caller.location);
 }
 
@@ -42,12 +76,24 @@ detail::net::WatchPtr Communicator::plan(const int* rank, const PushOptions& opt
     return rank_->plan(rank, options, uses_);
 }
 
-void Communicator::forget(const SpreadUse& buffer, bool heal) { rank_->forget(buffer, heal); }
+void Communicator::forget(const SpreadUse& buffer, bool heal) {
+    const Turn turn{*this};
+    rank_->forget(buffer, heal);
+}
 
-void Communicator::wait_spread(const SpreadUse& buffer) { rank_->wait(buffer); }
+void Communicator::wait_spread(const SpreadUse& buffer) {
+    const Turn turn{*this};
+    rank_->wait(buffer);
+}
 
-detail::BufferRange Communicator::bring_everywhere(const SpreadUse& buffer) { return rank_->bring_everywhere(buffer); }
+detail::BufferRange Communicator::bring_everywhere(const SpreadUse& buffer) {
+    const Turn turn{*this};
+    return rank_->bring_everywhere(buffer);
+}
 
-void Communicator::wait_local(const BufferArgument& buffer) { rank_->wait_local(buffer); }
+void Communicator::wait_local(const BufferArgument& buffer) {
+    const Turn turn{*this};
+    rank_->wait_local(buffer);
+}
 
 }  // namespace rwflow::mpi

@@ -4,14 +4,31 @@
 #include "mpi/machine/world.hpp"
 
 namespace rwflow::detail::net {
+namespace {
+
+bool agreed_pruning(const Wire& wire, bool pruned) {
+    const std::vector<std::vector<int>> choices = wire.gather({pruned ? 1 : 0});
+    const auto rank_with = [&](int choice) {
+        return std::ranges::find(choices, std::vector{choice}) - choices.begin();
+    };
+    if (rank_with(pruned ? 0 : 1) != wire.size()) {
+        throw std::invalid_argument{"cannot make the Communicator: `pruned` is true on rank " +
+                                    std::to_string(rank_with(1)) + " and false on rank " +
+                                    std::to_string(rank_with(0)) + ". Give all ranks the same."};
+    }
+    return pruned;
+}
+
+}  // namespace
 
 Rank::Rank(const mpi::World& world, Engine& used_engine, Storage& used_storage, const mpi::CommunicatorOptions& options)
-    : wire_{world.state_->wire.fortran_handle()},
+    : world_{world.state_},
+      wire_{world_->wire.fortran_handle()},
       engine{used_engine},
       storage{used_storage},
       own{wire_.rank()},
       size{wire_.size()},
-      pruned_{options.pruned},
+      pruned_{agreed_pruning(wire_, options.pruned)},
       log_{Internals::core(engine)->log},
       nccl_{Nccl::connect(wire_, engine, options.gpu, log_)},
       ledger_{own, size, pruned_},

@@ -16,6 +16,7 @@ namespace rwflow::detail::net {
 inline constexpr int transfer_priority = INT_MAX;
 
 class Rank {
+    const std::shared_ptr<const WorldState> world_;  // Keeps MPI running.
     Wire wire_;
 
 public:
@@ -71,6 +72,8 @@ private:
     Address next_collective();
 
     // transfers.cpp
+    /// For a `send` or a `receive`.
+    WatchPtr watch_at(const BufferArgument& buffer);
     void push_send(const BufferArgument& buffer, Address address, WatchPtr watch);
     void push_receive(const BufferArgument& buffer, Address address, WatchPtr watch);
 
@@ -107,6 +110,7 @@ private:
     std::uint64_t number_ = 0;  // Of the current call, among those that all ranks make.
     std::uint64_t collectives_ = 0;
     std::uint64_t buffers_ = 0;
+    std::uint64_t transfers_ = 0;  // Calls of `send` and `receive`.
     Deadline next_drive_{};
     bool divergence_seen_ = false;
     std::string farewell_;  // From `leave`. The exchange hears of it a little later.

@@ -120,6 +120,12 @@ TEST_CASE("a wait or a push that throws on one rank alone ends those of the othe
     }
 }
 
+TEST_CASE("ranks that differ in `pruned` get no communicator", "[divergence]") {
+    const auto error =
+        thrown_by<std::invalid_argument>([] { const DivergingRig rig{{.pruned = world().rank() == 1}}; });
+    CHECK(says(error, "true on rank 1 and false on rank 0"));
+}
+
 TEST_CASE("a pruned rank may leave out what does not concern it, and only that", "[divergence]") {
     DivergingRig rig{{.pruned = true}};
     const auto error = rig.verdict([&] {

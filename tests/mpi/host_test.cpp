@@ -1,12 +1,10 @@
-// rwflow as the guest of a program that has started MPI, and its share of the machine.
+// rwflow as the guest of a program that has started MPI.
 #include <mpi.h>
 #include <sys/resource.h>
 
 #include <cstdlib>
 #include <thread>
 
-#include "engine/base/cpu_grant.hpp"
-#include "mpi/machine/shares.hpp"
 #include "tests/mpi/rig.hpp"
 
 namespace rwflow::test {
@@ -17,7 +15,8 @@ struct Host {
         if (const char* level = std::getenv("RWFLOW_TEST_THREAD_LEVEL")) {
             int given = 0;
             int rank = 0;
-            MPI_Init_thread(nullptr, nullptr, std::stoi(level), &given);
+            MPI_Init_thread(nullptr, nullptr,
+                            std::string_view{level} == "single" ? MPI_THREAD_SINGLE : MPI_THREAD_MULTIPLE, &given);
             MPI_Comm_rank(MPI_COMM_WORLD, &rank);
             MPI_Comm_split(MPI_COMM_WORLD, 0, -rank, &reversed);
             world.emplace(MPI_Comm_c2f(reversed));
@@ -128,54 +127,6 @@ TEST_CASE("rule 15: with nothing pending, nothing polls", "[machine]") {
         quiet = context_switches() - before < 30 && std::clock() - start < CLOCKS_PER_SEC / 20;
     }
     CHECK(quiet);
-}
-
-TEST_CASE("the ranks of this machine cover its CPUs, and share none if there are enough", "[machine]") {
-    const std::vector<int> before = detail::granted_cpus();
-    const std::vector<int> all = detail::parent_cpus();
-    RankRig rig{Options{}};
-    CHECK(detail::granted_cpus() == before);
-    CHECK(rig.engine.workers() <= std::ssize(world().cpus()));
-
-    const Buffer<int> users = rig.filled(all.back() + 1, 0);
-    std::vector<int> of_worker;
-    rig.storage.push(
-        [&](View<int> counts) {
-            of_worker = detail::granted_cpus();
-            for (const int cpu : all) {
-                counts[cpu] = std::ranges::binary_search(world().cpus(), cpu) ? 1 : 0;
-            }
-        },
-        write(users));
-    rig.ranks.all_reduce(users);
-    const std::vector<int> counts = rig.values(users);
-    CHECK(std::ranges::includes(all, world().cpus()));
-    CHECK(std::ranges::includes(world().cpus(), of_worker));
-    for (const int cpu : all) {
-        CHECK(counts[cpu] >= 1);
-        CHECK(counts[cpu] <= (rig.size + std::ssize(all) - 1) / std::ssize(all));
-    }
-}
-
-TEST_CASE("described machines are divided by whole cores", "[machine]") {
-    using Cpus = std::vector<int>;
-    using detail::net::share_of, detail::net::share_of_cpus;
-    detail::Topology topology = detail::topology_from_synthetic("pack:2 core:2 pu:2(indexes=2*4:1*2)");
-    const Cpus all{0, 1, 2, 3, 4, 5, 6, 7};
-    CHECK(share_of_cpus(topology, {all, all}, 0) == Cpus{0, 1, 4, 5});
-    CHECK(share_of_cpus(topology, {all, all}, 1) == Cpus{2, 3, 6, 7});
-    CHECK(share_of_cpus(topology, std::vector(8, all), 1) == Cpus{4});
-    CHECK(share_of_cpus(topology, std::vector(16, all), 15) == Cpus{7});
-    const Cpus left{0, 1, 4, 5};
-    const Cpus right{2, 3, 6, 7};
-    CHECK(share_of_cpus(topology, {left, right, left, right}, 2) == Cpus{1, 5});
-    CHECK(share_of_cpus(topology, {{3}, {3}}, 1) == Cpus{3});
-    topology.cores[2].slowness = topology.cores[3].slowness = 1;
-    CHECK(share_of_cpus(topology, {all, all}, 1) == Cpus{1, 3, 5, 7});
-
-    CHECK(share_of(4, 1, 2) == std::vector{2, 3});
-    CHECK(share_of(2, 2, 4) == std::vector{1});
-    CHECK(share_of(0, 1, 2).empty());
 }
 
 }  // namespace rwflow::test

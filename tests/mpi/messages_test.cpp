@@ -41,6 +41,52 @@ TEST_CASE("a send reads its version, and meets the receive with its tag and turn
     rig.ranks.wait_all();
 }
 
+TEST_CASE("all ranks may send a buffer and then receive into it", "[messages][short]") {
+    RankRig rig;
+    for (const std::size_t count : message_counts) {
+        const Buffer<int> ring = rig.filled(count, rig.rank);
+        for (int step = 0; step < 2 * rig.size + 1; ++step) {
+            rig.ranks.send(ring, rig.next);
+            rig.ranks.receive(ring, rig.previous);
+        }
+        CHECK((rig.values(ring) == std::vector(count, rig.previous)));
+    }
+    const Buffer<int> ring = rig.filled(50'000, 1);
+    rig.ranks.send(ring, rig.next);
+    rig.ranks.receive(ring.slice(0, 40'000), rig.previous);
+    CHECK(says(thrown_by<OpError>([&] { rig.ranks.wait(ring); }), "Give both the same size"));
+    rig.ranks.wait_all();
+}
+
+TEST_CASE("a communicator refuses an operation, and a second thread", "[messages][short]") {
+    RankRig rig;
+    const Buffer<int> value = rig.filled(1, 1);
+    const Var inside = rig.engine.var();
+    rig.engine.push([&] { rig.ranks.all_reduce(value); }, {write(inside)});
+    CHECK(says(thrown_by<OpError>([&] { rig.engine.wait(inside); }), "inside an operation"));
+
+    // A push copies its body, so the copy runs within the call.
+    struct Body {
+        explicit Body(std::function<void()> copied) : on_copy{std::move(copied)} {}
+        Body(const Body& other) { other.on_copy(); }
+        Body(Body&&) noexcept = default;
+        void operator()(View<const int> /*unused*/) const {}
+        std::function<void()> on_copy;
+    };
+    std::optional<std::logic_error> refusal;
+    const Body body{[&] {
+        refusal = std::async(std::launch::async, [&] {
+                      return thrown_by<std::logic_error>([&] { rig.ranks.all_reduce(value); });
+                  }).get();
+    }};
+    for (int rank = 0; rank < rig.size; ++rank) {
+        rig.ranks.push_on(rank, {}, body, read(value));
+    }
+    CHECK(says(refusal, "another thread"));
+    rig.ranks.all_reduce(value);
+    CHECK(rig.values(value)[0] == rig.size);
+}
+
 TEST_CASE("a pending receive holds no worker, and takes no block", "[messages]") {
     RankRig rig{{.workers = 1}};
     const Buffer<int> in = rig.storage.buffer<int>(1 << 20);
@@ -306,6 +352,16 @@ TEST_CASE("more transfers are in flight than MPI need have tags", "[large]") {
         wrong += rig.storage.host_read(buffers[index])[63] != index ? 1 : 0;
     }
     CHECK(wrong == 0);
+}
+
+// test_program.py runs this, since the World must be the one that starts MPI.
+TEST_CASE("a communicator outlives its World", "[.]") {
+    std::optional<mpi::World> own{std::in_place};
+    Engine engine = own->engine();
+    Storage storage{engine};
+    mpi::Communicator ranks{*own, engine, storage};
+    own.reset();
+    ranks.wait_all();
 }
 
 // test_program.py runs these three, and expects the launcher to fail.

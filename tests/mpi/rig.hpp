@@ -10,7 +10,7 @@
 
 namespace rwflow::test {
 
-/// With RWFLOW_TEST_THREAD_LEVEL the test is a host: it starts MPI at that level, and reverses the ranks.
+/// With RWFLOW_TEST_THREAD_LEVEL the test is a host: it starts MPI as "single" or "multiple", and reverses the ranks.
 const mpi::World& world();
 
 struct RankRig {

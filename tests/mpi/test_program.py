@@ -1,26 +1,26 @@
-"""`rwflow run` and `rwflow train` under mpirun, and ranks that die. The arguments are the launcher's command."""
+"""`rwflow run` and `rwflow train` under mpirun, and ranks that die."""
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 import unittest
 from pathlib import Path
 
+from launcher import KIND, MACHINES, MPIEXEC, launcher
 from program import ENVIRONMENT, PROGRAM, JsonObject, rwflow
 from test_train import FASHION_MNIST, FILES, TrainTest
 
-MPIRUN = sys.argv[1:]
-
 
 def launch(*words: str) -> subprocess.CompletedProcess[str]:
-    return subprocess.run([*MPIRUN, *words], capture_output=True, text=True, env=ENVIRONMENT, timeout=200)
+    return subprocess.run([*launcher(), *words], capture_output=True, text=True, env=ENVIRONMENT, timeout=200)
 
 
 class OnRanks(TrainTest):
-    def on(self, ranks: int, *arguments: str, flags: tuple[str, ...] = ()) -> JsonObject:
-        process = launch(*flags, "-n", str(ranks), PROGRAM, *arguments, "--json")
+    def on(self, ranks: int, *arguments: str) -> JsonObject:
+        process = launch("-n", str(ranks), PROGRAM, *arguments, "--json")
         self.assertEqual((process.returncode, process.stderr), (0, ""))
         result = json.loads(process.stdout)  # So only one rank has printed.
         self.assertEqual(result["ranks"], ranks)
@@ -34,18 +34,9 @@ class OnRanks(TrainTest):
                 for key in ("factor_digest", "ops", "edges", "matches_serial"):
                     self.assertEqual(result[key], alone[key], key)
                 # Each rank rounds its part of the CPUs, or of their quota, up.
-                self.assertIn(result["workers"], range(max(ranks, alone["workers"]), alone["workers"] + ranks))
+                cpus = alone["workers"] * min(ranks, MACHINES)
+                self.assertIn(result["workers"], range(max(ranks, cpus), cpus + ranks))
                 self.assertGreater(result["work_seconds"], result["critical_path_seconds"])
-
-    def test_a_binding_that_was_asked_for_is_kept(self) -> None:
-        self.assertEqual(self.on(1, "run", "--size=300", flags=("--bind-to", "hwthread"))["workers"], 1)
-
-    def test_a_binding_that_was_not_asked_for_stays_within_the_cpus_of_mpirun(self) -> None:
-        command = ["taskset", "-c", str(max(os.sched_getaffinity(0))), *MPIRUN, "-n", "1"]
-        command += [os.environ["RWFLOW_MPI_TEST"], "the ranks of this machine cover its CPUs*"]
-        process = subprocess.run(command, capture_output=True, text=True, env=ENVIRONMENT, timeout=200)
-        self.assertEqual(process.returncode, 0, process.stdout + process.stderr)
-        self.assertIn("in 1 test case", process.stdout)
 
     def check_training(self, command: list[str], again: tuple[int, ...]) -> None:
         alone = self.succeed(*command)
@@ -100,6 +91,10 @@ class OnRanks(TrainTest):
             self.assertNotEqual(process.returncode, 0)
             self.assertIn("rank 1 with PID", process.stdout + process.stderr)
 
+    def test_mpi_runs_until_the_last_communicator_is_gone(self) -> None:
+        process = launch("-n", "1", os.environ["RWFLOW_MPI_TEST"], "a communicator outlives its World")
+        self.assertEqual(process.returncode, 0, process.stdout + process.stderr)
+
     def test_the_program_loads_no_mpi_by_itself(self) -> None:
         loaded = rwflow("run", "--size=1", LD_DEBUG="files").stderr
         self.assertIn(b"libstdc++", loaded)
@@ -108,6 +103,8 @@ class OnRanks(TrainTest):
     def test_the_benchmark_gets_one_factor_from_all(self) -> None:
         if len(os.sched_getaffinity(0)) < 2:
             self.skipTest("it binds two ranks")
+        if KIND != "ompi4" or MACHINES > 1 or not Path(MPIEXEC).samefile(shutil.which("mpirun") or "/"):
+            self.skipTest("it starts the mpirun on the PATH, with the flags of Open MPI 4")
         script = Path(__file__).parents[2] / "tools/bench/ranks.py"
         command = [sys.executable, script, "--build", Path(PROGRAM).parents[1], "--size=800", "--rounds=1"]
         variables = ENVIRONMENT | {"OMPI_MCA_btl_vader_single_copy_mechanism": "none"}
@@ -117,4 +114,4 @@ class OnRanks(TrainTest):
 
 
 if __name__ == "__main__":
-    unittest.main(argv=sys.argv[:1])
+    unittest.main()

@@ -12,9 +12,11 @@ SHARED_BETWEEN_LIBRARIES = {"ForkParticipant", "describe", "handle_watch", "quot
 SHARED_BETWEEN_LIBRARIES |= {
     "Log",
     "bind_this_thread",
+    "cpus_of_thread",
+    "find_launcher",
     "granted_cpus",
+    "is_in_operation",
     "name_this_thread",
-    "parent_cpus",
     "this_machine",
 }
 

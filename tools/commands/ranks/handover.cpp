@@ -1,17 +1,13 @@
 // In the rwflow program: hands over to rwflow-mpi, if a launcher has started it.
 #include <unistd.h>
 
-#include <algorithm>
-#include <array>
-#include <cstdlib>
 #include <filesystem>
 
+#include "engine/base/launch.hpp"
 #include "tools/commands/ranks/ranks.hpp"
 
 namespace rwflow::ranks {
 namespace {
-
-bool is_set(const char* name) { return std::getenv(name) != nullptr; }
 
 bool runs_on_ranks(char** argv) {
     while (*argv != nullptr && *++argv != nullptr) {
@@ -22,16 +18,12 @@ bool runs_on_ranks(char** argv) {
     return false;
 }
 
-bool has_other_ranks() {
-    return std::ranges::any_of(std::array{"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"},
-                               [](const char* name) { return is_set(name) && std::getenv(name) != std::string{"1"}; });
-}
-
 }  // namespace
 
 std::unique_ptr<Ranks> join(char** argv) {
-    if (std::ranges::none_of(std::array{"OMPI_COMM_WORLD_SIZE", "PMIX_RANK", "PMI_SIZE"}, is_set) ||
-        !runs_on_ranks(argv)) {
+    const std::optional<detail::Launcher> launcher = runs_on_ranks(argv) ? detail::find_launcher() : std::nullopt;
+    // A single task of Slurm needs no MPI, which may be unable to start there.
+    if (!launcher || (launcher->kind == detail::Launcher::Kind::slurm && launcher->sign_of_others.empty())) {
         return nullptr;
     }
     namespace fs = std::filesystem;
@@ -39,10 +31,14 @@ std::unique_ptr<Ranks> join(char** argv) {
     for (const fs::path& folder : {here, here / fs::path{RWFLOW_DRIVER_DIR}.lexically_relative(RWFLOW_BIN_DIR)}) {
         execv((folder / "rwflow-mpi").c_str(), argv);
     }
-    if (has_other_ranks()) {
-        throw std::runtime_error{
-            "cannot run on several ranks: this build has no rwflow-mpi. Install Open MPI (libopenmpi-dev and "
-            "openmpi-bin), configure with -Dmpi=enabled, and build all targets."};
+    if (!launcher->sign_of_others.empty()) {
+        throw std::runtime_error{"cannot run on several ranks: " + launcher->name + " has started this process (" +
+                                 launcher->sign_of_others +
+                                 "), but this build has no rwflow-mpi, so each rank would run the whole job.\n"
+                                 "  Install that launcher's MPI (on Debian, libopenmpi-dev and openmpi-bin), configure "
+                                 "with -Dmpi=enabled, and build all targets.\n"
+                                 "  For separate jobs, start each through `env " +
+                                 launcher->hiding_flags + "`."};
     }
     return nullptr;
 }

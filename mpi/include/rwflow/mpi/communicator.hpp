@@ -6,6 +6,7 @@
 //     storage.push(step, read(gradient), write(weights));
 #pragma once
 
+#include <atomic>
 #include <rwflow/mpi/detail/pushing.hpp>
 #include <rwflow/mpi/errors.hpp>
 #include <rwflow/mpi/world.hpp>
@@ -17,7 +18,7 @@ enum class Reduction : std::uint8_t { sum, product, min, max };
 
 /// Fields are only ever appended.
 struct CommunicatorOptions {
-    /// The same on all ranks. Each may then leave out the pushes that do not concern it.
+    /// Each rank may then leave out the pushes that do not concern it.
     bool pruned = false;
     /// If every rank gives a GPU of its own and can load NCCL, the collectives run there.
     Device gpu{};
@@ -36,13 +37,14 @@ struct Traffic {
 
 /// Joins one `Storage` on each rank. Destroy it before the storage and the engine.
 ///
-/// One thread at a time may use it, and no operation may. All ranks make the same calls in the same order, except
-/// for `send`, `receive`, `progress`, `give_up` and `wait` on a `Buffer`. Only the waits block. Each call throws
-/// `Diverged` once the ranks have, `std::invalid_argument` for a rank that does not exist or a foreign buffer, and
-/// `std::logic_error` inside a `capture`; `progress` and `give_up` are allowed there.
+/// All ranks make the same calls in the same order, except for `send`, `receive`, `progress`, `give_up` and `wait` on
+/// a `Buffer`. Only the waits block. Each call throws `Diverged` once the ranks have, and `std::invalid_argument` for
+/// a rank that does not exist or a foreign buffer. It throws `std::logic_error` inside an operation, while another
+/// thread is in a call, and inside a `capture`; `progress` and `give_up` are allowed in a `capture`.
 class RWFLOW_API Communicator {
 public:
     /// Waits until all ranks make it.
+    /// @throws std::invalid_argument  on all ranks, if they differ in `pruned`.
     Communicator(const World& world, Engine& engine, Storage& storage, const CommunicatorOptions& options = {});
     Communicator(const Communicator&) = delete;
     Communicator& operator=(const Communicator&) = delete;
@@ -142,8 +144,21 @@ public:
     [[nodiscard]] Traffic traffic() const noexcept;
 
 private:
+    /// Spans a call. Its constructor refuses an operation, and a second thread.
+    class RWFLOW_API Turn {
+    public:
+        explicit Turn(Communicator& ranks);
+        Turn(const Turn&) = delete;
+        Turn& operator=(const Turn&) = delete;
+        ~Turn() { in_call_.store(false, std::memory_order_release); }
+
+    private:
+        std::atomic<bool>& in_call_;
+    };
+
     template <class Body, class... Accesses>
     void push_to(const int* rank, const PushOptions& options, Body&& body, const Accesses&... accesses) {
+        const Turn turn{*this};
         uses_.clear();
         (detail::net::list_uses(uses_, accesses), ...);
         if (detail::net::WatchPtr watch = plan(rank, options)) {
@@ -168,6 +183,7 @@ private:
     Storage& storage_;
     std::unique_ptr<detail::net::Rank> rank_;
     std::vector<detail::net::SpreadUse> uses_;
+    std::atomic<bool> in_call_{false};  // Its release and acquire show one call's writes to the next.
 };
 
 }  // namespace rwflow::mpi

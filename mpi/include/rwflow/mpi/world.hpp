@@ -15,7 +15,11 @@ struct WorldState;
 
 namespace rwflow::mpi {
 
-/// All ranks make and destroy it together, on a thread that may call MPI. It must outlive its communicators.
+/// All ranks make and destroy it together, on a thread that may call MPI. MPI runs until its communicators are gone
+/// too.
+///
+/// If the launcher has bound the rank unasked, or outside its own CPUs, the threads of the process move to `cpus()`.
+/// Both constructors throw `std::runtime_error` under the launcher of another MPI, where each rank would be alone.
 class RWFLOW_API World {
 public:
     /// `MPI_COMM_WORLD`. If nobody has initialised MPI, this does, and then finalises it too, unless an exception
@@ -43,7 +47,7 @@ public:
 
 private:
     friend class detail::net::Rank;
-    std::unique_ptr<detail::net::WorldState> state_;
+    std::shared_ptr<detail::net::WorldState> state_;
 };
 
 }  // namespace rwflow::mpi
