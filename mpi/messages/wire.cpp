@@ -3,6 +3,8 @@
 #include <mpi.h>
 
 #include <algorithm>
+#include <cstdio>
+#include <cstdlib>
 #include <exception>
 #include <numeric>
 #include <sstream>
@@ -69,6 +71,17 @@ void refuse_foreign_launcher(const std::optional<Launcher>& launcher) {
     }
 }
 
+// MPICH's launcher kills the other ranks when one exits without MPI_Finalize, and yet reports its status, even 0.
+void forbid_success(int status, void* /*unused*/) {
+    int finalised = 0;
+    MPI_Finalized(&finalised);
+    if (status == 0 && finalised == 0) {
+        std::fputs("rwflow: an exception has destroyed this rank's World, so the job has failed\n", stderr);
+        std::fflush(nullptr);
+        std::_Exit(EXIT_FAILURE);
+    }
+}
+
 }  // namespace
 
 struct Wire::State {
@@ -131,6 +144,7 @@ Wire::~Wire() {
         return;
     }
     if (state_->finalises && size_ > 1 && std::uncaught_exceptions() > state_->exceptions) {
+        on_exit(forbid_success, nullptr);
         return;  // The others may never come. Without MPI_Finalize, this rank's exit ends the job.
     }
     for (MPI_Request& request : state_->requests) {

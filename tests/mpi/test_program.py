@@ -86,10 +86,14 @@ class OnRanks(TrainTest):
         self.assertIn("rwflow: rank 1: ", process.stderr)
 
     def test_a_rank_that_dies_ends_the_job(self) -> None:
-        for case in ("a rank is killed", "a rank exits", "a rank throws before it has a communicator"):
+        blame = "BAD TERMINATION" if KIND == "mpich" else "rank 1 with PID"
+        cases = {"a rank is killed": blame, "a rank throws before it has a communicator": "so the job has failed"}
+        if KIND != "mpich":  # Its launcher reports the rank's own status, which is 0.
+            cases["a rank exits"] = blame
+        for case, part in cases.items():
             process = launch("-n", "2", os.environ["RWFLOW_MPI_TEST"], case)
             self.assertNotEqual(process.returncode, 0)
-            self.assertIn("rank 1 with PID", process.stdout + process.stderr)
+            self.assertIn(part, process.stdout + process.stderr)
 
     def test_mpi_runs_until_the_last_communicator_is_gone(self) -> None:
         process = launch("-n", "1", os.environ["RWFLOW_MPI_TEST"], "a communicator outlives its World")
