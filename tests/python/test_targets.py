@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pytest
 from rwflow import Engine
+from test_poison import is_poisoned
 
 PATIENCE = 60
 
@@ -24,12 +25,14 @@ def cyclic(item: object) -> list[object]:
 
 
 def follows_its_writer(engine: Engine, target: object, *call: Any, **accesses: Any) -> bool:  # noqa: ANN401
-    go, marker = threading.Event(), engine.var()
-    engine.push(go.wait, PATIENCE, writes=[target])
+    """Only an operation that follows the writer is skipped when that fails."""
+    marker = engine.var()
+    engine.push(divmod, 1, 0, writes=[target])
     engine.push(*call, overwrites=[marker], **accesses)
-    follows = '"wait"' in engine.explain(marker)
-    go.set()
-    engine.wait_all()
+    with pytest.raises(ZeroDivisionError):
+        engine.wait_all()
+    follows = is_poisoned(engine, marker)
+    engine.clear_error(target)
     return follows
 
 
@@ -64,16 +67,11 @@ def test_an_argument_that_overlaps_a_target_is_left_as_declared(engine: Engine, 
     assert follows_its_writer(engine, a[:2], ignore, a[:2], writes=[*rest, a[2:]])
 
 
-def test_an_argument_holds_up_later_writers_and_passes_on_poison(engine: Engine) -> None:
-    a, go, ran = np.zeros(4), threading.Event(), []
+def test_an_argument_holds_up_only_later_writers(engine: Engine) -> None:
+    a, go = np.zeros(4), threading.Event()
     engine.push(lambda _: go.wait(PATIENCE), a)
     assert (engine.wait(a, timeout=0), engine.wait(a, write=True, timeout=0)) == (True, False)
     go.set()
-    engine.push(divmod, 1, 0, writes=[a])
-    engine.push(ran.append, a)
-    with pytest.raises(ZeroDivisionError):
-        engine.wait_all()
-    assert ran == []
 
 
 def test_an_argument_may_grow_or_be_beyond_the_engine(engine: Engine) -> None:
