@@ -34,7 +34,10 @@ class Failure:
     def __init__(self, error: BaseException) -> None:
         self.error = error
         self.traceback = error.__traceback__
-        self.notes = list(getattr(error, "__notes__", ()))
+        notes = list(getattr(error, "__notes__", ()))
+        # Each wait that it has passed through has added a note. The first names the root cause.
+        later = [index for index, note in enumerate(notes) if str(note).startswith("rwflow: ")][1:]
+        self.notes = [note for index, note in enumerate(notes) if index not in later]
         self.raised = False
         summary = type(error).__name__
         with suppress(Exception):

@@ -31,7 +31,7 @@ struct Cause;
 /// An operation failed, and the wait depended on it (rules 7 and 9).
 class RWFLOW_API OpError : public std::runtime_error {
 public:
-    /// The original exception.
+    /// The original exception. If that came out of waits inside bodies, this is the `OpError` of the innermost wait.
     [[nodiscard]] std::exception_ptr cause() const noexcept;
     /// The name of the operation that failed; empty if it has none. Valid as long as this error.
     [[nodiscard]] std::string_view operation() const noexcept;
