@@ -129,23 +129,32 @@ private:
 
 }  // namespace
 
-void BlockedWaits::add(const Blocked& wait) {
+void BlockedWaits::add(const Blocked& wait) noexcept {
     by_operation_.emplace(wait.operation, wait);
     by_step_.emplace(wait.step.seq, wait.operation);
+    if (wait.operation->has(claims)) {
+        for_each_claim(*wait.operation, [&](const Units& units, const std::string&) { ++held_units_[&units]; });
+    }
 }
 
 void BlockedWaits::remove(const Blocked& wait) noexcept {
     by_step_.erase(wait.step.seq);
     const auto [first, last] = by_operation_.equal_range(wait.operation);
-    const auto own = std::find_if(first, last, [&](const auto& each) { return each.second.step.seq == wait.step.seq; });
-    if (own != last) {
-        by_operation_.erase(own);
+    by_operation_.erase(
+        std::find_if(first, last, [&](const auto& each) { return each.second.step.seq == wait.step.seq; }));
+    if (wait.operation->has(claims)) {
+        for_each_claim(*wait.operation, [&](const Units& units, const std::string&) {
+            if (const auto held = held_units_.find(&units); --held->second == 0) {
+                held_units_.erase(held);
+            }
+        });
     }
 }
 
 void BlockedWaits::clear() noexcept {
     by_operation_.clear();
     by_step_.clear();
+    held_units_.clear();
 }
 
 std::vector<Blocked> BlockedWaits::all() const {
@@ -162,7 +171,21 @@ const Operation* BlockedWaits::waiter_of(const Operation& step) const noexcept {
     return found != by_step_.end() ? found->second : nullptr;
 }
 
-// Harmless, if the step depends neither on the waiter nor on an operation that may lack a claim.
+// Whether bodies that wait hold every unit of something that the operation needs.
+bool BlockedWaits::may_lack_for_ever(const Operation& operation, const Operation& waiter) const {
+    bool lacks = false;
+    for_each_claim(operation, [&](const Units& needed, const std::string&) {
+        const auto found = held_units_.find(&needed);
+        int held = found != held_units_.end() ? found->second : 0;
+        if (waiter.has(claims)) {
+            for_each_claim(waiter, [&](const Units& own, const std::string&) { held += &own == &needed ? 1 : 0; });
+        }
+        lacks |= held >= needed.capacity;
+    });
+    return lacks;
+}
+
+// Harmless, if the step depends neither on the waiter nor on an operation that may never get a claim.
 BlockedWaits::Finding BlockedWaits::look_back(const Blocked& waiter, Graph& graph, std::ptrdiff_t steps) {
     const std::uint64_t mark = graph.new_mark();
     frontier_.clear();
@@ -186,7 +209,8 @@ BlockedWaits::Finding BlockedWaits::look_back(const Blocked& waiter, Graph& grap
         const Operation* record = frontier_.back();
         frontier_.pop_back();
         const auto [first, last] = by_operation_.equal_range(record);
-        if (record == waiter.operation || (record->has(claims) && first == last)) {
+        if (record == waiter.operation ||
+            (record->has(claims) && first == last && may_lack_for_ever(*record, *waiter.operation))) {
             return Finding::suspect;
         }
         std::for_each(first, last, [&](const auto& each) { enter(each.second); });

@@ -24,8 +24,7 @@ struct Blocked {
 /// they are looked at.
 class BlockedWaits {
 public:
-    void add(const Blocked& wait);
-    /// Does nothing for a wait that is not listed.
+    void add(const Blocked& wait) noexcept;
     void remove(const Blocked& wait) noexcept;
     void clear() noexcept;
     [[nodiscard]] bool empty() const noexcept { return by_operation_.empty(); }
@@ -40,13 +39,15 @@ private:
     enum class Finding : std::uint8_t { harmless, suspect, out_of_steps };
 
     [[nodiscard]] bool may_deadlock(const Blocked& waiter, Graph& graph);
+    [[nodiscard]] bool may_lack_for_ever(const Operation& operation, const Operation& waiter) const;
     [[nodiscard]] Finding look_back(const Blocked& waiter, Graph& graph, std::ptrdiff_t steps);
     [[nodiscard]] Finding look_ahead(const Blocked& waiter, Graph& graph, std::ptrdiff_t steps);
 
     std::pmr::unsynchronized_pool_resource memory_;
     std::pmr::unordered_multimap<const Operation*, Blocked> by_operation_{&memory_};  // A loop may have several.
     std::pmr::unordered_map<std::uint64_t, const Operation*> by_step_{&memory_};
-    std::vector<const Operation*> frontier_;  // Kept between searches only for its memory.
+    std::pmr::unordered_map<const Units*, int> held_units_{&memory_};  // Counted once for each wait of a holder.
+    std::vector<const Operation*> frontier_;                           // Kept between searches only for its memory.
 };
 
 /// What may yet free memory for an operation that is starved of it.
