@@ -42,7 +42,8 @@ public:
     friend bool operator==(FloatModes, FloatModes) = default;
 
 private:
-    static constexpr std::uint32_t sse_modes = 0xffc0;  // The lower bits are the flags of exceptions that have happened.
+    static constexpr std::uint32_t sse_modes =
+        0xffc0;  // The lower bits are the flags of exceptions that have happened.
 
     [[gnu::noinline]] void set() const noexcept {
 #if defined(__x86_64__)

@@ -78,9 +78,13 @@ void HandleWatch::check(const Capture& capture, const NamedVariables& named) con
 
     const auto is_rebound = [&](const Handle& handle, const Input& input) {
         const bool differs = handle.id != input.id || (input.parts && input.parts->first != input.parts->second);
-        return (handle.id != 0 && differs && (named.contains(input.id) || kept.contains(input.id))) ||
-               (handle.is_gone && handle.id == 0 && named.contains(input.id) &&
-                new_sizes_bytes.contains(size_of(input.id)));
+        if (!handle.is_gone) {
+            return handle.id != 0 && differs && (named.contains(input.id) || kept.contains(input.id));
+        }
+        // A handle that now has its address may be unrelated, since the heap reuses addresses.
+        return differs && named.contains(input.id) &&
+               (new_sizes_bytes.contains(size_of(input.id)) ||
+                (named.contains(handle.id) && size_of(handle.id) == size_of(input.id)));
     };
     const Input* oldest = nullptr;  // So that addresses do not choose the message.
     for (const auto& [address, handle] : handles_) {

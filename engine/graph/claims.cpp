@@ -149,7 +149,7 @@ bool Claims::acquire(Operation& operation, std::uint64_t& lacked) noexcept {
     const Stripes::Guard guard{mutex, stripes_of(operation)};
     Units* missing = try_take(operation);
     if (missing != nullptr) {  // The lock keeps it parked.
-        const int priority = operation.has(routed) ? operation.priority : 0;
+        const int priority = operation.rank();
         parked::links(operation) = {nullptr, nullptr, nullptr, operation.seq, priority};
         park(*missing, operation, priority != 0);
         for (const auto& resource : operation.extras->resources) {

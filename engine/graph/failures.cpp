@@ -1,7 +1,6 @@
 #include "engine/graph/failures.hpp"
 
 #include <typeinfo>
-#include <unordered_map>
 #include <vector>
 
 #include "engine/graph/error_text.hpp"
@@ -132,6 +131,7 @@ void Failures::apply(const Operation& operation, const Outcome& outcome, std::ui
     std::shared_ptr<Cause> cause = outcome.skipped_for != nullptr ? outcome.skipped_for->cause : nullptr;
     if (outcome.error != nullptr) {
         cause = make_cause(operation, outcome.error);
+        cause->owner = this;
         cause->part = part;
         add_unseen(operation, cause);
     }
@@ -220,14 +220,15 @@ void Failures::fold_unseen(UnseenMap& dropped) {
         std::size_t count = 0;
         Unseen* last = nullptr;
     };
-    std::unordered_map<std::size_t, Kept> kept_by_groups;
+    std::map<std::pair<std::size_t, bool>, Kept> kept_by_groups;  // A forked child logs only its own errors.
     auto next = unseen_.begin();
     for (const std::size_t groups : groups_.classify(sets)) {
         const auto entry = next++;
         if (entry->second.cause.use_count() != 1) {
             continue;
         }
-        if (Kept& kept = kept_by_groups[groups]; kept.count > max_listed) {
+        if (Kept& kept = kept_by_groups[{groups, entry->second.origin <= last_inherited_seq}];
+            kept.count > max_listed) {
             kept.last->folded += 1 + entry->second.folded;
             dropped.insert(dropped.end(), extract_unseen(entry));
         } else {
@@ -248,7 +249,7 @@ Carriers Failures::carriers_of(const Cause& cause, std::size_t most) {
     Carriers found;
     const std::lock_guard guard{mutex};
     for (const Cause* each : {&cause, cause.root.get()}) {
-        if (each != nullptr) {
+        if (each != nullptr && each->owner == this) {
             std::copy_n(each->carriers.begin(), std::min(most, each->carriers.size()),
                         std::inserter(found, found.end()));
         }

@@ -26,6 +26,7 @@ using Carriers = std::map<std::uint64_t, Carrier>;  // By the variable's id, and
 /// One failure of one operation.
 struct Cause {
     std::exception_ptr exception;
+    const void* owner = nullptr;  // The `Failures` of its engine, which may be gone. It is only compared.
     std::uint64_t seq = 0;
     std::uint32_t part = 0;  // Orders the operations of one launch, which share `seq`.
     std::string name;
@@ -93,11 +94,14 @@ public:
     /// For that of one that has, under the lock of the addresses, among which it is no longer listed.
     void forget(const Region& bytes, RegionIndex& others, PoisonMap::Removed& removed) noexcept;
 
-    /// The oldest `most` variables that have poison from the cause now, and as many for its root.
+    /// The oldest `most` variables that have poison from the cause now, and as many for a root in this engine.
     [[nodiscard]] Carriers carriers_of(const Cause& cause, std::size_t most);
     void mark_seen(const Poison& poison) noexcept;
     /// One error for all the unseen causes in `scope`, which then count as seen.
     [[nodiscard]] std::optional<OpError> take_unseen(Scope scope);
+
+    /// Pushes up to here were made by a parent process. Constant but at a fork.
+    std::uint64_t last_inherited_seq = 0;
 
     /// Guards `unseen_` and all poison. No exception is destroyed under it.
     std::mutex mutex;

@@ -207,6 +207,8 @@ struct alignas(4 * cache_line_bytes) Operation {
     }
     [[nodiscard]] void* closure() noexcept;
     [[nodiscard]] std::string_view name() const noexcept;
+    /// `priority` is set only for a push with options.
+    [[nodiscard]] int rank() const noexcept { return has(routed) ? priority : 0; }
     /// Whether a body has pushed it. Only such work can renew itself without end.
     [[nodiscard]] bool is_nested() const noexcept { return origin != seq; }
     [[nodiscard]] const GroupSet* groups() const noexcept { return has(has_extras) ? extras->groups.get() : nullptr; }

@@ -52,13 +52,12 @@ Standstill find_standstill(std::span<const Blocked> waits, const Shards& shards,
     Standstill found;
     for (const Blocked& wait : waits) {
         if (wait.step.pending()) {
-            Standing& step = standings[wait.step.operation];
-            step.needed = step.held && !step.active;
-            standings[wait.operation].waits |= step.follows;
+            standings[wait.operation].waits |= standings[wait.step.operation].follows;
         }
     }
     for (const Operation* record : newest_first) {
         Standing& own = standings[record];
+        own.needed = record->kind == Kind::wait && own.held && !own.active;
         visit_successors(*record, [&](const Operation* successor) { own.needed |= standings[successor].needed; });
         if (own.needed && record->kind == Kind::body) {
             found.needed.push_back(record);

@@ -10,8 +10,8 @@
 namespace rwflow::detail {
 
 struct Standstill {
-    /// The operations that those waits depend on, be they held back or not yet ready. Such a wait depends on nothing
-    /// that has started or may start.
+    /// The operations, held back or not yet ready, of each wait that depends on nothing that has started or may start.
+    /// The wait may be in a body or outside.
     std::vector<const Operation*> needed;
     bool any_body_runs = false;
     /// Whether anything can end that is not held back, and waits neither for the engine nor for memory.

@@ -128,8 +128,8 @@ bool Core::log_unsettled_completions() {
 }
 
 void Core::log_unseen_errors(const Log& to) {
-    if (last_inherited_seq_ != 0) {
-        static_cast<void>(failures.take_unseen({.horizon = last_inherited_seq_}));
+    if (failures.last_inherited_seq != 0) {
+        static_cast<void>(failures.take_unseen({.horizon = failures.last_inherited_seq}));
     }
     if (const auto error = failures.take_unseen({})) {
         to.write(LogLevel::error, std::string{"nobody waited for this error: "} + error->what());

@@ -105,8 +105,7 @@ private:
     std::vector<Ref> unfinished();
     void abandon(Operation& operation, const std::exception_ptr& error);
 
-    Ref given_up_shutdown_;                 // Guarded by the graph's lock.
-    std::uint64_t last_inherited_seq_ = 0;  // Pushes up to here were made by a parent process.
+    Ref given_up_shutdown_;  // Guarded by the graph's lock.
 };
 
 /// A span of the calling thread, if the engine has a probe.

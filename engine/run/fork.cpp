@@ -75,7 +75,7 @@ void Core::recover_in_child() noexcept {
         }
     }
     const Edit edit{tracking};
-    last_inherited_seq_ = shards().last_seq();
+    failures.last_inherited_seq = shards().last_seq();
 }
 
 // Its closure may be in mid-call, and its variable half freed: both are left as they are.

@@ -68,10 +68,10 @@ public:
     template <class Prepare>
     [[gnu::always_inline]] Ran run_body(BodyCall body, Operation* suspect, Frame& frame, Outcome& outcome,
                                         Prepare&& prepare) noexcept {
+        body.modes.adopt();  // Also for a body that is skipped: the destructor of its closure may push.
         if ((suspect != nullptr && !screen(*suspect, frame, outcome)) || !prepare()) {
             return Ran::no;
         }
-        body.modes.adopt();
         try {
             body.invoke(body.closure, frame.context);
         } catch (...) {

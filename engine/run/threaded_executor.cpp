@@ -108,7 +108,7 @@ void ThreadedExecutor::enqueue(WorkQueue& queue, std::span<Operation* const> ope
             core_.log.write(LogLevel::warning, "cannot start a thread for the blocking lane; a worker does its work");
         }
     }
-    if (operation.has(routed) && operation.priority != 0) {
+    if (operation.rank() != 0) {
         prioritised_.push(from != nullptr ? from->index : prioritised_.any_heap(operation), operation);
         idle_.notify();
     } else {
@@ -161,7 +161,7 @@ inline Operation* ThreadedExecutor::choose(Worker& self, Operation* successor) n
 
 // Counting operations is no measure of fairness if they are slow. The first call after a sleep only sets the clock.
 [[gnu::noinline]] Operation* ThreadedExecutor::give_way(Worker& self, Operation* next) noexcept {
-    const bool is_urgent = next->has(routed) && next->priority > 0;
+    const bool is_urgent = next->rank() > 0;
     if (is_urgent && next->is_nested() && self.turn - self.fair_turn < tuning::nested_turns) {
         return next;
     }

@@ -11,12 +11,12 @@ void WaitLimit::Queue::add(Operation& operation) {
         moved_at = Clock::now();
     }
     by_age.emplace(operation.seq, &operation);
-    by_rank.emplace(-std::int64_t{operation.priority}, operation.seq);
+    by_rank.emplace(-std::int64_t{operation.rank()}, operation.seq);
 }
 
 void WaitLimit::Queue::remove(const Operation& operation) noexcept {
     by_age.erase(operation.seq);
-    by_rank.erase({-std::int64_t{operation.priority}, operation.seq});
+    by_rank.erase({-std::int64_t{operation.rank()}, operation.seq});
 }
 
 Operation& WaitLimit::Queue::next() noexcept {
@@ -225,7 +225,8 @@ void WaitLimit::review_while_holding() noexcept {
         for (auto& [key, site] : sites_) {
             for (std::size_t index = 0; index < site.queues.size(); ++index) {
                 if (Queue& queue = site.queues[index];
-                    !queue.empty() && now - queue.moved_at >= core_.options.stall_interval) {
+                    !queue.empty() &&
+                    std::chrono::duration<double>{now - queue.moved_at} >= core_.options.stall_interval) {
                     make_room(site, index, moved || saw_running_body_ ? tuning::least_growth : site.sleepers / 4);
                     queue.moved_at = now;
                 }

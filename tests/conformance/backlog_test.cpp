@@ -1,4 +1,5 @@
 // What a backlog and an idle engine may hold: the slack of rule 13, loans, and scratch memory.
+#include <malloc.h>
 #include <sys/mman.h>
 
 #include <latch>
@@ -159,6 +160,7 @@ TEST_CASE("rule 13: a loan counts from when it is found dropped until it is remo
 
 TEST_CASE("an idle thread gives its large scratch back", "[backlog]") {
     constexpr std::size_t size_bytes = 8 << 20;
+    mallopt(M_PERTURB, 0);  // Meson has the heap fill freed blocks, which would bring their pages back.
     Engine engine{Options{.workers = 2}};
     const Lane lane = GENERATE(Lane::compute, Lane::blocking);
     std::byte* touched = nullptr;

@@ -85,6 +85,18 @@ TEST_CASE("rule 5: a body keeps its modes through a wait and a loop", "[modes][c
     CHECK(wrong == 0);
 }
 
+TEST_CASE("rule 5: the closure of a skipped body is destroyed in the modes of its push", "[modes][cpu]") {
+    Engine engine{Options{.workers = 1}};
+    const Var poisoned = engine.var();
+    int seen = -1;
+    Gate gate{engine, {write(poisoned)}};
+    engine.push([] { std::fesetround(FE_UPWARD), throw std::runtime_error{"no data"}; }, {write(poisoned)});
+    engine.push([guard = on_destruction([&] { seen = std::fegetround(); })] {}, {read(poisoned)});
+    gate.open();
+    CHECK(caught([&] { engine.wait_all(); }));
+    CHECK(seen == FE_TONEAREST);
+}
+
 TEST_CASE("rule 5: a captured body runs in the modes of its captured push", "[modes][cpu]") {
     ON_EVERY_EXECUTOR(options);
     Engine engine{options};

@@ -95,6 +95,37 @@ TEST_CASE("rule 12: a body that is held back starts if a wait needs it, without 
     CHECK(threads.started < few_threads);
 }
 
+TEST_CASE("rule 12: a body that is held back starts if a wait outside needs it", "[nesting][cpu]") {
+    Options options{.workers = 2};
+    const ThreadCount threads{options};
+    Engine engine{options};
+    const Var gated = engine.var(), last = engine.var();
+    Gate gate{engine, {write(gated)}};
+    const auto push = [&](bool waits, detail::AccessList accesses) {
+        engine.push([&, waits] { waits ? engine.wait(gated) : void(); }, accesses);
+    };
+    for (int index = 0; index < many_waiters; ++index) {
+        push(true, {});
+    }
+    spin_until([&] { return threads.started >= 64; });
+    push(false, {write(last)});
+    CHECK(engine.wait_for(last, 60s));
+    gate.open();
+    engine.wait_all();
+    CHECK(threads.started < few_threads);
+}
+
+TEST_CASE("rule 7: an error that has passed from another engine names only this engine's variables", "[nesting]") {
+    Engine inner{Options{.workers = 1}}, outer{Options{.workers = 1}};
+    const Var unrelated = inner.var("unrelated"), source = inner.var("source"), result = outer.var("result");
+    inner.push(throws("no data"), {write(source), write(unrelated)});
+    outer.push([&] { inner.wait(source); }, {write(result)});
+    const std::string message = message_of([&] { outer.wait(result); });
+    const std::string advice = message.substr(message.rfind("Fix the cause"));
+    CHECK(advice.find("\"result\"") != std::string::npos);
+    CHECK(advice.find("\"unrelated\"") == std::string::npos);
+}
+
 TEST_CASE("rule 12: bodies that each wait for the next all start", "[nesting][cpu]") {
     ON_EVERY_EXECUTOR(options);
     options.stall_interval = 1h;

@@ -121,6 +121,16 @@ TEST_CASE_METHOD(Doubling, "a capture may assign results, use local handles and 
         std::vector<Buffer<int>> inputs{std::move(w)};
         CHECK(replayed(result, [&] { result = twice(inputs[0]), inputs.clear(); }) == 2);
     }
+    SECTION("a result of another size, at the address of a dropped input") {
+        std::optional<Buffer<int>> slot{std::move(w)};
+        const auto pushes = [&] {
+            const Buffer<int> made = storage.buffer<int>(2);
+            storage.push([](auto in, auto out) { std::ranges::fill(out, 2 * in[0]); }, read(*slot), overwrite(made));
+            slot.emplace(made);
+            result = made;
+        };
+        CHECK(replayed(result, pushes) == 2);
+    }
     SECTION("an input that is emptied") {
         CHECK(replayed(result, [&] { result = twice(w), w = {}; }) == 2);
     }

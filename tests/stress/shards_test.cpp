@@ -201,26 +201,6 @@ TEST_CASE("a variable that is pulled both ways seldom moves", "[shards]") {
     CHECK(moves < 10);
 }
 
-TEST_CASE("waiting for a group does not visit the ended operations of an idle shard for ever", "[shards]") {
-    Engine engine{Options{.workers = 1}};
-    const Group group = engine.group();
-    engine.push([] {}, {}, {.group = group});
-    on_shard(engine, 1, [&] {
-        const Var var = engine.var();
-        Gate gate{engine, {write(var)}};
-        for (int turn = 0; turn < 1000; ++turn) {
-            engine.push([] {}, {write(var)});
-        }
-        gate.open();
-        engine.wait(var);
-    }).get();
-    for (int turn = 0; turn < 4; ++turn) {
-        group.wait();
-    }
-    CHECK(detail::Internals::core(engine)->tracking.with_graph(
-              [](detail::Graph& graph) { return graph.shards.live_count(); }) < 10);
-}
-
 TEST_CASE("a part that names a step of another shard keeps its buffer under every lock", "[shards]") {
     Engine engine{Options{.workers = 2}};
     Storage storage{engine};

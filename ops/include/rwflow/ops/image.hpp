@@ -126,6 +126,7 @@ struct AugmentOptions {
 
     Rgb mean{};
     Rgb deviation{1, 1, 1};
+    /// How the file is decoded.
     JpegOptions jpeg{};
 };
 
