@@ -8,6 +8,7 @@
 #include "engine/run/capture.hpp"
 #include "engine/run/core.hpp"
 #include "engine/run/loop.hpp"
+#include "engine/topology/openmp_binding.hpp"
 
 namespace rwflow {
 
@@ -16,7 +17,9 @@ using detail::Internals;
 
 Engine::Engine() : Engine{Options{}} {}
 
-Engine::Engine(const Options& options) : core_{detail::make_core(options)} {
+Engine::Engine(const Options& options) {
+    const detail::WithoutOpenMpBinding unbound;
+    core_ = detail::make_core(options);
     core_->start();
     core_->lifeline.hold(core_);
 }

@@ -1,11 +1,8 @@
 #include "engine/topology/placement.hpp"
 
 #include <algorithm>
-#include <cstdlib>
 #include <map>
 #include <tuple>
-
-#include "engine/base/loaded_libraries.hpp"
 
 namespace rwflow::detail {
 namespace {
@@ -82,33 +79,10 @@ Distance distance(const Placement& placement, const WorkerPlace& from, const Wor
     return {true, from.numa != to.numa, latency, from.package != to.package};
 }
 
-// Asked to bind its threads, GCC's OpenMP binds the main one as it is loaded. LLVM's would do so if it were called.
-std::string openmp_binding_warning(int granted) {
-    if (std::getenv("OMP_PROC_BIND") == nullptr && std::getenv("OMP_PLACES") == nullptr) {
-        return {};
-    }
-    for (const LoadedLibrary& library : LoadedLibrary::all()) {
-        auto* const count_cpus = library.function<int()>("omp_get_num_procs");
-        if (count_cpus != nullptr && library.function<void()>("__kmpc_fork_call") == nullptr &&
-            count_cpus() > granted) {
-            return "OpenMP has bound this thread to " + std::to_string(granted) + " of " +
-                   std::to_string(count_cpus()) +
-                   " CPUs, and the engine gets only those. Unset OMP_PROC_BIND and OMP_PLACES, or widen the thread's "
-                   "affinity before it makes the engine.";
-        }
-    }
-    return {};
-}
-
 }  // namespace
 
 Placement place_workers(int workers, Pinning pinning) {
-    const Machine machine = this_machine();
-    Placement placement = place_workers(machine, workers, pinning);
-    if (placement.warning.empty()) {
-        placement.warning = openmp_binding_warning(static_cast<int>(machine.granted_cpus.size()));
-    }
-    return placement;
+    return place_workers(this_machine(), workers, pinning);
 }
 
 // Note [Automatic pinning]

@@ -3,6 +3,7 @@
 #include <oneapi/tbb/global_control.h>
 #include <oneapi/tbb/parallel_for.h>
 #include <oneapi/tbb/task_arena.h>
+#include <sched.h>
 
 #include <latch>
 
@@ -79,12 +80,18 @@ TEST_CASE("OpenMP's threads push and wait, operations open its regions, and its 
 }
 
 // Meson sets OMP_PROC_BIND for this one.
-TEST_CASE("an engine says so if OpenMP has left it one CPU", "[.][OpenMP that binds]") {
-    Options options;
-    LogBook log{options};
-    const Engine engine{options};
-    CHECK(engine.workers() == 1);
-    CHECK(contains(log.text(), "Unset OMP_PROC_BIND") == (omp_get_num_procs() > 1));
+TEST_CASE("an engine gets all of OpenMP's places, and leaves its caller bound", "[.][OpenMP that binds]") {
+    const auto count_own_cpus = [] {
+        cpu_set_t set;
+        return sched_getaffinity(0, sizeof set, &set) == 0 ? CPU_COUNT(&set) : 0;
+    };
+    REQUIRE(count_own_cpus() == 1);
+    Engine engine{Options{.pinning = Pinning::none}};
+    int of_a_worker = 0;
+    engine.push([&] { of_a_worker = count_own_cpus(); });
+    engine.wait_all();
+    CHECK(of_a_worker == omp_get_num_places());
+    CHECK(count_own_cpus() == 1);
 }
 
 }  // namespace rwflow::test
