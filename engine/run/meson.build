@@ -23,6 +23,7 @@ engine_sources += files(
   'variables.cpp',
   'wait_limit.cpp',
   'waiting.cpp',
+  'worker_loop.cpp',
 )
 if get_option('tbb')
   engine_dependencies += dependency('tbb', version: '>= 2021.5', include_type: 'system')

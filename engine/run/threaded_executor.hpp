@@ -38,6 +38,8 @@ public:
     [[nodiscard]] bool has_idle_worker() const noexcept override { return idle_.any(); }
 
 private:
+    using End = WorkQueue::End;
+
     // Note [Substituting]
     // A slot is one worker's share of the machine. When its last thread blocks in a wait, a spare takes it
     // over. The waiter goes on the moment its wait ends, without asking for the slot back, since the substitute's
@@ -84,7 +86,7 @@ private:
     Operation* look_around(Worker& self, Clock::time_point now) noexcept;
     std::span<Operation*> take_pushed(Worker& self, std::span<Operation*> room) noexcept;
     Operation* keep(Worker& self, std::span<Operation* const> taken) noexcept;
-    void enqueue(WorkQueue& queue, std::span<Operation* const> operations, WorkQueue::End end) noexcept;
+    void enqueue(WorkQueue& queue, std::span<Operation* const> operations, End end) noexcept;
     void route(Operation& operation, Slot* from) noexcept;
     [[nodiscard]] std::size_t pushed_count() const noexcept;
     [[nodiscard]] bool any_work() noexcept;

@@ -81,9 +81,7 @@ Distance distance(const Placement& placement, const WorkerPlace& from, const Wor
 
 }  // namespace
 
-Placement place_workers(int workers, Pinning pinning) {
-    return place_workers(this_machine(), workers, pinning);
-}
+Placement place_workers(int workers, Pinning pinning) { return place_workers(this_machine(), workers, pinning); }
 
 // Note [Automatic pinning]
 // Every process picks the same homes. Two that were bound to them, or to their L3 domains, would crowd the first
