@@ -114,7 +114,7 @@ public:
     std::vector<std::pair<const void*, std::unique_ptr<ReplayLayer>>> layers;  // By what each stands for.
 
 private:
-    friend class OpenCapture;
+    friend class OpenCapture;  // NOLINT(*-virtual-class-destructor): the class is final.
     std::string_view keep(std::string_view text);
     void keep(Variable& variable);
 
