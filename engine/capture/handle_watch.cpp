@@ -103,7 +103,8 @@ void HandleWatch::check(const Capture& capture, const NamedVariables& named) con
     capture.fail("replace the handle on " + (oldest->name.empty() ? "an unnamed buffer" : quote(oldest->name)),
                  "every launch would use that buffer again, not its replacement. Change it in place, with write(w), "
                  "`w *= 2` or `assign(w, w * 2)` for `w = w * 2`. To take turns between two, capture two steps. If "
-                 "each step is to start from that buffer, set the handle to it at the start of the capture.");
+                 "each step is to start from that buffer, set the handle to it at the start of the capture. "
+                 "Nothing has run, so a handle that the function has assigned may now refer to unwritten data.");
 }
 
 }  // namespace rwflow::detail

@@ -1,7 +1,7 @@
 #include "engine/graph/error_text.hpp"
 
 #include <algorithm>
-#include <set>
+#include <map>
 #include <vector>
 
 #include "engine/base/text.hpp"
@@ -82,20 +82,29 @@ std::string label_of(std::uint64_t id, const Carrier& carrier) {
 
 // The oldest variables come first, since those are the ones that outlive a step.
 std::string advice_for(const Poison& poison, Carriers carriers) {
-    const std::string awaited = variable_label(poison.variable, poison.variable_id);
     carriers.erase(poison.variable_id);
+    std::map<std::string_view, std::size_t> namesakes{{poison.variable, 1}};
+    for (const auto& [id, carrier] : carriers) {
+        ++namesakes[carrier.name];
+    }
+    // Each name is listed once, with the number of its variables.
+    const auto take_count = [&](const std::string& name) {
+        const std::size_t count = name.empty() ? 1 : std::exchange(namesakes[name], 0);
+        return std::pair{count, count > 1 ? " (" + std::to_string(count) + " of that name)" : ""};
+    };
+    const auto [awaited_count, awaited_note] = take_count(poison.variable);
+    const std::string awaited = variable_label(poison.variable, poison.variable_id) + awaited_note;
     std::string others;
-    std::set<std::string_view> named{poison.variable};  // Several views of the user's memory may have one name.
     for (const auto& [id, carrier] : carriers) {
         if (others.size() > carrier_list_bytes) {
             others += "..., ";
             break;
         }
-        if (carrier.name.empty() || named.insert(carrier.name).second) {
-            others += label_of(id, carrier) + ", ";
+        if (const auto [count, note] = take_count(carrier.name); count != 0) {
+            others.append(label_of(id, carrier)).append(note).append(", ");
         }
     }
-    if (others.empty()) {
+    if (others.empty() && awaited_count == 1) {
         return "Fix the cause, then overwrite " + awaited + " or call clear_error on it.";
     }
     return "Fix the cause, then overwrite or call clear_error on all that it has poisoned: " + others + awaited + '.';

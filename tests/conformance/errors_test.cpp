@@ -184,6 +184,14 @@ TEST_CASE("rule 7: healing what the advice names makes a training loop work agai
     CHECK_NOTHROW(engine.wait(step(false)));
 }
 
+TEST_CASE("rule 7: the advice counts the poisoned variables that share a name", "[errors]") {
+    Engine engine;
+    const Var first = engine.var("layer"), second = engine.var("layer"), loss = engine.var("loss");
+    engine.push(throws("no data"), {write(first), write(second), write(loss)});
+    CHECK(message_of([&] { engine.wait(loss); }).ends_with(R"(poisoned: "layer" (2 of that name), "loss".)"));
+    CHECK(message_of([&] { engine.wait(first); }).ends_with(R"(poisoned: "loss", "layer" (2 of that name).)"));
+}
+
 TEST_CASE("rule 7: the advice names a buffer of which only slices are poisoned", "[errors][cpu]") {
     ON_EVERY_EXECUTOR(options);
     Engine engine{options};

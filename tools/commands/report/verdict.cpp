@@ -108,6 +108,11 @@ private:
             share(losses_.asleep_ns) > std::max(0.5, 1 - preempted()) * (1 - 1 / least_gain)) {
             return worst.limit;
         }
+        // A lock that is not fair can starve one body, which then looks like a long path.
+        if (worst.limit == Limit::critical_path && losses_[Cause::blocked] > 0 &&
+            losses_.queued_at == ThreadState::lock && analysis_.parallelism() > least_gain) {
+            return Limit::blocked_bodies;
+        }
         const bool matters = worst.fraction > counted_share * (1 - 1 / least_gain) ||
                              share(losses_.busy_ns) < counted_share * least_busy;
         if (matters && (cores_gain < least_gain || worst.fraction / counted_share >= 1 - 1 / cores_gain)) {
