@@ -125,6 +125,16 @@ class BehindABudgetOrBackPressure(ReportTest):
                     self.assert_says(result, verdict, part)
                     self.assertNotRegex(str(result["advice"]), "budget|max_pending")
 
+    def test_a_body_that_a_lock_starves_is_no_critical_path(self) -> None:
+        trace = Trace(2)
+        trace.op("fetch", 0, 13 * MS, worker=5, lane=1)
+        for i in range(15):
+            start = max(0, i - 2) * MS
+            trace.op("fetch", start, (i + 1) * MS, worker=6 + i % 3, lane=1, held=0, held_by=MEMORY)
+        for thread in range(5, 9):
+            trace.looks(thread, 13 * MS, LOCK, LOCK, LOCK, ASLEEP)
+        self.assert_says(self.report(trace), "blocked_bodies", "outside the lock")
+
     def test_a_full_resource(self) -> None:
         trace = Trace()
         trace.instant("resource", resource=5, units=1, text="disk")
