@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "engine/base/pages.hpp"
+#include "storage/pool/contract.hpp"
 
 namespace rwflow::detail {
 
@@ -140,7 +141,7 @@ Range* Heap::add_segment(Zone& zone, std::size_t size_bytes, std::size_t alignme
         const std::size_t allowed =
             std::min(limit_bytes_, needed * tuning::max_footprint_ratio + tuning::min_kept_bytes);
         release_empty_segments(allowed - std::min(allowed, segment.size_bytes));
-        segment.start = to_address(resource_.allocate(segment.size_bytes, segment.alignment_bytes));
+        segment.start = to_address(allocate_aligned(resource_, segment.size_bytes, segment.alignment_bytes));
     }
     if (segment.start == 0) {
         return nullptr;

@@ -82,7 +82,7 @@ void* PoolState::allocate_unpooled(std::size_t size_bytes, std::size_t alignment
     void* block = nullptr;
     try {
         if (fits_limit(size_bytes)) {
-            block = resource_->allocate(std::max<std::size_t>(size_bytes, 1), alignment_bytes);
+            block = allocate_aligned(*resource_, std::max<std::size_t>(size_bytes, 1), alignment_bytes);
         }
     } catch (const std::bad_alloc&) {
         return nullptr;

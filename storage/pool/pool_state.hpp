@@ -11,6 +11,7 @@
 
 #include "engine/base/fork.hpp"
 #include "storage/pool/arena.hpp"
+#include "storage/pool/contract.hpp"
 #include "storage/pool/thread_cache.hpp"
 
 namespace rwflow::detail {
@@ -70,8 +71,7 @@ private:
     const Poisoner poisoner_;
     const bool can_fence_all_;
 
-    /// Only the resource is called under it.
-    alignas(cache_line_bytes) std::mutex mutex_;
+    alignas(cache_line_bytes) PoolMutex mutex_;
     PoolArena arena_;
     std::vector<std::unique_ptr<ThreadCache>> caches_;
     std::size_t charged_bytes_ = 0;  // See Note [Credit].

@@ -8,6 +8,7 @@
 #include <array>
 #include <csignal>
 #include <cstring>
+#include <functional>
 #include <latch>
 #include <optional>
 #include <thread>
@@ -56,7 +57,46 @@ bool holds(const Block& block, char value) {
     return block.start[0] == value && std::memcmp(block.start, block.start + 1, block.size_bytes - 1) == 0;
 }
 
+/// Host memory that lies `offset_bytes` off, from a resource that first calls `meddle`.
+struct UnrulyMemory final : MemoryResource {
+    void* allocate(std::size_t size_bytes, std::size_t alignment_bytes) override {
+        meddle();
+        ++live;
+        return static_cast<char*>(host->allocate(size_bytes + offset_bytes, alignment_bytes)) + offset_bytes;
+    }
+    void release(void* block, std::size_t size_bytes, std::size_t alignment_bytes) noexcept override {
+        --live;
+        host->release(static_cast<char*>(block) - offset_bytes, size_bytes + offset_bytes, alignment_bytes);
+    }
+
+    std::shared_ptr<MemoryResource> host = host_memory();
+    std::function<void()> meddle = [] {};
+    std::size_t offset_bytes = 0;
+    int live = 0;
+};
+
 }  // namespace
+
+TEST_CASE("a misaligned block is refused and given back, and the pool goes on", "[pool][contract]") {
+    const auto memory = std::make_shared<UnrulyMemory>();
+    Pool pool{memory, {.pooled = GENERATE(true, false)}};
+    const std::size_t size_bytes = GENERATE(100, 1 << 20);
+    memory->offset_bytes = 16;
+    CHECK_THROWS_AS(pool.allocate(size_bytes, 64), std::logic_error);
+    CHECK(memory->live == 0);
+    CHECK(pool.statistics().live_bytes == 0);
+    memory->offset_bytes = 0;
+    pool.release(pool.allocate(size_bytes, 64), size_bytes, 64);
+}
+
+TEST_CASE("a resource that uses its own pool, or forks, aborts and does not hang", "[pool][contract]") {
+    const auto memory = std::make_shared<UnrulyMemory>();
+    Pool pool{memory, {.pooled = GENERATE(true, false)}};
+    const bool forks = GENERATE(false, true);
+    memory->meddle = [&] { forks ? static_cast<void>(fork()) : static_cast<void>(pool.allocate(100)); };
+    const int status = in_child([&] { return pool.allocate(100) != nullptr; });
+    CHECK((WIFSIGNALED(status) && WTERMSIG(status) == SIGABRT));
+}
 
 TEST_CASE("resident memory stays within the limit, however the gaps lie, and no live byte is lost", "[pool]") {
     constexpr std::size_t limit_bytes = 16 * mib;

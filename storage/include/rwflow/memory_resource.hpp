@@ -13,8 +13,8 @@ namespace rwflow {
 
 /// A source of memory, on the host or not. Derive from it to plug in your own allocator.
 ///
-/// Any thread may call it, several at once. The caller may hold the lock of a pool, so a resource must not
-/// use that pool or an engine, and must not fork.
+/// Any thread may call it, several at once. The caller may hold the lock of a pool, so a resource cannot use
+/// that pool or an engine, or fork. A call that needs the same lock aborts with a message.
 class RWFLOW_API MemoryResource {
 public:
     MemoryResource() = default;
@@ -23,7 +23,7 @@ public:
     virtual ~MemoryResource() = default;
 
     /// Returns null, or throws `std::bad_alloc`, if there is no room. The size is never zero, and the
-    /// alignment is a power of two up to 2 MiB.
+    /// alignment is a power of two up to 2 MiB. A pool refuses a block that lacks it, with `std::logic_error`.
     virtual void* allocate(std::size_t size_bytes, std::size_t alignment_bytes) = 0;
     /// Gets the size and the alignment that `block` was allocated with.
     virtual void release(void* block, std::size_t size_bytes, std::size_t alignment_bytes) noexcept = 0;
