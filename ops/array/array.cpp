@@ -127,6 +127,7 @@ Array::Array(detail::BufferRange range, DType dtype, const Shape& shape, Device 
     if (!bytes_ || !bytes_.size()) {
         call.refuse("the Buffer is an empty handle, or has no fixed size");
     }
+    loose_bools_ = dtype == DType::boolean;
     shape_.declared = reshaped({*bytes_.size() / element_bytes(dtype)}, shape, call);
 }
 

@@ -146,7 +146,8 @@ Array map_one(const Recipe& recipe, const Array& x, bool first, Device device) {
 
 Array converted(const Call& call, const Array& source, DType dtype, Device device) {
     Arrays::check(source, call);
-    return map_one({call, Function::convert, source.dtype(), dtype}, source, true, device);
+    return map_one({call, Function::convert, source.dtype(), dtype},
+                   dtype == DType::boolean ? source : Arrays::with_strict_bools(source, call), true, device);
 }
 
 /// With `swapped`, it computes function(b, a).
@@ -163,7 +164,7 @@ Array combine(std::string_view name, Function function, Operand left, Operand ri
     if (a == nullptr || b == nullptr) {
         recipe.number = Operands::number(a != nullptr ? right : left);
         check_number(recipe.number, lead.dtype(), call);
-        return map_one(recipe, lead, (a != nullptr) != swapped, lead.device());
+        return map_one(recipe, Arrays::with_strict_bools(lead, call), (a != nullptr) != swapped, lead.device());
     }
     check_types(*a, *b, call);
     Array made = empty_beside(lead, broadcast(a->shape(), b->shape(), call), recipe.to, name);
@@ -171,7 +172,8 @@ Array combine(std::string_view name, Function function, Operand left, Operand ri
         recipe.run(context, out.allocate(broadcast(x.shape(), y.shape(), recipe.call)), swapped ? &y : &x,
                    swapped ? &x : &y);
     };
-    push(call, lead.device(), kernel, input<std::byte>(*a), input<std::byte>(*b), result<std::byte>(made));
+    push(call, lead.device(), kernel, input<std::byte>(Arrays::with_strict_bools(*a, call)),
+         input<std::byte>(Arrays::with_strict_bools(*b, call)), result<std::byte>(made));
     return made;
 }
 
@@ -268,3 +270,7 @@ Array greater(Operand a, Operand b) { return combine("greater", Function::less, 
 Array greater_equal(Operand a, Operand b) { return combine("greater_equal", Function::less_equal, a, b, true); }
 
 }  // namespace rwflow::ops
+
+rwflow::ops::Array rwflow::detail::Arrays::with_strict_bools(const ops::Array& array, const ops::Call& call) {
+    return array.loose_bools_ ? ops::converted(call, array, ops::DType::boolean, array.device()) : array;
+}

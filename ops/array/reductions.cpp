@@ -102,8 +102,9 @@ private:
     [[nodiscard]] std::size_t position(const Shape& shape) const { return *axis < 0 ? *axis + shape.rank() : *axis; }
 };
 
-Array reduce(const Call& call, Reduction reduction, const Array& x, std::optional<int> axis) {
-    detail::Arrays::check(x, call);
+Array reduce(const Call& call, Reduction reduction, const Array& source, std::optional<int> axis) {
+    detail::Arrays::check(source, call);
+    const Array x = detail::Arrays::with_strict_bools(source, call);
     const ReductionRecipe recipe{call, reduction, x.dtype(), axis};
     Array made = empty_beside(x, recipe.result_shape(x.shape()), recipe.result_type(), call.name);
     std::size_t device_bytes = 0;

@@ -47,6 +47,20 @@ TEST_CASE("an array outlives its storage, and views share its elements", "[array
     CHECK(positives(kept).to_vector<float>() == Floats{1, 3, 4, 6});
 }
 
+TEST_CASE("on a buffer of bool, every byte but 0 is true", "[arrays]") {
+    Engine engine;
+    Storage storage{engine};
+    std::array<std::uint8_t, 4> bytes{2, 0, 255, 1};
+    const Array flags{storage.wrap(std::span{reinterpret_cast<bool*>(bytes.data()), bytes.size()}), {4}};
+    CHECK(flags.to_vector<bool>() == std::vector{true, false, true, true});
+    CHECK(sum(flags).item<std::int32_t>() == 3);
+    CHECK(argmax(flags).item<std::int32_t>() == 0);
+    CHECK(cast(flags.rows(0, 3), DType::int32).to_vector<std::int32_t>() == Ints{1, 0, 1});
+    CHECK(sum(equal(flags, 1)).item<std::int32_t>() == 3);
+    CHECK(equal(flags.rows(0, 1), flags.rows(2, 1)).item<bool>());
+    CHECK(boolean_mask(from_host(storage, Ints{1, 2, 3, 4}, {4}), flags).to_vector<std::int32_t>() == Ints{1, 3, 4});
+}
+
 TEST_CASE("an array on a buffer shares its elements, and from_host copies", "[arrays]") {
     ON_EVERY_EXECUTOR(options);
     Engine engine{options};

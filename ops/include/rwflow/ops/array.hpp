@@ -45,7 +45,7 @@ class RWFLOW_API Array {
 public:
     /// Refers to no array. Operators refuse it with `std::invalid_argument`.
     Array() noexcept = default;
-    /// The elements of `buffer`, not copied. Its bytes must all be 0 or 1 if they are `bool`.
+    /// The elements of `buffer`, not copied. As `bool`, every byte but 0 is true.
     /// @throws std::invalid_argument  unless it has as many as `shape`, or for a device from `Storage::add_device`.
     template <Element T>
     Array(const Buffer<T>& buffer, const Shape& shape, Device device = {}, Caller caller = here())
@@ -84,7 +84,7 @@ public:
     template <Element T>
     [[nodiscard]] std::vector<T> to_vector(Caller caller = here()) const {
         expect(dtype_of<T>, "to_vector", caller);
-        const HostGuard<T> elements = storage().host_read(buffer<T>(), caller);
+        const auto elements = read_on_host<T>(caller);
         static_cast<void>(shape_.actual());  // A late reshape may not fit.
         return std::vector<T>(elements.begin(), elements.end());
     }
@@ -93,7 +93,7 @@ public:
     [[nodiscard]] T item(Caller caller = here()) const {
         expect(dtype_of<T>, "item", caller);
         expect_one_element(caller);
-        return storage().host_read(buffer<T>(), caller)[0];
+        return static_cast<T>(read_on_host<T>(caller)[0]);
     }
 
 private:
@@ -101,11 +101,17 @@ private:
     Array(detail::BufferRange range, DType dtype, const Shape& shape, Device device, Caller caller);
     void expect(DType dtype, std::string_view action, Caller caller) const;
     void expect_one_element(Caller caller) const;
+    template <Element T>
+    [[nodiscard]] auto read_on_host(Caller caller) const {
+        using Stored = std::conditional_t<std::is_same_v<T, bool>, std::uint8_t, T>;
+        return storage().host_read(detail::Buffers::make<Stored>(detail::Buffers::range(bytes_)), caller);
+    }
 
     Buffer<std::byte> bytes_;
     detail::ArrayShape shape_;
     Device device_;
     DType dtype_ = DType::float32;
+    bool loose_bools_ = false;  // It is `bool` on a buffer of the user's, whose bytes may be other than 0 and 1.
 };
 
 /// An array that nothing has written yet. With an `unknown` extent, its first writer must take it as a `result`.

@@ -121,6 +121,8 @@ struct RWFLOW_API Arrays {
     static ops::Array make_known(Storage& storage, const ops::Shape& shape, ops::DType dtype, Device device,
                                  const ops::Call& call);
     static const BufferRange& range(const ops::Array& array) noexcept { return Buffers::range(array.bytes_); }
+    /// For a kernel that computes with the bytes of `bool`s: `array`, or a copy whose bytes are all 0 or 1.
+    static ops::Array with_strict_bools(const ops::Array& array, const ops::Call& call);
     /// @throws std::invalid_argument  for an empty handle.
     static void check(const ops::Array& array, const ops::Call& call);
 
