@@ -26,6 +26,7 @@ void run_engine_thread(const Core& core, int index, std::span<const int> cpus,
         core.log.write(index == 0 ? LogLevel::warning : LogLevel::debug,
                        "the system refused to bind worker " + std::to_string(index) + " to its CPUs; it runs unbound");
     }
+    call_hook(core, core.options.library_limits, index, "library_limits");
     call_hook(core, core.options.on_worker_start, index, "on_worker_start");
     Scratch scratch;
     Scratch::of_thread = &scratch;

@@ -172,13 +172,9 @@ std::vector<LibraryReport> limit_library_threads(Options& options, int threads) 
     }
 
     if (!per_thread.empty()) {
-        options.on_worker_start = [limits = std::move(per_thread), threads,
-                                   next = options.on_worker_start](int worker) {
+        options.library_limits = [limits = std::move(per_thread), threads](int /*worker*/) {
             for (const ThreadLimit& each : limits) {
                 each.set(threads);
-            }
-            if (next) {
-                next(worker);
             }
         };
     }

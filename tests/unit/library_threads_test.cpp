@@ -65,12 +65,13 @@ TEST_CASE("OpenMP is limited on the caller and on every worker", "[libraries]") 
     const int limit = unlimited + 1;  // No thread has this value by chance.
 
     std::vector<int> seen_by_own_hook(2);
-    Options options{.workers = 2, .on_worker_start = [&](int worker) { seen_by_own_hook.at(worker) = max_threads(); }};
+    Options options{.workers = 2};
     const LibraryReport report = report_of(limit_library_threads(options, limit), "omp");
     CHECK(report.kind == LibraryKind::openmp);
     CHECK(report.threads_after == limit);
     CHECK(max_threads() == limit);
 
+    options.on_worker_start = [&](int worker) { seen_by_own_hook.at(worker) = max_threads(); };
     int seen_by_body = 0;
     {
         Engine engine{options};

@@ -44,8 +44,8 @@ struct LibraryReport {
 /// Limits each OpenBLAS, MKL and OpenMP runtime that is loaded now, as a shared library, to `threads`
 /// threads per call. It loads none itself. Each warning is also written to the log of `options`.
 ///
-/// OpenMP keeps its limit per thread, so this sets it for the calling thread and extends
-/// `options.on_worker_start` to set it on each worker. Set your own hook first; it runs after the limit is set.
+/// OpenMP keeps its limit per thread, so this sets it for the calling thread, and through
+/// `options.library_limits` on each worker, before `on_worker_start` runs there.
 ///
 /// Any thread may call this, while no other is inside one of those libraries.
 /// @throws std::invalid_argument  if `threads` is below 1, or for a bad option or `RWFLOW_*` variable.

@@ -79,6 +79,8 @@ struct Options {
     /// The pairs of one thread nest. What they throw is logged.
     std::function<void(const OperationInfo& operation)> on_operation_start{};
     std::function<void(const OperationInfo& operation)> on_operation_stop{};
+    /// `limit_library_threads` sets it. Called on each thread that the engine starts, before `on_worker_start`.
+    std::function<void(int worker)> library_limits{};
 };
 
 /// One of a device's queues.
