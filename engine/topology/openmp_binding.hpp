@@ -1,5 +1,5 @@
-// Asked to bind its threads, GCC's OpenMP binds the main thread to one place as it is loaded. An engine that is made on
-// that thread would get only that place.
+// Asked to bind its threads, GCC's OpenMP binds the main thread to one place as it is loaded, and LLVM's and
+// Intel's at their first use. An engine that is made on that thread would get only that place.
 #pragma once
 
 #include <vector>

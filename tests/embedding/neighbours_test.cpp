@@ -1,4 +1,5 @@
 // A host that has a oneTBB and an OpenMP of its own.
+#include <dlfcn.h>
 #include <omp.h>
 #include <oneapi/tbb/global_control.h>
 #include <oneapi/tbb/parallel_for.h>
@@ -18,6 +19,11 @@ void loop_on_two_workers(Engine& engine) {
     std::latch both{2};
     engine.push([&] { parallel_for(0, 2, [&](std::size_t) { both.arrive_and_wait(); }); });
     engine.wait_all();
+}
+
+int count_own_cpus() {
+    cpu_set_t set;
+    return sched_getaffinity(0, sizeof set, &set) == 0 ? CPU_COUNT(&set) : 0;
 }
 
 std::size_t tbb_limit() { return tbb::global_control::active_value(tbb::global_control::max_allowed_parallelism); }
@@ -81,16 +87,33 @@ TEST_CASE("OpenMP's threads push and wait, operations open its regions, and its 
 
 // Meson sets OMP_PROC_BIND for this one.
 TEST_CASE("an engine gets all of OpenMP's places, and leaves its caller bound", "[.][OpenMP that binds]") {
-    const auto count_own_cpus = [] {
-        cpu_set_t set;
-        return sched_getaffinity(0, sizeof set, &set) == 0 ? CPU_COUNT(&set) : 0;
-    };
     REQUIRE(count_own_cpus() == 1);
     Engine engine{Options{.pinning = Pinning::none}};
     int of_a_worker = 0;
     engine.push([&] { of_a_worker = count_own_cpus(); });
     engine.wait_all();
     CHECK(of_a_worker == omp_get_num_places());
+    CHECK(count_own_cpus() == 1);
+}
+
+// Meson sets KMP_AFFINITY for this one.
+TEST_CASE("an engine does not start LLVM's OpenMP, and gets all its places later", "[.][OpenMP of LLVM that binds]") {
+    void* const llvm = dlopen("libomp.so.5", RTLD_NOW | RTLD_NODELETE);
+    if (llvm == nullptr) {
+        WARN("LLVM's OpenMP is not installed");
+        return;
+    }
+    const int granted = count_own_cpus();
+    { const Engine early; }
+    CHECK(reinterpret_cast<int (*)(void*)>(dlsym(llvm, "__kmpc_global_num_threads"))(nullptr) == 0);
+
+    reinterpret_cast<int (*)()>(dlsym(llvm, "omp_get_num_places"))();
+    REQUIRE(count_own_cpus() == 1);
+    Engine engine{Options{.pinning = Pinning::none}};
+    int of_a_worker = 0;
+    engine.push([&] { of_a_worker = count_own_cpus(); });
+    engine.wait_all();
+    CHECK(of_a_worker == granted);
     CHECK(count_own_cpus() == 1);
 }
 
