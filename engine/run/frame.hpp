@@ -30,13 +30,20 @@ struct Frame {
     Frame(const Frame&) = delete;
     Frame& operator=(const Frame&) = delete;
     ~Frame() {
-        if (current != this) [[unlikely]] {
-            die("a process forked inside an operation must exec or _exit before the body returns", __FILE__, __LINE__);
-        }
+        end_forked_child();
         if (scratch_mark) [[unlikely]] {
             runner->scratch.rewind(*scratch_mark);
         }
         current = outer;
+    }
+
+    /// Ends a child that was forked inside this frame, and has left the user's code. It has no caller to go back to.
+    void end_forked_child() const noexcept {
+        if (current != this) [[unlikely]] {
+            die("a child that was forked inside an operation has returned from the body, or thrown, and has no caller "
+                "to go back to. End the child with exec, exit or _exit inside the body",
+                __FILE__, __LINE__);
+        }
     }
 
     /// The current frame, if it belongs to `engine`.

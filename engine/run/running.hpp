@@ -75,9 +75,11 @@ public:
         try {
             body.invoke(body.closure, frame.context);
         } catch (...) {
+            frame.end_forked_child();
             outcome.error = std::current_exception();
             return Ran::and_threw;
         }
+        frame.end_forked_child();  // Before its record, which the child may have used again, is touched.
         return Ran::and_returned;
     }
     [[gnu::always_inline]] Ran run_body(BodyCall body, Operation* suspect, Frame& frame, Outcome& outcome) noexcept {

@@ -1,3 +1,7 @@
+#include <sys/resource.h>
+
+#include <csignal>
+
 #include "tests/embedding/process.hpp"
 #include "tests/support/executors.hpp"
 
@@ -67,6 +71,38 @@ TEST_CASE("rule 16: a fork may come at any moment of another thread's pushing", 
     pusher.join();
     engine.wait_all();
     CHECK(count == pushes);
+}
+
+TEST_CASE("rule 16: a child that leaves the body it was forked in ends at once, with a message", "[fork in a body]") {
+    ON_EVERY_EXECUTOR(options);
+    const bool throws = GENERATE(false, true);
+    StartedThreads threads{options};
+    Engine engine{options};
+    threads.wait();
+    std::array<int, 2> pipe_ends{};
+    REQUIRE(pipe(pipe_ends.data()) == 0);
+    pid_t child = -1;
+    std::shared_ptr<void> in_closure{nullptr, [&](void*) { child == 0 ? _exit(1) : void(); }};
+    engine.push([&, kept = std::move(in_closure)] {
+        if (child = fork(); child == 0) {
+            const rlimit no_core{};
+            setrlimit(RLIMIT_CORE, &no_core);
+            static_cast<void>(std::signal(SIGABRT, SIG_DFL));
+            dup2(pipe_ends[1], STDERR_FILENO);
+            if (throws) {
+                throw std::runtime_error{"exec has failed"};
+            }
+        }
+    });
+    engine.wait_all();
+    close(pipe_ends[1]);
+    std::string message(1000, ' ');
+    CHECK(::read(pipe_ends[0], message.data(), message.size()) > 0);
+    close(pipe_ends[0]);
+    int status = 0;
+    REQUIRE(waitpid(child, &status, 0) == child);
+    CHECK(WIFSIGNALED(status));
+    CHECK(contains(message, "forked inside an operation"));
 }
 
 }  // namespace rwflow::test
