@@ -37,11 +37,11 @@ struct ForkList {
             std::exchange(unrecovered, unrecovered->older_)->recover_in_child();
         }
     }
-    static std::vector<std::function<void()>> tasks_at_exit() {
+    static std::vector<std::function<void()>> tasks_at_exit(ExitStage stage) {
         std::vector<std::function<void()>> tasks;
         const std::lock_guard guard{lock};
         for (ForkParticipant* each = newest; each != nullptr; each = each->older_) {
-            if (auto task = each->task_at_exit()) {
+            if (auto task = each->task_at_exit(stage)) {
                 tasks.push_back(std::move(task));
             }
         }
@@ -57,19 +57,7 @@ struct ForkList {
     }
 };
 
-namespace {
-
-// It runs after the destructors of static objects, which may still wait for an engine. At `dlclose` the list is empty.
-[[gnu::destructor(101)]] void run_tasks_at_exit() noexcept {
-    try {
-        for (const auto& task : ForkList::tasks_at_exit()) {
-            task();
-        }
-    } catch (...) {  // NOLINT(bugprone-empty-catch): there is nowhere left to report it.
-    }
-}
-
-}  // namespace
+std::vector<std::function<void()>> tasks_at_exit(ExitStage stage) { return ForkList::tasks_at_exit(stage); }
 
 void ForkParticipant::join_forks() {
     static std::once_flag installed;

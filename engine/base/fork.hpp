@@ -1,9 +1,12 @@
-// Objects that must stay usable in a forked child, or have a last task at `exit`. Their list is the library's only
+// Objects that must stay usable in a forked child, or have tasks at `exit`. Their list is the library's only
 // global state.
 #pragma once
 
 #include <functional>
 #include <rwflow/detail/fwd.hpp>
+#include <vector>
+
+#include "engine/base/exit.hpp"
 
 namespace rwflow::detail::os {
 
@@ -20,9 +23,8 @@ public:
     virtual void unlock_after_fork() noexcept = 0;
     /// Called in the child, newest first, once all are unlocked. It may destroy participants.
     virtual void recover_in_child() noexcept {}
-    /// For a participant that outlives every static object. It is called under the list's lock, and the result, which
-    /// may be empty, without it.
-    [[nodiscard]] virtual std::function<void()> task_at_exit() { return {}; }
+    /// It is called under the list's lock, and the result, which may be empty, without it.
+    [[nodiscard]] virtual std::function<void()> task_at_exit(ExitStage /*stage*/) { return {}; }
 
 protected:
     /// For the end of the constructor. The first call of all installs the fork handler.
@@ -35,5 +37,8 @@ private:
     ForkParticipant* older_ = nullptr;
     ForkParticipant* newer_ = nullptr;
 };
+
+/// The tasks of all participants, newest first.
+std::vector<std::function<void()>> tasks_at_exit(ExitStage stage);
 
 }  // namespace rwflow::detail::os

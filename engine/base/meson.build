@@ -1,6 +1,7 @@
 engine_sources += files(
   'clocks.cpp',
   'cpu_grant.cpp',
+  'exit.cpp',
   'fault_plan.cpp',
   'fork.cpp',
   'launch.cpp',

@@ -48,6 +48,7 @@ Core::~Core() {
 }
 
 void Core::start() {
+    os::watch_for_exit();
     try {
         tracking.open();
     } catch (...) {
@@ -68,17 +69,16 @@ void Core::shutdown(Deadline fail_at) {
     }
     if (fail_at == never) {
         executor().note_draining();
+        if (os::is_exiting()) {
+            abandon_stalled_completions();
+        }
     }
     std::chrono::duration<double> log_period = 100ms;
     Deadline log_at = deadline_after(log_period);
     while (!tracking.try_close()) {
         const bool failing = has_passed(fail_at);
         if (failing) {
-            for (const Ref each : unsettled_completions(true)) {
-                running.settle(
-                    *each.operation, each.seq,
-                    std::make_exception_ptr(Abandoned{"the engine was shut down before its Completion was settled"}));
-            }
+            abandon_completions(true, "the engine was shut down before its Completion was settled");
         }
         // Operations that start later may bring new `Completion`s.
         Scope scope{.with_holds = true};
@@ -108,6 +108,12 @@ std::vector<Ref> Core::unsettled_completions(bool refuse_pushes) {
     return found;
 }
 
+void Core::abandon_completions(bool refuse_pushes, const char* reason) {
+    for (const Ref each : unsettled_completions(refuse_pushes)) {
+        running.settle(*each.operation, each.seq, std::make_exception_ptr(Abandoned{reason}));
+    }
+}
+
 bool Core::log_unsettled_completions() {
     const std::vector<Ref> unsettled = unsettled_completions(false);
     if (unsettled.empty()) {
@@ -134,15 +140,6 @@ void Core::log_unseen_errors(const Log& to) {
     if (const auto error = failures.take_unseen({})) {
         to.write(LogLevel::error, std::string{"nobody waited for this error: "} + error->what());
     }
-}
-
-// For an engine that is never destroyed (rule 9).
-std::function<void()> Core::task_at_exit() {
-    return [weak = weak_from_this()] {
-        if (const auto self = weak.lock()) {
-            self->log_unseen_errors(self->log.on_stderr());
-        }
-    };
 }
 
 }  // namespace rwflow::detail

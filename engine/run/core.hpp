@@ -95,8 +95,13 @@ public:
 
 private:
     std::vector<Ref> unsettled_completions(bool refuse_pushes);
+    void abandon_completions(bool refuse_pushes, const char* reason);
     bool log_unsettled_completions();
-    std::function<void()> task_at_exit() override;
+
+    // exit.cpp
+    std::function<void()> task_at_exit(os::ExitStage stage) override;
+    void drain_at_exit();
+    void abandon_stalled_completions();
 
     // fork.cpp
     void lock_for_fork() noexcept override;
@@ -105,7 +110,8 @@ private:
     std::vector<Ref> unfinished();
     void abandon(Operation& operation, const std::exception_ptr& error);
 
-    Ref given_up_shutdown_;  // Guarded by the graph's lock.
+    Ref given_up_shutdown_;         // Guarded by the graph's lock.
+    bool stalled_at_exit_ = false;  // Only the exiting thread uses it.
 };
 
 /// A span of the calling thread, if the engine has a probe.

@@ -4,6 +4,7 @@ engine_sources += files(
   'blocking_lane.cpp',
   'capture.cpp',
   'core.cpp',
+  'exit.cpp',
   'fork.cpp',
   'frame.cpp',
   'gpu_worker.cpp',

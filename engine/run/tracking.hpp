@@ -119,6 +119,8 @@ public:
     void begin_closing() noexcept;
     /// Refuses every later push, unless something is pending.
     bool try_close();
+    /// Under the graph's lock.
+    [[nodiscard]] Survey survey() const;
     /// The child's first push starts the threads again.
     void recover_in_child() noexcept;
 
@@ -142,7 +144,6 @@ private:
 
     // admission.cpp
     bool admit(Edit& edit, std::size_t bytes, PushMode mode);
-    [[nodiscard]] Survey survey() const;
 
     // Every push reads these, and none writes them.
     alignas(2 * cache_line_bytes) Core& core_;

@@ -40,7 +40,8 @@ struct Judge {
 rwflow::Engine engine{rwflow::Options{.workers = 2, .on_worker_start = [](int) { ++started_workers; }}};
 rwflow::Storage storage{engine};
 
-// It uses the engine before `main`. Its destructor is the first to run at exit, and lets the pending work start.
+// It uses the engine before `main`. Its destructor is the first to run at exit, and lets the pending work start, so
+// the exit must give up waiting for that work.
 struct User {
     User() {
         judge.outlives = storage.buffer<int>(1);
@@ -52,7 +53,7 @@ struct User {
 
 void spin_until(const auto& condition) {
     while (!condition()) {
-        std::this_thread::yield();
+        std::this_thread::sleep_for(std::chrono::milliseconds{1});
     }
 }
 
@@ -68,6 +69,7 @@ void push_chain() {
 
 // Allocates and pushes for as long as the process lives.
 void keep_busy(rwflow::Storage& memory) {
+    std::this_thread::sleep_for(std::chrono::microseconds{500});
     memory.push([&memory](auto) { keep_busy(memory); }, overwrite(memory.buffer<int>(100)));
 }
 

@@ -10,7 +10,7 @@ embedding_dependencies = [rwflow_internal, catch2]  # The precompiled header doe
 embedding_tags = ['no threads']
 if not under_tsan
   embedding_sources += 'fork_test.cpp'
-  embedding_tags += ['fork in flight', 'fork beside a pusher']
+  embedding_tags += ['fork in flight', 'fork beside a pusher', 'fork in a body']
   if have_cuda
     embedding_sources += 'gpu_fork_test.cpp'
     embedding_dependencies += test_kernels
@@ -29,6 +29,8 @@ endforeach
 if 'OpenMP' in embedding_tags
   test('OpenMP that binds', embedding_test, args: '[OpenMP that binds]',
     env: {'OMP_PROC_BIND': 'true', 'OMP_PLACES': 'threads'}, suite: 'embedding', timeout: 120)
+  test('OpenMP of LLVM that binds', embedding_test, args: '[OpenMP of LLVM that binds]',
+    env: {'KMP_AFFINITY': 'granularity=fine,compact'}, suite: 'embedding', timeout: 120)
 endif
 if have_cuda and not under_tsan
   test('fork with GPU work', embedding_test, args: '[fork with GPU work]',
@@ -42,6 +44,12 @@ exits = executable('exits', 'exits.cpp', dependencies: rwflow_shared, override_o
 # In a child, LeakSanitizer would report what the parent's threads held.
 foreach way : ['return', 'exit', 'exit-in-body'] + (sanitizer == 'none' ? ['exit-in-child', 'unseen-errors'] : [])
   test('static engine, ' + way, exits, args: way, suite: 'embedding', timeout: 120)
+endforeach
+
+late_statics = executable('late_statics', 'late_statics.cpp', dependencies: rwflow_shared,
+  override_options: test_options)
+foreach way : ['static', 'local', 'other-thread', 'open-completion'] + (sanitizer == 'none' ? ['signal'] : [])
+  test('exit before static data goes, ' + way, late_statics, args: way, suite: 'embedding', timeout: 120)
 endforeach
 
 # A sanitizer has its own heap, which the test cannot weigh.

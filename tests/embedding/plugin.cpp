@@ -5,6 +5,16 @@
 #include "ops/cpu/blas.hpp"
 #endif
 #include <rwflow/rwflow.hpp>
+#include <thread>
+
+// It leaves an engine alive, with work pending that needs this library's code.
+extern "C" [[gnu::visibility("default")]] void plugin_leave_work(int* runs) {
+    auto* engine = new rwflow::Engine{rwflow::Options{.workers = 2}};
+    const rwflow::Var var = engine->var();
+    for (int i = 0; i < 100; ++i) {
+        engine->push([runs] { std::this_thread::sleep_for(std::chrono::microseconds{200}), ++*runs; }, {write(var)});
+    }
+}
 
 extern "C" [[gnu::visibility("default")]] int plugin_job(int round) {
     rwflow::Pool pool;

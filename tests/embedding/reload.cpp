@@ -89,4 +89,13 @@ int main(int count, char** arguments) {
     require(more_heap < 16L * rounds, "the heap grows");
     require(more_mapped < 2048L * rounds, "the mappings grow");
     require(test::holds_in_child([] { return true; }), "a fork handler stays");
+
+    if (count == 3) {  // Only its own unloading tells rwflow.
+        int runs = 0;
+        void* plugin = load(path);
+        reinterpret_cast<void (*)(int*)>(dlsym(plugin, "plugin_leave_work"))(&runs);
+        unload(plugin);
+        require(runs == 100, "the work of an engine that was left alive is lost");
+        require(test::threads_fall_to(threads), "a thread of an engine that was left alive stays");
+    }
 }
