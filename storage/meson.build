@@ -14,6 +14,7 @@ storage_sources = files(
   'checked/checked_access.cpp',
   'checked/end_watch.cpp',
   'checked/fault_handler.cpp',
+  'checked/margins.cpp',
   'checked/overlaps.cpp',
   'checked/registry.cpp',
   'checked/stepping.cpp',

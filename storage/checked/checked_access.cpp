@@ -1,5 +1,7 @@
 #include "storage/checked/checked_access.hpp"
 
+#include <cstring>
+
 #include "engine/base/scope_exit.hpp"
 #include "storage/checked/end_watch.hpp"
 #include "storage/checked/fault_handler.hpp"
@@ -21,11 +23,26 @@ std::string problem_text(const Window& window, Breach breach, const void* addres
     for (const std::string_view piece : describe_breach(window, breach)) {
         problem += piece;
     }
-    if (breach == Breach::before_start || breach == Breach::past_end) {
+    const bool outside = std::cmp_less(byte, window.offset_bytes) ||
+                         std::cmp_greater_equal(byte, window.offset_bytes + window.bytes.size());
+    if (outside && breach != Breach::late_use) {
         problem += " The view has bytes " + std::to_string(window.offset_bytes) + " to " +
                    std::to_string(window.offset_bytes + window.bytes.size() - 1) + '.';
     }
     return problem;
+}
+
+std::string change_text(const BufferBytes& piece) {
+    return piece.buffer->label() + " changed while it was declared as read, within bytes " +
+           std::to_string(piece.offset_bytes) + " to " + std::to_string(piece.offset_bytes + piece.size() - 1) +
+           ". This operation wrote to it, or other code that ran meanwhile. " + std::string{advice_on_writes};
+}
+
+// Under the registry's lock, once the real bytes have what the operation has written.
+void update_margins(const Overlap& overlap) noexcept {
+    for (const BufferBytes& piece : overlap.written) {
+        WindowRegistry::instance().margins.update({piece.begin, piece.end});
+    }
 }
 
 // A violation outranks what the body has thrown, which may only be its effect.
@@ -39,16 +56,17 @@ void inspect(const Operation& operation, std::exception_ptr& error) noexcept {
         lock.unlock();
         copy_back(entry.mapped());
         problem = std::move(entry.mapped().problem);
-        for (const auto& [start, overlap] : entry.mapped().overlaps) {
-            if (const std::byte* changed = changed_margin(overlap)) {
-                problem = problem_text(*overlap.window, overlap.window->breach_at(changed), changed);
-            }
-        }
         lock.lock();
         for (const auto& [start, overlap] : entry.mapped().overlaps) {
-            if (overlap.window != nullptr) {
-                registry.windows->end(*overlap.window);
+            if (overlap.window == nullptr) {
+                continue;
             }
+            if (const std::byte* changed = registry.margins.remove(*overlap.window)) {
+                const Breach breach = overlap.window->breach_at(changed);  // Between two views, it is past the first.
+                problem = problem_text(*overlap.window, breach == Breach::write ? Breach::past_end : breach, changed);
+            }
+            registry.windows->end(*overlap.window);
+            update_margins(overlap);
         }
     }
     for (bool first = true; Window* window = registry.windows ? registry.windows->breached_by(operation) : nullptr;) {
@@ -64,7 +82,8 @@ void inspect(const Operation& operation, std::exception_ptr& error) noexcept {
 }
 
 // Null if there is no room.
-Window* open_window(const BufferBytes& piece, std::string holder, const Operation* owner, bool watched) {
+Window* open_window(const Overlap& overlap, std::string holder, const Operation* owner, bool watched) {
+    const BufferBytes& piece = overlap.whole;
     const BufferState& buffer = *piece.buffer;
     const std::size_t rest_bytes = buffer.known_bytes() - std::min(buffer.known_bytes(), piece.size());
     const Windows::Layout layout{
@@ -72,15 +91,33 @@ Window* open_window(const BufferBytes& piece, std::string holder, const Operatio
         .guard_bytes = std::clamp<std::size_t>(rest_bytes, 1, std::max(usual_guard_bytes, piece.size())),
         .short_last_page = watched};
     WindowRegistry& registry = WindowRegistry::instance();
-    Window wanted{std::move(holder), buffer.label(), owner, piece.offset_bytes, piece.writes};
+    Window wanted{std::move(holder), buffer.label(), owner, piece.offset_bytes, true};
     std::unique_lock lock{registry};
     Window* window = registry.windows->open(std::move(wanted), {piece.begin, piece.end}, layout);
+    if (window == nullptr) {
+        return nullptr;
+    }
+    ScopeExit undo{[&] {
+        registry.margins.remove(*window);
+        registry.windows->end(*window);
+    }};
+    const std::span block{piece.begin - piece.offset_bytes, buffer.known_bytes()};
+    const auto shown = [&](std::byte* real) { return window->bytes.data() + (real - piece.begin); };
+    std::byte* from = window->pages.data();
+    for (const BufferBytes& run : overlap.runs) {
+        registry.margins.add(*window, {from, shown(run.begin)}, block, buffer.wrapped);
+        from = shown(run.end);
+    }
+    registry.margins.add(*window, {from, window->pages.data() + window->pages.size()}, block, buffer.wrapped);
+    undo.dismiss();
     lock.unlock();
-    if (window != nullptr) {
-        fill_window(*window, piece);
-        if (!piece.writes) {
-            os::protect_pages(window->pages.data(), window->pages.size(), os::PageAccess::read);
-        }
+    for (const BufferBytes& run : overlap.runs) {
+        std::memcpy(shown(run.begin), run.begin, run.size());
+    }
+    if (!piece.writes) {
+        lock.lock();  // An update of a margin changes the protection too.
+        window->writable = false;
+        os::protect_pages(window->pages.data(), window->pages.size(), os::PageAccess::read);
     }
     return window;
 }
@@ -141,11 +178,9 @@ void CheckedAccess::open_views(const Staging& staging, std::span<const BufferUse
         lock.unlock();
         if (staging.device == 0 && !staging.has_box && may_move(buffer, overlap.whole.writes)) {
             overlap.window =
-                open_window(overlap.whole, "operation " + staging.operation->describe(), staging.operation, watched);
+                open_window(overlap, "operation " + staging.operation->describe(), staging.operation, watched);
             if (overlap.window == nullptr) {
                 warn_of_no_room();
-            } else if (overlap.whole.writes) {
-                overlap.margins = margins_of(*overlap.window);
             }
         }
         if (overlap.window == nullptr || overlap.whole.writes || wrapped) {
@@ -181,15 +216,24 @@ void CheckedAccess::compare(const Staging& staging) noexcept {
         return;
     }
     OpenViews& views = entry->second;
+    std::vector<const Overlap*> opened;
+    for (const auto& [start, overlap] : views.overlaps) {
+        if (overlap.window == nullptr) {
+            update_margins(overlap);
+        } else if (overlap.window->was_opened && !overlap.whole.writes) {
+            opened.push_back(&overlap);
+        }
+    }
     lock.unlock();
+    for (const Overlap* overlap : opened) {
+        if (const BufferBytes& all = overlap->whole; std::memcmp(overlap->shown(all.begin), all.begin, all.size()) != 0) {
+            views.problem = change_text(all);
+        }
+    }
     for (const auto& [start, overlap] : views.overlaps) {
         for (const auto& [piece, hash] : overlap.unwritten) {
             if (overlap.hash(piece) != hash) {
-                views.problem = piece.buffer->label() + " changed while it was declared as read, within bytes " +
-                                std::to_string(piece.offset_bytes) + " to " +
-                                std::to_string(piece.offset_bytes + piece.size() - 1) +
-                                ". This operation wrote to it, or other code that ran meanwhile. " +
-                                std::string{advice_on_writes};
+                views.problem = change_text(piece);
                 return;
             }
         }
@@ -201,8 +245,9 @@ std::span<std::byte> CheckedAccess::open_guard(const BufferArgument& argument, s
     if (bytes.empty() || !may_move(buffer, false)) {
         return bytes;
     }
+    const BufferBytes piece{bytes.data(), bytes.data() + bytes.size(), &buffer, argument.slice.offset_bytes};
     const Window* window = open_window(
-        {bytes.data(), bytes.data() + bytes.size(), &buffer, argument.slice.offset_bytes},
+        {.whole = piece, .runs = {piece}},
         "the guard " + operation_label("host_read", argument.location.file, argument.location.line, 0), nullptr, false);
     if (window == nullptr) {
         warn_of_no_room();
@@ -216,6 +261,7 @@ void CheckedAccess::end_guard(std::span<std::byte> shown) noexcept {
     const std::lock_guard guard{registry};
     Window* window = shown.empty() ? nullptr : registry.windows->find(shown.data());
     if (window != nullptr && window->owner == nullptr && !window->ended) {
+        registry.margins.remove(*window);
         registry.windows->end(*window);
     }
 }

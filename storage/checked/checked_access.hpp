@@ -8,8 +8,7 @@
 // apart, and parts need not end at a page.
 //
 // Sealed pages lie on both sides of a window, and the view ends as close to them as its alignment allows. See also
-// Note [Watching an end]. The rest of the window's pages shows the buffer's neighbouring bytes, so a stray read that
-// no fault catches sees what it would see in place. A stray write there is found by comparison.
+// Note [Watching an end], and Note [Margins] for the rest of the window's pages.
 //
 // Where the address matters, because others know the memory, the body gets the memory itself. Bytes that it only
 // reads, and that no protection covers, are hashed before and after.

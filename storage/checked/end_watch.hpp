@@ -7,7 +7,7 @@
 //
 // A system call that is given a shut page would fail, and so change a correct program. Therefore a watch ends at the
 // body's first system call, before the call is made, and as soon as other threads may use the view. It also ends
-// after a number of steps, which bounds its cost. The page then shows the buffer's own bytes around the view.
+// after a number of steps, which bounds its cost. For what the page then shows, see Note [Margins].
 //
 // All of these work on the windows that the calling thread watches, and need the lock that guards the windows.
 #pragma once

@@ -2,25 +2,27 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 namespace rwflow::detail {
 namespace {
 
-// Outside the buffer. Unlike zero, it is seldom what a stray write leaves.
-constexpr std::byte outside_pattern{0xa5};
-
-// Other operations may be writing these bytes. Only a body that strays sees the copy, and it would race with them too.
-[[gnu::no_sanitize("thread")]] void copy_neighbours(std::byte* to, const volatile std::byte* from,
-                                                    std::size_t size_bytes) noexcept {
-    for (std::size_t index = 0; index < size_bytes; ++index) {
-        to[index] = from[index];
-    }
+// A margin is shorter than a page. Different buffers are neighbours only if they wrap memory that touches.
+bool is_near(const BufferBytes& earlier, const BufferBytes& later) noexcept {
+    const auto gap_bytes = reinterpret_cast<std::intptr_t>(later.begin) - reinterpret_cast<std::intptr_t>(earlier.end);
+    return earlier.buffer == later.buffer ? std::cmp_less(gap_bytes, os::page_bytes())
+                                          : gap_bytes <= 0 && earlier.buffer->wrapped && later.buffer->wrapped;
 }
 
-std::span<std::byte> margin_before(const Window& window) noexcept { return {window.pages.data(), window.bytes.data()}; }
-
-std::span<std::byte> margin_after(const Window& window) noexcept {
-    return window.pages.subspan(margin_before(window).size() + window.bytes.size());
+void add_piece(Overlap& overlap, const BufferBytes& piece) {
+    if (overlap.runs.empty() || !std::less{}(piece.begin, overlap.whole.end)) {
+        overlap.runs.push_back(piece);
+    }
+    overlap.runs.back().end = overlap.whole.end = std::max(overlap.whole.end, piece.end);
+    if (piece.writes) {
+        overlap.whole.writes = true;
+        overlap.written.push_back(piece);
+    }
 }
 
 }  // namespace
@@ -40,53 +42,40 @@ std::vector<Overlap> find_overlaps(const Staging& staging, std::span<const Buffe
     }
     std::ranges::sort(pieces, {}, &BufferBytes::begin);
     std::vector<Overlap> overlaps;
-    for (const BufferBytes& piece : pieces) {
-        if (overlaps.empty() || !std::less{}(piece.begin, overlaps.back().whole.end)) {
-            overlaps.push_back({piece});
+    for (std::span rest{pieces}; !rest.empty();) {
+        const BufferBytes* furthest = rest.data();
+        std::size_t count = 1;
+        for (; count < rest.size() && is_near(*furthest, rest[count]); ++count) {
+            furthest = std::less{}(furthest->end, rest[count].end) ? &rest[count] : furthest;
         }
-        Overlap& overlap = overlaps.back();
-        overlap.whole.end = std::max(overlap.whole.end, piece.end);
-        if (piece.writes) {
-            overlap.whole.writes = true;
-            overlap.written.push_back(piece);
+        const std::span near = rest.first(count);
+        const bool writes = std::ranges::any_of(near, &BufferBytes::writes);
+        for (const BufferBytes& piece : near) {
+            if (&piece == near.data() || (!writes && !std::less{}(piece.begin, overlaps.back().whole.end))) {
+                overlaps.push_back({piece});
+            }
+            add_piece(overlaps.back(), piece);
         }
+        rest = rest.subspan(count);
     }
     return overlaps;
 }
 
-void fill_window(const Window& window, const BufferBytes& piece) noexcept {
-    const std::span before = margin_before(window);
-    const std::span after = margin_after(window);
-    const std::size_t known_bytes = piece.buffer->known_bytes();
-    const std::size_t rest_bytes = known_bytes - std::min(known_bytes, piece.offset_bytes + piece.size());
-    const std::size_t lead_bytes = std::min(before.size(), piece.offset_bytes);
-    std::memset(before.data(), std::to_integer<int>(outside_pattern), before.size());
-    std::memset(after.data(), std::to_integer<int>(outside_pattern), after.size());
-    copy_neighbours(window.bytes.data() - lead_bytes, piece.begin - lead_bytes, lead_bytes);
-    std::memcpy(window.bytes.data(), piece.begin, piece.size());
-    copy_neighbours(after.data(), piece.end, std::min(after.size(), rest_bytes));
-}
-
-std::vector<std::byte> margins_of(const Window& window) {
-    const std::span before = margin_before(window);
-    const std::span after = margin_after(window);
-    std::vector<std::byte> margins{before.begin(), before.end()};
-    margins.insert(margins.end(), after.begin(), after.end());
-    return margins;
-}
-
-const std::byte* changed_margin(const Overlap& overlap) noexcept {
-    const std::byte* former = overlap.margins.data();
-    if (overlap.margins.empty()) {
-        return nullptr;
-    }
-    for (const std::span margin : {margin_before(*overlap.window), margin_after(*overlap.window)}) {
-        if (std::memcmp(margin.data(), former, margin.size()) != 0) {
-            return &*std::mismatch(margin.begin(), margin.end(), former).first;
+void Overlap::hash_unwritten() {
+    auto next = written.begin();
+    for (const BufferBytes& run : runs) {
+        std::byte* from = run.begin;
+        const auto add = [&](std::byte* to) {
+            if (from < to) {
+                unwritten.push_back({run.part(from, to), hash(run.part(from, to))});
+            }
+        };
+        for (; next != written.end() && next->begin < run.end; ++next) {
+            add(next->begin);
+            from = std::max(from, next->end);
         }
-        former += margin.size();
+        add(run.end);
     }
-    return nullptr;
 }
 
 void copy_back(const OpenViews& views) noexcept {

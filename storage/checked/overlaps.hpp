@@ -25,7 +25,8 @@ struct BufferBytes {
     }
 };
 
-/// The views of one operation that overlap, and so must share their bytes.
+/// The views of one operation that must share their bytes: they overlap, or one writes what a margin of another
+/// would show.
 struct Overlap {
     struct Hashed {
         BufferBytes piece;
@@ -33,10 +34,10 @@ struct Overlap {
     };
 
     BufferBytes whole;
+    std::vector<BufferBytes> runs{};     // What the views cover: disjoint, and in order.
     std::vector<BufferBytes> written{};  // In order of their starts.
     std::vector<Hashed> unwritten{};
     Window* window = nullptr;
-    std::vector<std::byte> margins{};  // What a writable window had around its bytes at the start.
 
     [[nodiscard]] std::byte* shown(std::byte* real) const noexcept {
         return window != nullptr ? window->bytes.data() + (real - whole.begin) : real;
@@ -46,19 +47,7 @@ struct Overlap {
         const std::byte* start = whole.writes ? shown(piece.begin) : piece.begin;
         return std::hash<std::string_view>{}({reinterpret_cast<const char*>(start), piece.size()});
     }
-    void hash_unwritten() {
-        std::byte* from = whole.begin;
-        const auto add = [&](std::byte* to) {
-            if (from < to) {
-                unwritten.push_back({whole.part(from, to), hash(whole.part(from, to))});
-            }
-        };
-        for (const BufferBytes& each : written) {
-            add(each.begin);
-            from = std::max(from, each.end);
-        }
-        add(whole.end);
-    }
+    void hash_unwritten();
 };
 
 struct OpenViews {
@@ -69,12 +58,6 @@ struct OpenViews {
 /// By address, not by buffer: memory may have been wrapped twice.
 [[nodiscard]] std::vector<Overlap> find_overlaps(const Staging& staging, std::span<const BufferUse> uses);
 
-/// Copies the piece into its window, and as much of the buffer around it as the pages have room for.
-void fill_window(const Window& window, const BufferBytes& piece) noexcept;
-/// The bytes of the pages that lie before and after those of the view.
-[[nodiscard]] std::vector<std::byte> margins_of(const Window& window);
-/// The first byte of the margins that has changed, or null.
-[[nodiscard]] const std::byte* changed_margin(const Overlap& overlap) noexcept;
 void copy_back(const OpenViews& views) noexcept;
 
 }  // namespace rwflow::detail

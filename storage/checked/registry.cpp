@@ -124,6 +124,7 @@ void WindowRegistry::remove_storage() noexcept {
         for (const auto& [signal, filter] : fault_filters) {
             remove_fault_handler(signal);
         }
+        margins = {};
         windows.reset();
         operations = decltype(operations){};
     }

@@ -8,6 +8,7 @@
 
 #include "engine/base/lasting.hpp"
 #include "engine/extension.hpp"
+#include "storage/checked/margins.hpp"
 #include "storage/checked/overlaps.hpp"
 #include "storage/checked/windows.hpp"
 
@@ -28,6 +29,7 @@ public:
 
     // Guarded by the lock, which is a leaf.
     std::optional<Windows> windows;
+    Margins margins;
     std::unordered_map<const Operation*, OpenViews> operations;
 
 private:

@@ -49,6 +49,7 @@ Window* Windows::open(Window window, std::span<const std::byte> original, Layout
     window.reach = {first, start + size_bytes + guard_bytes};
     window.pages = {start, size_bytes};
     window.bytes = {start + lead_bytes, original.size()};
+    window.original = number(original.data());
     window.chunk = chunk;
 
     List added;

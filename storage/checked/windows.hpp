@@ -13,6 +13,7 @@
 #include <rwflow/detail/fwd.hpp>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "engine/base/pages.hpp"
 
@@ -43,6 +44,11 @@ struct Window {
     std::span<std::byte> reach{};  // The pages, and the sealed ones on both sides.
     WindowChunk* chunk = nullptr;
     bool ended = false;
+
+    // See Note [Margins].
+    std::uintptr_t original = 0;            // The real address of `bytes`.
+    std::vector<std::uintptr_t> margins{};  // The real address of each.
+    bool was_opened = false;                // For an update, during which no write to the pages would fault.
 
     // The first forbidden access. Until its operation ends, the pages allow everything.
     const Operation* culprit = nullptr;

@@ -205,6 +205,74 @@ TEST_CASE("any other access outside a view fails, or sees the buffer's own eleme
     CHECK(contains(message, "The view has bytes 16000 to 16199."));
 }
 
+TEST_CASE("a stray read that is not found sees what has been written since the view began", "[checked]") {
+    Engine engine{checked({.workers = 2})};
+    Storage storage{engine};
+    std::vector<int> mine(100, 1);
+    const Buffer<int> all = GENERATE(false, true) ? storage.wrap(std::span{mine}) : filled(storage, "all");
+    const Buffer<int> part = all.slice(20, 13);
+    const int index = GENERATE(-1, 13);
+    const Buffer<int> neighbour = all.slice(20 + index, 1);
+    int seen = 0;
+    const auto change = [&] { storage.push(fill(5), write(neighbour)), storage.wait(neighbour); };
+
+    SECTION("by its own operation") {
+        storage.push([&](View<const int> in, View<int> out) { getppid(), poke(out.data(), 5), seen = peek(&in[0] + index); },
+                     read(part), write(neighbour));
+    }
+    SECTION("while its body waits") {
+        storage.push([&](View<int> own) { getppid(), change(), seen = peek(own.data() + index); }, write(part));
+    }
+    SECTION("while its operation is unsettled") {
+        std::promise<std::pair<Completion, View<const int>>> handed;
+        storage.push_async([&](Completion done, View<const int> in) { handed.set_value({std::move(done), in}); },
+                           read(part));
+        auto [done, in] = handed.get_future().get();
+        change();
+        seen = peek(in.data() + index);
+        done.finish();
+        engine.wait_all();
+    }
+    SECTION("under a guard") {
+        const auto guard = storage.host_read(part);
+        change();
+        seen = peek(guard.data() + index);
+    }
+    CHECK_NOTHROW(engine.wait_all());
+    CHECK(seen == 5);
+}
+
+TEST_CASE("a stray read that is not found sees the memory around a wrap", "[checked]") {
+    Engine engine{checked()};
+    Storage storage{engine};
+    const auto page = static_cast<std::size_t>(getpagesize()) / sizeof(int);
+    std::vector<int> mine(3 * page);
+    std::iota(mine.begin(), mine.end(), 0);
+    const std::size_t first = 2 * page - reinterpret_cast<std::uintptr_t>(mine.data()) / sizeof(int) % page;
+    const auto guard = storage.host_read(storage.wrap(std::span{mine}.subspan(first, 13)));  // It starts a page.
+    CHECK(peek(guard.data() + 13) == mine[first + 13]);
+    CHECK(peek(guard.data() - 1) == mine[first - 1]);
+}
+
+TEST_CASE("a neighbour's write neither hides a stray write nor counts as one", "[checked]") {
+    Engine engine{checked({.workers = 2})};
+    Storage storage{engine};
+    const Buffer<int> all = filled(storage, "all");
+    const Buffer<int> between = all.slice(10, 10);
+    const bool guilty = GENERATE(false, true);
+    const auto body = [&](View<int> left, View<const int>) {
+        getppid();
+        guilty ? poke(left.end()) : void();
+        storage.push(fill(7), write(between));
+        storage.wait(between);
+    };
+    storage.push(body, write(all.slice(0, 10)), read(all.slice(20, 10)));
+    const auto error = caught([&] { engine.wait_all(); });
+    CHECK(guilty == (error && contains(error->what(), "at byte 40 it went past the end")));
+    CHECK(guilty == error.has_value());
+    CHECK(contents(storage, between) == std::vector<int>(10, 7));
+}
+
 TEST_CASE("system calls, the C library, hot loops and other threads may use a view's last bytes", "[checked]") {
     Engine engine{checked({.workers = 2})};
     Storage storage{engine};
@@ -474,13 +542,17 @@ TEST_CASE("more views at once than there are windows still work, with a warning"
     LogBook log{options};
     Engine engine{options};
     Storage storage{engine};
-    const Buffer<int> all = storage.buffer<int>(8200);
-    std::vector<detail::ViewAccess<int>> parts;
+    const Buffer<int> all = filled(storage, "all", 3, 8200);
+    std::vector<detail::ViewAccess<const int>> parts;
     for (const Buffer<int>& part : all.split(8200)) {
-        parts.push_back(overwrite(part));
+        parts.push_back(read(part));
     }
-    storage.push([](const std::vector<View<int>>& views) { std::ranges::for_each(views, fill(3)); }, parts);
-    CHECK(contents(storage, all) == std::vector<int>(8200, 3));
+    std::ptrdiff_t right = 0;
+    const auto is_right = [](View<const int> view) { return view[0] == 3; };
+    storage.push([&](const std::vector<View<const int>>& views) { right = std::ranges::count_if(views, is_right); },
+                 parts);
+    engine.wait_all();
+    CHECK(right == 8200);
     CHECK(contains(log.text(), "checked access has no room"));
 }
 
