@@ -226,7 +226,8 @@ void CheckedAccess::compare(const Staging& staging) noexcept {
     }
     lock.unlock();
     for (const Overlap* overlap : opened) {
-        if (const BufferBytes& all = overlap->whole; std::memcmp(overlap->shown(all.begin), all.begin, all.size()) != 0) {
+        if (const BufferBytes& all = overlap->whole;
+            std::memcmp(overlap->shown(all.begin), all.begin, all.size()) != 0) {
             views.problem = change_text(all);
         }
     }

@@ -217,16 +217,20 @@ TEST_CASE("a stray read that is not found sees what has been written since the v
     const auto change = [&] { storage.push(fill(5), write(neighbour)), storage.wait(neighbour); };
 
     SECTION("by its own operation") {
-        storage.push([&](View<const int> in, View<int> out) { getppid(), poke(out.data(), 5), seen = peek(&in[0] + index); },
-                     read(part), write(neighbour));
+        storage.push(
+            [&](View<const int> in, View<int> out) { getppid(), poke(out.data(), 5), seen = peek(&in[0] + index); },
+            read(part), write(neighbour));
     }
     SECTION("while its body waits") {
         storage.push([&](View<int> own) { getppid(), change(), seen = peek(own.data() + index); }, write(part));
     }
     SECTION("while its operation is unsettled") {
         std::promise<std::pair<Completion, View<const int>>> handed;
-        storage.push_async([&](Completion done, View<const int> in) { handed.set_value({std::move(done), in}); },
-                           read(part));
+        storage.push_async(
+            [&](Completion done, View<const int> in) {
+                handed.set_value({std::move(done), in});
+            },
+            read(part));
         auto [done, in] = handed.get_future().get();
         change();
         seen = peek(in.data() + index);
