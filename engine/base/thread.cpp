@@ -71,20 +71,23 @@ void move_this_thread(int cpu) noexcept {
     }
 }
 
-bool stack_is_mostly_free() noexcept {
+std::span<const std::byte> stack_of_this_thread() noexcept {
     // Asking costs system calls, and for the main thread a read of /proc.
-    thread_local const std::uintptr_t middle = [] {
-        pthread_attr_t attributes;
-        if (pthread_getattr_np(pthread_self(), &attributes) != 0) {
-            return UINTPTR_MAX;
-        }
+    thread_local const std::span<const std::byte> stack = [] {
         void* lowest = nullptr;
         std::size_t size_bytes = 0;
-        pthread_attr_getstack(&attributes, &lowest, &size_bytes);
-        pthread_attr_destroy(&attributes);
-        return reinterpret_cast<std::uintptr_t>(lowest) + size_bytes / 2;
+        if (pthread_attr_t attributes; pthread_getattr_np(pthread_self(), &attributes) == 0) {
+            pthread_attr_getstack(&attributes, &lowest, &size_bytes);
+            pthread_attr_destroy(&attributes);
+        }
+        return std::span{static_cast<const std::byte*>(lowest), size_bytes};
     }();
-    return reinterpret_cast<std::uintptr_t>(__builtin_frame_address(0)) > middle;
+    return stack;
+}
+
+bool stack_is_mostly_free() noexcept {
+    const std::span stack = stack_of_this_thread();
+    return !stack.empty() && std::greater<const void*>{}(__builtin_frame_address(0), stack.data() + stack.size() / 2);
 }
 
 void futex_wait(const std::atomic<std::uint32_t>& word, std::uint32_t expected, Deadline deadline) noexcept {

@@ -41,6 +41,8 @@ int current_cpu() noexcept;
 RWFLOW_API bool bind_this_thread(std::span<const int> cpus) noexcept;
 /// Moves the calling thread to `cpu`, if its affinity allows that, and leaves the affinity as it was.
 void move_this_thread(int cpu) noexcept;
+/// Empty if the system does not tell.
+std::span<const std::byte> stack_of_this_thread() noexcept;
 /// Whether more than half of the calling thread's stack is unused.
 bool stack_is_mostly_free() noexcept;
 
