@@ -271,7 +271,7 @@ Operation* CompiledRun::run_bundle(Node index, Runner& runner) noexcept {
     Plan& plan = *plan_;
     const Bundle& bundle = plan.bundles[index];
     {
-        Launch launch{launch_};
+        Launch launch{launch_, &sequence_->waits};
         Frame frame{core_, *record_, &runner};
         frame.launch = &launch;
         run_steps(bundle.steps, frame);

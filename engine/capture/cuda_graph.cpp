@@ -98,7 +98,7 @@ void CudaGraph::push(const std::shared_ptr<CudaGraph>& graph, std::uint64_t laun
 void CudaGraph::issue(Context& context, std::uint64_t launch) {
     const std::vector<const void*> blocks =
         layer_ != nullptr ? layer_->find_blocks(context) : std::vector<const void*>{};
-    Launch state{launch};
+    Launch state{launch, &sequence->waits};
     Frame& frame = Frame::of(context);
     frame.launch = &state;
     const ScopeExit leave{[&] { frame.launch = nullptr; }};

@@ -1,8 +1,30 @@
 #include "engine/capture/handle_watch.hpp"
 
+#include <dlfcn.h>
+
+#include <array>
 #include <unordered_set>
 
+#include "engine/base/thread.hpp"
+
 namespace rwflow::detail {
+namespace {
+
+// The sizes of a `Var`, a `Buffer` and an `Array`, and so the distances of neighbours in a container. The tests of
+// refusals fail if one is out of date.
+constexpr std::array<std::ptrdiff_t, 1> var_sizes_bytes{sizeof(Var)};
+constexpr std::array<std::ptrdiff_t, 2> buffer_sizes_bytes{32, 152};
+
+}  // namespace
+
+Lifetime lifetime_of(const void* address) noexcept {
+    const std::span stack = os::stack_of_this_thread();
+    if (reinterpret_cast<std::uintptr_t>(address) - reinterpret_cast<std::uintptr_t>(stack.data()) < stack.size()) {
+        return Lifetime::stack;
+    }
+    Dl_info object{};
+    return dladdr(address, &object) != 0 ? Lifetime::program : Lifetime::unknown;
+}
 
 [[gnu::tls_model("initial-exec")]] __thread HandleWatch* handle_watch = nullptr;
 
@@ -69,9 +91,12 @@ void HandleWatch::check(const Capture& capture, const NamedVariables& named) con
             inputs.insert(handle.input->id);
         }
     }
+    const auto is_result = [&](const Handle& handle) {
+        return handle.is_new && named.contains(handle.id) && !inputs.contains(handle.id);
+    };
     std::unordered_set<std::size_t> new_sizes_bytes;
     for (const auto& [address, handle] : handles_) {
-        if (handle.is_new && named.contains(handle.id) && !inputs.contains(handle.id)) {
+        if (is_result(handle)) {
             new_sizes_bytes.insert(size_of(handle.id));
         }
     }
@@ -86,9 +111,22 @@ void HandleWatch::check(const Capture& capture, const NamedVariables& named) con
                (new_sizes_bytes.contains(size_of(input.id)) ||
                 (named.contains(handle.id) && size_of(handle.id) == size_of(input.id)));
     };
+    const auto has_successor = [&](const void* address, const Input& input) {
+        const auto is_successor = [&](std::ptrdiff_t distance_bytes) {
+            const auto next = handles_.find(static_cast<const std::byte*>(address) + distance_bytes);
+            return next != handles_.end() && is_result(next->second) && size_of(next->second.id) == size_of(input.id);
+        };
+        const auto sizes_bytes =
+            input.is_buffer ? std::span<const std::ptrdiff_t>{buffer_sizes_bytes} : var_sizes_bytes;
+        return named.contains(input.id) &&
+               std::ranges::any_of(sizes_bytes,
+                                   [&](auto bytes) { return is_successor(bytes) || is_successor(-bytes); }) &&
+               lifetime_of(address) == Lifetime::unknown;
+    };
     const Input* oldest = nullptr;  // So that addresses do not choose the message.
     for (const auto& [address, handle] : handles_) {
-        if (handle.input && is_rebound(handle, *handle.input) && (oldest == nullptr || handle.input->id < oldest->id)) {
+        if (handle.input && (oldest == nullptr || handle.input->id < oldest->id) &&
+            (is_rebound(handle, *handle.input) || has_successor(address, *handle.input))) {
             oldest = &*handle.input;
         }
     }
@@ -104,6 +142,7 @@ void HandleWatch::check(const Capture& capture, const NamedVariables& named) con
                  "every launch would use that buffer again, not its replacement. Change it in place, with write(w), "
                  "`w *= 2` or `assign(w, w * 2)` for `w = w * 2`. To take turns between two, capture two steps. If "
                  "each step is to start from that buffer, set the handle to it at the start of the capture. "
+                 "To keep a result, assign it to a handle or an element that is already there. "
                  "Nothing has run, so a handle that the function has assigned may now refer to unwritten data.");
 }
 

@@ -7,6 +7,8 @@
 //
 // A container or an owning pointer does not assign: it destroys the old handle and makes a new one elsewhere. So the
 // second mark is a used handle that is gone, together with a new handle that stays, on a new variable of that size.
+// A container with spare room destroys nothing. The third mark is such a new handle on the heap, directly beside a used
+// one: the next call of `states.push_back(f(states.back()))` would start from it.
 //
 // The watch never reads a handle through its address, since another thread may have destroyed that handle. It knows a
 // variable by its id, since a new variable may get the memory of a dropped one.
@@ -22,6 +24,11 @@ namespace rwflow::detail {
 
 /// The variables that the captured operations name, by their ids.
 using NamedVariables = std::unordered_map<std::uint64_t, Var>;
+
+enum class Lifetime : std::uint8_t { stack, program, unknown };
+
+/// `stack` is that of the calling thread.
+[[nodiscard]] Lifetime lifetime_of(const void* address) noexcept;
 
 /// While this lives, it is the calling thread's `handle_watch`.
 class HandleWatch {

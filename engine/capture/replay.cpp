@@ -37,6 +37,7 @@ private:
 
     void compile_runs();
     void find_cuda_graphs();
+    bool has_called_every_body() noexcept;
     void push_again(Span span, std::uint64_t launch, const Group& group, std::span<Var> stand_ins);
 
     void lock_for_fork() noexcept override {}
@@ -54,6 +55,7 @@ private:
     ReplayStatistics statistics_;
     std::vector<Piece> pieces_;
     std::vector<Access> accesses_;  // Of the operation that is being pushed again.
+    std::size_t called_ = 0;        // So many of the first operations are known to have been called.
     bool awaits_courses_ = false;   // Some operation on a GPU has not yet shown whether a CUDA graph can have it.
 };
 
@@ -117,6 +119,14 @@ void ReplayState::find_cuda_graphs() {
     awaits_courses_ = false;
 }
 
+bool ReplayState::has_called_every_body() noexcept {
+    const auto& operations = sequence_->operations;
+    while (called_ < operations.size() && operations[called_].called.load(std::memory_order_acquire)) {
+        ++called_;
+    }
+    return called_ == operations.size();
+}
+
 void ReplayState::launch(const Group& group) {
     refuse_in_capture("launch a replay");
     core_.tracking.begin_launch(group);
@@ -127,9 +137,10 @@ void ReplayState::launch(const Group& group) {
             find_cuda_graphs();
         }
         const std::uint64_t number = statistics_.launches++;
-        const bool joined = may_join_operations(core_);
+        const bool tried = has_called_every_body();  // See Note [Bodies that wait].
+        const bool joined = may_join_operations(core_) && !sequence_->waits.load(std::memory_order_relaxed);
         for (Piece& piece : pieces_) {
-            if (joined && piece.compiled != nullptr && !piece.compiled->may_follow_completion()) {
+            if (joined && tried && piece.compiled != nullptr && !piece.compiled->may_follow_completion()) {
                 CompiledRun::push(piece.compiled, number, group);
             } else if (joined && piece.graph != nullptr && !piece.graph->refused() && !core_.failures.any_poison()) {
                 CudaGraph::push(piece.graph, number, group);
@@ -173,6 +184,9 @@ void ReplayState::push_again(Span span, std::uint64_t launch, const Group& group
 ReplayStatistics ReplayState::statistics() {
     const std::lock_guard guard{mutex_};
     ReplayStatistics all = statistics_;
+    if (sequence_->waits.load(std::memory_order_relaxed)) {
+        return all;
+    }
     for (const Piece& piece : pieces_) {
         if (piece.compiled != nullptr) {
             piece.compiled->count(all);

@@ -44,10 +44,13 @@ void OpenCapture::add(BodyRef body, std::span<const Access> accesses, const Push
 }
 
 void Repeat::operator()(Context& context) const {
-    Launch state{launch};
+    Launch state{launch, &owner->waits};
     Frame& frame = Frame::of(context);
     frame.launch = &state;
-    const ScopeExit leave{[&] { frame.launch = nullptr; }};
+    const ScopeExit leave{[&] {
+        frame.launch = nullptr;
+        operation->called.store(true, std::memory_order_release);
+    }};
     operation->modes.adopt();
     operation->type->invoke(operation->closure, context);
     if (operation->options.device.is_gpu() &&
@@ -80,14 +83,13 @@ std::string_view Sequence::keep(std::string_view text) {
     return {kept, text.size()};
 }
 
+bool Sequence::outlives_function(const void* address) const noexcept {
+    const Lifetime lifetime = lifetime_of(address);
+    return lifetime == Lifetime::program ||
+           (lifetime == Lifetime::stack && reinterpret_cast<std::uintptr_t>(address) >= stack_top_);
+}
+
 void Sequence::keep(Variable& variable) {
-    if (const Address* memory = variable.address.get();
-        memory != nullptr && memory->region.begin < stack_top_ &&
-        memory->region.begin > reinterpret_cast<std::uintptr_t>(__builtin_frame_address(0))) {
-        Capture::current->fail("use " + variable.label(),
-                               "it wraps a local variable of the captured function, which is gone before the first "
-                               "launch. Declare that memory outside, or use Storage::buffer.");
-    }
     const CapturePause pause;  // This handle is not the user's.
     if (Var& handle = variables[variable.id]; !handle) {
         handle = Internals::share(variable);

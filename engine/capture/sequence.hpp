@@ -3,6 +3,11 @@
 // Note [One call at a time]
 // A body is not copied for a launch, but called in place. Each operation writes at least one variable, a hidden one
 // if need be, and `commute` counts as `write`. So its next launch is ordered after this one, however that is pushed.
+//
+// Note [Bodies that wait]
+// A record that stands for several bodies holds all their variables, so a wait in one of them could not return where
+// that of a pushed body would. Nothing declares a wait. So launches push the operations one by one until each body
+// has been called once, and for good once a body has waited.
 #pragma once
 
 #include <atomic>
@@ -53,6 +58,7 @@ struct Captured {
     ReplayLayer* layer = nullptr;                 // If it names buffers.
     std::vector<Renewal> renewals;                // With any, it is pushed by itself.
     std::atomic<Course> course{Course::unknown};  // Relaxed: it only chooses between two right ways to launch.
+    std::atomic<bool> called{false};              // Release publishes `Sequence::waits`.
 };
 
 /// The part of a sequence that belongs to a layer above the engine: one for each `Storage` that it uses.
@@ -85,7 +91,7 @@ struct Span {
     [[nodiscard]] std::size_t size() const noexcept { return last - first; }
 };
 
-/// Constant once the capture has ended.
+/// Constant once the capture has ended, but for its atomics.
 class Sequence {
 public:
     Sequence(std::shared_ptr<Core> engine, const ReplayOptions& options, SourceLocation place);
@@ -96,6 +102,9 @@ public:
     /// Takes the closure. If it throws, it has added nothing.
     Captured& add(BodyRef body, std::span<const Access> accesses, const PushOptions& options, SourceLocation place);
     void end_capture(ReplayStatistics& statistics);
+
+    /// While the user's function runs: whether the memory is known to be there when that has returned.
+    [[nodiscard]] bool outlives_function(const void* address) const noexcept;
 
     /// For each operation, its uses as a push would merge them.
     [[nodiscard]] Lists<Use> uses(Span span) const;
@@ -108,6 +117,7 @@ public:
     const SourceLocation location;
     const int branches;
     const bool cuda_graphs;
+    std::atomic<bool> waits{false};  // See Note [Bodies that wait].
     NamedVariables variables;
     std::uint32_t stand_ins = 0;
     std::deque<Captured> operations;

@@ -13,9 +13,10 @@ namespace rwflow::detail {
 /// What a body can ask of the launch of a replay that calls it.
 struct Launch {
     std::uint64_t number = 0;
-    Stream stream = nullptr;           // Replaces the operation's, while a CUDA graph is recorded.
-    std::span<const Use> arguments{};  // Replace the record's, if that stands for several bodies.
-    std::atomic<bool> asked{false};    // For `number`. Relaxed: it is read once the body has returned.
+    std::atomic<bool>* waits = nullptr;  // The replay's. A body that waits sets it: see Note [Bodies that wait].
+    Stream stream = nullptr;             // Replaces the operation's, while a CUDA graph is recorded.
+    std::span<const Use> arguments{};    // Replace the record's, if that stands for several bodies.
+    std::atomic<bool> asked{false};      // For `number`. Relaxed: it is read once the body has returned.
 };
 
 /// Spans a body and the destruction of its closure, or one range of a `parallel_for`.

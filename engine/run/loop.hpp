@@ -19,7 +19,8 @@ public:
     /// Calls `work`, which calls `run_range`, as part of the loop's operation.
     template <class Work>
     void take_part(Runner* runner, Work&& work) const {
-        const Frame frame{caller_.core, caller_.operation, runner, true};
+        Frame frame{caller_.core, caller_.operation, runner, true};
+        frame.launch = caller_.launch;
         work();
     }
     /// Does nothing once a range has thrown.

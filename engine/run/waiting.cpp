@@ -30,6 +30,20 @@ bool names_the_same(Use use, const Access& access) noexcept {
 
 Ref refer_to(Operation* step) noexcept { return step != nullptr ? Ref{step, step->seq} : Ref{}; }
 
+// Also for a wait that finds nothing pending, since the next one may.
+void tell_replay_of_wait(const Frame* frame) noexcept {
+    if (frame != nullptr && frame->launch != nullptr) [[unlikely]] {
+        frame->launch->waits->store(true, std::memory_order_relaxed);
+    }
+}
+
+std::string_view advice_on_deadlock(const Frame& frame) noexcept {
+    return frame.launch != nullptr && frame.operation.has(observer)
+               ? "No body of this replay had waited before, so the launch holds all its variables until it ends. "
+                 "Wait between launches, or let the body wait in the first launch too."
+               : "Wait outside the operation, or push the rest of its work as another operation.";
+}
+
 }  // namespace
 
 bool Waiting::wait(Access access, Deadline deadline) {
@@ -52,6 +66,7 @@ Ref Waiting::adopt_given_up(Graph& graph, std::span<const Access> accesses, cons
 
 bool Waiting::wait(std::span<const Access> accesses, Deadline deadline) {
     Capture::refuse(core_, "wait");
+    tell_replay_of_wait(Frame::of(core_));
     const ScopeExit note{[&] { core_.shards().addresses.note_wait(); }};
     Variable& first = *Internals::variable(accesses[0]);
     Edit edit{core_.tracking, core_.shards().home_of(first)};
@@ -98,6 +113,7 @@ OpError Waiting::error_for(const Poison& poison) {
 
 bool Waiting::wait_all(GroupState* group, Deadline deadline) {
     Capture::refuse(core_, "wait");
+    tell_replay_of_wait(Frame::of(core_));
     const ScopeExit note{[&] { core_.shards().addresses.note_wait(); }};
     Scope scope{group};
     if (!await_ended(scope, group != nullptr ? group->given_up_wait : given_up_wait_, deadline)) {
@@ -197,8 +213,8 @@ bool Waiting::await(Edit& edit, Ref step, bool adopted, Waiter& waiter, Deadline
             }
             wait = {&frame->operation, step, awaited};
             if (const auto cycle = blocked_.find_deadlock(wait, edit.graph(), core_.claims)) {
-                throw Deadlock{"this wait could never return: " + *cycle +
-                               "\n  Wait outside the operation, or push the rest of its work as another operation."};
+                throw Deadlock{"this wait could never return: " + *cycle + "\n  " +
+                               std::string{advice_on_deadlock(*frame)}};
             }
             if (listed = deadline == never; listed) {
                 blocked_.add(wait);

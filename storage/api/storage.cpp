@@ -5,6 +5,7 @@
 #include "engine/base/scope_exit.hpp"
 #include "engine/extension.hpp"
 #include "storage/api/pushing.hpp"
+#include "storage/capture/captured_buffers.hpp"
 #include "storage/core/lifetime.hpp"
 #include "storage/regions/accesses.hpp"
 #include "storage/regions/wraps.hpp"
@@ -92,6 +93,9 @@ detail::BufferRange Storage::adopt(std::span<std::byte> memory, std::string_view
         reinterpret_cast<std::uintptr_t>(memory.data()) % alignment_bytes != 0) {
         throw std::invalid_argument{"cannot wrap " + detail::quote(name) + ": its memory is null, or not aligned to " +
                                     std::to_string(alignment_bytes) + " bytes as its elements must be"};
+    }
+    if (detail::Capture::current != nullptr && owner.use_count() == 0) [[unlikely]] {
+        detail::check_unowned_wrap(*core_->core, memory, name);
     }
     detail::BufferRange range = make(memory.size(), name, default_alignment_bytes, alignment_bytes);
     detail::wrap_memory(BufferState::of(range), memory, std::move(owner));

@@ -2,8 +2,24 @@
 
 #include "storage/capture/temporaries.hpp"
 #include "storage/core/lifetime.hpp"
+#include "storage/regions/wraps.hpp"
 
 namespace rwflow::detail {
+
+// Nothing tells a local vector's memory from that of an older one, unless an older wrap has it.
+void check_unowned_wrap(Core& core, std::span<const std::byte> memory, std::string_view name) {
+    const Capture* capture = Capture::here();
+    if (capture == nullptr || capture->sequence.core.get() != &core || memory.empty() ||
+        capture->sequence.outlives_function(memory.data())) {
+        return;
+    }
+    const auto start = reinterpret_cast<std::uintptr_t>(memory.data());
+    if (!lies_in_a_wrap(core, Region::range(start, start + memory.size()))) {
+        capture->fail("wrap " + (name.empty() ? "memory" : quote(name)) + " without an owner",
+                      "the memory may belong to a local variable, which is gone before the first launch. Wrap it "
+                      "before the capture, give wrap its owner, or use Storage::buffer.");
+    }
+}
 
 CapturedBuffers& CapturedBuffers::of(Sequence& sequence, StorageCore& storage) {
     for (const auto& [key, layer] : sequence.layers) {

@@ -6,6 +6,10 @@
 
 namespace rwflow::detail {
 
+/// For a wrap without an owner.
+/// @throws std::logic_error  inside a capture, if the memory may be freed when the user's function returns.
+void check_unowned_wrap(Core& core, std::span<const std::byte> memory, std::string_view name);
+
 class CapturedBuffers final : public ReplayLayer {
 public:
     /// The sequence's layer for that storage, which the first call makes.

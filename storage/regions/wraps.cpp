@@ -45,6 +45,14 @@ bool inherit_spread(BufferState& wrap) {
     return inherited;
 }
 
+bool lies_in_a_wrap(Core& core, const Region& bytes) {
+    bool inside = false;
+    for_each_wrap(core, bytes, [&](const BufferState& wrap) {
+        inside |= wrap.extent().begin <= bytes.begin && bytes.end <= wrap.extent().end;
+    });
+    return inside;
+}
+
 void keep_only_host(BufferState& wrap, ByteRange range) {
     wrap.change(range, [](DeviceSet devices) { return (devices & only(0)) != 0 ? only(0) : devices; });
 }

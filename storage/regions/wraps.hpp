@@ -27,4 +27,7 @@ void forget_aliased_copies(const BufferState& buffer, ByteRange range) noexcept;
 /// @throws std::invalid_argument  if the accesses write bytes that they name through two wraps.
 void check_wraps_for_device(std::span<const Access> accesses);
 
+/// Whether some wrap has all of the addresses.
+[[nodiscard]] bool lies_in_a_wrap(Core& core, const Region& bytes);
+
 }  // namespace rwflow::detail

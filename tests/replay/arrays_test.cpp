@@ -23,6 +23,14 @@ TEST_CASE("random operators draw fresh numbers on each launch, the same on every
     CHECK((seen.size() == 4 && replay.statistics().temporaries == 1));
 }
 
+TEST_CASE("a capture refuses to extend a vector of arrays from its last element", "[replay]") {
+    Engine engine{{.workers = 1}};
+    Storage storage{engine};
+    std::vector<Array> states{full(storage, {2}, 1)};
+    states.reserve(8);
+    CHECK_THROWS_AS(capture(engine, [&] { states.push_back(states.back() * 2); }), std::logic_error);
+}
+
 TEST_CASE("a shape that an operation decides may differ from launch to launch", "[replay]") {
     ON_EVERY_EXECUTOR(options);
     Engine engine{options};

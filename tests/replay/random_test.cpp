@@ -114,14 +114,22 @@ public:
     void play() {
         const std::array replays{make_replay(), make_replay()};
         std::array<Word, 2> launches{};
+        const auto launch = [&](std::size_t which) {
+            const auto& [replay, ops] = replays[which];
+            replay.launch();
+            for (const Op& op : ops) {
+                model.run(op, launches[which]);
+            }
+            ++launches[which];
+        };
+        for (std::size_t round = 0; round < 4; ++round) {  // A replay is compiled once all its bodies have been called.
+            launch(round % 2);
+            check_unseen();
+            heal();
+        }
         for (int step = 0; step < 60; ++step) {
             if (const std::size_t choice = below(20); choice < 8) {
-                const auto& [replay, ops] = replays[choice % 2];
-                replay.launch();
-                for (const Op& op : ops) {
-                    model.run(op, launches[choice % 2]);
-                }
-                ++launches[choice % 2];
+                launch(choice % 2);
             } else if (choice < 13) {
                 const Op op = make_op(false, 0);
                 push(op);

@@ -89,6 +89,24 @@ TEST_CASE_METHOD(Doubling, "a capture refuses a container or a pointer that repl
     CHECK(contains(refusal([&] { held.emplace(twice(held.value_or(w))); }), "\"w\""));
 }
 
+TEST_CASE_METHOD(Doubling, "a capture refuses to extend a container from its last element", "[replay]") {
+    std::vector<Buffer<int>> states{w};
+    states.reserve(8);
+    CHECK(contains(refusal([&] { states.push_back(twice(states.back())); }), "\"w\""));
+    std::deque<Buffer<int>> history{w};
+    CHECK(contains(refusal([&] { history.push_back(twice(history.back())); }), "\"w\""));
+    std::vector<Var> steps{engine.var("first")};
+    steps.reserve(8);
+    const auto pushes = [&] {
+        steps.push_back(engine.var());
+        engine.push(nothing, {read(steps[steps.size() - 2]), write(steps.back())});
+    };
+    CHECK(contains(refusal(pushes), "\"first\""));
+
+    states = {w, Buffer<int>{}};
+    CHECK(replayed(states[1], [&] { states[1] = twice(states[0]); }) == 2);
+}
+
 TEST_CASE_METHOD(Doubling, "a capture refuses to swap bare variables", "[replay]") {
     Var front = engine.var("front"), back = engine.var("back");
     const auto step = [&] {
@@ -154,16 +172,38 @@ TEST_CASE_METHOD(Doubling, "a capture refuses work for another engine", "[replay
     CHECK(contains(refusal([&] { static_cast<void>(capture(other.engine, nothing)); }), "another capture"));
 }
 
-TEST_CASE_METHOD(Doubling, "a capture refuses a wrap of its function's own variable", "[replay]") {
-    std::array outside{21};
-    Buffer<int> result;
-    CHECK(replayed(result, [&] { result = twice(storage.wrap(std::span<int>{outside})); }) == 42);
-#ifndef __SANITIZE_ADDRESS__  // It may keep local variables off the stack.
-    const auto pushes = [&] {
+TEST_CASE_METHOD(Doubling, "a capture refuses a wrap whose memory may go with its function", "[replay]") {
+    const auto on_stack = [&] {
         std::array inside{21};
         twice(storage.wrap(std::span<int>{inside}, "inside"));
     };
-    CHECK(contains(refusal(pushes), "cannot use \"inside\""));
+    CHECK(contains(refusal(on_stack), "cannot wrap \"inside\" without an owner"));
+    Buffer<int> kept;
+    const auto on_heap = [&] {
+        std::vector inside{21};
+        kept = storage.wrap(std::span{inside}), twice(kept);
+    };
+    CHECK(contains(refusal(on_heap), "cannot wrap memory without an owner"));
+}
+
+TEST_CASE_METHOD(Doubling, "a capture may wrap memory that is known to last", "[replay]") {
+    Buffer<int> result;
+    const auto doubled = [&](std::span<int> memory) {
+        return replayed(result, [&] { result = twice(storage.wrap(memory)); });
+    };
+    static std::array global{20};
+    CHECK(doubled(global) == 40);
+    std::vector older{0, 21};
+    const Buffer<int> all = storage.wrap(std::span{older});
+    CHECK(doubled(std::span{older}.last(1)) == 42);
+    const auto with_owner = [&] {
+        const auto owner = std::make_shared<int>(22);
+        result = twice(storage.wrap(std::span{owner.get(), 1}, "owned", owner));
+    };
+    CHECK(replayed(result, with_owner) == 44);
+#ifndef __SANITIZE_ADDRESS__  // It may keep local variables off the stack.
+    std::array outside{23};
+    CHECK(doubled(outside) == 46);
 #endif
 }
 

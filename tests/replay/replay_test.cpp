@@ -16,6 +16,12 @@ void work_for(std::chrono::microseconds time) {
     }
 }
 
+/// The launches after this one are compiled.
+void try_out(Engine& engine, const Replay& replay) {
+    replay.launch();
+    engine.wait_all();
+}
+
 }  // namespace
 
 TEST_CASE("a capture runs nothing, and each launch is ordered like its pushes", "[replay]") {
@@ -58,7 +64,8 @@ TEST_CASE("an error names the captured operation, its place and its path", "[rep
         engine.push([&] { ++unrelated; }, {write(c)});
         engine.push([&](Context& context) { told |= context.error() != nullptr; }, {read(b)}, {.always = true});
     });
-    for (int launch = 0; launch < 4; ++launch) {
+    try_out(engine, replay);
+    for (int launch = 1; launch < 4; ++launch) {
         replay.launch();
     }
     const auto error = caught([&] { engine.wait(write(b)); });
@@ -177,7 +184,7 @@ TEST_CASE("a host guard holds up only those operations of a launch that follow i
         storage.push(set, overwrite(x));
         storage.push(set, overwrite(y));
     });
-    replay.launch();
+    try_out(engine, replay);
     const auto held = storage.host_read(x);
     replay.launch();
     CHECK((storage.host_read(y)[0] == 1 && held[0] == 0));
@@ -195,6 +202,7 @@ TEST_CASE("a launch is one record again once no Completion lies before it", "[re
         replay.launch();
         return engine.counters().pushed - before;
     };
+    try_out(engine, replay);
     Gate gate{engine, {write(a)}};
     CHECK(records_of_a_launch() == 2);
     gate.open();
@@ -252,6 +260,7 @@ TEST_CASE("launches from several threads and from bodies take turns", "[replay]"
         engine.push(note, {write(a)}, {.lane = Lane::blocking});
         engine.push([&] { readers.visit(); });
     });
+    try_out(engine, replay);
     {
         std::vector<std::jthread> threads;
         while (threads.size() < 3) {
@@ -264,7 +273,7 @@ TEST_CASE("launches from several threads and from bodies take turns", "[replay]"
         }
     }
     engine.wait_all();
-    for (std::uint64_t launch = 0; launch < 120; ++launch) {
+    for (std::uint64_t launch = 0; launch < 121; ++launch) {
         expected.insert(expected.end(), 3, launch);
     }
     CHECK(seen == expected);
@@ -279,7 +288,7 @@ TEST_CASE("a launch joins a group, and so does what its bodies push", "[replay]"
     int late = 0;
     const Replay replay = capture(engine, [&] {
         engine.push([&] { engine.push(nothing, {write(inner)}); }, {write(a)});
-        engine.push([&](Context& context) { context.launch() == 3 ? group.cancel() : engine.wait(inner); }, {write(a)});
+        engine.push([&](Context& context) { context.launch() == 3 ? group.cancel() : void(); }, {write(a)});
         engine.push([&] { ++late; }, {write(a)});
     });
     for (int launch = 0; launch < 3; ++launch) {
@@ -293,7 +302,7 @@ TEST_CASE("a launch joins a group, and so does what its bodies push", "[replay]"
     static_cast<void>(caught([&] { group.wait(); }));
 }
 
-TEST_CASE("a body that waits for its own launch gets Deadlock", "[replay]") {
+TEST_CASE("a body of a replay that waits for itself gets Deadlock", "[replay]") {
     ON_EVERY_EXECUTOR(options);
     Engine engine{options};
     const Var a = engine.var();
@@ -303,6 +312,73 @@ TEST_CASE("a body that waits for its own launch gets Deadlock", "[replay]") {
     });
     replay.launch();
     CHECK(fails_with<Deadlock>([&] { engine.wait(a); }));
+}
+
+TEST_CASE("a body may wait for what other operations of its replay write", "[replay]") {
+    ON_EVERY_EXECUTOR(options);
+    Engine engine{options};
+    Storage storage{engine};
+    const Buffer<int> x = storage.buffer<int>(1, "x");
+    const Var turn = engine.var();
+    const Group group = engine.group();
+    const auto read_x = [&] { return storage.host_read(x)[0]; };
+    std::function<int()> look = read_x;
+    SECTION("by a guard") {}
+    SECTION("in a loop") {
+        look = [&] {
+            int value = 0;
+            parallel_for(0, 2, [&](std::size_t index) { index == 1 ? void(value = read_x()) : void(); });
+            return value;
+        };
+    }
+    SECTION("through a push of its own") {
+        look = [&] {
+            int value = 0;
+            storage.push(
+                {.group = group}, [&](View<const int> in) { value = in[0]; }, read(x));
+            group.wait();
+            return value;
+        };
+    }
+    std::vector<int> seen;
+    const Replay replay = capture(engine, [&] {
+        storage.push([](Context& context, View<int> out) { out[0] = static_cast<int>(context.launch()); },
+                     overwrite(x));
+        engine.push([&] { seen.push_back(look()); }, {write(turn)});
+    });
+    for (int launch = 0; launch < 4; ++launch) {
+        replay.launch();
+        engine.wait_all();
+    }
+    CHECK(seen == std::vector{0, 1, 2, 3});
+    CHECK(replay.statistics().compiled_operations == 0);
+}
+
+TEST_CASE("launches that are pushed before a body's first wait let it wait too", "[replay]") {
+    Engine engine{{.workers = 2}};
+    const Var a = engine.var(), b = engine.var();
+    std::latch launched{1};
+    const Replay replay = capture(engine, [&] {
+        engine.push(nothing, {write(a)});
+        engine.push([&] { launched.wait(), engine.wait(a); }, {write(b)});
+    });
+    for (int launch = 0; launch < 4; ++launch) {
+        replay.launch();
+    }
+    launched.count_down();
+    CHECK_NOTHROW(engine.wait_all());
+}
+
+TEST_CASE("a first wait in a compiled launch is refused with its cause, and later ones work", "[replay]") {
+    Engine engine{{.workers = 2}};
+    const Var a = engine.var(), b = engine.var();
+    const Replay replay = capture(engine, [&] {
+        engine.push(nothing, {write(a)});
+        engine.push([&](Context& context) { context.launch() != 0 ? engine.wait(a) : void(); }, {overwrite(b)});
+    });
+    try_out(engine, replay);
+    CHECK(contains(message_of<OpError>([&] { try_out(engine, replay); }), "No body of this replay had waited"));
+    CHECK_NOTHROW(try_out(engine, replay));
 }
 
 TEST_CASE("redundant edges go, and small operations are fused", "[replay]") {
@@ -320,6 +396,7 @@ TEST_CASE("redundant edges go, and small operations are fused", "[replay]") {
     const ReplayStatistics before = replay.statistics();
     CHECK((before.compiled_operations == 300 && before.edges == 299 && before.redundant_edges >= 100));
     CHECK(before.bundles < 10);
+    try_out(engine, replay);
     for (int launch = 0; launch < 4; ++launch) {
         replay.launch();
     }
@@ -340,6 +417,8 @@ TEST_CASE("long operations run side by side, launch after launch", "[replay]") {
         engine.push(meet);
         engine.push(meet);
     });
+    replay.launch();
+    REQUIRE(engine.wait_all_for(120s));
     for (int launch = 0; launch < 5; ++launch) {
         replay.launch();
     }
@@ -356,9 +435,9 @@ TEST_CASE("the longest measured path starts first", "[replay]") {
     const auto task = [&](char name, std::chrono::microseconds time) {
         return [&text, name, time] { text += name, work_for(time); };
     };
-    // It outlasts all that has come before its first call, however long a busy machine has made that.
-    auto longest = [&, start = std::chrono::steady_clock::now(), time = 0us]() mutable {
-        if (time == 0us) {
+    // It outlasts all that has come before its first measured call, however long a busy machine has made that.
+    auto longest = [&, start = std::chrono::steady_clock::now(), time = 0us](Context& context) mutable {
+        if (context.launch() == 1) {
             time = 2 * std::chrono::ceil<std::chrono::microseconds>(std::chrono::steady_clock::now() - start);
         }
         task('M', time)();
@@ -369,6 +448,9 @@ TEST_CASE("the longest measured path starts first", "[replay]") {
         engine.push(task('L', 0us), {write(b)});
         engine.push(longest, {write(b)});
     });
+    replay.launch();
+    engine.wait(a), engine.wait(b);
+    text.clear();
     for (int launch = 0; launch < 3; ++launch) {
         replay.launch();
     }
@@ -387,6 +469,7 @@ TEST_CASE("a replay is measured again when its operations have grown", "[replay]
             engine.push([&] { work_for(time); });
         }
     });
+    try_out(engine, replay);
     for (int launch = 0; launch < 10; ++launch) {
         replay.launch();
     }
@@ -450,8 +533,9 @@ TEST_CASE("explain names a launch that is running", "[replay]") {
         engine.push([&] { text = engine.explain(a); }, {write(a)});
         engine.push(nothing, {write(a)});
     };
-    capture(engine, pushes, {.name = "step"}).launch();
-    engine.wait_all();
+    const Replay replay = capture(engine, pushes, {.name = "step"});
+    try_out(engine, replay);
+    try_out(engine, replay);
     CHECK((contains(text, "\"step\"") && contains(text, "has been running")));
 }
 
@@ -465,7 +549,8 @@ TEST_CASE("a launcher that runs too far ahead waits", "[replay]") {
         engine.push([&](Context& context) { most_ahead = std::max(most_ahead, launched - context.launch()); },
                     {write(a)});
     });
-    while (launched++ < 200) {
+    try_out(engine, replay);
+    for (launched = 1; launched++ < 200;) {
         replay.launch();
     }
     engine.wait_all();
@@ -479,20 +564,22 @@ TEST_CASE("in a forked child, an unfinished launch poisons its outputs, and the 
     Engine engine{options};
     threads.wait();
     const Var a = engine.var(), b = engine.var();
-    std::atomic<bool> started{false}, open{false};
+    std::atomic<bool> started{false}, open{true};
     const Replay replay = capture(engine, [&] {
         engine.push([&] { started = true, spin_until([&] { return open.load(); }); }, {overwrite(a)});
         engine.push(nothing, {overwrite(b)});
         engine.push(nothing, {write(a), read(b)});
     });
+    try_out(engine, replay);
+    started = open = false;
     replay.launch();
     spin_until([&] { return started.load(); });
     const pid_t child = fork();
     open = true;
     if (child == 0) {
-        const bool poisoned = fails_with<Abandoned>([&] { engine.wait(a); }) && a.version() == 2;
+        const bool poisoned = fails_with<Abandoned>([&] { engine.wait(a); }) && a.version() == 4;
         replay.launch();
-        _exit(poisoned && !caught([&] { engine.wait(a); }) && a.version() == 4 ? 0 : 1);
+        _exit(poisoned && !caught([&] { engine.wait(a); }) && a.version() == 6 ? 0 : 1);
     }
     int status = -1;
     waitpid(child, &status, 0);

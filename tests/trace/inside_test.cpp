@@ -275,10 +275,13 @@ TEST_CASE("counters tell how operations have ended", "[counters]") {
 TEST_CASE("counters have the failures of a replay", "[counters]") {
     Engine engine{Options{.workers = 1}};
     const Var x = engine.var();
-    capture(engine, [&] {
-        engine.push(throws("no"), {write(x)});
+    const Replay replay = capture(engine, [&] {
+        engine.push([](Context& context) { context.launch() != 0 ? throws("no")() : void(); }, {write(x)});
         engine.push(nothing, {write(x)});
-    }).launch();
+    });
+    replay.launch();
+    engine.wait_all();
+    replay.launch();
     CHECK_THROWS_AS(engine.wait_all(), OpError);
     CHECK((engine.counters().failed == 1 && engine.counters().skipped == 1));
 }

@@ -80,8 +80,9 @@ private:
 /// does not run, but is kept in the result. Each launch calls each body once, and never twice at a time.
 /// If `pushes` throws, what it has pushed is dropped.
 ///
-/// @throws std::logic_error  from a call in `pushes` that cannot be repeated, such as a wait, a launch or a push to
-///                           another engine; and if `pushes` rebinds a handle that it has used, as in `w = w * 2`.
+/// @throws std::logic_error  from a call in `pushes` that cannot be repeated, such as a wait, a launch, a push to
+///                           another engine or a wrap that could dangle; and if `pushes` rebinds a handle that it has
+///                           used, as in `w = w * 2`.
 [[nodiscard]] RWFLOW_API Replay capture(Engine& engine, const std::function<void()>& pushes,
                                         const ReplayOptions& options = {}, detail::Caller caller = detail::here());
 

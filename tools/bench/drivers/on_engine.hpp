@@ -35,12 +35,14 @@ class OnEngine : public Runtime {
 public:
     OnEngine(Workload& workload, int workers) : workload_{workload}, engine_{Options{.workers = workers}} {}
 
-    // The first two launches measure the steps and plan for them. The harness makes the second.
+    // The first launch pushes the steps, and the next two measure them and plan. The harness makes the third.
     void prepare() final {
         if (workload_.captured) {
             replay_ = capture(engine_, [this] { push_steps(); });
-            run();
-            workload_.take_results();
+            for (int launch = 0; launch < 2; ++launch) {
+                run();
+                workload_.take_results();
+            }
         }
     }
 
