@@ -15,18 +15,19 @@
 //   say why something waits                  `core.assembly->explain`
 //
 // The engine calls back through `Probe` (to observe), `Executor` (to choose the order), `Capture` (to take over a
-// thread's pushes), `Attendant` (to ready an operation's data), `VariableType` (to free it) and `Interpreter` (to let
-// go of a language's lock).
+// thread's pushes), `Attendant` (to ready an operation's data), `VariableType` (to free it), `Interpreter` (to let
+// go of a language's lock) and `Errand` (to use a thread that waits).
 //
 // An extension keeps the lock order above `Core`, and Note [Who touches a record].
 #pragma once
 
-#include "engine/cuda/discovery.hpp"   // The names of devices.
-#include "engine/cuda/gpus.hpp"        // `Gpus`, `Gpu`, `Mark`, and the calls of the CUDA runtime.
-#include "engine/graph/internals.hpp"  // From a public handle to its state, and back.
-#include "engine/run/capture.hpp"      // `Capture`.
-#include "engine/run/core.hpp"         // `Core` and its four parts, `Probe`, `Executor`, `Frame`, records, variables.
-#include "engine/run/interpreter.hpp"  // `Interpreter`.
-#include "engine/run/loans.hpp"        // `Loan`, `Loans`.
-#include "engine/run/loop.hpp"         // For an executor: a `parallel_for` in progress.
-#include "engine/run/threads.hpp"      // For an executor: spare threads.
+#include "engine/cuda/discovery.hpp"    // The names of devices.
+#include "engine/cuda/gpus.hpp"         // `Gpus`, `Gpu`, `Mark`, and the calls of the CUDA runtime.
+#include "engine/graph/internals.hpp"   // From a public handle to its state, and back.
+#include "engine/graph/standstill.hpp"  // Whether anything can still end.
+#include "engine/run/capture.hpp"       // `Capture`.
+#include "engine/run/core.hpp"          // `Core` and its four parts, `Probe`, `Executor`, `Frame`, records, variables.
+#include "engine/run/interpreter.hpp"   // `Interpreter`.
+#include "engine/run/loans.hpp"         // `Loan`, `Loans`.
+#include "engine/run/loop.hpp"          // For an executor: a `parallel_for` in progress.
+#include "engine/run/threads.hpp"       // For an executor: spare threads.

@@ -67,13 +67,14 @@ Survey Tracking::survey() const {
         if (has_room()) {  // The limits may have grown, or the last operation ended before it could see us.
             return true;
         }
+        const Errands errands = core_.waiting.errands();
         edit.unlock();
         if (Interpreter::current != nullptr) {
             Interpreter::current->before_sleep();
         }
         const ProbedSpan span{core_, trace::Event::throttle};
         const auto now = Clock::now();
-        core_.executor().wait_for_room(signal, now + tuning::throttle_tick);
+        core_.executor().wait_for_room(signal, std::min(errands.run(), now + tuning::throttle_tick));
         core_.counts.throttled.fetch_add((Clock::now() - now).count(), std::memory_order_relaxed);
     }
 }

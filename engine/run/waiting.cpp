@@ -169,7 +169,14 @@ Outlook Waiting::outlook(const Operation& starved, std::uint64_t& horizon) {
     return find_outlook(starved, horizon, blocked_, core_.shards(), core_.claims);
 }
 
+void Waiting::add_errand(const std::shared_ptr<Errand>& errand) {
+    const Edit edit{core_.tracking};
+    std::erase_if(errands_, [](const std::weak_ptr<Errand>& each) { return each.expired(); });
+    errands_.push_back(errand);
+}
+
 void Waiting::recover_in_child() noexcept {
+    errands_.clear();
     blocked_.clear();
     limit_.recover_in_child();
 }
@@ -223,15 +230,20 @@ bool Waiting::await(Edit& edit, Ref step, bool adopted, Waiter& waiter, Deadline
         if (core_.runs_on_callers) [[unlikely]] {
             core_.executor().note_wait(edit.graph(), *step.operation);
         }
+        const Errands own_errands = errands();
         edit.unlock();
         const ProbedSpan span{core_, trace::Event::wait, variable};
-        block(waiter.signal, wait, listed && !frame->in_loop, deadline);
+        if (deadline == never && Frame::current == nullptr) {
+            own_errands.note_wait(step, true);
+        }
+        const ScopeExit note_end{[&] { own_errands.note_wait(step, false); }};
+        block(waiter.signal, wait, listed && !frame->in_loop, deadline, own_errands);
     }
     return waiter.signal.raised();
 }
 
 // The step's record is only compared, since it may be recycled.
-void Waiting::block(Signal& signal, const Blocked& wait, bool may_help, Deadline deadline) {
+void Waiting::block(Signal& signal, const Blocked& wait, bool may_help, Deadline deadline, const Errands& errands) {
     const bool asks = !wait.awaited.empty() && limit_.engaged();
     const ScopeExit forget{[&] { asks ? limit_.forget(wait.awaited) : void(); }};
     if (asks) [[unlikely]] {
@@ -253,7 +265,7 @@ void Waiting::block(Signal& signal, const Blocked& wait, bool may_help, Deadline
     if (signal.raised() || (own != nullptr && !core_.runs_on_callers && signal.spin(deadline))) {
         return;
     }
-    sleep(signal, deadline, wait);
+    sleep(signal, deadline, wait, errands);
 }
 
 // Returns false if the wait has ended before there was a thread to substitute. It mostly does, since the engine's
@@ -281,7 +293,7 @@ bool Waiting::suspend(Runner& runner, Signal& signal, bool own_signal, Deadline 
 
 // Every executor that has a body on this thread must do without the thread. There are several only where
 // the serial or seeded executor of one engine has run inside a body of another.
-void Waiting::sleep(Signal& signal, Deadline deadline, const Blocked& wait) {
+void Waiting::sleep(Signal& signal, Deadline deadline, const Blocked& wait, const Errands& errands) {
     // Waits for memory are left out: the budget bounds those itself.
     std::optional<WaitLimit::Sleep> counted;
     if (const Frame* started = Frame::current;
@@ -314,9 +326,22 @@ void Waiting::sleep(Signal& signal, Deadline deadline, const Blocked& wait) {
             suspended.push_back(runner);
         }
     }
+    const bool interprets = Interpreter::current != nullptr && Frame::current == nullptr && !core_.runs_on_callers;
+    for (Deadline next = errands.run(); next < deadline && !signal.raised(); next = errands.run()) {
+        if (interprets) {
+            Interpreter::current->before_sleep();
+        }
+        if (inside) {
+            signal.sleep(next);
+        } else if (deadline == never) {
+            core_.executor().wait_for_room(signal, next);
+        } else {
+            core_.executor().wait(signal, next);
+        }
+    }
     if (inside) {
         signal.sleep(deadline);
-    } else if (Interpreter::current != nullptr && Frame::current == nullptr && !core_.runs_on_callers) {
+    } else if (interprets) {
         do {  // Unlike a series of timed waits, this keeps its place among later pushes.
             Interpreter::current->before_sleep();
         } while (!core_.executor().wait(signal, std::min(deadline, Clock::now() + Interpreter::period)) &&

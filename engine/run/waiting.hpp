@@ -7,6 +7,7 @@
 #include "engine/base/signal.hpp"
 #include "engine/graph/deadlock.hpp"
 #include "engine/graph/poison_map.hpp"
+#include "engine/run/errands.hpp"
 #include "engine/run/tracking.hpp"
 #include "engine/run/wait_limit.hpp"
 
@@ -44,8 +45,13 @@ public:
     /// Sleeps until `signal` is raised through the executor, while another thread substitutes for this one.
     /// `wait` is given for a wait that is a step of the graph.
     /// @throws std::system_error  if the system refuses that thread, and the signal does not come soon.
-    void sleep(Signal& signal, Deadline deadline, const Blocked& wait = {});
+    void sleep(Signal& signal, Deadline deadline, const Blocked& wait = {}, const Errands& errands = {});
     [[nodiscard]] WaitLimit& limit() noexcept { return limit_; }
+
+    /// The errand is run for as long as somebody else keeps it.
+    void add_errand(const std::shared_ptr<Errand>& errand);
+    /// Under the lock of any shard.
+    [[nodiscard]] Errands errands() const { return Errands{errands_}; }
 
     /// The error for whoever finds the poison. It takes the graph's lock.
     [[nodiscard]] OpError error_for(const Poison& poison);
@@ -61,7 +67,7 @@ private:
     bool await(Edit& edit, Ref step, bool adopted, Waiter& waiter, Deadline deadline, Ref& given_up,
                std::uint64_t variable = 0);
     void check_for_own_hold(Graph& graph, Operation& step);
-    void block(Signal& signal, const Blocked& wait, bool may_help, Deadline deadline);
+    void block(Signal& signal, const Blocked& wait, bool may_help, Deadline deadline, const Errands& errands);
     bool suspend(Runner& runner, Signal& signal, bool own_signal, Deadline deadline);
 
     Core& core_;
@@ -70,6 +76,7 @@ private:
     // Guarded by the graph's lock.
     BlockedWaits blocked_;
     Ref given_up_wait_;
+    std::vector<std::weak_ptr<Errand>> errands_;
 };
 
 }  // namespace rwflow::detail
