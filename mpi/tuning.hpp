@@ -24,6 +24,20 @@ inline constexpr std::size_t chunk_bytes = std::size_t{1} << 30;
 /// An all-reduce takes one round, not two, if the buffers of all ranks together are no larger.
 inline constexpr std::size_t one_round_bytes = 64 << 10;
 
+/// A rank whose own sends are unanswered takes this much in before its receives start, or as much as it offers.
+inline constexpr std::size_t early_bytes = 16 << 20;
+/// It first gives the receive this long, and a part of the time that the copy would take.
+inline constexpr microseconds early_patience{30};
+inline constexpr microseconds busy_early_patience{5000};  // While all workers are busy.
+inline constexpr std::size_t early_bytes_per_nanosecond = 32;
+/// After so long without a record, a rank asks those that it waits for whether they stand still too.
+inline constexpr milliseconds standstill_time{20};
+inline constexpr milliseconds longest_probe_pause{250};
+/// A cycle is reported only after this long, since the audit explains a divergence better.
+inline constexpr milliseconds cycle_patience{500};
+/// In a wait outside the communicator, so long is left for a second thread to make its first call.
+inline constexpr milliseconds lone_patience{5000};
+
 /// The list of calls goes to the next rank when it is this long, at each wait, and this often while a message is due.
 inline constexpr std::size_t batch_bytes = 64 << 10;
 inline constexpr milliseconds audit_period{50};

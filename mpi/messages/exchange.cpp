@@ -4,16 +4,18 @@
 
 namespace rwflow::detail::net {
 
-Exchange::Exchange(Wire& wire, Ledger& ledger, bool pruned)
+Exchange::Exchange(Wire& wire, Ledger& ledger, bool pruned, std::function<Stance()> ask_engine)
     : wire_{wire},
       ledger_{ledger},
       pruned_{pruned},
+      ask_engine_{std::move(ask_engine)},
       records_{wire, [this](const Record& record, std::string_view body) { read(record, body); }},
+      lookout_{*this, records_, wire.rank(), wire.size()},
       peers_(wire.size()) {}
 
 std::exception_ptr Exchange::diverged() const { return std::make_exception_ptr(mpi::Diverged{reason_}); }
 
-void Exchange::offer(Address address, std::span<const std::byte> bytes, Done done, const Spot& spot) {
+void Exchange::offer(Address address, std::span<const std::byte> bytes, Done done) {
     std::size_t& lent_bytes = peers_[address.key.peer].lent_bytes;
     if (divergence() != nullptr) {
         done(diverged());
@@ -23,10 +25,10 @@ void Exchange::offer(Address address, std::span<const std::byte> bytes, Done don
         done(nullptr);
     } else {
         records_.write({Record::Type::offer, address.key, address.signature, bytes.size()});
-        offers_.emplace(address.key, Offer{bytes, std::move(done), spot});
-        if (spot.order != 0) {
-            crossings_[spot.start].offers.emplace(spot.order, UINT64_MAX);
-            relieve(spot);
+        offers_.emplace(address.key, Offer{bytes, std::move(done)});
+        if (address.key.is_plain()) {
+            offers_moved_ = offered_bytes_ == 0 ? Clock::now() : offers_moved_;
+            offered_bytes_ += bytes.size();
         }
     }
 }
@@ -46,8 +48,8 @@ void Exchange::accept(Address address, std::span<std::byte> bytes, Done done) {
 
 void Exchange::decline(Key key) { want(key, {Want::Kind::decline}); }
 
-void Exchange::await(Address address, Done done, const Spot& spot) {
-    want(address.key, {Want::Kind::await, address.signature, {}, std::move(done), spot});
+void Exchange::await(Address address, Done done) {
+    want(address.key, {Want::Kind::await, address.signature, {}, std::move(done)});
 }
 
 void Exchange::want(Key key, Want wish) {
@@ -75,15 +77,11 @@ void Exchange::match(Key key) {
     }
     Want wish = std::move(wants_.extract(wanted).mapped());
     if (kind == Want::Kind::await) {
-        if (wish.spot.order != 0 && arrived->second.record.type == Record::Type::offer) {
-            arrived->second.spot = wish.spot;
-            crossings_[wish.spot.start].arrivals.emplace(wish.spot.order, key);
-            relieve(wish.spot);
-        }
+        arrived->second.awaited = true;
+        awaited_offers_ += key.is_plain() && arrived->second.is_unanswered() ? 1 : 0;
         wish.done(nullptr);
     } else {
-        leave_crossing(arrived->second.spot);
-        deliver(arrivals_.extract(arrived).mapped(), std::move(wish));
+        deliver(take_arrival(key), std::move(wish));
     }
 }
 
@@ -95,7 +93,10 @@ void Exchange::deliver(const Arrival& arrival, Want wish) {
         if ((owed_bytes += sizeof(Record) + record.size_bytes) >= tuning::credit_bytes / 4) {
             records_.write({Record::Type::credit, record.key, 0, std::exchange(owed_bytes, 0)});
         }
-    } else if (record.type == Record::Type::offer && !fits && !arrival.pulled) {
+    } else if (arrival.pulled) {
+        held_bytes_ -= record.size_bytes;
+        granted_bytes_ = held_bytes_ != 0 ? granted_bytes_ : 0;
+    } else if (record.type == Record::Type::offer && !fits) {
         records_.write({Record::Type::declined, record.key});
     }
     if (wish.kind == Want::Kind::decline) {
@@ -131,58 +132,19 @@ void Exchange::start_pulls() {
     }
 }
 
-// See Note [Receiving in place].
-void Exchange::relieve(const Spot& spot) {
-    Crossing& crossing = crossings_.at(spot.start);
-    if (crossing.offers.empty() || divergence() != nullptr) {
-        return;
-    }
-    auto& [sent, helped] = *crossing.offers.begin();
-    if (const auto held_up = crossing.arrivals.upper_bound(sent);
-        held_up != crossing.arrivals.end() && held_up->first < helped) {
-        helped = held_up->first;
-        pull_early(held_up->second);
-    }
-}
-
-void Exchange::pull_early(Key key) {
-    const auto arrival = std::make_shared<Arrival>(std::move(arrivals_.extract(key).mapped()));
-    leave_crossing(std::exchange(arrival->spot, {}));
-    try {
-        arrival->body.resize(arrival->record.size_bytes);
-    } catch (const std::bad_alloc&) {
-        break_off("rank " + std::to_string(wire_.rank()) + " has no memory to receive " +
-                  std::to_string(arrival->record.size_bytes) +
-                  " bytes into a buffer that it is still sending. Exchange the buffer in parts.");
-        return;
-    }
-    arrival->pulled = true;
-    ++early_pulls_;
-    const auto arrive = [this, key, arrival](const std::exception_ptr&) {
-        --early_pulls_;
-        if (divergence() == nullptr) {
-            arrivals_.emplace(key, std::move(*arrival));
-            match(key);
-        }
-    };
-    waiting_pulls_.emplace_back(key, Want{.bytes = std::as_writable_bytes(std::span{arrival->body}), .done = arrive});
-    start_pulls();
-}
-
-void Exchange::leave_crossing(const Spot& spot) {
-    if (const auto found = spot.order != 0 ? crossings_.find(spot.start) : crossings_.end();
-        found != crossings_.end()) {
-        found->second.offers.erase(spot.order);
-        found->second.arrivals.erase(spot.order);
-        if (found->second.offers.empty() && found->second.arrivals.empty()) {
-            crossings_.erase(found);
-        }
-    }
+Exchange::Arrival Exchange::take_arrival(Key key) {
+    Arrival arrival = std::move(arrivals_.extract(key).mapped());
+    unanswered_.erase(arrival.place);
+    awaited_offers_ -= arrival.awaited && key.is_plain() && arrival.is_unanswered() ? 1 : 0;
+    return arrival;
 }
 
 Exchange::Offer Exchange::take_offer(Key key) {
     Offer offered = std::move(offers_.extract(key).mapped());
-    leave_crossing(offered.spot);
+    if (key.is_plain()) {
+        offered_bytes_ -= offered.bytes.size();
+        offers_moved_ = Clock::now();
+    }
     return offered;
 }
 
@@ -202,7 +164,14 @@ void Exchange::read(const Record& record, std::string_view body) {
         case Record::Type::offer:
         case Record::Type::failure:
             if (divergence() == nullptr) {
-                arrivals_.emplace(record.key, Arrival{record, std::string{body}});
+                Arrival& arrival = arrivals_.emplace(record.key, Arrival{record, std::string{body}}).first->second;
+                if (arrival.is_unanswered()) {
+                    arrival.place = records_.counted();
+                    arrival.since = Clock::now();
+                    if (record.key.is_plain()) {
+                        unanswered_.emplace(arrival.place, record.key);
+                    }
+                }
                 match(record.key);
             }
             break;
@@ -232,6 +201,10 @@ void Exchange::read(const Record& record, std::string_view body) {
                     take_offer(each->first).done(diverged());
                 }
             }
+            break;
+        case Record::Type::probe:
+        case Record::Type::take_in:
+            lookout_.read(record, body);
             break;
         case Record::Type::last:
             ++closed_peers_;
@@ -296,6 +269,8 @@ void Exchange::break_off(const std::string& reason) {
         records_.write({Record::Type::broken, {peer}}, reason_);
     }
     arrivals_.clear();
+    unanswered_.clear();
+    awaited_offers_ = 0;
     for (const auto& [key, wish] : std::exchange(wants_, {})) {
         if (wish.done) {
             wish.done(diverged());
@@ -316,7 +291,7 @@ void Exchange::close() {
     }
 }
 
-bool Exchange::poll() {
+bool Exchange::poll(bool has_idle_worker) {
     const auto start = Clock::now();
     if (start >= next_audit_ && divergence() == nullptr) {
         audit();
@@ -331,6 +306,10 @@ bool Exchange::poll() {
     }
     records_.flush();
     const bool completed = wire_.poll();
+    if (!completed) {
+        relieve(start, has_idle_worker);
+    }
+    lookout_.look(start, moves(), !offers_.empty() || !wants_.empty() || fences_done_);
     records_.flush();
     return completed || (payloads_ > 0 && Clock::now() - start > tuning::working_poll);
 }
@@ -338,7 +317,7 @@ bool Exchange::poll() {
 // The wire always has one request, which listens for records.
 bool Exchange::is_busy() const noexcept {
     return wire_.open_requests() > 1 || records_.has_unsent() || !offers_.empty() || !wants_.empty() || fences_done_ ||
-           closed_;
+           closed_ || awaited_offers_ > 0;
 }
 
 bool Exchange::is_finished() const noexcept {

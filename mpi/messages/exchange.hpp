@@ -5,12 +5,7 @@
 // offered by a record; once its receive is ready too, the receiver posts it and answers "go". The sender posts in
 // the order of those answers, which is the order of the receives, so MPI's own order matches them. Nothing that MPI
 // has been given waits for an operation, and so no limit on requests can close a cycle.
-//
-// Note [Receiving in place]
-// Ranks that each send a buffer and then receive into it would wait for ever: each receive follows that rank's send,
-// which needs the next rank's receive. So a message that is held up by an unanswered offer of its own destination is
-// pulled to the heap at once, and copied when its receive starts. An offer does that only for a receive earlier than
-// any that it has helped, so a fast sender cannot fill the heap. A reply never needs it: its request has gone by then.
+// For the cycles that operations close, see Note [Taking offers in].
 //
 // Note [Breaking]
 // A rank that finds divergence, or hears of it, tells all others, and sends no "go" after that. It fails its receives
@@ -25,6 +20,7 @@
 #include "engine/base/deadline.hpp"
 #include "mpi/messages/fault.hpp"
 #include "mpi/messages/ledger.hpp"
+#include "mpi/messages/lookout.hpp"
 
 namespace rwflow::detail::net {
 
@@ -34,21 +30,15 @@ struct Address {
     std::uint64_t signature = 0;
 };
 
-/// The bytes of a `send` or a `receive`, and its place among those calls. Other messages have none, and `order` 0.
-struct Spot {
-    std::pair<std::uint64_t, std::size_t> start{};  // The id of the buffer's variable, and the offset.
-    std::uint64_t order = 0;
-};
-
-class Exchange {
+class Exchange final : Lookout::Subject {
 public:
     /// Gets null, or the error. It may be called before the call that takes it returns.
     using Done = std::function<void(std::exception_ptr error)>;
 
-    Exchange(Wire& wire, Ledger& ledger, bool pruned);
+    Exchange(Wire& wire, Ledger& ledger, bool pruned, std::function<Stance()> ask_engine);
 
     /// A sender makes one of these two calls. The bytes must stay until `done`.
-    void offer(Address address, std::span<const std::byte> bytes, Done done, const Spot& spot = {});
+    void offer(Address address, std::span<const std::byte> bytes, Done done);
     void offer_failure(Address address, const Fault& fault);
     /// An empty message, or the failure, without which that rank does not leave its call.
     void offer_verdict(Address address, const Fault* fault);
@@ -56,7 +46,7 @@ public:
     void accept(Address address, std::span<std::byte> bytes, Done done);
     void decline(Key key);
     /// Before those: until the sender has made its call.
-    void await(Address address, Done done, const Spot& spot);
+    void await(Address address, Done done);
 
     /// Sends the ledger's entries on.
     void audit();
@@ -64,12 +54,12 @@ public:
     void send_fence();
     /// Until every rank's fence of this epoch has come, and has passed.
     void await_fences(Done done);
-    void break_off(const std::string& reason);
+    void break_off(const std::string& reason) override;
     /// This rank has no message pending, and will have none.
     void close();
 
     /// Returns whether anything has happened.
-    bool poll();
+    bool poll(bool has_idle_worker);
     /// Whether it needs polls.
     [[nodiscard]] bool is_busy() const noexcept;
     /// Whether a verdict waits for room. Its rank is sure to make some, which it need not do for other records.
@@ -87,7 +77,6 @@ private:
     struct Offer {
         std::span<const std::byte> bytes;
         Done done;
-        Spot spot;
     };
     struct Want {
         enum class Kind : std::uint8_t { await, accept, decline };
@@ -96,18 +85,18 @@ private:
         std::uint64_t signature = 0;
         std::span<std::byte> bytes{};
         Done done{};
-        Spot spot{};
     };
     struct Arrival {
+        [[nodiscard]] bool is_unanswered() const noexcept { return record.type == Record::Type::offer && !pulled; }
+        /// Small messages are not awaited, and cost little to keep.
+        [[nodiscard]] bool is_for_now() const noexcept { return awaited || record.size_bytes <= tuning::inline_bytes; }
+
         Record record;
         std::string body;
-        Spot spot{};          // Once its receive has awaited it.
+        std::uint64_t place = 0;  // With `since`, only for an offer: its turn among all arrivals.
+        Clock::time_point since{};
+        bool awaited = false;
         bool pulled = false;  // An offer whose bytes are in `body`.
-    };
-    /// What is pending at one `Spot::start`, by `Spot::order`.
-    struct Crossing {
-        std::map<std::uint64_t, std::uint64_t> offers;  // To the earliest receive that each has helped.
-        std::map<std::uint64_t, Key> arrivals;
     };
     struct Peer {
         std::size_t lent_bytes = 0;  // Data that it may still be keeping for its receives.
@@ -123,22 +112,36 @@ private:
     void start_pulls();
     Offer take_offer(Key key);
     void serve(Key key);
-    void relieve(const Spot& spot);
-    void pull_early(Key key);
-    void leave_crossing(const Spot& spot);
+    Arrival take_arrival(Key key);
     void check_fences();
     void compare(std::string_view batch);
     [[nodiscard]] std::exception_ptr diverged() const;
 
+    // relief.cpp
+    void relieve(Clock::time_point now, bool has_idle_worker);
+    void take_in(bool only_for_now, const std::vector<int>& from) override;
+    /// Returns false if there is no memory for it.
+    bool pull_early(Key key);
+    [[nodiscard]] bool moves() const noexcept;
+    Stance stance() override;
+    void describe(Report& report) const override;
+
     Wire& wire_;
     Ledger& ledger_;
     const bool pruned_;
+    const std::function<Stance()> ask_engine_;
     RecordStreams records_;
+    Lookout lookout_;
     std::vector<Peer> peers_;
     std::map<Key, Offer> offers_;
     std::map<Key, Want> wants_;
     std::map<Key, Arrival> arrivals_;
-    std::map<decltype(Spot::start), Crossing> crossings_;
+    std::map<std::uint64_t, Key> unanswered_;  // The offers of plain messages among those, by `place`.
+    std::size_t offered_bytes_ = 0;            // By the plain messages in `offers_`.
+    Clock::time_point offers_moved_{};         // When the first of those was made, or one was answered.
+    std::size_t held_bytes_ = 0;               // Pulled early, and not yet delivered.
+    std::size_t granted_bytes_ = 0;            // By the latest standstill.
+    int awaited_offers_ = 0;                   // Plain and unanswered. A probe may come for them, so they need polls.
     int early_pulls_ = 0;
     std::deque<std::pair<Key, Want>> waiting_pulls_;
     int pulls_ = 0;

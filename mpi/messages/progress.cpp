@@ -4,8 +4,12 @@
 
 namespace rwflow::detail::net {
 
-Progress::Progress(Exchange& exchange, const Executor& executor, std::vector<int> cpus)
-    : exchange_{exchange}, executor_{executor} {
+Progress::Progress(Exchange& exchange, Core& core, std::vector<int> cpus)
+    : exchange_{exchange},
+      executor_{core.executor()},
+      has_workers_{!core.runs_on_callers},
+      pusher_{std::make_shared<Pusher>(core)} {
+    core.waiting.add_errand(pusher_);
     if (Wire::allows_any_thread()) {
         thread_ = std::thread{[this, cpus = std::move(cpus)] {
             os::name_this_thread("rwflow mpi");
@@ -13,10 +17,13 @@ Progress::Progress(Exchange& exchange, const Executor& executor, std::vector<int
             prctl(PR_SET_TIMERSLACK, 1000);  // In nanoseconds. By default each pause would be 50 µs longer.
             run();
         }};
+    } else {
+        pusher_->set_drive([this](bool afresh) { return drive_until_quiet(afresh); });
     }
 }
 
 Progress::~Progress() {
+    pusher_->set_drive(nullptr);
     post([](Exchange& exchange) { exchange.close(); });
     has_thread() ? thread_.join() : run();
 }
@@ -39,12 +46,24 @@ bool Progress::turn() {
         order(exchange_);
     }
     taken_.clear();
-    return exchange_.poll() || ordered;
+    return exchange_.poll(!has_workers_ || executor_.has_idle_worker()) || ordered;
 }
 
-void Progress::drive() {
+Deadline Progress::drive_until_quiet(bool afresh) {
     while (turn()) {
+        afresh = true;
     }
+    const auto now = Clock::now();
+    last_event_ = afresh || exchange_.is_moving() ? now : last_event_;
+    return now + std::clamp<Clock::duration>((now - last_event_) / tuning::quiet_divisor, tuning::idle_pause,
+                                             tuning::longest_pause);
+}
+
+// A body posts its order before it returns, so the orders are looked at last.
+Stance Progress::stance() {
+    const Stance found = pusher_->stance();
+    const std::lock_guard guard{mutex_};
+    return posted_.empty() ? found : Stance::moving;
 }
 
 void Progress::flush() {

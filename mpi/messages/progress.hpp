@@ -3,7 +3,8 @@
 // Note [Progress]
 // MPI moves messages only inside its calls, and its waits spin. So a thread of ours polls: without pause only just
 // after an event and while a worker is idle, and otherwise between sleeps. With nothing pending it sleeps for good.
-// Below MPI_THREAD_MULTIPLE there is no such thread, and the pusher polls in its calls instead.
+// Below MPI_THREAD_MULTIPLE there is no such thread, and the pusher polls instead: in its calls, and while it is
+// blocked in the engine.
 #pragma once
 
 #include <mutex>
@@ -12,6 +13,7 @@
 #include "engine/base/doorbell.hpp"
 #include "engine/extension.hpp"
 #include "mpi/messages/exchange.hpp"
+#include "mpi/messages/pusher.hpp"
 
 namespace rwflow::detail::net {
 
@@ -20,7 +22,7 @@ public:
     using Order = std::function<void(Exchange&)>;
 
     /// The thread runs on `cpus`.
-    Progress(Exchange& exchange, const Executor& executor, std::vector<int> cpus);
+    Progress(Exchange& exchange, Core& core, std::vector<int> cpus);
     Progress(const Progress&) = delete;
     Progress& operator=(const Progress&) = delete;
     /// Closes the exchange, and waits until all ranks have.
@@ -31,17 +33,24 @@ public:
 
     [[nodiscard]] bool has_thread() const noexcept { return thread_.joinable(); }
     /// For the pusher, if there is no thread: does all that can be done now.
-    void drive();
+    void drive() { pusher_->drive(true); }
     /// For the pusher. If there is no thread, it drives until MPI has each verdict, which any call of MPI then moves.
     void flush();
 
+    [[nodiscard]] Pusher& pusher() const noexcept { return *pusher_; }
+    /// For whoever drives the exchange.
+    [[nodiscard]] Stance stance();
+
 private:
     bool turn();
+    Deadline drive_until_quiet(bool afresh);
     Clock::duration choose_pause(bool just_after_event);
     void run();
 
     Exchange& exchange_;
     const Executor& executor_;
+    const bool has_workers_;
+    const std::shared_ptr<Pusher> pusher_;
     std::mutex mutex_;  // Guards `posted_`.
     std::vector<Order> posted_;
     std::vector<Order> taken_;

@@ -26,6 +26,10 @@ void RecordStreams::read(int from, std::string_view packet) {
             break;
         }
         record.key.peer = from;
+        if (record.type < Record::Type::probe) {
+            ++peers_[from].received;
+            ++counted_;
+        }
         reader_(record, take_bytes(rest, record.body_bytes));
         unread = rest;
     }
@@ -38,6 +42,10 @@ void RecordStreams::write(Record record, std::string_view body) {
         return;
     }
     peer.closed = record.type == Record::Type::last;
+    if (record.type < Record::Type::probe) {
+        ++peer.sent;
+        ++counted_;
+    }
     if (peer.out.empty()) {
         unsent_.push_back(record.key.peer);
     }

@@ -22,6 +22,9 @@ struct Key {
     std::int32_t channel = 0;
     std::uint64_t index = 0;
 
+    /// Whether it is from a `send`.
+    [[nodiscard]] bool is_plain() const noexcept { return channel >= 0; }
+
     friend auto operator<=>(const Key&, const Key&) = default;
 };
 
@@ -36,6 +39,8 @@ struct Record {
         calls,     // A batch from the `Ledger`.
         fence,     // The sender is in `wait_all`: its tallies.
         broken,    // The ranks have diverged: why.
+        probe,     // Reports of still ranks, for the `Lookout`. This and the later types are not counted.
+        take_in,   // The ranks stand still: whose offers to pull.
         last,
     };
 
@@ -62,6 +67,11 @@ public:
     void make_due(int to) noexcept { peers_[to].due_bytes = peers_[to].out.size() - peers_[to].sent_bytes; }
     [[nodiscard]] bool has_due() const noexcept;
 
+    /// The records that may make a rank move: written to that rank, read from it, and the sum over all ranks.
+    [[nodiscard]] std::uint64_t sent(int to) const noexcept { return peers_[to].sent; }
+    [[nodiscard]] std::uint64_t received(int from) const noexcept { return peers_[from].received; }
+    [[nodiscard]] std::uint64_t counted() const noexcept { return counted_; }
+
 private:
     struct Peer {
         std::string out;
@@ -70,6 +80,8 @@ private:
         int packets = 0;
         bool closed = false;
         std::string in;  // The start of a record.
+        std::uint64_t sent = 0;
+        std::uint64_t received = 0;
     };
 
     void listen();
@@ -79,6 +91,7 @@ private:
     Reader reader_;
     std::vector<Peer> peers_;
     std::vector<int> unsent_;
+    std::uint64_t counted_ = 0;
     std::array<std::byte, tuning::packet_bytes> packet_{};
 };
 

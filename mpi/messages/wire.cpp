@@ -120,6 +120,7 @@ Wire::Wire(std::optional<int> fortran_handle) : state_{std::make_unique<State>()
         MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &level);
         state_->finalises = true;
     }
+    check_thread("use MPI");
     refuse_foreign_launcher(launcher);
     MPI_Comm given = fortran_handle ? MPI_Comm_f2c(*fortran_handle) : MPI_COMM_WORLD;
     int unusable = given == MPI_COMM_NULL || given == MPI_Comm{} ? 1 : 0;
@@ -163,6 +164,18 @@ bool Wire::allows_any_thread() noexcept {
     int level = 0;
     MPI_Query_thread(&level);
     return level == MPI_THREAD_MULTIPLE;
+}
+
+void Wire::check_thread(const char* action) {
+    int level = 0;
+    int is_main = 0;
+    MPI_Query_thread(&level);
+    MPI_Is_thread_main(&is_main);
+    if (level < MPI_THREAD_SERIALIZED && is_main == 0) {
+        throw std::logic_error{std::string{"cannot "} + action +
+                               " on this thread: below MPI_THREAD_SERIALIZED, only the thread that has started MPI may "
+                               "call it. Make the call there, or give MPI_Init_thread the level MPI_THREAD_MULTIPLE."};
+    }
 }
 
 std::vector<std::vector<int>> Wire::gather(const std::vector<int>& own) const {

@@ -29,6 +29,8 @@ public:
     [[nodiscard]] int size() const noexcept { return size_; }
     /// Whether MPI runs at `MPI_THREAD_MULTIPLE`.
     [[nodiscard]] static bool allows_any_thread() noexcept;
+    /// @throws std::logic_error  if only another thread may call MPI.
+    static void check_thread(const char* action);
 
     /// Collective: the lists of all ranks.
     [[nodiscard]] std::vector<std::vector<int>> gather(const std::vector<int>& own) const;

@@ -29,6 +29,12 @@ Communicator::Turn::Turn(Communicator& ranks) : in_call_{ranks.in_call_} {
             "cannot use the Communicator: another thread is in one of its calls, and their order would differ between "
             "the ranks. Use it from one thread at a time, or make a Communicator for each."};
     }
+    try {
+        ranks.rank_->pusher().claim();
+    } catch (...) {
+        in_call_.store(false, std::memory_order_release);
+        throw;
+    }
 }
 
 void Communicator::wait_all(detail::Caller caller) {

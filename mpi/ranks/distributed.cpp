@@ -50,6 +50,19 @@ void follow_taints(Watch& watch, Spread& spread, AccessMode mode) {
     }
 }
 
+// Every rank does this for every push, so all give the same advice without a message.
+void follow_lineage(std::span<const SpreadUse> uses, std::uint64_t lineage, std::uint64_t number) {
+    for (const SpreadUse& use : uses) {
+        lineage |= use.mode != AccessMode::overwrite ? use.spread->lineage : 0;
+    }
+    for (const SpreadUse& use : uses) {
+        if (use.mode != AccessMode::read) {
+            use.spread->lineage = lineage;
+            use.spread->written_at = number;
+        }
+    }
+}
+
 }  // namespace
 
 std::shared_ptr<Spread> Rank::make(std::size_t size_bytes, int owner, std::string_view name, SourceLocation location) {
@@ -65,6 +78,11 @@ std::shared_ptr<Spread> Rank::make(std::size_t size_bytes, int owner, std::strin
         spread->local = Buffers::range(storage.pinned<std::byte>(size_bytes, name));
         spread->taint = std::make_shared<Taint>();
     }
+    if (spreads_.size() == spreads_.capacity()) {
+        std::erase_if(spreads_, [](const std::weak_ptr<Spread>& each) { return each.expired(); });
+        spreads_.reserve(2 * spreads_.size());
+    }
+    spreads_.push_back(spread);
     enter(Call::buffer, fold(fold_text(name, size_bytes), owner), name, location);
     return spread;
 }
@@ -98,12 +116,14 @@ int Rank::choose_rank(const int* chosen, const PushOptions& options, std::span<c
 WatchPtr Rank::plan(const int* chosen, const PushOptions& options, std::vector<SpreadUse>& uses) {
     begin_call();
     const int rank = choose_rank(chosen, options, uses);
-    std::uint64_t details = fold_text(options.name, rank);
+    const std::uint64_t name_and_rank = fold_text(options.name, rank);
+    std::uint64_t details = name_and_rank;
     for (const SpreadUse& use : uses) {
         details = fold(details, 4 * use.spread->id + static_cast<std::uint64_t>(use.mode));
     }
     const SourceLocation inferred = uses.empty() ? SourceLocation{"unknown", 0} : uses.front().location;
     enter(Call::push, details, options.name, options.location.file != nullptr ? options.location : inferred);
+    follow_lineage(uses, lineage_bit(name_and_rank), number_);
 
     for (const SpreadUse& use : uses) {
         use.mode == AccessMode::read ? bring(use, rank) : drop_copies(*use.spread, own);
@@ -150,6 +170,10 @@ void Rank::forget(const SpreadUse& use, bool heal) {
     Spread& spread = check_spread(use, heal ? "clear the error" : "drop the copies");
     enter(heal ? Call::clear_error : Call::drop_copies, spread.id, spread.name, use.location);
     drop_copies(spread, own);
+    if (heal) {
+        spread.written_at = 0;
+        spread.lineage = 0;
+    }
     if (heal && spread.owner == own) {
         storage.clear_error(Buffers::make<std::byte>(spread.local));
         spread.taint = std::make_shared<Taint>();

@@ -32,8 +32,16 @@ Rank::Rank(const mpi::World& world, Engine& used_engine, Storage& used_storage, 
       log_{Internals::core(engine)->log},
       nccl_{Nccl::connect(wire_, engine, options.gpu, log_)},
       ledger_{own, size, pruned_},
-      exchange_{wire_, ledger_, pruned_},
-      progress_{exchange_, Internals::core(engine)->executor(), world.cpus()} {}
+      exchange_{wire_, ledger_, pruned_, [this] { return progress_.stance(); }},
+      progress_{exchange_, *Internals::core(engine), world.cpus()} {}
+
+Exchange::Done Rank::hand_over(Completion completion) {
+    ++pusher().open_transfers;
+    return [this, done = std::make_shared<Completion>(std::move(completion))](const std::exception_ptr&) {
+        --pusher().open_transfers;
+        done->finish();
+    };
+}
 
 // A program that never calls `wait_all` must not keep every error for ever.
 void Rank::keep_unseen(FaultPtr fault) {

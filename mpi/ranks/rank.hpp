@@ -5,6 +5,7 @@
 #include <rwflow/mpi/communicator.hpp>
 #include <set>
 
+#include "engine/base/fold.hpp"
 #include "engine/base/log.hpp"
 #include "mpi/gpu/nccl.hpp"
 #include "mpi/messages/progress.hpp"
@@ -20,8 +21,11 @@ class Rank {
     Wire wire_;
 
 public:
-    // rank.cpp. Any thread may call the first three.
+    // rank.cpp. Any thread may call the first five.
     void post(Progress::Order order) { progress_.post(std::move(order)); }
+    [[nodiscard]] Pusher& pusher() const noexcept { return progress_.pusher(); }
+    /// For a body whose operation the exchange is to end, and never fails.
+    Exchange::Done hand_over(Completion completion);
     void keep_unseen(FaultPtr fault);
     /// Returns what the ranks are told.
     std::string give_up(std::string_view reason);
@@ -72,8 +76,6 @@ private:
     Address next_collective();
 
     // transfers.cpp
-    /// For a `send` or a `receive`.
-    WatchPtr watch_at(const BufferArgument& buffer);
     void push_send(const BufferArgument& buffer, Address address, WatchPtr watch);
     void push_receive(const BufferArgument& buffer, Address address, WatchPtr watch);
 
@@ -90,13 +92,14 @@ private:
     int choose_rank(const int* chosen, const PushOptions& options, std::span<const SpreadUse> uses) const;
 
     // waits.cpp
-    template <class WaitFor>
-    void block(WaitFor wait_for);
+    template <class Wait>
+    void block(Wait wait);
     void talk(const std::string& name, std::function<void(Exchange&, Exchange::Done)> order);
     void tell_all(Exchange& exchange, Address address, const FaultPtr& fault) const;
     FaultPtr hear_owner(int owner, FaultPtr own_verdict);
     FaultPtr wait_here(Spread& spread);
     void finish_sends(Spread& spread);
+    [[nodiscard]] std::string advise(const Spread& spread, const Fault& fault) const;
     [[noreturn]] void throw_poison(const Spread& spread, const FaultPtr& fault);
     FaultPtr drain();
     std::vector<FaultPtr> meet(Call call, SourceLocation location);
@@ -110,7 +113,7 @@ private:
     std::uint64_t number_ = 0;  // Of the current call, among those that all ranks make.
     std::uint64_t collectives_ = 0;
     std::uint64_t buffers_ = 0;
-    std::uint64_t transfers_ = 0;  // Calls of `send` and `receive`.
+    std::vector<std::weak_ptr<Spread>> spreads_;  // The oldest first.
     Deadline next_drive_{};
     bool divergence_seen_ = false;
     std::string farewell_;  // From `leave`. The exchange hears of it a little later.
@@ -130,6 +133,11 @@ inline Address with_peer(Address address, int peer, int round = 0) noexcept {
     address.key.peer = peer;
     address.key.index += round;
     return address;
+}
+
+/// The bit of `Spread::lineage` for the operations of that name on that rank.
+inline std::uint64_t lineage_bit(std::uint64_t name_and_rank) noexcept {
+    return std::uint64_t{1} << (fold(name_and_rank, 0) % 64);
 }
 
 /// The callback for `count` parts, at least one, which calls `done` after the last with the earliest error.

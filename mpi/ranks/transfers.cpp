@@ -25,7 +25,7 @@ void Rank::send(const BufferArgument& buffer, int to, int tag) {
     check_buffer(buffer, "send");
     check_rank(to, "send to");
     check_tag(tag, "send");
-    push_send(buffer, {ledger_.next_key(true, to, tag, buffer.location)}, watch_at(buffer));
+    push_send(buffer, {ledger_.next_key(true, to, tag, buffer.location)}, new_watch(false));
 }
 
 void Rank::receive(const BufferArgument& buffer, int from, int tag) {
@@ -33,13 +33,7 @@ void Rank::receive(const BufferArgument& buffer, int from, int tag) {
     check_buffer(buffer, "receive");
     check_rank(from, "receive from");
     check_tag(tag, "receive");
-    push_receive(buffer, {ledger_.next_key(false, from, tag, buffer.location)}, watch_at(buffer));
-}
-
-WatchPtr Rank::watch_at(const BufferArgument& buffer) {
-    WatchPtr watch = new_watch(false);
-    watch->spot = {{buffer.buffer->id, buffer.slice.offset_bytes}, ++transfers_};
-    return watch;
+    push_receive(buffer, {ledger_.next_key(false, from, tag, buffer.location)}, new_watch(false));
 }
 
 void Rank::push_send(const BufferArgument& buffer, Address address, WatchPtr watch) {
@@ -48,8 +42,9 @@ void Rank::push_send(const BufferArgument& buffer, Address address, WatchPtr wat
     watch->excuse = [address](Exchange& exchange, const Fault& fault) { exchange.offer_failure(address, fault); };
     const Access flag = flag_of(*watch);
     auto body = [address, watch = std::move(watch)](Completion completion, View<const std::byte> bytes) {
-        watch->rank.post([address, bytes, spot = watch->spot, done = watch->start(std::move(completion))](
-                             Exchange& exchange) { exchange.offer(address, bytes, done, spot); });
+        watch->rank.post([address, bytes, done = watch->start(std::move(completion))](Exchange& exchange) {
+            exchange.offer(address, bytes, done);
+        });
     };
     storage.push_async({.name = name_message("send to ", address.key, buffer), .priority = transfer_priority},
                        std::move(body), ViewAccess<const std::byte>{buffer}, flag);
@@ -62,10 +57,9 @@ void Rank::push_receive(const BufferArgument& buffer, Address address, WatchPtr 
     watch->excuse = [address](Exchange& exchange, const Fault&) { exchange.decline(address.key); };
     const Var flag = watch->flag;
     if (buffer.slice.size_bytes > tuning::inline_bytes) {
-        const auto await = [this, address, spot = watch->spot](Completion completion) {
-            post([address, spot, done = std::make_shared<Completion>(std::move(completion))](Exchange& exchange) {
-                exchange.await(
-                    address, [done](const std::exception_ptr&) { done->finish(); }, spot);
+        const auto await = [this, address](Completion completion) {
+            post([address, done = hand_over(std::move(completion))](Exchange& exchange) {
+                exchange.await(address, done);
             });
         };
         engine.push_async(await, {overwrite(flag)},

@@ -1,30 +1,33 @@
 // Waits, which give every rank the same verdict. They block in the engine, so that a serial executor keeps working.
 #include "engine/base/fold.hpp"
+#include "engine/base/scope_exit.hpp"
 #include "engine/base/text.hpp"
 #include "mpi/ranks/rank.hpp"
 
 namespace rwflow::detail::net {
+namespace {
 
-template <class WaitFor>
-void Rank::block(WaitFor wait_for) {
-    using Seconds = std::chrono::duration<double>;
-    const Seconds patience = progress_.has_thread() ? Seconds::max() : Seconds{tuning::idle_pause};
-    do {
-        drive();
-    } while (!wait_for(patience));
+std::string label_of(const Spread& spread) { return spread.name.empty() ? "an unnamed buffer" : quote(spread.name); }
+
+}  // namespace
+
+template <class Wait>
+void Rank::block(Wait wait) {
+    drive();
+    pusher().waits_in_call = true;
+    const ScopeExit leave_wait{[&] { pusher().waits_in_call = false; }};
+    wait();
 }
 
 // Carries out the order as an operation, and waits for it. It can fail only by divergence.
 void Rank::talk(const std::string& name, std::function<void(Exchange&, Exchange::Done)> order) {
     const Var said = engine.var();
     const auto body = [this, order = std::move(order)](Completion completion) {
-        post([order, done = std::make_shared<Completion>(std::move(completion))](Exchange& exchange) {
-            order(exchange, [done](const std::exception_ptr&) { done->finish(); });
-        });
+        post([order, done = hand_over(std::move(completion))](Exchange& exchange) { order(exchange, done); });
     };
     engine.push_async(body, {overwrite(said)}, {.name = name + " #" + std::to_string(collectives_)});
     try {
-        block([&](auto timeout) { return engine.wait_for(said, timeout); });
+        block([&] { engine.wait(said); });
     } catch (const OpError& error) {  // Injected. The others would wait for ever.
         leave(error.what());
         throw;
@@ -34,7 +37,7 @@ void Rank::talk(const std::string& name, std::function<void(Exchange&, Exchange:
 }
 
 void Rank::wait_local(const BufferArgument& buffer) {
-    block([&](auto timeout) { return storage.wait_for(buffer, timeout); });
+    block([&] { storage.wait(buffer); });
     drive();
 }
 
@@ -53,13 +56,46 @@ FaultPtr Rank::wait_here(Spread& spread) {
     }
 }
 
+// No rank sees all the poison, and some of it is still to come. So this goes by the pushes: it names what has been
+// written since the failure, from the output of an operation of that name. Healing one too many does no harm.
+std::string Rank::advise(const Spread& spread, const Fault& fault) const {
+    constexpr std::size_t list_bytes = 3000;
+    // The bit is missing if a plain operation has failed. Then any buffer that is written since may be poisoned.
+    const std::uint64_t bit = spread.lineage & lineage_bit(fold_text(fault.operation, fault.rank));
+    std::vector<std::string> labels;
+    std::map<std::string, std::size_t> namesakes{{label_of(spread), 1}};
+    for (const std::weak_ptr<Spread>& each : spreads_) {
+        const std::shared_ptr<const Spread> other = each.lock();
+        if (other != nullptr && other.get() != &spread &&
+            other->written_at >= std::max<std::uint64_t>(fault.number, 1) && (other->lineage & bit) == bit &&
+            ++namesakes[label_of(*other)] == 1) {
+            labels.push_back(label_of(*other));
+        }
+    }
+    if (labels.empty() && namesakes.begin()->second == 1) {
+        return "Fix the cause, then overwrite " + label_of(spread) + " or call clear_error on it.";
+    }
+    const auto counted = [&](const std::string& label) {
+        return namesakes[label] > 1 ? label + " (" + std::to_string(namesakes[label]) + " of that name)" : label;
+    };
+    std::string list;
+    for (const std::string& label : labels) {
+        if (list.size() > list_bytes) {
+            list += "..., ";
+            break;
+        }
+        list.append(counted(label)).append(", ");
+    }
+    return "Fix the cause, then overwrite or call clear_error on all that it may have poisoned: " + list +
+           counted(label_of(spread)) + '.';
+}
+
 void Rank::throw_poison(const Spread& spread, const FaultPtr& fault) {
     if (fault->rank == own) {
         seen_.emplace(fault->number, fault->summary());
     }
-    const std::string label = spread.name.empty() ? "an unnamed buffer" : quote(spread.name);
-    throw Fault::for_waiter(fault, "cannot read " + label + ": " + fault->summary() +
-                                       "\n  Fix the cause, then overwrite " + label + " or call clear_error on it.");
+    throw Fault::for_waiter(
+        fault, "cannot read " + label_of(spread) + ": " + fault->summary() + "\n  " + advise(spread, *fault));
 }
 
 void Rank::wait(const SpreadUse& use) {
@@ -100,7 +136,7 @@ void Rank::finish_sends(Spread& spread) {
         // A send that fails pushes a reader of its flag as it ends, and that tells the receiver.
         for (const AccessMode mode : {AccessMode::read, AccessMode::write}) {
             try {
-                block([&](auto timeout) { return engine.wait_for(Access{flag, mode}, timeout); });
+                block([&] { engine.wait(Access{flag, mode}); });
             } catch (const OpError&) {
                 continue;  // `wait_here` or `wait_all` reports it.
             }
@@ -130,7 +166,7 @@ FaultPtr Rank::drain() {
     std::vector<FaultPtr> found;
     std::uint64_t others = 0;
     try {
-        block([&](auto timeout) { return engine.wait_all_for(timeout); });
+        block([&] { engine.wait_all(); });
     } catch (const OpError& error) {
         found.push_back(Fault::of(error, own, number_));
         others = error.others();
@@ -208,6 +244,11 @@ void Rank::wait_all(SourceLocation location) {
 }
 
 void Rank::finish() noexcept {
+    try {
+        pusher().claim();
+    } catch (const std::exception& error) {
+        die(error.what(), __FILE__, __LINE__);
+    }
     const bool was_seen = divergence_seen_;
     try {
         if (const FaultPtr fault = meet(Call::finish, {"", 0})[own]) {

@@ -68,7 +68,9 @@ void report_failure(Watch& watch) {
 Exchange::Done Watch::start(Completion completion) {
     done = std::move(completion);
     excuse = nullptr;
+    ++rank.pusher().open_transfers;
     return [this](const std::exception_ptr& error) {
+        --rank.pusher().open_transfers;
         Completion settled = std::move(done);
         succeeded = error == nullptr;
         relayed = succeeded ? nullptr : Fault::in(error);

@@ -42,7 +42,6 @@ struct Watch {
     std::vector<std::shared_ptr<Taint>> outputs{};
     /// Tells the other ranks, if the body of a transfer has not run.
     std::function<void(Exchange&, const Fault&)> excuse{};
-    Spot spot{};
 
     Completion done{};
     bool succeeded = false;

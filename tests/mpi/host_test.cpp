@@ -3,6 +3,7 @@
 #include <sys/resource.h>
 
 #include <cstdlib>
+#include <future>
 #include <thread>
 
 #include "tests/mpi/rig.hpp"
@@ -112,6 +113,53 @@ TEST_CASE("a wait does not stay for messages to a rank that has gone on to a cal
         rig.ranks.wait_all();
         CHECK(rig.values(data).back() == std::max(rig.rank, 1));
     }
+}
+
+TEST_CASE("waits of the storage and the engine move messages, and so does back-pressure", "[host]") {
+    for (const Schedule schedule : {Schedule::threaded, Schedule::serial}) {
+        Options options{.workers = 1};
+        options.schedule = schedule;
+        options.max_pending_ops = 16;
+        options.stall_interval = std::chrono::hours{1};  // The limit never grows.
+        RankRig rig{options};
+        const Buffer<int> values = rig.filled(10'000, 1);
+        rig.ranks.all_reduce(values);
+        CHECK(rig.storage.host_read(values)[9999] == rig.size);
+        rig.ranks.all_reduce(values);
+        for (int reader = 0; reader < 40; ++reader) {
+            rig.storage.push([](View<const int>) {}, read(values));
+        }
+        rig.ranks.all_reduce(values);
+        while (!rig.engine.wait_all_for(std::chrono::seconds{0})) {
+            std::this_thread::yield();
+        }
+        CHECK(rig.storage.host_read(values)[9999] == rig.size * rig.size * rig.size);
+    }
+}
+
+TEST_CASE("a wait behind the thread's own guard throws at every level of threads", "[host]") {
+    RankRig rig;
+    const Buffer<int> value = rig.filled(1, 1);
+    const HostGuard<int> guard = rig.storage.host_read(value);
+    rig.ranks.all_reduce(value);
+    CHECK_THROWS_AS(rig.ranks.wait(value), Deadlock);
+}
+
+TEST_CASE("a thread that may not call MPI is refused", "[host]") {
+    RankRig rig;
+    int level = 0;
+    MPI_Query_thread(&level);
+    const auto elsewhere = [](const std::function<void()>& call) {
+        return std::async(std::launch::async, [&] { return thrown_by<std::logic_error>(call); }).get();
+    };
+    const auto refusal = elsewhere([&] { rig.ranks.wait_all(); });
+    if (level == MPI_THREAD_MULTIPLE) {
+        CHECK(!refusal);
+    } else {
+        CHECK(says(refusal, "only the thread that has started MPI"));
+        CHECK(says(elsewhere([] { const mpi::World other; }), "only the thread that has started MPI"));
+    }
+    rig.ranks.wait_all();
 }
 
 TEST_CASE("rule 15: with nothing pending, nothing polls", "[machine]") {

@@ -9,7 +9,8 @@ if not mpiexec.found()
 endif
 
 mpi_test = executable('mpi_test',
-  'divergence_test.cpp', 'host_test.cpp', 'machine_test.cpp', 'messages_test.cpp', 'random_test.cpp',
+  'cycles_test.cpp', 'divergence_test.cpp', 'host_test.cpp', 'machine_test.cpp', 'messages_test.cpp',
+  'random_test.cpp',
   have_cuda ? ['gpu_test.cpp'] : [],
   dependencies: [rwflow_mpi_internal, test_dependencies, have_cuda ? test_kernels : []],
   override_options: test_options)

@@ -219,6 +219,30 @@ TEST_CASE("rule 9: no error is lost or repeated where plain and distributed oper
     CHECK(says(wait_all(), "\"second\""));
 }
 
+TEST_CASE("rule 7: the advice names the carriers on all ranks, and following it heals", "[messages][short]") {
+    RankRig rig;
+    const int last = rig.size - 1;
+    const auto weights = rig.ranks.buffer<int>(1, last, "weights");
+    const auto apart = rig.ranks.buffer<int>(1, last, "apart");
+    const auto batch = rig.ranks.buffer<int>(1, 0, "batch");
+    const auto loss = rig.ranks.buffer<int>(1, 0, "loss");
+    const auto nothing = [](auto...) {};
+    const auto step = [&](bool fails) {
+        const auto load = [fails](auto) { fails ? throw std::runtime_error{"no data"} : void(); };
+        rig.ranks.push({.name = "load"}, load, overwrite(batch));
+        rig.ranks.push({.name = "forward"}, nothing, read(batch), read(weights), overwrite(loss));
+        rig.ranks.push({.name = "update"}, nothing, read(loss), write(weights));
+        rig.ranks.push({.name = "count"}, nothing, overwrite(apart));
+        return thrown_by<OpError>([&] { rig.ranks.wait(loss); });
+    };
+    rig.ranks.push(nothing, overwrite(weights));
+    CHECK(says(step(true), "poisoned: \"weights\", \"batch\", \"loss\"."));
+    CHECK(says(step(false), "poisoned: \"weights\", "));
+    rig.ranks.clear_error(weights);
+    CHECK(!step(false));
+    rig.ranks.wait_all();
+}
+
 TEST_CASE("a receive that fails lets its send end", "[messages]") {
     RankRig rig{{.workers = 2}, {.budget_bytes = 1 << 20}};
     std::vector<int> large(1 << 20);

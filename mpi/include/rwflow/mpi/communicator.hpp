@@ -40,7 +40,8 @@ struct Traffic {
 /// All ranks make the same calls in the same order, except for `send`, `receive`, `progress`, `give_up` and `wait` on
 /// a `Buffer`. Only the waits block. Each call throws `Diverged` once the ranks have, and `std::invalid_argument` for
 /// a rank that does not exist or a foreign buffer. It throws `std::logic_error` inside an operation, while another
-/// thread is in a call, and inside a `capture`; `progress` and `give_up` are allowed in a `capture`.
+/// thread is in a call, and inside a `capture`; `progress` and `give_up` are allowed in a `capture`. So it does on a
+/// thread that MPI's level of threads excludes.
 class RWFLOW_API Communicator {
 public:
     /// Waits until all ranks make it.
@@ -126,7 +127,7 @@ public:
     [[nodiscard]] HostGuard<T> host_read(const Distributed<T>& buffer, detail::Caller caller = detail::here()) {
         return storage_.host_read(detail::Buffers::make<T>(bring_everywhere(read(buffer, caller))), caller);
     }
-    /// `Storage::wait`, on this rank alone. It also moves messages where only the calling thread may call MPI.
+    /// `Storage::wait`, on this rank alone.
     template <class T>
     void wait(const Buffer<T>& buffer) {
         wait_local(read(buffer));
@@ -135,7 +136,7 @@ public:
     /// @throws OpError  on every rank, for the earliest failure that no waiter has seen. The cause is a `RankError`.
     void wait_all(detail::Caller caller = detail::here());
 
-    /// Moves messages, and does not block. It is needed only below `MPI_THREAD_MULTIPLE`.
+    /// Moves messages, and does not block. Below `MPI_THREAD_MULTIPLE`, they move only in calls and waits.
     void progress();
     /// For a rank that cannot go on: all get a `Diverged` with this reason.
     void give_up(std::string_view reason);

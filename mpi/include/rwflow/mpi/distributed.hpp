@@ -26,6 +26,10 @@ struct Spread {
     std::vector<Var> sends;    // What those sends write, if no thread polls and `host_read` must see them through.
     std::shared_ptr<Taint> taint;
     std::shared_ptr<Taint> taint_before_commutes;  // Set during a run of commutes.
+    // For the advice on poison: the latest call that has written it, or 0 once it is healed; and a filter of the
+    // operations that its value comes from.
+    std::uint64_t written_at = 0;
+    std::uint64_t lineage = 0;
 };
 
 struct SpreadUse {

@@ -30,7 +30,7 @@ private:
     std::shared_ptr<const detail::net::Fault> fault_;
 };
 
-/// The ranks have made different calls, or one has given up. The message says where.
+/// The ranks have made different calls, or wait in a cycle, or one has given up. The message says where.
 /// From then on every call of their `Communicator` throws it, and it is the cause of each transfer that was pending.
 class RWFLOW_API Diverged : public std::logic_error {
 public:

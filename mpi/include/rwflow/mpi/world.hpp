@@ -19,7 +19,8 @@ namespace rwflow::mpi {
 /// too.
 ///
 /// If the launcher has bound the rank unasked, or outside its own CPUs, the threads of the process move to `cpus()`.
-/// Both constructors throw `std::runtime_error` under the launcher of another MPI, where each rank would be alone.
+/// Both constructors throw `std::runtime_error` under the launcher of another MPI, where each rank would be alone,
+/// and `std::logic_error` on a thread that MPI's level of threads excludes.
 class RWFLOW_API World {
 public:
     /// `MPI_COMM_WORLD`. If nobody has initialised MPI, this does, and then finalises it too, unless an exception
