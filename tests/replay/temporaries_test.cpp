@@ -69,7 +69,9 @@ TEST_CASE("a chain of temporaries takes the memory of two, until the replay is g
         }
         storage.push(add_one, read(last), overwrite(kept));
     });
-    for (int launch = 0; launch < 5; ++launch) {
+    replay.launch();
+    engine.wait_all();  // The next launches are compiled.
+    for (int launch = 1; launch < 5; ++launch) {
         replay.launch();
     }
     CHECK(storage.host_read(kept)[1023] == 105);
