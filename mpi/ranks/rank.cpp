@@ -23,17 +23,18 @@ bool agreed_pruning(const Wire& wire, bool pruned) {
 
 Rank::Rank(const mpi::World& world, Engine& used_engine, Storage& used_storage, const mpi::CommunicatorOptions& options)
     : world_{world.state_},
+      core_{Internals::core(used_engine)},
       wire_{world_->wire.fortran_handle()},
       engine{used_engine},
       storage{used_storage},
       own{wire_.rank()},
       size{wire_.size()},
       pruned_{agreed_pruning(wire_, options.pruned)},
-      log_{Internals::core(engine)->log},
+      log_{core_->log},
       nccl_{Nccl::connect(wire_, engine, options.gpu, log_)},
       ledger_{own, size, pruned_},
       exchange_{wire_, ledger_, pruned_, [this] { return progress_.stance(); }},
-      progress_{exchange_, *Internals::core(engine), world.cpus()} {}
+      progress_{exchange_, *core_, world.cpus()} {}
 
 Exchange::Done Rank::hand_over(Completion completion) {
     ++pusher().open_transfers;

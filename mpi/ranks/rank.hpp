@@ -18,6 +18,7 @@ inline constexpr int transfer_priority = INT_MAX;
 
 class Rank {
     const std::shared_ptr<const WorldState> world_;  // Keeps MPI running.
+    const std::shared_ptr<Core> core_;               // The engine may be destroyed first.
     Wire wire_;
 
 public:

@@ -251,6 +251,11 @@ void Rank::finish() noexcept {
     }
     const bool was_seen = divergence_seen_;
     try {
+        if (Edit edit{core_->tracking}; core_->tracking.is_closed()) {
+            edit.unlock();
+            leave("its engine has ended before its Communicator. Destroy the Communicator first.");
+            throw_if_diverged();
+        }
         if (const FaultPtr fault = meet(Call::finish, {"", 0})[own]) {
             log_.write(LogLevel::error, "nobody waited for this error: " + fault->summary());
         }

@@ -96,6 +96,18 @@ TEST_CASE("a rank that gives up tells the others why", "[divergence]") {
     CHECK(says(error, "rank " + std::to_string(rig.size - 1) + " has given up: no disk"));
 }
 
+TEST_CASE("a rank whose engine ends before its communicator tells the others", "[divergence]") {
+    const Options options{.workers = 1, .log = [](LogLevel, std::string_view) {}};
+    auto engine = std::make_unique<Engine>(options);
+    Storage storage{*engine};
+    mpi::Communicator ranks{world(), *engine, storage};
+    if (ranks.rank() == 0) {
+        engine.reset();
+    } else {
+        CHECK(says(thrown_by<mpi::Diverged>([&] { ranks.wait_all(); }), "Destroy the Communicator first"));
+    }
+}
+
 TEST_CASE("after giving up, a rank's very next call throws", "[divergence]") {
     DivergingRig rig;
     rig.ranks.give_up("no disk");

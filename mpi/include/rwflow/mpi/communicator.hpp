@@ -35,7 +35,7 @@ struct Traffic {
     std::uint64_t nccl_collectives = 0;
 };
 
-/// Joins one `Storage` on each rank. Destroy it before the storage and the engine.
+/// Joins one `Storage` on each rank. Its calls use the storage and the engine.
 ///
 /// All ranks make the same calls in the same order, except for `send`, `receive`, `progress`, `give_up` and `wait` on
 /// a `Buffer`. Only the waits block. Each call throws `Diverged` once the ranks have, and `std::invalid_argument` for
@@ -49,7 +49,7 @@ public:
     Communicator(const World& world, Engine& engine, Storage& storage, const CommunicatorOptions& options = {});
     Communicator(const Communicator&) = delete;
     Communicator& operator=(const Communicator&) = delete;
-    /// As `wait_all`, but logs what that would throw.
+    /// As `wait_all`, but logs what that would throw. If the engine has ended, as `give_up`.
     ~Communicator();
 
     /// Those of its `World`.
