@@ -33,6 +33,8 @@ inline constexpr std::size_t early_bytes_per_nanosecond = 32;
 /// After so long without a record, a rank asks those that it waits for whether they stand still too.
 inline constexpr milliseconds standstill_time{20};
 inline constexpr milliseconds longest_probe_pause{250};
+/// Surveys of the engine for those probes start this many times their length apart.
+inline constexpr int survey_spacing = 20;
 /// A cycle is reported only after this long, since the audit explains a divergence better.
 inline constexpr milliseconds cycle_patience{500};
 /// In a wait outside the communicator, so long is left for a second thread to make its first call.

@@ -70,6 +70,7 @@ void Lookout::look(Clock::time_point now, bool moves, bool waits) {
     if (moves || counted_ != records_.counted()) {
         counted_ = records_.counted();
         quiet_since_ = now;
+        surveyed_ = Stance::moving;
     }
     if (now >= next_probe_) {
         next_probe_ = never;
@@ -79,12 +80,17 @@ void Lookout::look(Clock::time_point now, bool moves, bool waits) {
 
 std::optional<Report> Lookout::report() {
     const auto now = Clock::now();
-    if (counted_ != records_.counted() || now - quiet_since_ < tuning::standstill_time / 2 || now < next_survey_) {
+    if (counted_ != records_.counted() || now - quiet_since_ < tuning::standstill_time / 2) {
         return std::nullopt;
     }
-    Report own{own_, subject_.stance(), counted_, {}, {}};
+    // Many ranks may be asking, and a survey of a long backlog holds up the pusher. An old one does no harm: only a
+    // record ends `hopeless`, and the other stances lead at most to a needless copy.
+    if (now >= next_survey_) {
+        surveyed_ = subject_.stance();
+        next_survey_ = now + tuning::survey_spacing * (Clock::now() - now);
+    }
+    Report own{own_, surveyed_, counted_, {}, {}};
     if (own.stance == Stance::moving) {
-        next_survey_ = now + tuning::standstill_time;  // Many ranks may be asking.
         return std::nullopt;
     }
     if (now - quiet_since_ < tuning::cycle_patience) {

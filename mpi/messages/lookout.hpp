@@ -84,6 +84,7 @@ private:
     Clock::time_point quiet_since_ = Clock::now();
     Deadline next_probe_ = never;  // `never` while this rank's probe is under way.
     Deadline next_survey_{};
+    Stance surveyed_ = Stance::moving;  // By the latest survey since `quiet_since_`.
 };
 
 }  // namespace rwflow::detail::net
