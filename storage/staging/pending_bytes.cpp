@@ -66,8 +66,7 @@ std::size_t PendingBytes::note_drop(BufferState& buffer) noexcept {
         return counted_bytes(buffer, buffer.size_bytes);
     }
     residency->pending_bytes = 0;
-    count_output(*residency,
-                 buffer.size_bytes != unknown_size ? buffer.size_bytes : output_bytes_.load(std::memory_order_relaxed));
+    count_output(*residency, buffer.size_bytes);
     return 0;
 }
 
@@ -76,18 +75,37 @@ void PendingBytes::count_output(Residency& residency, std::size_t bytes) noexcep
     const std::size_t before = std::exchange(*residency.pending_bytes, after);  // NOLINT(*-unchecked-optional-access)
     const auto known = [](std::size_t counted) { return counted == unknown_size ? 0 : counted; };
     core_.back_pressure.recount(known(before), known(after), core_.executor());
-    if ((before == unknown_size) != (after == unknown_size)) {
-        core_.back_pressure.count_unknown_size(after == unknown_size, core_.executor());
+    recount_awaited((after == unknown_size ? 1 : 0) - (before == unknown_size ? 1 : 0));
+}
+
+// `more` is the change in the number of awaited outputs.
+void PendingBytes::recount_awaited(int more) noexcept {
+    BackPressure& pressure = core_.back_pressure;
+    if (awaited_.generation != pressure.generation()) {  // The parent's outputs never come in a forked child.
+        awaited_ = {.generation = pressure.generation()};
+    }
+    awaited_.count = std::max(awaited_.count + more, 0);
+    const bool is_known = counted_output_bytes_ != unknown_size;
+    const auto count = static_cast<std::size_t>(awaited_.count);
+    const std::size_t bytes = is_known ? count * std::min(counted_output_bytes_, Slack::unlimited / (count + 1)) : 0;
+    pressure.recount(std::exchange(awaited_.bytes, bytes), bytes, core_.executor());
+    for (const int unknown = is_known ? 0 : awaited_.count; awaited_.unknown_sizes != unknown;) {
+        const bool added = awaited_.unknown_sizes < unknown;
+        awaited_.unknown_sizes += added ? 1 : -1;
+        pressure.count_unknown_size(added, core_.executor());
     }
 }
 
 // A large output is forgotten slowly, so that large and small ones may take turns.
 void PendingBytes::note_output(BufferState& buffer) noexcept {
     const std::size_t recent = output_bytes_.load(std::memory_order_relaxed);
-    output_bytes_.store(std::max(buffer.size_bytes, recent == unknown_size ? 0 : recent - recent / 8),
-                        std::memory_order_relaxed);
+    const std::size_t estimate = std::max(buffer.size_bytes, recent == unknown_size ? 0 : recent - recent / 8);
+    output_bytes_.store(estimate, std::memory_order_relaxed);
+    counted_output_bytes_ = counted_bytes(buffer, estimate);
     if (buffer.residency().pending_bytes) {
         count_output(buffer.residency(), buffer.size_bytes);
+    } else {
+        recount_awaited(0);
     }
 }
 

@@ -3,8 +3,9 @@
 //
 // Note [Outputs of unknown size]
 // A pusher runs far ahead of the producers, so it is too late to count an output when it is allocated. A dropped output
-// therefore counts as much as recent ones took, until its producer says otherwise. Before the first has been allocated
-// there is nothing to go by, and `BackPressure` takes each for a share of the limit.
+// therefore counts as much as recent ones took, until its producer says otherwise. All that are awaited share that one
+// estimate, so a single larger output stops the pusher at once. Before the first has been allocated there is nothing
+// to go by, and `BackPressure` takes each for a share of the limit.
 #pragma once
 
 #include <atomic>
@@ -32,6 +33,7 @@ private:
     [[nodiscard]] std::size_t counted_bytes(const BufferState& buffer, std::size_t size_bytes) const noexcept;
     [[nodiscard]] bool tell_budgets_of_drop(Residency& residency) noexcept;
     void count_output(Residency& residency, std::size_t bytes) noexcept;
+    void recount_awaited(int more) noexcept;
 
     Core& core_;
     StorageMutex& mutex_;
@@ -39,6 +41,16 @@ private:
     OwnedWraps owned_wraps_;
     /// The size of recent outputs. Changed under the storage's lock. Relaxed: it is an estimate.
     std::atomic<std::size_t> output_bytes_{unknown_size};
+    std::size_t counted_output_bytes_ =
+        unknown_size;  // What an awaited output counts for. The storage's lock guards it.
+
+    /// The dropped outputs that are not allocated yet. The storage's lock guards it.
+    struct Awaited {
+        std::uint64_t generation = 0;  // That of `BackPressure`.
+        int count = 0;
+        int unknown_sizes = 0;  // What `BackPressure` has been told,
+        std::size_t bytes = 0;  // in either form.
+    } awaited_;
 };
 
 }  // namespace rwflow::detail

@@ -123,6 +123,29 @@ TEST_CASE("rule 13: dropped buffers stay within the limit, whoever sizes them an
     CHECK(engine.try_push(nothing, {}, {.held_bytes = 8000}));
 }
 
+TEST_CASE("rule 13: one larger output raises what all awaited outputs count for", "[pending bytes]") {
+    Engine engine{with_hard_limit({.workers = 1})};
+    Storage storage{engine};
+    const auto produce_now = [&](std::size_t bytes) {
+        const Buffer<char> kept = storage.unsized<char>();
+        storage.push([bytes](Output<char> out) { std::ignore = out.allocate(bytes); }, produce(kept));
+        storage.wait(read(kept));
+    };
+    const Var gated = engine.var();
+    Gate gate{engine, {write(gated)}};
+    produce_now(10);
+    for (int i = 0; i < 50; ++i) {
+        storage.push([](Output<char> out) { std::ignore = out.allocate(100); }, produce(storage.unsized<char>()),
+                     read(gated));
+    }
+    CHECK(has_room_for_most(engine));
+    produce_now(100);
+    CHECK_FALSE(has_room_for_most(engine));
+    gate.open();
+    engine.wait_all();
+    CHECK(engine.try_push(nothing, {}, {.held_bytes = 8000}));
+}
+
 TEST_CASE("rule 13: outputs of unknown size do not trap a pusher that holds up their producers", "[pending bytes]") {
     ON_EVERY_EXECUTOR(options);
     options.stall_interval = 1ms;
