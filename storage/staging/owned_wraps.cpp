@@ -33,6 +33,7 @@ void OwnedWraps::lend(BufferState& wrap) noexcept {
     try {
         Owner& owner = owners_[address.keeper];
         owner.object = address.keeper;
+        owner.layered = std::get_deleter<LayeredOwner>(address.keeper);
         ++owner.wraps;
         address.loan = &owner;
         cover(owner, {address.region.begin, address.region.end});

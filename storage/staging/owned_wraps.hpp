@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "storage/residency/storage_mutex.hpp"
+#include "storage/staging/layered_owner.hpp"
 
 namespace rwflow::detail {
 
@@ -29,9 +30,13 @@ private:
     using Ranges = std::map<std::size_t, std::size_t>;  // Disjoint, from the first address to the end.
 
     struct Owner final : Loan {
-        [[nodiscard]] bool is_dropped() const noexcept override { return object.use_count() <= wraps; }
+        [[nodiscard]] bool is_dropped() const noexcept override {
+            return object.use_count() <= wraps &&
+                   (layered == nullptr || layered->dropped->load(std::memory_order_relaxed));
+        }
 
         std::weak_ptr<void> object;
+        const LayeredOwner* layered = nullptr;  // It lives as long as `object` does.
         long wraps = 0;
         std::size_t bytes = 0;
         ByteRange hull{SIZE_MAX, 0};
