@@ -321,6 +321,12 @@ def test_a_forked_child_does_not_log_the_work_of_its_parent(run_program: RunProg
         child = multiprocessing.get_context("fork").Process()
         child.start()
         child.join()
+
+        def job():
+            engine.push(int)
+
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            pool.apply(job)
         go.set()
     """)
     assert (done.returncode, done.stderr) == (0, "")
@@ -357,3 +363,33 @@ def test_a_thread_that_outlives_the_main_one_keeps_its_engine_and_its_errors(run
         threading.Thread(target=late).start()
     """)
     assert (done.returncode, done.stdout, done.stderr) == (0, "raised\n", "")
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+def test_a_task_of_a_pool_returns_once_its_work_has_ended(run_program: RunProgram, method: str) -> None:
+    done = run_program(
+        """
+        import multiprocessing
+        from concurrent.futures import ProcessPoolExecutor
+        engine = rwflow.Engine(1)
+
+        def job():
+            result = bytearray(b"stale")
+            engine.push_async(lambda done: threading.Timer(0.05, done.finish).start(), writes=[result])
+            engine.push(result.__setitem__, slice(None), b"fresh", writes=[result])
+            engine.push(divmod, 1, 0)
+            rwflow.Engine(1).push(lambda: (time.sleep(0.05), os.write(1, b"saved ")))
+            return result
+
+        if __name__ == "__main__":
+            context = multiprocessing.get_context(sys.argv[1])
+            with context.Pool(1) as pool:
+                first = pool.apply(job)
+            with ProcessPoolExecutor(1, context) as executor:
+                second = executor.submit(job).result()
+            print(first.decode(), second.decode())
+        """,
+        method,
+    )
+    assert (done.returncode, done.stdout) == (0, "saved saved fresh fresh\n"), done.stderr
+    assert done.stderr.count("ZeroDivisionError") == 2

@@ -174,3 +174,28 @@ def test_a_push_that_adds_no_bytes_does_not_wait_for_them() -> None:
             push(ignore, kept, [np.empty(sizes.pop(), "u1")] if sizes else [])
 
         assert pushes_before_a_wait(engine, push_one, 30) == 30
+
+
+@pytest.mark.parametrize("user", ["function", "operator"])
+@pytest.mark.parametrize("keeps_source", [False, True])
+def test_imported_memory_counts_once_its_source_is_dropped_too(user: str, keeps_source: bool) -> None:
+    count = imports_before_a_wait(lambda: np.empty(MIB, "u1"), user, keeps_source)
+    assert count in ([30] if keeps_source else [7, 8])  # The operator's small results count too.
+
+
+def imports_before_a_wait(make: Callable[[], Any], user: str, keeps_source: bool) -> int:
+    kept = []
+    with Engine(1, max_pending_bytes=8 * MIB) as engine:
+        total = engine.full(1, 0, "uint8")
+
+        def push_one(push: Callable[..., None]) -> None:
+            source = make()
+            kept.append(source[:1] if keeps_source else None)
+            x = engine.from_dlpack(source, exclusive=True)
+            if user == "function":
+                push(ignore, x)
+            else:
+                push(ignore, writes=[total])
+                total[...] = total + x[:1]
+
+        return pushes_before_a_wait(engine, push_one, 30)

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from conftest import RunProgram
 from rwflow import Engine
-from test_memory import MIB, pushes_before_a_wait
+from test_memory import MIB, imports_before_a_wait, pushes_before_a_wait
 from test_poison import is_poisoned, poison
 from test_targets import CALLS, follows_its_writer, ignore
 
@@ -186,3 +186,11 @@ def test_dropped_tensors_count_as_pending_bytes(torch: Torch, view: Callable[[An
     with Engine(1, max_pending_bytes=8 * MIB) as engine:
         assert pushes_before_a_wait(engine, lambda push: push(ignore, view(next(each).detach())), 30) == 30
         assert pushes_before_a_wait(engine, lambda push: push(ignore, view(torch.empty_like(kept[0]))), 30) == 8
+
+
+@pytest.mark.parametrize("user", ["function", "operator"])
+def test_an_imported_tensor_counts_once_it_is_dropped(torch: Torch, user: str) -> None:
+    counts = [
+        imports_before_a_wait(lambda: torch.empty(MIB, dtype=torch.uint8), user, keeps) for keeps in (False, True)
+    ]
+    assert counts in ([7, 30], [8, 30])

@@ -16,6 +16,7 @@ from contextlib import suppress
 from typing import Any
 
 _BEFORE_ALL_FINALIZERS = sys.maxsize
+_RESULT_SENDERS = {("multiprocessing.pool", "worker"), ("concurrent.futures.process", "_sendback_result")}
 
 
 def _is_child() -> bool:
@@ -33,6 +34,41 @@ def _executor_is_at_work() -> bool:
     source = getattr(sys.modules.get("concurrent.futures.thread"), "__file__", None)
     codes = (frame.f_code for top in sys._current_frames().values() for frame, _ in traceback.walk_stack(top))
     return any(code.co_filename == source and code.co_name == "run" for code in codes)
+
+
+def _others_are_at_work() -> bool:
+    """Whether a thread that the exit would join is at work, and so may settle a Completion."""
+    idle = {threading.main_thread(), *getattr(sys.modules.get("concurrent.futures.thread"), "_threads_queues", ())}
+    return _executor_is_at_work() or any(not each.daemon and each not in idle for each in threading.enumerate())
+
+
+class Tasks:
+    """Holds back the result of a pool's task until what it has pushed has ended.
+
+    A pool may kill a worker once it has all results, and a result may be an array that pending work writes. A task may
+    import rwflow itself, when its worker has already bound its queue's methods. So the hook is the pickling of results.
+    """
+
+    def __init__(self, finish_task: Callable[[Callable[[], bool]], None]) -> None:
+        self.finish_task = finish_task
+        self.hooked = False
+        os.register_at_fork(after_in_child=self.hook)
+        process = sys.modules.get("multiprocessing.process")
+        if process is not None and (_is_child() or getattr(process.current_process(), "_inheriting", False)):
+            self.hook()
+
+    def hook(self) -> None:
+        if not self.hooked and (reduction := sys.modules.get("multiprocessing.reduction")) is not None:
+            self.hooked = True
+            dumps = reduction.ForkingPickler.dumps.__func__
+
+            def dumps_when_finished(*arguments: object, **options: object) -> object:
+                sender = sys._getframe(1).f_back
+                if sender is not None and (sender.f_globals.get("__name__"), sender.f_code.co_name) in _RESULT_SENDERS:
+                    self.finish_task(_others_are_at_work)
+                return dumps(*arguments, **options)
+
+            reduction.ForkingPickler.dumps = classmethod(dumps_when_finished)
 
 
 class Exit:

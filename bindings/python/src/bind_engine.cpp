@@ -241,4 +241,5 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param): th
     rwflow::python::support("Exit")(nanobind::cpp_function(rwflow::python::await_runtimes),
                                     nanobind::cpp_function(rwflow::python::stop_runtimes),
                                     nanobind::cpp_function(rwflow::python::note_fork));
+    rwflow::python::support("Tasks")(nanobind::cpp_function(rwflow::python::finish_task));
 }

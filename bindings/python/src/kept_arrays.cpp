@@ -1,6 +1,7 @@
 #include "bindings/python/src/kept_arrays.hpp"
 
 #include <rwflow/ops/kernel.hpp>
+#include <unordered_set>
 
 #include "bindings/python/src/handles.hpp"
 #include "bindings/python/src/libraries.hpp"
@@ -39,10 +40,24 @@ std::size_t bytes_of(nb::handle owner) {
 
 std::size_t bytes_of(const ArrayHandle& handle) noexcept {
     const Region all = detail::PushList::variable(detail::Arrays::range(handle.array).handle)->extent();
-    return handle.sharing->imported || !handle.array.shape().known() ? 0 : all.end - all.begin;
+    return handle.array.shape().known() ? all.end - all.begin : 0;
+}
+
+// Imports may outlive their engine, and static objects.
+std::list<const Import*>& all_imports() {
+    static auto* const all = new std::list<const Import*>;
+    return *all;
 }
 
 }  // namespace
+
+Import::Import(nb::object source, std::size_t more_references)
+    : source_{std::move(source)},
+      references_{1 + more_references},
+      owner_{owner_of_memory(source_).ptr()},
+      place_{all_imports().insert(all_imports().end(), this)} {}
+
+Import::~Import() { all_imports().erase(place_); }
 
 KeptArrays::KeptArrays(const Engine& engine) noexcept : core_{*detail::Internals::core(engine)}, loans_{core_} {}
 
@@ -68,6 +83,10 @@ std::size_t KeptArrays::add(Holder& holder, const void* owner, const Size& size_
 std::size_t KeptArrays::add(Holder& holder, nb::handle array) {
     if (is_array_handle(array)) {  // The storage counts a buffer only once the operation has dropped its handle too.
         const auto& handle = nb::cast<const ArrayHandle&>(array);
+        if (handle.sharing->imported) {
+            const nb::object owner = owner_of_memory(handle.sharing->owner);
+            return add(holder, owner.ptr(), [&] { return std::max(bytes_of(owner), handle.sharing->memory.size()); });
+        }
         return add(holder, handle.sharing.get(), [&] { return bytes_of(handle); });
     }
     const nb::object owner = owner_of_memory(array);
@@ -114,23 +133,36 @@ void KeptArrays::take_census() {
     for (const Holder* holder : holders_) {
         holder->list_references(references);
     }
+    std::unordered_set<const void*> kept_sources;
+    for (const Import* each : all_imports()) {
+        references.insert(references.end(), each->references_, each->source_.ptr());
+        kept_sources.insert(each->owner_);
+    }
+    const auto drop = [&](const void* owner) {
+        kept_sources.erase(owner);
+        note_dropped(owner);
+    };
     std::unordered_map<const void*, Py_ssize_t> counts;
     std::vector<nb::object> tensors;
     while (!references.empty()) {
         PyObject* const object = references.back();
         references.pop_back();
         const bool is_container = PyObject_IS_GC(object) != 0;
-        if ((!is_container && PyObject_CheckBuffer(object) == 0 && !is_array_handle(object)) ||
+        if ((!is_container && PyObject_CheckBuffer(object) == 0 && !is_array_handle(object) &&
+             !kept_sources.contains(object)) ||
             (Py_REFCNT(object) != 1 && ++counts[object] != Py_REFCNT(object))) {
             continue;
         }
-        note_dropped(object);
+        drop(object);
         if (const nb::handle base = libraries.is_ndarray(object) ? libraries.base_of(object) : nullptr) {
             references.push_back(base.ptr());
         }
         if (is_array_handle(object) && nb::inst_ready(object)) {
             const auto& sharing = nb::inst_ptr<ArrayHandle>(object)->sharing;
-            ++counts[sharing.get()] == sharing.use_count() ? note_dropped(sharing.get()) : void();
+            if (++counts[sharing.get()] == sharing.use_count()) {
+                drop(sharing.get());
+                sharing->imported ? references.push_back(sharing->owner.ptr()) : void();
+            }
         } else if (libraries.is_tensor(object)) {
             tensors.push_back(nb::borrow(object));
         } else if (is_container) {
@@ -147,8 +179,12 @@ void KeptArrays::take_census() {
             unheld.append(tensor);
         }
         for (const nb::handle storage : support("storages_freed_with")(unheld)) {
-            note_dropped(storage.ptr());
+            drop(storage.ptr());
         }
+    }
+    for (const Import* each :
+         all_imports()) {  // Python code may have added some since, which the next census corrects.
+        each->dropped->store(!kept_sources.contains(each->owner_), std::memory_order_relaxed);
     }
 }
 

@@ -4,16 +4,39 @@
 // Nothing reports that the program has dropped an array which an operation still holds. So each time that pushes have
 // brought a sixteenth of the limit in new arrays, a census finds what would be freed if all pending operations let go.
 // It counts their references to each object. If those are all that the object has, the object's own references count
-// too. That sees through views, containers and closures.
+// too. That sees through views, containers and closures. The reference that a wrap from `from_dlpack` has to its source
+// counts like an operation's. The `Array` has another, so the source is dropped only when the `Array` is too.
 #pragma once
 
+#include <atomic>
 #include <list>
+#include <memory>
 #include <unordered_map>
 #include <vector>
 
 #include "bindings/python/src/gil.hpp"
 
 namespace rwflow::python {
+
+/// What a wrap from `from_dlpack` holds of its source, for the census of any engine. The GIL guards it.
+class Import {
+public:
+    /// The wrap's DLPack tensor has `more_references` to `source`.
+    Import(nb::object source, std::size_t more_references);
+    Import(const Import&) = delete;
+    Import& operator=(const Import&) = delete;
+    ~Import();
+
+    /// A census sets it once the program has dropped the memory.
+    const std::shared_ptr<std::atomic<bool>> dropped = std::make_shared<std::atomic<bool>>(false);
+
+private:
+    friend class KeptArrays;
+    nb::object source_;
+    std::size_t references_;
+    const void* owner_;  // Of the memory. It is only compared.
+    std::list<const Import*>::iterator place_;
+};
 
 /// The GIL guards it.
 class KeptArrays {

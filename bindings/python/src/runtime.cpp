@@ -7,6 +7,7 @@
 #include <unordered_set>
 
 #include "bindings/python/src/errors.hpp"
+#include "engine/base/scope_exit.hpp"
 #include "engine/extension.hpp"
 
 namespace rwflow::python {
@@ -250,7 +251,7 @@ void await_runtimes(nb::handle is_patient, nb::handle others_at_work) {
         }
         const auto now = detail::Clock::now();
         if (std::exchange(progress, events) != events ||
-            (is_patient().is(Py_True) &&
+            ((is_patient.is_none() || is_patient().is(Py_True)) &&
              (all.unsettled.empty() || BodyTurn::any_at_work() || others_at_work().is(Py_True)))) {
             progress_at = now;
         }
@@ -264,10 +265,40 @@ void await_runtimes(nb::handle is_patient, nb::handle others_at_work) {
     }
 }
 
+void finish_task(nb::handle others_at_work) {
+    const auto has_new_work = [](const std::shared_ptr<Runtime>& runtime) {
+        return runtime->engine.counters().pushed != runtime->pushed_before_task;
+    };
+    if (std::ranges::any_of(live_runtimes(), has_new_work)) {
+        const detail::ScopeExit go_on{[was_ending = registry().ending] { registry().ending = was_ending; }};
+        await_runtimes(nb::none(), others_at_work);
+    }
+    for (const auto& runtime : live_runtimes()) {
+        const Counters counters = runtime->engine.counters();
+        if (std::exchange(runtime->pushed_before_task, counters.pushed) == counters.pushed) {
+            continue;
+        }
+        if (counters.pending == 0) {
+            runtime->core().log_unseen_errors(runtime->core().log);
+        } else {
+            runtime->core().log.write(LogLevel::error,
+                                      "a pool's task has returned with work that does not end, and terminating the "
+                                      "pool would lose it. Settle each Completion, and stop pushing, in the task.");
+        }
+    }
+    const auto is_logging = [](const Reaper& reaper) {  // An engine's destructor logs its unseen errors.
+        return reaper.process == getpid() && reaper.runtime.expired() && !reaper.done.load();
+    };
+    while (std::ranges::any_of(registry().reapers, is_logging)) {
+        const nb::gil_scoped_release unlocked;
+        std::this_thread::sleep_for(shortest_look);
+    }
+}
+
 void note_fork() {
     registry().ending = registry().only_bodies_push = registry().exiting;
     for (const auto& runtime : registry().owned) {
-        runtime->pushed_before_fork = runtime->engine.counters().pushed;
+        runtime->pushed_before_fork = runtime->pushed_before_task = runtime->engine.counters().pushed;
         runtime->kept_arrays.forget_holders();
     }
 }

@@ -45,6 +45,7 @@ struct Runtime {
     bool has_gpu = false;
     bool closing = false;                             // The engine may fail a `Completion` behind its holder's back.
     std::optional<std::uint64_t> pushed_before_fork;  // Only in a forked child.
+    std::uint64_t pushed_before_task = 0;             // Only in a worker of a pool.
     detail::Ref given_up_wait;                        // Of `await_ended`.
 };
 
@@ -79,8 +80,12 @@ void require_not_exiting();
 
 /// For the start of the exit, while other threads may still use the engines. Returns once no work is pending, or the
 /// work has stalled for a second, or other threads are still pushing after a second. While `is_patient()`, work has
-/// stalled only if a `Completion` is unsettled, no body is at work, and not `others_at_work()`.
+/// stalled only if a `Completion` is unsettled, no body is at work, and not `others_at_work()`. None for
+/// `is_patient` is always patient.
 void await_runtimes(nb::handle is_patient, nb::handle others_at_work);
+/// For the end of a pool's task, after which the process may be killed. Waits as a patient `await_runtimes` does, and
+/// logs the unseen errors, and the work that it has given up on.
+void finish_task(nb::handle others_at_work);
 
 /// For a forked child.
 void note_fork();

@@ -4,8 +4,10 @@
 
 #include <rwflow/ops/operators.hpp>
 
+#include "bindings/python/src/libraries.hpp"
 #include "bindings/python/src/operation.hpp"
 #include "bindings/python/src/waits.hpp"
+#include "storage/staging/layered_owner.hpp"
 
 namespace rwflow::python {
 namespace {
@@ -135,6 +137,24 @@ nb::object lend(nb::handle self) {
     };
     return view->read_only || handle.sharing->read_only ? make(nb::ndarray<Framework, nb::ro>{})
                                                         : make(nb::ndarray<Framework>{});
+}
+
+// The owner of a wrap from `from_dlpack`. `tensor` has so many references to `source`.
+std::shared_ptr<void> owner_of_import(const Tensor& tensor, nb::handle source, Py_ssize_t references) {
+    struct Held {
+        Held(Tensor kept, nb::object object, std::size_t more)
+            : tensor{std::move(kept)}, entry{std::move(object), more} {}
+        Tensor tensor;
+        Import entry;
+    };
+    // A census cannot see what PyTorch's DLPack tensor holds, so a tensor of our own keeps that memory.
+    auto held = Libraries::current().is_tensor(source)
+                    ? std::make_unique<Held>(Tensor{}, source.attr("detach")(), 0)
+                    : std::make_unique<Held>(tensor, nb::borrow(source), references > 0 ? 1 : 0);
+    nb::capsule capsule{held.get(), [](void* ended) noexcept { delete static_cast<Held*>(ended); }};
+    const Held& owned = *held.release();
+    const auto kept = std::make_shared<Kept>(std::move(capsule));
+    return {kept.get(), detail::LayeredOwner{kept, owned.entry.dropped}};
 }
 
 // nanobind cannot set this flag. A capsule from before DLPack 1.0 has no flags.
@@ -274,6 +294,7 @@ ArrayHandle from_dlpack(const EngineHandle& engine, nb::handle source, bool excl
         nb::raise_type_error("cannot share the memory of %s: it has no __dlpack__. Engine.array makes a copy.",
                              Py_TYPE(source.ptr())->tp_name);
     }
+    const Py_ssize_t references_before = Py_REFCNT(source.ptr());
     // A capsule is consumed only by a cast that succeeds.
     const nb::object capsule = support("host_capsule")(source);
     nb::ndarray<nb::c_contig, nb::device::cpu> writable;
@@ -288,10 +309,8 @@ ArrayHandle from_dlpack(const EngineHandle& engine, nb::handle source, bool excl
     const std::span memory{static_cast<std::byte*>(const_cast<void*>(tensor.data())), tensor.nbytes()};
     Runtime& runtime = *engine.runtime;
 
-    auto held = std::make_unique<Tensor>(tensor);
-    const auto owner = std::make_shared<Kept>(
-        nb::capsule{held.get(), [](void* ended) noexcept { delete static_cast<Tensor*>(ended); }});
-    static_cast<void>(held.release());
+    const std::shared_ptr<void> owner = owner_of_import(tensor, source, Py_REFCNT(source.ptr()) - references_before);
+    runtime.kept_arrays.make_room(memory.size());
     const detail::Caller caller = python_caller();
     runtime.doubts->check_bytearrays();
     ArrayHandle made{engine.runtime, with_type(dtype, [&](auto element) {
