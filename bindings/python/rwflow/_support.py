@@ -9,7 +9,6 @@ from collections.abc import AsyncGenerator, Coroutine, Generator
 from contextlib import suppress
 from typing import Any
 
-from rwflow._bytecode import is_forwarded_list, reachable_arguments  # noqa: F401
 from rwflow._exit import Exit, Tasks  # noqa: F401  (The native module looks up all its helpers here.)
 from rwflow._failures import Failure, annotate, release_frames  # noqa: F401
 from rwflow._memory import host_capsule, is_copy, owned_bytes, owner_of, storages_freed_with, watch  # noqa: F401

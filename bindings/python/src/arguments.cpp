@@ -11,8 +11,6 @@ namespace {
 // Each push may pass the same long list of numbers or records, and must not take time for all of it.
 constexpr int most_items_without_an_array = 100;
 constexpr int deepest_nesting = 8;
-// Beyond so many arrays, it pays to ask which of them the function can reach.
-constexpr std::size_t most_arrays_unasked = 8;
 
 void refuse_if_lazy(PyObject* function) {
     const int flags = reinterpret_cast<PyCodeObject*>(PyFunction_GET_CODE(function))->co_flags;
@@ -26,10 +24,7 @@ void refuse_if_lazy(PyObject* function) {
 
 class Search {
 public:
-    /// It leaves all containers once it has found more than `most_arrays`.
-    Search(Given& given, std::size_t most_arrays) : given_{given}, most_arrays_{most_arrays} {}
-
-    [[nodiscard]] bool was_cut_short() const noexcept { return cut_short_; }
+    explicit Search(Given& given) : given_{given} {}
 
     /// `called` is for the pushed function itself.
     void look_at_callable(nb::handle callable, int depth, bool called) {
@@ -57,12 +52,6 @@ public:
     void look_at_each(nb::handle tuple, int depth) {
         for (Py_ssize_t index = 0; index < PyTuple_GET_SIZE(tuple.ptr()); ++index) {
             look_at(PyTuple_GET_ITEM(tuple.ptr(), index), depth);
-        }
-    }
-
-    void look_at_closure(PyObject* cells) {
-        for (Py_ssize_t index = 0; cells != nullptr && index < PyTuple_GET_SIZE(cells); ++index) {
-            take_array(PyCell_GET(PyTuple_GET_ITEM(cells, index)), given_.kept);
         }
     }
 
@@ -110,42 +99,29 @@ private:
                 return;
             }
             const std::size_t before = given_.arrays.size();
-            if (before > most_arrays_) {
-                cut_short_ = true;
-                return;
-            }
             look_at(item, depth);
             misses = given_.arrays.size() != before ? 0 : misses + 1;
         }
     }
 
+    void look_at_closure(PyObject* cells) {
+        for (Py_ssize_t index = 0; cells != nullptr && index < PyTuple_GET_SIZE(cells); ++index) {
+            take_array(PyCell_GET(PyTuple_GET_ITEM(cells, index)), given_.kept);
+        }
+    }
+
     Given& given_;
-    std::size_t most_arrays_;
-    bool cut_short_ = false;
     const Libraries& libraries_ = Libraries::current();
     std::set<PyObject*> visited_;
 };
 
 }  // namespace
 
-Given find_given(nb::handle function, nb::handle arguments, bool async) {
+Given find_given(nb::handle function, nb::handle arguments) {
     Given given;
-    Search search{given, most_arrays_unasked};
+    Search search{given};
     search.look_at_callable(function, 0, true);
     search.look_at_each(arguments, 0);
-    if (!search.was_cut_short()) [[likely]] {
-        return given;
-    }
-    given = {};
-    Search full{given, SIZE_MAX};
-    if (const nb::object found = support("reachable_arguments")(function, arguments, async); !found.is_none()) {
-        const nb::object plain = found[0];
-        full.look_at_closure(PyFunction_GET_CLOSURE(plain.ptr()));
-        full.look_at_each(nb::object{found[1]}, 0);
-    } else {
-        full.look_at_callable(function, 0, true);
-        full.look_at_each(arguments, 0);
-    }
     return given;
 }
 

@@ -9,13 +9,12 @@ namespace rwflow::python {
 
 struct Given {
     /// Its arguments, defaults and `self`, also through `functools.partial` and inside lists, tuples and dictionaries.
-    /// Of many, it leaves out those that the function's code cannot reach.
     std::vector<nb::object> arrays;
     /// Memory that it only keeps alive: `bytes`, and the arrays of its closure.
     std::vector<nb::object> kept;
 };
 
 /// @throws nb::builtin_exception  a `TypeError`, if calling `function` would not run it.
-Given find_given(nb::handle function, nb::handle arguments, bool async);
+Given find_given(nb::handle function, nb::handle arguments);
 
 }  // namespace rwflow::python

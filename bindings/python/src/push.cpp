@@ -62,16 +62,15 @@ bool is_temporary(PyObject* object) noexcept {
 #endif
 }
 
-// For a target that only its list refers to: whether nobody could ever see what is written to it.
-template <class Ask>
-bool is_copy(nb::handle item, const Target& target, const Ask& is_list_temporary) {
+// For a target that only the push refers to: whether nobody could ever see what is written to it.
+bool is_copy(nb::handle item, const Target& target) {
     if (target.array != nullptr) {
-        return target.array->sharing.use_count() == 1 && !target.array->sharing->imported && is_list_temporary();
+        return target.array->sharing.use_count() == 1 && !target.array->sharing->imported;
     }
     const Libraries& libraries = Libraries::known();
     const nb::handle base = libraries.is_ndarray(item) ? libraries.base_of(item) : nullptr;
     const bool is_usual_view = base.is_valid() && Py_REFCNT(base.ptr()) > 1;
-    return target.var == nullptr && !is_usual_view && is_list_temporary() && nb::cast<bool>(support("is_copy")(item));
+    return target.var == nullptr && !is_usual_view && nb::cast<bool>(support("is_copy")(item));
 }
 
 // The bytes that a push has declared: addresses, and parts of buffers.
@@ -141,23 +140,16 @@ public:
             return;
         }
         const bool temporary = is_temporary(collection.ptr());
-        const Py_ssize_t holders = Py_REFCNT(collection.ptr());
         lists_[index] = items_of(collection, list_names[index]);
-        const bool is_list = PyList_CheckExact(collection.ptr());
-        const Py_ssize_t ours = is_list ? 2 : 1;  // The references of the collection and of our tuple to an item.
-        std::optional<bool> goes_with_call;
-        const auto is_list_temporary = [&] {
-            if (!goes_with_call) {
-                goes_with_call = temporary || (!is_list && !lists_[index].is(collection)) ||
-                                 nb::cast<bool>(support("is_forwarded_list")(collection, list_names[index], holders));
-            }
-            return *goes_with_call;
-        };
+        // How many references the push has to an item. It counts none of a collection that the program keeps.
+        const Py_ssize_t ours = lists_[index].is(collection)                       ? (temporary ? 1 : 0)
+                                : temporary && PyList_CheckExact(collection.ptr()) ? 2
+                                                                                   : 1;
         for (const nb::handle item : nb::borrow<nb::tuple>(lists_[index])) {
             const bool is_unnamed = Py_REFCNT(item.ptr()) == ours;
             Target target = target_of(operation_.runtime, item, "push");
             if (mode != AccessMode::read) {
-                check_written(target, is_unnamed && is_copy(item, target, is_list_temporary), list_names[index]);
+                check_written(item, target, is_unnamed, list_names[index]);
             }
             add(item, target, mode);
         }
@@ -179,11 +171,11 @@ public:
     [[nodiscard]] AnyAccesses all() const noexcept { return {buffers_, bare_}; }
 
 private:
-    static void check_written(const Target& target, bool is_temporary_copy, const char* list) {
+    static void check_written(nb::handle item, const Target& target, bool is_unnamed, const char* list) {
         if (target.memory.read_only) {
             throw std::invalid_argument{std::string{"cannot push: an array in "} + list + " is read-only"};
         }
-        if (is_temporary_copy) {
+        if (is_unnamed && is_copy(item, target)) {
             throw std::invalid_argument{
                 std::string{"cannot push: an array in "} + list +
                 " is a temporary copy, which nothing else can see. A mask, a list of indexes, flatten and clone make "
@@ -281,7 +273,7 @@ void push(Runtime& runtime, const PushRequest& request) {
     require_not_exiting();
     Kept::release_dropped();
     const detail::Caller caller = python_caller();
-    const Given given = find_given(request.function, request.arguments, request.async);
+    const Given given = find_given(request.function, request.arguments);
     const auto operation = std::make_shared<Operation>(runtime, request.function, request.arguments);
     detail::ScopeExit undo{[&] { operation->let_go(); }};
 
