@@ -164,6 +164,12 @@ void Waiting::check_for_own_hold(Graph& graph, Operation& step) {
     }
 }
 
+void Waiting::with_standstill(const std::function<bool(const Operation&)>& is_held,
+                              const std::function<void(const Standstill&)>& look) {
+    const Edit edit{core_.tracking};
+    look(find_standstill(blocked(), core_.shards(), is_held));
+}
+
 Outlook Waiting::outlook(const Operation& starved, std::uint64_t& horizon) {
     const Edit edit{core_.tracking};
     return find_outlook(starved, horizon, blocked_, core_.shards(), core_.claims);

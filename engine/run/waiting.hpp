@@ -7,6 +7,7 @@
 #include "engine/base/signal.hpp"
 #include "engine/graph/deadlock.hpp"
 #include "engine/graph/poison_map.hpp"
+#include "engine/graph/standstill.hpp"
 #include "engine/run/errands.hpp"
 #include "engine/run/tracking.hpp"
 #include "engine/run/wait_limit.hpp"
@@ -49,13 +50,16 @@ public:
     [[nodiscard]] WaitLimit& limit() noexcept { return limit_; }
 
     /// The errand is run for as long as somebody else keeps it.
-    void add_errand(const std::shared_ptr<Errand>& errand);
+    RWFLOW_API void add_errand(const std::shared_ptr<Errand>& errand);
     /// Under the lock of any shard.
     [[nodiscard]] Errands errands() const { return Errands{errands_}; }
 
     /// The error for whoever finds the poison. It takes the graph's lock.
     [[nodiscard]] OpError error_for(const Poison& poison);
 
+    /// Calls `look` with what `find_standstill` finds. Both functions are called under the graph's lock.
+    RWFLOW_API void with_standstill(const std::function<bool(const Operation&)>& is_held,
+                                    const std::function<void(const Standstill&)>& look);
     /// For an operation that is starved of memory: see `find_outlook`.
     Outlook outlook(const Operation& starved, std::uint64_t& horizon);
     /// Under the graph's lock: the operations whose bodies wait without a deadline.

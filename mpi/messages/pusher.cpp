@@ -44,10 +44,9 @@ void Pusher::note_wait(Ref step, bool begins) noexcept {
 Stance Pusher::stance() {
     // Read first: a transfer that starts later then looks like a `Completion` of the program's, and not the reverse.
     const int transfers = open_transfers.load();
-    const Edit edit{core_.tracking};
     int unsettled = 0;
     bool has_other_hope = false;
-    const Standstill found = find_standstill(core_.waiting.blocked(), core_.shards(), [&](const Operation& each) {
+    const auto is_held = [&](const Operation& each) {
         const bool is_open = each.status.load(std::memory_order_acquire) == each.seq;
         if (each.kind == Kind::hold) {
             has_other_hope |= each.successor_count() != 0;
@@ -58,16 +57,18 @@ Stance Pusher::stance() {
             is_open && each.has(has_extras) && each.extras->unfinished_parts.load(std::memory_order_acquire) == 1;
         unsettled += has_returned ? 1 : 0;
         return has_returned;
+    };
+    Stance stance = Stance::moving;
+    core_.waiting.with_standstill(is_held, [&](const Standstill& found) {
+        if (found.anything_moves) {
+            return;
+        }
+        const std::lock_guard guard{wait_mutex_};
+        const bool is_alone = waits_in_call || (!has_changed_ && Clock::now() - waits_since_ >= tuning::lone_patience);
+        const bool is_hopeless = is_alone && !has_other_hope && unsettled == transfers;
+        stance = !step_.pending() ? Stance::still : is_hopeless ? Stance::hopeless : Stance::blocked;
     });
-    if (found.anything_moves) {
-        return Stance::moving;
-    }
-    const std::lock_guard guard{wait_mutex_};
-    if (!step_.pending()) {
-        return Stance::still;
-    }
-    const bool is_alone = waits_in_call || (!has_changed_ && Clock::now() - waits_since_ >= tuning::lone_patience);
-    return is_alone && !has_other_hope && unsettled == transfers ? Stance::hopeless : Stance::blocked;
+    return stance;
 }
 
 }  // namespace rwflow::detail::net
