@@ -50,6 +50,16 @@ void* Arena::allocate(std::size_t size_bytes) {
     return slabs_.back() + offset;
 }
 
+FreeBlock* Arena::allocate_batch(std::size_t stride_bytes) {
+    constexpr std::size_t batch_bytes = 8192;
+    auto* const batch = static_cast<std::byte*>(allocate(batch_bytes));
+    FreeBlock* list = nullptr;
+    for (std::size_t index = batch_bytes / stride_bytes; index-- > 0;) {
+        list = ::new (batch + index * stride_bytes) FreeBlock{list};
+    }
+    return list;
+}
+
 void Arena::release(void* block, std::size_t size_bytes) noexcept {
     if (size_bytes > max_block_bytes) {
         ::operator delete(block, alignment);

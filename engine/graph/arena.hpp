@@ -7,6 +7,11 @@
 
 namespace rwflow::detail {
 
+/// A block in a list of unused ones.
+struct FreeBlock {
+    FreeBlock* next;
+};
+
 /// Not thread-safe: the graph's lock guards it.
 class Arena {
 public:
@@ -18,13 +23,12 @@ public:
     /// Aligned to the block's size, up to 256 bytes.
     [[nodiscard]] void* allocate(std::size_t size_bytes);
     void release(void* block, std::size_t size_bytes) noexcept;
+    /// A list of blocks that lie `stride_bytes` apart, for items whose size is no power of two. They are never released.
+    [[nodiscard]] FreeBlock* allocate_batch(std::size_t stride_bytes);
 
     static constexpr std::size_t max_alignment_bytes = 256;
 
 private:
-    struct FreeBlock {
-        FreeBlock* next;
-    };
     static constexpr std::size_t slab_bytes = std::size_t{8} << 20;  // Pages that stay untouched cost nothing.
     static constexpr std::size_t max_block_bytes = std::size_t{1} << 20;
 

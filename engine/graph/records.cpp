@@ -112,24 +112,14 @@ void Records::release_attachments(Operation& operation) noexcept {
             groups->remove_record(operation);
         }
         std::destroy_at(operation.extras);
-        free_extras_ = ::new (operation.extras) FreeExtras{free_extras_};
-    }
-}
-
-// One by one, the arena would round each up to a power of two.
-void Records::add_extras() {
-    constexpr std::size_t batch_bytes = 8192;
-    constexpr std::size_t stride_bytes = (sizeof(Extras) + cache_line_bytes - 1) / cache_line_bytes * cache_line_bytes;
-    auto* const batch = static_cast<std::byte*>(arena_.allocate(batch_bytes));
-    for (std::size_t index = batch_bytes / stride_bytes; index-- > 0;) {
-        free_extras_ = ::new (batch + index * stride_bytes) FreeExtras{free_extras_};
+        free_extras_ = ::new (operation.extras) FreeBlock{free_extras_};
     }
 }
 
 Extras& Records::extras(Operation& operation) {
     if (!operation.has(has_extras)) {
         if (free_extras_ == nullptr) [[unlikely]] {
-            add_extras();
+            free_extras_ = arena_.allocate_batch((sizeof(Extras) + cache_line_bytes - 1) & ~(cache_line_bytes - 1));
         }
         operation.extras = ::new (std::exchange(free_extras_, free_extras_->next)) Extras{};
         operation.flags |= has_extras;

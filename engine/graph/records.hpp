@@ -74,12 +74,7 @@ public:
     [[nodiscard]] std::uint64_t floor() const noexcept { return floor_; }
 
 private:
-    struct FreeExtras {
-        FreeExtras* next;
-    };
-
     void refill();
-    void add_extras();
     void strip(Operation& operation) noexcept {
         if (operation.last_chunk != nullptr ||
             operation.has(spilled_uses | spilled_closure | has_extras | has_parts | owns_variable)) [[unlikely]] {
@@ -97,7 +92,7 @@ private:
     Ring<Operation*> live_;
     std::size_t full_sweep_size_ = 0;
     std::size_t created_ = 0;
-    FreeExtras* free_extras_ = nullptr;
+    FreeBlock* free_extras_ = nullptr;
     Arena& arena_;
     VariableStore::Batch destroyed_;  // Empty between calls.
 };

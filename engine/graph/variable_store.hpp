@@ -15,10 +15,6 @@ namespace rwflow::detail {
 
 /// Any thread may use it, but as a rule only those that push do.
 class alignas(2 * cache_line_bytes) VariableStore {
-    struct FreeBlock {
-        FreeBlock* next;
-    };
-
 public:
     /// The room in each block: a layer may derive from `Variable`, and add a line that needs no destructor.
     static constexpr std::size_t room_bytes = sizeof(Variable) + cache_line_bytes;
@@ -29,10 +25,7 @@ public:
     std::pair<void*, std::uint64_t> take(std::atomic<std::uint64_t>& ids_given) {
         std::unique_lock guard{lock};
         if (free_ == nullptr) [[unlikely]] {
-            auto* const batch = static_cast<std::byte*>(arena_.allocate(batch_bytes));
-            for (std::size_t index = batch_bytes / stride_bytes; index-- > 0;) {
-                free_ = ::new (batch + index * stride_bytes) FreeBlock{free_};
-            }
+            free_ = arena_.allocate_batch(stride_bytes);
         }
         if (last_id_ == last_own_id_) {
             last_id_ = ids_given.fetch_add(tuning::ids_at_once, std::memory_order_relaxed);
@@ -88,7 +81,6 @@ public:
 private:
     // An odd number of lines. At a power of two, the hot lines would crowd a quarter of each cache.
     static constexpr std::size_t stride_bytes = room_bytes + cache_line_bytes;
-    static constexpr std::size_t batch_bytes = 8192;
 
     FreeBlock* free_ = nullptr;
     std::uint64_t last_id_ = 0;

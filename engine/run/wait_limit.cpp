@@ -20,8 +20,12 @@ void WaitLimit::Queue::remove(const Operation& operation) noexcept {
 }
 
 Operation& WaitLimit::Queue::next() noexcept {
-    const bool oldest = ++turn % tuning::fairness_period == 0;
-    return *(oldest ? by_age.begin() : by_age.find(by_rank.begin()->second))->second;
+    Operation& best = *by_age.find(by_rank.begin()->second)->second;
+    if ((patience -= tuning::patience_cost(best.is_nested())) > 0) {
+        return best;
+    }
+    patience = tuning::patience_for(0);  // Finding the oldest takes no search here.
+    return *by_age.begin()->second;
 }
 
 // A schedule that is recorded or followed decides every start itself.

@@ -81,7 +81,7 @@ private:
         std::set<std::pair<std::int64_t, std::uint64_t>> by_rank;
         std::size_t extra_room = 0;  // How many more sleepers it allows than it did at first.
         Clock::time_point moved_at{};
-        unsigned turn = 0;
+        int patience = tuning::patience_for(0);
     };
     struct Site {
         std::size_t sleepers = 0;
