@@ -30,4 +30,5 @@
 #include "engine/run/interpreter.hpp"   // `Interpreter`.
 #include "engine/run/loans.hpp"         // `Loan`, `Loans`.
 #include "engine/run/loop.hpp"          // For an executor: a `parallel_for` in progress.
+#include "engine/run/tasks.hpp"         // For an executor: the records that resume tasks.
 #include "engine/run/threads.hpp"       // For an executor: spare threads.

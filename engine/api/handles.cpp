@@ -8,6 +8,7 @@
 #include "engine/run/capture.hpp"
 #include "engine/run/core.hpp"
 #include "engine/run/loop.hpp"
+#include "engine/run/tasks.hpp"
 #include "engine/topology/openmp_binding.hpp"
 
 namespace rwflow {
@@ -90,6 +91,12 @@ bool Engine::wait_for(Access access, std::chrono::duration<double> timeout) {
     return core_->waiting.wait(access, detail::deadline_after(timeout));
 }
 
+Task<> Engine::ready(Access access) {
+    detail::Variable& variable = core_->tracking.own_variable(access, "wait");
+    return detail::Waiting::ready(Internals::share(variable), nullptr,
+                                  access.mode() == AccessMode::read ? AccessMode::read : AccessMode::write);
+}
+
 void Engine::wait_all() { core_->waiting.wait_all(nullptr, detail::never); }
 
 bool Engine::wait_all_for(std::chrono::duration<double> timeout) {
@@ -162,6 +169,8 @@ bool Group::wait_for(std::chrono::duration<double> timeout) const {
     return core == nullptr || core->waiting.wait_all(group, detail::deadline_after(timeout));
 }
 
+Task<> Group::ready() const { return detail::Waiting::ready(state_); }
+
 void Group::cancel() const noexcept {
     if (state_ == nullptr) {
         return;
@@ -230,7 +239,11 @@ Frame& on_this_thread(Frame& body) noexcept {
 
 }  // namespace
 
-int Context::worker() const noexcept { return on_this_thread(frame_).runner->index; }
+int Context::worker() const noexcept {
+    const detail::Runner* runner = on_this_thread(frame_).runner;  // Null for a coroutine, on a thread of the user's.
+    return runner != nullptr ? runner->index
+                             : detail::StartStamp{frame_.operation.status.load(std::memory_order_relaxed)}.worker();
+}
 
 Device Context::device() const noexcept { return Internals::handle<Device>(frame_.operation.device()); }
 
@@ -252,6 +265,9 @@ std::exception_ptr Context::error() const {
 
 std::span<std::byte> Context::scratch(std::size_t size_bytes) {
     Frame& frame = on_this_thread(frame_);
+    if (frame_.runner == nullptr && !frame.in_loop) {
+        return detail::lasting_scratch(frame_, size_bytes);
+    }
     if (!frame.scratch_mark) {
         frame.scratch_mark = frame.runner->scratch.mark();
     }

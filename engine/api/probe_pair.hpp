@@ -65,6 +65,14 @@ public:
         first_->stopped(id, operation, runner);
         second_->stopped(id, operation, runner);
     }
+    void resumed(const Operation& operation, Runner& runner) noexcept override {
+        first_->resumed(operation, runner);
+        second_->resumed(operation, runner);
+    }
+    void suspended(const Operation& operation, Runner& runner) noexcept override {
+        first_->suspended(operation, runner);
+        second_->suspended(operation, runner);
+    }
     void will_screen(const Operation& operation) noexcept override {
         first_->will_screen(operation);
         second_->will_screen(operation);

@@ -3,6 +3,7 @@
 // Every push and every body reads them, and `fegetmode` is a call into libm. So the registers are read directly.
 #pragma once
 
+#include <bit>
 #include <cstdint>
 
 #if defined(__x86_64__)
@@ -31,6 +32,10 @@ public:
 #endif
         return modes;
     }
+
+    /// For a public header, which cannot name this class.
+    [[nodiscard]] std::uint32_t bits() const noexcept { return bits_; }
+    [[nodiscard]] static FloatModes of(std::uint32_t bits) noexcept { return std::bit_cast<FloatModes>(bits); }
 
     /// Gives them to the calling thread.
     void adopt() const noexcept {

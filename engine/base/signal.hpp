@@ -50,11 +50,20 @@ private:
 class Signal {
 public:
     // Release here and acquire below show the waiter what the raiser wrote.
-    void raise() noexcept {
+    /// Returns whether the waiter has parked, and so is the caller's to resume.
+    bool raise() noexcept {
         const auto* word = &state_;
-        if (state_.exchange(up, std::memory_order_release) == asleep) {
+        const std::uint32_t before = state_.exchange(up, std::memory_order_acq_rel);
+        if (before == asleep) {
             os::futex_wake(word);
         }
+        return before == parked;
+    }
+    /// For a waiter that has no thread. Returns false if the signal is raised. Otherwise the raiser takes over, and
+    /// sees what the caller has written.
+    [[nodiscard]] bool park() noexcept {
+        auto expected = down;
+        return state_.compare_exchange_strong(expected, parked, std::memory_order_acq_rel);
     }
     [[nodiscard]] bool raised() const noexcept { return state_.load(std::memory_order_acquire) == up; }
     /// Only for the waiter, while nobody can raise it.
@@ -80,6 +89,7 @@ private:
     static constexpr std::uint32_t down = 0;
     static constexpr std::uint32_t asleep = 1;
     static constexpr std::uint32_t up = 2;
+    static constexpr std::uint32_t parked = 3;
     std::atomic<std::uint32_t> state_{down};
 };
 

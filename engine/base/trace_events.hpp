@@ -25,6 +25,7 @@ enum class Event : std::uint8_t {
     loop,
     thread_state,
     own_loop,
+    resumed,
 };
 
 /// What kept a ready operation from starting.

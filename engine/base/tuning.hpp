@@ -79,6 +79,12 @@ inline constexpr std::size_t short_loops_remembered = 16;
 /// How long a worker that has helped with a loop watches for the next one, before it counts as searching.
 inline constexpr auto next_loop_time = 10us;
 
+/// A thread that runs out of tasks keeps so many unused frames of each size, and so many bytes of them. The rest go to
+/// a depot for all threads, up to its limit. More save the depot's lock and the heap; fewer save memory.
+inline constexpr std::size_t kept_frames = 16;
+inline constexpr std::size_t kept_frame_bytes = 16384;
+inline constexpr std::size_t frame_depot_bytes = std::size_t{16} << 20;
+
 /// Dropped buffers count as pending bytes in batches of this fraction of the limit. Fewer write a shared line less
 /// often.
 inline constexpr std::size_t byte_batches = 4096;

@@ -396,7 +396,7 @@ void CompiledRun::run_steps(std::span<const Step> steps, Frame& frame) noexcept 
 void CompiledRun::finish(Runner& runner) noexcept {
     review();
     Outcome none;
-    core_.running.end_outside_body(*record_, none, &runner);
+    core_.running.end_and_submit(*record_, none, &runner);
 }
 
 // Plans again after each launch that was measured, and notices when the measurements have gone stale.

@@ -171,7 +171,7 @@ void ReplayState::push_again(Span span, std::uint64_t launch, const Group& group
                 Internals::access(*Internals::state(stand_in), use.mode(), use.region(), use.tags());
             accesses_.push_back(Internals::access(use.variable(), use.mode(), use.region()));
         }
-        sequence_->push(refer_to_repeat(repeat, operation.type->async), accesses_, operation.layer, options,
+        sequence_->push(refer_to_repeat(repeat, *operation.type), accesses_, operation.layer, options,
                         operation.location);
         for (const Renewal renewal : operation.renewals) {
             if (renewal.is_last) {

@@ -141,13 +141,14 @@ inline Access access_of(Use use) noexcept {
 
 /// The type of a closure that passes its `Context` on to a captured body, which takes the `Completion` if it has one.
 template <class Closure>
-BodyRef refer_to_repeat(Closure& closure, bool async) noexcept {
-    static constexpr BodyType asynchronous = [] {
-        BodyType type = BodyOf<Closure&&, false>::type;
-        type.async = true;
-        return type;
+BodyRef refer_to_repeat(Closure& closure, const BodyType& captured) noexcept {
+    static constexpr std::array<BodyType, 3> types = [] {
+        constexpr BodyType plain = BodyOf<Closure&&, false>::type;
+        std::array made{plain, plain, plain};
+        made[1].async = made[2].async = made[2].coroutine = true;
+        return made;
     }();
-    return {async ? &asynchronous : &BodyOf<Closure&&, false>::type, &closure};
+    return {&types[captured.coroutine ? 2 : captured.async ? 1 : 0], &closure};
 }
 
 /// While this lives, the calling thread's pushes go into the sequence.

@@ -100,9 +100,7 @@ void CallerExecutor::note_raised(const Signal& signal) noexcept {
 
 bool CallerExecutor::turn_is_free() const noexcept { return running_ == 0 && woken_.empty(); }
 
-bool CallerExecutor::callers_turn() const noexcept {
-    return turn_is_free() && (suspended_.empty() || !ready_->has_next());
-}
+bool CallerExecutor::callers_turn() const noexcept { return turn_is_free() && (suspended_.empty() || !has_next()); }
 
 void CallerExecutor::submit(std::span<Operation* const> ready, Runner* from, Source /*source*/) noexcept {
     const Lock lock{mutex_};
@@ -110,13 +108,22 @@ void CallerExecutor::submit(std::span<Operation* const> ready, Runner* from, Sou
         note_call(false);
     }
     for (Operation* operation : ready) {
-        ready_->add(*operation);
+        is_resumption(*operation) ? resumptions_.push_back(operation) : ready_->add(*operation);
     }
     note_work();
 }
 
+Operation& CallerExecutor::take() noexcept {
+    if (resumptions_.empty()) {
+        return ready_->take();
+    }
+    Operation& first = *resumptions_.front();
+    resumptions_.pop_front();
+    return first;
+}
+
 void CallerExecutor::run_one(Lock& lock, Runner& runner) noexcept {
-    Operation& operation = ready_->take();
+    Operation& operation = take();
     const int unsettled = journal_ != nullptr ? journal_->unsettled_completions.load() : 0;
     ++running_;
     lock.unlock();
@@ -141,9 +148,10 @@ void CallerExecutor::await_completion(Lock& lock, int unsettled_before) noexcept
 }
 
 // A body that waits would bury the caller under it. So if the plan has the caller go on meanwhile, it runs elsewhere.
+// A task that is resumed may have to wait for its turn in the plan.
 void CallerExecutor::run_for_caller(Lock& lock, Runner& runner) noexcept {
-    if (ready_->next_outlasts_call()) {
-        const auto job = [this, operation = &ready_->take()](int index) {
+    if (resumptions_.empty() ? ready_->next_outlasts_call() : planned_) {
+        const auto job = [this, operation = &take()](int index) {
             Runner own{*this, index};
             core_.running.run_and_submit(*operation, own, Source::released);
             const Lock again{mutex_};
@@ -218,10 +226,10 @@ void CallerExecutor::after_call(Call call, const ScheduleEvent& event) noexcept 
             const bool in_time = changed_.wait_for(lock, 4 * patience, [&] { return callers_turn(); });
             awaits_turns_ &= in_time;
         }
-        if (!callers_turn() || ready_->lets_host_go_on(call, event.id)) {
+        if (!callers_turn() || (resumptions_.empty() && ready_->lets_host_go_on(call, event.id))) {
             break;
         }
-        ready_->has_next() ? run_for_caller(lock, runner) : await_plan(lock, never, false);
+        has_next() ? run_for_caller(lock, runner) : await_plan(lock, never, false);
     }
     leave();
     advance(lock, call != Call::refused_push ? &event : nullptr);
@@ -289,16 +297,16 @@ bool CallerExecutor::wait(Signal& signal, Deadline deadline, bool patient) noexc
         if (done()) {
             break;
         }
-        if (ready_->has_next()) {
+        if (has_next()) {
             run_for_caller(lock, runner);
             continue;
         }
         await_plan(lock, deadline, deadline != never && !patient);
-        if (has_passed(deadline) && !ready_->has_next()) {
+        if (has_passed(deadline) && !has_next()) {
             break;
         }
     }
-    if (!done() && (!callers_turn() || ready_->has_next())) {
+    if (!done() && (!callers_turn() || has_next())) {
         lose_order("a timeout has cut work short");
     } else if (done() && suspended_.empty() && !patient) {
         ready_->note_waits_ended();
@@ -347,9 +355,9 @@ void CallerExecutor::serve_as_substitute(int index) noexcept {
     Runner runner{*this, index};
     Lock lock{mutex_};
     while (true) {
-        const auto is_needed = [&] { return ready_->has_next() || (has_work() && buried_ >= std::max(callers_, 1)); };
+        const auto is_needed = [&] { return has_next() || (has_work() && buried_ >= std::max(callers_, 1)); };
         changed_.wait(lock, [&] { return suspended_.empty() || (is_needed() && turn_is_free() && attended()); });
-        if (!suspended_.empty() && !ready_->has_next()) {  // No caller is free to see that the plan is stuck.
+        if (!suspended_.empty() && !has_next()) {  // No caller is free to see that the plan is stuck.
             await_plan(lock, never, false);
             continue;
         }
@@ -371,7 +379,7 @@ void CallerExecutor::resume(Runner& /*runner*/, Signal& signal) noexcept {
     if (signal.raised()) {
         note_raised(signal);  // Another engine raises it without telling this one.
         self.turn.wait(lock, [&] { return running_ == 0 && woken_.begin()->second == &self && attended(); });
-    } else if (running_ != 0 || ready_->has_next() || callers_ == 0) {
+    } else if (running_ != 0 || has_next() || callers_ == 0) {
         lose_order("a timeout has cut work short");  // It is not made to wait for its turn.
     }
     woken_.erase(self.number);
@@ -383,7 +391,7 @@ void CallerExecutor::resume(Runner& /*runner*/, Signal& signal) noexcept {
 // Rule 5: a program may wait for held work outside the engine, on a latch say, and must not hang for it.
 void CallerExecutor::watch(int index) noexcept {
     const auto patience = 4 * std::chrono::duration<double>{core_.options.stall_interval};
-    const auto holds_work = [&] { return !ready_->empty() || !woken_.empty(); };
+    const auto holds_work = [&] { return !ready_->empty() || !resumptions_.empty() || !woken_.empty(); };
     Runner runner{*this, index};
     Lock lock{mutex_};
     while (!stopping_) {
@@ -411,7 +419,7 @@ void CallerExecutor::watch(int index) noexcept {
             }
             announce();
         }
-        while (calls_ == calls && relaxed_ && callers_turn() && ready_->has_next()) {
+        while (calls_ == calls && relaxed_ && callers_turn() && has_next()) {
             run_for_caller(lock, runner);
         }
         runner.scratch.trim();

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <condition_variable>
+#include <deque>
 #include <map>
 #include <mutex>
 #include <thread>
@@ -56,7 +57,11 @@ private:
     void enter() noexcept;
     void leave() noexcept;
     [[nodiscard]] bool attended() const noexcept { return callers_ > 0 || relaxed_; }
-    [[nodiscard]] bool has_work() const noexcept { return !ready_->empty() || !parked_.empty(); }
+    [[nodiscard]] bool has_work() const noexcept {
+        return !ready_->empty() || !resumptions_.empty() || !parked_.empty();
+    }
+    [[nodiscard]] bool has_next() const noexcept { return !resumptions_.empty() || ready_->has_next(); }
+    Operation& take() noexcept;
     void announce() noexcept;
     void note_raised(const Signal& signal) noexcept;
     [[nodiscard]] bool turn_is_free() const noexcept;
@@ -80,6 +85,7 @@ private:
     std::condition_variable changed_;
     std::condition_variable watchdog_;
     const std::unique_ptr<Picker> ready_;
+    std::deque<Operation*> resumptions_;  // Like a body whose wait has ended, a task goes on before any other starts.
     std::unordered_map<const Signal*, Suspended> suspended_;
     std::map<std::uint64_t, Suspended*> woken_;  // Those whose signal is raised, by number.
     std::uint64_t suspensions_ = 0;

@@ -25,10 +25,18 @@ bool has_claim(const Operation& operation, Extras::Claim claim) noexcept {
     return operation.has(claims) && operation.extras->claim == claim;
 }
 
+ListLink<LinkedWait>& wait_link(LinkedWait& wait) noexcept { return wait.link; }
+
+// The step may have been recycled since the wait took it.
+void set_waiter(Ref step, WaitingBody waiter) noexcept {
+    if (step.pending()) {
+        step.operation->waiter = waiter;
+    }
+}
+
 class StuckSearch {
 public:
-    StuckSearch(const std::vector<Blocked>& roots, const BlockedWaits& blocked, const Shards& shards)
-        : roots_{roots}, blocked_{blocked}, shards_{shards} {
+    StuckSearch(const std::vector<Blocked>& roots, const Shards& shards) : roots_{roots}, shards_{shards} {
         for (const Blocked& root : roots) {
             reach(root.operation, {});
         }
@@ -94,7 +102,7 @@ private:
                 reach(successor, {&operation});
             }
         });
-        if (const Operation* waiter = blocked_.waiter_of(operation)) {
+        if (const Operation* waiter = BlockedWaits::waiter_of(operation)) {
             reach(waiter, {&operation});
         }
         if (has_claim(operation, Extras::Claim::held)) {
@@ -120,7 +128,6 @@ private:
     }
 
     const std::vector<Blocked>& roots_;
-    const BlockedWaits& blocked_;
     const Shards& shards_;
     std::unordered_map<const Operation*, Reason> reasons_;
     std::unordered_map<const Units*, int> stuck_units_;
@@ -129,16 +136,16 @@ private:
 
 }  // namespace
 
-void BlockedWaits::add(const Blocked& wait) noexcept {
+void BlockedWaits::add(const Blocked& wait, bool is_suspended) noexcept {
     by_operation_.emplace(wait.operation, wait);
-    by_step_.emplace(wait.step.seq, wait.operation);
+    set_waiter(wait.step, {wait.operation, is_suspended});
     if (wait.operation->has(claims)) {
         for_each_claim(*wait.operation, [&](const Units& units, const std::string&) { ++held_units_[&units]; });
     }
 }
 
 void BlockedWaits::remove(const Blocked& wait) noexcept {
-    by_step_.erase(wait.step.seq);
+    set_waiter(wait.step, {});
     const auto [first, last] = by_operation_.equal_range(wait.operation);
     by_operation_.erase(
         std::find_if(first, last, [&](const auto& each) { return each.second.step.seq == wait.step.seq; }));
@@ -151,9 +158,28 @@ void BlockedWaits::remove(const Blocked& wait) noexcept {
     }
 }
 
+void BlockedWaits::add_unchecked(LinkedWait& wait, std::size_t shard) noexcept {
+    add_to_list(unindexed_[shard].first, wait, wait_link);
+}
+
+bool BlockedWaits::remove_unchecked(LinkedWait& wait) noexcept {
+    const bool is_unindexed = wait.link.from != nullptr;
+    remove_from_list(wait, wait_link);
+    return is_unindexed;
+}
+
+void BlockedWaits::index() noexcept {
+    for (const Unindexed& shard : unindexed_) {
+        while (LinkedWait* wait = shard.first) {
+            remove_from_list(*wait, wait_link);
+            add(*wait, false);
+        }
+    }
+}
+
 void BlockedWaits::clear() noexcept {
     by_operation_.clear();
-    by_step_.clear();
+    unindexed_ = {};
     held_units_.clear();
 }
 
@@ -164,11 +190,6 @@ std::vector<Blocked> BlockedWaits::all() const {
         waits.push_back(wait);
     }
     return waits;
-}
-
-const Operation* BlockedWaits::waiter_of(const Operation& step) const noexcept {
-    const auto found = step.kind == Kind::wait ? by_step_.find(step.seq) : by_step_.end();
-    return found != by_step_.end() ? found->second : nullptr;
 }
 
 // Whether bodies that wait hold every unit of something that the operation needs.
@@ -294,7 +315,7 @@ std::optional<std::string> BlockedWaits::find_deadlock(const Blocked& waiter, Gr
     std::sort(roots.begin() + 1, roots.end(),
               [](const Blocked& a, const Blocked& b) { return a.step.seq < b.step.seq; });
     while (true) {
-        const StuckSearch search{roots, *this, graph.shards};
+        const StuckSearch search{roots, graph.shards};
         if (!search.reached(waiter.step)) {
             return std::nullopt;
         }
@@ -343,8 +364,8 @@ Outlook find_outlook(const Operation& starved, std::uint64_t& horizon, const Blo
     if (!helpful.empty()) {
         unsettled.insert(unsettled.end(), starving.begin(), starving.end());
         const std::lock_guard guard{claims.mutex};
-        const StuckSearch stuck{starving, blocked, shards};
-        const StuckSearch held_up{unsettled, blocked, shards};
+        const StuckSearch stuck{starving, shards};
+        const StuckSearch held_up{unsettled, shards};
         for (const Operation* operation : helpful) {
             if (!stuck.reached(*operation)) {
                 outlook = std::min(outlook, held_up.reached(*operation) ? Outlook::completions : Outlook::progress);

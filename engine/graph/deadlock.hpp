@@ -1,6 +1,7 @@
 // Finds out whether a wait inside an operation can ever return (rule 12), or one for memory.
 #pragma once
 
+#include <array>
 #include <memory_resource>
 #include <optional>
 #include <span>
@@ -20,17 +21,31 @@ struct Blocked {
     std::span<const Ref> awaited{};  // The step's predecessors. Empty if they are not known.
 };
 
+/// A wait that `BlockedWaits::add_unchecked` can list.
+struct LinkedWait : Blocked {
+    ListLink<LinkedWait> link{};
+};
+
 /// The waits in bodies that have no timeout. Guarded by the graph's lock, so none of those operations can end while
 /// they are looked at.
 class BlockedWaits {
 public:
-    void add(const Blocked& wait) noexcept;
+    void add(const Blocked& wait, bool is_suspended) noexcept;
     void remove(const Blocked& wait) noexcept;
+    /// These two need only the lock of that shard, and serve a wait that is known to close no cycle.
+    /// If `index` has come in between, `remove_unchecked` returns false, and the wait needs `remove`.
+    void add_unchecked(LinkedWait& wait, std::size_t shard) noexcept;
+    [[nodiscard]] static bool remove_unchecked(LinkedWait& wait) noexcept;
+    /// Must come before the calls below.
+    void index() noexcept;
     void clear() noexcept;
+
     [[nodiscard]] bool empty() const noexcept { return by_operation_.empty(); }
     [[nodiscard]] std::vector<Blocked> all() const;
     /// The operation that waits for the step, or null.
-    [[nodiscard]] const Operation* waiter_of(const Operation& step) const noexcept;
+    [[nodiscard]] static const Operation* waiter_of(const Operation& step) noexcept {
+        return step.kind == Kind::wait && !step.ended() ? step.waiter.operation : nullptr;
+    }
 
     /// The cycle that `waiter` would close, in words.
     [[nodiscard]] std::optional<std::string> find_deadlock(const Blocked& waiter, Graph& graph, Claims& claims);
@@ -43,9 +58,13 @@ private:
     [[nodiscard]] Finding look_back(const Blocked& waiter, Graph& graph, std::ptrdiff_t steps);
     [[nodiscard]] Finding look_ahead(const Blocked& waiter, Graph& graph, std::ptrdiff_t steps);
 
+    struct alignas(2 * cache_line_bytes) Unindexed {
+        LinkedWait* first = nullptr;
+    };
+
+    std::array<Unindexed, tuning::max_shards> unindexed_;
     std::pmr::unsynchronized_pool_resource memory_;
     std::pmr::unordered_multimap<const Operation*, Blocked> by_operation_{&memory_};  // A loop may have several.
-    std::pmr::unordered_map<std::uint64_t, const Operation*> by_step_{&memory_};
     std::pmr::unordered_map<const Units*, int> held_units_{&memory_};  // Counted once for each wait of a holder.
     std::vector<const Operation*> frontier_;                           // Kept between searches only for its memory.
 };

@@ -76,6 +76,7 @@ Operation* Graph::add_wait(std::span<const Access> accesses, std::uint64_t waite
         return nullptr;
     }
     undo.dismiss();
+    step.waiter = {};
     step.status.store(waiter_address, std::memory_order_relaxed);
     note_ready(step, link<true>(step, 0, true));
     return &step;

@@ -90,6 +90,7 @@ Operation* Graph::add_wait(Scope scope, Groups& groups, std::vector<Branch>& act
         return nullptr;
     }
     undo.dismiss();
+    step.waiter = {};
     step.status.store(waiter_address, std::memory_order_relaxed);
     note_ready(step, link_edges(step, 0, 0));
     return &step;

@@ -11,26 +11,6 @@ namespace {
 // A shorter chain of sets is not worth shortening.
 constexpr std::size_t short_chain_sets = 8;
 
-template <class Item, class LinkOf>
-void add_to_list(Item*& head, Item& item, LinkOf link_of) noexcept {
-    link_of(item) = {head, &head};
-    if (head != nullptr) {
-        link_of(*head).from = &link_of(item).next;
-    }
-    head = &item;
-}
-
-template <class Item, class LinkOf>
-void remove_from_list(Item& item, LinkOf link_of) noexcept {
-    const ListLink<Item> link = std::exchange(link_of(item), {});
-    if (link.from != nullptr) {
-        *link.from = link.next;
-    }
-    if (link.next != nullptr) {
-        link_of(*link.next).from = link.from;
-    }
-}
-
 constexpr auto member_link = [](Operation& record) -> ListLink<Operation>& { return record.extras->member; };
 
 }  // namespace

@@ -19,6 +19,7 @@
 #include <utility>
 #include <vector>
 
+#include "engine/base/list_link.hpp"
 #include "engine/base/spin_lock.hpp"
 #include "engine/graph/track.hpp"
 
@@ -32,13 +33,6 @@ struct ResourceState {
     std::string name;
     Units units;
     std::uint64_t id = 0;
-};
-
-/// An item's place in a list that allocates nothing.
-template <class Item>
-struct ListLink {
-    Item* next = nullptr;
-    Item** from = nullptr;  // What points to the item. Null while the item is not listed.
 };
 
 /// Orders causes: the `seq` of the operation that failed, then its place in a launch.

@@ -35,6 +35,7 @@ namespace rwflow::detail {
 
 class Attendant;
 struct DeviceSpan;
+struct Suspension;
 class VariableStore;
 struct VariableType;
 
@@ -143,6 +144,12 @@ struct Release {
     bool has_address;
 };
 
+/// Who waits for a `wait` step without a timeout, while `BlockedWaits` lists that.
+struct WaitingBody {
+    const Operation* operation;
+    bool is_suspended;  // It is a task, and holds no thread.
+};
+
 struct SuccessorChunk {
     SuccessorChunk* next;
     std::array<Operation*, 15> items;
@@ -181,6 +188,8 @@ struct alignas(4 * cache_line_bytes) Operation {
         Operation* subject;        // Of an `issue` step.
         Release release;           // Of a `release` step.
         std::uint64_t held_since;  // Of a `hold` step: a `StartStamp`. Guarded by the graph's lock.
+        WaitingBody waiter;        // Of a `wait` step. Guarded by the graph's lock.
+        Suspension* suspension;    // Of a record that resumes a task.
     };
     std::array<char, 31> short_name;
     std::uint8_t name_bytes;

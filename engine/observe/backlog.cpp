@@ -240,7 +240,10 @@ std::string Backlog::condition_of(const Node& node, const Node* next) const {
             return subject + ", whose work was issued " + age_of(node.stamp) + " ago and is not complete on the GPU";
         case State::waits_in_body: {
             const auto awaited = nodes_[node.awaited[0]].operation->uses();
-            return (node.stamp.valid() ? running() + ", and" : subject + ", which") + " waits in its body for" +
+            const bool is_suspended = nodes_[node.awaited[0]].operation->waiter.is_suspended;
+            return (is_suspended
+                        ? subject + ", which is suspended, and awaits"
+                        : (node.stamp.valid() ? running() + ", and" : subject + ", which") + " waits in its body for") +
                    (awaited.empty() ? "" : " " + awaited[0].variable().label() + ", and so for");
         }
         case State::starved:

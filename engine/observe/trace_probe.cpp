@@ -70,6 +70,9 @@ void TraceProbe::displaced(const Variable& variable) noexcept {
 
 void TraceProbe::will_push(Operation& operation, const Operation* /*pusher*/, Records& records) {
     operation.status.store(body_tag | (records.last_seq() + 1), std::memory_order_relaxed);
+    if (operation.body->coroutine) {
+        records.extras(operation);  // So that its end is noted.
+    }
 }
 
 bool TraceProbe::pushed(const Operation& operation, const Operation* pusher) noexcept {
@@ -100,6 +103,20 @@ void TraceProbe::stopped(BodyId id, const Operation& operation, Runner& runner) 
         tracer_->note_body(Note::stop, id, runner);
     }
     if (has_profilers_) [[unlikely]] {
+        tell_profilers(false, operation, runner);
+    }
+}
+
+void TraceProbe::resumed(const Operation& operation, Runner& runner) noexcept {
+    if (has_profilers_) {
+        tell_profilers(true, operation, runner);
+    }
+    begin(trace::Event::resumed, operation.seq, &runner);
+}
+
+void TraceProbe::suspended(const Operation& operation, Runner& runner) noexcept {
+    end(&runner);
+    if (has_profilers_) {
         tell_profilers(false, operation, runner);
     }
 }

@@ -33,6 +33,8 @@ public:
     void catch_up() noexcept override;
     void held(Runner& runner, std::uint64_t seq, trace::Hold reason, std::uint64_t resource) noexcept override;
     BodyId started(const Operation& operation, Runner& runner) noexcept override;
+    void resumed(const Operation& operation, Runner& runner) noexcept override;
+    void suspended(const Operation& operation, Runner& runner) noexcept override;
     void stopped(BodyId id, const Operation& operation, Runner& runner) noexcept override;
     void ended(const Operation& operation, Runner* runner) noexcept override;
     void failed(const Operation& operation, const Outcome& outcome, Runner* runner) noexcept override;

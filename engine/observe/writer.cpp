@@ -398,6 +398,7 @@ void Writer::write_span(Place place, Event kind, std::uint64_t subject) {
     const std::string_view name = kind == Event::wait          ? "wait"
                                   : kind == Event::throttle    ? "too far ahead"
                                   : kind == Event::memory_wait ? "wait for memory"
+                                  : kind == Event::resumed     ? "resumed"
                                                                : "parallel_for";
     file_.add_event(place, proto::event::slice_begin, {name}, kind,
                     {{kind == Event::wait ? field::variable : field::id, subject}});

@@ -62,7 +62,7 @@ void Core::shutdown(Deadline fail_at) {
         throw Deadlock{"cannot shut down or destroy an engine inside its own operation " + frame->operation.describe()};
     }
     Edit edit{tracking};
-    const std::vector<Ref> own_holds = tracking.holds_of_this_thread();
+    const std::vector<Ref> own_holds = tracking.holds_of_caller();
     edit.unlock();
     for (const Ref hold : own_holds) {
         running.settle(*hold.operation, hold.seq, nullptr);  // Or the writers behind it could never run.

@@ -8,6 +8,7 @@
 
 #include "engine/base/signal.hpp"
 #include "engine/graph/operation.hpp"
+#include "engine/run/forks.hpp"
 #include "engine/run/scratch.hpp"
 #include "engine/run/start_stamp.hpp"
 
@@ -33,7 +34,9 @@ struct Runner {
     Scratch own_scratch{};  // For a thread of the user's, which thus keeps none after its call.
     Scratch& scratch = Scratch::of_thread != nullptr ? *Scratch::of_thread : own_scratch;
     Stamper stamper{};
-    trace::NoteQueue* notes = nullptr;  // The tracer sets it.
+    trace::NoteQueue* notes = nullptr;   // The tracer sets it.
+    Forks::Stack* fork_stack = nullptr;  // The stack that it leased last.
+    TaskRun* started_task = nullptr;     // From `start_task` to `end_first_stretch`.
 };
 
 class Executor {
@@ -65,6 +68,8 @@ public:
     Inbox* inboxes = nullptr;
     virtual void note_post() noexcept {}
 
+    Forks forks;
+
     // For an executor that has no workers. Without a journal, events are empty and waits are not told of.
 
     /// Before a call from outside an operation returns.
@@ -86,6 +91,10 @@ public:
 
     /// For a body that is about to wait: a ready operation that `step` depends on, if one is easy to find.
     virtual Operation* take_dependency(Runner& runner, const Operation& step) noexcept = 0;
+    /// Takes that operation, if it is the one that the runner's thread would run next.
+    [[nodiscard]] virtual bool take_if_next(Runner& /*runner*/, const Operation& /*operation*/) noexcept {
+        return false;
+    }
     /// Bracket the time for which a body sleeps on `signal`, so that another thread can substitute for it.
     /// `own_signal`: this engine will raise it, not another.
     /// @throws std::system_error  if no thread can.

@@ -63,7 +63,8 @@ struct Frame {
 
     Core& core;
     Operation& operation;
-    Runner* runner;  // Null while a thread of the user's, having settled a `Completion`, destroys the closure.
+    // Null while a thread of the user's, having settled a `Completion`, destroys the closure, and in a `LastingFrame`.
+    Runner* runner;
     Frame* outer;
     bool in_loop;
     const Poison* poison = nullptr;  // What `Context::error` reports.

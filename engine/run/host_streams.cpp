@@ -22,7 +22,7 @@ void Issuing::stream_wait(Device device, Stream stream, Access access, SourceLoc
     Variable& variable = core_.tracking.own_variable(access, "make the stream wait");
     // Only a real wait finds out that it depends on the calling operation, or on a guard of this thread's.
     if (gpu.synchronous || Frame::find(core_) != nullptr ||
-        core_.tracking.with_graph([&](Graph&) { return !core_.tracking.holds_of_this_thread().empty(); })) {
+        core_.tracking.with_graph([&](Graph&) { return !core_.tracking.holds_of_caller().empty(); })) {
         core_.waiting.wait(access, never);
         return;
     }

@@ -270,7 +270,7 @@ void Issuing::end(Operation& operation, Outcome& outcome, Runner& runner) noexce
         }
     }
     Operation* step = flight.open_step;
-    core_.running.end_outside_body(operation, outcome, &runner);
+    core_.running.end_and_submit(operation, outcome, &runner);
     close_issue_step(step);
 }
 

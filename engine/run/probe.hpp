@@ -58,6 +58,9 @@ public:
     /// Around a body, on the thread that runs or skips it. They may call the user's code, so no lock may be held.
     virtual BodyId started(const Operation& /*operation*/, Runner& /*runner*/) noexcept { return 0; }
     virtual void stopped(BodyId /*id*/, const Operation& /*operation*/, Runner& /*runner*/) noexcept {}
+    /// The same around each later stretch of a coroutine.
+    virtual void resumed(const Operation& /*operation*/, Runner& /*runner*/) noexcept {}
+    virtual void suspended(const Operation& /*operation*/, Runner& /*runner*/) noexcept {}
     /// Before and after the search for poison and cancellation, only for an operation that has `Extras`, or while
     /// there is poison. `lets_start` may fail the operation in place of its body.
     virtual void will_screen(const Operation& /*operation*/) noexcept {}

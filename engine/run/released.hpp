@@ -60,8 +60,11 @@ public:
         while (steps_ != nullptr)
             [[unlikely]] {
                 Operation& step = *std::exchange(steps_, steps_->next);
-                core_.running.perform(step);
+                Operation* const resumption = core_.running.perform(step);
                 close(step);
+                if (resumption != nullptr) {
+                    add(*resumption);
+                }
             }
         if (count_ != 0) {
             flush();

@@ -1,6 +1,7 @@
 #include "engine/run/running.hpp"
 
 #include "engine/run/released.hpp"
+#include "engine/run/tasks.hpp"
 
 namespace rwflow::detail {
 
@@ -67,15 +68,13 @@ Operation* Running::run(Operation& operation, Runner& runner) noexcept {
         if (core_.failures.any_poison() || operation.has(has_extras)) [[unlikely]] {
             suspect = &operation;
         }
-        if (run_body(call_of(operation), suspect, frame, outcome) != Ran::no) [[likely]] {
-            if (operation.body->async) [[unlikely]] {
-                if (probing != nullptr) {
-                    std::exchange(probing, nullptr)->stopped(id, operation, runner);
-                }
-                operation.extras->body_error = std::exchange(outcome.error, nullptr);
-                if (!finish_part(*operation.extras, outcome)) {
-                    return nullptr;
-                }
+        const Ran ran = run_body(call_of(operation), suspect, frame, outcome);
+        if (operation.body->async) [[unlikely]] {
+            if (probing != nullptr && ran != Ran::no) {
+                std::exchange(probing, nullptr)->stopped(id, operation, runner);
+            }
+            if (!end_call(operation, ran, runner, outcome)) {
+                return nullptr;
             }
         }
         destroy_closure(core_, operation, outcome);
@@ -84,6 +83,18 @@ Operation* Running::run(Operation& operation, Runner& runner) noexcept {
         }
     }
     return end(operation, outcome, &runner);
+}
+
+// For an operation that may outlast the call of its body. Returns whether it has not.
+[[gnu::noinline]] bool Running::end_call(Operation& operation, Ran ran, Runner& runner, Outcome& outcome) noexcept {
+    if (operation.body->coroutine) {
+        return ran != Ran::and_returned || end_first_stretch(runner, outcome);
+    }
+    if (ran == Ran::no) {
+        return true;
+    }
+    operation.extras->body_error = std::exchange(outcome.error, nullptr);
+    return finish_part(*operation.extras, outcome);
 }
 
 void Running::run_and_submit(Operation& operation, Runner& runner, Executor::Source source) noexcept {
@@ -180,17 +191,20 @@ void Running::settle(Operation& operation, std::uint64_t key, std::exception_ptr
         executor_->submit(std::array{&operation}, core_.own_runner(), Executor::Source::released);
         return;
     }
-    end_outside_body(operation, outcome, Frame::current != nullptr ? Frame::current->runner : nullptr);
+    end_and_submit(operation, outcome, Frame::current != nullptr ? Frame::current->runner : nullptr);
 }
 
-void Running::end_outside_body(Operation& operation, Outcome& outcome, Runner* runner) noexcept {
+Operation* Running::end_outside_body(Operation& operation, Outcome& outcome, Runner* runner) noexcept {
     {
         const Frame frame{core_, operation, runner, true};
         destroy_closure(core_, operation, outcome);
     }
-    Runner* own = runner != nullptr && &runner->executor == executor_.get() ? runner : nullptr;
-    if (Operation* successor = end(operation, outcome, own)) {
-        executor_->submit(std::array{successor}, own, Executor::Source::released);
+    return end(operation, outcome, runner != nullptr && &runner->executor == executor_.get() ? runner : nullptr);
+}
+
+void Running::end_and_submit(Operation& operation, Outcome& outcome, Runner* runner) noexcept {
+    if (Operation* successor = end_outside_body(operation, outcome, runner)) {
+        executor_->submit(std::array{successor}, runner, Executor::Source::released);
     }
 }
 
@@ -205,13 +219,13 @@ inline Operation* Running::end(Operation& operation, Outcome& outcome, Runner* r
     if (!operation.has(observer)) [[likely]] {
         count_writers(operation.uses());
     }
+    if (operation.body->async) [[unlikely]] {
+        core_.counts.held_open.fetch_sub(1, std::memory_order_relaxed);
+    }
     Released released{core_, runner};
     std::size_t bytes = 0;
     if (operation.has(has_extras)) [[unlikely]] {
         bytes = operation.extras->held_bytes;
-        if (operation.body->async) {
-            core_.counts.held_open.fetch_sub(1, std::memory_order_relaxed);
-        }
         if (core_.probe != nullptr) {
             core_.probe->ended(operation, runner);
         }
@@ -230,7 +244,7 @@ void Running::perform_steps(Operation* steps) noexcept {
     released.finish();
 }
 
-void Running::perform(Operation& step) noexcept {
+Operation* Running::perform(Operation& step) noexcept {
     switch (step.kind) {
         case Kind::wait: {
             // Also for a waiter that has given up, since looking for poison is what ends a run of commutes.
@@ -238,6 +252,9 @@ void Running::perform(Operation& step) noexcept {
             // Acquire shows us a waiter that adopted the step after it was linked.
             if (Waiter* waiter = Waiter::of(step.status.exchange(0, std::memory_order_acquire))) {
                 waiter->poison = std::move(poison);
+                if (Suspension* suspension = waiter->suspension) {
+                    return waiter->signal.raise() ? suspension->wake(core_) : nullptr;
+                }
                 executor_->raise(waiter->signal);
             }
             break;
@@ -257,6 +274,7 @@ void Running::perform(Operation& step) noexcept {
         case Kind::body:
             break;
     }
+    return nullptr;
 }
 
 }  // namespace rwflow::detail

@@ -87,16 +87,20 @@ public:
     }
     /// Counts a failure or a skip, and poisons or heals what the operation writes. See `Cause::part`.
     void apply(const Operation& operation, const Outcome& outcome, Runner* runner, std::uint32_t part = 0) noexcept;
-    /// Destroys the closure of an operation whose body is not on the stack, and ends the operation.
-    void end_outside_body(Operation& operation, Outcome& outcome, Runner* runner) noexcept;
+    /// Destroys the closure of an operation whose body is not on the stack, and ends the operation. `runner` may be
+    /// null, or another engine's. Returns a successor as `run` does, if `runner` is this engine's.
+    [[nodiscard]] Operation* end_outside_body(Operation& operation, Outcome& outcome, Runner* runner) noexcept;
+    /// The same for a caller that runs nothing next.
+    void end_and_submit(Operation& operation, Outcome& outcome, Runner* runner) noexcept;
 
-    /// Does what a ready step stands for, without closing the step.
-    void perform(Operation& step) noexcept;
+    /// Does what a ready step stands for, without closing the step. Returns the record that resumes a task, or null.
+    Operation* perform(Operation& step) noexcept;
     /// Performs and closes the steps, which are linked by `next`, and those that they make ready.
     void perform_steps(Operation* steps) noexcept;
 
 private:
     [[nodiscard]] bool is_admitted(Operation& operation, Runner& runner) noexcept;
+    [[nodiscard]] bool end_call(Operation& operation, Ran ran, Runner& runner, Outcome& outcome) noexcept;
     [[nodiscard]] bool screen(Operation& operation, Frame& frame, Outcome& outcome) noexcept;
     Operation* end(Operation& operation, Outcome& outcome, Runner* runner) noexcept;
 

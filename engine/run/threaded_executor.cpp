@@ -21,6 +21,7 @@ ThreadedExecutor::ThreadedExecutor(Core& core, const Placement& placement)
                          blocking_lane_.drain(self);
                      }} {
     inboxes = inboxes_.data();
+    forks.thieves = &idle_;
     for (Inbox& inbox : inboxes_) {
         inbox.set_capacity(core.expected_backlog());
     }
@@ -134,6 +135,11 @@ Operation* ThreadedExecutor::take_dependency(Runner& runner, const Operation& st
     }
     Operation* own = slot->queue.take_dependency(step);
     return own != nullptr ? own : prioritised_.take_dependency(slot->index, step);
+}
+
+bool ThreadedExecutor::take_if_next(Runner& runner, const Operation& operation) noexcept {
+    Slot* slot = static_cast<Worker&>(runner).slot;
+    return slot != nullptr && slot->queue.take_if_first(operation);
 }
 
 void ThreadedExecutor::suspend(Runner& runner, Signal& /*signal*/, bool /*own_signal*/) {

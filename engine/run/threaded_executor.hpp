@@ -30,6 +30,7 @@ public:
     void note_post() noexcept override { idle_.notify(); }
     bool wait(Signal& signal, Deadline deadline) noexcept override;
     Operation* take_dependency(Runner& runner, const Operation& step) noexcept override;
+    [[nodiscard]] bool take_if_next(Runner& runner, const Operation& operation) noexcept override;
     void suspend(Runner& runner, Signal& signal, bool own_signal) override;
     void resume(Runner& runner, Signal& signal) noexcept override;
     void run_loop(Runner& runner, Loop& loop) override;

@@ -9,6 +9,7 @@
 #include "engine/run/core.hpp"
 #include "engine/run/inbox.hpp"
 #include "engine/run/interpreter.hpp"
+#include "engine/run/tasks.hpp"
 
 namespace rwflow::detail {
 namespace {
@@ -136,6 +137,9 @@ template <bool Plain>
     std::size_t bytes = !Plain && type.size_bytes > counted_closure_bytes ? type.size_bytes : 0;
     if (extra != nullptr) {
         check_options(*extra);
+        if (type.coroutine && extra->device.is_gpu()) [[unlikely]] {
+            refuse("push", "a coroutine cannot issue work to a GPU. Run it on the CPU, and let it push that work.");
+        }
         bytes += std::min(extra->held_bytes, SIZE_MAX - bytes);
     }
     if (const Capture* capture = Plain ? nullptr : Capture::of(core_)) [[unlikely]] {
@@ -183,7 +187,7 @@ template <bool Plain>
         if (extra != nullptr) {
             apply_options(graph.records, operation, *extra);
         }
-        if ((!Plain && type.async) || bytes != 0 || membership.groups != nullptr) [[unlikely]] {
+        if ((!Plain && type.async && !type.coroutine) || bytes != 0 || membership.groups != nullptr) [[unlikely]] {
             Extras& more = graph.records.extras(operation);
             more.held_bytes = bytes;
             more.groups = std::move(membership.groups);
@@ -307,7 +311,7 @@ void Tracking::clear_error(Access access) {
 }
 
 Ref Tracking::add_hold(Graph& graph, Access read, SourceLocation location) {
-    std::erase_if(holds_, [](const auto& hold) { return !hold.first.pending(); });
+    std::erase_if(holds_, [](const auto& hold) { return !hold.step.pending(); });
     holds_.reserve(holds_.size() + 1);
     Operation& step = graph.add_step(Kind::hold, {&read, 1}, "host guard");
     core_.counts.held_open.fetch_add(1, std::memory_order_relaxed);
@@ -315,18 +319,19 @@ Ref Tracking::add_hold(Graph& graph, Access read, SourceLocation location) {
     step.line = location.line;
     step.held_since = StartStamp::now(0).bits;
     step.status.store(step.seq, std::memory_order_release);  // As in `take_completion`.
-    return holds_.emplace_back(Ref{&step, step.seq}, std::this_thread::get_id()).first;
+    return holds_.emplace_back(Held{{&step, step.seq}, std::this_thread::get_id(), current_task()}).step;
 }
 
 bool Tracking::has_pending_hold() const noexcept {
-    return std::ranges::any_of(holds_, [](const auto& hold) { return hold.first.pending(); });
+    return std::ranges::any_of(holds_, [](const auto& hold) { return hold.step.pending(); });
 }
 
-std::vector<Ref> Tracking::holds_of_this_thread() const {
+std::vector<Ref> Tracking::holds_of_caller(bool blocks) const {
     std::vector<Ref> own;
-    for (const auto& [hold, thread] : holds_) {
-        if (thread == std::this_thread::get_id() && hold.pending() &&
-            hold.operation->status.load(std::memory_order_relaxed) == hold.seq) {
+    for (const auto& [hold, thread, task] : holds_) {
+        const bool is_own =
+            task != nullptr ? is_held_up_by_caller(task, blocks) : blocks && thread == std::this_thread::get_id();
+        if (is_own && hold.pending() && hold.operation->status.load(std::memory_order_relaxed) == hold.seq) {
             own.push_back(hold);
         }
     }

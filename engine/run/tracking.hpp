@@ -109,7 +109,8 @@ public:
 
     [[nodiscard]] bool may_have_holds() const noexcept { return !holds_.empty(); }
     [[nodiscard]] bool has_pending_hold() const noexcept;
-    [[nodiscard]] std::vector<Ref> holds_of_this_thread() const;
+    /// Those that cannot end while the caller waits. A task that is suspended, and so not `blocks`, frees its thread.
+    [[nodiscard]] std::vector<Ref> holds_of_caller(bool blocks = true) const;
 
     // For `Core`, as it starts, shuts down and forks.
 
@@ -129,6 +130,11 @@ public:
 private:
     friend class Edit;
     enum class State : std::uint8_t { unstarted, open, closing, closed };
+    struct Held {
+        Ref step;
+        std::thread::id thread;
+        const Strand* task;  // If a task has made it, the thread does not matter.
+    };
 
     void keep_core() noexcept;
     void tell_probe_of(const Variable& variable) noexcept;
@@ -155,7 +161,7 @@ private:
     std::weak_ptr<Core> self_;
 
     Shards shards_;
-    std::vector<std::pair<Ref, std::thread::id>> holds_;  // Guarded by the graph's lock. Some may have ended.
+    std::vector<Held> holds_;  // Guarded by the graph's lock. Some may have ended.
     std::atomic<std::uint64_t> ids_given_{0};
 };
 

@@ -28,6 +28,10 @@ bool names_the_same(Use use, const Access& access) noexcept {
            use.bytes() == (part != nullptr ? *part : variable.extent());
 }
 
+bool has_room_to_help(const Runner* own) noexcept {
+    return own != nullptr && own->help_depth < tuning::max_help_depth && os::stack_is_mostly_free();
+}
+
 Ref refer_to(Operation* step) noexcept { return step != nullptr ? Ref{step, step->seq} : Ref{}; }
 
 // Also for a wait that finds nothing pending, since the next one may.
@@ -70,17 +74,17 @@ bool Waiting::wait(std::span<const Access> accesses, Deadline deadline) {
     const ScopeExit note{[&] { core_.shards().addresses.note_wait(); }};
     Variable& first = *Internals::variable(accesses[0]);
     Edit edit{core_.tracking, core_.shards().home_of(first)};
-    if (Frame::of(core_) != nullptr || core_.tracking.may_have_holds()) {
-        edit.widen();  // Looking for a deadlock takes the whole graph.
+    if (core_.tracking.may_have_holds()) {
+        edit.widen();
     }
     edit.cover(accesses);
-    Waiter waiter;
-    Ref step = first.rare != nullptr ? adopt_given_up(edit.graph(), accesses, waiter) : Ref{};
-    const bool adopted = step.operation != nullptr;
-    step = adopted ? step : refer_to(edit.graph().add_wait(accesses, waiter.tagged_address()));
-    if (step.operation == nullptr) {
-        waiter.poison = core_.failures.any_poison() ? core_.failures.find_poison(accesses) : nullptr;
-    } else if (Ref given_up; !await(edit, step, adopted, waiter, deadline, given_up, first.id)) {
+    OpenWait wait;
+    wait.step = first.rare != nullptr ? adopt_given_up(edit.graph(), accesses, wait.waiter) : Ref{};
+    const bool adopted = wait.step.operation != nullptr;
+    wait.step = adopted ? wait.step : refer_to(edit.graph().add_wait(accesses, wait.waiter.tagged_address()));
+    if (wait.step.operation == nullptr) {
+        wait.waiter.poison = core_.failures.any_poison() ? core_.failures.find_poison(accesses) : nullptr;
+    } else if (Ref given_up; !await(edit, wait, adopted, deadline, given_up, first.id)) {
         if (!adopted) {
             edit.widen();
             std::vector<Ref>& left = first.make_rare().given_up_waits;
@@ -92,14 +96,18 @@ bool Waiting::wait(std::span<const Access> accesses, Deadline deadline) {
         return false;
     }
     edit.unlock();
-    if (core_.probe != nullptr) [[unlikely]] {
-        core_.probe->waited(&first);
-    }
-    if (waiter.poison != nullptr) {
-        core_.failures.mark_seen(*waiter.poison);
-        throw error_for(*waiter.poison);
-    }
+    report(first, wait.waiter.poison);
     return true;
+}
+
+void Waiting::report(const Variable& variable, const PoisonPtr& poison) {
+    if (core_.probe != nullptr) [[unlikely]] {
+        core_.probe->waited(&variable);
+    }
+    if (poison != nullptr) {
+        core_.failures.mark_seen(*poison);
+        throw error_for(*poison);
+    }
 }
 
 OpError Waiting::error_for(const Poison& poison) {
@@ -119,13 +127,22 @@ bool Waiting::wait_all(GroupState* group, Deadline deadline) {
     if (!await_ended(scope, group != nullptr ? group->given_up_wait : given_up_wait_, deadline)) {
         return false;
     }
+    report(scope);
+    return true;
+}
+
+void Waiting::report(const Scope& scope) {
     if (core_.probe != nullptr) [[unlikely]] {
         core_.probe->waited(nullptr);
     }
     if (const auto error = core_.failures.take_unseen(scope)) {
         throw OpError{*error};
     }
-    return true;
+}
+
+void Waiting::begin_scope(Scope& scope) const noexcept {
+    scope.horizon = core_.shards().last_seq();
+    scope.with_holds |= !core_.tracking.has_pending_hold();
 }
 
 // An operation's pushes are in the graph before it ends. So when a round finds nothing pending in the scope,
@@ -133,25 +150,25 @@ bool Waiting::wait_all(GroupState* group, Deadline deadline) {
 bool Waiting::await_ended(Scope& scope, Ref& given_up, Deadline deadline) {
     std::vector<Branch> active;
     Edit edit{core_.tracking};
-    scope.horizon = core_.shards().last_seq();
-    scope.with_holds |= !core_.tracking.has_pending_hold();
+    begin_scope(scope);
     for (bool first = true;; first = false) {
-        Waiter waiter;
-        const bool adopted = first && adopt(given_up, waiter);  // It covers a part of this wait.
-        const Ref step =
-            adopted ? given_up : refer_to(edit.graph().add_wait(scope, core_.groups, active, waiter.tagged_address()));
-        if (step.operation == nullptr) {
+        OpenWait wait;
+        const bool adopted = first && adopt(given_up, wait.waiter);  // It covers a part of this wait.
+        wait.step = adopted
+                        ? given_up
+                        : refer_to(edit.graph().add_wait(scope, core_.groups, active, wait.waiter.tagged_address()));
+        if (wait.step.operation == nullptr) {
             return true;
         }
-        if (!await(edit, step, adopted, waiter, deadline, given_up)) {
+        if (!await(edit, wait, adopted, deadline, given_up)) {
             return false;
         }
         edit.lock();
     }
 }
 
-void Waiting::check_for_own_hold(Graph& graph, Operation& step) {
-    const std::vector<Ref> own = core_.tracking.holds_of_this_thread();
+void Waiting::check_for_own_hold(Graph& graph, Operation& step, bool blocks) {
+    const std::vector<Ref> own = core_.tracking.holds_of_caller(blocks);
     if (!own.empty()) {
         graph.mark_ancestors(step);
     }
@@ -172,6 +189,7 @@ void Waiting::with_standstill(const std::function<bool(const Operation&)>& is_he
 
 Outlook Waiting::outlook(const Operation& starved, std::uint64_t& horizon) {
     const Edit edit{core_.tracking};
+    blocked_.index();
     return find_outlook(starved, horizon, blocked_, core_.shards(), core_.claims);
 }
 
@@ -188,64 +206,107 @@ void Waiting::recover_in_child() noexcept {
 }
 
 // Entered with the lock held. However it is left, the step no longer knows the waiter.
-bool Waiting::await(Edit& edit, Ref step, bool adopted, Waiter& waiter, Deadline deadline, Ref& given_up,
+bool Waiting::await(Edit& edit, OpenWait& wait, bool adopted, Deadline deadline, Ref& given_up,
                     std::uint64_t variable) {
     const Frame* frame = Frame::of(core_);
-    std::vector<Ref> awaited;
-    Blocked wait;
-    bool listed = false;
+    if (frame != nullptr && !adopted && deadline == never && await_by_running(edit, wait, variable)) {
+        return true;
+    }
     {
-        const ScopeExit withdraw{[&] {
-            if (!listed && waiter.signal.raised()) {
-                return;
-            }
-            edit.widen();  // The variable may have moved.
-            if (listed) {
-                blocked_.remove(wait);
-            }
-            std::uint64_t expected = waiter.tagged_address();
-            const bool withdrawn = step.pending() && step.operation->status.compare_exchange_strong(
-                                                         expected, Waiter::given_up, std::memory_order_relaxed);
-            if (withdrawn) {
-                given_up = step;
-            }
-            edit.unlock();
-            if (!withdrawn) {
-                waiter.signal.sleep();  // The step is being performed right now.
-            }
-        }};
-        if (deadline == never && core_.tracking.may_have_holds()) {
-            check_for_own_hold(edit.graph(), *step.operation);
-        }
-        if (frame != nullptr && !has_passed(deadline)) {
-            if (!adopted) {
-                awaited.resize(edit.graph().followed().size());
-                std::ranges::transform(edit.graph().followed(), awaited.begin(), [](Operation* each) {
-                    return Ref{each, each->seq};
-                });
-            }
-            wait = {&frame->operation, step, awaited};
-            if (const auto cycle = blocked_.find_deadlock(wait, edit.graph(), core_.claims)) {
-                throw Deadlock{"this wait could never return: " + *cycle + "\n  " +
-                               std::string{advice_on_deadlock(*frame)}};
-            }
-            if (listed = deadline == never; listed) {
-                blocked_.add(wait);
-            }
-        }
-        if (core_.runs_on_callers) [[unlikely]] {
-            core_.executor().note_wait(edit.graph(), *step.operation);
-        }
+        const ScopeExit withdraw{[&] { leave(edit, wait, given_up); }};
         const Errands own_errands = errands();
-        edit.unlock();
+        enter(edit, wait, adopted, deadline);
         const ProbedSpan span{core_, trace::Event::wait, variable};
         if (deadline == never && Frame::current == nullptr) {
-            own_errands.note_wait(step, true);
+            own_errands.note_wait(wait.step, true);
         }
-        const ScopeExit note_end{[&] { own_errands.note_wait(step, false); }};
-        block(waiter.signal, wait, listed && !frame->in_loop, deadline, own_errands);
+        const ScopeExit note_end{[&] { own_errands.note_wait(wait.step, false); }};
+        block(wait.waiter.signal, wait.blocked(), wait.is_listed && !frame->in_loop, deadline, own_errands);
     }
-    return waiter.signal.raised();
+    return wait.waiter.signal.raised();
+}
+
+// The usual wait of a recursion is for one operation, which the body has just pushed and no thief has taken. Since that
+// is ready, the wait closes no cycle. So it needs no search, and no lock but that of its own shard.
+bool Waiting::await_by_running(Edit& edit, OpenWait& wait, std::uint64_t variable) {
+    const Frame& frame = *Frame::current;
+    Graph& graph = edit.graph();
+    Operation& only = *graph.followed().front();
+    Runner* const own = core_.own_runner();
+    if (graph.followed().size() != 1 || frame.in_loop || only.kind != Kind::body || only.has(claims | attended) ||
+        only.body->async || !has_room_to_help(own) || !core_.executor().take_if_next(*own, only)) {
+        return false;
+    }
+    wait.only = {&only, only.seq};
+    LinkedWait listed{{&frame.operation, wait.step, wait.awaited()}};
+    blocked_.add_unchecked(listed, graph.index);
+    edit.unlock();
+    {
+        const ProbedSpan span{core_, trace::Event::wait, variable};
+        ++own->help_depth;
+        core_.running.run_and_submit(only, *own, Executor::Source::pushed);
+        --own->help_depth;
+        RWFLOW_ASSERT(wait.waiter.signal.raised());  // Ending the operation has performed the step.
+    }
+    edit.lock();
+    if (!BlockedWaits::remove_unchecked(listed)) {
+        edit.widen();
+        blocked_.remove(listed);
+    }
+    edit.unlock();
+    return true;
+}
+
+// Checks the wait and lists it. Entered with the lock held, and returns without. `leave` must follow, also if it
+// throws.
+void Waiting::enter(Edit& edit, OpenWait& wait, bool adopted, Deadline deadline) {
+    const bool blocks = wait.waiter.suspension == nullptr;
+    if (deadline == never && core_.tracking.may_have_holds()) {
+        check_for_own_hold(edit.graph(), *wait.step.operation, blocks);
+    }
+    if (const Frame* frame = Frame::of(core_); frame != nullptr && !has_passed(deadline)) {
+        if (const auto followed = edit.graph().followed(); !adopted && followed.size() == 1) {
+            wait.only = refer_to(followed[0]);
+        } else if (!adopted) {
+            wait.several = std::make_unique<std::vector<Ref>>(followed.size());
+            std::ranges::transform(followed, wait.several->begin(), [](Operation* each) { return refer_to(each); });
+        }
+        wait.operation = &frame->operation;
+        edit.widen();  // Looking for a deadlock takes the whole graph. The step may end meanwhile.
+        blocked_.index();
+        if (const auto cycle = blocked_.find_deadlock(wait.blocked(), edit.graph(), core_.claims)) {
+            throw Deadlock{"this wait could never return: " + *cycle + "\n  " +
+                           std::string{advice_on_deadlock(*frame)}};
+        }
+        if (wait.is_listed = deadline == never; wait.is_listed) {
+            blocked_.add(wait.blocked(), !blocks);
+        }
+    }
+    if (core_.runs_on_callers) [[unlikely]] {
+        core_.executor().note_wait(edit.graph(), *wait.step.operation);
+    }
+    edit.unlock();
+}
+
+void Waiting::leave(Edit& edit, OpenWait& wait, Ref& given_up) noexcept {
+    Signal& signal = wait.waiter.signal;
+    if (!wait.is_listed && signal.raised()) {
+        return;
+    }
+    edit.widen();  // The variable may have moved.
+    if (wait.is_listed) {
+        blocked_.remove(wait.blocked());
+    }
+    std::uint64_t expected = wait.waiter.tagged_address();
+    const bool withdrawn = wait.step.pending() && wait.step.operation->status.compare_exchange_strong(
+                                                      expected, Waiter::given_up, std::memory_order_relaxed);
+    if (withdrawn) {
+        given_up = wait.step;
+    }
+    edit.unlock();
+    if (!withdrawn) {
+        signal.sleep();  // The step is being performed right now.
+    }
 }
 
 // The step's record is only compared, since it may be recycled.
@@ -256,7 +317,7 @@ void Waiting::block(Signal& signal, const Blocked& wait, bool may_help, Deadline
         limit_.ask_for(wait.awaited);
     }
     Runner* const own = core_.own_runner();
-    if (own != nullptr && may_help && own->help_depth < tuning::max_help_depth && os::stack_is_mostly_free()) {
+    if (may_help && has_room_to_help(own)) {
         const Operation& step = *wait.step.operation;
         while (Operation* dependency = signal.raised() ? nullptr : core_.executor().take_dependency(*own, step)) {
             if (signal.raised()) {  // Then the record that was found may be another by now.

@@ -29,6 +29,25 @@ struct Waiter {
 
     Signal signal;
     PoisonPtr poison;
+    Suspension* suspension = nullptr;  // For a task, which sleeps on no thread.
+};
+
+/// A wait, from when it has its step until it has left that.
+struct OpenWait {
+    [[nodiscard]] std::span<const Ref> awaited() const noexcept {
+        return several != nullptr ? *several : std::span{&only, only.operation != nullptr ? 1U : 0U};
+    }
+    [[nodiscard]] Blocked blocked() const noexcept {
+        return operation != nullptr ? Blocked{operation, step, awaited()} : Blocked{};
+    }
+
+    Waiter waiter;
+    Ref step;
+    const Operation* operation = nullptr;  // The waiting body, if it is of this engine.
+    // The step's predecessors, for a wait in a body that has not adopted it.
+    Ref only;
+    std::unique_ptr<std::vector<Ref>> several;
+    bool is_listed = false;
 };
 
 class Waiting {
@@ -43,6 +62,10 @@ public:
     bool wait_all(GroupState* group, Deadline deadline);
     /// As `wait_all`, but reports no error. `given_up` keeps the step of a wait that timed out, for the next call.
     bool await_ended(Scope& scope, Ref& given_up, Deadline deadline);
+    /// `wait` and `wait_all` for a task, in waiting_tasks.cpp. `mode` is a read or a write. `part` is null for all of
+    /// the variable, and must last as long as the task.
+    [[nodiscard]] static Task<> ready(Var handle, const Region* part, AccessMode mode);
+    [[nodiscard]] static Task<> ready(std::shared_ptr<const GroupSet> group);
     /// Sleeps until `signal` is raised through the executor, while another thread substitutes for this one.
     /// `wait` is given for a wait that is a step of the graph.
     /// @throws std::system_error  if the system refuses that thread, and the signal does not come soon.
@@ -63,14 +86,25 @@ public:
     /// For an operation that is starved of memory: see `find_outlook`.
     Outlook outlook(const Operation& starved, std::uint64_t& horizon);
     /// Under the graph's lock: the operations whose bodies wait without a deadline.
-    [[nodiscard]] std::vector<Blocked> blocked() const { return blocked_.all(); }
+    [[nodiscard]] std::vector<Blocked> blocked() {
+        blocked_.index();
+        return blocked_.all();
+    }
     void recover_in_child() noexcept;
 
 private:
     Ref adopt_given_up(Graph& graph, std::span<const Access> accesses, const Waiter& waiter);
-    bool await(Edit& edit, Ref step, bool adopted, Waiter& waiter, Deadline deadline, Ref& given_up,
-               std::uint64_t variable = 0);
-    void check_for_own_hold(Graph& graph, Operation& step);
+    bool await(Edit& edit, OpenWait& wait, bool adopted, Deadline deadline, Ref& given_up, std::uint64_t variable = 0);
+    bool await_by_running(Edit& edit, OpenWait& wait, std::uint64_t variable);
+    void enter(Edit& edit, OpenWait& wait, bool adopted, Deadline deadline);
+    void leave(Edit& edit, OpenWait& wait, Ref& given_up) noexcept;
+    void report(const Variable& variable, const PoisonPtr& poison);
+    void report(const Scope& scope);
+    void begin_scope(Scope& scope) const noexcept;
+    bool enter_task(Edit& edit, OpenWait& wait, Operation* step);
+    bool enter_task(OpenWait& wait, const Access& access);
+    void leave_task(OpenWait& wait) noexcept;
+    void check_for_own_hold(Graph& graph, Operation& step, bool blocks);
     void block(Signal& signal, const Blocked& wait, bool may_help, Deadline deadline, const Errands& errands);
     bool suspend(Runner& runner, Signal& signal, bool own_signal, Deadline deadline);
 

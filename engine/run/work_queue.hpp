@@ -106,6 +106,16 @@ public:
         return nullptr;
     }
 
+    [[nodiscard]] bool take_if_first(const Operation& operation) noexcept {
+        const std::lock_guard guard{lock_};
+        if (ring_.empty() || ring_[0] != &operation) {
+            return false;
+        }
+        ring_.pop_front();
+        note_size();
+        return true;
+    }
+
     /// A hint.
     [[nodiscard]] std::size_t size() const noexcept {
         return size_.load(std::memory_order_relaxed) + (offer_.load(std::memory_order_relaxed) != nullptr ? 1 : 0);

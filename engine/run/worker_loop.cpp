@@ -2,6 +2,7 @@
 #include <array>
 
 #include "engine/run/core.hpp"
+#include "engine/run/tasks.hpp"
 #include "engine/run/threaded_executor.hpp"
 
 namespace rwflow::detail {
@@ -139,7 +140,7 @@ Operation* ThreadedExecutor::be_fair(Worker& self, Operation* next) noexcept {
     return own.pop();
 }
 
-// Returns null if it has only helped with loops, or should leave.
+// Returns null if it has only helped with loops or tasks, or should leave.
 Operation* ThreadedExecutor::search(Worker& self) noexcept {
     Spinner spinner{tuning::search_time};
     if (Operation* found = look_around(self, spinner.now())) {
@@ -147,6 +148,9 @@ Operation* ThreadedExecutor::search(Worker& self) noexcept {
     }
     if (Operation* found = look_nearby(self, spinner.now())) {
         return found;
+    }
+    if (!forks.looks_empty()) {
+        return run_stolen_task(self);
     }
     Operation* found = nullptr;
     OpenLoops::Board* loop = nullptr;
@@ -159,12 +163,15 @@ Operation* ThreadedExecutor::search(Worker& self) noexcept {
         steering_.between_operations(self.seat);
         found = look_around(self, spinner.now());
         loop = found == nullptr ? loops_.enter() : nullptr;
-        if (found != nullptr || loop != nullptr) {
+        if (found != nullptr || loop != nullptr || !forks.looks_empty()) {
             break;
         }
     }
     idle_.stop_searching([&] { return any_work(); });
-    return loop != nullptr ? help_with_loops(self, loop) : found;
+    if (loop != nullptr) {
+        return help_with_loops(self, loop);
+    }
+    return found != nullptr || should_leave(self) ? found : run_stolen_task(self);
 }
 
 // Returns whether the worker may keep searching afterwards: see Note [Dozing].
@@ -300,7 +307,7 @@ bool ThreadedExecutor::any_work() noexcept {
             return true;
         }
     }
-    return !incoming_.surely_empty() || !prioritised_.surely_empty() || loops_.want_help() ||
+    return !incoming_.surely_empty() || !prioritised_.surely_empty() || loops_.want_help() || !forks.surely_empty() ||
            std::ranges::any_of(slots_, [](const Slot& slot) { return !slot.queue.surely_empty(); });
 }
 

@@ -14,24 +14,6 @@ namespace rwflow {
 namespace detail {
 namespace {
 
-bool wait_until(StorageCore& storage, BufferArgument access, Deadline deadline) {
-    access.mode = access.mode == AccessMode::read ? AccessMode::read : AccessMode::write;
-    Region region;
-    const Access awaited = resolve(storage, access, region, "wait");
-    if (!storage.core->waiting.wait({&awaited, 1}, deadline)) {
-        return false;
-    }
-    // The caller may now change its own memory.
-    BufferState& buffer = *accessed_buffer(awaited);
-    if (access.mode == AccessMode::write && buffer.wrapped && buffer.spread.load(std::memory_order_relaxed)) {
-        buffer.for_each_run(Internals::part(awaited), [&](ByteRange run) {
-            keep_only_host(buffer, run);
-            forget_aliased_copies(buffer, run);
-        });
-    }
-    return true;
-}
-
 // Whether a part of the bytes was only on a GPU that is lost.
 bool is_lost(StorageCore& storage, const BufferArgument& access) {
     const DeviceSet lost = storage.devices.lost_gpus();
@@ -48,6 +30,37 @@ bool is_lost(StorageCore& storage, const BufferArgument& access) {
         rest.begin = run->range.end;
     }
     return false;
+}
+
+Access resolve_wait(StorageCore& storage, BufferArgument access, Region& region) {
+    access.mode = access.mode == AccessMode::read ? AccessMode::read : AccessMode::write;
+    return resolve(storage, access, region, "wait");
+}
+
+void after_wait(StorageCore& storage, BufferArgument access, const Access& awaited) {
+    // The caller may now change its own memory.
+    BufferState& buffer = *accessed_buffer(awaited);
+    if (access.mode != AccessMode::read && buffer.wrapped && buffer.spread.load(std::memory_order_relaxed)) {
+        buffer.for_each_run(Internals::part(awaited), [&](ByteRange run) {
+            keep_only_host(buffer, run);
+            forget_aliased_copies(buffer, run);
+        });
+    }
+    if (is_lost(storage, access)) {  // A reader gives the error.
+        access.mode = AccessMode::read;
+        access.produces = false;
+        const Hold hold{storage, access};
+    }
+}
+
+// `box` is what the access refers to, if it has one.
+Task<> ready_with_care(Var handle, BufferArgument access, Region box) {
+    StorageCore& storage = *static_cast<BufferState*>(access.buffer)->storage;
+    access.slice.box = access.slice.box != nullptr ? &box : nullptr;
+    Region region;
+    const Access awaited = resolve_wait(storage, access, region);
+    co_await Waiting::ready(handle, Internals::part(awaited), awaited.mode());
+    after_wait(storage, access, awaited);
 }
 
 }  // namespace
@@ -110,16 +123,24 @@ std::string Storage::explain(const detail::BufferArgument& access) {
 }
 
 bool Storage::wait_for(const detail::BufferArgument& access, std::chrono::duration<double> timeout) {
-    if (!detail::wait_until(*core_, access, detail::deadline_after(timeout))) {
+    detail::Region region;
+    const Access awaited = detail::resolve_wait(*core_, access, region);
+    if (!core_->core->waiting.wait({&awaited, 1}, detail::deadline_after(timeout))) {
         return false;
     }
-    if (detail::is_lost(*core_, access)) {  // A reader gives the error.
-        detail::BufferArgument reading = access;
-        reading.mode = AccessMode::read;
-        reading.produces = false;
-        const detail::Hold hold{*core_, reading};
-    }
+    detail::after_wait(*core_, access, awaited);
     return true;
+}
+
+Task<> Storage::ready(const detail::BufferArgument& access) {
+    detail::Region region;
+    const Access awaited = detail::resolve_wait(*core_, access, region);
+    BufferState& buffer = *detail::accessed_buffer(awaited);
+    Var handle = detail::Internals::share(buffer);
+    if (access.whole && !buffer.wrapped && !core_->devices.has_gpus()) {
+        return detail::Waiting::ready(std::move(handle), nullptr, awaited.mode());
+    }
+    return detail::ready_with_care(std::move(handle), access, access.slice.box != nullptr ? *access.slice.box : region);
 }
 
 void Storage::heal(const detail::BufferArgument& access) {

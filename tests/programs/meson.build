@@ -36,6 +36,7 @@ programs = {
       'storage/budget_test.cpp': {'cases': '~[stream]'},
       'storage/buffer_test.cpp': {},
       'storage/checked_test.cpp': {},
+      'storage/coroutine_test.cpp': {},
       'storage/device_test.cpp': {},
       'storage/pending_bytes_test.cpp': {},
       'storage/random_buffers_test.cpp': {},

@@ -9,6 +9,39 @@
 
 namespace rwflow::test {
 
+namespace {
+
+Task<long> count_leaves(int levels) {
+    if (levels == 0) {
+        co_return 1;
+    }
+    auto [left, right] = co_await all(count_leaves(levels - 1), count_leaves(levels - 1));
+    co_return left + right;
+}
+
+}  // namespace
+
+TEST_CASE("forked tasks make no heap allocation in steady state", "[allocations]") {
+    ON_EVERY_EXECUTOR(options);
+    Engine engine{options};
+    const Var var = engine.var();
+    long leaves = 0;
+    const auto allocations_of_round = [&] {
+        const std::size_t before = allocations;
+        engine.push([&]() -> Task<> { leaves = co_await count_leaves(12); }, {write(var)});
+        engine.wait(var);
+        return allocations - before;
+    };
+    CHECK(allocations_of_round() != 0);
+    // Each worker's first steal takes frames, whenever that comes.
+    int quiet_rounds = 0;
+    for (int round = 0; round < 200 && detail::caches_frames; ++round) {
+        quiet_rounds += allocations_of_round() == 0 ? 1 : 0;
+    }
+    CHECK(leaves == 4096);
+    CHECK(quiet_rounds >= (detail::caches_frames ? 150 : 0));
+}
+
 TEST_CASE("a steady-state push makes no heap allocation", "[allocations]") {
     ON_EVERY_EXECUTOR(options);
     options.max_pending_ops = 8000;  // A seed would raise the default beyond what the first round reaches.

@@ -90,6 +90,7 @@ KINDS = [
     "loop",
     "thread_state",
     "own_loop",
+    "resumed",
 ]
 
 

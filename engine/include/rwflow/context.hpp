@@ -16,7 +16,7 @@
 
 namespace rwflow {
 
-/// Given to a body that takes it, and valid until that body returns.
+/// Given to a body that takes it, and valid until that body returns, or its `Task` ends.
 class RWFLOW_API Context {
 public:
     Context(const Context&) = delete;
@@ -43,7 +43,7 @@ public:
 
     /// Uninitialised memory, aligned to 64 bytes, that is yours until the body returns (inside
     /// `parallel_for`, until the call of the loop's function returns). The thread reuses it, and gives all
-    /// but 1 MiB back when it is idle.
+    /// but 1 MiB back when it is idle. A coroutine gets new memory, which it keeps until its operation ends.
     [[nodiscard]] std::span<std::byte> scratch(std::size_t size_bytes);
 
 private:

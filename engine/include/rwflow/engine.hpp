@@ -64,7 +64,7 @@ public:
 
     /// Runs `body()` or `body(Context&)` once the earlier operations that conflict with `accesses` have
     /// ended. Waits first if too much is pending (rule 13). What the body throws goes to the waiters.
-    /// If the push itself throws, it has had no effect.
+    /// If the body returns a `Task`, the operation ends with that. If the push itself throws, it has had no effect.
     template <class Body>
     void push(Body&& body, detail::AccessList accesses, const PushOptions& options,
               detail::Caller caller = detail::here()) {
@@ -104,6 +104,10 @@ public:
     bool wait_for(const Var& var, std::chrono::duration<double> timeout) { return wait_for(read(var), timeout); }
     bool wait_for(Access access, std::chrono::duration<double> timeout);
 
+    /// `wait` for a coroutine: `co_await engine.ready(var)` holds no thread. The wait begins at the `co_await`.
+    Task<> ready(const Var& var) { return ready(read(var)); }
+    Task<> ready(Access access);
+
     /// Blocks until every earlier push has ended, and all that those operations push.
     ///
     /// @throws OpError   for the earliest failure that no waiter has seen. It lists the others (rule 9).
@@ -116,6 +120,8 @@ public:
     /// conflicts with it, a wait too, comes after it. It changes no version.
     template <class Callback>
     void on_ready(Access access, Callback&& callback, detail::Caller caller = detail::here()) {
+        static_assert(!detail::ReturnsTask<Callback&, std::exception_ptr>,
+                      "a callback cannot be a coroutine. Push a body that awaits Engine::ready");
         auto body = [call = std::forward<Callback>(callback)](Context& context) mutable { call(context.error()); };
         const Access wanted = access.mode() == AccessMode::read ? access : access.as(AccessMode::write);
         submit(detail::refer_to<false>(std::move(body)), {&wanted, 1}, nullptr, caller, Mode::on_ready);

@@ -7,7 +7,7 @@
 
 #include <chrono>
 #include <memory>
-#include <rwflow/detail/fwd.hpp>
+#include <rwflow/task.hpp>
 
 namespace rwflow {
 
@@ -22,6 +22,8 @@ public:
     void wait() const;
     /// As `wait`, but returns false once `timeout` has passed.
     [[nodiscard]] bool wait_for(std::chrono::duration<double> timeout) const;
+    /// `wait` for a coroutine: `co_await group.ready()` holds no thread.
+    Task<> ready() const;
 
     /// Skips the group's operations that have not started, later pushes included, each as an error
     /// whose cause is `Cancelled`. Does not block, and cannot be undone.

@@ -6,7 +6,7 @@
 #pragma once
 
 #include <cstddef>
-#include <rwflow/detail/fwd.hpp>
+#include <rwflow/task.hpp>
 #include <type_traits>
 
 namespace rwflow {
@@ -31,8 +31,10 @@ template <class Function>
 void parallel_for(std::size_t first, std::size_t last, Function&& function, std::size_t grain = 1) {
     const auto range = [&function](std::size_t begin, std::size_t end) {
         if constexpr (std::is_invocable_v<Function&, std::size_t, std::size_t>) {
+            static_assert(!detail::ReturnsTask<Function&, std::size_t, std::size_t>, "fork tasks with rwflow::all");
             function(begin, end);
         } else {
+            static_assert(!detail::ReturnsTask<Function&, std::size_t>, "fork tasks with rwflow::all");
             for (std::size_t index = begin; index < end; ++index) {
                 function(index);
             }

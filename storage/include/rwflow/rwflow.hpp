@@ -22,4 +22,5 @@
 #include <rwflow/replay.hpp>
 #include <rwflow/resource.hpp>
 #include <rwflow/storage.hpp>
+#include <rwflow/task.hpp>
 #include <rwflow/var.hpp>

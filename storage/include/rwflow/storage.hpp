@@ -179,6 +179,11 @@ public:
     bool wait_for(const Buffer<T>& buffer, std::chrono::duration<double> timeout) {
         return wait_for(read(buffer), timeout);
     }
+    Task<> ready(const detail::BufferArgument& access);
+    template <class T>
+    Task<> ready(const Buffer<T>& buffer) {
+        return ready(read(buffer));
+    }
     [[nodiscard]] std::string explain(const detail::BufferArgument& access);
     template <class T>
     [[nodiscard]] std::string explain(const Buffer<T>& buffer) {

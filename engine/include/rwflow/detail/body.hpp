@@ -6,6 +6,7 @@
 #include <new>
 #include <rwflow/completion.hpp>
 #include <rwflow/context.hpp>
+#include <rwflow/task.hpp>
 #include <type_traits>
 #include <utility>
 
@@ -17,7 +18,8 @@ struct BodyType {
     void (*destroy)(void* closure) noexcept;         // Null: there is nothing to destroy.
     std::size_t size_bytes;
     std::size_t alignment_bytes;
-    bool async;
+    bool async;      // The operation may outlast the call of `invoke`.
+    bool coroutine;  // It then ends with its `Task`, and otherwise with its `Completion`.
 };
 
 /// A closure that the caller still owns. The engine moves or copies it once it has accepted the push.
@@ -27,6 +29,9 @@ struct BodyRef {
 };
 
 RWFLOW_API Completion take_completion(Context& context) noexcept;
+/// Calls `make` with a context that lasts as long as the operation, and runs the task until it ends or is suspended.
+RWFLOW_API void start_task(Context& context, void* closure, Strand& (*make)(void* closure, Context& lasting));
+RWFLOW_API void start_task(Context& context, void* closure, Strand& (*make)(void* closure));
 
 template <class Source, bool Async>
 struct BodyOf {
@@ -34,9 +39,35 @@ struct BodyOf {
     static_assert(std::is_constructible_v<Closure, Source>, "a move-only body must be pushed with std::move");
     static_assert(std::is_nothrow_destructible_v<Closure>, "the destructor of a body must not throw");
 
+    template <class... Lasting>
+    static Strand& make_task(void* closure, Lasting&... context) {
+        return Tasks::release((*std::launder(static_cast<Closure*>(closure)))(context...));
+    }
+    static constexpr bool is_coroutine() noexcept {
+        if constexpr (Async) {
+            constexpr bool returns_task = [] {
+                if constexpr (std::is_invocable_v<Closure&, Completion>) {
+                    return ReturnsTask<Closure&, Completion>;
+                } else {
+                    return ReturnsTask<Closure&, Context&, Completion>;
+                }
+            }();
+            static_assert(!returns_task, "a body that returns a Task ends with it. Use push, not push_async");
+            return false;
+        } else if constexpr (std::is_invocable_v<Closure&>) {
+            return ReturnsTask<Closure&>;
+        } else {
+            return ReturnsTask<Closure&, Context&>;
+        }
+    }
+
     static void invoke(void* closure, Context& context) {
-        Closure& body = *std::launder(static_cast<Closure*>(closure));
-        if constexpr (Async && std::is_invocable_v<Closure&, Completion>) {
+        [[maybe_unused]] Closure& body = *std::launder(static_cast<Closure*>(closure));
+        if constexpr (is_coroutine() && std::is_invocable_v<Closure&>) {
+            start_task(context, closure, static_cast<Strand& (*)(void*)>(&make_task<>));
+        } else if constexpr (is_coroutine()) {
+            start_task(context, closure, static_cast<Strand& (*)(void*, Context&)>(&make_task<Context>));
+        } else if constexpr (Async && std::is_invocable_v<Closure&, Completion>) {
             static_cast<void>(body(take_completion(context)));
         } else if constexpr (Async) {
             static_assert(std::is_invocable_v<Closure&, Context&, Completion>,
@@ -66,7 +97,8 @@ struct BodyOf {
                                    std::is_trivially_destructible_v<Closure> ? nullptr : &destroy,
                                    is_bytes&& std::is_empty_v<Closure> ? 0 : sizeof(Closure),
                                    alignof(Closure),
-                                   Async};
+                                   Async || is_coroutine(),
+                                   is_coroutine()};
 };
 
 template <bool Async, class Source>

@@ -164,8 +164,11 @@ using UseFor = ArrayUse;
 
 template <class Kernel, class... Binders>
 auto array_body(Kernel&& kernel, Binders... binders) {
-    return [run = std::forward<Kernel>(kernel), ... bind = std::move(binders)](
-               Context& context, UseFor<Binders>... uses) mutable { run(context, bind(uses)...); };
+    return [run = std::forward<Kernel>(kernel), ... bind = std::move(binders)](Context& context,
+                                                                               UseFor<Binders>... uses) mutable {
+        static_assert(!is_task<decltype(run(context, bind(uses)...))>, "a kernel cannot be a coroutine");
+        run(context, bind(uses)...);
+    };
 }
 
 }  // namespace rwflow::detail

@@ -76,8 +76,24 @@ template <class T, class... Arguments>
 using PerAccess =
     std::conditional_t<(Passing<Arguments>::fixed && ...), std::array<T, sizeof...(Arguments)>, std::vector<T>>;
 
+/// How a body is called with `Given`, a tuple of all that follows its `Context`.
+template <class Body, class Given>
+struct CallOf;
+template <class Body, class... Given>
+struct CallOf<Body, std::tuple<Given...>> {
+    static constexpr bool takes_context = !std::is_invocable_v<Body&, Given...>;
+    using Result = std::conditional_t<takes_context, std::invoke_result<Body&, Context&, Given...>,
+                                      std::invoke_result<Body&, Given...>>;
+    static constexpr bool is_possible = requires { typename Result::type; };
+    static constexpr bool returns_task = requires { requires is_task<typename Result::type>; };
+};
+
 template <class Body, class... Arguments>
 class BufferBody {
+    using Given = decltype(std::tuple_cat(Passing<Arguments>::pass({})...));
+    template <class... Done>
+    using Call = CallOf<Body, decltype(std::tuple_cat(std::declval<std::tuple<Done...>>(), std::declval<Given>()))>;
+
 public:
     static constexpr bool fixed = (Passing<Arguments>::fixed && ...);
 
@@ -90,26 +106,45 @@ public:
 
     /// `done` is the `Completion` of an asynchronous operation.
     template <class... Done>
-    void operator()(Context& context, Done... done) {
-        std::array<std::span<std::byte>, fixed ? sizeof...(Arguments) : 0> known;
-        BodyData data{context, known};
-        std::apply(
-            [&](auto&&... views) {
-                if constexpr (std::is_invocable_v<Body&, Done..., decltype(views)...>) {
-                    static_cast<void>(body_(std::move(done)..., std::forward<decltype(views)>(views)...));
-                } else {
-                    static_assert(std::is_invocable_v<Body&, Context&, Done..., decltype(views)...>,
-                                  "a body takes one view for each buffer that it declares, in order: "
-                                  "View<const T> for read, Output<T> for produce, and otherwise View<T>");
-                    static_cast<void>(body_(context, std::move(done)..., std::forward<decltype(views)>(views)...));
-                }
-            },
-            views(data, known.data(), std::index_sequence_for<Arguments...>{}));
-        data.succeed();
+    std::conditional_t<Call<Done...>::returns_task, Task<>, void> operator()(Context& context, Done... done) {
+        static_assert(Call<Done...>::is_possible,
+                      "a body takes one view for each buffer that it declares, in order: "
+                      "View<const T> for read, Output<T> for produce, and otherwise View<T>");
+        if constexpr (Call<Done...>::returns_task) {
+            return call_as_task<Call<>::takes_context>(context, std::make_index_sequence<std::tuple_size_v<Given>>{});
+        } else {
+            Known known;
+            BodyData data{context, known};
+            std::apply(
+                [&](auto&&... views) {
+                    if constexpr (Call<Done...>::takes_context) {
+                        static_cast<void>(body_(context, std::move(done)..., std::forward<decltype(views)>(views)...));
+                    } else {
+                        static_cast<void>(body_(std::move(done)..., std::forward<decltype(views)>(views)...));
+                    }
+                },
+                views(data, known.data(), std::index_sequence_for<Arguments...>{}));
+            data.succeed();
+        }
     }
 
 private:
     struct NoCounts {};
+    using Known = std::array<std::span<std::byte>, fixed ? sizeof...(Arguments) : 0>;
+
+    // The frame keeps the views, and whatever they are converted to for the call, until the body's task has ended.
+    template <bool TakesContext, std::size_t... Index>
+    Task<> call_as_task(Context& context, std::index_sequence<Index...> /*indexes*/) {
+        Known known;
+        BodyData data{context, known};
+        [[maybe_unused]] Given given = views(data, known.data(), std::index_sequence_for<Arguments...>{});
+        if constexpr (TakesContext) {
+            co_await body_(context, std::move(std::get<Index>(given))...);
+        } else {
+            co_await body_(std::move(std::get<Index>(given))...);
+        }
+        data.succeed();
+    }
 
     template <std::size_t... Index>
     auto views(const BodyData& data, const std::span<std::byte>* known, std::index_sequence<Index...> /*indexes*/) {

@@ -21,6 +21,8 @@ struct Watched {
     template <class... Arguments>
     auto operator()(Arguments&&... arguments)
         -> decltype(static_cast<void>(std::declval<Body&>()(std::forward<Arguments>(arguments)...))) {
+        static_assert(!rwflow::detail::ReturnsTask<Body&, Arguments...>,
+                      "a body on distributed buffers cannot be a coroutine");
         static_cast<void>(body(std::forward<Arguments>(arguments)...));
         note_success(*watch);
     }

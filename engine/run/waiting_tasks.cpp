@@ -1,0 +1,80 @@
+// The part of `Waiting` that serves `co_await`. The steps and the checks are those of any wait.
+#include "engine/base/scope_exit.hpp"
+#include "engine/run/core.hpp"
+#include "engine/run/tasks.hpp"
+
+namespace rwflow::detail {
+
+// Returns whether there is a step to wait for.
+bool Waiting::enter_task(Edit& edit, OpenWait& wait, Operation* step) {
+    if (step == nullptr) {
+        return false;
+    }
+    wait.step = {step, step->seq};
+    Ref given_up;
+    ScopeExit withdraw{[&] { leave(edit, wait, given_up); }};
+    enter(edit, wait, false, never);
+    withdraw.dismiss();
+    return true;
+}
+
+void Waiting::leave_task(OpenWait& wait) noexcept {
+    if (wait.is_listed) {
+        const Edit edit{core_.tracking};
+        blocked_.remove(wait.blocked());
+    }
+}
+
+// Each local takes room in every task that is suspended, so there are few.
+Task<> Waiting::ready(Var handle, const Region* part, AccessMode mode) {
+    OpenWait wait;
+    Suspension suspension{wait.waiter.signal};
+    wait.waiter.suspension = &suspension;
+    if (Internals::state(handle)->core->waiting.enter_task(wait,
+                                                           Internals::access(*Internals::state(handle), mode, part))) {
+        co_await Suspension::Awaiter{suspension};
+    }
+    Core& core = *Internals::state(handle)->core;
+    core.waiting.leave_task(wait);
+    core.shards().addresses.note_wait();
+    core.waiting.report(*Internals::state(handle), wait.waiter.poison);
+}
+
+bool Waiting::enter_task(OpenWait& wait, const Access& access) {
+    Edit edit{core_.tracking};
+    Operation* const step = edit.graph().add_wait({&access, 1}, wait.waiter.tagged_address());
+    if (step == nullptr && core_.failures.any_poison()) {
+        wait.waiter.poison = core_.failures.find_poison(std::span{&access, 1});
+    }
+    return enter_task(edit, wait, step);
+}
+
+// The rounds are those of `await_ended`.
+Task<> Waiting::ready(std::shared_ptr<const GroupSet> group) {
+    const std::shared_ptr<Core> core = group != nullptr ? group->first().core.lock() : nullptr;
+    if (core == nullptr) {
+        co_return;
+    }
+    Waiting& self = core->waiting;
+    Scope scope{&group->first()};
+    std::vector<Branch> active;
+    for (bool first = true;; first = false) {
+        OpenWait wait;
+        Suspension suspension{wait.waiter.signal};
+        wait.waiter.suspension = &suspension;
+        {
+            Edit edit{core->tracking};
+            first ? self.begin_scope(scope) : void();
+            if (!self.enter_task(edit, wait,
+                                 edit.graph().add_wait(scope, core->groups, active, wait.waiter.tagged_address()))) {
+                break;
+            }
+        }
+        co_await Suspension::Awaiter{suspension};
+        self.leave_task(wait);
+    }
+    core->shards().addresses.note_wait();
+    self.report(scope);
+}
+
+}  // namespace rwflow::detail
