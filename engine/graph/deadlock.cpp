@@ -25,7 +25,7 @@ bool has_claim(const Operation& operation, Extras::Claim claim) noexcept {
     return operation.has(claims) && operation.extras->claim == claim;
 }
 
-ListLink<LinkedWait>& wait_link(LinkedWait& wait) noexcept { return wait.link; }
+ListLink<HelpingWait>& wait_link(HelpingWait& wait) noexcept { return wait.link; }
 
 // The step may have been recycled since the wait took it.
 void set_waiter(Ref step, WaitingBody waiter) noexcept {
@@ -158,21 +158,22 @@ void BlockedWaits::remove(const Blocked& wait) noexcept {
     }
 }
 
-void BlockedWaits::add_unchecked(LinkedWait& wait, std::size_t shard) noexcept {
+void BlockedWaits::add_helping(HelpingWait& wait, std::size_t shard) noexcept {
     add_to_list(unindexed_[shard].first, wait, wait_link);
 }
 
-bool BlockedWaits::remove_unchecked(LinkedWait& wait) noexcept {
-    const bool is_unindexed = wait.link.from != nullptr;
-    remove_from_list(wait, wait_link);
-    return is_unindexed;
+void BlockedWaits::remove_helping(HelpingWait& wait) noexcept {
+    wait.step.operation != nullptr ? remove({wait.operation, wait.step}) : remove_from_list(wait, wait_link);
 }
 
-void BlockedWaits::index() noexcept {
+void BlockedWaits::index(Graph& graph) {
     for (const Unindexed& shard : unindexed_) {
-        while (LinkedWait* wait = shard.first) {
+        while (HelpingWait* wait = shard.first) {
+            wait->step = graph.add_late_wait(wait->access, wait->awaited);
             remove_from_list(*wait, wait_link);
-            add(*wait, false);
+            if (wait->step.operation != nullptr) {
+                add({wait->operation, wait->step, {&wait->awaited, 1}}, false);
+            }
         }
     }
 }

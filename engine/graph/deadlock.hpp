@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "engine/graph/claims.hpp"
+#include "engine/graph/poison_map.hpp"
 #include "engine/graph/shards.hpp"
 
 namespace rwflow::detail {
@@ -21,9 +22,14 @@ struct Blocked {
     std::span<const Ref> awaited{};  // The step's predecessors. Empty if they are not known.
 };
 
-/// A wait that `BlockedWaits::add_unchecked` can list.
-struct LinkedWait : Blocked {
-    ListLink<LinkedWait> link{};
+/// The wait of a body that runs the one operation which it waits for. It gets a step only if a search needs one.
+struct HelpingWait {
+    const Operation* operation;
+    Ref awaited;
+    Access access;
+    PoisonPtr poison{};  // What the awaited operation has left.
+    Ref step{};
+    ListLink<HelpingWait> link{};
 };
 
 /// The waits in bodies that have no timeout. Guarded by the graph's lock, so none of those operations can end while
@@ -32,12 +38,11 @@ class BlockedWaits {
 public:
     void add(const Blocked& wait, bool is_suspended) noexcept;
     void remove(const Blocked& wait) noexcept;
-    /// These two need only the lock of that shard, and serve a wait that is known to close no cycle.
-    /// If `index` has come in between, `remove_unchecked` returns false, and the wait needs `remove`.
-    void add_unchecked(LinkedWait& wait, std::size_t shard) noexcept;
-    [[nodiscard]] static bool remove_unchecked(LinkedWait& wait) noexcept;
-    /// Must come before the calls below.
-    void index() noexcept;
+    /// These two need only the lock of that shard, unless the wait has been given a step.
+    void add_helping(HelpingWait& wait, std::size_t shard) noexcept;
+    void remove_helping(HelpingWait& wait) noexcept;
+    /// Gives the helping waits their steps, in `graph`. It must come before the calls below.
+    void index(Graph& graph);
     void clear() noexcept;
 
     [[nodiscard]] bool empty() const noexcept { return by_operation_.empty(); }
@@ -59,7 +64,7 @@ private:
     [[nodiscard]] Finding look_ahead(const Blocked& waiter, Graph& graph, std::ptrdiff_t steps);
 
     struct alignas(2 * cache_line_bytes) Unindexed {
-        LinkedWait* first = nullptr;
+        HelpingWait* first = nullptr;
     };
 
     std::array<Unindexed, tuning::max_shards> unindexed_;

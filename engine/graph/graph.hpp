@@ -53,6 +53,18 @@ public:
     /// This call and the marking need every shard.
     Operation* add_wait(Scope scope, Groups& groups, std::vector<Branch>& active, std::uint64_t waiter_address);
 
+    /// For a wait that has gone without a step so far: pushes one that follows `awaited` alone, and wakes nobody.
+    /// The result is empty if that record has ended.
+    Ref add_late_wait(const Access& access, Ref awaited);
+
+    /// The pending record that a wait for the access would follow, if it is plain to see that there is just one.
+    [[nodiscard]] Operation* only_awaited(const Access& access) const noexcept {
+        const Variable& variable = *Internals::variable(access);
+        const Track& track = variable.track;
+        const bool is_plain = variable.shape == Variable::Shape::whole && Internals::part(access) == nullptr &&
+                              track.sharer_count == 0 && !track.commuting;
+        return is_plain && is_pending(track.writer) ? track.writer.operation : nullptr;
+    }
     /// The predecessors of the step that `add_wait` has just pushed.
     [[nodiscard]] std::span<Operation* const> followed() const noexcept { return predecessors_; }
 

@@ -96,6 +96,23 @@ Operation* Graph::add_wait(Scope scope, Groups& groups, std::vector<Branch>& act
     return &step;
 }
 
+Ref Graph::add_late_wait(const Access& access, Ref awaited) {
+    Operation& step = take_step(Kind::wait, Use{Internals::variable(access), access.mode()});
+    ScopeExit undo{[&] { records.give_back(step); }};
+    follow(awaited);
+    if (predecessors_.empty()) {
+        return {};
+    }
+    undo.dismiss();
+    step.waiter = {};
+    step.status.store(0, std::memory_order_relaxed);
+    if (link_edges(step, 0, 0)) {
+        step.use_count = 0;  // The waiter may drop the variable before the step is performed.
+        note_ready(step, true);
+    }
+    return {&step, step.seq};
+}
+
 // Edges point forwards, so one pass backwards finds them all. It starts at the step's newest predecessor, if that is
 // known, and stops once every unmet dependency is accounted for.
 void Graph::mark_ancestors(Operation& step, std::vector<Operation*>* found) noexcept {

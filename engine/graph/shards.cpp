@@ -50,7 +50,7 @@ Shards::Shards(std::size_t expected_backlog, bool may_split)
     : first_{*this, 0, expected_backlog}, expected_backlog_{expected_backlog}, may_split_{may_split} {}
 
 Shards::Pusher& Shards::pusher() noexcept {
-    static constinit thread_local Pusher own;
+    [[gnu::tls_model("initial-exec")]] static constinit thread_local Pusher own;
     return own;
 }
 
@@ -107,15 +107,25 @@ void Shards::assign(std::size_t index) noexcept {
             all_[next]->records.interleave(next, last_seq());
             size_.store(next + 1, std::memory_order_seq_cst);
         }
-        Pusher& self = pusher();
-        self.engine = this;
-        self.born = born_;
-        self.shard = static_cast<std::uint8_t>(index);
-        self.credit = tuning::shard_credit;
+        inherit(static_cast<std::uint8_t>(index));
     } catch (const std::bad_alloc&) {
         // It goes on sharing the first.
     }
     unlock_rest(first_);
+}
+
+void Shards::inherit(std::uint8_t index) noexcept {
+    Pusher& self = pusher();
+    self.engine = this;
+    self.born = born_;
+    self.shard = index;
+    self.credit = tuning::shard_credit;
+}
+
+Graph& Shards::target() noexcept {
+    const auto shards = std::span{all_}.first(size());
+    const auto found = std::ranges::find_if(shards, &Graph::spanning);
+    return found != shards.end() ? **found : first_;
 }
 
 std::uint64_t Shards::seq_of_now() const noexcept {
@@ -129,14 +139,14 @@ std::uint64_t Shards::seq_of_now() const noexcept {
     return std::max(self.last_seq, split_seq_ + age_ns * tuning::max_shards);
 }
 
-bool Shards::enter_alone(Graph& shard, std::span<const Access> accesses) noexcept {
+bool Shards::enter_alone(Graph& shard, std::span<const Access> accesses, bool by_clock) noexcept {
     const bool at_home = std::ranges::all_of(accesses, [&](const Access& access) {
         return Internals::variable(access)->home.load(std::memory_order_relaxed) == shard.index;
     });
     Pusher& self = pusher();
     if (at_home) {
         self.credit = std::min(self.credit + 1, tuning::shard_credit);
-        shard.records.skip_to(seq_of_now());
+        by_clock ? shard.records.skip_to(seq_of_now()) : void();
     } else if (own_index() != 0 && (self.credit -= tuning::spanning_push_cost) < 0) {
         self.shard = 0;
         self.patience = std::min(4 * self.patience, tuning::most_collisions_before_split);

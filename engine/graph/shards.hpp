@@ -12,6 +12,7 @@
 //
 // Places in push order (`seq`) are then taken from the clock, with the shard in the low bits. They are unique, grow
 // along every edge and within every thread, and follow any order that the program gives to its threads.
+// The steps of waits, and of releases that free no memory, only grow along every edge: nothing else compares them.
 #pragma once
 
 #include <algorithm>
@@ -48,6 +49,8 @@ public:
     void note_collision() noexcept;
     /// Makes it the calling thread's, which holds no lock. Does nothing if it may not split, or has no memory to.
     void assign(std::size_t index) noexcept;
+    /// For a thread that takes over the work of one whose `own_index` this was.
+    void inherit(std::uint8_t index) noexcept;
     /// Holds all pushers to one lock, so that a benchmark can show what shards gain. Only before the first push.
     void forbid_split() noexcept { may_split_ = false; }
 
@@ -62,7 +65,8 @@ public:
         return *all_[operation.seq <= split_seq_ ? 0 : operation.seq % tuning::max_shards];
     }
     /// Whether the shard's lock suffices for these. If so, the shard is ready for the calling thread's next record.
-    [[nodiscard]] bool enter_alone(Graph& shard, std::span<const Access> accesses) noexcept;
+    /// Without `by_clock`, the record's place follows only those of its shard.
+    [[nodiscard]] bool enter_alone(Graph& shard, std::span<const Access> accesses, bool by_clock) noexcept;
     /// Before letting go of a shard of several.
     static void leave(Graph& shard) noexcept;
 
@@ -72,6 +76,8 @@ public:
 
     // For the holder of every lock.
 
+    /// The shard to which new records go.
+    [[nodiscard]] Graph& target() noexcept;
     [[nodiscard]] std::uint64_t last_seq() const noexcept;
     [[nodiscard]] std::size_t live_count() const noexcept;
     /// Recycles the records that have retired, and returns whether any is left.

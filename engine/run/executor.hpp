@@ -16,6 +16,7 @@ namespace rwflow::detail {
 
 class Executor;
 class Graph;
+struct HelpingWait;
 class Inbox;
 class Loop;
 struct ScheduleEvent;
@@ -31,7 +32,8 @@ struct Runner {
     Tally* tally = nullptr;  // Its own count of ended operations, if it has one.
     int help_depth = 0;      // How many waiting operations lie under the running one.
     bool suspended = false;
-    Scratch own_scratch{};  // For a thread of the user's, which thus keeps none after its call.
+    HelpingWait* helping = nullptr;  // The innermost.
+    Scratch own_scratch{};           // For a thread of the user's, which thus keeps none after its call.
     Scratch& scratch = Scratch::of_thread != nullptr ? *Scratch::of_thread : own_scratch;
     Stamper stamper{};
     trace::NoteQueue* notes = nullptr;   // The tracer sets it.

@@ -215,6 +215,11 @@ inline Operation* Running::end(Operation& operation, Outcome& outcome, Runner* r
     }
     if (outcome.error != nullptr || core_.failures.any_poison()) [[unlikely]] {
         apply(operation, std::exchange(outcome, {}), runner);
+        if (HelpingWait* wait = runner != nullptr ? runner->helping : nullptr;
+            wait != nullptr && wait->awaited.operation == &operation) {
+            wait->poison =
+                core_.failures.find_poison(std::span{&wait->access, 1});  // Before a later writer can heal it.
+        }
     }
     if (!operation.has(observer)) [[likely]] {
         count_writers(operation.uses());

@@ -7,6 +7,7 @@
 
 #include <rwflow/task.hpp>
 
+#include "engine/graph/failures.hpp"
 #include "engine/run/frame.hpp"
 
 namespace rwflow::detail {

@@ -152,7 +152,10 @@ void ThreadedExecutor::suspend(Runner& runner, Signal& /*signal*/, bool /*own_si
     const std::lock_guard guard{slot->mutex};
     // Substitutes that come are surplus until the last step, but cannot leave before it: that takes the lock.
     while (slot->surplus.load(std::memory_order_relaxed) <= self.leaders) {
-        spares_.run([this, slot](int index) { work({{*this, index}, slot, true}); });
+        spares_.run([this, slot, shard = core_.shards().own_index()](int index) {
+            core_.shards().inherit(shard);
+            work({{*this, index}, slot, true});
+        });
         slot->surplus.fetch_add(1, std::memory_order_relaxed);
     }
     slot->surplus.fetch_sub(1 + self.leaders, std::memory_order_relaxed);

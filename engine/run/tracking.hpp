@@ -227,8 +227,9 @@ public:
         }
     }
     /// Widens, unless the one shard is home to all these.
-    void cover(std::span<const Access> accesses) noexcept {
-        if (tracking_.shards_.split() && !whole_ && !tracking_.shards_.enter_alone(graph_, accesses)) [[unlikely]] {
+    void cover(std::span<const Access> accesses, bool by_clock = true) noexcept {
+        if (tracking_.shards_.split() && !whole_ && !tracking_.shards_.enter_alone(graph_, accesses, by_clock))
+            [[unlikely]] {
             widen();
         }
     }

@@ -81,7 +81,7 @@ void Tracking::drop(Variable& variable) noexcept {
             edit.widen();
             core_.probe != nullptr ? core_.probe->displaced(variable) : void();
         }
-        edit.cover(std::array{Internals::access(variable)});
+        edit.cover(std::array{Internals::access(variable)}, release.type != nullptr);
         Graph& graph = edit.graph();
         if (Operation* step = graph.begin_drop(variable)) {
             step->release.type = release.type;

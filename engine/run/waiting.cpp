@@ -70,14 +70,18 @@ Ref Waiting::adopt_given_up(Graph& graph, std::span<const Access> accesses, cons
 
 bool Waiting::wait(std::span<const Access> accesses, Deadline deadline) {
     Capture::refuse(core_, "wait");
-    tell_replay_of_wait(Frame::of(core_));
+    const Frame* frame = Frame::of(core_);
+    tell_replay_of_wait(frame);
     const ScopeExit note{[&] { core_.shards().addresses.note_wait(); }};
     Variable& first = *Internals::variable(accesses[0]);
     Edit edit{core_.tracking, core_.shards().home_of(first)};
     if (core_.tracking.may_have_holds()) {
         edit.widen();
     }
-    edit.cover(accesses);
+    edit.cover(accesses, false);
+    if (frame != nullptr && deadline == never && accesses.size() == 1 && wait_by_running(edit, *frame, accesses[0])) {
+        return true;
+    }
     OpenWait wait;
     wait.step = first.rare != nullptr ? adopt_given_up(edit.graph(), accesses, wait.waiter) : Ref{};
     const bool adopted = wait.step.operation != nullptr;
@@ -189,8 +193,13 @@ void Waiting::with_standstill(const std::function<bool(const Operation&)>& is_he
 
 Outlook Waiting::outlook(const Operation& starved, std::uint64_t& horizon) {
     const Edit edit{core_.tracking};
-    blocked_.index();
+    blocked_.index(edit.graph());
     return find_outlook(starved, horizon, blocked_, core_.shards(), core_.claims);
+}
+
+std::vector<Blocked> Waiting::blocked() {
+    blocked_.index(core_.shards().target());
+    return blocked_.all();
 }
 
 void Waiting::add_errand(const std::shared_ptr<Errand>& errand) {
@@ -209,9 +218,6 @@ void Waiting::recover_in_child() noexcept {
 bool Waiting::await(Edit& edit, OpenWait& wait, bool adopted, Deadline deadline, Ref& given_up,
                     std::uint64_t variable) {
     const Frame* frame = Frame::of(core_);
-    if (frame != nullptr && !adopted && deadline == never && await_by_running(edit, wait, variable)) {
-        return true;
-    }
     {
         const ScopeExit withdraw{[&] { leave(edit, wait, given_up); }};
         const Errands own_errands = errands();
@@ -227,33 +233,33 @@ bool Waiting::await(Edit& edit, OpenWait& wait, bool adopted, Deadline deadline,
 }
 
 // The usual wait of a recursion is for one operation, which the body has just pushed and no thief has taken. Since that
-// is ready, the wait closes no cycle. So it needs no search, and no lock but that of its own shard.
-bool Waiting::await_by_running(Edit& edit, OpenWait& wait, std::uint64_t variable) {
-    const Frame& frame = *Frame::current;
-    Graph& graph = edit.graph();
-    Operation& only = *graph.followed().front();
+// is ready, the wait closes no cycle. So it needs no search, no step, and no lock but that of its own shard.
+// Returns false, with the lock still held, if this is not such a wait.
+bool Waiting::wait_by_running(Edit& edit, const Frame& frame, const Access& access) {
+    Operation* const only = edit.graph().only_awaited(access);
     Runner* const own = core_.own_runner();
-    if (graph.followed().size() != 1 || frame.in_loop || only.kind != Kind::body || only.has(claims | attended) ||
-        only.body->async || !has_room_to_help(own) || !core_.executor().take_if_next(*own, only)) {
+    if (only == nullptr || frame.in_loop || only->kind != Kind::body || only->has(claims | attended) ||
+        only->body->async || !has_room_to_help(own) || !core_.executor().take_if_next(*own, *only)) {
         return false;
     }
-    wait.only = {&only, only.seq};
-    LinkedWait listed{{&frame.operation, wait.step, wait.awaited()}};
-    blocked_.add_unchecked(listed, graph.index);
+    HelpingWait wait{&frame.operation, {only, only->seq}, access};
+    blocked_.add_helping(wait, edit.graph().index);
     edit.unlock();
     {
-        const ProbedSpan span{core_, trace::Event::wait, variable};
+        const ProbedSpan span{core_, trace::Event::wait, Internals::variable(access)->id};
+        HelpingWait* const outer = std::exchange(own->helping, &wait);
         ++own->help_depth;
-        core_.running.run_and_submit(only, *own, Executor::Source::pushed);
+        core_.running.run_and_submit(*only, *own, Executor::Source::pushed);
         --own->help_depth;
-        RWFLOW_ASSERT(wait.waiter.signal.raised());  // Ending the operation has performed the step.
+        own->helping = outer;
     }
     edit.lock();
-    if (!BlockedWaits::remove_unchecked(listed)) {
+    if (wait.step.operation != nullptr) {
         edit.widen();
-        blocked_.remove(listed);
     }
+    blocked_.remove_helping(wait);
     edit.unlock();
+    report(*Internals::variable(access), wait.poison);
     return true;
 }
 
@@ -273,7 +279,7 @@ void Waiting::enter(Edit& edit, OpenWait& wait, bool adopted, Deadline deadline)
         }
         wait.operation = &frame->operation;
         edit.widen();  // Looking for a deadlock takes the whole graph. The step may end meanwhile.
-        blocked_.index();
+        blocked_.index(edit.graph());
         if (const auto cycle = blocked_.find_deadlock(wait.blocked(), edit.graph(), core_.claims)) {
             throw Deadlock{"this wait could never return: " + *cycle + "\n  " +
                            std::string{advice_on_deadlock(*frame)}};

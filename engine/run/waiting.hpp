@@ -86,16 +86,13 @@ public:
     /// For an operation that is starved of memory: see `find_outlook`.
     Outlook outlook(const Operation& starved, std::uint64_t& horizon);
     /// Under the graph's lock: the operations whose bodies wait without a deadline.
-    [[nodiscard]] std::vector<Blocked> blocked() {
-        blocked_.index();
-        return blocked_.all();
-    }
+    [[nodiscard]] std::vector<Blocked> blocked();
     void recover_in_child() noexcept;
 
 private:
     Ref adopt_given_up(Graph& graph, std::span<const Access> accesses, const Waiter& waiter);
     bool await(Edit& edit, OpenWait& wait, bool adopted, Deadline deadline, Ref& given_up, std::uint64_t variable = 0);
-    bool await_by_running(Edit& edit, OpenWait& wait, std::uint64_t variable);
+    bool wait_by_running(Edit& edit, const Frame& frame, const Access& access);
     void enter(Edit& edit, OpenWait& wait, bool adopted, Deadline deadline);
     void leave(Edit& edit, OpenWait& wait, Ref& given_up) noexcept;
     void report(const Variable& variable, const PoisonPtr& poison);

@@ -201,7 +201,11 @@ public:
 
     /// An empty task.
     Task() noexcept = default;
-    Task(Task&& other) noexcept : promise_{std::exchange(other.promise_, nullptr)} {}
+    Task(Task&& other) noexcept : promise_{std::exchange(other.promise_, nullptr)} {
+        // Or g++ moves two tasks with one wide load, which stalls on the two stores before it: a fifth of a fork's
+        // time.
+        asm("" : "+r"(promise_));
+    }
     Task& operator=(Task&& other) noexcept {
         Task incoming{std::move(other)};
         std::swap(promise_, incoming.promise_);
