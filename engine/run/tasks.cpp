@@ -238,6 +238,7 @@ void start_task(Context& context, void* closure, Strand& (*make)(void* closure, 
 }
 
 bool end_first_stretch(Runner& runner, Outcome& outcome) noexcept {
+    const Stretch stretch{runner};  // Its cache takes the run.
     return let_go_of_run(*std::exchange(runner.started_task, nullptr), outcome);
 }
 
