@@ -22,41 +22,54 @@ struct Passed {
     const std::span<std::byte>* known;  // The bytes of every access, or null.
 };
 
-/// Which accesses one argument of a push stands for, and what the body gets for it.
+/// Which accesses one argument of a push stands for, and what the body gets for it. The closure has what `keep` gives,
+/// and hands that to `length`, which repeats `count`, and to `pass`.
 template <class Argument>
 struct Passing;
 
+struct NothingKept {};
+
 struct PassingOne {
     static constexpr bool fixed = true;
+    static NothingKept keep(const auto& /*access*/) noexcept { return {}; }
+    static std::size_t length(const auto& /*kept*/) noexcept { return 1; }
     static std::size_t count(const auto& /*access*/) noexcept { return 1; }
     static void list(const auto& access, PushList& out) noexcept { out.add(access); }
 };
 
 template <>
 struct Passing<Access> : PassingOne {
-    static std::tuple<> pass(Passed /*passed*/) noexcept { return {}; }
+    static std::tuple<> pass(Passed /*passed*/, NothingKept /*kept*/) noexcept { return {}; }
 };
 
 template <class T>
 struct Passing<ViewAccess<T>> : PassingOne {
-    static std::tuple<View<T>> pass(Passed passed) noexcept { return {Views::view<T>(passed.bytes())}; }
+    static std::tuple<View<T>> pass(Passed passed, NothingKept /*kept*/) noexcept {
+        return {Views::view<T>(passed.bytes())};
+    }
 };
 
 template <class T>
 struct Passing<OutputAccess<T>> : PassingOne {
-    static std::tuple<Output<T>> pass(Passed passed) noexcept { return {Views::output<T>(*passed.data, passed.first)}; }
+    static std::tuple<Output<T>> pass(Passed passed, NothingKept /*kept*/) noexcept {
+        return {Views::output<T>(*passed.data, passed.first)};
+    }
 };
 
 template <class T>
 struct Passing<std::vector<ViewAccess<T>>> {
     static constexpr bool fixed = false;
+    static std::uint32_t keep(const std::vector<ViewAccess<T>>& accesses) noexcept {
+        return static_cast<std::uint32_t>(accesses.size());
+    }
+    static std::size_t length(std::uint32_t kept) noexcept { return kept; }
     static std::size_t count(const std::vector<ViewAccess<T>>& accesses) noexcept { return accesses.size(); }
     static void list(const std::vector<ViewAccess<T>>& accesses, PushList& out) noexcept {
         for (const ViewAccess<T>& access : accesses) {
             out.add(access);
         }
     }
-    static std::tuple<std::vector<View<T>>> pass(Passed passed) {
+    static std::tuple<std::vector<View<T>>> pass(Passed passed, std::uint32_t /*kept*/) {
         std::vector<View<T>> views;
         views.reserve(passed.count);
         for (std::size_t index = passed.first; index < passed.first + passed.count; ++index) {
@@ -76,6 +89,43 @@ template <class T, class... Arguments>
 using PerAccess =
     std::conditional_t<(Passing<Arguments>::fixed && ...), std::array<T, sizeof...(Arguments)>, std::vector<T>>;
 
+template <class Argument>
+using KeptFor = decltype(Passing<Argument>::keep(std::declval<const Argument&>()));
+
+/// What a closure keeps for its arguments. Unlike a `std::tuple`, it is trivially copyable if its items are.
+template <std::size_t Index, class Item>
+struct KeptItem {
+    Item item;
+};
+template <std::size_t Index>
+struct KeptItem<Index, NothingKept> {
+    explicit KeptItem(NothingKept /*nothing*/) noexcept {}
+    static constexpr NothingKept item{};
+};
+template <class Indexes, class... Arguments>
+struct KeptItems;
+template <std::size_t... Index, class... Arguments>
+struct KeptItems<std::index_sequence<Index...>, Arguments...> : KeptItem<Index, KeptFor<Arguments>>... {
+    explicit KeptItems(const Arguments&... arguments)
+        : KeptItem<Index, KeptFor<Arguments>>{Passing<Arguments>::keep(arguments)}... {}
+
+    /// A tuple of all that the body gets.
+    auto pass([[maybe_unused]] const BodyData& data, [[maybe_unused]] const std::span<std::byte>* known) const {
+        if constexpr ((Passing<Arguments>::fixed && ...)) {
+            return std::tuple_cat(
+                Passing<Arguments>::pass({&data, Index, 1, known}, KeptItem<Index, KeptFor<Arguments>>::item)...);
+        } else {
+            std::array<std::size_t, sizeof...(Index) + 1> starts{};
+            ((starts[Index + 1] =
+                  starts[Index] + Passing<Arguments>::length(KeptItem<Index, KeptFor<Arguments>>::item)),
+             ...);
+            return std::tuple_cat(
+                Passing<Arguments>::pass({&data, starts[Index], starts[Index + 1] - starts[Index], nullptr},
+                                         KeptItem<Index, KeptFor<Arguments>>::item)...);
+        }
+    }
+};
+
 /// How a body is called with `Given`, a tuple of all that follows its `Context`.
 template <class Body, class Given>
 struct CallOf;
@@ -90,7 +140,8 @@ struct CallOf<Body, std::tuple<Given...>> {
 
 template <class Body, class... Arguments>
 class BufferBody {
-    using Given = decltype(std::tuple_cat(Passing<Arguments>::pass({})...));
+    using Kept = KeptItems<std::index_sequence_for<Arguments...>, Arguments...>;
+    using Given = decltype(std::declval<Kept>().pass(std::declval<BodyData>(), nullptr));
     template <class... Done>
     using Call = CallOf<Body, decltype(std::tuple_cat(std::declval<std::tuple<Done...>>(), std::declval<Given>()))>;
 
@@ -98,11 +149,7 @@ public:
     static constexpr bool fixed = (Passing<Arguments>::fixed && ...);
 
     template <class Source>
-    BufferBody(Source&& body, [[maybe_unused]] const Arguments&... arguments) : body_(std::forward<Source>(body)) {
-        if constexpr (!fixed) {
-            counts_ = {static_cast<std::uint32_t>(Passing<Arguments>::count(arguments))...};
-        }
-    }
+    BufferBody(Source&& body, const Arguments&... arguments) : body_(std::forward<Source>(body)), kept_{arguments...} {}
 
     /// `done` is the `Completion` of an asynchronous operation.
     template <class... Done>
@@ -123,13 +170,12 @@ public:
                         static_cast<void>(body_(std::move(done)..., std::forward<decltype(views)>(views)...));
                     }
                 },
-                views(data, known.data(), std::index_sequence_for<Arguments...>{}));
+                kept_.pass(data, known.data()));
             data.succeed();
         }
     }
 
 private:
-    struct NoCounts {};
     using Known = std::array<std::span<std::byte>, fixed ? sizeof...(Arguments) : 0>;
 
     // The frame keeps the views, and whatever they are converted to for the call, until the body's task has ended.
@@ -137,7 +183,7 @@ private:
     Task<> call_as_task(Context& context, std::index_sequence<Index...> /*indexes*/) {
         Known known;
         BodyData data{context, known};
-        [[maybe_unused]] Given given = views(data, known.data(), std::index_sequence_for<Arguments...>{});
+        [[maybe_unused]] Given given = kept_.pass(data, known.data());
         if constexpr (TakesContext) {
             co_await body_(context, std::move(std::get<Index>(given))...);
         } else {
@@ -146,19 +192,8 @@ private:
         data.succeed();
     }
 
-    template <std::size_t... Index>
-    auto views(const BodyData& data, const std::span<std::byte>* known, std::index_sequence<Index...> /*indexes*/) {
-        if constexpr (fixed) {
-            return std::tuple_cat(Passing<Arguments>::pass({&data, Index, 1, known})...);
-        } else {
-            std::array<std::size_t, sizeof...(Index) + 1> starts{};
-            ((starts[Index + 1] = starts[Index] + counts_[Index]), ...);
-            return std::tuple_cat(Passing<Arguments>::pass({&data, starts[Index], counts_[Index], nullptr})...);
-        }
-    }
-
     Body body_;
-    [[no_unique_address]] std::conditional_t<fixed, NoCounts, std::array<std::uint32_t, sizeof...(Arguments)>> counts_;
+    [[no_unique_address]] Kept kept_;
 };
 
 }  // namespace rwflow::detail
