@@ -346,6 +346,11 @@ void Tracking::open() {
     require_open(edit);
 }
 
+bool Tracking::is_closed() noexcept {
+    const Edit edit{*this};
+    return state_ == State::closed;
+}
+
 void Tracking::begin_closing() noexcept {
     if (state_ == State::open) {
         state_ = State::closing;

@@ -120,8 +120,8 @@ public:
     void begin_closing() noexcept;
     /// Refuses every later push, unless something is pending.
     bool try_close();
-    /// Under the lock of any shard.
-    [[nodiscard]] bool is_closed() const noexcept { return state_ == State::closed; }
+    /// It takes the graph's lock.
+    [[nodiscard]] RWFLOW_API bool is_closed() noexcept;
     /// Under the graph's lock.
     [[nodiscard]] Survey survey() const;
     /// The child's first push starts the threads again.

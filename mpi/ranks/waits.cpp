@@ -251,8 +251,7 @@ void Rank::finish() noexcept {
     }
     const bool was_seen = divergence_seen_;
     try {
-        if (Edit edit{core_->tracking}; core_->tracking.is_closed()) {
-            edit.unlock();
+        if (core_->tracking.is_closed()) {
             leave("its engine has ended before its Communicator. Destroy the Communicator first.");
             throw_if_diverged();
         }
