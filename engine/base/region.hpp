@@ -1,6 +1,6 @@
 // A set of bytes: a range, or a strided box. Regions are values, and all that is done with them here is arithmetic.
 //
-// A box is a run of adjacent bytes, repeated along up to five axes. Views of the same bytes in another order
+// A box is a run of adjacent bytes, repeated along up to six axes. Views of the same bytes in another order
 // (reversed, transposed, reshaped or broadcast) give equal regions.
 #pragma once
 
@@ -8,6 +8,7 @@
 #include <compare>
 #include <cstddef>
 #include <cstdint>
+#include <rwflow/detail/fwd.hpp>
 #include <span>
 #include <string>
 #include <vector>
@@ -20,8 +21,8 @@ struct ByteRange {
 };
 
 struct Region {
-    /// Enough for any box of a grid of rank 6. `box` fills the smallest gaps of a view that needs more.
-    static constexpr std::size_t max_axes = 5;
+    /// Enough for any view of rank 6, also with steps. `box` fills the smallest gaps of a view that needs more.
+    static constexpr std::size_t max_axes = 6;
 
     struct Axis {
         std::size_t stride_bytes = 0;
@@ -36,7 +37,8 @@ struct Region {
 
     [[nodiscard]] static Region range(std::size_t begin, std::size_t end) noexcept { return {begin, end, end - begin}; }
     /// `first` is the place of the element whose indexes are all 0.
-    [[nodiscard]] static Region box(std::size_t first, std::size_t element_bytes, std::span<const Dimension> view);
+    [[nodiscard]] RWFLOW_API static Region box(std::size_t first, std::size_t element_bytes,
+                                               std::span<const Dimension> view);
 
     [[nodiscard]] bool empty() const noexcept { return begin == end; }
     [[nodiscard]] bool is_range() const noexcept { return rank == 0; }
@@ -85,7 +87,7 @@ struct Region {
     std::array<Axis, max_axes> axes{};  // By rising stride. Those from `rank` on are zero.
 
 private:
-    [[nodiscard]] bool shares_a_byte(const Region& other) const noexcept;
+    [[nodiscard]] RWFLOW_API bool shares_a_byte(const Region& other) const noexcept;
     [[nodiscard]] bool box_covers(const Region& other) const noexcept;
 };
 

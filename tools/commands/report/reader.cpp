@@ -136,7 +136,7 @@ private:
     /// Takes a region off the front of the list, and returns its place among the trace's.
     Index region(std::string_view& list) {
         using detail::Region;
-        constexpr std::uint64_t max_bytes = std::uint64_t{1} << 59;  // So that a sum of seven cannot overflow.
+        constexpr std::uint64_t max_bytes = std::uint64_t{1} << 59;  // So that a sum of eight cannot overflow.
         const std::uint64_t rank = take_varint(list);
         const std::uint64_t first = take_varint(list);
         const std::uint64_t run_bytes = take_varint(list);
