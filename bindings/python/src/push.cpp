@@ -24,6 +24,10 @@ struct AnyAccesses {
 template <>
 struct rwflow::detail::Passing<rwflow::python::AnyAccesses> {
     static constexpr bool fixed = false;
+    static std::uint32_t keep(const python::AnyAccesses& all) noexcept {
+        return static_cast<std::uint32_t>(count(all));
+    }
+    static std::size_t length(std::uint32_t kept) noexcept { return kept; }
     static std::size_t count(const python::AnyAccesses& all) noexcept { return all.buffers.size() + all.bare.size(); }
     static void list(const python::AnyAccesses& all, PushList& out) noexcept {
         for (const BufferArgument& argument : all.buffers) {
@@ -33,7 +37,7 @@ struct rwflow::detail::Passing<rwflow::python::AnyAccesses> {
             out.add(access);
         }
     }
-    static std::tuple<const BodyData*> pass(Passed passed) noexcept { return {passed.data}; }
+    static std::tuple<const BodyData*> pass(Passed passed, std::uint32_t /*kept*/) noexcept { return {passed.data}; }
 };
 
 namespace rwflow::python {

@@ -55,7 +55,7 @@ using ArrayUse = Passed;
 
 template <>
 struct Passing<ArrayArgument> : PassingOne {
-    static std::tuple<ArrayUse> pass(Passed passed) noexcept { return {passed}; }
+    static std::tuple<ArrayUse> pass(Passed passed, NothingKept /*kept*/) noexcept { return {passed}; }
 };
 
 RWFLOW_API std::span<std::byte> allocate_result(ArrayUse use, const ArrayShape& shape, const ops::Shape& actual,
