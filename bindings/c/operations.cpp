@@ -43,13 +43,15 @@ BufferArgument to_buffer(const rwflow_access& access) noexcept {
 template <>
 struct Passing<c::Arguments> {
     static constexpr bool fixed = false;
+    static std::uint32_t keep(c::Arguments accesses) noexcept { return static_cast<std::uint32_t>(accesses.size()); }
+    static std::size_t length(std::uint32_t kept) noexcept { return kept; }
     static std::size_t count(c::Arguments accesses) noexcept { return accesses.size(); }
     static void list(c::Arguments accesses, PushList& out) noexcept {
         for (const rwflow_access& access : accesses) {
             access.buffer != nullptr ? out.add(c::to_buffer(access)) : out.add(c::to_var(access));
         }
     }
-    static std::tuple<Passed> pass(Passed passed) noexcept { return {passed}; }
+    static std::tuple<Passed> pass(Passed passed, std::uint32_t /*kept*/) noexcept { return {passed}; }
 };
 
 }  // namespace rwflow::detail
