@@ -125,15 +125,11 @@ void Tracking::apply_options(Records& records, Operation& operation, const PushO
     }
 }
 
-// `Plain` only tells the compiler what `push` has found out.
+// The steps of a push. `Plain` only tells the compiler what `push` has found out.
+
+// Returns the bytes that the operation holds.
 template <bool Plain>
-[[gnu::noinline]] bool Tracking::push_as(BodyRef body, std::span<const Access> accesses, const PushOptions* extra,
-                                         const SourceLocation& location, PushMode mode, const PushDetails* details) {
-    const BodyType& type = *body.type;
-    if constexpr (Plain) {
-        extra = nullptr;
-        mode = PushMode::push;
-    }
+[[gnu::always_inline]] inline std::size_t Tracking::check_push(const BodyType& type, const PushOptions* extra) {
     std::size_t bytes = !Plain && type.size_bytes > counted_closure_bytes ? type.size_bytes : 0;
     if (extra != nullptr) {
         check_options(*extra);
@@ -142,16 +138,113 @@ template <bool Plain>
         }
         bytes += std::min(extra->held_bytes, SIZE_MAX - bytes);
     }
+    return bytes;
+}
+
+template <bool Plain>
+[[gnu::always_inline]] inline Membership Tracking::join_groups(const PushOptions* extra, const Operation* pusher,
+                                                               PushMode mode) {
+    Membership membership;
+    if ((extra != nullptr || pusher != nullptr) && mode != PushMode::on_ready) {
+        membership = core_.groups.join(extra != nullptr ? Internals::state(extra->group).get() : nullptr, pusher);
+    }
+    return membership;
+}
+
+// If this throws, the record has no closure, and is fit for `discard`.
+template <bool Plain>
+[[gnu::always_inline]] inline void Tracking::fill(Edit& edit, Operation& operation, BodyRef body,
+                                                  const PushOptions* extra, const SourceLocation& location,
+                                                  PushMode mode, Membership& membership, std::size_t bytes,
+                                                  const FloatModes& modes) {
+    const BodyType& type = *body.type;
+    Graph& graph = edit.graph();
+    if (!Plain && type.async) [[unlikely]] {
+        core_.counts.held_open.fetch_add(1, std::memory_order_relaxed);
+    }
+    operation.body = &type;
+    operation.file = location.file;
+    operation.line = location.line;
+    if (mode >= PushMode::on_ready) [[unlikely]] {
+        operation.flags = always | observer | (mode == PushMode::launch ? attended : 0);
+        if (mode == PushMode::on_ready && shards_.addresses.copied.load(std::memory_order_relaxed)) {
+            shards_.addresses.has_callbacks.store(true, std::memory_order_relaxed);
+        }
+    }
+    if (extra != nullptr) {
+        apply_options(graph.records, operation, *extra);
+    }
+    if ((!Plain && type.async && !type.coroutine) || bytes != 0 || membership.groups != nullptr) [[unlikely]] {
+        Extras& more = graph.records.extras(operation);
+        more.held_bytes = bytes;
+        more.groups = std::move(membership.groups);
+        more.joined = membership.joined;
+    }
+    if (modes != core_.usual_modes) [[unlikely]] {
+        graph.records.extras(operation).modes = modes;
+        operation.flags |= own_modes;
+    }
+    if (!Plain && !fits_record(type)) [[unlikely]] {
+        graph.records.add_closure_block(operation);
+    }
+    if (Plain || type.construct == nullptr) {
+        copy_closure(Plain ? operation.small_closure.data() : operation.closure(), body.source, type.size_bytes);
+    } else {
+        edit.unlock();  // The constructor is the user's code: it may drop a variable, or push.
+        type.construct(operation.closure(), body.source);
+        edit.lock();
+    }
+}
+
+// Returns whether the operation is ready.
+template <bool Plain>
+[[gnu::always_inline]] inline bool Tracking::link(Graph& graph, Operation& operation, std::span<const Access> accesses,
+                                                  const PushDetails* details, const Operation* pusher,
+                                                  bool& outruns_probe) {
+    if (!Plain && details != nullptr) [[unlikely]] {
+        apply_details(graph, operation, accesses, *details);
+    }
+    graph.set_uses(operation, accesses);
+    const std::uint64_t origin = pusher != nullptr ? pusher->origin : 0;
+    const Gpu* gpu = Plain ? nullptr : operation.gpu();
+    Probe* const probing = with_probes ? core_.probe.get() : nullptr;
+    if (!Plain && probing != nullptr) [[unlikely]] {
+        probing->will_push(operation, pusher, graph.records);
+    }
+    const bool ready =
+        gpu == nullptr ? graph.insert(operation, origin) : graph.insert_for_gpu(operation, origin, !gpu->synchronous);
+    if (!Plain && probing != nullptr) [[unlikely]] {
+        outruns_probe = probing->pushed(operation, pusher);
+    }
+    return ready;
+}
+
+void Tracking::discard(Edit& edit, Operation& operation, const BodyType& type, bool constructed) noexcept {
+    edit.unlock();
+    core_.counts.held_open.fetch_sub(type.async ? 1 : 0, std::memory_order_relaxed);
+    if (constructed && type.destroy != nullptr) {
+        type.destroy(operation.closure());
+    }
+    edit.lock();
+    edit.graph().records.give_back(operation);
+}
+
+template <bool Plain>
+[[gnu::noinline]] bool Tracking::push_as(BodyRef body, std::span<const Access> accesses, const PushOptions* extra,
+                                         const SourceLocation& location, PushMode mode, const PushDetails* details) {
+    const BodyType& type = *body.type;
+    if constexpr (Plain) {
+        extra = nullptr;
+        mode = PushMode::push;
+    }
+    const std::size_t bytes = check_push<Plain>(type, extra);
     if (const Capture* capture = Plain ? nullptr : Capture::of(core_)) [[unlikely]] {
         capture->add(body, accesses, extra, location, mode);
         return true;
     }
     const Frame* frame = Plain ? nullptr : Frame::of(core_);
     const Operation* pusher = frame != nullptr ? &frame->operation : nullptr;
-    Membership membership;
-    if ((extra != nullptr || pusher != nullptr) && mode != PushMode::on_ready) {
-        membership = core_.groups.join(extra != nullptr ? Internals::state(extra->group).get() : nullptr, pusher);
-    }
+    Membership membership = join_groups<Plain>(extra, pusher, mode);
 
     const FloatModes modes = FloatModes::current();
     Graph& graph = shards_.split() ? shards_.choose(accesses) : shards_.first();
@@ -171,43 +264,9 @@ template <bool Plain>
     bool constructed = false;
     bool ready = false;
     bool outruns_probe = false;
-    if (!Plain && type.async) [[unlikely]] {
-        core_.counts.held_open.fetch_add(1, std::memory_order_relaxed);
-    }
     try {
-        operation.body = &type;
-        operation.file = location.file;
-        operation.line = location.line;
-        if (mode >= PushMode::on_ready) [[unlikely]] {
-            operation.flags = always | observer | (mode == PushMode::launch ? attended : 0);
-            if (mode == PushMode::on_ready && shards_.addresses.copied.load(std::memory_order_relaxed)) {
-                shards_.addresses.has_callbacks.store(true, std::memory_order_relaxed);
-            }
-        }
-        if (extra != nullptr) {
-            apply_options(graph.records, operation, *extra);
-        }
-        if ((!Plain && type.async && !type.coroutine) || bytes != 0 || membership.groups != nullptr) [[unlikely]] {
-            Extras& more = graph.records.extras(operation);
-            more.held_bytes = bytes;
-            more.groups = std::move(membership.groups);
-            more.joined = membership.joined;
-        }
-        if (modes != core_.usual_modes) [[unlikely]] {
-            graph.records.extras(operation).modes = modes;
-            operation.flags |= own_modes;
-        }
-        if (!Plain && !fits_record(type)) [[unlikely]] {
-            graph.records.add_closure_block(operation);
-        }
-        if (Plain || type.construct == nullptr) {
-            copy_closure(Plain ? operation.small_closure.data() : operation.closure(), body.source, type.size_bytes);
-        } else {
-            edit.unlock();  // The constructor is the user's code: it may drop a variable, or push.
-            type.construct(operation.closure(), body.source);
-            constructed = true;
-            edit.lock();
-        }
+        fill<Plain>(edit, operation, body, extra, location, mode, membership, bytes, modes);
+        constructed = true;
         edit.cover(accesses);
         if (!Plain && details != nullptr && details->hold != nullptr) [[unlikely]] {
             edit.widen();  // The holds are listed for all shards.
@@ -215,29 +274,9 @@ template <bool Plain>
         if (state_ != State::open) [[unlikely]] {  // It may have changed while the lock was let go.
             require_open(edit);
         }
-        if (!Plain && details != nullptr) [[unlikely]] {
-            apply_details(graph, operation, accesses, *details);
-        }
-        graph.set_uses(operation, accesses);
-        const std::uint64_t origin = pusher != nullptr ? pusher->origin : 0;
-        const Gpu* gpu = Plain ? nullptr : operation.gpu();
-        Probe* const probing = with_probes ? core_.probe.get() : nullptr;
-        if (!Plain && probing != nullptr) [[unlikely]] {
-            probing->will_push(operation, pusher, graph.records);
-        }
-        ready = gpu == nullptr ? graph.insert(operation, origin)
-                               : graph.insert_for_gpu(operation, origin, !gpu->synchronous);
-        if (!Plain && probing != nullptr) [[unlikely]] {
-            outruns_probe = probing->pushed(operation, pusher);
-        }
+        ready = link<Plain>(graph, operation, accesses, details, pusher, outruns_probe);
     } catch (...) {
-        edit.unlock();
-        core_.counts.held_open.fetch_sub(type.async ? 1 : 0, std::memory_order_relaxed);
-        if (constructed && type.destroy != nullptr) {
-            type.destroy(operation.closure());
-        }
-        edit.lock();
-        graph.records.give_back(operation);
+        discard(edit, operation, type, constructed);
         throw;
     }
     core_.back_pressure.count_push(graph.index, bytes);
@@ -268,6 +307,71 @@ bool Tracking::push(BodyRef body, std::span<const Access> accesses, const PushOp
                        (details == nullptr || details->has_only_new_bytes());
     return plain ? push_as<true>(body, accesses, extra, location, mode, details)
                  : push_as<false>(body, accesses, extra, location, mode, details);
+}
+
+// The closures are all constructed first, since that lets go of the lock. Linking then holds it throughout.
+void Tracking::push_together(std::span<JointPush> pushes, std::span<const Access> accesses,
+                             const SourceLocation& location) {
+    const Frame* frame = Frame::of(core_);
+    const Operation* pusher = frame != nullptr ? &frame->operation : nullptr;
+    std::size_t bytes = 0;
+    std::size_t new_bytes = 0;
+    for (JointPush& each : pushes) {
+        each.bytes = check_push<false>(*each.body.type, each.options);
+        bytes += std::min(each.bytes, SIZE_MAX - bytes);
+        new_bytes += std::min(each.details.new_bytes, SIZE_MAX - new_bytes);
+        each.membership = join_groups<false>(each.options, pusher, PushMode::push);
+    }
+
+    const FloatModes modes = FloatModes::current();
+    Graph& graph = shards_.split() ? shards_.choose(accesses) : shards_.first();
+    Edit edit{*this, graph, true};
+    if (state_ != State::open || !core_.back_pressure.has_credit(graph.index) || bytes != 0 ||
+        (new_bytes != 0 && core_.back_pressure.may_lack(new_bytes))) [[unlikely]] {
+        admit(edit, core_.back_pressure.demand(bytes, new_bytes), PushMode::push);
+    }
+
+    std::size_t filled = 0;
+    bool outruns_probe = false;
+    std::exception_ptr error;
+    try {
+        for (JointPush& each : pushes) {
+            each.operation = &graph.records.take(Kind::body);
+            fill<false>(edit, *each.operation, each.body, each.options, location, PushMode::push, each.membership,
+                        each.bytes, modes);
+            ++filled;
+        }
+        edit.cover(accesses);
+        require_open(edit);
+        for (JointPush& each : pushes) {
+            each.ready = link<false>(graph, *each.operation, each.accesses, &each.details, pusher, outruns_probe);
+            each.entered = true;
+            core_.back_pressure.count_push(graph.index, each.bytes);
+        }
+    } catch (...) {
+        error = std::current_exception();
+    }
+    for (std::size_t index = 0; error != nullptr && index < pushes.size(); ++index) {
+        if (const JointPush& each = pushes[index]; each.operation != nullptr && !each.entered) {
+            discard(edit, *each.operation, *each.body.type, index < filled);
+        }
+    }
+    edit.unlock();
+
+    for (const JointPush& each : pushes) {
+        if (each.ready) {
+            core_.executor().submit(std::array{each.operation}, core_.own_runner(), Executor::Source::pushed);
+        }
+    }
+    if (error != nullptr) {
+        std::rethrow_exception(error);
+    }
+    if (outruns_probe) [[unlikely]] {
+        core_.probe->catch_up();
+    }
+    if (core_.follows_pushes && Frame::find(core_) == nullptr) [[unlikely]] {
+        after_push();
+    }
 }
 
 void Tracking::after_push() noexcept {

@@ -33,6 +33,21 @@ struct PushDetails {
     }
 };
 
+/// One of the operations of `Tracking::push_together`.
+struct JointPush {
+    BodyRef body{};
+    std::span<const Access> accesses{};
+    const PushOptions* options = nullptr;
+    PushDetails details{};  // Without a hold.
+    bool entered = false;   // A result: the operation is in the graph, and so has its attendant.
+
+    // The rest is for `push_together` alone.
+    bool ready = false;
+    Operation* operation = nullptr;
+    std::size_t bytes = 0;
+    Membership membership{};
+};
+
 class Tracking {
 public:
     /// With `may_split` false, the graph keeps one lock.
@@ -91,6 +106,9 @@ public:
     /// Returns false if `mode` is `try_push` and there is no room.
     bool push(BodyRef body, std::span<const Access> accesses, const PushOptions* extra, const SourceLocation& location,
               PushMode mode, const PushDetails* details = nullptr);
+    /// Pushes operations in order and at one instant (rule 2), after one wait for room. `accesses` has those of all.
+    /// Not for a capture. A first part of them may have entered only if this throws `std::bad_alloc`.
+    void push_together(std::span<JointPush> pushes, std::span<const Access> accesses, const SourceLocation& location);
     /// Waits as a push with such `PushDetails::new_bytes` would, for a layer that pushes through the public API.
     void wait_for_room(std::size_t new_bytes);
     /// Throws what `push` would throw for these options.
@@ -141,6 +159,17 @@ private:
     template <bool Plain>
     bool push_as(BodyRef body, std::span<const Access> accesses, const PushOptions* extra,
                  const SourceLocation& location, PushMode mode, const PushDetails* details);
+    template <bool Plain>
+    std::size_t check_push(const BodyType& type, const PushOptions* extra);
+    template <bool Plain>
+    Membership join_groups(const PushOptions* extra, const Operation* pusher, PushMode mode);
+    template <bool Plain>
+    void fill(Edit& edit, Operation& operation, BodyRef body, const PushOptions* extra, const SourceLocation& location,
+              PushMode mode, Membership& membership, std::size_t bytes, const FloatModes& modes);
+    template <bool Plain>
+    bool link(Graph& graph, Operation& operation, std::span<const Access> accesses, const PushDetails* details,
+              const Operation* pusher, bool& outruns_probe);
+    [[gnu::cold]] void discard(Edit& edit, Operation& operation, const BodyType& type, bool constructed) noexcept;
     [[noreturn, gnu::cold]] static void refuse_variable(const char* action, const Variable* variable);
     void apply_details(Graph& graph, Operation& operation, std::span<const Access> accesses,
                        const PushDetails& details);

@@ -20,6 +20,8 @@ public:
     /// `hold`.
     void push(BodyRef body, std::span<const Access> accesses, const PushOptions* options,
               const SourceLocation& location, PushMode mode, Ref* hold);
+    /// The same for `Tracking::push_together`. It fills in the details.
+    void push_together(std::span<JointPush> pushes, std::span<const Access> accesses, const SourceLocation& location);
 
     /// Whether some pushes to the host may need a `Staging`, or name a wrap with an owner. Relaxed: it only chooses
     /// between two right ways to push.
@@ -27,7 +29,10 @@ public:
     void attend() noexcept { attends_.store(true, std::memory_order_relaxed); }
 
 private:
-    [[nodiscard]] bool needs_attendant(std::span<const Access> accesses) const noexcept;
+    [[nodiscard]] bool needs_attendant(const BodyType& type, std::span<const Access> accesses,
+                                       int device) const noexcept;
+    Staging& make_staging(std::span<const Access> accesses, int device);
+    void abandon(Staging& staging) noexcept;
     void push_attended(BodyRef body, std::span<const Access> accesses, const PushOptions* options,
                        const SourceLocation& location, PushMode mode, PushDetails details);
     void plan(Staging& staging);
