@@ -1,6 +1,7 @@
 storage_sources = files(
   'api/body_data.cpp',
   'api/buffer.cpp',
+  'api/hold.cpp',
   'api/pushing.cpp',
   'api/storage.cpp',
   'blocks/gpu_blocks.cpp',
@@ -31,6 +32,7 @@ storage_sources = files(
   'residency/timeline.cpp',
   'staging/gpu_stager.cpp',
   'staging/host_stager.cpp',
+  'staging/object_store.cpp',
   'staging/owned_wraps.cpp',
   'staging/pending_bytes.cpp',
   'staging/planner.cpp',

@@ -159,6 +159,10 @@ std::uint64_t Var::version() const noexcept {
     return state_ != nullptr ? state_->version.load(std::memory_order_acquire) : 0;
 }
 
+std::uint64_t Var::writers_pushed() const {
+    return state_ != nullptr ? state_->core->tracking.writers_pushed(*state_) : 0;
+}
+
 std::string_view Var::name() const noexcept { return state_ != nullptr ? state_->name : std::string_view{}; }
 
 void Group::wait() const { static_cast<void>(wait_for(std::chrono::duration<double>::max())); }

@@ -6,7 +6,8 @@ void JournalProbe::will_push(Operation& operation, const Operation* /*pusher*/, 
     if (journal_ != nullptr) {
         records.extras(operation);  // So that the operation is screened, and those of other engines pay nothing.
         const Frame* pusher = Frame::find(core_);  // Also under the frames of another engine.
-        journal_->note_push(operation, pusher != nullptr ? &pusher->operation : nullptr);
+        journal_->note_push(operation,
+                            pusher != nullptr && pusher->operation.kind == Kind::body ? &pusher->operation : nullptr);
     }
 }
 

@@ -19,8 +19,19 @@ struct Addresses {
     RegionIndex variables;
     /// Guarded by every lock of the graph.
     PartIndex parts;
+    /// The `AliasWatch`es of the variables that have a handle. Guarded by every lock of the graph.
+    RegionIndex watches;
     /// Whether a device has ever held a copy of one. Relaxed: it is set before the push that makes the copy.
     std::atomic<bool> copied{false};
+
+    /// For the push of an operation that writes an aliased variable.
+    void count_writer(const Variable& written, const Region& bytes) noexcept {
+        watches.find(bytes, RegionIndex::Which::all, [&](RegionIndex::Entry& entry) {
+            auto& watch = static_cast<AliasWatch&>(entry);
+            watch.writers_pushed += &watch.variable != &written ? 1 : 0;
+            return true;
+        });
+    }
 
     // The program may change its memory whenever it knows that no operation uses it: see Note [Wrapped memory on
     // devices]. Relaxed: whatever orders a wait before the change and the next push also orders these.

@@ -236,6 +236,10 @@ bool Graph::link(Operation& operation, std::uint64_t origin, bool commutes_share
         variable.writers_pushed += counts_as_writer && use.writes() ? 1 : 0;
         if constexpr (Parts) {
             enter_part(use, self);
+            const bool is_launch = operation.has(observer) && operation.has(attended);
+            if (use.has(Use::of_alias) && use.writes() && (counts_as_writer || is_launch)) [[unlikely]] {
+                shards.addresses.count_writer(variable, use.bytes());
+            }
         }
     }
     if constexpr (Parts) {

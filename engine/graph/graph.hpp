@@ -84,7 +84,7 @@ public:
     /// `release` step, whose `release` the caller sets. It must go straight to `finish_drop`, and then owns the
     /// variable.
     [[nodiscard]] Operation* begin_drop(Variable& variable);
-    void finish_drop(Operation& step) noexcept;
+    void finish_drop(Operation& step, std::uint64_t origin) noexcept;
     /// Makes a variable on memory of the user's meet those that overlap it. It needs every shard.
     void alias(Variable& variable);
 

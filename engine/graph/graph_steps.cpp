@@ -203,9 +203,9 @@ Operation* Graph::begin_drop(Variable& variable) {
     return &step;
 }
 
-void Graph::finish_drop(Operation& step) noexcept {
+void Graph::finish_drop(Operation& step, std::uint64_t origin) noexcept {
     step.flags = owns_variable | (step.release.type != nullptr ? frees : 0);
-    note_ready(step, link_edges(step, 0, 0));
+    note_ready(step, link_edges(step, origin, 0));
 }
 
 }  // namespace rwflow::detail

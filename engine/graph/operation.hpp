@@ -45,7 +45,7 @@ enum class Kind : std::uint8_t {
     wait,  // Wakes a waiter.
     join,  // Stands for all that comes before a run of commutes, or for the run, so that each follower needs one edge.
     clear_error,
-    hold,     // A reader that also waits for `Running::settle`: a host thread is reading.
+    hold,     // Also waits for `Running::settle`: a host thread is reading or writing.
     release,  // Frees a variable whose last handle is gone.
     issue,    // Lasts until its subject has been issued to a GPU. See Note [Issuing early].
     unused,   // Comes before `release`: every operation on the variable has ended, or is issued.

@@ -35,15 +35,27 @@ struct VariableType {
     void (*unused)(Variable& variable) noexcept;
     /// Its last operation has ended.
     void (*release)(Variable& variable) noexcept;
+    /// Whether `release` runs code of the user's. The step then counts as a part of the operation that dropped the
+    /// variable, and what that code pushes as nested in the step.
+    bool runs_user_code = false;
+};
+
+/// Counts the writers that name some of a variable's bytes through other variables.
+struct AliasWatch : RegionIndex::Entry {
+    AliasWatch(const Region& bytes, const Variable& of) noexcept : Entry{bytes}, variable{of} {}
+
+    const Variable& variable;
+    std::uint64_t writers_pushed = 0;
 };
 
 /// The bytes of a variable on memory of the user's. Flagged while it is alone: see Note [Addresses].
 struct Address : RegionIndex::Entry {
     Address(const Region& bytes, std::shared_ptr<void> owner) noexcept : Entry{bytes}, keeper{std::move(owner)} {}
 
-    Variable* variable = nullptr;  // Null once it is not listed.
-    std::shared_ptr<void> keeper;  // Lives until the variable is released.
-    Loan* loan = nullptr;          // For the layer: how it counts `keeper` once the last handle is gone.
+    Variable* variable = nullptr;       // Null once it is not listed.
+    std::shared_ptr<void> keeper;       // Lives until the variable is released.
+    Loan* loan = nullptr;               // For the layer: how it counts `keeper` once the last handle is gone.
+    std::unique_ptr<AliasWatch> watch;  // From when its writers are first asked for. Guarded by the graph's lock.
 };
 
 struct alignas(cache_line_bytes) Variable {

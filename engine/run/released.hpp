@@ -60,7 +60,7 @@ public:
         while (steps_ != nullptr)
             [[unlikely]] {
                 Operation& step = *std::exchange(steps_, steps_->next);
-                Operation* const resumption = core_.running.perform(step);
+                Operation* const resumption = core_.running.perform(step, runner_);
                 close(step);
                 if (resumption != nullptr) {
                     add(*resumption);

@@ -249,7 +249,7 @@ void Running::perform_steps(Operation* steps) noexcept {
     released.finish();
 }
 
-Operation* Running::perform(Operation& step) noexcept {
+Operation* Running::perform(Operation& step, Runner* runner) noexcept {
     switch (step.kind) {
         case Kind::wait: {
             // Also for a waiter that has given up, since looking for poison is what ends a run of commutes.
@@ -267,9 +267,14 @@ Operation* Running::perform(Operation& step) noexcept {
         case Kind::clear_error:
             core_.failures.heal(step.uses());
             break;
-        case Kind::release:
+        case Kind::release: {
+            std::optional<Frame> frame;
+            if (step.release.type != nullptr && step.release.type->runs_user_code) {
+                frame.emplace(core_, step, runner != nullptr ? runner : core_.own_runner(), true);
+            }
             core_.tracking.release_variable(step.uses()[0].whole(), step.release);
             break;
+        }
         case Kind::unused:
             step.uses()[0].whole().type->unused(step.uses()[0].whole());
             break;

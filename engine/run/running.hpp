@@ -94,7 +94,8 @@ public:
     void end_and_submit(Operation& operation, Outcome& outcome, Runner* runner) noexcept;
 
     /// Does what a ready step stands for, without closing the step. Returns the record that resumes a task, or null.
-    Operation* perform(Operation& step) noexcept;
+    /// `runner` is the calling thread, or null.
+    Operation* perform(Operation& step, Runner* runner = nullptr) noexcept;
     /// Performs and closes the steps, which are linked by `next`, and those that they make ready.
     void perform_steps(Operation* steps) noexcept;
 

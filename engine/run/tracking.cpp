@@ -117,9 +117,6 @@ void Tracking::apply_options(Records& records, Operation& operation, const PushO
         graph.records.extras(operation).attendant = details.attendant;
         operation.flags |= attended;
     }
-    if (details.hold != nullptr) {
-        *details.hold = add_hold(graph, accesses.front(), {operation.file, operation.line});
-    }
     for (std::size_t index = 0; index < details.writers.size(); ++index) {
         Internals::variable(accesses[index])->writers_pushed += details.writers[index];
     }
@@ -209,6 +206,7 @@ template <bool Plain>
     const Gpu* gpu = Plain ? nullptr : operation.gpu();
     Probe* const probing = with_probes ? core_.probe.get() : nullptr;
     if (!Plain && probing != nullptr) [[unlikely]] {
+        pusher = pusher != nullptr && pusher->kind == Kind::body ? pusher : nullptr;  // Probes know no steps.
         probing->will_push(operation, pusher, graph.records);
     }
     const bool ready =
@@ -278,6 +276,9 @@ template <bool Plain>
     } catch (...) {
         discard(edit, operation, type, constructed);
         throw;
+    }
+    if (!Plain && details != nullptr && details->hold != nullptr) [[unlikely]] {
+        *details->hold = add_hold(graph, accesses.front(), {operation.file, operation.line});
     }
     core_.back_pressure.count_push(graph.index, bytes);
     Inbox* const inboxes =
@@ -414,16 +415,18 @@ void Tracking::clear_error(Access access) {
     edit.graph().add_step(Kind::clear_error, {&access, 1});
 }
 
-Ref Tracking::add_hold(Graph& graph, Access read, SourceLocation location) {
+Ref Tracking::add_hold(Graph& graph, Access access, SourceLocation location) noexcept try {
     std::erase_if(holds_, [](const auto& hold) { return !hold.step.pending(); });
     holds_.reserve(holds_.size() + 1);
-    Operation& step = graph.add_step(Kind::hold, {&read, 1}, "host guard");
+    Operation& step = graph.add_step(Kind::hold, {&access, 1}, "host guard");
     core_.counts.held_open.fetch_add(1, std::memory_order_relaxed);
     step.file = location.file;
     step.line = location.line;
     step.held_since = StartStamp::now(0).bits;
     step.status.store(step.seq, std::memory_order_release);  // As in `take_completion`.
     return holds_.emplace_back(Held{{&step, step.seq}, std::this_thread::get_id(), current_task()}).step;
+} catch (const std::bad_alloc&) {
+    return {};
 }
 
 bool Tracking::has_pending_hold() const noexcept {

@@ -23,7 +23,8 @@ struct PushDetails {
     /// Memory that the operation brings in, and that will count as pending once the program drops it. The push waits
     /// for room for it.
     std::size_t new_bytes = 0;
-    /// Gets a hold on the first access, from the same moment on: later writers wait until `Running::settle` has it.
+    /// Gets a step with the first access, directly behind the operation: what conflicts with that waits until
+    /// `Running::settle` has it. It stays empty if there is no memory for the step.
     Ref* hold = nullptr;
     /// For a record that stands for several operations: how many of those write each of the accesses.
     std::span<const std::uint32_t> writers{};
@@ -85,6 +86,8 @@ public:
     void place(Variable& variable, const Region& bytes, std::shared_ptr<void> keeper);
     /// A variable for that memory: one that has just those bytes and still has a handle, or else a new one.
     [[nodiscard]] Var variable_at(const Region& bytes, std::string_view name);
+    /// For `Var::writers_pushed`.
+    [[nodiscard]] std::uint64_t writers_pushed(Variable& variable);
     /// For the last handle. The variable is released once its operations have ended.
     void drop(Variable& variable) noexcept;
     void release_variable(Variable& variable, const Release& release) noexcept;
@@ -173,7 +176,7 @@ private:
     [[noreturn, gnu::cold]] static void refuse_variable(const char* action, const Variable* variable);
     void apply_details(Graph& graph, Operation& operation, std::span<const Access> accesses,
                        const PushDetails& details);
-    Ref add_hold(Graph& graph, Access read, SourceLocation location);
+    Ref add_hold(Graph& graph, Access access, SourceLocation location) noexcept;
     void require_open(Edit& edit);
     void apply_options(Records& records, Operation& operation, const PushOptions& extra);
     void after_push() noexcept;

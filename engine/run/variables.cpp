@@ -68,6 +68,23 @@ Var Tracking::variable_at(const Region& bytes, std::string_view name) {
     return made;
 }
 
+// Only variables that have been asked are watched, or each push would pay for every wrap of its bytes.
+std::uint64_t Tracking::writers_pushed(Variable& variable) {
+    Edit edit{*this, shards_.home_of(variable)};
+    if (variable.address == nullptr) {
+        edit.cover(std::array{Internals::access(variable)}, false);
+        return variable.writers_pushed;
+    }
+    edit.widen();
+    Address& address = *variable.address;
+    if (address.watch == nullptr) {
+        auto watch = std::make_unique<AliasWatch>(address.region, variable);
+        shards_.addresses.watches.insert(*watch);
+        address.watch = std::move(watch);
+    }
+    return variable.writers_pushed + address.watch->writers_pushed;
+}
+
 void Tracking::drop(Variable& variable) noexcept {
     // A layer keeps the core for its variables, until their release. This call may need it for longer.
     bool keeps_core = variable.type == nullptr;
@@ -80,6 +97,9 @@ void Tracking::drop(Variable& variable) noexcept {
         if (release.has_address) [[unlikely]] {
             edit.widen();
             core_.probe != nullptr ? core_.probe->displaced(variable) : void();
+            if (const std::unique_ptr<AliasWatch> watch = std::move(variable.address->watch)) {
+                shards_.addresses.watches.erase(*watch);
+            }
         }
         edit.cover(std::array{Internals::access(variable)}, release.type != nullptr);
         Graph& graph = edit.graph();
@@ -88,7 +108,8 @@ void Tracking::drop(Variable& variable) noexcept {
             step->release.store = release.store;
             step->release.pending_bytes = core_.back_pressure.count_drop(graph.index, bytes);
             step->release.has_address = release.has_address;
-            graph.finish_drop(*step);
+            const Frame* dropper = release.type != nullptr && release.type->runs_user_code ? Frame::of(core_) : nullptr;
+            graph.finish_drop(*step, dropper != nullptr ? dropper->operation.origin : 0);
             graph.has_ready_steps() ? keep() : void();
             return;
         }

@@ -5,6 +5,8 @@
 // 2. The same, but the body is the first to write some bytes: it may take a block from the pool, and notes the bytes as
 //    written when it has returned. Only a buffer that is partly written needs a lock, its own.
 // 3. Anything else goes through a `Staging`, under the storage's lock.
+#include <cstring>
+
 #include "engine/base/scope_exit.hpp"
 #include "storage/core/storage_core.hpp"
 
@@ -15,11 +17,6 @@ BufferState& buffer_of(Use use) noexcept { return static_cast<BufferState&>(use.
 
 bool is_of_buffer(Use use) noexcept { return use.has(AccessTag::of_buffer); }
 
-std::span<std::byte> bytes_in(std::byte* block, const BufferState& buffer, const Region* region) noexcept {
-    return region == nullptr ? std::span{block, buffer.known_bytes()}
-                             : std::span{block + (region->begin - buffer.origin()), region->end - region->begin};
-}
-
 // No other operation can take away what this one has found.
 bool is_in_place(Use use, const BufferState& buffer) noexcept {
     return buffer.copies.everywhere() == only(0) && !buffer.spread.load(std::memory_order_relaxed) &&
@@ -29,7 +26,7 @@ bool is_in_place(Use use, const BufferState& buffer) noexcept {
 // The second way of Note [Three ways to a view].
 bool prepare_on_host(Use use) {
     BufferState& buffer = buffer_of(use);
-    if (is_in_place(use, buffer)) {
+    if (is_in_place(use, buffer) || buffer.is_object) {
         return true;
     }
     if (buffer.unsized || buffer.spread.load(std::memory_order_relaxed)) {
@@ -38,6 +35,12 @@ bool prepare_on_host(Use use) {
     if (use.mode() == AccessMode::overwrite) {
         return buffer.block.load(std::memory_order_acquire) != nullptr ||
                (use.part() == nullptr && buffer.storage->devices.take_block_quickly(buffer));
+    }
+    if (buffer.starts_as_zeros && use.writes() && use.part() == nullptr &&
+        buffer.block.load(std::memory_order_acquire) == nullptr && buffer.storage->devices.take_block_quickly(buffer)) {
+        std::memset(buffer.block.load(std::memory_order_relaxed), 0, buffer.size_bytes);
+        buffer.copies.set_everywhere(only(0));
+        return true;
     }
     bool written = true;
     buffer.for_each_run(use.region(), [&](ByteRange run) { written = written && !buffer.first_missing(run, only(0)); });
@@ -68,7 +71,7 @@ BodyData::BodyData(Context& context, std::span<std::span<std::byte>> first) : fr
             const BufferState& buffer = buffer_of(use);
             in_place = is_in_place(use, buffer);
             if (in_place && !first.empty()) {
-                first[index] = bytes_in(buffer.block.load(std::memory_order_acquire), buffer, use.region());
+                first[index] = buffer.bytes_in(buffer.block.load(std::memory_order_acquire), use.region());
             }
         }
     }
@@ -78,13 +81,15 @@ BodyData::BodyData(Context& context, std::span<std::span<std::byte>> first) : fr
     if (!launched || frame_.operation.gpu() == nullptr) {
         prepare();
     }
-    for (std::size_t index = 0; index < first.size(); ++index) {
+    // A bare variable that is named twice has one use, unless the push also names a buffer.
+    for (std::size_t index = 0; index < std::min(first.size(), count_); ++index) {
         first[index] = bytes(index);
     }
 }
 
 [[gnu::noinline]] void BodyData::prepare() {
     Operation& operation = frame_.operation;
+    ObjectStore::check_written(arguments());
     if (operation.has(attended) && operation.body->invoke != nullptr) {
         staging_ = static_cast<Staging*>(operation.extras->attendant);
         Stager::of(*staging_).start(*staging_);
@@ -108,13 +113,14 @@ BodyData::BodyData(Context& context, std::span<std::span<std::byte>> first) : fr
 }
 
 void BodyData::close() noexcept {
+    ObjectStore::note_writes(arguments());
     if (staging_ != nullptr) {
         std::exception_ptr none;  // On the host, nothing can fail any more.
         Stager::of(*staging_).finish(*staging_, succeeded_, none);
         return;
     }
     for (const Use use : succeeded_ ? arguments() : std::span<const Use>{}) {
-        if (is_of_buffer(use) && use.mode() == AccessMode::overwrite) {
+        if (is_of_buffer(use) && use.mode() == AccessMode::overwrite && !buffer_of(use).is_object) {
             note_written_on_host(use);
         }
     }
@@ -132,9 +138,12 @@ std::span<std::byte> BodyData::bytes(std::size_t index) const noexcept {
         return {};
     }
     const BufferState& buffer = buffer_of(use);
+    if (buffer.is_object) {
+        return buffer.bytes_in(buffer.block.load(std::memory_order_relaxed), nullptr);
+    }
     const int device = frame_.operation.device();
     const auto& block = device == 0 ? buffer.block : buffer.residency().replica_on(device)->block;
-    const std::span real = bytes_in(block.load(std::memory_order_acquire), buffer, use.region());
+    const std::span real = buffer.bytes_in(block.load(std::memory_order_acquire), use.region());
     return staging_ != nullptr && Stager::of(*staging_).checks_access() ? CheckedAccess::view(*staging_, real) : real;
 }
 

@@ -45,10 +45,11 @@ void prepare_outputs(StorageCore& storage, std::span<const Access> accesses) {
 
 [[noreturn, gnu::cold]] void refuse(const StorageCore& storage, const Access& access, const char* action) {
     const BufferState* buffer = accessed_buffer(access);
-    throw std::invalid_argument{std::string{"cannot "} + action + ": " +
-                                (buffer == nullptr ? "a Buffer is empty or moved from. Get one from Storage::buffer."
-                                                   : buffer->label() + " belongs to another " +
-                                                         (buffer->core != storage.core.get() ? "engine" : "Storage"))};
+    throw std::invalid_argument{
+        std::string{"cannot "} + action + ": " +
+        (buffer == nullptr
+             ? "an Object or a Buffer is empty or moved from. Get one from a Storage."
+             : buffer->label() + " belongs to another " + (buffer->core != storage.core.get() ? "engine" : "Storage"))};
 }
 
 inline void check(const StorageCore& storage, const Access& access, const char* action) {
@@ -91,7 +92,8 @@ Access resolve(const StorageCore& storage, const BufferArgument& argument, Regio
     }
     if (const Capture* capture = Capture::of(*storage.core)) [[unlikely]] {
         if (hold != nullptr) {
-            Capture::refuse(*storage.core, "read a buffer on the host");
+            const bool reads = accesses.front().mode() == AccessMode::read;
+            Capture::refuse(*storage.core, reads ? "read a buffer on the host" : "write a buffer on the host");
         }
         CapturedBuffers::of(capture->sequence, storage).add(body, accesses, options, location);
         return;
@@ -123,6 +125,6 @@ inline void push_list(StorageCore& storage, BodyRef body, PushList& list, const 
 
 }  // namespace rwflow::detail
 
-void rwflow::Storage::submit(detail::BodyRef body, detail::PushList& list, const PushOptions* options) {
+void rwflow::Storage::push_listed(detail::BodyRef body, detail::PushList& list, const PushOptions* options) {
     detail::push_list(*core_, body, list, options);
 }

@@ -1,8 +1,8 @@
 // The public `Storage`, and what its templates call.
+#include <algorithm>
 #include <bit>
 #include <stdexcept>
 
-#include "engine/base/scope_exit.hpp"
 #include "engine/extension.hpp"
 #include "storage/api/pushing.hpp"
 #include "storage/capture/captured_buffers.hpp"
@@ -53,6 +53,10 @@ void after_wait(StorageCore& storage, BufferArgument access, const Access& await
     }
 }
 
+ViewAccess<std::byte> all_bytes(const BufferRange& range, Caller caller) noexcept {
+    return {Buffers::argument(range, AccessMode::overwrite, caller.location)};
+}
+
 // `box` is what the access refers to, if it has one.
 Task<> ready_with_care(Var handle, BufferArgument access, Region box) {
     StorageCore& storage = *static_cast<BufferState*>(access.buffer)->storage;
@@ -77,7 +81,7 @@ Storage::Storage(Engine& engine, const StorageOptions& options) : is_first_{true
 
 Storage::Storage(const detail::BufferRange& range) {
     if (!range.handle) {
-        throw std::invalid_argument{"cannot find the storage of a Buffer that is empty or moved from"};
+        throw std::invalid_argument{"cannot find the storage of an Object or a Buffer that is empty or moved from"};
     }
     core_ = BufferState::of(range).storage;
     core_->lifeline.acquire();
@@ -112,6 +116,52 @@ detail::BufferRange Storage::adopt(std::span<std::byte> memory, std::string_view
     }
     detail::BufferRange range = make(memory.size(), name, default_alignment_bytes, alignment_bytes);
     detail::wrap_memory(BufferState::of(range), memory, std::move(owner));
+    return range;
+}
+
+// Inside a capture, what a plain call would make anew must start anew at each launch.
+detail::BufferRange Storage::start_as_zeros(detail::BufferRange range, detail::Caller caller) {
+    if (detail::CapturedBuffers::in_progress(*core_) != nullptr) [[unlikely]] {
+        push(
+            {.name = "zeros"}, [](View<std::byte> all) { std::ranges::fill(all, std::byte{}); },
+            detail::all_bytes(range, caller));
+        return range;
+    }
+    BufferState& buffer = BufferState::of(range);
+    buffer.starts_as_zeros = true;
+    buffer.is_new.store(false, std::memory_order_relaxed);
+    if (!core_->devices.has_budget(0)) {  // No push knows that it is the first.
+        core_->core->tracking.wait_for_room(buffer.size_bytes);
+    }
+    return range;
+}
+
+detail::BufferRange Storage::make_object(const detail::ObjectType& type, std::string_view name) {
+    detail::BufferRange range = make(type.size_bytes, name, type.alignment_bytes, 1);
+    core_->objects.add(BufferState::of(range), type);
+    return range;
+}
+
+void Storage::start_with_value(const detail::BufferRange& range, detail::Caller caller) {
+    BufferState& state = BufferState::of(range);
+    detail::ObjectHead& object = detail::ObjectStore::head_of(state);
+    object.note_value();
+    core_->objects.admit(object);
+    detail::CapturedBuffers* captured = detail::CapturedBuffers::in_progress(*core_);
+    if (captured != nullptr && object.type->is_bytes) [[unlikely]] {
+        const std::span<const std::byte> value = detail::host_block(range);
+        const auto reset = [first = std::vector(value.begin(), value.end())](View<std::byte> all) {
+            std::ranges::copy(first, all.begin());
+        };
+        push({.name = "object"}, reset, detail::all_bytes(range, caller));
+    } else if (captured != nullptr) [[unlikely]] {
+        captured->forbid_changes(state);
+    }
+}
+
+detail::BufferRange Storage::make_result(const detail::ObjectType& type, const PushOptions* options) {
+    detail::BufferRange range = make_object(type, options != nullptr ? options->name : std::string_view{});
+    core_->objects.admit(detail::ObjectStore::head_of(BufferState::of(range)));
     return range;
 }
 
@@ -154,48 +204,12 @@ PoolStatistics Storage::statistics(Device device) const {
     return core_->devices.statistics(core_->devices.index_of(device));
 }
 
-void Storage::trim() { core_->devices.trim(); }
+void Storage::trim() {
+    core_->devices.trim();
+    core_->objects.trim();
+}
 
 namespace detail {
-
-// An operation brings the buffer to the host, and a `hold` step that is pushed with it keeps it there.
-Hold::Hold(StorageCore& storage, const BufferArgument& argument) {
-    Region region;
-    const Access source = resolve(storage, argument, region, "read");
-    auto& buffer = static_cast<BufferState&>(*argument.buffer);
-    buffer_.handle = Internals::share(buffer);
-    const Var ready = Internals::handle<Var>(storage.core->tracking.new_variable(buffer.name));
-    const auto bring = [](Context& context) { BodyData{context, {}}.succeed(); };
-    const PushOptions options{.name = "host_read"};
-    Ref hold;
-    try {
-        const ScopeExit keep{[&] { std::tie(step_, key_) = std::tie(hold.operation, hold.seq); }};
-        push_or_capture(storage, refer_to<false>(bring), std::array{source, overwrite(ready)}, &options,
-                        argument.location, &hold);
-        storage.core->waiting.wait(read(ready), never);
-        const ByteRange range = buffer.range(argument.slice.offset_bytes, argument.slice.size_bytes);
-        bytes_ = {buffer.block.load(std::memory_order_acquire) + range.begin, range.end - range.begin};
-        if (storage.checked != nullptr) {
-            bytes_ = storage.checked->open_guard(argument, bytes_);
-        }
-    } catch (...) {
-        release();
-        throw;
-    }
-}
-
-Hold::~Hold() {
-    if (BufferState::of(buffer_).storage->checked != nullptr) {
-        CheckedAccess::end_guard(bytes_);
-    }
-    release();
-}
-
-void Hold::release() noexcept {
-    if (step_ != nullptr) {
-        BufferState::of(buffer_).core->running.settle(*step_, key_, nullptr);
-    }
-}
 
 std::size_t size_in_bytes(std::size_t count, std::size_t element_bytes) {
     if (count > PTRDIFF_MAX / element_bytes) {

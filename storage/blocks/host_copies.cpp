@@ -1,6 +1,8 @@
 #include "storage/blocks/host_copies.hpp"
 
 #include <bit>
+#include <cstring>
+#include <vector>
 
 #include "engine/base/scope_exit.hpp"
 #include "storage/devices/probed.hpp"
@@ -19,9 +21,23 @@ void HostCopies::bring(StorageLock& lock, BufferState& buffer, ByteRange range, 
             continue;
         }
         const int from = std::countr_zero(missing->devices);  // The host, if it has them.
-        mutex_.while_busy(lock, buffer, [&] { copy(buffer, missing->range, from, device); });
+        mutex_.while_busy(lock, buffer, [&] {
+            missing->devices != 0 ? copy(buffer, missing->range, from, device) : zero(buffer, missing->range, device);
+        });
         buffer.change(missing->range, [&](DeviceSet devices) { return devices | only(device); });
         range.begin = missing->range.end;
+    }
+}
+
+void HostCopies::zero(BufferState& buffer, ByteRange range, int device) const {
+    std::byte* const block = buffer.residency().replica_on(device)->block.load(std::memory_order_acquire);
+    if (device == 0) {
+        std::memset(block + range.begin, 0, range.end - range.begin);
+        return;
+    }
+    const std::vector<std::byte> zeros(std::min(range.end - range.begin, relay_bytes));
+    for (std::size_t at = range.begin; at < range.end; at += zeros.size()) {
+        devices_.space(device).options.copy_in(block + at, zeros.data(), std::min(zeros.size(), range.end - at));
     }
 }
 

@@ -11,10 +11,11 @@ public:
     HostCopies(Core& core, StorageMutex& mutex, Devices& devices) noexcept
         : core_{core}, mutex_{mutex}, devices_{devices} {}
 
-    /// Copies to the device whatever it lacks of the range.
+    /// Copies to the device whatever it lacks of the range. Bytes that no device has become zeros.
     void bring(StorageLock& lock, BufferState& buffer, ByteRange range, int device);
 
 private:
+    void zero(BufferState& buffer, ByteRange range, int device) const;
     void copy(BufferState& buffer, ByteRange range, int from, int to) const;
 
     Core& core_;

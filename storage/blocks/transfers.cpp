@@ -19,11 +19,12 @@ void Transfers::fetch(StorageLock& lock, ByteRange range, Replica& target, Devic
             mutex_.wait(lock);
             continue;
         }
-        Replica& source = choose_source(buffer, run->devices);
+        const bool are_zeros = run->devices == 0;  // The host makes those.
+        Replica& source = are_zeros ? buffer.residency().host : choose_source(buffer, run->devices);
         const bool passes_host = target.device == 0 || source.gpu == nullptr;
         if (passes_host && buffer.residency().host.block.load(std::memory_order_relaxed) == nullptr) {
             host_blocks_.take_host_block_now(lock, buffer);
-        } else if (source.device != 0 && source.gpu == nullptr) {
+        } else if (are_zeros || (source.device != 0 && source.gpu == nullptr)) {
             host_copies_.bring(lock, buffer, run->range, 0);
         } else {
             transfer(lock, run->range, source, target, after_writers);

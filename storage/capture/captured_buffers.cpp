@@ -31,6 +31,11 @@ CapturedBuffers& CapturedBuffers::of(Sequence& sequence, StorageCore& storage) {
     return static_cast<CapturedBuffers&>(*added.second);
 }
 
+CapturedBuffers* CapturedBuffers::in_progress(StorageCore& storage) {
+    const Capture* capture = Capture::here();
+    return capture != nullptr && capture->sequence.core == storage.core ? &of(capture->sequence, storage) : nullptr;
+}
+
 CapturedBuffers::CapturedBuffers(Sequence& sequence, StorageCore& storage) : sequence_{sequence}, storage_{storage} {
     storage_.lifeline.acquire();
 }
@@ -39,6 +44,14 @@ void CapturedBuffers::add(BodyRef body, std::span<const Access> accesses, const 
                           SourceLocation location) {
     const PushOptions given = options != nullptr ? *options : PushOptions{};
     storage_.core->tracking.check_options(given);
+    for (const Access& access : accesses) {
+        const Variable& variable = *Internals::variable(access);
+        if (access.mode() != AccessMode::read && unrepeatable_.contains(variable.id)) {
+            Capture::here()->fail("make and then change " + static_cast<const BufferState&>(variable).label(),
+                                  "each launch would go on from what the last one left in it. To start anew each "
+                                  "time, make it with submit. To go on, make it before the capture.");
+        }
+    }
     sequence_.add(body, accesses, given, location).layer = this;
 }
 
@@ -46,15 +59,15 @@ void CapturedBuffers::end_capture(Sequence& sequence, ReplayStatistics& statisti
     plan_temporaries(sequence, storage_, *this, statistics);
 }
 
-// A budget plans for each operation at its push. A CUDA graph cannot follow a buffer whose size changes, and its
-// bodies would not see each other's writes through two wraps of the same memory.
+// A budget plans for each operation at its push. A CUDA graph cannot follow a buffer whose size changes, nor call a
+// body that uses an object, and its bodies would not see each other's writes through two wraps of the same memory.
 bool CapturedBuffers::can_join(const Captured& operation) const noexcept {
     const int device = Internals::state(operation.options.device);
     const auto stays_out_of_graphs = [&](Use use) {
         const BufferState* buffer = BufferState::of(use.variable());
-        return buffer != nullptr && (buffer->unsized || storage_.core->tracking.with_graph([&](Graph&) {
-                   return buffer->shape == Variable::Shape::aliased;
-               }));
+        return buffer != nullptr &&
+               (buffer->unsized || buffer->is_object ||
+                storage_.core->tracking.with_graph([&](Graph&) { return buffer->shape == Variable::Shape::aliased; }));
     };
     return storage_.checked == nullptr && !storage_.devices.has_budget(device) && operation.renewals.empty() &&
            (!is_gpu(device) || std::ranges::none_of(operation.arguments, stays_out_of_graphs));

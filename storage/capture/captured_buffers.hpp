@@ -1,6 +1,8 @@
 // What a replay needs of the storage whose buffers its operations name.
 #pragma once
 
+#include <unordered_set>
+
 #include "engine/capture/sequence.hpp"
 #include "storage/core/storage_core.hpp"
 
@@ -14,11 +16,16 @@ class CapturedBuffers final : public ReplayLayer {
 public:
     /// The sequence's layer for that storage, which the first call makes.
     static CapturedBuffers& of(Sequence& sequence, StorageCore& storage);
+    /// The same for the calling thread's capture. Null unless that takes the pushes of this storage.
+    static CapturedBuffers* in_progress(StorageCore& storage);
     CapturedBuffers(Sequence& sequence, StorageCore& storage);
     ~CapturedBuffers() override { storage_.lifeline.release(); }
 
     /// For `push_or_capture`, which has checked the accesses.
     void add(BodyRef body, std::span<const Access> accesses, const PushOptions* options, SourceLocation location);
+    /// For an object that was made inside the capture, and whose first value no launch can bring back. `add` then
+    /// refuses to change it.
+    void forbid_changes(const BufferState& object) { unrepeatable_.insert(object.id); }
 
     void end_capture(Sequence& sequence, ReplayStatistics& statistics) override;
     [[nodiscard]] bool can_join(const Captured& operation) const noexcept override;
@@ -30,6 +37,7 @@ public:
 private:
     Sequence& sequence_;
     StorageCore& storage_;
+    std::unordered_set<std::uint64_t> unrepeatable_;  // Ids.
 };
 
 }  // namespace rwflow::detail

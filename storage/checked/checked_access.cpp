@@ -243,13 +243,16 @@ void CheckedAccess::compare(const Staging& staging) noexcept {
 
 std::span<std::byte> CheckedAccess::open_guard(const BufferArgument& argument, std::span<std::byte> bytes) {
     const BufferState& buffer = static_cast<const BufferState&>(*argument.buffer);
-    if (bytes.empty() || !may_move(buffer, false)) {
+    const bool writes = argument.mode != AccessMode::read;
+    if (bytes.empty() || !may_move(buffer, writes)) {
         return bytes;
     }
-    const BufferBytes piece{bytes.data(), bytes.data() + bytes.size(), &buffer, argument.slice.offset_bytes};
-    const Window* window = open_window(
-        {.whole = piece, .runs = {piece}},
-        "the guard " + operation_label("host_read", argument.location.file, argument.location.line, 0), nullptr, false);
+    const BufferBytes piece{bytes.data(), bytes.data() + bytes.size(), &buffer, argument.slice.offset_bytes, writes};
+    const Window* window =
+        open_window({.whole = piece, .runs = {piece}},
+                    "the guard " + operation_label(writes ? "host_write" : "host_read", argument.location.file,
+                                                   argument.location.line, 0),
+                    nullptr, false);
     if (window == nullptr) {
         warn_of_no_room();
     }

@@ -38,7 +38,7 @@ public:
     /// Hashes again. Call it before the closure is destroyed, which may own wrapped memory.
     static void compare(const Staging& staging) noexcept;
 
-    /// Returns what the guard shows, which must be passed to `end_guard`.
+    /// Returns what the guard shows, which must be passed to `end_guard`. A guard that writes copies it back first.
     [[nodiscard]] std::span<std::byte> open_guard(const BufferArgument& argument, std::span<std::byte> bytes);
     static void end_guard(std::span<std::byte> shown) noexcept;
 

@@ -5,6 +5,7 @@ namespace rwflow::detail {
 StorageCore::StorageCore(std::shared_ptr<Core> engine, const StorageOptions& options)
     : core{std::move(engine)},
       devices{*core, mutex, options},
+      objects{*core, mutex, devices, lifeline, options.pooled},
       checked{core->options.checked_access
                   ? std::make_unique<CheckedAccess>(*core, devices, options.resource == nullptr)
                   : nullptr} {

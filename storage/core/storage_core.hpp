@@ -20,6 +20,7 @@ public:
     Lifeline lifeline;  // The first `Storage` owns it. The others, and the buffers, depend on it.
     StorageMutex mutex{*core};
     Devices devices;
+    ObjectStore objects;
     const std::unique_ptr<CheckedAccess> checked;  // Null unless `Options::checked_access`.
     Reviewer reviewer{*core, mutex, devices};
     HostBlocks host_blocks{*core, mutex, devices, reviewer};

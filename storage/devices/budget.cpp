@@ -133,6 +133,14 @@ void Budget::note_free() noexcept {
     grant_waiting(quick_refusals);
 }
 
+void Budget::recount_objects(std::size_t before_bytes, std::size_t after_bytes) noexcept {
+    if (limited()) {
+        object_bytes_ += Wide{after_bytes} - before_bytes;
+        held_bytes_ += Wide{after_bytes} - before_bytes;
+        after_bytes < before_bytes ? note_free() : void();
+    }
+}
+
 // The replicas that are not granted yet, each once.
 template <class Visit>
 void Budget::for_each_wanted(const Request& request, Visit&& visit) {
@@ -187,7 +195,7 @@ bool Budget::may_grant(const Request& request, bool in_order) {
     }
     const Wide bytes = wanted_bytes(request);
     const Wide level = held_bytes_ + bytes;
-    if (level > limit_bytes_) {
+    if (bytes != 0 && level > limit_bytes_) {
         return false;
     }
     if (!in_order || (bytes == 0 && !is_late(request))) {
@@ -270,7 +278,7 @@ std::string Budget::explain(const Request& request) {
     std::vector<const Replica*> live;
     std::ranges::copy_if(granted_, std::back_inserter(live),
                          [&](const Replica* each) { return each != request.single; });
-    std::size_t other_bytes = 0;
+    std::size_t other_bytes = narrowed(object_bytes_);
     if (shared_pool_ != nullptr) {
         other_bytes = shared_pool_->statistics().live_bytes;
         std::erase_if(live, [](const Replica* each) { return each->buffer.size_bytes < always_counted_bytes; });
@@ -283,6 +291,7 @@ std::string Budget::explain(const Request& request) {
     text += request.exhausted_at ? "its memory resource has no room. " : "";
     text += limited() ? "the budget is " + in_words(limit_bytes_) : "there is no budget";
     text += ", and " + describe_use(std::move(live), other_bytes);
+    text += object_bytes_ != 0 ? ". Objects own " + in_words(object_bytes_) : "";
     return text + (request.exhausted_at ? ". Drop buffers sooner." : ". Drop buffers sooner, or raise budget_bytes.");
 }
 

@@ -76,6 +76,8 @@ public:
     void release(Replica& replica) noexcept;
     /// A block that this budget has not counted is back in the pool.
     void note_free() noexcept;
+    /// An object that owned so much now owns so much. This may take the level past the limit.
+    void recount_objects(std::size_t before_bytes, std::size_t after_bytes) noexcept;
 
     /// Grants the request, refuses it, or leaves it waiting. Later, a request that waits is woken: its signal is
     /// raised, or its operation submitted again.
@@ -119,6 +121,7 @@ private:
     const std::string device_label_;
     const Pool* shared_pool_ = nullptr;
     Wide held_bytes_ = 0;
+    Wide object_bytes_ = 0;  // A part of `held_bytes_`.
     std::uint64_t frees_ = 0;
     std::uint64_t mark_ = 0;
     std::uint64_t reservations_ = 0;

@@ -47,7 +47,14 @@ struct BufferState : Variable {
         }
     }
     [[nodiscard]] std::size_t known_bytes() const noexcept { return size_bytes == unknown_size ? 0 : size_bytes; }
-    [[nodiscard]] std::string label() const { return name.empty() ? "an unnamed buffer" : quote(name); }
+    /// From the first byte of the region to its last, in one of the buffer's blocks. Null stands for all.
+    [[nodiscard]] std::span<std::byte> bytes_in(std::byte* start, const Region* region) const noexcept {
+        return region == nullptr ? std::span{start, known_bytes()}
+                                 : std::span{start + (region->begin - origin()), region->end - region->begin};
+    }
+    [[nodiscard]] std::string label() const {
+        return !name.empty() ? quote(name) : is_object ? "an unnamed object" : "an unnamed buffer";
+    }
 
     /// These three call the methods of `copies` under the lock that guards it.
     [[nodiscard]] std::optional<Copies::Run> first_missing(ByteRange range, DeviceSet devices) const noexcept {
@@ -83,6 +90,8 @@ struct BufferState : Variable {
     bool unsized : 1 = false;
     bool wrapped : 1 = false;
     bool wants_pinned : 1 = false;
+    bool starts_as_zeros : 1 = false;  // Whoever needs bytes that no device has, fills them with zeros.
+    bool is_object : 1 = false;        // See Note [Objects].
 
 private:
     using Locks = decltype(Core::data_locks);

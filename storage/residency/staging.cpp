@@ -29,13 +29,15 @@ void Staging::add(BufferState& buffer, const Region* region, AccessMode mode, bo
     has_box |= region != nullptr && !region->is_range();
     buffer.for_each_run(region, [&](ByteRange run) {
         uses.push_back({&buffer, run.begin, run.end - run.begin, mode});
+        uses.back().takes_zeros = buffer.starts_as_zeros || produces;
     });
 }
 
 const BufferUse* first_unwritten(const Staging& staging) noexcept {
     const auto found = std::ranges::find_if(staging.uses, [](const BufferUse& use) {
-        return !use.produces && (use.state->size_bytes == unknown_size ||
-                                 (sees_data(use) && use.state->first_missing(range_of(use), ~DeviceSet{0})));
+        return !use.produces &&
+               (use.state->size_bytes == unknown_size ||
+                (sees_data(use) && !use.takes_zeros && use.state->first_missing(range_of(use), ~DeviceSet{0})));
     });
     return found != staging.uses.end() ? &*found : nullptr;
 }

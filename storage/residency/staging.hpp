@@ -16,8 +16,9 @@ struct BufferUse {
     std::size_t size_bytes = 0;
     AccessMode mode = AccessMode::read;
     bool produces = false;
-    bool started = false;  // The body has had its view.
-    bool listed = false;   // Among the `WrapUses` of its buffer.
+    bool started = false;      // The body has had its view.
+    bool listed = false;       // Among the `WrapUses` of its buffer.
+    bool takes_zeros = false;  // For the bytes that nobody has written.
 };
 
 inline ByteRange range_of(const BufferUse& use) noexcept { return use.state->range(use.offset_bytes, use.size_bytes); }

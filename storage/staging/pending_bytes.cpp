@@ -20,7 +20,7 @@ std::size_t PendingBytes::take_new_bytes(std::span<const Access> accesses, int d
     std::size_t lent_bytes = 0;
     for (const Access& access : accesses) {
         BufferState* buffer = accessed_buffer(access);
-        if (buffer == nullptr) {
+        if (buffer == nullptr || buffer->is_object) {
             continue;
         }
         bool allocates = is_first_on_host(access);

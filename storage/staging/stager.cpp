@@ -20,13 +20,25 @@ bool Stager::Attended::admit(Operation& admitted) noexcept {
     return is_gpu(device) ? stager.gpu_stager_.admit(*this) : stager.host_stager_.admit(*this);
 }
 
+// On a GPU this comes when the operation is issued, since the body of its successor may run from then on.
+void Stager::Attended::leave_objects(std::exception_ptr& error) noexcept {
+    if (operation != nullptr) {
+        ObjectStore::note_writes(operation->uses());
+        ObjectStore::compare(read_objects, error);
+    }
+}
+
 void Stager::Attended::issued(bool skipped, std::exception_ptr& error) noexcept {
+    leave_objects(error);
     stager.gpu_stager_.note_issued(*this, !skipped && error == nullptr, error);
 }
 
 void Stager::Attended::finish(bool skipped, std::exception_ptr& error) noexcept {
     if (stager.checked_ != nullptr) [[unlikely]] {
         CheckedAccess::compare(*this);
+    }
+    if (!is_gpu(device)) {
+        leave_objects(error);
     }
     stager.finish(*this, !skipped && error == nullptr, error);
 }
@@ -75,13 +87,18 @@ void Stager::give_back(Staging& staging) noexcept {
 }
 
 void Stager::add(Staging& staging, BufferState& buffer, const Region* region, AccessMode mode, bool produces) {
-    residencies_.make_residency(buffer);
-    staging.add(buffer, region, mode, produces);
+    if (!buffer.is_object) {
+        residencies_.make_residency(buffer);
+        staging.add(buffer, region, mode, produces);
+    }
 }
 
 void Stager::start(Staging& staging) {
     if (core_.injects_faults) [[unlikely]] {
         fail_if_hit(staging);
+    }
+    if (checked_ != nullptr) [[unlikely]] {
+        ObjectStore::hash_reads(staging.operation->uses(), static_cast<Attended&>(staging).read_objects);
     }
     if (is_gpu(staging.device)) {
         if (std::exception_ptr& error = staging.operation->extras->body_error; error != nullptr) {

@@ -10,6 +10,7 @@
 #include "storage/residency/storage_mutex.hpp"
 #include "storage/staging/gpu_stager.hpp"
 #include "storage/staging/host_stager.hpp"
+#include "storage/staging/object_store.hpp"
 #include "storage/staging/pending_bytes.hpp"
 
 namespace rwflow::detail {
@@ -36,7 +37,7 @@ public:
     /// An empty staging, which `finish` or `give_back` takes back.
     Staging& take_staging(int device);
     void give_back(Staging& staging) noexcept;
-    /// Adds an access. A null region is the whole buffer.
+    /// Adds an access, unless it is to an object. A null region is the whole buffer.
     void add(Staging& staging, BufferState& buffer, const Region* region, AccessMode mode, bool produces);
     /// For the push of an operation to a device, once its accesses are added: see `WrapUses`.
     void list_wrap_uses(Staging& staging);
@@ -60,8 +61,10 @@ private:
         bool admit(Operation& admitted) noexcept override;
         void issued(bool skipped, std::exception_ptr& error) noexcept override;
         void finish(bool skipped, std::exception_ptr& error) noexcept override;
+        void leave_objects(std::exception_ptr& error) noexcept;
 
         Stager& stager;
+        ObjectStore::Hashes read_objects;
         Attended* next_spare = nullptr;
     };
 

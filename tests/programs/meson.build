@@ -38,6 +38,8 @@ programs = {
       'storage/checked_test.cpp': {},
       'storage/coroutine_test.cpp': {},
       'storage/device_test.cpp': {},
+      'storage/host_write_test.cpp': {},
+      'storage/object_test.cpp': {},
       'storage/pending_bytes_test.cpp': {},
       'storage/random_buffers_test.cpp': {},
       'storage/views_test.cpp': {},

@@ -45,6 +45,9 @@ public:
 
     /// The number of writers that have ended, however they ended (rule 4). Never blocks.
     [[nodiscard]] std::uint64_t version() const noexcept;
+    /// The number of writers that have been pushed, ended or not. If it is the same at two times, nothing that was
+    /// pushed between them changes the data. A replay's writers count at each launch. Waits for no operation.
+    [[nodiscard]] std::uint64_t writers_pushed() const;
     [[nodiscard]] std::string_view name() const noexcept;
 
     explicit operator bool() const noexcept { return state_ != nullptr; }
@@ -70,6 +73,7 @@ namespace detail {
 /// What the storage adds to an access.
 struct AccessTag {
     static constexpr std::uint8_t of_buffer = 8;
+    /// The operation decides the size. Where that is fixed, it takes zeros for the bytes that nobody has written.
     static constexpr std::uint8_t produces = 16;
 };
 

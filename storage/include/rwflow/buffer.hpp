@@ -54,6 +54,9 @@ public:
         return range_.size_bytes == detail::unknown_size ? std::nullopt : std::optional{range_.size_bytes / sizeof(T)};
     }
     [[nodiscard]] std::string_view name() const noexcept { return range_.handle.name(); }
+    /// As `Var::writers_pushed`. All parts of a buffer share one count, which a push raises once for each part that it
+    /// writes. From the first call on, a wrap also counts the writers of other wraps that share a byte with it.
+    [[nodiscard]] std::uint64_t writers_pushed() const { return range_.handle.writers_pushed(); }
     /// Whether `device` holds what the writers that have ended left in it. Never blocks.
     [[nodiscard]] bool is_on(Device device) const { return detail::is_on(range_, device); }
 
@@ -151,7 +154,8 @@ detail::OutputAccess<T> produce(const Buffer<T>& buffer, detail::Caller caller =
     return {detail::Buffers::argument(buffer, AccessMode::overwrite, caller, true)};
 }
 
-/// The cause of an `OpError` whose operation would have seen elements that nothing has written.
+/// The cause of an `OpError` whose operation would have seen elements that nothing has written, or an object without
+/// a value.
 class RWFLOW_API Unwritten : public std::logic_error {
 public:
     using std::logic_error::logic_error;

@@ -15,6 +15,7 @@
 #include <rwflow/gpu.hpp>
 #include <rwflow/group.hpp>
 #include <rwflow/library_threads.hpp>
+#include <rwflow/object.hpp>
 #include <rwflow/observe.hpp>
 #include <rwflow/options.hpp>
 #include <rwflow/parallel_for.hpp>

@@ -8,7 +8,8 @@
 
 #include <functional>
 #include <memory>
-#include <rwflow/detail/buffer_body.hpp>
+#include <rwflow/detail/object_body.hpp>
+#include <rwflow/host_guard.hpp>
 #include <rwflow/pool.hpp>
 #include <string>
 
@@ -36,56 +37,9 @@ struct DeviceOptions {
     std::size_t budget_bytes = 0;
 };
 
-namespace detail {
-
-/// The untyped half of a `HostGuard`.
-class RWFLOW_API Hold {
-public:
-    Hold(StorageCore& storage, const BufferArgument& argument);
-    Hold(const Hold&) = delete;
-    Hold& operator=(const Hold&) = delete;
-    ~Hold();
-
-    [[nodiscard]] std::span<std::byte> bytes() const noexcept { return bytes_; }
-
-private:
-    void release() noexcept;
-
-    BufferRange buffer_;
-    Operation* step_ = nullptr;
-    std::uint64_t key_ = 0;
-    std::span<std::byte> bytes_;
-};
-
-}  // namespace detail
-
-/// A view for the thread that asked for it. While it lives, later writers of the buffer wait, and a wait of
-/// that thread that depends on one of them throws `Deadlock`.
-template <class T>
-class HostGuard {
-public:
-    [[nodiscard]] const T* data() const noexcept { return view_.data(); }
-    [[nodiscard]] std::size_t size() const noexcept { return view_.size(); }
-    [[nodiscard]] bool empty() const noexcept { return view_.empty(); }
-    [[nodiscard]] const T* begin() const noexcept { return view_.begin(); }
-    [[nodiscard]] const T* end() const noexcept { return view_.end(); }
-    const T& operator[](std::size_t index) const noexcept { return view_[index]; }
-
-    operator View<const T>() const& noexcept { return view_; }
-    operator View<const T>() const&& = delete;  // The view would outlive its guard.
-
-private:
-    friend class Storage;
-    HostGuard(detail::StorageCore& storage, const detail::BufferArgument& argument)
-        : hold_{storage, argument}, view_{detail::Views::view<const T>(hold_.bytes())} {}
-
-    detail::Hold hold_;
-    View<const T> view_;
-};
-
-/// Makes buffers, and pushes the operations on them to an engine.
+/// Makes buffers and objects, and pushes the operations on them to an engine.
 ///
-/// Any thread may call any member. Buffers and pending operations may outlive it. A buffer of another
+/// Any thread may call any member. Buffers, objects and pending operations may outlive it. A handle of another
 /// `Storage`, and so of another engine, is refused with `std::invalid_argument`.
 class RWFLOW_API Storage {
 public:
@@ -102,6 +56,10 @@ public:
     [[nodiscard]] static Storage of(const Buffer<T>& buffer) {
         return Storage{detail::Buffers::range(buffer)};
     }
+    template <class T>
+    [[nodiscard]] static Storage of(const Object<T>& object) {
+        return Storage{detail::Objects::range(object)};
+    }
 
     /// `count` elements, not yet written. A buffer of none takes no block, and counts as written.
     /// @throws std::length_error      if their size overflows.
@@ -111,6 +69,14 @@ public:
                                    std::size_t alignment_bytes = default_alignment_bytes) {
         return detail::Buffers::make<T>(
             make(detail::size_in_bytes(count, sizeof(T)), name, alignment_bytes, alignof(T)));
+    }
+    /// As `buffer`, but the elements count as written, with every byte 0. It takes no memory before its first use.
+    template <class T>
+    [[nodiscard]] Buffer<T> zeros(std::size_t count, std::string_view name = {},
+                                  std::size_t alignment_bytes = default_alignment_bytes,
+                                  detail::Caller caller = detail::here()) {
+        return detail::Buffers::make<T>(
+            start_as_zeros(make(detail::size_in_bytes(count, sizeof(T)), name, alignment_bytes, alignof(T)), caller));
     }
     /// As `buffer`, and on the host in page-locked memory, so that copies to and from a GPU hold up no thread.
     /// Without a GPU it is an ordinary buffer.
@@ -134,8 +100,18 @@ public:
         return detail::Buffers::make<T>(adopt(std::as_writable_bytes(memory), name, owner, alignof(T)));
     }
 
-    /// As `Engine::push`. The body takes a `Context&` if it likes, and then one view for each access to a buffer.
-    /// For a `std::vector` of accesses it takes a `std::vector` of views; for an access to a `Var`, nothing.
+    /// An object that starts as `value`. As a push does, this waits while too much memory is pending (rule 13).
+    template <class T>
+    [[nodiscard]] Object<T> object(T value, std::string_view name = {}, detail::Caller caller = detail::here()) {
+        detail::BufferRange range = make_object(detail::object_type<T>, name);
+        ::new (static_cast<void*>(detail::host_block(range).data())) T(std::move(value));
+        start_with_value(range, caller);
+        return detail::Objects::make<T>(std::move(range));
+    }
+
+    /// As `Engine::push`. The body takes a `Context&` if it likes, and then a view for each access to a buffer and a
+    /// reference for each access to an object. For a `std::vector` of accesses it takes a `std::vector` of views, or of
+    /// `std::reference_wrapper`s. For an access to a `Var` it takes nothing.
     template <class Body, detail::PushArgument... Accesses>
     void push(const PushOptions& options, Body&& body, const Accesses&... accesses) {
         push_as<false>(&options, std::forward<Body>(body), accesses...);
@@ -143,6 +119,20 @@ public:
     template <class Body, detail::PushArgument... Accesses>
     void push(Body&& body, const Accesses&... accesses) {
         push_as<false>(nullptr, std::forward<Body>(body), accesses...);
+    }
+    /// A `push` whose return value becomes an object, named as the operation is. A body that returns a `Task<T>` gives
+    /// an `Object<T>`, and one that returns nothing gives an `Object<void>`. If the body fails, the object is poisoned.
+    template <class Body, detail::PushArgument... Accesses>
+    auto submit(const PushOptions& options, Body&& body, const Accesses&... accesses) {
+        return submit_as(&options, {"unknown", 0}, std::forward<Body>(body), accesses...);
+    }
+    template <class Body, detail::PushArgument First, detail::PushArgument... Rest>
+    auto submit(Body&& body, const First& first, const Rest&... rest) {
+        return submit_as(nullptr, {"unknown", 0}, std::forward<Body>(body), first, rest...);
+    }
+    template <class Body>
+    auto submit(Body&& body, detail::Caller caller = detail::here()) {
+        return submit_as(nullptr, caller.location, std::forward<Body>(body));
     }
     /// The body takes a `Completion` before the views, which are valid until that is settled.
     template <class Body, detail::PushArgument... Accesses>
@@ -161,37 +151,46 @@ public:
             {.name = "prefetch", .lane = Lane::copy, .device = device}, [](View<const T>) {}, read(buffer, caller));
     }
 
-    /// Waits for the buffer's writers, brings it to the host, and holds later writers off.
+    /// Waits for the writers of a buffer or an object, brings it to the host, and returns a guard that holds later
+    /// writers off: a `HostGuard<T>`, or an `ObjectGuard<const T>`.
     /// @throws OpError  if it is poisoned or unwritten, or the host has no room for it.
-    template <class T>
-    [[nodiscard]] HostGuard<T> host_read(const Buffer<T>& buffer, detail::Caller caller = detail::here()) {
-        return {*core_, read(buffer, caller)};
+    template <detail::Guarded Handle>
+    [[nodiscard]] typename detail::Guards<Handle>::Reader host_read(const Handle& handle,
+                                                                    detail::Caller caller = detail::here()) {
+        return {*core_, read(handle, caller)};
+    }
+    /// As `host_read`, but ordered and counted as a `write`, which ends with its guard: a `HostWriteGuard<T>`, or an
+    /// `ObjectGuard<T>`. Elements that nothing has written start as zeros.
+    template <detail::Guarded Handle>
+    [[nodiscard]] typename detail::Guards<Handle>::Writer host_write(const Handle& handle,
+                                                                     detail::Caller caller = detail::here()) {
+        return {*core_, write(handle, caller)};
     }
 
-    /// As those of `Engine`, for `read(buffer)` or `write(buffer)`. They move no data.
+    /// As those of `Engine`, for a buffer or an object, or for its `read` or `write`. They move no data.
     void wait(const detail::BufferArgument& access);
     bool wait_for(const detail::BufferArgument& access, std::chrono::duration<double> timeout);
-    template <class T>
-    void wait(const Buffer<T>& buffer) {
-        wait(read(buffer));
+    template <detail::Guarded Handle>
+    void wait(const Handle& handle) {
+        wait(read(handle));
     }
-    template <class T>
-    bool wait_for(const Buffer<T>& buffer, std::chrono::duration<double> timeout) {
-        return wait_for(read(buffer), timeout);
+    template <detail::Guarded Handle>
+    bool wait_for(const Handle& handle, std::chrono::duration<double> timeout) {
+        return wait_for(read(handle), timeout);
     }
     Task<> ready(const detail::BufferArgument& access);
-    template <class T>
-    Task<> ready(const Buffer<T>& buffer) {
-        return ready(read(buffer));
+    template <detail::Guarded Handle>
+    Task<> ready(const Handle& handle) {
+        return ready(read(handle));
     }
     [[nodiscard]] std::string explain(const detail::BufferArgument& access);
-    template <class T>
-    [[nodiscard]] std::string explain(const Buffer<T>& buffer) {
-        return explain(read(buffer));
+    template <detail::Guarded Handle>
+    [[nodiscard]] std::string explain(const Handle& handle) {
+        return explain(read(handle));
     }
-    template <class T>
-    void clear_error(const Buffer<T>& buffer) {
-        heal(write(buffer));
+    template <detail::Guarded Handle>
+    void clear_error(const Handle& handle) {
+        heal(write(handle));
     }
 
     /// For `PushOptions::device` in this storage. There can be 31.
@@ -207,7 +206,6 @@ private:
 
     template <bool Async, class Body, class... Accesses>
     void push_as(const PushOptions* options, Body&& body, const Accesses&... accesses) {
-        static_assert((!std::is_same_v<Accesses, Access> || ...), "without a buffer, use Engine::push");
         using Closure = detail::BufferBody<std::decay_t<Body>, Accesses...>;
         detail::PerAccess<Access, Accesses...> all;
         detail::PerAccess<detail::Slice, Accesses...> slices;
@@ -217,7 +215,18 @@ private:
         }
         detail::PushList list{all, slices.data()};
         (detail::Passing<Accesses>::list(accesses, list), ...);
-        submit(detail::refer_to<Async>(Closure{std::forward<Body>(body), accesses...}), list, options);
+        push_listed(detail::refer_to<Async>(Closure{std::forward<Body>(body), accesses...}), list, options);
+    }
+    // `location` serves if no access has one.
+    template <class Body, class... Accesses>
+    auto submit_as(const PushOptions* options, SourceLocation location, Body&& body, const Accesses&... accesses) {
+        using Producer = detail::ResultBody<std::decay_t<Body>, Accesses...>;
+        using Result = typename Producer::Result;
+        detail::BufferRange range = make_result(detail::object_type<detail::Slot<Result>>, options);
+        push_as<false>(options, Producer{std::in_place, std::forward<Body>(body)},
+                       detail::ResultAccess{detail::Buffers::argument(range, AccessMode::overwrite, location)},
+                       accesses...);
+        return detail::Objects::make<Result>(std::move(range));
     }
 
     detail::BufferRange make(std::size_t size_bytes, std::string_view name, std::size_t alignment_bytes,
@@ -225,7 +234,11 @@ private:
     static detail::BufferRange pin(detail::BufferRange range) noexcept;
     detail::BufferRange adopt(std::span<std::byte> memory, std::string_view name, std::shared_ptr<void> owner,
                               std::size_t alignment_bytes);
-    void submit(detail::BodyRef body, detail::PushList& list, const PushOptions* options);
+    detail::BufferRange start_as_zeros(detail::BufferRange range, detail::Caller caller);
+    detail::BufferRange make_object(const detail::ObjectType& type, std::string_view name);
+    void start_with_value(const detail::BufferRange& range, detail::Caller caller);
+    detail::BufferRange make_result(const detail::ObjectType& type, const PushOptions* options);
+    void push_listed(detail::BodyRef body, detail::PushList& list, const PushOptions* options);
     void heal(const detail::BufferArgument& access);
 
     detail::StorageCore* core_ = nullptr;

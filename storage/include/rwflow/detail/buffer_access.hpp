@@ -23,7 +23,7 @@ struct Slice {
     const Region* box;       // Null, or only these of them, counted from `offset_bytes`. The view spans the box.
 };
 
-/// A buffer, or a part of one.
+/// A buffer, a part of one, or an object.
 struct BufferRange {
     Var handle;
     std::size_t offset_bytes = 0;

@@ -37,6 +37,19 @@ struct PassingOne {
     static void list(const auto& access, PushList& out) noexcept { out.add(access); }
 };
 
+/// For a `std::vector` of accesses.
+struct PassingList {
+    static constexpr bool fixed = false;
+    static std::uint32_t keep(const auto& accesses) noexcept { return static_cast<std::uint32_t>(accesses.size()); }
+    static std::size_t length(std::uint32_t kept) noexcept { return kept; }
+    static std::size_t count(const auto& accesses) noexcept { return accesses.size(); }
+    static void list(const auto& accesses, PushList& out) noexcept {
+        for (const auto& access : accesses) {
+            out.add(access);
+        }
+    }
+};
+
 template <>
 struct Passing<Access> : PassingOne {
     static std::tuple<> pass(Passed /*passed*/, NothingKept /*kept*/) noexcept { return {}; }
@@ -57,18 +70,7 @@ struct Passing<OutputAccess<T>> : PassingOne {
 };
 
 template <class T>
-struct Passing<std::vector<ViewAccess<T>>> {
-    static constexpr bool fixed = false;
-    static std::uint32_t keep(const std::vector<ViewAccess<T>>& accesses) noexcept {
-        return static_cast<std::uint32_t>(accesses.size());
-    }
-    static std::size_t length(std::uint32_t kept) noexcept { return kept; }
-    static std::size_t count(const std::vector<ViewAccess<T>>& accesses) noexcept { return accesses.size(); }
-    static void list(const std::vector<ViewAccess<T>>& accesses, PushList& out) noexcept {
-        for (const ViewAccess<T>& access : accesses) {
-            out.add(access);
-        }
-    }
+struct Passing<std::vector<ViewAccess<T>>> : PassingList {
     static std::tuple<std::vector<View<T>>> pass(Passed passed, std::uint32_t /*kept*/) {
         std::vector<View<T>> views;
         views.reserve(passed.count);
@@ -126,6 +128,11 @@ struct KeptItems<std::index_sequence<Index...>, Arguments...> : KeptItem<Index, 
     }
 };
 
+/// The tuple of all that a body gets for those arguments.
+template <class... Arguments>
+using GivenFor = decltype(std::declval<KeptItems<std::index_sequence_for<Arguments...>, Arguments...>>().pass(
+    std::declval<BodyData>(), nullptr));
+
 /// How a body is called with `Given`, a tuple of all that follows its `Context`.
 template <class Body, class Given>
 struct CallOf;
@@ -141,7 +148,7 @@ struct CallOf<Body, std::tuple<Given...>> {
 template <class Body, class... Arguments>
 class BufferBody {
     using Kept = KeptItems<std::index_sequence_for<Arguments...>, Arguments...>;
-    using Given = decltype(std::declval<Kept>().pass(std::declval<BodyData>(), nullptr));
+    using Given = GivenFor<Arguments...>;
     template <class... Done>
     using Call = CallOf<Body, decltype(std::tuple_cat(std::declval<std::tuple<Done...>>(), std::declval<Given>()))>;
 
@@ -155,8 +162,8 @@ public:
     template <class... Done>
     std::conditional_t<Call<Done...>::returns_task, Task<>, void> operator()(Context& context, Done... done) {
         static_assert(Call<Done...>::is_possible,
-                      "a body takes one view for each buffer that it declares, in order: "
-                      "View<const T> for read, Output<T> for produce, and otherwise View<T>");
+                      "a body takes one argument for each buffer or object that it declares, in order: "
+                      "View<const T> or const T& for read, Output<T> for produce, and otherwise View<T> or T&");
         if constexpr (Call<Done...>::returns_task) {
             return call_as_task<Call<>::takes_context>(context, std::make_index_sequence<std::tuple_size_v<Given>>{});
         } else {
@@ -185,9 +192,9 @@ private:
         BodyData data{context, known};
         [[maybe_unused]] Given given = kept_.pass(data, known.data());
         if constexpr (TakesContext) {
-            co_await body_(context, std::move(std::get<Index>(given))...);
+            co_await body_(context, std::get<Index>(std::move(given))...);
         } else {
-            co_await body_(std::move(std::get<Index>(given))...);
+            co_await body_(std::get<Index>(std::move(given))...);
         }
         data.succeed();
     }
