@@ -38,6 +38,8 @@ struct VariableType {
     /// Whether `release` runs code of the user's. The step then counts as a part of the operation that dropped the
     /// variable, and what that code pushes as nested in the step.
     bool runs_user_code = false;
+    /// In a forked child: a writer of the parent's may have been in the middle of its body. It may be null.
+    void (*torn)(Variable& variable) noexcept = nullptr;
 };
 
 /// Counts the writers that name some of a variable's bytes through other variables.

@@ -89,8 +89,14 @@ void Core::abandon(Operation& operation, const std::exception_ptr& error) {
         outcome.skipped_for = failures.find_poison(operation.uses());
         outcome.error = outcome.skipped_for == nullptr ? error : nullptr;
         failures.apply(operation, outcome);
+        const bool may_have_started =
+            operation.unmet.load(std::memory_order_relaxed) == 0 || operation.gpu() != nullptr;
         for (const Use use : operation.uses()) {
-            use.variable().version.store(use.variable().writers_pushed, std::memory_order_relaxed);
+            Variable& variable = use.variable();
+            variable.version.store(variable.writers_pushed, std::memory_order_relaxed);
+            if (may_have_started && use.writes() && variable.type != nullptr && variable.type->torn != nullptr) {
+                variable.type->torn(variable);
+            }
         }
         if (operation.has(Flag::claims)) {
             for_each_claim(operation, [](Units& units, const std::string&) { units = {units.capacity}; });

@@ -31,7 +31,7 @@ std::size_t hash_of_value(ObjectHead& object) noexcept {
 }
 
 std::string lack_of_value(const ObjectHead& object) {
-    return state_of(object).label() + " has no value, since the submit that makes it has not succeeded";
+    return state_of(object).label() + " has no value: its submit has not succeeded, or a fork has cut off a writer";
 }
 
 }  // namespace
@@ -52,7 +52,7 @@ void ObjectHead::clear() noexcept {
 
 void ObjectHead::construct_default() {
     if (type->construct == nullptr) {
-        throw Unwritten{lack_of_value(*this) + ", and its type has no default constructor. Submit it again."};
+        throw Unwritten{lack_of_value(*this) + ". Its type has no default constructor, so make a new object."};
     }
     type->construct(room());
     note_value();
@@ -66,6 +66,12 @@ constinit const VariableType ObjectStore::variable_type{
     [](Variable& /*variable*/) noexcept {},
     [](Variable& variable) noexcept { release(head_of(static_cast<BufferState&>(variable))); },
     true,
+    [](Variable& variable) noexcept {  // A value that may be half changed is neither used nor destroyed.
+        if (ObjectHead& object = head_of(static_cast<BufferState&>(variable)); !object.type->is_bytes) {
+            object.has_value = false;
+            object.clear();
+        }
+    },
 };
 
 ObjectStore::ObjectStore(Core& core, StorageMutex& mutex, Devices& devices, Lifeline& lifeline, bool pooled)
@@ -173,7 +179,7 @@ void ObjectStore::check_written(std::span<const Use> uses) {
     for (const Use use : uses) {
         if (const ObjectHead* object = use.mode() != AccessMode::overwrite ? object_of(use) : nullptr;
             object != nullptr && !object->has_value) {
-            throw Unwritten{lack_of_value(*object) + ". Overwrite it, or submit it again."};
+            throw Unwritten{lack_of_value(*object) + ". Overwrite it, or make a new object."};
         }
     }
 }

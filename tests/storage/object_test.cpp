@@ -1,4 +1,8 @@
 // Objects, and the results of `submit`.
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <latch>
 #include <rwflow/explore.hpp>
 
 #include "tests/storage/memory_spaces.hpp"
@@ -258,6 +262,31 @@ TEST_CASE("each launch of a replay makes its objects anew") {
     CHECK(mentions(refusal([&] { storage.push(ignore, write(storage.object(std::string{}))); }), "with submit"));
     Object<int> state = total;
     CHECK(mentions(refusal([&] { state = storage.submit(doubled, read(state)); }), "replace the handle"));
+}
+
+TEST_CASE("rule 16: a forked child does not destroy an object that a body was changing") {
+    std::atomic<int> ends{0};
+    std::latch started{1};
+    std::latch forked{1};
+    Engine engine{{.workers = 1}};
+    Storage storage{engine};
+    Object<Counted> busy = storage.object(Counted{1, ends});
+    Object<Counted> idle = storage.object(Counted{2, ends});
+    const auto pause = [&](Counted&) {
+        started.count_down();
+        forked.wait();
+    };
+    storage.push(pause, write(busy));
+    started.wait();
+    const pid_t child = fork();
+    if (child == 0) {
+        busy = idle = {};
+        _exit(ends);
+    }
+    forked.count_down();
+    int status = 0;
+    REQUIRE(waitpid(child, &status, 0) == child);
+    CHECK(WEXITSTATUS(status) == 1);
 }
 
 TEST_CASE("explore finds commutes on an object whose order matters") {
