@@ -44,15 +44,7 @@ Engine::~Engine() {
 
 Var Engine::var(std::string_view name) { return Internals::handle<Var>(core_->tracking.new_variable(name)); }
 
-Group Engine::group(std::string_view name) {
-    const auto state = std::make_shared<detail::GroupState>();
-    // The handles have a count of their own, apart from the operations and errors that share the state.
-    const auto handles = std::make_shared<std::shared_ptr<detail::GroupState>>(state);
-    state->core = core_;
-    state->name = name;
-    state->handles = handles;
-    return Internals::handle<Group>(std::shared_ptr<const detail::GroupSet>{handles, state.get()});
-}
+Group Engine::group(std::string_view name) { return Internals::handle<Group>(detail::make_group(core_, name)); }
 
 Resource Engine::resource(int units, std::string_view name) {
     if (units < 1) {

@@ -264,16 +264,16 @@ void Failures::mark_seen(const Poison& poison) noexcept {
     }
 }
 
-std::optional<OpError> Failures::take_unseen(Scope scope) {
+std::optional<OpError> Failures::take_unseen(Coverage coverage) {
     UnseenMap taken;
-    if (const std::lock_guard guard{mutex}; scope.group == nullptr) {
+    if (const std::lock_guard guard{mutex}; coverage.group == nullptr) {
         for (auto next = unseen_.begin(); next != unseen_.end();) {
-            if (const auto entry = next++; entry->second.origin <= scope.horizon) {
+            if (const auto entry = next++; entry->second.origin <= coverage.horizon) {
                 taken.insert(taken.end(), extract_unseen(entry));
             }
         }
     } else if (!unseen_.empty()) {
-        groups_.for_each_set(scope, [&](const GroupSet& set, std::uint64_t horizon) {
+        groups_.for_each_set(coverage, [&](const GroupSet& set, std::uint64_t horizon) {
             for (auto next = set.unseen.begin(); next != set.unseen.end();) {
                 if (const auto entry = unseen_.find(*next++); entry->second.membership.joined <= horizon) {
                     taken.insert(extract_unseen(entry));

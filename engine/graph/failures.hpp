@@ -97,8 +97,8 @@ public:
     /// The oldest `most` variables that have poison from the cause now, and as many for a root in this engine.
     [[nodiscard]] Carriers carriers_of(const Cause& cause, std::size_t most);
     void mark_seen(const Poison& poison) noexcept;
-    /// One error for all the unseen causes in `scope`, which then count as seen.
-    [[nodiscard]] std::optional<OpError> take_unseen(Scope scope);
+    /// One error for all the unseen causes in `coverage`, which then count as seen.
+    [[nodiscard]] std::optional<OpError> take_unseen(Coverage coverage);
 
     /// Pushes up to here were made by a parent process. Constant but at a fork.
     std::uint64_t last_inherited_seq = 0;

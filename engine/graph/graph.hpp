@@ -48,10 +48,10 @@ public:
     /// Pushes a `wait` step that follows what the accesses would, or returns null if that has all ended.
     /// The step holds off later writers, so that it finds the poison of its place in push order, but no readers.
     Operation* add_wait(std::span<const Access> accesses, std::uint64_t waiter_address);
-    /// Pushes a `wait` step that follows the pending operations in `scope`, or returns null if there are none.
+    /// Pushes a `wait` step that follows the pending operations in `coverage`, or returns null if there are none.
     /// `active` is empty at first, and keeps where those were, for the next round of the same wait.
     /// This call and the marking need every shard.
-    Operation* add_wait(Scope scope, Groups& groups, std::vector<Branch>& active, std::uint64_t waiter_address);
+    Operation* add_wait(Coverage coverage, Groups& groups, std::vector<Branch>& active, std::uint64_t waiter_address);
 
     /// For a wait that has gone without a step so far: pushes one that follows `awaited` alone, and wakes nobody.
     /// The result is empty if that record has ended.
@@ -140,8 +140,8 @@ private:
     // graph_steps.cpp
     Operation& take_step(Kind kind, std::optional<Use> use = {});
     void note_ready(Operation& step, bool ready) noexcept;
-    void follow_all(Scope scope);
-    void follow_group(Scope scope, Groups& groups, std::vector<Branch>& active);
+    void follow_all(Coverage coverage);
+    void follow_group(Coverage coverage, Groups& groups, std::vector<Branch>& active);
     void follow_all_users(Variable& variable);
     Ref add_unused_step(Variable& variable);
 

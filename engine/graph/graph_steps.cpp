@@ -6,6 +6,24 @@
 #include "engine/graph/shards.hpp"
 
 namespace rwflow::detail {
+namespace {
+
+// Adding 0 is a release: whoever meets the last dependency later sees what the caller has cancelled.
+bool is_ready_by_now(Operation& record) noexcept { return record.unmet.fetch_add(0, std::memory_order_acq_rel) == 0; }
+
+// For a record of a cancelled group, under the lock of the claims.
+bool may_have_started(Operation& record) noexcept {
+    const Extras& extras = *record.extras;
+    if (record.has(claims) && extras.claim == Extras::Claim::wanted) {
+        return false;
+    }
+    if (extras.issued.seq != 0) {
+        return !extras.issued.pending() || is_ready_by_now(*extras.issued.operation);
+    }
+    return is_ready_by_now(record) || extras.started.load(std::memory_order_relaxed) != 0;
+}
+
+}  // namespace
 
 // Also begins the search for its predecessors.
 Operation& Graph::take_step(Kind kind, std::optional<Use> use) {
@@ -38,13 +56,13 @@ Operation& Graph::add_step(Kind kind, std::span<const Access> accesses, std::str
     return step;
 }
 
-void Graph::follow_all(Scope scope) {
-    // If the scope is everything, each operation that has a successor ends before one that has none.
-    const bool everything = scope.with_holds && scope.horizon >= shards.last_seq();
+void Graph::follow_all(Coverage coverage) {
+    // If the coverage is everything, each operation that has a successor ends before one that has none.
+    const bool everything = coverage.with_holds && coverage.horizon >= shards.last_seq();
     shards.for_each_live_backwards([&](Operation& operation) {
         const bool left_out = operation.kind == Kind::wait || operation.kind == Kind::issue ||
-                              (operation.kind == Kind::hold && !scope.with_holds);
-        if (everything ? operation.linked == 0 : !left_out && operation.origin <= scope.horizon) {
+                              (operation.kind == Kind::hold && !coverage.with_holds);
+        if (everything ? operation.linked == 0 : !left_out && operation.origin <= coverage.horizon) {
             follow(Ref{&operation, operation.seq});
         }
         return true;
@@ -53,7 +71,7 @@ void Graph::follow_all(Scope scope) {
 
 // A record that has ended leaves its groups, or the wait for each group around it would visit it again. The search
 // starts where the last round found work, since the way there from the group grows with a recursion.
-void Graph::follow_group(Scope scope, Groups& groups, std::vector<Branch>& active) {
+void Graph::follow_group(Coverage coverage, Groups& groups, std::vector<Branch>& active) {
     const std::vector<Branch> before = std::exchange(active, {});
     std::vector<std::shared_ptr<const GroupSet>> left;
     const auto visit = [&](const GroupSet& set, std::uint64_t horizon) {
@@ -63,7 +81,7 @@ void Graph::follow_group(Scope scope, Groups& groups, std::vector<Branch>& activ
             if (record.ended()) {
                 left.push_back(std::move(record.extras->groups));
                 set.remove_record(record);
-            } else if (record.extras->joined <= horizon) {
+            } else if (record.extras->joined <= horizon && (!coverage.only_started || may_have_started(record))) {
                 follow(Ref{&record, record.seq});
             }
         }
@@ -75,17 +93,17 @@ void Graph::follow_group(Scope scope, Groups& groups, std::vector<Branch>& activ
         groups.for_each_set(before, visit);
     }
     if (predecessors_.empty()) {
-        groups.for_each_set(scope, visit);
+        groups.for_each_set(coverage, visit);
     }
 }
 
-Operation* Graph::add_wait(Scope scope, Groups& groups, std::vector<Branch>& active, std::uint64_t waiter_address) {
-    if (scope.group == nullptr) {
+Operation* Graph::add_wait(Coverage coverage, Groups& groups, std::vector<Branch>& active, std::uint64_t waiter_address) {
+    if (coverage.group == nullptr) {
         shards.sweep();  // Or each call would visit those that have ended again.
     }
     Operation& step = take_step(Kind::wait);
     ScopeExit undo{[&] { records.give_back(step); }};
-    scope.group != nullptr ? follow_group(scope, groups, active) : follow_all(scope);
+    coverage.group != nullptr ? follow_group(coverage, groups, active) : follow_all(coverage);
     if (predecessors_.empty()) {
         return nullptr;
     }

@@ -55,21 +55,31 @@ void GroupSet::remove_record(Operation& record) const noexcept {
     remove_from_list(record, member_link);
 }
 
-Membership Groups::join(const GroupSet* own, const Operation* pusher) {
-    const GroupSet* inherited = pusher != nullptr ? pusher->groups() : nullptr;
+std::shared_ptr<const GroupSet> make_group(std::weak_ptr<Core> core, std::string_view name) {
+    const auto state = std::make_shared<GroupState>();
+    // The handles have a count of their own, apart from the operations and errors that share the state.
+    const auto handles = std::make_shared<std::shared_ptr<GroupState>>(state);
+    state->core = std::move(core);
+    state->name = name;
+    state->handles = handles;
+    return {handles, state.get()};
+}
+
+Membership Groups::join(const GroupSet* own, Membership around) {
+    const GroupSet* inherited = around.groups.get();
     if (inherited == nullptr) {
         return {own != nullptr ? own->shared_from_this() : nullptr};
     }
     if (own == nullptr || &own->first() == &inherited->first()) {
-        return {pusher->extras->groups, pusher->extras->joined};
+        return around;
     }
     auto made = std::make_shared<GroupSet>(own->first());
     made->groups_ = this;
     made->keeper_ = own->shared_from_this();
-    made->outer_joined_ = pusher->extras->joined;
+    made->outer_joined_ = around.joined;
     const GroupSet& set = *made;
     Membership membership{std::move(made)};
-    std::shared_ptr<const GroupSet> outer = pusher->extras->groups;
+    std::shared_ptr<const GroupSet> outer = around.groups;
     std::vector<std::shared_ptr<const GroupSet>> chain;
 
     const std::lock_guard guard{lock};

@@ -16,6 +16,7 @@
 #include <set>
 #include <span>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -96,6 +97,9 @@ struct GroupState : GroupSet {
     const GroupSet* nested = nullptr;  // The other sets whose first group this is. Guarded by the lock of `Groups`.
 };
 
+/// The state of a new `Group` handle.
+[[nodiscard]] std::shared_ptr<const GroupSet> make_group(std::weak_ptr<Core> core, std::string_view name);
+
 // A group's flag is set after all its sets are marked, so the cancellation takes effect at one instant.
 // Acquire: a body that sees the cancellation sees what the canceller wrote before.
 inline const GroupState* GroupSet::first_cancelled() const noexcept {
@@ -107,10 +111,11 @@ inline const GroupState* GroupSet::first_cancelled() const noexcept {
 }
 
 /// What `wait_all` (no group) or `Group::wait` covers: the pushes up to `horizon`, and what they push.
-struct Scope {
+struct Coverage {
     const GroupState* group = nullptr;
     std::uint64_t horizon = UINT64_MAX;
     bool with_holds = false;  // A `hold` is no operation: only `shutdown` must wait for it.
+    bool only_started = false;  // For a group that is cancelled: leaves out those that will be skipped for that.
 };
 
 /// The members of a set that joined up to `horizon`, and what they push.
@@ -127,14 +132,14 @@ struct Membership {
 /// How the groups of one engine nest. It must outlive every record and every unseen error.
 class Groups {
 public:
-    /// For a push that names the group `own`, from the body of `pusher`. Either may be null.
-    [[nodiscard]] Membership join(const GroupSet* own, const Operation* pusher);
+    /// For a push that names the group `own`, which may be null. `around` is that of its pusher or its `Scope`.
+    [[nodiscard]] Membership join(const GroupSet* own, Membership around);
     void cancel(GroupState& group) noexcept;
 
-    /// Calls `visit(set, horizon)` under the lock. Together the calls cover the scope, which must have a group: of each
+    /// Calls `visit(set, horizon)` under the lock. Together the calls make up the coverage, which must have a group: of each
     /// set, the members that joined up to that horizon. A set may come twice.
     template <class Visit>
-    void for_each_set(Scope scope, Visit&& visit);
+    void for_each_set(Coverage coverage, Visit&& visit);
     template <class Visit>
     void for_each_set(std::span<const Branch> branches, Visit&& visit);
 
@@ -156,11 +161,11 @@ private:
 };
 
 template <class Visit>
-void Groups::for_each_set(Scope scope, Visit&& visit) {
+void Groups::for_each_set(Coverage coverage, Visit&& visit) {
     descend(visit, [&](const auto& enter) {
-        enter(*scope.group, scope.horizon);
-        for (const GroupSet* set = scope.group->nested; set != nullptr; set = set->among_nested_.next) {
-            enter(*set, scope.horizon);
+        enter(*coverage.group, coverage.horizon);
+        for (const GroupSet* set = coverage.group->nested; set != nullptr; set = set->among_nested_.next) {
+            enter(*set, coverage.horizon);
         }
     });
 }

@@ -81,8 +81,8 @@ void Core::shutdown(Deadline fail_at) {
             abandon_completions(true, "the engine was shut down before its Completion was settled");
         }
         // Operations that start later may bring new `Completion`s.
-        Scope scope{.with_holds = true};
-        waiting.await_ended(scope, given_up_shutdown_, failing ? deadline_after(100us) : std::min(log_at, fail_at));
+        Coverage coverage{.with_holds = true};
+        waiting.await_ended(coverage, given_up_shutdown_, failing ? deadline_after(100us) : std::min(log_at, fail_at));
         if (!failing && has_passed(log_at)) {
             log_period *= log_unsettled_completions() ? 4 : 1;
             log_at = deadline_after(log_period);

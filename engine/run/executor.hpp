@@ -91,6 +91,10 @@ public:
     /// How the core raises a signal that a waiter of this engine may sleep on.
     virtual void raise(Signal& signal) noexcept { signal.raise(); }
 
+    /// For work that renews itself. Returns `next` if nothing else waits for the runner's thread. Otherwise it queues
+    /// `next` behind that, and returns null.
+    [[nodiscard]] virtual Operation* let_others_pass(Runner& /*runner*/, Operation& next) noexcept { return &next; }
+
     /// For a body that is about to wait: a ready operation that `step` depends on, if one is easy to find.
     virtual Operation* take_dependency(Runner& runner, const Operation& step) noexcept = 0;
     /// Takes that operation, if it is the one that the runner's thread would run next.

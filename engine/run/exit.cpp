@@ -63,9 +63,9 @@ void Core::drain_at_exit() {
     // A body that calls `exit` never ends, and others may depend on it.
     Deadline give_up_at = Frame::current != nullptr ? Clock::now() : deadline_after(exit_patience);
     while (!has_passed(give_up_at)) {
-        Scope scope;
+        Coverage coverage;
         // Where this thread runs the bodies, a timeout would decide their order.
-        if (waiting.await_ended(scope, given_up_shutdown_, runs_on_callers ? give_up_at : deadline_after(exit_look))) {
+        if (waiting.await_ended(coverage, given_up_shutdown_, runs_on_callers ? give_up_at : deadline_after(exit_look))) {
             return;
         }
         const std::size_t before = left.to_horizon;
@@ -86,8 +86,8 @@ void Core::abandon_stalled_completions() {
     std::uint64_t ended = 0;
     Deadline fail_at = deadline_after(completion_patience);
     for (bool failing = false;;) {
-        Scope scope{.with_holds = true};
-        if (waiting.await_ended(scope, given_up_shutdown_, deadline_after(failing ? exit_look / 100 : exit_look))) {
+        Coverage coverage{.with_holds = true};
+        if (waiting.await_ended(coverage, given_up_shutdown_, deadline_after(failing ? exit_look / 100 : exit_look))) {
             return;
         }
         Edit edit{tracking};

@@ -10,6 +10,8 @@
 
 namespace rwflow::detail {
 
+class OpenScope;
+
 /// What a body can ask of the launch of a replay that calls it.
 struct Launch {
     std::uint64_t number = 0;
@@ -69,6 +71,7 @@ struct Frame {
     bool in_loop;
     const Poison* poison = nullptr;  // What `Context::error` reports.
     Launch* launch = nullptr;
+    OpenScope* scope = nullptr;  // The innermost, of any engine.
     std::optional<Scratch::Mark> scratch_mark;
     Context context{*this};
 };

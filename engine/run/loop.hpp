@@ -21,6 +21,7 @@ public:
     void take_part(Runner* runner, Work&& work) const {
         Frame frame{caller_.core, caller_.operation, runner, true};
         frame.launch = caller_.launch;
+        frame.scope = caller_.scope;
         work();
     }
     /// Does nothing once a range has thrown.

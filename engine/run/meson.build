@@ -15,6 +15,7 @@ engine_sources += files(
   'loans.cpp',
   'loop_team_shares.cpp',
   'open_loops.cpp',
+  'open_scope.cpp',
   'running.cpp',
   'scratch.cpp',
   'slack.cpp',

@@ -29,6 +29,7 @@ public:
     void submit(std::span<Operation* const> ready, Runner* from, Source source) noexcept override;
     void note_post() noexcept override { idle_.notify(); }
     bool wait(Signal& signal, Deadline deadline) noexcept override;
+    [[nodiscard]] Operation* let_others_pass(Runner& runner, Operation& next) noexcept override;
     Operation* take_dependency(Runner& runner, const Operation& step) noexcept override;
     [[nodiscard]] bool take_if_next(Runner& runner, const Operation& operation) noexcept override;
     void suspend(Runner& runner, Signal& signal, bool own_signal) override;

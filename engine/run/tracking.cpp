@@ -9,6 +9,7 @@
 #include "engine/run/core.hpp"
 #include "engine/run/inbox.hpp"
 #include "engine/run/interpreter.hpp"
+#include "engine/run/open_scope.hpp"
 #include "engine/run/tasks.hpp"
 
 namespace rwflow::detail {
@@ -141,11 +142,15 @@ template <bool Plain>
 template <bool Plain>
 [[gnu::always_inline]] inline Membership Tracking::join_groups(const PushOptions* extra, const Operation* pusher,
                                                                PushMode mode) {
-    Membership membership;
-    if ((extra != nullptr || pusher != nullptr) && mode != PushMode::on_ready) {
-        membership = core_.groups.join(extra != nullptr ? Internals::state(extra->group).get() : nullptr, pusher);
+    const OpenScope* scope = Plain ? nullptr : OpenScope::of(core_);
+    const GroupSet* group = extra != nullptr ? Internals::state(extra->group).get() : nullptr;
+    if (group == nullptr && scope == nullptr && (pusher == nullptr || pusher->groups() == nullptr)) {
+        return {};
     }
-    return membership;
+    if (mode == PushMode::on_ready) {
+        return scope != nullptr ? scope->own_group() : Membership{};
+    }
+    return core_.groups.join(group, OpenScope::groups_around(scope, pusher));
 }
 
 // If this throws, the record has no closure, and is fit for `discard`.
@@ -304,7 +309,7 @@ bool Tracking::push(BodyRef body, std::span<const Access> accesses, const PushOp
                     const SourceLocation& location, PushMode mode, const PushDetails* details) {
     const BodyType& type = *body.type;
     const bool plain = may_be_plain_ && extra == nullptr && mode == PushMode::push && Frame::current == nullptr &&
-                       Capture::current == nullptr && type.construct == nullptr && !type.async && fits_record(type) &&
+                       Capture::current == nullptr && OpenScope::of_thread == nullptr && type.construct == nullptr && !type.async && fits_record(type) &&
                        (details == nullptr || details->has_only_new_bytes());
     return plain ? push_as<true>(body, accesses, extra, location, mode, details)
                  : push_as<false>(body, accesses, extra, location, mode, details);

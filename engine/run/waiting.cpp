@@ -125,42 +125,55 @@ OpError Waiting::error_for(const Poison& poison) {
 
 bool Waiting::wait_all(GroupState* group, Deadline deadline) {
     Capture::refuse(core_, "wait");
-    tell_replay_of_wait(Frame::of(core_));
-    const ScopeExit note{[&] { core_.shards().addresses.note_wait(); }};
-    Scope scope{group};
-    if (!await_ended(scope, group != nullptr ? group->given_up_wait : given_up_wait_, deadline)) {
+    Coverage coverage{group};
+    if (!wait_quietly(coverage, deadline)) {
         return false;
     }
-    report(scope);
+    report(coverage);
     return true;
 }
 
-void Waiting::report(const Scope& scope) {
+// A wait for fewer operations must not adopt the step of one for more.
+bool Waiting::wait_quietly(Coverage& coverage, Deadline deadline) {
+    tell_replay_of_wait(Frame::of(core_));
+    const ScopeExit note{[&] { core_.shards().addresses.note_wait(); }};
+    Ref none;
+    Ref& given_up = coverage.group != nullptr ? coverage.group->first().given_up_wait : given_up_wait_;
+    if (!await_ended(coverage, coverage.only_started ? none : given_up, deadline)) {
+        return false;
+    }
     if (core_.probe != nullptr) [[unlikely]] {
         core_.probe->waited(nullptr);
     }
-    if (const auto error = core_.failures.take_unseen(scope)) {
+    return true;
+}
+
+void Waiting::report(const Coverage& coverage) {
+    if (const auto error = core_.failures.take_unseen(coverage)) {
         throw OpError{*error};
     }
 }
 
-void Waiting::begin_scope(Scope& scope) const noexcept {
-    scope.horizon = core_.shards().last_seq();
-    scope.with_holds |= !core_.tracking.has_pending_hold();
+void Waiting::set_horizon(Coverage& coverage) const noexcept {
+    coverage.horizon = core_.shards().last_seq();
+    coverage.with_holds |= !core_.tracking.has_pending_hold();
 }
 
-// An operation's pushes are in the graph before it ends. So when a round finds nothing pending in the scope,
+// An operation's pushes are in the graph before it ends. So when a round finds nothing pending in the coverage,
 // nothing more can enter it; and pushes from other threads lie beyond the horizon.
-bool Waiting::await_ended(Scope& scope, Ref& given_up, Deadline deadline) {
+bool Waiting::await_ended(Coverage& coverage, Ref& given_up, Deadline deadline) {
     std::vector<Branch> active;
     Edit edit{core_.tracking};
-    begin_scope(scope);
+    set_horizon(coverage);
     for (bool first = true;; first = false) {
         OpenWait wait;
         const bool adopted = first && adopt(given_up, wait.waiter);  // It covers a part of this wait.
+        std::unique_lock claims{core_.claims.mutex, std::defer_lock};
+        coverage.only_started ? claims.lock() : void();
         wait.step = adopted
                         ? given_up
-                        : refer_to(edit.graph().add_wait(scope, core_.groups, active, wait.waiter.tagged_address()));
+                        : refer_to(edit.graph().add_wait(coverage, core_.groups, active, wait.waiter.tagged_address()));
+        claims = {};
         if (wait.step.operation == nullptr) {
             return true;
         }

@@ -60,8 +60,10 @@ public:
     bool wait(std::span<const Access> accesses, Deadline deadline);
     /// A null `group` stands for every operation.
     bool wait_all(GroupState* group, Deadline deadline);
-    /// As `wait_all`, but reports no error. `given_up` keeps the step of a wait that timed out, for the next call.
-    bool await_ended(Scope& scope, Ref& given_up, Deadline deadline);
+    /// As `wait_all`, but reports no error.
+    bool wait_quietly(Coverage& coverage, Deadline deadline);
+    /// The wait alone, of which no probe or replay hears. `given_up` keeps the step of a wait that timed out, for the next call.
+    bool await_ended(Coverage& coverage, Ref& given_up, Deadline deadline);
     /// `wait` and `wait_all` for a task, in waiting_tasks.cpp. `mode` is a read or a write. `part` is null for all of
     /// the variable, and must last as long as the task.
     [[nodiscard]] static Task<> ready(Var handle, const Region* part, AccessMode mode);
@@ -96,8 +98,8 @@ private:
     void enter(Edit& edit, OpenWait& wait, bool adopted, Deadline deadline);
     void leave(Edit& edit, OpenWait& wait, Ref& given_up) noexcept;
     void report(const Variable& variable, const PoisonPtr& poison);
-    void report(const Scope& scope);
-    void begin_scope(Scope& scope) const noexcept;
+    void report(const Coverage& coverage);
+    void set_horizon(Coverage& coverage) const noexcept;
     bool enter_task(Edit& edit, OpenWait& wait, Operation* step);
     bool enter_task(OpenWait& wait, const Access& access);
     void leave_task(OpenWait& wait) noexcept;

@@ -56,7 +56,7 @@ Task<> Waiting::ready(std::shared_ptr<const GroupSet> group) {
         co_return;
     }
     Waiting& self = core->waiting;
-    Scope scope{&group->first()};
+    Coverage coverage{&group->first()};
     std::vector<Branch> active;
     for (bool first = true;; first = false) {
         OpenWait wait;
@@ -64,9 +64,9 @@ Task<> Waiting::ready(std::shared_ptr<const GroupSet> group) {
         wait.waiter.suspension = &suspension;
         {
             Edit edit{core->tracking};
-            first ? self.begin_scope(scope) : void();
+            first ? self.set_horizon(coverage) : void();
             if (!self.enter_task(edit, wait,
-                                 edit.graph().add_wait(scope, core->groups, active, wait.waiter.tagged_address()))) {
+                                 edit.graph().add_wait(coverage, core->groups, active, wait.waiter.tagged_address()))) {
                 break;
             }
         }
@@ -74,7 +74,10 @@ Task<> Waiting::ready(std::shared_ptr<const GroupSet> group) {
         self.leave_task(wait);
     }
     core->shards().addresses.note_wait();
-    self.report(scope);
+    if (core->probe != nullptr) [[unlikely]] {
+        core->probe->waited(nullptr);
+    }
+    self.report(coverage);
 }
 
 }  // namespace rwflow::detail

@@ -81,6 +81,21 @@ inline Operation* ThreadedExecutor::choose(Worker& self, Operation* successor) n
     return next;
 }
 
+Operation* ThreadedExecutor::let_others_pass(Runner& runner, Operation& next) noexcept {
+    auto& self = static_cast<Worker&>(runner);
+    if (self.slot != nullptr) {
+        std::array<Operation*, tuning::steal_batch> room;  // NOLINT(*-member-init): only the part taken is read.
+        if (const auto taken = take_pushed(self, room); !taken.empty()) {
+            enqueue(self.slot->queue, taken, End::back);
+        }
+        if (self.slot->queue.looks_empty()) {
+            return &next;
+        }
+    }
+    submit(std::array{&next}, &runner, Source::released);
+    return nullptr;
+}
+
 // The successor of the last operation finds its inputs warm, and passes through no queue.
 inline Operation* ThreadedExecutor::take_best(Worker& self, Operation* successor) noexcept {
     for (PriorityQueues::Top top; (top = prioritised_.top(self.slot->index)).priority > 0;) {

@@ -203,8 +203,8 @@ void Runtime::log_unseen_error(double timeout_seconds) {
 void Runtime::await_ended(double timeout_seconds) {
     EngineCall call;
     call.unlock();
-    detail::Scope scope;
-    core().waiting.await_ended(scope, given_up_wait, detail::deadline_after(Seconds{timeout_seconds}));
+    detail::Coverage coverage;
+    core().waiting.await_ended(coverage, given_up_wait, detail::deadline_after(Seconds{timeout_seconds}));
 }
 
 Var Runtime::variable_at(const Region& addresses, std::string_view name) const {

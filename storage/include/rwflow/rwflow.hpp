@@ -22,6 +22,7 @@
 #include <rwflow/pool.hpp>
 #include <rwflow/replay.hpp>
 #include <rwflow/resource.hpp>
+#include <rwflow/scope.hpp>
 #include <rwflow/storage.hpp>
 #include <rwflow/task.hpp>
 #include <rwflow/var.hpp>
