@@ -168,7 +168,7 @@ void CompiledRun::list_accesses() {
 CompiledRun::~CompiledRun() = default;
 
 void CompiledRun::plan() {
-    const Fusion fusion = fuse(dag_, costs_ns_, core_.workers());
+    Fusion fusion = fuse(dag_, costs_ns_, core_.workers());
     auto made = std::make_unique<Plan>(fusion.bundles.size());
     made->steps.reserve(dag_.size());
     for (Node index = 0; index < made->bundles.size(); ++index) {
@@ -205,6 +205,8 @@ void CompiledRun::plan() {
     made->longest_ns = (work_ns + doubt_ns) * tuning::drift_factor;
     bundle_count_.store(made->bundles.size(), std::memory_order_relaxed);
     plan_ = std::move(made);
+    fusion_ = std::move(fusion);
+    crew_ = nullptr;
 }
 
 void CompiledRun::count(ReplayStatistics& statistics) const noexcept {
@@ -234,22 +236,28 @@ void CompiledRun::push(const std::shared_ptr<CompiledRun>& compiled, std::uint64
 Operation* CompiledRun::run(Operation& record, Runner& runner) noexcept {
     if (record.body == &replayed_type<Entry>) {
         const Entry& entry = *std::launder(static_cast<Entry*>(record.closure()));
-        return entry.compiled->start(record, entry.launch, runner);
+        entry.compiled->take_record(record, entry.launch, runner);
+        return entry.compiled->start(runner);
     }
     const Token token = token_of(record);
     return token.compiled->run_bundle(token.alone ? token.bundle : token.compiled->take_best(), runner);
 }
 
-// It sets all that a launch changes, since in a forked child the last may have stopped anywhere.
-// Relaxed: the executor's queues publish it.
-Operation* CompiledRun::start(Operation& record, std::uint64_t launch, Runner& runner) noexcept {
+void CompiledRun::take_record(Operation& record, std::uint64_t launch, Runner& runner) noexcept {
     record.status.store(runner.stamper.next(runner.index), std::memory_order_relaxed);
     record_ = &record;
-    launch_ = launch;
+    loop_ = nullptr;
+    launch_ = launch + sequence_->looped.load(std::memory_order_relaxed);
+    turns_ = 0;
+}
+
+// It sets all that a launch changes, since in a forked child the last may have stopped anywhere.
+// Relaxed: the executor's queues publish it.
+Operation* CompiledRun::start(Runner& runner) noexcept {
     started_at_ = Clock::now();
     Plan& plan = *plan_;
     plan.unfinished.store(plan.last_bundles, std::memory_order_relaxed);
-    if (plan.bundles.size() == 1) {
+    if (plan.bundles.size() == 1 && loop_ == nullptr) {
         return run_bundle(0, runner);
     }
     plan.lock.unlock();
@@ -265,23 +273,22 @@ Operation* CompiledRun::start(Operation& record, std::uint64_t launch, Runner& r
     return offer(tokens, runner);
 }
 
+void CompiledRun::call_bundle(Node index, std::uint64_t launch, Runner& runner) noexcept {
+    Launch state{launch, &sequence_->waits};
+    Frame frame{core_, *record_, &runner};
+    frame.launch = &state;
+    run_steps(plan_->bundles[index].steps, frame);
+}
+
 // The launch cannot end while this thread holds a token, or a dependency of a successor. Without either, it must
 // not touch the compiled run.
 Operation* CompiledRun::run_bundle(Node index, Runner& runner) noexcept {
     Plan& plan = *plan_;
     const Bundle& bundle = plan.bundles[index];
-    {
-        Launch launch{launch_, &sequence_->waits};
-        Frame frame{core_, *record_, &runner};
-        frame.launch = &launch;
-        run_steps(bundle.steps, frame);
-    }
+    call_bundle(index, launch_, runner);
     if (bundle.successors.empty()) {
         // Acquire and release: the last sees what every bundle wrote, and hands that on when it closes the record.
-        if (plan.unfinished.fetch_sub(1, std::memory_order_acq_rel) == 1) {
-            finish(runner);
-        }
-        return nullptr;
+        return plan.unfinished.fetch_sub(1, std::memory_order_acq_rel) == 1 ? finish(runner) : nullptr;
     }
     Operation* tokens = nullptr;
     for (const Node successor : std::span{bundle.successors}) {
@@ -388,37 +395,52 @@ void CompiledRun::run_steps(std::span<const Step> steps, Frame& frame) noexcept 
 }
 
 [[gnu::noinline]] void CompiledRun::apply(Node node, const Outcome& outcome) noexcept {
-    const AsPushed pushed{captured(node), uses_[node], *record_};
-    core_.running.apply(pushed.record, outcome, nullptr, node);
+    apply(captured(node), uses_[node], node, outcome);
+}
+
+// The launches of a loop share one record, so each numbers its failures after those of the last and of its test.
+void CompiledRun::apply(const Captured& operation, std::span<const Use> uses, Node place,
+                        const Outcome& outcome) noexcept {
+    const AsPushed pushed{operation, uses, *record_};
+    core_.running.apply(pushed.record, outcome, nullptr, static_cast<Node>(turns_ * (dag_.size() + 1) + place));
+}
+
+Operation* CompiledRun::finish(Runner& runner) noexcept {
+    launches_to_measure_ != 0 ? plan_again() : review(Clock::now());
+    if (loop_ != nullptr) {
+        again_ = test(runner);
+        return go_on(runner);
+    }
+    end_record(runner);
+    return nullptr;
 }
 
 // Ending the record may start the next launch, or destroy the compiled run.
-void CompiledRun::finish(Runner& runner) noexcept {
-    review();
+void CompiledRun::end_record(Runner& runner) noexcept {
     Outcome none;
     core_.running.end_and_submit(*record_, none, &runner);
 }
 
-// Plans again after each launch that was measured, and notices when the measurements have gone stale.
-void CompiledRun::review() noexcept {
+// After each launch that was measured.
+void CompiledRun::plan_again() noexcept {
     const auto now = Clock::now();
-    const std::chrono::duration<double, std::nano> time = now - started_at_;
-    if (launches_to_measure_ != 0) {
-        --launches_to_measure_;
-        try {
-            plan();
-        } catch (const std::bad_alloc&) {
-            core_.log.write(LogLevel::warning, "out of memory: a replay keeps its old plan");
-        }
-        next_planning_ = now + (Clock::now() - now) * tuning::planning_share * tuning::measured_launches;
-        drifted_ = 0;
-    } else if (time.count() >= plan_->shortest_ns && time.count() <= plan_->longest_ns) {
-        drifted_ = 0;
-    } else {
-        drifted_ = std::min(drifted_ + 1, tuning::drifted_launches);
-        if (drifted_ == tuning::drifted_launches && now >= next_planning_) {
-            launches_to_measure_ = tuning::measured_launches;
-        }
+    --launches_to_measure_;
+    try {
+        plan();
+    } catch (const std::bad_alloc&) {
+        core_.log.write(LogLevel::warning, "out of memory: a replay keeps its old plan");
+    }
+    next_planning_ = now + (Clock::now() - now) * tuning::planning_share * tuning::measured_launches;
+    drifted_ = 0;
+}
+
+// After each other launch. It notices when the measurements have gone stale.
+void CompiledRun::review(Clock::time_point now) noexcept {
+    const std::chrono::duration<double, std::nano> time = now - std::exchange(started_at_, now);
+    const bool fits = time.count() >= plan_->shortest_ns && time.count() <= plan_->longest_ns;
+    drifted_ = fits ? 0 : std::min(drifted_ + 1, tuning::drifted_launches);
+    if (drifted_ == tuning::drifted_launches && now >= next_planning_) {
+        launches_to_measure_ = tuning::measured_launches;
     }
 }
 

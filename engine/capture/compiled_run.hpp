@@ -12,11 +12,17 @@
 // The record starts only after all that any of its operations follows. If that includes a `Completion` or a host guard
 // whose end needs another of its operations, the record would wait for ever, where pushes would not. So a record is
 // pushed only if the engine has neither pending, or if all that it follows are such records, which follow neither.
+//
+// Note [Compiled loops]
+// A loop over a replay that is one compiled run is one record too, which stays open from its first launch to its last.
+// Whoever ends a launch calls the test and begins the next. Launches that are timed go through tokens, and the others
+// through the plan's `Crew`.
 #pragma once
 
 #include <memory>
 #include <vector>
 
+#include "engine/capture/crew.hpp"
 #include "engine/capture/sequence.hpp"
 
 namespace rwflow::detail {
@@ -34,7 +40,17 @@ public:
     /// Whether this launch must push the operations one by one. See Note [Launches and Completions].
     [[nodiscard]] bool may_follow_completion() const;
     static void push(const std::shared_ptr<CompiledRun>& compiled, std::uint64_t launch, const Group& group);
+    static void push(const std::shared_ptr<CompiledRun>& compiled, std::uint64_t launch, Repetition loop,
+                     const Group& group);
     static Operation* run(Operation& record, Runner& runner) noexcept;
+
+    // For a `Crew`.
+
+    void call_bundle(Dag::Node index, std::uint64_t launch, Runner& runner) noexcept;
+    /// After each launch of a loop. Returns whether the next can follow at once, with the same plan and untimed.
+    [[nodiscard]] bool end_turn(Runner& runner) noexcept;
+    /// Otherwise this begins the loop's next launch, or ends its record. Returns as `run` does.
+    [[nodiscard]] Operation* go_on(Runner& runner) noexcept;
 
     void count(ReplayStatistics& statistics) const noexcept;
 
@@ -46,15 +62,24 @@ private:
 
     void list_accesses();
     void plan();
-    Operation* start(Operation& record, std::uint64_t launch, Runner& runner) noexcept;
+    void take_record(Operation& record, std::uint64_t launch, Runner& runner) noexcept;
+    Operation* start(Runner& runner) noexcept;
     Operation* run_bundle(Node index, Runner& runner) noexcept;
     void run_steps(std::span<const Step> steps, Frame& frame) noexcept;
     void run_with_care(Node node, Frame& frame) noexcept;
     void apply(Node node, const Outcome& outcome) noexcept;
+    void apply(const Captured& operation, std::span<const Use> uses, Node place, const Outcome& outcome) noexcept;
     Operation* offer(Operation* tokens, Runner& runner) noexcept;
     Node take_best() noexcept;
-    void finish(Runner& runner) noexcept;
-    void review() noexcept;
+    Operation* finish(Runner& runner) noexcept;
+    void end_record(Runner& runner) noexcept;
+    void review(Clock::time_point now) noexcept;
+    void plan_again() noexcept;
+
+    // compiled_loop.cpp
+    static Operation* run_loop(Operation& record, Runner& runner) noexcept;
+    [[nodiscard]] bool test(Runner& runner) noexcept;
+    void count_loop_writers() noexcept;
 
     [[nodiscard]] const Captured& captured(Node node) const noexcept { return sequence_->operations[first_ + node]; }
 
@@ -70,13 +95,20 @@ private:
 
     // Changed by whoever starts or finishes a launch, when no bundle runs.
     std::unique_ptr<Plan> plan_;
+    Fusion fusion_;               // That the plan was made from.
+    std::unique_ptr<Crew> crew_;  // For the plan, once a loop has needed it.
     Operation* record_ = nullptr;
-    std::uint64_t launch_ = 0;
+    const Repetition* loop_ = nullptr;
     int launches_to_measure_;
+    std::vector<float> costs_ns_;  // While it measures, each is changed by whoever runs that operation.
+
+    // The same, but changed at each launch of a loop, whose other workers therefore do not read these.
+    alignas(2 * cache_line_bytes) std::uint64_t launch_ = 0;
+    std::uint64_t turns_ = 0;  // The launches that the record has ended so far.
+    bool again_ = false;
     int drifted_ = 0;
     Clock::time_point started_at_;
     Clock::time_point next_planning_;
-    std::vector<float> costs_ns_;  // While it measures, each is changed by whoever runs that operation.
 };
 
 }  // namespace rwflow::detail

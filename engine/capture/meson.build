@@ -1,9 +1,12 @@
 engine_sources += files(
+  'crew.cpp',
   'cuda_graph.cpp',
   'dag.cpp',
   'fusion.cpp',
   'handle_watch.cpp',
   'replay.cpp',
+  'seating.cpp',
   'sequence.cpp',
   'compiled_run.cpp',
+  'compiled_loop.cpp',
 )

@@ -26,6 +26,7 @@ public:
     ~ReplayState() override { leave_forks(); }
 
     void launch(const Group& group);
+    void repeat(const LoopCall& call);
     ReplayStatistics statistics();
 
 private:
@@ -38,6 +39,8 @@ private:
     void compile_runs();
     void find_cuda_graphs();
     bool has_called_every_body() noexcept;
+    void complete_test(Repetition& loop, const LoopCall& call);
+    bool push_loop(const Repetition& loop, const Group& group);
     void push_again(Span span, std::uint64_t launch, const Group& group, std::span<Var> stand_ins);
 
     void lock_for_fork() noexcept override {}
@@ -49,6 +52,8 @@ private:
 
     const std::shared_ptr<Sequence> sequence_;
     Core& core_;
+    std::vector<Use> written_;  // A read of each region that the replay writes.
+    bool is_one_run_ = false;
 
     // Held through the pushes of one launch, which neither wait nor run a body. It comes before every other lock.
     std::mutex mutex_;
@@ -61,8 +66,20 @@ private:
 
 ReplayState::ReplayState(std::shared_ptr<Sequence> sequence) : sequence_{std::move(sequence)}, core_{*sequence_->core} {
     sequence_->end_capture(statistics_);
+    for (const Captured& operation : sequence_->operations) {
+        for (const Use use : operation.arguments) {
+            if (use.writes()) {
+                written_.push_back(use.part() != nullptr ? Use{use.part(), AccessMode::read}
+                                                         : Use{&use.whole(), AccessMode::read});
+            }
+        }
+    }
+    const auto by_region = [](Use use) { return std::pair{use.variable().id, use.bytes()}; };
+    std::ranges::sort(written_, {}, by_region);
+    written_.erase(std::ranges::unique(written_, {}, &Use::target).begin(), written_.end());
     if (may_join_operations(core_)) {
         compile_runs();
+        is_one_run_ = pieces_.size() == 1 && CompiledRun::takes(sequence_->operations.front());
         awaits_courses_ = sequence_->cuda_graphs && !core_.options.gpu_sync &&
                           std::ranges::any_of(sequence_->operations,
                                               [](const Captured& each) { return each.options.device.is_gpu(); });
@@ -181,9 +198,76 @@ void ReplayState::push_again(Span span, std::uint64_t launch, const Group& group
     }
 }
 
+void ReplayState::repeat(const LoopCall& call) {
+    refuse_in_capture("repeat a replay");
+    const std::string name = "test of " + sequence_->name;
+    Repetition loop{.test = std::make_shared<Sequence>(sequence_->core, ReplayOptions{.name = name}, call.location),
+                    .max_launches = call.max_launches,
+                    .again = std::make_shared<bool>(false)};
+    OpenCapture{*loop.test}.call([&] {
+        if (call.push_test != nullptr) {
+            call.push_test(loop.again);
+        } else {
+            const auto always_again = [again = loop.again] { *again = true; };
+            loop.test->add(refer_to<false>(always_again), {}, {}, call.location);
+        }
+    });
+    ReplayState test{loop.test};
+    complete_test(loop, call);
+    core_.tracking.check_options({.group = call.group});
+    if (loop.max_launches == 0 || push_loop(loop, call.group)) {
+        return;
+    }
+    // As in a compiled loop, the test is not cancelled with the group.
+    const auto tests = Internals::handle<Group>(make_group(sequence_->core, name));
+    for (std::uint64_t turns = 0; turns < loop.max_launches && (turns == 0 || std::exchange(*loop.again, false)); ++turns) {
+        launch(call.group);
+        test.launch(tests);
+        Coverage coverage{&Internals::state(tests)->first()};
+        core_.waiting.wait_quietly(coverage, never);
+    }
+}
+
+void ReplayState::complete_test(Repetition& loop, const LoopCall& call) {
+    Captured& test = loop.test->operations.front();
+    if (call.push_test != nullptr) {
+        const Use condition = test.arguments.front();
+        const auto changes_it = [&](Use use) {
+            return use.space() == condition.space() && use.bytes().overlaps(condition.bytes());
+        };
+        if (call.max_launches == Replay::unlimited && std::ranges::none_of(written_, changes_it)) {
+            throw std::invalid_argument{"cannot repeat " + quote(sequence_->name) + ": it does not write the condition " +
+                                        condition.variable().label() +
+                                        ", so the loop might never end. Write it in the capture, or give max_launches."};
+        }
+    }
+    test.options.name = loop.test->name;
+    test.location = call.location;
+    loop.own_accesses = test.arguments.size();
+    test.arguments.insert(test.arguments.end(), written_.begin(), written_.end());
+}
+
+// Returns false if the operations must be pushed one by one. See Note [Compiled loops].
+bool ReplayState::push_loop(const Repetition& loop, const Group& group) {
+    if (!may_join_operations(core_) || sequence_->waits.load(std::memory_order_relaxed) || !is_one_run_ ||
+        !CompiledRun::takes(loop.operation())) {
+        return false;
+    }
+    core_.tracking.begin_launch(group);
+    const std::lock_guard guard{mutex_};
+    std::shared_ptr<CompiledRun>& whole = pieces_.front().compiled;
+    if (whole == nullptr) {  // A single operation.
+        whole = std::make_shared<CompiledRun>(sequence_, pieces_.front().span);
+    }
+    CompiledRun::push(whole, statistics_.launches, loop, group);
+    ++statistics_.launches;
+    return true;
+}
+
 ReplayStatistics ReplayState::statistics() {
     const std::lock_guard guard{mutex_};
     ReplayStatistics all = statistics_;
+    all.launches += sequence_->looped.load(std::memory_order_relaxed);
     if (sequence_->waits.load(std::memory_order_relaxed)) {
         return all;
     }
@@ -208,6 +292,24 @@ void Replay::launch(const Group& group) const {
         throw std::invalid_argument{"cannot launch: the Replay is empty or moved from. Get one from capture."};
     }
     state->launch(group);
+}
+
+void Replay::repeat(std::uint64_t count, const Group& group, detail::Caller caller) const {
+    run_loop({nullptr, count, group, caller.location});
+}
+
+void Replay::run_loop(const detail::LoopCall& call) const {
+    const std::shared_ptr<detail::ReplayState> state = state_;  // As in `launch`.
+    if (state == nullptr) {
+        throw std::invalid_argument{"cannot repeat: the Replay is empty or moved from. Get one from capture."};
+    }
+    state->repeat(call);
+}
+
+void detail::refuse_empty_condition() {
+    throw std::invalid_argument{
+        "cannot repeat: the condition is an empty handle, or has no elements. Give an Object or a Buffer that the "
+        "replay writes."};
 }
 
 ReplayStatistics Replay::statistics() const { return state_ != nullptr ? state_->statistics() : ReplayStatistics{}; }

@@ -44,7 +44,7 @@ void OpenCapture::add(BodyRef body, std::span<const Access> accesses, const Push
 }
 
 void Repeat::operator()(Context& context) const {
-    Launch state{launch, &owner->waits};
+    Launch state{launch + owner->looped.load(std::memory_order_relaxed), &owner->waits};
     Frame& frame = Frame::of(context);
     frame.launch = &state;
     const ScopeExit leave{[&] {

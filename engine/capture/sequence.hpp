@@ -8,6 +8,11 @@
 // A record that stands for several bodies holds all their variables, so a wait in one of them could not return where
 // that of a pushed body would. Nothing declares a wait. So launches push the operations one by one until each body
 // has been called once, and for good once a body has waited.
+//
+// Note [Numbering launches]
+// A compiled loop takes one number when it is pushed, and counts its further launches in `looped` as it runs. A body
+// adds that count to the number of its push. Each operation of the replay is ordered before or after the whole loop,
+// so it finds just the loops that were pushed before it.
 #pragma once
 
 #include <atomic>
@@ -118,6 +123,7 @@ public:
     const int branches;
     const bool cuda_graphs;
     std::atomic<bool> waits{false};  // See Note [Bodies that wait].
+    std::atomic<std::uint64_t> looped{0};  // See Note [Numbering launches]. Relaxed: the graph orders it.
     NamedVariables variables;
     std::uint32_t stand_ins = 0;
     std::deque<Captured> operations;
@@ -132,6 +138,17 @@ private:
     std::pmr::monotonic_buffer_resource closures_;
     std::pmr::monotonic_buffer_resource texts_;
     std::map<std::pair<const Variable*, Region>, Part> parts_;  // In no index: they only name regions.
+};
+
+/// One call of `repeat` or `repeat_until`. After each launch comes its test, the one operation of a sequence of its own.
+/// That also reads all that the replay writes, so any poison skips it, and ends the loop.
+struct Repetition {
+    [[nodiscard]] const Captured& operation() const noexcept { return test->operations.front(); }
+
+    std::shared_ptr<Sequence> test;
+    std::size_t own_accesses = 0;  // Those of the test's push. The reads of what the replay writes follow them.
+    std::uint64_t max_launches = 0;
+    std::shared_ptr<bool> again;  // The test's body sets it, unless the condition holds.
 };
 
 /// The access that a use was made from. It borrows the use's region.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <chrono>
 
 namespace rwflow::detail::tuning {
 
@@ -25,5 +26,11 @@ inline constexpr double longest_bundle_ns = 1'000'000;
 inline constexpr double bundle_cost_ns = 150;
 inline constexpr double hand_over_ns = 300;
 inline constexpr double crossing_ns = 40;
+
+/// A seat of a loop lets other work pass after so long, or after so many bundles.
+inline constexpr double seat_slice_ns = 100'000;
+inline constexpr int seat_slice_bundles = 64;
+/// An idle seat takes a bundle of another after it has been ready for so long. Sooner moves data for nothing.
+inline constexpr std::chrono::microseconds seat_patience{3};
 
 }  // namespace rwflow::detail::tuning

@@ -29,9 +29,11 @@ programs = {
   },
   'storage_test': {
     'files': {
+      'replay/loops_test.cpp': {},
       'replay/random_test.cpp': {},
       'replay/refusals_test.cpp': {},
       'replay/replay_test.cpp': {},
+      'replay/scope_test.cpp': {},
       'replay/temporaries_test.cpp': {},
       'storage/budget_test.cpp': {'cases': '~[stream]'},
       'storage/buffer_test.cpp': {},

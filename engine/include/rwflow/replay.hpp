@@ -5,20 +5,40 @@
 //         engine.push([&] { x += y; }, {rwflow::read(b), rwflow::write(a)});
 //     });
 //     for (int i = 0; i < 1000; ++i) step.launch();
+//     step.repeat(1000);  // The same again, as one loop.
 //     engine.wait(a);
 #pragma once
 
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <memory>
 #include <rwflow/engine.hpp>
 #include <string_view>
+#include <utility>
 
 namespace rwflow {
+
+class Storage;
+
 namespace detail {
+
 class ReplayState;
-}
+
+/// The untyped half of a loop.
+struct LoopCall {
+    /// Pushes one operation, whose first access reads the condition. It sets `again` unless that holds. May be null.
+    std::function<void(const std::shared_ptr<bool>& again)> push_test;
+    std::uint64_t max_launches;
+    const Group& group;
+    SourceLocation location;
+};
+
+/// @throws std::invalid_argument
+[[noreturn, gnu::cold]] RWFLOW_API void refuse_empty_condition();
+
+}  // namespace detail
 
 /// The settings of `capture`. Fields are only ever appended.
 struct ReplayOptions {
@@ -33,7 +53,7 @@ struct ReplayOptions {
 
 /// What has become of a capture.
 struct ReplayStatistics {
-    /// Those that were captured, and the calls of `launch` so far.
+    /// Those that were captured, and the launches so far, those of loops included.
     std::size_t operations = 0;
     std::uint64_t launches = 0;
     /// The operations that run from a compiled plan, the edges kept and removed among them, and how many bundles
@@ -65,6 +85,47 @@ public:
     /// @throws std::logic_error  inside a capture, or once the engine has been shut down.
     void launch(const Group& group = {}) const;
 
+    /// For `max_launches`: no limit.
+    static constexpr std::uint64_t unlimited = UINT64_MAX;
+
+    /// Launches `count` times, or until a launch leaves poison in what it writes, as after a failure or a cancellation.
+    /// Later pushes and waits come after the whole loop. If the replay is compiled as a whole, the call returns at once.
+    /// Otherwise it waits for each launch (docs/replay.md).
+    /// @throws std::logic_error  as `launch`.
+    void repeat(std::uint64_t count, const Group& group = {}, detail::Caller caller = detail::here()) const;
+
+    /// As `repeat`, but also ends after the first launch for which `predicate` is true of `condition`, an `Object<T>` or
+    /// a `Buffer<T>`. The predicate gets what a body gets for `read(condition)`.
+    /// Returns an `Object<std::uint64_t>` with the number of launches. It is poisoned if the loop has failed.
+    /// @throws std::invalid_argument  for an empty condition, and for an `unlimited` loop that does not write it.
+    template <class Condition, class Predicate, class Store = Storage>
+    requires(!std::is_arithmetic_v<Predicate>)
+    auto repeat_until(const Condition& condition, Predicate predicate, std::uint64_t max_launches = unlimited,
+                      const Group& group = {}, detail::Caller caller = detail::here()) const {
+        if constexpr (requires { condition.size() == 0U; }) {
+            condition.size() == 0U ? detail::refuse_empty_condition() : void();
+        }
+        !condition ? detail::refuse_empty_condition() : void();
+        Store storage = Store::of(condition);
+        auto launches = storage.object(std::uint64_t{0}, "launches");
+        const auto push_test = [&](const std::shared_ptr<bool>& again) {
+            storage.push(
+                [again, holds = std::move(predicate)](const auto& value, std::uint64_t& count) mutable {
+                    ++count;
+                    *again = !holds(value);
+                },
+                read(condition), write(launches));
+        };
+        run_loop({push_test, max_launches, group, caller.location});
+        return launches;
+    }
+    /// The same for an `Object<bool>`, until that is true.
+    template <template <class> class Flag>
+    auto repeat_until(const Flag<bool>& done, std::uint64_t max_launches = unlimited, const Group& group = {},
+                      detail::Caller caller = detail::here()) const {
+        return repeat_until(done, std::identity{}, max_launches, group, caller);
+    }
+
     /// As of now: the bundles and the CUDA graphs settle over the first launches.
     [[nodiscard]] ReplayStatistics statistics() const;
 
@@ -73,6 +134,8 @@ public:
 
 private:
     friend struct detail::Internals;
+    void run_loop(const detail::LoopCall& call) const;
+
     std::shared_ptr<detail::ReplayState> state_;
 };
 

@@ -1,0 +1,112 @@
+#include "engine/capture/seating.hpp"
+
+#include <algorithm>
+#include <map>
+
+namespace rwflow::detail {
+namespace {
+
+/// The bundles that have the same longest chain of predecessors, and so can run at once.
+struct SeatedLevel {
+    std::size_t count = 0;
+    double total_ns = 0;
+    double longest_ns = 0;
+    double seated_ns = 0;
+    std::vector<double> load_ns;  // Of each seat.
+};
+
+/// Which seat has written a region last. A region is known by its middle, which a tile shares with its halo.
+class SeatHistory {
+public:
+    void note(Use use, std::size_t seat) { writes_[key_of(use)] = {seat, use.bytes().end - use.bytes().begin}; }
+
+    /// Credits the seat that wrote the nearest region, the more for a large region of the same size.
+    void vote(Use use, std::span<double> votes) const {
+        const Key key = key_of(use);
+        const Region bytes = use.bytes();
+        const auto distance = [&](auto entry) {
+            const std::size_t middle = entry->first.second;
+            return entry->first.first != key.first ? SIZE_MAX
+                                                   : std::max(middle, key.second) - std::min(middle, key.second);
+        };
+        auto nearest = writes_.lower_bound(key);
+        if (nearest != writes_.begin() && (nearest == writes_.end() || distance(std::prev(nearest)) < distance(nearest))) {
+            --nearest;
+        }
+        const std::size_t size_bytes = bytes.end - bytes.begin;
+        if (nearest != writes_.end() && distance(nearest) <= size_bytes / 2) {
+            const auto less = static_cast<double>(std::min(size_bytes, nearest->second.size_bytes));
+            const auto more = static_cast<double>(std::max(size_bytes, nearest->second.size_bytes));
+            votes[nearest->second.seat] += less * less / (more + 1);
+        }
+    }
+
+private:
+    using Key = std::pair<std::uint64_t, std::size_t>;
+    struct Write {
+        std::size_t seat;
+        std::size_t size_bytes;
+    };
+
+    static Key key_of(Use use) noexcept {
+        const Region bytes = use.bytes();
+        return {use.space(), bytes.begin + (bytes.end - bytes.begin) / 2};
+    }
+
+    std::map<Key, Write> writes_;
+};
+
+// A bundle whose data nobody has written yet sits beside its neighbours in push order, which mostly share some.
+std::size_t choose_seat(SeatedLevel& level, std::span<const double> votes, double cost_ns) {
+    const auto seats = static_cast<double>(std::min(votes.size(), level.count));
+    auto seat = static_cast<std::size_t>(std::ranges::max_element(votes) - votes.begin());
+    if (votes[seat] == 0) {
+        seat = static_cast<std::size_t>(std::min(seats - 1, (level.seated_ns + cost_ns / 2) / level.total_ns * seats));
+    }
+    level.load_ns.resize(votes.size());
+    if (level.load_ns[seat] + cost_ns / 2 > std::max(level.total_ns / seats, level.longest_ns)) {
+        seat = static_cast<std::size_t>(std::ranges::min_element(level.load_ns) - level.load_ns.begin());
+    }
+    level.load_ns[seat] += cost_ns;
+    level.seated_ns += cost_ns;
+    return seat;
+}
+
+}  // namespace
+
+std::vector<std::size_t> choose_seats(const Fusion& fusion, const Lists<Use>& uses, std::span<const double> bundle_ns,
+                                      int workers) {
+    std::vector<std::size_t> level_of(bundle_ns.size());
+    std::vector<SeatedLevel> levels(bundle_ns.size());
+    for (std::size_t bundle = 0; bundle < bundle_ns.size(); ++bundle) {
+        for (const Dag::Node from : fusion.order.predecessors(bundle)) {
+            level_of[bundle] = std::max(level_of[bundle], level_of[from] + 1);
+        }
+        SeatedLevel& level = levels[level_of[bundle]];
+        ++level.count;
+        level.total_ns += bundle_ns[bundle];
+        level.longest_ns = std::max(level.longest_ns, bundle_ns[bundle]);
+    }
+
+    std::vector<std::size_t> seat_of(bundle_ns.size());
+    std::vector<double> votes(workers);
+    SeatHistory history;
+    for (std::size_t bundle = 0; bundle < bundle_ns.size(); ++bundle) {
+        std::ranges::fill(votes, 0);
+        for (const Dag::Node node : fusion.bundles[bundle]) {
+            std::ranges::for_each(uses[node], [&](Use use) { history.vote(use, votes); });
+        }
+        seat_of[bundle] = choose_seat(levels[level_of[bundle]], votes, bundle_ns[bundle]);
+        for (const Dag::Node node : fusion.bundles[bundle]) {
+            std::ranges::for_each(uses[node], [&](Use use) { use.writes() ? history.note(use, seat_of[bundle]) : void(); });
+        }
+    }
+
+    std::map<std::size_t, std::size_t> numbers;  // Without gaps.
+    for (std::size_t& seat : seat_of) {
+        seat = numbers.try_emplace(seat, numbers.size()).first->second;
+    }
+    return seat_of;
+}
+
+}  // namespace rwflow::detail
