@@ -11,7 +11,8 @@
 // finds whatever is left. Whoever makes a bundle ready opens its seat again.
 //
 // No counter is reset between launches: each holds its count for all launches so far, and may wrap around.
-// The atomic steps are sequentially consistent. Each that makes a bundle ready publishes the data of the bundles before.
+// The atomic steps are sequentially consistent. Each that makes a bundle ready publishes the data of the bundles
+// before.
 #pragma once
 
 #include <atomic>

@@ -220,7 +220,8 @@ void ReplayState::repeat(const LoopCall& call) {
     }
     // As in a compiled loop, the test is not cancelled with the group.
     const auto tests = Internals::handle<Group>(make_group(sequence_->core, name));
-    for (std::uint64_t turns = 0; turns < loop.max_launches && (turns == 0 || std::exchange(*loop.again, false)); ++turns) {
+    for (std::uint64_t turns = 0; turns < loop.max_launches && (turns == 0 || std::exchange(*loop.again, false));
+         ++turns) {
         launch(call.group);
         test.launch(tests);
         Coverage coverage{&Internals::state(tests)->first()};
@@ -236,9 +237,10 @@ void ReplayState::complete_test(Repetition& loop, const LoopCall& call) {
             return use.space() == condition.space() && use.bytes().overlaps(condition.bytes());
         };
         if (call.max_launches == Replay::unlimited && std::ranges::none_of(written_, changes_it)) {
-            throw std::invalid_argument{"cannot repeat " + quote(sequence_->name) + ": it does not write the condition " +
-                                        condition.variable().label() +
-                                        ", so the loop might never end. Write it in the capture, or give max_launches."};
+            throw std::invalid_argument{
+                "cannot repeat " + quote(sequence_->name) + ": it does not write the condition " +
+                condition.variable().label() +
+                ", so the loop might never end. Write it in the capture, or give max_launches."};
         }
     }
     test.options.name = loop.test->name;

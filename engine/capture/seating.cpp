@@ -30,7 +30,8 @@ public:
                                                    : std::max(middle, key.second) - std::min(middle, key.second);
         };
         auto nearest = writes_.lower_bound(key);
-        if (nearest != writes_.begin() && (nearest == writes_.end() || distance(std::prev(nearest)) < distance(nearest))) {
+        if (nearest != writes_.begin() &&
+            (nearest == writes_.end() || distance(std::prev(nearest)) < distance(nearest))) {
             --nearest;
         }
         const std::size_t size_bytes = bytes.end - bytes.begin;
@@ -98,7 +99,8 @@ std::vector<std::size_t> choose_seats(const Fusion& fusion, const Lists<Use>& us
         }
         seat_of[bundle] = choose_seat(levels[level_of[bundle]], votes, bundle_ns[bundle]);
         for (const Dag::Node node : fusion.bundles[bundle]) {
-            std::ranges::for_each(uses[node], [&](Use use) { use.writes() ? history.note(use, seat_of[bundle]) : void(); });
+            std::ranges::for_each(uses[node],
+                                  [&](Use use) { use.writes() ? history.note(use, seat_of[bundle]) : void(); });
         }
     }
 

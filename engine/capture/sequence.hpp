@@ -122,7 +122,7 @@ public:
     const SourceLocation location;
     const int branches;
     const bool cuda_graphs;
-    std::atomic<bool> waits{false};  // See Note [Bodies that wait].
+    std::atomic<bool> waits{false};        // See Note [Bodies that wait].
     std::atomic<std::uint64_t> looped{0};  // See Note [Numbering launches]. Relaxed: the graph orders it.
     NamedVariables variables;
     std::uint32_t stand_ins = 0;
@@ -140,8 +140,8 @@ private:
     std::map<std::pair<const Variable*, Region>, Part> parts_;  // In no index: they only name regions.
 };
 
-/// One call of `repeat` or `repeat_until`. After each launch comes its test, the one operation of a sequence of its own.
-/// That also reads all that the replay writes, so any poison skips it, and ends the loop.
+/// One call of `repeat` or `repeat_until`. After each launch comes its test, the one operation of a sequence of its
+/// own. That also reads all that the replay writes, so any poison skips it, and ends the loop.
 struct Repetition {
     [[nodiscard]] const Captured& operation() const noexcept { return test->operations.front(); }
 

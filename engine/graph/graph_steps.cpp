@@ -97,7 +97,8 @@ void Graph::follow_group(Coverage coverage, Groups& groups, std::vector<Branch>&
     }
 }
 
-Operation* Graph::add_wait(Coverage coverage, Groups& groups, std::vector<Branch>& active, std::uint64_t waiter_address) {
+Operation* Graph::add_wait(Coverage coverage, Groups& groups, std::vector<Branch>& active,
+                           std::uint64_t waiter_address) {
     if (coverage.group == nullptr) {
         shards.sweep();  // Or each call would visit those that have ended again.
     }

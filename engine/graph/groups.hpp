@@ -114,7 +114,7 @@ inline const GroupState* GroupSet::first_cancelled() const noexcept {
 struct Coverage {
     const GroupState* group = nullptr;
     std::uint64_t horizon = UINT64_MAX;
-    bool with_holds = false;  // A `hold` is no operation: only `shutdown` must wait for it.
+    bool with_holds = false;    // A `hold` is no operation: only `shutdown` must wait for it.
     bool only_started = false;  // For a group that is cancelled: leaves out those that will be skipped for that.
 };
 
@@ -136,8 +136,8 @@ public:
     [[nodiscard]] Membership join(const GroupSet* own, Membership around);
     void cancel(GroupState& group) noexcept;
 
-    /// Calls `visit(set, horizon)` under the lock. Together the calls make up the coverage, which must have a group: of each
-    /// set, the members that joined up to that horizon. A set may come twice.
+    /// Calls `visit(set, horizon)` under the lock. Together the calls make up the coverage, which must have a group: of
+    /// each set, the members that joined up to that horizon. A set may come twice.
     template <class Visit>
     void for_each_set(Coverage coverage, Visit&& visit);
     template <class Visit>

@@ -65,7 +65,8 @@ void Core::drain_at_exit() {
     while (!has_passed(give_up_at)) {
         Coverage coverage;
         // Where this thread runs the bodies, a timeout would decide their order.
-        if (waiting.await_ended(coverage, given_up_shutdown_, runs_on_callers ? give_up_at : deadline_after(exit_look))) {
+        if (waiting.await_ended(coverage, given_up_shutdown_,
+                                runs_on_callers ? give_up_at : deadline_after(exit_look))) {
             return;
         }
         const std::size_t before = left.to_horizon;

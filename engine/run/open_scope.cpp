@@ -14,13 +14,14 @@ namespace detail {
 OpenScope::OpenScope(std::shared_ptr<Core> core)
     : core_{std::move(core)}, handle_{Internals::handle<Group>(make_group(core_, "Scope"))} {
     const Frame* frame = Frame::of(*core_);
-    groups_ = core_->groups.join(&group(), groups_around(of(*core_), frame != nullptr ? &frame->operation : nullptr))
-                  .groups;
+    groups_ =
+        core_->groups.join(&group(), groups_around(of(*core_), frame != nullptr ? &frame->operation : nullptr)).groups;
 }
 
 OpenScope* OpenScope::open(std::shared_ptr<Core> core) {
-    refuse_in_capture("begin a Scope",
-                      "the operations run after it has ended, so it would protect nothing. Put it around the launches.");
+    refuse_in_capture(
+        "begin a Scope",
+        "the operations run after it has ended, so it would protect nothing. Put it around the launches.");
     if (current_task() != nullptr) {
         throw std::logic_error{
             "cannot begin a Scope inside a coroutine: its destructor cannot suspend the task. Push with a Group, and "
@@ -67,9 +68,9 @@ void OpenScope::wait() noexcept {
             core_->waiting.wait_quietly(coverage, never);
             return;
         } catch (const Deadlock& error) {
-            core_->log.write(LogLevel::error,
-                             std::string{"a Scope cancels its operations that have not started, because "} +
-                                 error.what());
+            core_->log.write(
+                LogLevel::error,
+                std::string{"a Scope cancels its operations that have not started, because "} + error.what());
             if (std::exchange(coverage.only_started, true)) {
                 die("an operation of a Scope has started, and waits for the code that ends the Scope. It would go on "
                     "to use data that is gone. Move that wait out of the operation",

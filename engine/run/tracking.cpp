@@ -309,8 +309,8 @@ bool Tracking::push(BodyRef body, std::span<const Access> accesses, const PushOp
                     const SourceLocation& location, PushMode mode, const PushDetails* details) {
     const BodyType& type = *body.type;
     const bool plain = may_be_plain_ && extra == nullptr && mode == PushMode::push && Frame::current == nullptr &&
-                       Capture::current == nullptr && OpenScope::of_thread == nullptr && type.construct == nullptr && !type.async && fits_record(type) &&
-                       (details == nullptr || details->has_only_new_bytes());
+                       Capture::current == nullptr && OpenScope::of_thread == nullptr && type.construct == nullptr &&
+                       !type.async && fits_record(type) && (details == nullptr || details->has_only_new_bytes());
     return plain ? push_as<true>(body, accesses, extra, location, mode, details)
                  : push_as<false>(body, accesses, extra, location, mode, details);
 }

@@ -62,7 +62,8 @@ public:
     bool wait_all(GroupState* group, Deadline deadline);
     /// As `wait_all`, but reports no error.
     bool wait_quietly(Coverage& coverage, Deadline deadline);
-    /// The wait alone, of which no probe or replay hears. `given_up` keeps the step of a wait that timed out, for the next call.
+    /// The wait alone, of which no probe or replay hears. `given_up` keeps the step of a wait that timed out, for the
+    /// next call.
     bool await_ended(Coverage& coverage, Ref& given_up, Deadline deadline);
     /// `wait` and `wait_all` for a task, in waiting_tasks.cpp. `mode` is a read or a write. `part` is null for all of
     /// the variable, and must last as long as the task.

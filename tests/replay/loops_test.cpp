@@ -170,9 +170,11 @@ TEST_CASE("a loop refuses a condition that cannot end it", "[loops]") {
             condition, [](View<const int> now) { return now[0] != 0; }, most);
     };
     CHECK(message_of<std::invalid_argument>([&] { repeat({}); }).find("empty") != std::string::npos);
-    CHECK(message_of<std::invalid_argument>([&] { repeat(storage.buffer<int>(0)); }).find("empty") != std::string::npos);
-    CHECK(message_of<std::invalid_argument>([&] { repeat(both.slice(1, 1)); }).find("does not write the condition \"both\"") !=
+    CHECK(message_of<std::invalid_argument>([&] { repeat(storage.buffer<int>(0)); }).find("empty") !=
           std::string::npos);
+    CHECK(message_of<std::invalid_argument>([&] {
+              repeat(both.slice(1, 1));
+          }).find("does not write the condition \"both\"") != std::string::npos);
     CHECK(fails_with<Unwritten>([&] { storage.wait(repeat(both.slice(1, 1), 5)); }));
     CHECK(step.statistics().launches == 1);
     CHECK(caught<std::invalid_argument>([] { Replay{}.repeat(1); }));

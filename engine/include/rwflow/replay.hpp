@@ -89,19 +89,20 @@ public:
     static constexpr std::uint64_t unlimited = UINT64_MAX;
 
     /// Launches `count` times, or until a launch leaves poison in what it writes, as after a failure or a cancellation.
-    /// Later pushes and waits come after the whole loop. If the replay is compiled as a whole, the call returns at once.
-    /// Otherwise it waits for each launch (docs/replay.md).
+    /// Later pushes and waits come after the whole loop. If the replay is compiled as a whole, the call returns at
+    /// once. Otherwise it waits for each launch (docs/replay.md).
     /// @throws std::logic_error  as `launch`.
     void repeat(std::uint64_t count, const Group& group = {}, detail::Caller caller = detail::here()) const;
 
-    /// As `repeat`, but also ends after the first launch for which `predicate` is true of `condition`, an `Object<T>` or
-    /// a `Buffer<T>`. The predicate gets what a body gets for `read(condition)`.
-    /// Returns an `Object<std::uint64_t>` with the number of launches. It is poisoned if the loop has failed.
+    /// As `repeat`, but also ends after the first launch for which `predicate` is true of `condition`, an `Object<T>`
+    /// or a `Buffer<T>`. The predicate gets what a body gets for `read(condition)`. Returns an `Object<std::uint64_t>`
+    /// with the number of launches. It is poisoned if the loop has failed.
     /// @throws std::invalid_argument  for an empty condition, and for an `unlimited` loop that does not write it.
     template <class Condition, class Predicate, class Store = Storage>
-    requires(!std::is_arithmetic_v<Predicate>)
-    auto repeat_until(const Condition& condition, Predicate predicate, std::uint64_t max_launches = unlimited,
-                      const Group& group = {}, detail::Caller caller = detail::here()) const {
+    requires(!std::is_arithmetic_v<Predicate>) auto repeat_until(const Condition& condition, Predicate predicate,
+                                                                 std::uint64_t max_launches = unlimited,
+                                                                 const Group& group = {},
+                                                                 detail::Caller caller = detail::here()) const {
         if constexpr (requires { condition.size() == 0U; }) {
             condition.size() == 0U ? detail::refuse_empty_condition() : void();
         }
