@@ -47,7 +47,6 @@ Operation* CompiledRun::run_loop(Operation& record, Runner& runner) noexcept {
 
 Operation* CompiledRun::go_on(Runner& runner) noexcept {
     if (!again_) {
-        count_loop_writers();
         end_record(runner);
         return nullptr;
     }
@@ -96,16 +95,6 @@ bool CompiledRun::test(Runner& runner) noexcept {
     ++launch_;
     count_writer(sequence_->looped);
     return true;
-}
-
-// The push has counted the writers of one launch. A forked child takes its versions from that count.
-void CompiledRun::count_loop_writers() noexcept {
-    const Edit edit{core_.tracking};
-    for (std::size_t index = 0; index < accesses_.size(); ++index) {
-        if (Variable& variable = *Internals::variable(accesses_[index]); variable.type == nullptr) {
-            variable.writers_pushed += (turns_ - 1) * writers_[index];
-        }
-    }
 }
 
 }  // namespace rwflow::detail

@@ -79,7 +79,6 @@ private:
     // compiled_loop.cpp
     static Operation* run_loop(Operation& record, Runner& runner) noexcept;
     [[nodiscard]] bool test(Runner& runner) noexcept;
-    void count_loop_writers() noexcept;
 
     [[nodiscard]] const Captured& captured(Node node) const noexcept { return sequence_->operations[first_ + node]; }
 

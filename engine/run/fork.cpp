@@ -92,8 +92,9 @@ void Core::abandon(Operation& operation, const std::exception_ptr& error) {
         const bool may_have_started =
             operation.unmet.load(std::memory_order_relaxed) == 0 || operation.gpu() != nullptr;
         for (const Use use : operation.uses()) {
-            Variable& variable = use.variable();
-            variable.version.store(variable.writers_pushed, std::memory_order_relaxed);
+            Variable& variable = use.variable();  // A compiled loop ends more writers than it has pushed.
+            variable.version.store(std::max(variable.version.load(std::memory_order_relaxed), variable.writers_pushed),
+                                   std::memory_order_relaxed);
             if (may_have_started && use.writes() && variable.type != nullptr && variable.type->torn != nullptr) {
                 variable.type->torn(variable);
             }
