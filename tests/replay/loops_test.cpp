@@ -106,8 +106,8 @@ TEST_CASE("a loop ends at a failure, at a cancellation and at an exception of it
     SECTION("a cancellation between two launches poisons the data") {
         at_seven = [&] { group.cancel(); };
         step.repeat(Replay::unlimited, group);
-        CHECK(fails_with<Cancelled>([&] { storage.wait(x); }));
         CHECK(fails_with<Cancelled>([&] { group.wait(); }));
+        CHECK(fails_with<Cancelled>([&] { storage.wait(x); }));
         CHECK(side.version() == 8);
     }
     SECTION("the predicate") {

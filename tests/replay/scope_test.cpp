@@ -24,7 +24,7 @@ TEST_CASE("a scope waits for pushes, launches and what they push, also during un
         engine.push([&] { engine.push(count, {write(a)}); }, {}, {.group = group});
         storage.push([&](View<int>) { count(); }, overwrite(buffer));
         replay.repeat(3);
-        engine.on_ready(a, count);
+        engine.on_ready(a, [&](const std::exception_ptr&) { count(); });
         throws("unwinding")();
     }));
     CHECK(ran == 6);
