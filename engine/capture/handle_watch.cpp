@@ -13,7 +13,7 @@ namespace {
 // The sizes of a `Var`, a `Buffer` and an `Array`, and so the distances of neighbours in a container. The tests of
 // refusals fail if one is out of date.
 constexpr std::array<std::ptrdiff_t, 1> var_sizes_bytes{sizeof(Var)};
-constexpr std::array<std::ptrdiff_t, 2> buffer_sizes_bytes{32, 152};
+constexpr std::array<std::ptrdiff_t, 2> buffer_sizes_bytes{32, 168};
 
 }  // namespace
 

@@ -1,7 +1,10 @@
-// Arrays as handles: making them, views of them, and what a kernel gets for them.
+// Arrays as handles: making them, reading them, and what a kernel gets for them.
 #include <algorithm>
 #include <rwflow/ops/kernel.hpp>
+#include <rwflow/ops/operators.hpp>
 #include <stdexcept>
+
+#include "ops/array/layout.hpp"
 
 namespace rwflow {
 namespace {
@@ -9,14 +12,6 @@ namespace {
 using ops::Call;
 using ops::Shape;
 using ops::unknown;
-
-std::string said(const Call& call, std::string_view problem) {
-    const SourceLocation place = call.caller.location;
-    const std::string_view path = place.file != nullptr ? place.file : "unknown";
-    std::string text{call.name};
-    text.append(" (").append(path.substr(path.rfind('/') + 1)).append(":").append(std::to_string(place.line));
-    return text.append("): ").append(problem);
-}
 
 void check_device(Device device, const Call& call) {
     if (device != Device{} && !device.is_gpu()) {
@@ -43,6 +38,14 @@ Shape reshaped(const Shape& from, const Shape& wanted, const Call& call) {
 }  // namespace
 
 namespace detail {
+
+std::string said(const Call& call, std::string_view problem) {
+    const SourceLocation place = call.caller.location;
+    const std::string_view path = place.file != nullptr ? place.file : "unknown";
+    std::string text{call.name};
+    text.append(" (").append(path.substr(path.rfind('/') + 1)).append(":").append(std::to_string(place.line));
+    return text.append("): ").append(problem);
+}
 
 Shape ArrayShape::find() const {
     return reshaped_at ? reshaped(made->value(), declared, {"reshape", *reshaped_at}) : made->value();
@@ -80,6 +83,20 @@ void Arrays::check(const ops::Array& array, const Call& call) {
     }
 }
 
+std::optional<ops::Array> Arrays::try_reshape(const ops::Array& array, const Shape& shape, Caller caller) {
+    const Call call{"reshape", caller};
+    check(array, call);
+    const Shape wanted = reshaped(array.shape(), shape, call);
+    if (const ArrayLayout* layout = array.layout_.get()) {
+        const auto strides = strides_for(wanted, array.shape(), layout->strides);
+        return strides ? std::optional{strided(array, layout->first, wanted, *strides)} : std::nullopt;
+    }
+    ops::Array view = array;
+    view.shape_.declared = wanted;
+    view.shape_.reshaped_at = caller;
+    return view;
+}
+
 std::span<std::byte> allocate_result(ArrayUse use, const ArrayShape& shape, const Shape& actual,
                                      std::size_t element_bytes) {
     if (!actual.known() || !may_match(shape.declared, actual)) {
@@ -114,7 +131,7 @@ namespace ops {
 
 using detail::Arrays;
 
-void Call::refuse(std::string_view problem) const { throw std::invalid_argument{said(*this, problem)}; }
+void Call::refuse(std::string_view problem) const { throw std::invalid_argument{detail::said(*this, problem)}; }
 
 void Call::refuse(const Shape& a, const Shape& b, std::string_view rule) const {
     refuse("the shapes " + to_string(a) + " and " + to_string(b) + " do not match: " + std::string{rule});
@@ -140,53 +157,16 @@ Array Array::on(Device device, Caller caller) const {
 }
 
 Array Array::reshape(const Shape& shape, Caller caller) const {
-    const Call call{"reshape", caller};
-    Arrays::check(*this, call);
-    Array view = *this;
-    view.shape_.declared = reshaped(shape_.declared, shape, call);
-    view.shape_.reshaped_at = caller;
-    return view;
+    std::optional<Array> view = Arrays::try_reshape(*this, shape, caller);
+    if (!view) {
+        Call{"reshape", caller}.refuse("the elements of this view of shape " + to_string(this->shape()) +
+                                       " are not evenly spaced along the axes of " + to_string(shape) +
+                                       ". Reshape a copy.");
+    }
+    return std::move(*view);
 }
 
-Array Array::rows(std::size_t first, std::size_t count, Caller caller) const {
-    const Call call{"rows", caller};
-    Arrays::check(*this, call);
-    if (shape_.made != nullptr) {
-        call.refuse("an operation decides the size of this array. Assign it to one of known shape, and slice that.");
-    }
-    if (shape().rank() == 0) {
-        call.refuse("the shape () has no rows");
-    }
-    if (first > shape()[0] || count > shape()[0] - first) {
-        throw std::out_of_range{said(call, "the shape " + to_string(shape()) + " has no " + std::to_string(count) +
-                                               " rows from row " + std::to_string(first) + " on")};
-    }
-    const std::size_t row_bytes = shape().with(0, 1).size() * element_bytes(dtype_);
-    Array view = *this;
-    view.bytes_ = bytes_.slice(first * row_bytes, count * row_bytes);
-    view.shape_.declared = shape().with(0, count);
-    return view;
-}
-
-bool Array::overlaps(const Array& other) const noexcept {
-    const detail::BufferRange& a = Arrays::range(*this);
-    const detail::BufferRange& b = Arrays::range(other);
-    if (!a.handle || !b.handle || !bytes_.size() || !other.bytes_.size()) {  // A buffer of unknown size has no parts.
-        return a.handle && a.handle == b.handle;
-    }
-    std::uintptr_t a_begin = a.offset_bytes;
-    std::uintptr_t b_begin = b.offset_bytes;
-    if (a.handle != b.handle) {
-        if (!detail::is_wrapped(a) || !detail::is_wrapped(b)) {
-            return false;
-        }
-        a_begin += reinterpret_cast<std::uintptr_t>(detail::host_block(a).data());
-        b_begin += reinterpret_cast<std::uintptr_t>(detail::host_block(b).data());
-    }
-    return std::max(a_begin, b_begin) < std::min(a_begin + a.size_bytes, b_begin + b.size_bytes);
-}
-
-void Array::wait() const { storage().wait(bytes_); }
+void Array::wait() const { storage().wait(Arrays::access(*this, AccessMode::read, here())); }
 
 Shape Array::wait_shape() const {
     wait();
@@ -209,6 +189,17 @@ void Array::expect_one_element(Caller caller) const {
     if (const Shape actual = shape_.made == nullptr ? shape() : wait_shape(); actual.size() != 1) {
         Call{"item", caller}.refuse("the shape " + to_string(actual) + " has not one element. Use to_vector.");
     }
+}
+
+void Array::expect_contiguous(Caller caller) const {
+    if (!is_contiguous()) {
+        Call{"buffer", caller}.refuse("this view of shape " + to_string(shape()) +
+                                      " is not contiguous, as a Buffer is. Take the buffer of a copy.");
+    }
+}
+
+detail::BufferRange Array::in_row_major_order(Caller caller) const {
+    return is_contiguous() ? Arrays::range(*this) : Arrays::range(copy(*this, Device{}, caller));
 }
 
 Array empty(Storage& storage, const Shape& shape, DType dtype, Device device, std::string_view name, Caller caller) {

@@ -5,6 +5,7 @@
 #include <rwflow/ops/operators.hpp>
 
 #include "ops/array/execute.hpp"
+#include "ops/array/layout.hpp"
 
 namespace rwflow::detail {
 
@@ -21,10 +22,9 @@ namespace {
 
 using detail::Arrays;
 using detail::Operands;
+using detail::StridedView;
 using detail::arrays::Function;
 using detail::arrays::Map;
-using In = ArrayView<const std::byte>;
-using Out = ArrayView<std::byte>;
 
 /// Counted from the innermost axis. Those that it lacks are 1.
 std::size_t extent_from_end(const Shape& shape, std::size_t axis) {
@@ -96,51 +96,26 @@ struct Recipe {
     DType to;
     double number = 0;  // For the input that is not an array.
 
-    void run(Context& context, const Out& out, const In* a, const In* b) const {
-        Map map{.function = function, .from = from, .to = to, .out = out.data(), .count = out.shape().size()};
-        if (map.count == 0) {
-            return;
+    void run(Context& context, const StridedView& out, const StridedView* a, const StridedView* b) const {
+        Map map{.function = function, .from = from, .to = to, .a = {.number = number}, .b = {.number = number}};
+        if (out.shape.size() != 0) {
+            lay_out(map, out, a, b);
+            execute(context, map);
         }
-        map.extents[0] = 1;
-        const Shape none;
-        const Shape& shape_a = a != nullptr ? a->shape() : none;
-        const Shape& shape_b = b != nullptr ? b->shape() : none;
-        map.a = {a != nullptr ? a->data() : nullptr, number, 1};
-        map.b = {b != nullptr ? b->data() : nullptr, number, 1};
-        for (std::size_t axis = 0; axis < out.shape().rank(); ++axis) {
-            add_axis(map, extent_from_end(out.shape(), axis), extent_from_end(shape_a, axis) != 1,
-                     extent_from_end(shape_b, axis) != 1);
-        }
-        execute(context, map);
-    }
-
-private:
-    static void add_axis(Map& map, std::size_t extent, bool in_a, bool in_b) {
-        if (extent == 1) {
-            return;
-        }
-        std::size_t last = map.rank - 1;
-        if (map.extents[last] != 1 && (in_a != (map.a.strides[last] != 0) || in_b != (map.b.strides[last] != 0))) {
-            last = map.rank++;
-            map.extents[last] = 1;
-        }
-        if (map.extents[last] == 1) {
-            map.a.strides[last] = in_a ? map.a.count : 0;
-            map.b.strides[last] = in_b ? map.b.count : 0;
-        }
-        map.extents[last] *= extent;
-        map.a.count *= in_a ? extent : 1;
-        map.b.count *= in_b ? extent : 1;
     }
 };
+
+StridedView allocated(const Result<std::byte>& result, const Shape& shape) {
+    return {result.allocate(shape).data(), shape};
+}
 
 /// A new array from one array, which is the first input or the second.
 Array map_one(const Recipe& recipe, const Array& x, bool first, Device device) {
     Array made = empty_beside(x.on(device, recipe.call.caller), x.shape(), recipe.to, recipe.call.name);
-    const auto kernel = [recipe, first](Context& context, const In& in, Result<std::byte> out) {
-        recipe.run(context, out.allocate(in.shape()), first ? &in : nullptr, first ? nullptr : &in);
+    const auto kernel = [recipe, first](Context& context, const StridedView& in, Result<std::byte> out) {
+        recipe.run(context, allocated(out, in.shape), first ? &in : nullptr, first ? nullptr : &in);
     };
-    push(recipe.call, device, kernel, input<std::byte>(x), result<std::byte>(made));
+    push(recipe.call, device, kernel, input<StridedView>(x), result<std::byte>(made));
     return made;
 }
 
@@ -168,12 +143,13 @@ Array combine(std::string_view name, Function function, Operand left, Operand ri
     }
     check_types(*a, *b, call);
     Array made = empty_beside(lead, broadcast(a->shape(), b->shape(), call), recipe.to, name);
-    const auto kernel = [recipe, swapped](Context& context, const In& x, const In& y, Result<std::byte> out) {
-        recipe.run(context, out.allocate(broadcast(x.shape(), y.shape(), recipe.call)), swapped ? &y : &x,
+    const auto kernel = [recipe, swapped](Context& context, const StridedView& x, const StridedView& y,
+                                          Result<std::byte> out) {
+        recipe.run(context, allocated(out, broadcast(x.shape, y.shape, recipe.call)), swapped ? &y : &x,
                    swapped ? &x : &y);
     };
-    push(call, lead.device(), kernel, input<std::byte>(Arrays::with_strict_bools(*a, call)),
-         input<std::byte>(Arrays::with_strict_bools(*b, call)), result<std::byte>(made));
+    push(call, lead.device(), kernel, input<StridedView>(Arrays::with_strict_bools(*a, call)),
+         input<StridedView>(Arrays::with_strict_bools(*b, call)), result<std::byte>(made));
     return made;
 }
 
@@ -181,11 +157,8 @@ Array combine(std::string_view name, Function function, Operand left, Operand ri
 Array safe_source(const Array& target, const Array& source, const Call& call) {
     check_types(target, source, call);
     check_fits(target.shape(), source.shape(), call);
-    const detail::BufferRange& to = Arrays::range(target);
-    const detail::BufferRange& from = Arrays::range(source);
-    const bool same =
-        to.handle == from.handle && to.offset_bytes == from.offset_bytes && to.size_bytes == from.size_bytes;
-    return target.overlaps(source) && !same ? converted(call, source, source.dtype(), target.device()) : source;
+    const bool is_safe = !target.overlaps(source) || detail::are_same_elements(target, source);
+    return is_safe ? source : converted(call, source, source.dtype(), target.device());
 }
 
 void combine_into(std::string_view name, Function function, const Array& target, Operand operand) {
@@ -193,30 +166,39 @@ void combine_into(std::string_view name, Function function, const Array& target,
     check_function(function, target, call);
     const Recipe recipe{call, function, target.dtype(), target.dtype(), Operands::number(operand)};
     if (const Array* source = Operands::array(operand)) {
-        const auto kernel = [recipe](Context& context, const Out& out, const In& b) {
-            check_fits(out.shape(), b.shape(), recipe.call);
-            const In a{out, out.shape()};
-            recipe.run(context, out, &a, &b);
+        const auto kernel = [recipe](Context& context, const StridedView& out, const StridedView& b) {
+            check_fits(out.shape, b.shape, recipe.call);
+            recipe.run(context, out, &out, &b);
         };
-        push(call, target.device(), kernel, update<std::byte>(target),
-             input<std::byte>(safe_source(target, *source, call)));
+        push(call, target.device(), kernel, update<StridedView>(target),
+             input<StridedView>(safe_source(target, *source, call)));
     } else {
         check_number(recipe.number, target.dtype(), call);
-        const auto kernel = [recipe](Context& context, const Out& out) {
-            const In a{out, out.shape()};
-            recipe.run(context, out, &a, nullptr);
+        const auto kernel = [recipe](Context& context, const StridedView& out) {
+            recipe.run(context, out, &out, nullptr);
         };
-        push(call, target.device(), kernel, update<std::byte>(target));
+        push(call, target.device(), kernel, update<StridedView>(target));
     }
 }
 
 void fill_as(const Call& call, const Array& target, double value) {
     Arrays::check(target, call);
     check_number(value, target.dtype(), call);
-    const auto kernel = [value, dtype = target.dtype()](Context& context, const Out& out) {
-        execute(context, detail::arrays::filling(out.data(), out.shape().size(), dtype, value));
+    const Recipe recipe{call, Function::convert, target.dtype(), target.dtype(), value};
+    const auto kernel = [recipe](Context& context, const StridedView& out) {
+        recipe.run(context, out, nullptr, nullptr);
     };
-    push(call, target.device(), kernel, output<std::byte>(target));
+    push(call, target.device(), kernel, output<StridedView>(target));
+}
+
+void assign_as(const Call& call, const Array& target, const Array& source) {
+    const Recipe recipe{call, Function::convert, target.dtype(), target.dtype()};
+    const auto kernel = [recipe](Context& context, const StridedView& out, const StridedView& in) {
+        check_fits(out.shape, in.shape, recipe.call);
+        recipe.run(context, out, &in, nullptr);
+    };
+    push(call, target.device(), kernel, output<StridedView>(target),
+         input<StridedView>(safe_source(target, source, call)));
 }
 
 }  // namespace
@@ -230,15 +212,7 @@ Array full(Storage& storage, const Shape& shape, double value, DType dtype, Devi
 
 void fill(const Array& target, double value, Caller caller) { fill_as({"fill", caller}, target, value); }
 
-void assign(const Array& target, const Array& source, Caller caller) {
-    const Recipe recipe{{"assign", caller}, Function::convert, target.dtype(), target.dtype()};
-    const auto kernel = [recipe](Context& context, const Out& out, const In& in) {
-        check_fits(out.shape(), in.shape(), recipe.call);
-        recipe.run(context, out, &in, nullptr);
-    };
-    push(recipe.call, target.device(), kernel, output<std::byte>(target),
-         input<std::byte>(safe_source(target, source, recipe.call)));
-}
+void assign(const Array& target, const Array& source, Caller caller) { assign_as({"assign", caller}, target, source); }
 
 Array copy(const Array& source, Caller caller) { return copy(source, source.device(), caller); }
 
@@ -271,6 +245,27 @@ Array greater_equal(Operand a, Operand b) { return combine("greater_equal", Func
 
 }  // namespace rwflow::ops
 
-rwflow::ops::Array rwflow::detail::Arrays::with_strict_bools(const ops::Array& array, const ops::Call& call) {
+namespace rwflow::detail {
+
+ops::Array Arrays::with_strict_bools(const ops::Array& array, const ops::Call& call) {
     return array.loose_bools_ ? ops::converted(call, array, ops::DType::boolean, array.device()) : array;
 }
+
+const ops::Array& KernelCopies::add(const ops::Array& view, ArrayRole role) {
+    const Device device = device_.is_gpu() ? device_ : Device{};  // An added device has no kernel that copies.
+    ops::Array contiguous = role == ArrayRole::input || role == ArrayRole::update
+                                ? ops::converted(*call_, view, view.dtype(), device)
+                                : empty_beside(view.on(device), view.shape(), view.dtype(), call_->name);
+    copies_.push_back({std::move(contiguous), role == ArrayRole::input ? nullptr : &view});
+    return copies_.back().contiguous;
+}
+
+void KernelCopies::assign_written() const {
+    for (const auto& [contiguous, target] : copies_) {
+        if (target != nullptr) {
+            ops::assign_as(*call_, target->on(contiguous.device()), contiguous);
+        }
+    }
+}
+
+}  // namespace rwflow::detail

@@ -23,13 +23,12 @@ enum class Function : std::uint8_t {
 };
 
 struct MapInput {
-    const void* elements = nullptr;  // Null for a number, which the type holds.
+    const void* elements = nullptr;  // The first one. Null for a number, which the type holds.
     double number = 0;
-    std::size_t count = 0;
-    std::array<std::size_t, ops::Shape::max_rank> strides{};  // In elements; 0 where it is broadcast.
+    ops::Strides strides{};  // 0 where it is broadcast.
 };
 
-/// out[i] = function(a[i], b[i]). An input is either `out` itself or apart from it.
+/// out[i] = function(a[i], b[i]). An input is either `out` itself or shares no element with it.
 struct Map {
     Function function = Function::convert;
     DType from = DType::float32;
@@ -38,9 +37,10 @@ struct Map {
     MapInput b{};
     void* out = nullptr;
     std::size_t count = 0;
-    /// The innermost axis comes first, and has strides of 0 or 1. Axes that every input runs through alike are one.
+    /// The axes are in the order of `out_strides`, which rise. Axes that all three run through alike are one.
     std::size_t rank = 1;
     std::array<std::size_t, ops::Shape::max_rank> extents{};
+    ops::Strides out_strides{1};
 };
 
 inline Map filling(void* out, std::size_t count, DType dtype, double number) {

@@ -2,8 +2,10 @@ ops_sources += files(
   'array.cpp',
   'boolean_mask.cpp',
   'elementwise.cpp',
+  'layout.cpp',
   'reductions.cpp',
   'shape.cpp',
+  'views.cpp',
   '../cpu/array_kernels.cpp',
   '../random/random.cpp',
 )

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <numeric>
 #include <rwflow/parallel_for.hpp>
+#include <utility>
 
 #include "ops/cpu/array_loops.hpp"
 
@@ -15,66 +16,143 @@ constexpr std::size_t grain_elements = std::size_t{1} << 16;
 // Ranges start at multiples of this, so that workers share no cache line.
 constexpr std::size_t chunk_elements = 1024;
 constexpr std::size_t grain_positions = 2048;
+// A strided row is gathered in pieces of so many elements, which stay in the first cache.
+constexpr std::size_t piece_elements = 256;
 
 std::size_t chunks_of(std::size_t count) { return (count + chunk_elements - 1) / chunk_elements; }
 
-/// An input's element at some index of the map.
+/// An operand's element at some index of the map.
+template <class Byte>
 class Cursor {
 public:
-    Cursor(const MapInput& input, DType dtype)
-        : strides_{input.strides},
-          element_bytes_{ops::element_bytes(dtype)},
-          base_{input.elements != nullptr ? static_cast<const std::byte*>(input.elements) : number_.data()} {
-        with_type(dtype, [&]<class T>(T) { new (number_.data()) T{static_cast<T>(input.number)}; });
-    }
-    Cursor(const Cursor&) = delete;
-    Cursor& operator=(const Cursor&) = delete;
+    Cursor(Byte* first, const ops::Strides& strides, DType dtype)
+        : strides_{&strides}, element_bytes_{static_cast<std::ptrdiff_t>(ops::element_bytes(dtype))}, row_{first} {}
 
-    /// Going back wraps round, and so does the offset.
-    void move(std::size_t axis, std::size_t steps) { offset_ += steps * strides_[axis]; }
-    [[nodiscard]] const std::byte* at(std::size_t column) const {
-        return base_ + (offset_ + column * strides_[0]) * element_bytes_;
+    void move(std::size_t axis, std::ptrdiff_t steps) { row_ += steps * (*strides_)[axis] * element_bytes_; }
+    [[nodiscard]] Byte* at(std::size_t column) const {
+        return row_ + static_cast<std::ptrdiff_t>(column) * (*strides_)[0] * element_bytes_;
     }
 
 private:
-    alignas(double) std::array<std::byte, sizeof(double)> number_{};
-    const std::array<std::size_t, ops::Shape::max_rank>& strides_;
-    std::size_t element_bytes_;
-    const std::byte* base_;
-    std::size_t offset_ = 0;
+    const ops::Strides* strides_;
+    std::ptrdiff_t element_bytes_;
+    Byte* row_;
 };
 
-void map_range(const Map& map, RowLoop loop, std::size_t first, std::size_t last) {
-    Cursor a{map.a, map.from};
-    Cursor b{map.b, map.from};
-    std::array<std::size_t, ops::Shape::max_rank> index{};
-    for (std::size_t axis = 1, rest = first / map.extents[0]; rest != 0; rest /= map.extents[axis++]) {
-        index[axis] = rest % map.extents[axis];
-        a.move(axis, index[axis]);
-        b.move(axis, index[axis]);
+/// The elements of an input. A number is kept here, as its type holds it.
+class Source {
+public:
+    Source(const MapInput& input, DType dtype) : elements_{static_cast<const std::byte*>(input.elements)} {
+        with_type(dtype, [&]<class T>(T) { new (number_.data()) T{static_cast<T>(input.number)}; });
     }
-    const std::size_t out_bytes = ops::element_bytes(map.to);
+
+    [[nodiscard]] const std::byte* first() const { return elements_ != nullptr ? elements_ : number_.data(); }
+
+private:
+    alignas(double) std::array<std::byte, sizeof(double)> number_{};
+    const std::byte* elements_;
+};
+
+template <class Loop>
+void map_range(const Map& map, const Loop& loop, std::size_t first, std::size_t last) {
+    const Source source_a{map.a, map.from};
+    const Source source_b{map.b, map.from};
+    Cursor a{source_a.first(), map.a.strides, map.from};
+    Cursor b{source_b.first(), map.b.strides, map.from};
+    Cursor out{static_cast<std::byte*>(map.out), map.out_strides, map.to};
+    std::array<std::size_t, ops::Shape::max_rank> index{};
+    const auto go_to = [&](std::size_t axis, std::size_t position) {
+        const auto steps = static_cast<std::ptrdiff_t>(position - std::exchange(index[axis], position));
+        a.move(axis, steps);
+        b.move(axis, steps);
+        out.move(axis, steps);
+    };
+    for (std::size_t axis = 1, rest = first / map.extents[0]; rest != 0; rest /= map.extents[axis++]) {
+        go_to(axis, rest % map.extents[axis]);
+    }
     for (std::size_t column = first % map.extents[0]; first < last; column = 0) {
         const std::size_t count = std::min(map.extents[0] - column, last - first);
-        loop(a.at(column), b.at(column), static_cast<std::byte*>(map.out) + first * out_bytes, count);
+        loop(a.at(column), b.at(column), out.at(column), count);
         first += count;
         // Whole rows along the second axis, without the bookkeeping below: they may be very short.
         for (std::size_t row = index[1]; ++row < map.extents[1] && last - first >= map.extents[0]; index[1] = row) {
             a.move(1, 1);
             b.move(1, 1);
-            loop(a.at(0), b.at(0), static_cast<std::byte*>(map.out) + first * out_bytes, map.extents[0]);
+            out.move(1, 1);
+            loop(a.at(0), b.at(0), out.at(0), map.extents[0]);
             first += map.extents[0];
         }
         for (std::size_t axis = 1; axis < map.rank; ++axis) {
-            const std::size_t steps = index[axis] + 1 < map.extents[axis] ? 1 : -index[axis];
-            index[axis] += steps;
-            a.move(axis, steps);
-            b.move(axis, steps);
+            go_to(axis, index[axis] + 1 < map.extents[axis] ? index[axis] + 1 : 0);
             if (index[axis] != 0) {
                 break;
             }
         }
     }
+}
+
+void copy_strided(const std::byte* from, std::ptrdiff_t from_stride, std::byte* to, std::ptrdiff_t to_stride,
+                  std::size_t count, DType dtype) {
+    with_type(dtype, [&]<class T>(T) {
+        constexpr auto size = static_cast<std::ptrdiff_t>(sizeof(T));
+        for (std::ptrdiff_t index = 0; index < static_cast<std::ptrdiff_t>(count); ++index) {
+            std::memcpy(to + index * to_stride * size, from + index * from_stride * size, sizeof(T));
+        }
+    });
+}
+
+/// Runs a `RowLoop` on rows that it cannot follow, by way of adjacent copies of their elements.
+class GatheringLoop {
+public:
+    explicit GatheringLoop(const Map& map) : map_{&map} {
+        Map gathered = map;
+        gathered.a.strides[0] = gathers_a(map) ? 1 : map.a.strides[0];
+        loop_ = row_loop(gathered);
+    }
+
+    static bool is_needed(const Map& map) { return gathers_a(map) || gathers_b(map) || map.out_strides[0] != 1; }
+
+    void operator()(const std::byte* first_a, const std::byte* first_b, std::byte* first_out, std::size_t count) const {
+        const Map& map = *map_;
+        const Cursor a{first_a, map.a.strides, map.from};
+        const Cursor b{first_b, map.b.strides, map.from};
+        const Cursor out{first_out, map.out_strides, map.to};
+        const bool scatters = map.out_strides[0] != 1;
+        using Piece = std::array<std::byte, piece_elements * sizeof(double)>;
+        alignas(64) std::array<Piece, 3> pieces;
+        for (std::size_t done = 0; done < count; done += piece_elements) {
+            const std::size_t length = std::min(piece_elements, count - done);
+            const auto gather = [&](const std::byte* from, const MapInput& input, Piece& piece) -> const std::byte* {
+                copy_strided(from, input.strides[0], piece.data(), 1, length, map.from);
+                return piece.data();
+            };
+            loop_(gathers_a(map) ? gather(a.at(done), map.a, pieces[0]) : a.at(done),
+                  gathers_b(map) ? gather(b.at(done), map.b, pieces[1]) : b.at(done),
+                  scatters ? pieces[2].data() : out.at(done), length);
+            if (scatters) {
+                copy_strided(pieces[2].data(), 1, out.at(done), map.out_strides[0], length, map.to);
+            }
+        }
+    }
+
+private:
+    // Of the loops in which neither input steps, only those that fill exist.
+    static bool gathers_a(const Map& map) {
+        const bool fills = map.function == Function::convert && map.from == map.to;
+        return map.a.strides[0] == 0 ? map.b.strides[0] == 0 && !fills && map.extents[0] != 1 : map.a.strides[0] != 1;
+    }
+    static bool gathers_b(const Map& map) { return map.b.strides[0] != 0 && map.b.strides[0] != 1; }
+
+    const Map* map_;
+    RowLoop loop_ = nullptr;
+};
+
+template <class Loop>
+void map_in_chunks(const Map& map, const Loop& loop) {
+    const auto run = [&](std::size_t first, std::size_t last) {
+        map_range(map, loop, first * chunk_elements, std::min(last * chunk_elements, map.count));
+    };
+    parallel_for(0, chunks_of(map.count), run, grain_elements / chunk_elements);
 }
 
 // Every row is copied, and only a kept one moves the end on: a random mask would defeat the branch predictor.
@@ -105,12 +183,8 @@ void compact_rows(const std::uint8_t* flags, const std::byte* in, std::byte* out
 }  // namespace
 
 void compute(const Map& map) {
-    const RowLoop loop = row_loop(map);
-    const auto run = [&](std::size_t first, std::size_t last) {
-        map_range(map, loop, first * chunk_elements, std::min(last * chunk_elements, map.count));
-    };
     if (map.count != 0) {
-        parallel_for(0, chunks_of(map.count), run, grain_elements / chunk_elements);
+        GatheringLoop::is_needed(map) ? map_in_chunks(map, GatheringLoop{map}) : map_in_chunks(map, row_loop(map));
     }
 }
 

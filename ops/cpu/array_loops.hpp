@@ -7,7 +7,7 @@
 
 namespace rwflow::detail::arrays {
 
-/// `count` elements along the innermost axis of a map. An input whose stride is 0 there gives one element.
+/// `count` adjacent elements along the innermost axis of a map. An input whose stride is 0 there gives one element.
 using RowLoop = void (*)(const void* a, const void* b, void* out, std::size_t count);
 RowLoop row_loop(const Map& map);
 

@@ -21,22 +21,25 @@ RWFLOW_HOST_DEVICE inline void run_thread(const Map& map, GridThread thread) {
         using T = decltype(type);
         with_function(map, [&](auto function) {
             using F = decltype(function);
-            const auto load = [](const MapInput& input, std::size_t offset) {
+            const auto load = [](const MapInput& input, std::ptrdiff_t offset) {
                 return input.elements != nullptr ? static_cast<const T*>(input.elements)[offset]
                                                  : static_cast<T>(input.number);
             };
             for (std::size_t item = thread.index; item < map.count; item += thread.count) {
-                std::size_t a = 0;
-                std::size_t b = 0;
+                std::ptrdiff_t a = 0;
+                std::ptrdiff_t b = 0;
+                std::ptrdiff_t out = 0;
                 std::size_t rest = item;
                 for (std::size_t axis = 0; axis < map.rank; ++axis) {
                     const std::size_t outer = axis + 1 < map.rank ? rest / map.extents[axis] : 0;
-                    a += (rest - outer * map.extents[axis]) * map.a.strides[axis];
-                    b += (rest - outer * map.extents[axis]) * map.b.strides[axis];
+                    const auto position = static_cast<std::ptrdiff_t>(rest - outer * map.extents[axis]);
+                    a += position * map.a.strides[axis];
+                    b += position * map.b.strides[axis];
+                    out += position * map.out_strides[axis];
                     rest = outer;
                 }
                 auto value = F::apply(load(map.a, a), load(map.b, b));
-                static_cast<decltype(value)*>(map.out)[item] = value;
+                static_cast<decltype(value)*>(map.out)[out] = value;
             }
         });
     });

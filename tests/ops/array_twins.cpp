@@ -1,4 +1,7 @@
 // What the array kernels do on the stand-in: the code of their threads, for the grid that was launched.
+#include <algorithm>
+#include <vector>
+
 #include "ops/cuda/array_threads.hpp"
 #include "tests/support/cuda/stand_in.hpp"
 
@@ -11,13 +14,47 @@ void* reach(Launch& launch, const void* data, std::size_t count, DType dtype, bo
     return launch.access(data, count * ops::element_bytes(dtype), ops::element_bytes(dtype), write);
 }
 
+// Declares just the elements of one operand, since another stream may be at work between them.
+void* reach(Launch& launch, const Map& map, const void* first, const ops::Strides& strides, DType dtype, bool write) {
+    std::vector<std::pair<std::ptrdiff_t, std::ptrdiff_t>> axes;  // Strides and extents.
+    std::ptrdiff_t lowest = 0;
+    for (std::size_t axis = 0; axis < map.rank; ++axis) {
+        if (const auto extent = static_cast<std::ptrdiff_t>(map.extents[axis]); strides[axis] != 0) {
+            axes.emplace_back(std::abs(strides[axis]), extent);
+            lowest += std::min<std::ptrdiff_t>(strides[axis], 0) * (extent - 1);
+        }
+    }
+    std::ranges::sort(axes);
+    std::ptrdiff_t run = 1;
+    std::vector<std::ptrdiff_t> starts{lowest};
+    for (const auto& [stride, extent] : axes) {
+        if (stride == run) {
+            run *= extent;
+            continue;
+        }
+        const std::size_t row = starts.size();
+        starts.resize(row * extent);
+        for (std::size_t index = row; index < starts.size(); ++index) {
+            starts[index] = starts[index - row] + stride;
+        }
+    }
+    std::byte* found = nullptr;
+    for (const std::ptrdiff_t start : starts) {
+        const std::ptrdiff_t offset = start * static_cast<std::ptrdiff_t>(ops::element_bytes(dtype));
+        found =
+            static_cast<std::byte*>(reach(launch, static_cast<const std::byte*>(first) + offset, run, dtype, write)) -
+            offset;
+    }
+    return found;
+}
+
 void declare(Launch& launch, Map& map) {
     for (MapInput* input : {&map.a, &map.b}) {
         if (input->elements != nullptr) {
-            input->elements = reach(launch, input->elements, input->count, map.from, false);
+            input->elements = reach(launch, map, input->elements, input->strides, map.from, false);
         }
     }
-    map.out = reach(launch, map.out, map.count, map.to, true);
+    map.out = reach(launch, map, map.out, map.out_strides, map.to, true);
 }
 
 void declare(Launch& launch, Fold& fold) {

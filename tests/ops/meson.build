@@ -21,7 +21,7 @@ test('matmul against NumPy', numpy_python, args: ['-B', files('test_matmul.py'),
 if have_cuda
   layers_gpu_env = stand_in_env
   layers_gpu_env.set('RWFLOW_TEST_DEVICE', 'cuda:0')
-  test('layers on a GPU', ops_test, args: '[layers],[matmul]',
+  test('layers and views on a GPU', ops_test, args: '[layers],[matmul],[strided]',
     suite: 'gpu', env: layers_gpu_env, depends: stand_in_targets, timeout: 300)
   test('matmul against NumPy on a GPU', numpy_python, args: ['-B', files('test_matmul.py'), array_driver, 'cuda:0'],
     suite: 'gpu', env: stand_in_env, depends: stand_in_targets, timeout: 300)

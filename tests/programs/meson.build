@@ -84,6 +84,7 @@ if get_option('ops')
   ops_files = {
     'ops/array_cores_test.cpp': {'is_parallel': false},
     'ops/array_test.cpp': {},
+    'ops/array_views_test.cpp': {},
     'ops/detection_batches_test.cpp': {},
     'ops/image_test.cpp': {},
     'ops/jpeg_test.cpp': {'suite': ['one-thread']},

@@ -6,6 +6,7 @@
 
 #include <rwflow/ops/array.hpp>
 #include <rwflow/ops/image.hpp>
+#include <rwflow/ops/index.hpp>
 #include <rwflow/ops/kernel.hpp>
 #include <rwflow/ops/layers.hpp>
 #include <rwflow/ops/loader.hpp>

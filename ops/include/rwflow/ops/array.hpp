@@ -1,18 +1,20 @@
 // An n-dimensional array on a buffer. Calls push operations and return at once; only those that say so wait.
 //
 //     rwflow::ops::Array x = rwflow::ops::from_host(storage, std::vector<float>{1, 2, 3, 4}, {2, 2});
-//     std::vector<float> last = x.rows(1, 1).to_vector<float>();  // 3 4
+//     std::vector<float> last = x.view({rwflow::ops::ellipsis, -1}).to_vector<float>();  // 2 4
 #pragma once
 
 #include <memory>
 #include <optional>
 #include <ranges>
+#include <rwflow/ops/index.hpp>
 #include <rwflow/ops/shape.hpp>
 #include <rwflow/storage.hpp>
 #include <vector>
 
 namespace rwflow::detail {
 
+struct ArrayLayout;
 struct Arrays;
 struct Operands;
 
@@ -38,7 +40,7 @@ namespace rwflow::ops {
 using detail::Caller;
 using detail::here;
 
-/// Contiguous elements in row-major order. Copies refer to the same elements.
+/// Elements in row-major order, or a strided view of such elements. Copies refer to the same elements.
 ///
 /// Any thread may use it and drop it at any time. It may outlive its `Storage`.
 class RWFLOW_API Array {
@@ -50,6 +52,11 @@ public:
     template <Element T>
     Array(const Buffer<T>& buffer, const Shape& shape, Device device = {}, Caller caller = here())
         : Array{detail::Buffers::range(buffer), dtype_of<T>, shape, device, caller} {}
+    Array(const Array&) noexcept = default;
+    Array(Array&&) noexcept = default;
+    Array& operator=(const Array& other) noexcept { return *this = Array{other}; }
+    Array& operator=(Array&& other) noexcept;
+    ~Array() = default;
 
     [[nodiscard]] DType dtype() const noexcept { return dtype_; }
     /// What was known when it was made: extents that an operation decides stay `unknown`.
@@ -57,10 +64,13 @@ public:
     /// Where the operators run whose first array it is.
     [[nodiscard]] Device device() const noexcept { return device_; }
     [[nodiscard]] Storage storage() const { return Storage::of(bytes_); }
-    /// @throws std::invalid_argument  unless `T` is its type.
+    /// Whether its elements are adjacent, and in row-major order. Only a view may not be.
+    [[nodiscard]] bool is_contiguous() const noexcept { return layout_ == nullptr; }
+    /// @throws std::invalid_argument  unless `T` is its type, and it is contiguous.
     template <Element T>
     [[nodiscard]] Buffer<T> buffer(Caller caller = here()) const {
         expect(dtype_of<T>, "buffer", caller);
+        expect_contiguous(caller);
         return detail::Buffers::make<T>(detail::Buffers::range(bytes_));
     }
     explicit operator bool() const noexcept { return static_cast<bool>(bytes_); }
@@ -69,11 +79,27 @@ public:
     [[nodiscard]] Array on(Device device, Caller caller = here()) const;
     /// The same elements in another shape, of which one extent may be `unknown`.
     /// @throws std::invalid_argument  if the sizes differ. Where that shows only later, what uses the result fails.
+    ///                                Also for a view whose elements are not evenly spaced along the new axes.
     [[nodiscard]] Array reshape(const Shape& shape, Caller caller = here()) const;
-    /// The same elements, from `first` to `first + count - 1` of the first axis. See `Buffer::slice`.
+    /// The elements that NumPy's `x[indexes]` selects. Operations on views are ordered only where those share elements.
+    /// Making a view orders nothing, and leaves nothing behind.
+    /// @throws std::out_of_range      for a position outside its axis, too many indexes or axes, or two ellipses.
+    /// @throws std::invalid_argument  for a step of 0, or if an operation decides its shape.
+    [[nodiscard]] Array view(std::span<const Index> indexes, Caller caller = here()) const;
+    [[nodiscard]] Array view(std::initializer_list<Index> indexes, Caller caller = here()) const {
+        return view(std::span{indexes.begin(), indexes.size()}, caller);
+    }
+    /// The view from `first` to `first + count - 1` of the first axis.
     /// @throws std::out_of_range      if they are not all in the array.
     /// @throws std::invalid_argument  if it has no axis, or an operation decides its shape.
     [[nodiscard]] Array rows(std::size_t first, std::size_t count, Caller caller = here()) const;
+    /// The view whose axis `i` is this array's `axes[i]`; -1 is the last. Without `axes`, their order is reversed.
+    /// @throws std::invalid_argument  unless they name each axis once, or if an operation decides its shape.
+    [[nodiscard]] Array transpose(Caller caller = here()) const;
+    [[nodiscard]] Array transpose(std::span<const int> axes, Caller caller = here()) const;
+    [[nodiscard]] Array transpose(std::initializer_list<int> axes, Caller caller = here()) const {
+        return transpose(std::span{axes.begin(), axes.size()}, caller);
+    }
     /// Whether they share an element, also through two wraps of the same memory.
     [[nodiscard]] bool overlaps(const Array& other) const noexcept;
 
@@ -101,13 +127,16 @@ private:
     Array(detail::BufferRange range, DType dtype, const Shape& shape, Device device, Caller caller);
     void expect(DType dtype, std::string_view action, Caller caller) const;
     void expect_one_element(Caller caller) const;
+    void expect_contiguous(Caller caller) const;
+    [[nodiscard]] detail::BufferRange in_row_major_order(Caller caller) const;
     template <Element T>
     [[nodiscard]] auto read_on_host(Caller caller) const {
         using Stored = std::conditional_t<std::is_same_v<T, bool>, std::uint8_t, T>;
-        return storage().host_read(detail::Buffers::make<Stored>(detail::Buffers::range(bytes_)), caller);
+        return storage().host_read(detail::Buffers::make<Stored>(in_row_major_order(caller)), caller);
     }
 
-    Buffer<std::byte> bytes_;
+    Buffer<std::byte> bytes_;                            // From its lowest element to its highest.
+    std::shared_ptr<const detail::ArrayLayout> layout_;  // Null if it is contiguous.
     detail::ArrayShape shape_;
     Device device_;
     DType dtype_ = DType::float32;

@@ -9,6 +9,7 @@
 //     }
 #pragma once
 
+#include <list>
 #include <rwflow/ops/array.hpp>
 #include <utility>
 
@@ -47,6 +48,13 @@ enum class ArrayRole : std::uint8_t { input, update, output, result };
 template <class T, ArrayRole Role>
 struct ArrayAccess {
     const ops::Array* array;
+};
+
+/// As the `T` of an access, it says that the kernel follows strides, and gets this in place of an `ArrayView`.
+struct StridedView {
+    std::byte* lowest;
+    ops::Shape shape;
+    const ArrayLayout* layout = nullptr;  // Null if it is contiguous.
 };
 
 struct ArrayArgument : BufferArgument {};
@@ -121,6 +129,18 @@ struct RWFLOW_API Arrays {
     static ops::Array make_known(Storage& storage, const ops::Shape& shape, ops::DType dtype, Device device,
                                  const ops::Call& call);
     static const BufferRange& range(const ops::Array& array) noexcept { return Buffers::range(array.bytes_); }
+    static const ArrayLayout* layout(const ops::Array& array) noexcept { return array.layout_.get(); }
+    /// The access to just the array's elements. It borrows the array.
+    static BufferArgument access(const ops::Array& array, AccessMode mode, Caller caller,
+                                 bool produces = false) noexcept {
+        const BufferArgument all = Buffers::argument(array.bytes_, mode, caller, produces);
+        return array.layout_ == nullptr ? all : narrowed(all, *array.layout_);
+    }
+    /// Any view inside the bytes of `array`. Its first element is `first` elements above the lowest of those.
+    static ops::Array strided(const ops::Array& array, std::ptrdiff_t first, const ops::Shape& shape,
+                              ops::Strides strides);
+    /// As `Array::reshape`, but nothing for a view whose strides do not allow it.
+    static std::optional<ops::Array> try_reshape(const ops::Array& array, const ops::Shape& shape, Caller caller);
     /// For a kernel that computes with the bytes of `bool`s: `array`, or a copy whose bytes are all 0 or 1.
     static ops::Array with_strict_bools(const ops::Array& array, const ops::Call& call);
     /// @throws std::invalid_argument  for an empty handle.
@@ -129,7 +149,7 @@ struct RWFLOW_API Arrays {
     template <class T, ArrayRole Role>
     static ArrayArgument argument(ArrayAccess<T, Role> access, const ops::Call& call) {
         const ops::Array& array = *access.array;
-        if constexpr (std::is_same_v<T, std::byte>) {
+        if constexpr (std::is_same_v<T, std::byte> || std::is_same_v<T, StridedView>) {
             check(array, call);
         } else {
             array.expect(ops::dtype_of<T>, call.name, call.caller);
@@ -137,8 +157,7 @@ struct RWFLOW_API Arrays {
         constexpr AccessMode mode = Role == ArrayRole::input    ? AccessMode::read
                                     : Role == ArrayRole::update ? AccessMode::write
                                                                 : AccessMode::overwrite;
-        return {Buffers::argument(array.bytes_, mode, call.caller,
-                                  Role == ArrayRole::result && array.shape_.made != nullptr)};
+        return {Arrays::access(array, mode, call.caller, Role == ArrayRole::result && array.shape_.made != nullptr)};
     }
 
     /// What the closure keeps of an access, as a function that makes the kernel's argument.
@@ -150,6 +169,10 @@ struct RWFLOW_API Arrays {
             return [kept = Kept{array.shape_, ops::element_bytes(array.dtype_)}](ArrayUse use) {
                 return ops::Result<T>{use, kept};
             };
+        } else if constexpr (std::is_same_v<T, StridedView>) {
+            return [shape = array.shape_, layout = array.layout_](ArrayUse use) {
+                return StridedView{use.bytes().data(), shape.actual(), layout.get()};
+            };
         } else {
             using Seen = std::conditional_t<Role == ArrayRole::input, const T, T>;
             return [shape = array.shape_](ArrayUse use) {
@@ -157,6 +180,41 @@ struct RWFLOW_API Arrays {
             };
         }
     }
+
+private:
+    static BufferArgument narrowed(const BufferArgument& all, const ArrayLayout& layout) noexcept;
+};
+
+/// The contiguous copies that one kernel gets for its strided arrays. Operations of their own fill them and put them
+/// back.
+class RWFLOW_API KernelCopies {
+public:
+    KernelCopies(const ops::Call& call, Device device) noexcept : call_{&call}, device_{device} {}
+
+    template <class T, ArrayRole Role>
+    void substitute(ArrayAccess<T, Role>& access) {
+        if (!std::is_same_v<T, StridedView> && !access.array->is_contiguous()) [[unlikely]] {
+            access.array = &add(*access.array, Role);
+        }
+    }
+    /// Once the kernel has been pushed.
+    void put_back() const {
+        if (!copies_.empty()) [[unlikely]] {
+            assign_written();
+        }
+    }
+
+private:
+    struct Copy {
+        ops::Array contiguous;
+        const ops::Array* target;  // Null for an input.
+    };
+    const ops::Array& add(const ops::Array& view, ArrayRole role);
+    void assign_written() const;
+
+    const ops::Call* call_;
+    Device device_;
+    std::list<Copy> copies_;
 };
 
 template <class Binder>
@@ -176,15 +234,20 @@ auto array_body(Kernel&& kernel, Binders... binders) {
 namespace rwflow::ops {
 
 /// Pushes `kernel(Context&, views...)` to the storage of the first array. On a GPU the views hold device pointers,
-/// and the kernel only issues work on `Context::stream()`. Views overlap if their arrays do.
+/// and the kernel only issues work on `Context::stream()`. Views overlap if their arrays do, except
+/// that the kernel gets a copy of an array that is not contiguous. What it writes there is then assigned to the array.
 /// @throws std::invalid_argument  for an array of another type than its access, or of another storage.
 template <class Kernel, class First, class... Rest>
 void push(const Call& call, Device device, Kernel&& kernel, First first, Rest... rest) {
+    detail::KernelCopies copies{call, device};
+    copies.substitute(first);
+    (copies.substitute(rest), ...);
     const detail::ArrayArgument argument = detail::Arrays::argument(first, call);
     first.array->storage().push({.name = call.name, .device = device},
                                 detail::array_body(std::forward<Kernel>(kernel), detail::Arrays::binder(first),
                                                    detail::Arrays::binder(rest)...),
                                 argument, detail::Arrays::argument(rest, call)...);
+    copies.put_back();
 }
 
 }  // namespace rwflow::ops

@@ -73,6 +73,9 @@ private:
     std::size_t rank_ = 0;
 };
 
+/// For each axis, the distance from one element to the next, in elements.
+using Strides = std::array<std::ptrdiff_t, Shape::max_rank>;
+
 /// As NumPy prints it, with ? for `unknown`: (?, 3).
 RWFLOW_API std::string to_string(const Shape& shape);
 
