@@ -5,7 +5,7 @@ import importlib
 import operator
 import os
 import sys
-from collections.abc import AsyncGenerator, Coroutine, Generator
+from collections.abc import AsyncGenerator, Coroutine, Generator, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -145,13 +145,16 @@ def extents(shape: Any) -> list[int]:  # noqa: ANN401
     return found
 
 
-def rows(index: Any, extent: int) -> tuple[int, int]:  # noqa: ANN401
-    """The first row that an index selects, and their number."""
-    if isinstance(index, slice):
-        if (selected := range(extent)[index]).step == 1:
-            return selected.start, len(selected)
-    elif hasattr(index, "__index__") and not isinstance(index, bool):
-        if extent and not -extent <= index < extent:
-            raise IndexError(f"cannot take row {index} of an Array that has {extent}")
-        return operator.index(index) % max(extent, 1), 1
-    raise TypeError(f"cannot index an Array with {index!r}. Give a row, a slice of rows with no step, or `...`.")
+def check_values(values: Any, dtype: Any, casting: Any) -> None:  # noqa: ANN401
+    """For what is on the right of an assignment, and is neither an Array nor a number."""
+    import numpy as np
+
+    if not isinstance(values, list | tuple) and not hasattr(values, "__array__"):
+        raise TypeError(f"cannot change an Array by a {type(values).__name__}. Give an array, a list or a number.")
+    if casting != "unsafe" and not np.can_cast(given := np.asarray(values).dtype, dtype, casting):
+        raise TypeError(f"cannot change an Array of {dtype} in place by values of {given}. Cast them first.")
+
+
+def rows(array: Any) -> Iterator[object]:  # noqa: ANN401
+    for row in range(array[:].shape[0]):  # The slice refuses an Array whose length is not known.
+        yield array[row]

@@ -1,8 +1,8 @@
 package_dir = python.get_install_dir() / 'rwflow'
 
 python_sources = []
-foreach name : ['arguments', 'doubts', 'errors', 'foreign_memory', 'gil', 'kept_arrays', 'libraries',
-  'modes', 'operation', 'push', 'runtime', 'bind_arrays', 'bind_engine', 'sharing', 'targets', 'waits']
+foreach name : ['arguments', 'doubts', 'errors', 'foreign_memory', 'gil', 'indexing', 'kept_arrays',
+  'libraries', 'modes', 'operation', 'push', 'runtime', 'bind_arrays', 'bind_engine', 'sharing', 'targets', 'waits']
   python_sources += files('../src' / name + '.cpp')
 endforeach
 python_targets = [python.extension_module('_native', python_sources,

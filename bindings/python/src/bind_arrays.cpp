@@ -2,12 +2,15 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
 
 #include <rwflow/ops/layers.hpp>
 #include <rwflow/ops/operators.hpp>
 
+#include "bindings/python/src/indexing.hpp"
 #include "bindings/python/src/sharing.hpp"
 #include "bindings/python/src/waits.hpp"
+#include "ops/array/layout.hpp"
 
 namespace rwflow::python {
 namespace {
@@ -71,6 +74,16 @@ struct Argument {
     double number = 0;
 };
 
+// What is on the right of an assignment, as an Array or a number. `casting` is NumPy's rule for reaching the type.
+nb::object operand_for(Self target, nb::handle value, const char* casting) {
+    if (Argument::of(value)) {
+        return nb::borrow(value);
+    }
+    const nb::object dtype = support("numpy_dtype")(static_cast<int>(target.array.dtype()));
+    support("check_values")(value, dtype, casting);
+    return nb::cast(copy_from({target.runtime}, value, dtype));
+}
+
 enum class Types : std::uint8_t { all, floats, integers };
 
 bool has_floats(Self x) { return x.array.dtype() == ops::DType::float32 || x.array.dtype() == ops::DType::float64; }
@@ -119,8 +132,9 @@ void bind_arithmetic(nb::class_<ArrayHandle>& type, const std::string& name, Bin
     bind_binary(type, "__r" + name + "__", binary, true, types);
     type.def(("__i" + name + "__").c_str(), [=](nb::handle self, nb::handle other) {
         Self x = nb::cast<Self>(self);
-        const Argument operand = Argument::required(other);
         check_division(x, types);
+        const nb::object kept = operand_for(x, other, "same_kind");
+        const Argument operand = Argument::required(kept);
         operate({&x}, {operand.handle}, [&](Caller caller) { in_place(x.array, operand.at(caller)); });
         return nb::borrow(self);
     });
@@ -134,37 +148,61 @@ void bind_reduction(nb::class_<ArrayHandle>& type, const char* name,
     type.def(name, method, arg("axis") = nb::none());
 }
 
-ArrayHandle rows_of(Self x, nb::handle index) {
-    if (index.is(Py_Ellipsis)) {
-        return x;
-    }
-    const ops::Shape& shape = x.array.shape();
-    // Where there are no rows to count, `rows` says why.
-    const std::size_t extent = shape.rank() == 0 || !shape.known() ? 0 : shape[0];
-    const nb::object found = support("rows")(index, extent);
-    const Caller caller = python_caller();
-    const Array rows = x.array.rows(nb::cast<std::size_t>(found[0]), nb::cast<std::size_t>(found[1]), caller);
-    if (PySlice_Check(index.ptr())) {
-        return view_of(x, rows);
-    }
-    return view_of(x, rows.reshape(ops::Shape{std::span{shape.begin() + 1, shape.end()}}, caller));
+ArrayHandle copy_of(Self x) {
+    return make(x.runtime, {&x}, [&](Caller caller) { return copy(x.array, caller); });
+}
+
+// As in NumPy, a view whose strides do not allow the shape is copied.
+ArrayHandle reshape(Self x, nb::handle extents) {
+    const ops::Shape shape = shape_from(extents);
+    std::optional<Array> view = detail::Arrays::try_reshape(x.array, shape, python_caller());
+    return view ? view_of(x, std::move(*view)) : ArrayHandle{x.runtime, copy_of(x).array.reshape(shape)};
+}
+
+ArrayHandle transpose_of(Self x, const std::optional<std::vector<int>>& axes) {
+    return view_of(x, axes ? x.array.transpose(*axes, python_caller()) : x.array.transpose(python_caller()));
 }
 
 ArrayHandle get_item(Self x, nb::handle index) {
     if (!nb::isinstance<ArrayHandle>(index)) {
-        return rows_of(x, index);
+        return view_of(x, index_into(x.array, index));
     }
     Self mask = nb::cast<Self>(index);
     return make(x.runtime, {&x, &mask}, [&](Caller caller) { return boolean_mask(x.array, mask.array, caller); });
 }
 
+// An assignment of NumPy's ignores leading axes of one element that its target lacks.
+Array without_extra_axes(const Array& source, std::size_t rank, Caller caller) {
+    const ops::Shape& shape = source.shape();
+    const std::size_t* kept = shape.begin();
+    while (std::cmp_greater(shape.end() - kept, rank) && *kept == 1) {
+        ++kept;
+    }
+    return kept == shape.begin() ? source : source.reshape(ops::Shape{std::span{kept, shape.end()}}, caller);
+}
+
 void set_item(Self x, nb::handle index, nb::handle value) {
-    const ArrayHandle target = rows_of(x, index);
-    const Argument source = Argument::required(value);
+    const ArrayHandle target = view_of(x, index_into(x.array, index));
+    const nb::object kept = operand_for(x, value, "unsafe");
+    const Argument source = Argument::required(kept);
+    // `x[index] += y` ends by assigning the view to itself.
+    if (source.handle != nullptr && source.handle->array.shape() == target.array.shape() &&
+        detail::are_same_elements(source.handle->array, target.array) && !x.sharing->read_only) {
+        return;
+    }
     operate({&target}, {source.handle}, [&](Caller caller) {
-        source.handle != nullptr ? assign(target.array, source.handle->array, caller)
-                                 : fill(target.array, source.number, caller);
+        source.handle != nullptr
+            ? assign(target.array, without_extra_axes(source.handle->array, target.array.shape().rank(), caller),
+                     caller)
+            : fill(target.array, source.number, caller);
     });
+}
+
+nb::object iterate(nb::handle x) {
+    if (nb::cast<Self>(x).array.shape().rank() == 0) {
+        throw nb::type_error("cannot iterate over an Array that has no axes. Use item.");
+    }
+    return support("rows")(x);
 }
 
 ArrayHandle multiply(Self a, Self b, bool transpose_a, bool transpose_b) {
@@ -199,7 +237,7 @@ void bind_array_class(nb::module_& module) {
         .def("item", item)
         .def("numpy", to_numpy)
         .def("to", copy_to, arg("device"))
-        .def("copy", [](Self x) { return make(x.runtime, {&x}, [&](Caller caller) { return copy(x.array, caller); }); })
+        .def("copy", copy_of)
         .def(
             "astype",
             [](Self x, nb::handle dtype) {
@@ -207,12 +245,12 @@ void bind_array_class(nb::module_& module) {
                             [&, to = dtype_from(dtype)](Caller caller) { return ops::cast(x.array, to, caller); });
             },
             arg("dtype"))
-        .def(
-            "reshape",
-            [](Self x, nb::handle shape) { return view_of(x, x.array.reshape(shape_from(shape), python_caller())); },
-            arg("shape"))
-        .def("__getitem__", get_item)
-        .def("__setitem__", set_item)
+        .def("reshape", reshape, arg("shape"))
+        .def("transpose", transpose_of, arg("axes") = nb::none())
+        .def_prop_ro("T", [](Self x) { return transpose_of(x, {}); })
+        .def("__iter__", iterate)
+        .def("__getitem__", get_item, arg().none())
+        .def("__setitem__", set_item, arg().none(), arg())
         .def("__neg__", negate)
         .def(
             "__matmul__", [](Self a, Self b) { return multiply(a, b, false, false); }, nb::is_operator())

@@ -7,6 +7,7 @@
 #include "bindings/python/src/sharing.hpp"
 #include "bindings/python/src/targets.hpp"
 #include "engine/base/scope_exit.hpp"
+#include "ops/array/layout.hpp"
 
 namespace rwflow::python {
 namespace {
@@ -35,6 +36,16 @@ bool may_be_lazy(PyObject* result) noexcept {
     const PyAsyncMethods* methods = Py_TYPE(result)->tp_as_async;
     return (methods != nullptr && (methods->am_await != nullptr || methods->am_anext != nullptr)) ||
            PyIter_Check(result) != 0;
+}
+
+// `Region::covers` may miss it, for two views with different steps.
+bool holds_all_of(const Region& declared, const Region& wanted) {
+    if (declared.covers(wanted)) {
+        return true;
+    }
+    std::vector<Region> rest;
+    wanted.subtract(declared, rest);
+    return rest.empty();
 }
 
 }  // namespace
@@ -159,11 +170,11 @@ std::optional<DeclaredView> find_declared(const ops::Array& array) {
     }
     const detail::BufferRange& range = Arrays::range(array);
     const detail::Variable& buffer = *detail::PushList::variable(range.handle);
-    const Region wanted = region_of(range);
+    const Region wanted = region_of(array);
     std::optional<DeclaredView> found;
     for (std::size_t index = 0; index < data->arguments().size(); ++index) {
         const detail::Use use = data->arguments()[index];
-        if (&use.variable() == &buffer && use.bytes().covers(wanted) && (!found || use.writes())) {
+        if (&use.variable() == &buffer && holds_all_of(use.bytes(), wanted) && (!found || use.writes())) {
             const auto view = Arrays::binder(ops::update<std::byte>(array))({data, index, 1, nullptr});
             found = {view.data() + (wanted.begin - use.bytes().begin), view.shape(), !use.writes(),
                      running_body.operation};

@@ -48,7 +48,7 @@ private:
 
 /// The elements of an array that the running body has declared.
 struct DeclaredView {
-    std::byte* data;
+    std::byte* lowest;
     ops::Shape shape;
     bool read_only;
     Operation* operation = nullptr;

@@ -116,7 +116,7 @@ private:
 
     static Part part_of(const ArrayHandle& handle) noexcept {
         const detail::BufferRange& range = Arrays::range(handle.array);
-        return {detail::PushList::variable(range.handle), region_of(range)};
+        return {detail::PushList::variable(range.handle), region_of(handle.array)};
     }
 
     bool overlaps(const Part& other) {
@@ -200,7 +200,7 @@ private:
         }
         if (target.array != nullptr) {
             arrays_.push_back(target.array);
-            buffers_.push_back(detail::Buffers::argument(Arrays::range(target.array->array), mode, location_));
+            buffers_.push_back(Arrays::access(target.array->array, mode, detail::Caller{location_}));
             memory.addresses = target.array->sharing->imported ? target.array->addresses() : memory.addresses;
         }
         if (target.array == nullptr || !memory.addresses.empty()) {

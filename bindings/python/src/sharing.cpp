@@ -7,6 +7,7 @@
 #include "bindings/python/src/libraries.hpp"
 #include "bindings/python/src/operation.hpp"
 #include "bindings/python/src/waits.hpp"
+#include "ops/array/layout.hpp"
 #include "storage/staging/layered_owner.hpp"
 
 namespace rwflow::python {
@@ -36,7 +37,7 @@ nb::dlpack::dtype dlpack_type(DType dtype) {
     return with_type(dtype, [](auto element) { return nb::dtype<decltype(element)>(); });
 }
 
-using Tensor = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
+using Tensor = nb::ndarray<nb::ro, nb::device::cpu>;
 
 DType dtype_of(const Tensor& tensor) {
     for (const DType dtype : all_dtypes) {
@@ -52,15 +53,41 @@ ops::Shape shape_of(const Tensor& tensor) {
     return ops::Shape{std::span{extents}};
 }
 
+/// Where the elements of a tensor are.
+struct Placement {
+    explicit Placement(const Tensor& tensor) : shape{shape_of(tensor)} {
+        std::vector<std::pair<std::ptrdiff_t, std::ptrdiff_t>> axes;  // The length of a step, and of all its steps.
+        for (std::size_t axis = 0; axis < shape.rank() && count != 0; ++axis) {
+            if (shape[axis] > 1) {
+                strides[axis] = tensor.stride(axis);
+                const std::ptrdiff_t reach = std::abs(strides[axis]) * (tensor.shape_ptr()[axis] - 1);
+                first += strides[axis] < 0 ? reach : 0;
+                axes.emplace_back(std::abs(strides[axis]), reach);
+            }
+        }
+        std::ranges::sort(axes);
+        for (const auto& [step, reach] : axes) {
+            may_repeat |= step < count;
+            count += reach;
+        }
+    }
+
+    ops::Shape shape;
+    ops::Strides strides{};
+    std::ptrdiff_t first = 0;                          // In elements, from the lowest one.
+    std::ptrdiff_t count = shape.size() != 0 ? 1 : 0;  // From the lowest element to the highest.
+    bool may_repeat = false;                           // Two indexes may name one element, as after a broadcast.
+};
+
 // Ends all earlier work on the array, and leaves its only current copy on the host.
 void settle_on_host(const ArrayHandle& handle, bool has_gpu, bool read_only, detail::Caller caller) {
-    const auto bytes = detail::Buffers::make<std::byte>(detail::Arrays::range(handle.array));
+    const detail::ViewAccess<std::byte> all{detail::Arrays::access(handle.array, AccessMode::write, caller)};
     Storage& storage = handle.runtime->storage;
     if (has_gpu && !read_only) {
         storage.push(
-            {.name = "share"}, [](View<std::byte>) {}, write(bytes, caller));
+            {.name = "share"}, [](View<std::byte>) {}, all);
     }
-    storage.wait(write(bytes, caller));
+    storage.wait(all);
 }
 
 // The buffer of each loan, by its address. The GIL guards it, and loans may outlive static objects.
@@ -88,6 +115,9 @@ struct Loan {
     }
     /// The data must be on the host.
     void note_addresses() {
+        if (handle.array.shape().size() == 0) {  // An empty view has a buffer of its own, but not a `Sharing`.
+            return;
+        }
         Sharing& sharing = *handle.sharing;
         sharing.memory = detail::host_block(detail::Arrays::range(handle.array));
         if (!sharing.owner.is_valid()) {
@@ -127,13 +157,17 @@ nb::object lend(nb::handle self) {
             view->shape = handle.array.wait_shape();
         }
         lent.note_addresses();
-        view->data = handle.sharing->memory.data() + detail::Arrays::range(handle.array).offset_bytes;
+        view->lowest = handle.sharing->memory.data() + detail::Arrays::range(handle.array).offset_bytes;
     }
     alignas(double) static std::byte nothing;  // NumPy takes a null pointer as a wish for new memory.
-    void* data = view->data != nullptr ? view->data : &nothing;
+    const DType dtype = handle.array.dtype();
+    void* data =
+        view->lowest != nullptr ? view->lowest + detail::first_of(handle.array) * element_bytes(dtype) : &nothing;
+    const detail::ArrayLayout* layout = detail::Arrays::layout(handle.array);
     const auto make = [&]<class Exported>(const Exported&) {
-        return nb::cast(Exported{data, view->shape.rank(), view->shape.begin(), owner, nullptr,
-                                 dlpack_type(handle.array.dtype()), nb::device::cpu::value});
+        return nb::cast(Exported{data, view->shape.rank(), view->shape.begin(), owner,
+                                 layout != nullptr ? layout->strides.data() : nullptr, dlpack_type(dtype),
+                                 nb::device::cpu::value});
     };
     return view->read_only || handle.sharing->read_only ? make(nb::ndarray<Framework, nb::ro>{})
                                                         : make(nb::ndarray<Framework>{});
@@ -192,9 +226,12 @@ Sharing* find_lender(const Region& addresses) noexcept {
 Region ArrayHandle::addresses() const noexcept {
     const detail::BufferRange& range = detail::Arrays::range(array);
     const std::span memory = sharing->memory;
-    return memory.empty() || range.size_bytes == 0
-               ? Region{}
-               : addresses_of(memory.data() + range.offset_bytes, std::min(range.size_bytes, memory.size()));
+    if (memory.empty() || range.size_bytes == 0) {
+        return {};
+    }
+    return range.size_bytes == detail::unknown_size
+               ? addresses_of(memory.data(), memory.size())
+               : detail::region_at(array, reinterpret_cast<std::uintptr_t>(memory.data()));
 }
 
 Region ArrayHandle::lent_addresses() const {
@@ -241,8 +278,7 @@ void operate(Operands targets, Operands sources, const std::function<void(detail
     }
     // The sources have been read once the outputs are there. Their other readers may include the caller.
     const auto await_output = [&](const ops::Array& output) {
-        const auto bytes = detail::Buffers::make<std::byte>(detail::Arrays::range(output));
-        shared.front().handle->runtime->storage.wait(read(bytes, caller));
+        shared.front().handle->runtime->storage.wait(detail::Arrays::access(output, AccessMode::read, caller));
     };
     for (const ArrayHandle* target : targets) {
         await_output(target->array);
@@ -297,30 +333,33 @@ ArrayHandle from_dlpack(const EngineHandle& engine, nb::handle source, bool excl
     const Py_ssize_t references_before = Py_REFCNT(source.ptr());
     // A capsule is consumed only by a cast that succeeds.
     const nb::object capsule = support("host_capsule")(source);
-    nb::ndarray<nb::c_contig, nb::device::cpu> writable;
+    nb::ndarray<nb::device::cpu> writable;
     Tensor tensor;
     if (nb::try_cast(capsule, writable, false)) {
         tensor = Tensor{writable};
     } else if (!nb::try_cast(capsule, tensor, false)) {
-        throw nb::buffer_error("cannot share memory that is not contiguous in C order. Engine.array makes a copy.");
+        throw nb::buffer_error(
+            "cannot share this memory: DLPack gives no tensor on the host for it. Engine.array makes a copy.");
     }
     const DType dtype = dtype_of(tensor);
-    const ops::Shape shape = shape_of(tensor);
-    const std::span memory{static_cast<std::byte*>(const_cast<void*>(tensor.data())), tensor.nbytes()};
+    const Placement placed{tensor};
+    const std::span memory{static_cast<std::byte*>(const_cast<void*>(tensor.data())) - placed.first * tensor.itemsize(),
+                           placed.count * tensor.itemsize()};
     Runtime& runtime = *engine.runtime;
 
     const std::shared_ptr<void> owner = owner_of_import(tensor, source, Py_REFCNT(source.ptr()) - references_before);
     runtime.kept_arrays.make_room(memory.size());
     const detail::Caller caller = python_caller();
     runtime.doubts->check_bytearrays();
-    ArrayHandle made{engine.runtime, with_type(dtype, [&](auto element) {
-                         const std::span elements{reinterpret_cast<decltype(element)*>(memory.data()), shape.size()};
-                         return ops::Array{runtime.storage.wrap(elements, "from_dlpack", owner), shape, {}, caller};
-                     })};
+    const ops::Array spanned = with_type(dtype, [&]<class T>(T) {
+        const std::span elements{reinterpret_cast<T*>(memory.data()), memory.size() / sizeof(T)};
+        return ops::Array{runtime.storage.wrap(elements, "from_dlpack", owner), {elements.size()}, {}, caller};
+    });
+    ArrayHandle made{engine.runtime, detail::Arrays::strided(spanned, placed.first, placed.shape, placed.strides)};
     const bool ours =
         nb::isinstance<ArrayHandle>(source) && nb::cast<const ArrayHandle&>(source).sharing->owner.is_valid();
     *made.sharing = {.outsiders = exclusive ? 0U : 1U,
-                     .read_only = !writable.is_valid(),
+                     .read_only = !writable.is_valid() || placed.may_repeat,
                      .imported = true,
                      .memory = memory,
                      .owner = ours ? nb::cast<const ArrayHandle&>(source).sharing->owner : nb::borrow(source)};

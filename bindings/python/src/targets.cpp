@@ -1,6 +1,7 @@
 #include "bindings/python/src/targets.hpp"
 
 #include "bindings/python/src/libraries.hpp"
+#include "ops/array/layout.hpp"
 
 namespace rwflow::python {
 
@@ -48,10 +49,10 @@ std::optional<Target> identify_argument(const Runtime& runtime, nb::handle array
     }
 }
 
-Region region_of(const detail::BufferRange& range) noexcept {
+Region region_of(const ops::Array& array) noexcept {
+    const detail::BufferRange& range = detail::Arrays::range(array);
     const Region all = detail::PushList::variable(range.handle)->extent();
-    const std::size_t first = all.begin + range.offset_bytes;
-    return range.whole ? all : Region::range(first, first + range.size_bytes);
+    return range.whole && array.is_contiguous() ? all : detail::region_at(array, all.begin);
 }
 
 }  // namespace rwflow::python

@@ -22,7 +22,7 @@ Target target_of(const Runtime& runtime, nb::handle object, const char* action);
 /// pinned, since a `Var` may stand for it, so that it can grow.
 std::optional<Target> identify_argument(const Runtime& runtime, nb::handle array);
 
-/// The bytes of the range, as the engine counts those of its buffer.
-Region region_of(const detail::BufferRange& range) noexcept;
+/// The bytes of the array, as the engine counts those of its buffer.
+Region region_of(const ops::Array& array) noexcept;
 
 }  // namespace rwflow::python

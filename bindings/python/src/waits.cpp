@@ -9,6 +9,14 @@
 namespace rwflow::python {
 namespace {
 
+// The result borrows `part`.
+Access access_to(const ops::Array& array, AccessMode mode, Region& part) {
+    detail::Variable& buffer = *detail::PushList::variable(detail::Arrays::range(array).handle);
+    part = region_of(array);
+    return detail::Internals::access(buffer, mode, part == buffer.extent() ? nullptr : &part,
+                                     detail::AccessTag::of_buffer);
+}
+
 // The accesses that a wait for a target makes, with what those borrow.
 class Awaited {
 public:
@@ -17,10 +25,7 @@ public:
         if (target.var != nullptr) {
             runtime.core().tracking.own_variable(accesses.emplace_back(*target.var, mode), action);
         } else if (target.array != nullptr) {
-            const detail::BufferRange& range = detail::Arrays::range(target.array->array);
-            part_ = region_of(range);
-            accesses.push_back(detail::Internals::access(*detail::PushList::variable(range.handle), mode,
-                                                         range.whole ? nullptr : &part_, detail::AccessTag::of_buffer));
+            accesses.push_back(access_to(target.array->array, mode, part_));
         }
         if (!target.memory.addresses.empty()) {
             view_ = runtime.variable_at(target.memory.addresses, Py_TYPE(object.ptr())->tp_name);
@@ -44,9 +49,8 @@ bool wait_until(Runtime& runtime, const Awaited& awaited, detail::Deadline deadl
     call.unlock();
     // The storage must learn that the caller may change wrapped memory, of which a device may have a copy.
     if (const ArrayHandle* array = awaited.target.array; array != nullptr && awaited.accesses.size() == 1) {
-        return runtime.storage.wait_for(
-            detail::Buffers::argument(detail::Arrays::range(array->array), awaited.mode, detail::here().location),
-            deadline - detail::Clock::now());
+        return runtime.storage.wait_for(detail::Arrays::access(array->array, awaited.mode, detail::here()),
+                                        deadline - detail::Clock::now());
     }
     // One step for all accesses, so that the error is the earliest, and later pushes are not waited for.
     return awaited.accesses.empty() || runtime.core().waiting.wait(awaited.accesses, deadline);
@@ -109,7 +113,8 @@ void clear_error(Runtime& runtime, nb::handle target) {
     if (found.var != nullptr) {
         runtime.engine.clear_error(*found.var);
     } else if (found.array != nullptr) {
-        runtime.storage.clear_error(detail::Buffers::make<std::byte>(detail::Arrays::range(found.array->array)));
+        Region part;
+        runtime.core().tracking.clear_error(access_to(found.array->array, AccessMode::write, part));
     }
     // The addresses of an array may have poison from a loan that has ended.
     const Region addresses = found.array != nullptr ? found.array->addresses() : found.memory.addresses;
