@@ -191,16 +191,6 @@ void fill_as(const Call& call, const Array& target, double value) {
     push(call, target.device(), kernel, output<StridedView>(target));
 }
 
-void assign_as(const Call& call, const Array& target, const Array& source) {
-    const Recipe recipe{call, Function::convert, target.dtype(), target.dtype()};
-    const auto kernel = [recipe](Context& context, const StridedView& out, const StridedView& in) {
-        check_fits(out.shape, in.shape, recipe.call);
-        recipe.run(context, out, &in, nullptr);
-    };
-    push(call, target.device(), kernel, output<StridedView>(target),
-         input<StridedView>(safe_source(target, source, call)));
-}
-
 }  // namespace
 
 Array full(Storage& storage, const Shape& shape, double value, DType dtype, Device device, Caller caller) {
@@ -212,7 +202,15 @@ Array full(Storage& storage, const Shape& shape, double value, DType dtype, Devi
 
 void fill(const Array& target, double value, Caller caller) { fill_as({"fill", caller}, target, value); }
 
-void assign(const Array& target, const Array& source, Caller caller) { assign_as({"assign", caller}, target, source); }
+void assign(const Array& target, const Array& source, Caller caller) {
+    const Recipe recipe{{"assign", caller}, Function::convert, target.dtype(), target.dtype()};
+    const auto kernel = [recipe](Context& context, const StridedView& out, const StridedView& in) {
+        check_fits(out.shape, in.shape, recipe.call);
+        recipe.run(context, out, &in, nullptr);
+    };
+    push(recipe.call, target.device(), kernel, output<StridedView>(target),
+         input<StridedView>(safe_source(target, source, recipe.call)));
+}
 
 Array copy(const Array& source, Caller caller) { return copy(source, source.device(), caller); }
 
@@ -245,27 +243,6 @@ Array greater_equal(Operand a, Operand b) { return combine("greater_equal", Func
 
 }  // namespace rwflow::ops
 
-namespace rwflow::detail {
-
-ops::Array Arrays::with_strict_bools(const ops::Array& array, const ops::Call& call) {
+rwflow::ops::Array rwflow::detail::Arrays::with_strict_bools(const ops::Array& array, const ops::Call& call) {
     return array.loose_bools_ ? ops::converted(call, array, ops::DType::boolean, array.device()) : array;
 }
-
-const ops::Array& KernelCopies::add(const ops::Array& view, ArrayRole role) {
-    const Device device = device_.is_gpu() ? device_ : Device{};  // An added device has no kernel that copies.
-    ops::Array contiguous = role == ArrayRole::input || role == ArrayRole::update
-                                ? ops::converted(*call_, view, view.dtype(), device)
-                                : empty_beside(view.on(device), view.shape(), view.dtype(), call_->name);
-    copies_.push_back({std::move(contiguous), role == ArrayRole::input ? nullptr : &view});
-    return copies_.back().contiguous;
-}
-
-void KernelCopies::assign_written() const {
-    for (const auto& [contiguous, target] : copies_) {
-        if (target != nullptr) {
-            ops::assign_as(*call_, target->on(contiguous.device()), contiguous);
-        }
-    }
-}
-
-}  // namespace rwflow::detail

@@ -3,7 +3,7 @@
 // Note [Views]
 // An array holds the slice of its buffer from its lowest element to its highest. A view that is not contiguous also has
 // a layout, whose box is what its accesses name. So the engine orders and poisons just the view's elements.
-// Element-wise kernels follow the strides. Every other kernel gets a contiguous copy: see `KernelCopies`.
+// Element-wise kernels follow the strides. Every other kernel gets a contiguous copy: see kernel_copies.cpp.
 #pragma once
 
 #include <rwflow/ops/kernel.hpp>

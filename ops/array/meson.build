@@ -2,6 +2,7 @@ ops_sources += files(
   'array.cpp',
   'boolean_mask.cpp',
   'elementwise.cpp',
+  'kernel_copies.cpp',
   'layout.cpp',
   'reductions.cpp',
   'shape.cpp',

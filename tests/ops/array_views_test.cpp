@@ -25,7 +25,7 @@ Array counting(Rig& rig, const Shape& shape) {
 
 void fail_on(const Array& view) {
     const auto kernel = [](Context&, ops::ArrayView<double>) { throw std::runtime_error{"no data"}; };
-    push({"fail", ops::here()}, {}, kernel, ops::update<double>(view));
+    ops::push({"fail", ops::here()}, {}, kernel, ops::update<double>(view));
 }
 
 /// A view, with the place that each of its elements has in the whole array.
@@ -187,15 +187,15 @@ TEST_CASE("a kernel that expects contiguous elements takes views", "[strided]") 
         std::partial_sum(in.begin(), in.end(), out.begin());
         std::ranges::copy(in, result.allocate(in.shape()).begin());
     };
-    push({"columns", ops::here()}, {}, kernel, ops::input<double>(x.view({backwards, 0})),
-         ops::update<double>(x.view({ellipsis, 1})), ops::output<double>(x.view({ellipsis, 2})),
-         ops::result<double>(x.view({ellipsis, 3})));
+    ops::push({"columns", ops::here()}, {}, kernel, ops::input<double>(x.view({backwards, 0})),
+              ops::update<double>(x.view({ellipsis, 1})), ops::output<double>(x.view({ellipsis, 2})),
+              ops::result<double>(x.view({ellipsis, 3})));
     CHECK(values_of(x) == Numbers{0, 9, 8, 8, 4, 9, 12, 4, 8, 9, 12, 0});
 
     const Array square = x.view({Slice{0, 2}, evens});
     matmul_into(square.transpose(), square, square);
     CHECK(values_of(square) == Numbers{32, 48, 96, 176});
-    CHECK(values_of(boolean_mask(x.view({ellipsis, 3}), less(x, 40).view({ellipsis, 0}))) == Numbers{8, 4, 0});
+    CHECK(values_of(boolean_mask(x.view({ellipsis, 3}), less(x, 40).view({ellipsis, 0}))) == Numbers{8, 0});
 }
 
 TEST_CASE("views are captured", "[strided]") {

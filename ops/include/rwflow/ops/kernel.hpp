@@ -9,7 +9,6 @@
 //     }
 #pragma once
 
-#include <list>
 #include <rwflow/ops/array.hpp>
 #include <utility>
 
@@ -185,38 +184,6 @@ private:
     static BufferArgument narrowed(const BufferArgument& all, const ArrayLayout& layout) noexcept;
 };
 
-/// The contiguous copies that one kernel gets for its strided arrays. Operations of their own fill them and put them
-/// back.
-class RWFLOW_API KernelCopies {
-public:
-    KernelCopies(const ops::Call& call, Device device) noexcept : call_{&call}, device_{device} {}
-
-    template <class T, ArrayRole Role>
-    void substitute(ArrayAccess<T, Role>& access) {
-        if (!std::is_same_v<T, StridedView> && !access.array->is_contiguous()) [[unlikely]] {
-            access.array = &add(*access.array, Role);
-        }
-    }
-    /// Once the kernel has been pushed.
-    void put_back() const {
-        if (!copies_.empty()) [[unlikely]] {
-            assign_written();
-        }
-    }
-
-private:
-    struct Copy {
-        ops::Array contiguous;
-        const ops::Array* target;  // Null for an input.
-    };
-    const ops::Array& add(const ops::Array& view, ArrayRole role);
-    void assign_written() const;
-
-    const ops::Call* call_;
-    Device device_;
-    std::list<Copy> copies_;
-};
-
 template <class Binder>
 using UseFor = ArrayUse;
 
@@ -229,6 +196,34 @@ auto array_body(Kernel&& kernel, Binders... binders) {
     };
 }
 
+/// The array, if the kernel must get a contiguous copy of it. Otherwise null.
+template <class T, ArrayRole Role>
+const ops::Array* to_copy(ArrayAccess<T, Role> access) noexcept {
+    return std::is_same_v<T, StridedView> || access.array->is_contiguous() ? nullptr : access.array;
+}
+
+struct KernelArgument {
+    BufferArgument access;
+    const ops::Array* copied;
+};
+
+/// An `array_body`. A call gives it the bytes that it is to see for each access.
+struct ErasedKernel {
+    std::unique_ptr<void, void (*)(void*)> body;
+    void (*call)(void* body, Context& context, const BodyData& data, const std::span<std::byte>* bytes);
+};
+
+template <class Body, std::size_t... Place>
+ErasedKernel erase_kernel(Body body, std::index_sequence<Place...> /*places*/) {
+    return {{new Body{std::move(body)}, [](void* erased) { delete static_cast<Body*>(erased); }},
+            [](void* erased, Context& context, const BodyData& data, const std::span<std::byte>* bytes) {
+                (*static_cast<Body*>(erased))(context, ArrayUse{&data, Place, 1, bytes}...);
+            }};
+}
+
+RWFLOW_API void push_on_copies(Storage& storage, const ops::Call& call, Device device, ErasedKernel kernel,
+                               std::initializer_list<KernelArgument> arguments);
+
 }  // namespace rwflow::detail
 
 namespace rwflow::ops {
@@ -239,15 +234,17 @@ namespace rwflow::ops {
 /// @throws std::invalid_argument  for an array of another type than its access, or of another storage.
 template <class Kernel, class First, class... Rest>
 void push(const Call& call, Device device, Kernel&& kernel, First first, Rest... rest) {
-    detail::KernelCopies copies{call, device};
-    copies.substitute(first);
-    (copies.substitute(rest), ...);
-    const detail::ArrayArgument argument = detail::Arrays::argument(first, call);
-    first.array->storage().push({.name = call.name, .device = device},
-                                detail::array_body(std::forward<Kernel>(kernel), detail::Arrays::binder(first),
-                                                   detail::Arrays::binder(rest)...),
-                                argument, detail::Arrays::argument(rest, call)...);
-    copies.put_back();
+    using detail::Arrays;
+    const detail::ArrayArgument argument = Arrays::argument(first, call);
+    Storage storage = first.array->storage();
+    auto body = detail::array_body(std::forward<Kernel>(kernel), Arrays::binder(first), Arrays::binder(rest)...);
+    if (((detail::to_copy(first) != nullptr) || ... || (detail::to_copy(rest) != nullptr))) [[unlikely]] {
+        detail::push_on_copies(
+            storage, call, device, detail::erase_kernel(std::move(body), std::index_sequence_for<First, Rest...>{}),
+            {{argument, detail::to_copy(first)}, {Arrays::argument(rest, call), detail::to_copy(rest)}...});
+    } else {
+        storage.push({.name = call.name, .device = device}, std::move(body), argument, Arrays::argument(rest, call)...);
+    }
 }
 
 }  // namespace rwflow::ops
