@@ -6,23 +6,9 @@
 
 namespace rwflow::detail {
 
-/// The accesses of a kernel, and then those to its copies.
-struct KernelAccesses {
-    std::vector<BufferArgument> all;
-};
-
 template <>
-struct Passing<KernelAccesses> {
-    static constexpr bool fixed = false;
-    static std::size_t keep(const KernelAccesses& accesses) noexcept { return count(accesses); }
-    static std::size_t length(std::size_t kept) noexcept { return kept; }
-    static std::size_t count(const KernelAccesses& accesses) noexcept { return accesses.all.size(); }
-    static void list(const KernelAccesses& accesses, PushList& out) noexcept {
-        for (const BufferArgument& access : accesses.all) {
-            out.add(access);
-        }
-    }
-    static std::tuple<Passed> pass(Passed passed, std::size_t /*kept*/) noexcept { return {passed}; }
+struct Passing<std::vector<ArrayArgument>> : PassingList {
+    static std::tuple<Passed> pass(Passed passed, std::uint32_t /*kept*/) noexcept { return {passed}; }
 };
 
 namespace {
@@ -72,19 +58,19 @@ struct BodyOnCopies {
 
 void push_on_copies(Storage& storage, const ops::Call& call, Device device, ErasedKernel kernel,
                     std::initializer_list<KernelArgument> arguments) {
-    KernelAccesses accesses;
-    accesses.all.reserve(2 * arguments.size());
+    std::vector<ArrayArgument> accesses;  // Those of the kernel, and then those to its copies.
+    accesses.reserve(2 * arguments.size());
     for (const KernelArgument& argument : arguments) {
-        accesses.all.push_back(argument.access);
+        accesses.push_back(argument.access);
     }
     BodyOnCopies body{std::move(kernel), {}};
     std::vector<ops::Array> contiguous;
     for (std::size_t index = 0; index < arguments.size(); ++index) {
         if (const ops::Array* view = arguments.begin()[index].copied) {
-            body.copies.push_back({index, accesses.all.size(), accesses.all[index].mode, view->dtype(), view->shape(),
-                                   *Arrays::layout(*view)});
+            body.copies.push_back(
+                {index, accesses.size(), accesses[index].mode, view->dtype(), view->shape(), *Arrays::layout(*view)});
             contiguous.push_back(Arrays::make(storage, view->shape(), view->dtype(), device, call.name, call.caller));
-            accesses.all.push_back(Arrays::access(contiguous.back(), AccessMode::overwrite, call.caller));
+            accesses.push_back({Arrays::access(contiguous.back(), AccessMode::overwrite, call.caller)});
         }
     }
     storage.push({.name = call.name, .device = device}, std::move(body), accesses);

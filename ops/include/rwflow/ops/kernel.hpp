@@ -203,7 +203,7 @@ const ops::Array* to_copy(ArrayAccess<T, Role> access) noexcept {
 }
 
 struct KernelArgument {
-    BufferArgument access;
+    ArrayArgument access;
     const ops::Array* copied;
 };
 
