@@ -61,21 +61,32 @@ inline void check(const StorageCore& storage, const Access& access, const char* 
     }
 }
 
-[[gnu::noinline]] void push_with_regions(StorageCore& storage, BodyRef body, PushList& list,
-                                         const PushOptions* options) {
+inline void add_regions(StorageCore& storage, PushList& list, std::pmr::monotonic_buffer_resource& regions) {
     prepare_outputs(storage, list.accesses);
-    alignas(Region) std::array<std::byte, 8 * sizeof(Region)> room;  // NOLINT(*-member-init)
-    std::pmr::monotonic_buffer_resource regions{room.data(), room.size()};
     for (std::size_t index = 0; index < list.accesses.size(); ++index) {
         if (Access& access = list.accesses[index]; is_sliced(access)) {
             access = with_region(access, list.slices[index],
                                  *std::pmr::polymorphic_allocator{&regions}.new_object<Region>());
         }
     }
+}
+
+[[gnu::noinline]] void push_with_regions(StorageCore& storage, BodyRef body, PushList& list,
+                                         const PushOptions* options) {
+    alignas(Region) std::array<std::byte, 8 * sizeof(Region)> room;  // NOLINT(*-member-init)
+    std::pmr::monotonic_buffer_resource regions{room.data(), room.size()};
+    add_regions(storage, list, regions);
     push_or_capture(storage, body, list.accesses, options, list.location);
 }
 
 }  // namespace
+
+void resolve_list(StorageCore& storage, PushList& list, std::pmr::monotonic_buffer_resource& regions) {
+    for (const Access& access : list.accesses) {
+        check(storage, access, "push");
+    }
+    add_regions(storage, list, regions);
+}
 
 Access resolve(const StorageCore& storage, const BufferArgument& argument, Region& region, const char* action) {
     Access access;

@@ -22,6 +22,7 @@ StorageCore::~StorageCore() {
 }
 
 void StorageCore::lock_for_fork() noexcept {
+    partial_rings.lock_for_fork();
     mutex.lock_for_fork();
     stager.lock_for_fork();
 }
@@ -29,12 +30,14 @@ void StorageCore::lock_for_fork() noexcept {
 void StorageCore::unlock_after_fork() noexcept {
     stager.unlock_after_fork();
     mutex.unlock_after_fork();
+    partial_rings.unlock_after_fork();
 }
 
 void StorageCore::recover_in_child() noexcept {
     mutex.recover_in_child();
     reviewer.recover_in_child();
     devices.recover_in_child();
+    partial_rings.recover_in_child();
 }
 
 }  // namespace rwflow::detail

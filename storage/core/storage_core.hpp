@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "engine/base/fork.hpp"
+#include "storage/staging/partial_rings.hpp"
 #include "storage/staging/planner.hpp"
 
 namespace rwflow::detail {
@@ -35,6 +36,7 @@ public:
     Stager stager{*core,       mutex,         devices,     host_blocks, gpu_blocks,
                   residencies, pending_bytes, host_stager, gpu_stager,  checked.get()};
     Planner planner{*core, mutex, devices, pending_bytes, stager};
+    PartialRings partial_rings{*core, lifeline};
 
 private:
     void lock_for_fork() noexcept override;

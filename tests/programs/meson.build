@@ -44,6 +44,7 @@ programs = {
       'storage/object_test.cpp': {},
       'storage/pending_bytes_test.cpp': {},
       'storage/random_buffers_test.cpp': {},
+      'storage/reduce_test.cpp': {},
       'storage/views_test.cpp': {},
       'unit/pool_real_lifetimes_test.cpp': {'suite': ['data', 'one-thread'], 'env': data_folder},
       'unit/pool_test.cpp': {},
@@ -53,6 +54,7 @@ programs = {
   'heap_test': {
     'sources': counted_heap,
     'files': {
+      'storage/reduce_heap_test.cpp': {},
       'stress/memory_test.cpp': {'cases': '~[chain]'},
       'unit/pool_process_test.cpp': {},
     },

@@ -20,6 +20,7 @@
 #include <rwflow/options.hpp>
 #include <rwflow/parallel_for.hpp>
 #include <rwflow/pool.hpp>
+#include <rwflow/reduce.hpp>
 #include <rwflow/replay.hpp>
 #include <rwflow/resource.hpp>
 #include <rwflow/scope.hpp>

@@ -11,6 +11,7 @@
 #include <rwflow/detail/object_body.hpp>
 #include <rwflow/host_guard.hpp>
 #include <rwflow/pool.hpp>
+#include <rwflow/reduce.hpp>
 #include <string>
 
 namespace rwflow {
@@ -206,6 +207,15 @@ private:
 
     template <bool Async, class Body, class... Accesses>
     void push_as(const PushOptions* options, Body&& body, const Accesses&... accesses) {
+        if constexpr ((detail::IsReduction<Accesses> || ...)) {
+            detail::ReducingPush reducing{*core_, options};
+            push_through<Async>(reducing, options, std::forward<Body>(body), detail::bind_to(reducing, accesses)...);
+        } else {
+            push_through<Async>(*this, options, std::forward<Body>(body), accesses...);
+        }
+    }
+    template <bool Async, class Pusher, class Body, class... Accesses>
+    static void push_through(Pusher& pusher, const PushOptions* options, Body&& body, const Accesses&... accesses) {
         using Closure = detail::BufferBody<std::decay_t<Body>, Accesses...>;
         detail::PerAccess<Access, Accesses...> all;
         detail::PerAccess<detail::Slice, Accesses...> slices;
@@ -215,7 +225,7 @@ private:
         }
         detail::PushList list{all, slices.data()};
         (detail::Passing<Accesses>::list(accesses, list), ...);
-        push_listed(detail::refer_to<Async>(Closure{std::forward<Body>(body), accesses...}), list, options);
+        pusher.push_listed(detail::refer_to<Async>(Closure{std::forward<Body>(body), accesses...}), list, options);
     }
     // `location` serves if no access has one.
     template <class Body, class... Accesses>
