@@ -50,18 +50,12 @@ Operation* CompiledRun::go_on(Runner& runner) noexcept {
         end_record(runner);
         return nullptr;
     }
-    if (launches_to_measure_ != 0) {
-        return start(runner);
-    }
-    try {
-        if (crew_ == nullptr) {
-            crew_ = std::make_unique<Crew>(*this, core_, fusion_, uses_, costs_ns_);
-        }
-    } catch (const std::bad_alloc&) {
+    Crew* const seated = launches_to_measure_ == 0 ? crew() : nullptr;
+    if (seated == nullptr) {
         return start(runner);
     }
     started_at_ = Clock::now();
-    return crew_->start(launch_, runner);
+    return seated->start(launch_, runner);
 }
 
 bool CompiledRun::end_turn(Runner& runner) noexcept {

@@ -105,6 +105,8 @@ struct CompiledRun::Plan {
         return [this](Node a, Node b) { return std::pair{bundles[a].rank, b} < std::pair{bundles[b].rank, a}; };
     }
 
+    Fusion fusion;
+    std::unique_ptr<Crew> crew;  // Once a loop has needed it.
     std::vector<Step> steps;
     std::vector<Bundle> bundles;
     std::uint32_t last_bundles = 0;  // Those without a successor.
@@ -204,9 +206,20 @@ void CompiledRun::plan() {
     made->shortest_ns = (work_ns - doubt_ns) / core_.workers() / tuning::drift_factor;
     made->longest_ns = (work_ns + doubt_ns) * tuning::drift_factor;
     bundle_count_.store(made->bundles.size(), std::memory_order_relaxed);
+    made->fusion = std::move(fusion);
     plan_ = std::move(made);
-    fusion_ = std::move(fusion);
-    crew_ = nullptr;
+}
+
+// Null if there is no memory for it.
+Crew* CompiledRun::crew() noexcept {
+    try {
+        if (plan_->crew == nullptr) {
+            plan_->crew = std::make_unique<Crew>(*this, core_, plan_->fusion, uses_, costs_ns_);
+        }
+        return plan_->crew.get();
+    } catch (const std::bad_alloc&) {
+        return nullptr;
+    }
 }
 
 void CompiledRun::count(ReplayStatistics& statistics) const noexcept {

@@ -62,6 +62,7 @@ private:
 
     void list_accesses();
     void plan();
+    [[nodiscard]] Crew* crew() noexcept;
     void take_record(Operation& record, std::uint64_t launch, Runner& runner) noexcept;
     Operation* start(Runner& runner) noexcept;
     Operation* run_bundle(Node index, Runner& runner) noexcept;
@@ -94,8 +95,6 @@ private:
 
     // Changed by whoever starts or finishes a launch, when no bundle runs.
     std::unique_ptr<Plan> plan_;
-    Fusion fusion_;               // That the plan was made from.
-    std::unique_ptr<Crew> crew_;  // For the plan, once a loop has needed it.
     Operation* record_ = nullptr;
     const Repetition* loop_ = nullptr;
     int launches_to_measure_;

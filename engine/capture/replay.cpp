@@ -2,6 +2,7 @@
 // record, and any other operation as it was pushed.
 #include <mutex>
 #include <stdexcept>
+#include <unordered_set>
 
 #include "engine/capture/compiled_run.hpp"
 #include "engine/capture/cuda_graph.hpp"
@@ -39,6 +40,7 @@ private:
     void compile_runs();
     void find_cuda_graphs();
     bool has_called_every_body() noexcept;
+    std::span<const Use> written();
     void complete_test(Repetition& loop, const LoopCall& call);
     bool push_loop(const Repetition& loop, const Group& group);
     void push_again(Span span, std::uint64_t launch, const Group& group, std::span<Var> stand_ins);
@@ -52,13 +54,13 @@ private:
 
     const std::shared_ptr<Sequence> sequence_;
     Core& core_;
-    std::vector<Use> written_;  // A read of each region that the replay writes.
-    bool is_one_run_ = false;
+    bool is_one_run_ = false;  // A compiled run can take all the operations.
 
     // Held through the pushes of one launch, which neither wait nor run a body. It comes before every other lock.
     std::mutex mutex_;
     ReplayStatistics statistics_;
     std::vector<Piece> pieces_;
+    std::unique_ptr<std::vector<Use>> written_;
     std::vector<Access> accesses_;  // Of the operation that is being pushed again.
     std::size_t called_ = 0;        // So many of the first operations are known to have been called.
     bool awaits_courses_ = false;   // Some operation on a GPU has not yet shown whether a CUDA graph can have it.
@@ -66,17 +68,6 @@ private:
 
 ReplayState::ReplayState(std::shared_ptr<Sequence> sequence) : sequence_{std::move(sequence)}, core_{*sequence_->core} {
     sequence_->end_capture(statistics_);
-    for (const Captured& operation : sequence_->operations) {
-        for (const Use use : operation.arguments) {
-            if (use.writes()) {
-                written_.push_back(use.part() != nullptr ? Use{use.part(), AccessMode::read}
-                                                         : Use{&use.whole(), AccessMode::read});
-            }
-        }
-    }
-    const auto by_region = [](Use use) { return std::pair{use.variable().id, use.bytes()}; };
-    std::ranges::sort(written_, {}, by_region);
-    written_.erase(std::ranges::unique(written_, {}, &Use::target).begin(), written_.end());
     if (may_join_operations(core_)) {
         compile_runs();
         is_one_run_ = pieces_.size() == 1 && CompiledRun::takes(sequence_->operations.front());
@@ -200,6 +191,10 @@ void ReplayState::push_again(Span span, std::uint64_t launch, const Group& group
 
 void ReplayState::repeat(const LoopCall& call) {
     refuse_in_capture("repeat a replay");
+    if (call.counter != nullptr && call.counter->core != &core_) {
+        throw std::invalid_argument{"cannot repeat " + quote(sequence_->name) +
+                                    ": the condition belongs to another engine"};
+    }
     const std::string name = "test of " + sequence_->name;
     Repetition loop{.test = std::make_shared<Sequence>(sequence_->core, ReplayOptions{.name = name}, call.location),
                     .max_launches = call.max_launches,
@@ -229,14 +224,34 @@ void ReplayState::repeat(const LoopCall& call) {
     }
 }
 
+// A read of each region that the replay writes. Once it is listed, it is constant.
+std::span<const Use> ReplayState::written() {
+    const std::lock_guard guard{mutex_};
+    if (written_ == nullptr) {
+        auto reads = std::make_unique<std::vector<Use>>();
+        std::unordered_set<const void*> listed;
+        for (const Captured& operation : sequence_->operations) {
+            for (const Use use : operation.arguments) {
+                if (use.writes() && listed.insert(use.target()).second) {
+                    reads->push_back(use.part() != nullptr ? Use{use.part(), AccessMode::read}
+                                                           : Use{&use.whole(), AccessMode::read});
+                }
+            }
+        }
+        written_ = std::move(reads);
+    }
+    return *written_;
+}
+
 void ReplayState::complete_test(Repetition& loop, const LoopCall& call) {
+    const std::span<const Use> reads = written();
     Captured& test = loop.test->operations.front();
     if (call.push_test != nullptr) {
         const Use condition = test.arguments.front();
         const auto changes_it = [&](Use use) {
             return use.space() == condition.space() && use.bytes().overlaps(condition.bytes());
         };
-        if (call.max_launches == Replay::unlimited && std::ranges::none_of(written_, changes_it)) {
+        if (call.max_launches == Replay::unlimited && std::ranges::none_of(reads, changes_it)) {
             throw std::invalid_argument{
                 "cannot repeat " + quote(sequence_->name) + ": it does not write the condition " +
                 condition.variable().label() +
@@ -246,7 +261,7 @@ void ReplayState::complete_test(Repetition& loop, const LoopCall& call) {
     test.options.name = loop.test->name;
     test.location = call.location;
     loop.own_accesses = test.arguments.size();
-    test.arguments.insert(test.arguments.end(), written_.begin(), written_.end());
+    test.arguments.insert(test.arguments.end(), reads.begin(), reads.end());
 }
 
 // Returns false if the operations must be pushed one by one. See Note [Compiled loops].
@@ -297,7 +312,7 @@ void Replay::launch(const Group& group) const {
 }
 
 void Replay::repeat(std::uint64_t count, const Group& group, detail::Caller caller) const {
-    run_loop({nullptr, count, group, caller.location});
+    run_loop({nullptr, nullptr, count, group, caller.location});
 }
 
 void Replay::run_loop(const detail::LoopCall& call) const {

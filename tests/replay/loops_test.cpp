@@ -176,6 +176,9 @@ TEST_CASE("a loop refuses a condition that cannot end it", "[loops]") {
               repeat(both.slice(1, 1));
           }).find("does not write the condition \"both\"") != std::string::npos);
     CHECK(fails_with<Unwritten>([&] { storage.wait(repeat(both.slice(1, 1), 5)); }));
+    Engine other{Options{.schedule = Schedule::serial}};
+    CHECK(message_of<std::invalid_argument>([&] { repeat(Storage{other}.buffer<int>(1)); }).find("another engine") !=
+          std::string::npos);
     CHECK(step.statistics().launches == 1);
     CHECK(caught<std::invalid_argument>([] { Replay{}.repeat(1); }));
     CHECK(caught<std::logic_error>([&] { static_cast<void>(capture(engine, [&] { step.repeat(1); })); }));

@@ -30,6 +30,7 @@ class ReplayState;
 struct LoopCall {
     /// Pushes one operation, whose first access reads the condition. It sets `again` unless that holds. May be null.
     std::function<void(const std::shared_ptr<bool>& again)> push_test;
+    const Variable* counter;  // Of the launches, in the condition's storage. Null without `push_test`.
     std::uint64_t max_launches;
     const Group& group;
     SourceLocation location;
@@ -117,7 +118,7 @@ public:
                 },
                 read(condition), write(launches));
         };
-        run_loop({push_test, max_launches, group, caller.location});
+        run_loop({push_test, read(launches).buffer, max_launches, group, caller.location});
         return launches;
     }
     /// The same for an `Object<bool>`, until that is true.
