@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <map>
 #include <memory_resource>
 #include <optional>
 #include <span>
@@ -69,7 +70,8 @@ private:
 
     std::array<Unindexed, tuning::max_shards> unindexed_;
     std::pmr::unsynchronized_pool_resource memory_;
-    std::pmr::unordered_multimap<const Operation*, Blocked> by_operation_{&memory_};  // A loop may have several.
+    // By the address of the operation, and the `seq` of the step. Each task of a fork may have a wait of its own.
+    std::pmr::map<std::pair<std::uintptr_t, std::uint64_t>, Blocked> by_operation_{&memory_};
     std::pmr::unordered_map<const Units*, int> held_units_{&memory_};  // Counted once for each wait of a holder.
     std::vector<const Operation*> frontier_;                           // Kept between searches only for its memory.
 };

@@ -170,6 +170,24 @@ TEST_CASE("suspended tasks hold no threads", "[tasks]") {
     CHECK(sum == 3 * count);
 }
 
+// It would take minutes if the end of each wait looked at all the others.
+TEST_CASE("one operation may have very many waits at once", "[tasks]") {
+    Engine engine{Options{.workers = 1}};
+    const Var input = engine.var();
+    constexpr std::size_t count = 100'000;
+    std::vector<int> values;
+    run(engine, [&]() -> Task<> {
+        engine.push(nothing, {write(input)});  // It starts once every task is suspended.
+        std::vector<Task<int>> tasks;
+        tasks.reserve(count);
+        while (tasks.size() < count) {
+            tasks.push_back(after(engine, input, 1));
+        }
+        values = co_await all(std::move(tasks));
+    });
+    CHECK(values == std::vector(count, 1));
+}
+
 TEST_CASE("a task awaits what it pushes, a group, and another engine", "[tasks]") {
     ON_EVERY_EXECUTOR(options);
     Engine other{Options{.workers = 1}};
