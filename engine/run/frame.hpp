@@ -21,6 +21,12 @@ struct Launch {
     std::atomic<bool> asked{false};      // For `number`. Relaxed: it is read once the body has returned.
 };
 
+/// Names a task, also after it has ended and a task of another operation has got its frame.
+struct TaskId {
+    const Strand* strand = nullptr;  // Null for none. It is only compared.
+    std::uint64_t operation = 0;
+};
+
 /// Spans a body and the destruction of its closure, or one range of a `parallel_for`.
 struct Frame {
     // Initial-exec: reading it is one instruction, also in the shared library.

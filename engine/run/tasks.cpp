@@ -278,16 +278,23 @@ std::span<std::byte> lasting_scratch(Frame& lasting, std::size_t size_bytes) {
     return frame.scratch->take(size_bytes);
 }
 
-const Strand* current_task() noexcept {
+TaskId current_task() noexcept {
     const Stretch* stretch = Stretch::innermost;
-    return stretch != nullptr && stretch->frame() == Frame::current ? stretch->task() : nullptr;
+    const Strand* task = stretch != nullptr && stretch->frame() == Frame::current ? stretch->task() : nullptr;
+    if (task == nullptr) {
+        return {};
+    }
+    while (task->join != nullptr && task->join->kind == Await::Kind::call) {
+        task = task->join->strand;
+    }
+    return {task, stretch->run().operation.seq};
 }
 
-bool is_held_up_by_caller(const Strand* task, bool blocks) noexcept {
+bool is_held_up_by_caller(TaskId task, bool blocks) noexcept {
     for (const Stretch* stretch = Stretch::innermost; stretch != nullptr;
          stretch = blocks ? stretch->outer() : nullptr) {
         for (const Strand* at = stretch->task(); at != nullptr; at = at->join != nullptr ? at->join->strand : nullptr) {
-            if (at == task) {
+            if (at == task.strand && stretch->run().operation.seq == task.operation) {
                 return true;
             }
         }

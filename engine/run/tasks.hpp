@@ -48,10 +48,11 @@ struct Suspension : Await {
 /// For the frame of the `Context` that a coroutine has been given: memory that lasts as long as the operation.
 [[nodiscard]] std::span<std::byte> lasting_scratch(Frame& lasting, std::size_t size_bytes);
 
-/// The task whose code the calling thread is in, or null.
-[[nodiscard]] const Strand* current_task() noexcept;
+/// The task that the calling thread is in. A task that is awaited alone counts as a part of the one that awaits it,
+/// since it may return what it has made.
+[[nodiscard]] TaskId current_task() noexcept;
 /// Whether `task` cannot go on before the calling code does. That holds for the current task, for those that await it,
 /// and with `blocks`, also for those further down the thread's stack.
-[[nodiscard]] bool is_held_up_by_caller(const Strand* task, bool blocks) noexcept;
+[[nodiscard]] bool is_held_up_by_caller(TaskId task, bool blocks) noexcept;
 
 }  // namespace rwflow::detail

@@ -441,8 +441,8 @@ bool Tracking::has_pending_hold() const noexcept {
 std::vector<Ref> Tracking::holds_of_caller(bool blocks) const {
     std::vector<Ref> own;
     for (const auto& [hold, thread, task] : holds_) {
-        const bool is_own =
-            task != nullptr ? is_held_up_by_caller(task, blocks) : blocks && thread == std::this_thread::get_id();
+        const bool is_own = task.strand != nullptr ? is_held_up_by_caller(task, blocks)
+                                                   : blocks && thread == std::this_thread::get_id();
         if (is_own && hold.pending() && hold.operation->status.load(std::memory_order_relaxed) == hold.seq) {
             own.push_back(hold);
         }

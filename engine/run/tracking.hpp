@@ -154,7 +154,7 @@ private:
     struct Held {
         Ref step;
         std::thread::id thread;
-        const Strand* task;  // If a task has made it, the thread does not matter.
+        TaskId task;  // If a task has made it, the thread does not matter.
     };
 
     void keep_core() noexcept;

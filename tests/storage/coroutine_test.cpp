@@ -136,6 +136,38 @@ TEST_CASE("a host guard belongs to the task that made it, not to its thread") {
         });
         CHECK(fails_with<Deadlock>([&] { engine.wait_all(); }));
     }
+    using Guard = std::unique_ptr<HostGuard<int>>;
+    const auto open = [&]() -> Task<Guard> {
+        co_await storage.ready(buffer);
+        co_return Guard{new auto(storage.host_read(buffer))};  // NOLINT(*-make-unique): a guard cannot move.
+    };
+    SECTION("a guard that a task returns goes to the task that awaits it") {
+        engine.push([&]() -> Task<> {
+            const auto guard = co_await open();
+            increment();
+            co_await storage.ready(buffer);
+        });
+        CHECK(fails_with<Deadlock>([&] { engine.wait_all(); }));
+    }
+    SECTION("a task does not inherit a guard with the memory of its frame") {
+        Guard kept;
+        const Var turn = engine.var();
+        for (int round = 0; round < 2; ++round) {
+            engine.push(
+                [&]() -> Task<> {
+                    if (kept) {
+                        increment();
+                        engine.push([&] { kept.reset(); });
+                    }
+                    auto guard = co_await open();
+                    if ((*guard)[0] == 1) {
+                        kept = std::move(guard);
+                    }
+                },
+                {write(turn)});
+        }
+        CHECK_NOTHROW(engine.wait_all());
+    }
     SECTION("another body may wait behind it") {
         engine.push([&]() -> Task<> {
             const auto guard = storage.host_read(buffer);
