@@ -65,9 +65,13 @@ public:
         first_->stopped(id, operation, runner);
         second_->stopped(id, operation, runner);
     }
-    void resumed(const Operation& operation, Runner& runner) noexcept override {
-        first_->resumed(operation, runner);
-        second_->resumed(operation, runner);
+    void awaits(const Operation& operation, std::uint64_t variable, std::uint64_t step) noexcept override {
+        first_->awaits(operation, variable, step);
+        second_->awaits(operation, variable, step);
+    }
+    void resumed(const Operation& operation, std::uint64_t step, Runner& runner) noexcept override {
+        first_->resumed(operation, step, runner);
+        second_->resumed(operation, step, runner);
     }
     void suspended(const Operation& operation, Runner& runner) noexcept override {
         first_->suspended(operation, runner);

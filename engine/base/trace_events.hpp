@@ -26,6 +26,7 @@ enum class Event : std::uint8_t {
     thread_state,
     own_loop,
     resumed,
+    awaits,
 };
 
 /// What kept a ready operation from starting.

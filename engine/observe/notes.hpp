@@ -36,7 +36,10 @@ enum class Note : std::uint8_t {
     begin_span,  // `Event`, subject.
     begin_copy,  // Bytes, source, target, buffer.
     end_span,
-    pool,  // As `PoolLevel`.
+    pool,     // As `PoolLevel`.
+    awaits,   // The operation, variable, step.
+    resumed,  // The operation, step.
+    suspended,
 };
 
 /// A worker of the threaded executor is known by its index. Any other thread has the system's number.

@@ -107,15 +107,25 @@ void TraceProbe::stopped(BodyId id, const Operation& operation, Runner& runner) 
     }
 }
 
-void TraceProbe::resumed(const Operation& operation, Runner& runner) noexcept {
+void TraceProbe::awaits(const Operation& operation, std::uint64_t variable, std::uint64_t step) noexcept {
+    if (tracer_ != nullptr) {
+        tracer_->note(Note::awaits, {operation.seq, variable, step});
+    }
+}
+
+void TraceProbe::resumed(const Operation& operation, std::uint64_t step, Runner& runner) noexcept {
     if (has_profilers_) {
         tell_profilers(true, operation, runner);
     }
-    begin(trace::Event::resumed, operation.seq, &runner);
+    if (tracer_ != nullptr) {
+        tracer_->note(Note::resumed, {operation.seq, step}, {}, &runner);
+    }
 }
 
 void TraceProbe::suspended(const Operation& operation, Runner& runner) noexcept {
-    end(&runner);
+    if (tracer_ != nullptr) {
+        tracer_->note(Note::suspended, {}, {}, &runner);
+    }
     if (has_profilers_) {
         tell_profilers(false, operation, runner);
     }

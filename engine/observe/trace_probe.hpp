@@ -33,7 +33,8 @@ public:
     void catch_up() noexcept override;
     void held(Runner& runner, std::uint64_t seq, trace::Hold reason, std::uint64_t resource) noexcept override;
     BodyId started(const Operation& operation, Runner& runner) noexcept override;
-    void resumed(const Operation& operation, Runner& runner) noexcept override;
+    void awaits(const Operation& operation, std::uint64_t variable, std::uint64_t step) noexcept override;
+    void resumed(const Operation& operation, std::uint64_t step, Runner& runner) noexcept override;
     void suspended(const Operation& operation, Runner& runner) noexcept override;
     void stopped(BodyId id, const Operation& operation, Runner& runner) noexcept override;
     void ended(const Operation& operation, Runner* runner) noexcept override;

@@ -231,6 +231,8 @@ void Writer::read_ends(NoteQueue& queue, bool last) {
                     operation->rare->stop_ns = time_ns;
                 }
             }
+        } else if (kind == Note::resumed && is_early(note[0], note)) {
+            return false;
         } else if (kind == Note::held || kind == Note::end) {
             if (is_early(note[0], note)) {
                 return false;
@@ -386,6 +388,22 @@ void Writer::write_events(NoteQueue& queue) {
         case Note::end_span:
             file_.add_end(place_on(queue.track, time_ns));
             break;
+        case Note::awaits:
+            file_.add_event(place_on(queue.track, time_ns), proto::event::instant, {"co_await"}, Event::awaits,
+                            {{field::id, note[0]}, {field::variable, note[1]}, {field::index, note[2]}});
+            break;
+        case Note::resumed: {
+            ++queue.open_bodies;
+            const Traced* operation = history_.find(note[0]);
+            file_.add_event(place_on(queue.track, time_ns), proto::event::slice_begin,
+                            {"?", operation != nullptr ? operation->site : 0}, Event::resumed,
+                            {{field::id, note[0]}, {field::index, note[1]}});
+            break;
+        }
+        case Note::suspended:
+            --queue.open_bodies;
+            file_.add_end(place_on(queue.track, time_ns));
+            break;
         case Note::pool:
             write_pool(note);
             break;
@@ -398,7 +416,6 @@ void Writer::write_span(Place place, Event kind, std::uint64_t subject) {
     const std::string_view name = kind == Event::wait          ? "wait"
                                   : kind == Event::throttle    ? "too far ahead"
                                   : kind == Event::memory_wait ? "wait for memory"
-                                  : kind == Event::resumed     ? "resumed"
                                                                : "parallel_for";
     file_.add_event(place, proto::event::slice_begin, {name}, kind,
                     {{kind == Event::wait ? field::variable : field::id, subject}});

@@ -58,8 +58,10 @@ public:
     /// Around a body, on the thread that runs or skips it. They may call the user's code, so no lock may be held.
     virtual BodyId started(const Operation& /*operation*/, Runner& /*runner*/) noexcept { return 0; }
     virtual void stopped(BodyId /*id*/, const Operation& /*operation*/, Runner& /*runner*/) noexcept {}
-    /// The same around each later stretch of a coroutine.
-    virtual void resumed(const Operation& /*operation*/, Runner& /*runner*/) noexcept {}
+    /// A task is about to be suspended until the step with that `seq` is performed. `variable` is 0 for a group.
+    virtual void awaits(const Operation& /*operation*/, std::uint64_t /*variable*/, std::uint64_t /*step*/) noexcept {}
+    /// As `started` and `stopped`, around each later stretch of a coroutine. `step` is 0 unless `awaits` has told it.
+    virtual void resumed(const Operation& /*operation*/, std::uint64_t /*step*/, Runner& /*runner*/) noexcept {}
     virtual void suspended(const Operation& /*operation*/, Runner& /*runner*/) noexcept {}
     /// Before and after the search for poison and cancellation, only for an operation that has `Extras`, or while
     /// there is poison. `lets_start` may fail the operation in place of its body.

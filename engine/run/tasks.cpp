@@ -85,7 +85,7 @@ public:
     /// The thread is in a frame of the operation, and in the task's floating-point modes.
     void drive(Strand* task) noexcept;
     /// The first stretch has its share of `holders` from the start. Returns as `Running::run` does.
-    Operation* drive_later(Strand& task, FloatModes modes, Runner& runner) noexcept;
+    Operation* drive_later(Strand& task, FloatModes modes, std::uint64_t traced_step, Runner& runner) noexcept;
 
     [[nodiscard]] const Stretch* outer() const noexcept { return outer_; }
     [[nodiscard]] const Frame* frame() const noexcept { return frame_; }
@@ -186,14 +186,14 @@ bool let_go_of_run(TaskRun& run, Outcome& outcome) noexcept {
 }
 
 // The task has not ended, so neither has the run.
-Operation* Stretch::drive_later(Strand& task, FloatModes modes, Runner& runner) noexcept {
+Operation* Stretch::drive_later(Strand& task, FloatModes modes, std::uint64_t traced_step, Runner& runner) noexcept {
     Core& core = run().core;
     Operation& operation = run().operation;
     run().holders.fetch_add(1, std::memory_order_relaxed);
     {
         const Frame frame{core, operation, &runner};
         operation.status.store(runner.stamper.next(runner.index), std::memory_order_relaxed);
-        core.probe != nullptr ? core.probe->resumed(operation, runner) : void();
+        core.probe != nullptr ? core.probe->resumed(operation, traced_step, runner) : void();
         modes.adopt();
         drive(&task);
         core.probe != nullptr ? core.probe->suspended(operation, runner) : void();
@@ -207,7 +207,8 @@ Operation* run_resumption(Operation& record, Runner& runner) noexcept {
     delete &record;
     Stretch stretch{runner};
     stretch.open(*suspension.run);
-    return stretch.drive_later(*suspension.strand, FloatModes::of(suspension.float_modes), runner);
+    return stretch.drive_later(*suspension.strand, FloatModes::of(suspension.float_modes), suspension.traced_step,
+                               runner);
 }
 
 constexpr CompoundType resumption_type{{}, &run_resumption};
@@ -246,7 +247,7 @@ Operation* run_stolen_task(Runner& runner) noexcept {
     Stretch stretch{runner};
     Strand* const task = stretch.steal();
     runner.stamper.expire();
-    return task != nullptr ? stretch.drive_later(*task, FloatModes::of(task->join->float_modes), runner) : nullptr;
+    return task != nullptr ? stretch.drive_later(*task, FloatModes::of(task->join->float_modes), 0, runner) : nullptr;
 }
 
 // It has the operation's priority and lane. With an `origin` of 0 it counts as nested: such work can renew itself.

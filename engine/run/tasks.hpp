@@ -34,6 +34,7 @@ struct Suspension : Await {
 
     Signal& signal;
     TaskRun* run = nullptr;
+    std::uint64_t traced_step = 0;  // See `Probe::resumed`.
 };
 
 /// Whether the record is one from `Suspension::wake`. It is in no graph, and is gone once it has been run.

@@ -101,7 +101,7 @@ private:
     void report(const Variable& variable, const PoisonPtr& poison);
     void report(const Coverage& coverage);
     void set_horizon(Coverage& coverage) const noexcept;
-    bool enter_task(Edit& edit, OpenWait& wait, Operation* step);
+    bool enter_task(Edit& edit, OpenWait& wait, Operation* step, std::uint64_t variable = 0);
     bool enter_task(OpenWait& wait, const Access& access);
     void leave_task(OpenWait& wait) noexcept;
     void check_for_own_hold(Graph& graph, Operation& step, bool blocks);

@@ -6,7 +6,7 @@
 namespace rwflow::detail {
 
 // Returns whether there is a step to wait for.
-bool Waiting::enter_task(Edit& edit, OpenWait& wait, Operation* step) {
+bool Waiting::enter_task(Edit& edit, OpenWait& wait, Operation* step, std::uint64_t variable) {
     if (step == nullptr) {
         return false;
     }
@@ -15,6 +15,10 @@ bool Waiting::enter_task(Edit& edit, OpenWait& wait, Operation* step) {
     ScopeExit withdraw{[&] { leave(edit, wait, given_up); }};
     enter(edit, wait, false, never);
     withdraw.dismiss();
+    if (core_.probe != nullptr && wait.operation != nullptr) [[unlikely]] {
+        wait.waiter.suspension->traced_step = wait.step.seq;
+        core_.probe->awaits(*wait.operation, variable, wait.step.seq);
+    }
     return true;
 }
 
@@ -46,7 +50,7 @@ bool Waiting::enter_task(OpenWait& wait, const Access& access) {
     if (step == nullptr && core_.failures.any_poison()) {
         wait.waiter.poison = core_.failures.find_poison(std::span{&access, 1});
     }
-    return enter_task(edit, wait, step);
+    return enter_task(edit, wait, step, Internals::variable(access)->id);
 }
 
 // The rounds are those of `await_ended`.

@@ -91,6 +91,7 @@ KINDS = [
     "thread_state",
     "own_loop",
     "resumed",
+    "awaits",
 ]
 
 
