@@ -121,6 +121,21 @@ class Page(ProgramTest):
             self.browser.drag(*self.place("critical path", (i + 0.5) * MS))
             self.assertEqual(self.text("#details h3"), name)
 
+    def test_the_stretches_of_a_coroutine_are_its_operation(self) -> None:
+        trace = Trace()
+        parent = trace.op("outer", 0, MS, settles=3 * MS)
+        trace.op("inner", MS, 2 * MS, "o x", push=MS / 2, parent=parent)
+        trace.instant("awaits", MS, id=parent, variable=1, index=9)
+        trace.slice("resumed", 2 * MS, 3 * MS, FIRST_WORKER + 1, id=parent, index=9)
+        self.open(trace.finished())
+        for row, time, name in [
+            ("worker 1", 2.5, "outer"),
+            ("critical path", 1.5, "inner"),
+            ("critical path", 2.5, "outer"),
+        ]:
+            self.browser.drag(*self.place(row, time * MS))
+            self.assertEqual(self.text("#details h3"), name)
+
     def test_a_trace_without_operations(self) -> None:
         self.open(Trace().cut_short())
         self.assertIn("no operations", self.text("#evidence"))

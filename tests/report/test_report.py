@@ -42,6 +42,20 @@ def driver(group: bool = False) -> Trace:
     return trace
 
 
+def coroutine(group: bool = False) -> Trace:
+    """As `driver`, but the body awaits, and goes on wherever a worker is free."""
+    trace = Trace(4)
+    parent = trace.op("driver", 0, 100, settles=10 * MS + 100)
+    for i in range(10):
+        push, end = i * MS + 100, (i + 1) * MS
+        trace.op("step", push, end, f"w x {i}", worker=1, push=push, parent=parent, pusher=FIRST_WORKER)
+        trace.instant(
+            "awaits", push + 0.001, id=parent, variable=0 if group else trace.variable(f"x {i}"), index=50 + i
+        )
+        trace.slice("resumed", end, end + 100, FIRST_WORKER + 2 + i % 2, id=parent, index=50 + i)
+    return trace
+
+
 def speedups(result: JsonObject) -> dict[int | None, float]:
     return {entry["cores"]: round(entry["speedup"], 2) for entry in result["speedups"]}
 
@@ -385,6 +399,33 @@ class Graph(ReportTest):
             self.assert_says(result, "critical_path", "11 operations takes 10.1 ms of the run's 10.1 ms", '"step"')
             self.assertEqual([op["name"] for op in result["critical_path"]], ["driver"] + ["step"] * 10)
             self.assertEqual(speedups(result)[None], 1)
+
+    def test_a_coroutine_counts_as_a_body_that_waits(self) -> None:
+        for group in [False, True]:
+            result, blocking = self.report(coroutine(group)), self.report(driver(group))
+            for key in ["headline", "critical_path_seconds", "work_seconds", "shares", "speedups"]:
+                self.assertEqual(result[key], blocking[key], key)
+            self.assertEqual([op["name"] for op in result["critical_path"]], ["driver"] + ["step"] * 10)
+
+    def test_stolen_tasks_are_work_and_keep_cores_busy(self) -> None:
+        trace = Trace(2, machine_cpus=2)
+        trace.slice("resumed", 0, 10 * MS, FIRST_WORKER + 1, id=1)  # A file may have it before its operation.
+        parent = trace.op("tree", 0, 4 * MS, settles=10 * MS)
+        trace.slice("resumed", 4 * MS, 10 * MS, FIRST_WORKER, id=parent)
+        result = self.report(trace)
+        self.assertEqual((result["work_seconds"], result["critical_path_seconds"]), (0.02, 0.01))
+        self.assertEqual(result["shares"]["busy"], 1)
+
+    def test_the_path_leads_through_a_blocking_wait_of_a_resumed_coroutine(self) -> None:
+        trace = Trace()
+        parent = trace.op("outer", 0, MS, settles=9 * MS)
+        trace.op("inner", 3 * MS, 8 * MS, "o x", push=3 * MS, parent=parent)
+        trace.slice("resumed", 2 * MS, None, FIRST_WORKER + 1, id=parent)
+        trace.slice("wait", 3 * MS, 8 * MS, FIRST_WORKER + 1, variable=trace.variable("x"))
+        trace.event(9 * MS, END, FIRST_WORKER + 1)
+        result = self.report(trace)
+        self.assertEqual({op["name"]: op["seconds"] for op in result["costliest"]}, {"outer": 0.003, "inner": 0.005})
+        self.assertEqual(result["critical_path_seconds"], 0.008)
 
     def test_a_push_does_not_follow_a_wait_that_came_after_it(self) -> None:
         trace = Trace(1)

@@ -194,6 +194,18 @@ void loop() {
     engine.push([&] { parallel_for(0, 64, meet); }, {}, {.name = "loop"});
 }
 
+void coroutine() {
+    Engine engine{Options{.workers = 1}};
+    const Var input = engine.var("input");
+    engine.push(
+        [&]() -> Task<> {
+            engine.push(nothing, {write(input)}, {.name = "load"});
+            co_await engine.ready(input);
+        },
+        {}, {.name = "parse"});
+    engine.wait_all();
+}
+
 /// An operation stays pending while more than the writer's window go by, and one names very many variables.
 void outliers() {
     Engine engine{Options{.workers = 2}};
@@ -403,6 +415,7 @@ int main(int count, char** arguments) {
                                                            {"random", random_program},
                                                            {"crowd", crowd},
                                                            {"loop", loop},
+                                                           {"coroutine", coroutine},
                                                            {"outliers", outliers},
                                                            {"long", long_run},
                                                            {"crash", crash},

@@ -205,6 +205,15 @@ class Contents(Scenario):
         self.assertEqual({each.args["id"] for each in trace.all("loop")}, {trace.one("loop").args["id"]})
         self.assertEqual({each.parent and each.parent.name for each in trace.all("own_loop")}, {"loop"})
 
+    def test_a_coroutine_shows_what_it_awaits_and_where_it_goes_on(self) -> None:
+        self.run_scenario("coroutine")
+        trace = self.read()
+        (awaits,), (variable,), resumed = trace.all("awaits"), trace.all("variable"), trace.one("parse", "resumed")
+        self.assertIs(awaits.parent, trace.one("parse"))
+        self.assertEqual(awaits.args["variable"], variable.args["variable"])
+        self.assertEqual((resumed.args["id"], resumed.args["index"]), (awaits.args["id"], awaits.args["index"]))
+        self.assertGreaterEqual(resumed.start, end_of(trace.one("load")))
+
     def test_the_writer_sees_what_a_body_sleeps_on(self) -> None:
         self.run_scenario("locked out")
         trace = self.read()

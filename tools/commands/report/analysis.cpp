@@ -34,9 +34,7 @@ void find_memory(const Trace& trace, Analysis& analysis) {
 
 double find_preempted_share(const Trace& trace, const Losses& losses) {
     std::vector<double> body_ns(trace.tracks.size());
-    for (const Op& op : trace.ops) {
-        body_ns[op.track] += op.body_ns;
-    }
+    std::ranges::transform(trace.tracks, body_ns.begin(), &Track::body_ns);
     for (const Span& span : trace.spans) {
         body_ns[span.track] += span.kind == Event::loop && !span.in_body ? span.end_ns - span.start_ns : 0;
     }
@@ -147,6 +145,8 @@ std::vector<Pusher> find_pushers(const Trace& trace) {
         const Span& span = trace.spans[index];
         if (!span.in_body && (span.kind == Event::wait || span.kind == Event::throttle)) {
             by_track[span.track].waits.push_back(index);
+            away[span.track].emplace_back(span.start_ns, span.end_ns);
+        } else if (span.kind == Event::resumed && !pushes[span.track].empty()) {
             away[span.track].emplace_back(span.start_ns, span.end_ns);
         }
     }

@@ -37,7 +37,11 @@ constexpr Index all = none - 1;
 double hand_over_ns(const Trace& trace) {
     std::vector<double> free_ns(trace.tracks.size(), -1);
     std::vector<double> gaps_ns;
+    auto span = trace.spans.begin();
     for (const Op& op : trace.ops) {
+        for (; span != trace.spans.end() && span->start_ns < op.start_ns; ++span) {
+            free_ns[span->track] = span->kind == Event::resumed ? span->end_ns : free_ns[span->track];
+        }
         double& last_ns = free_ns[op.track];
         if (op.on_core && op.hold == Hold::none && op.ready_ns <= last_ns && last_ns <= op.start_ns) {
             gaps_ns.push_back(op.start_ns - last_ns);

@@ -16,6 +16,8 @@
 namespace rwflow::report {
 namespace {
 
+bool is_for_engine(const Span& span) { return span.kind == Event::wait || span.kind == Event::awaits; }
+
 void label_processes(Trace& trace) {
     std::set<std::int64_t> ranks;
     std::map<std::pair<std::uint64_t, std::int64_t>, const Process*> seen;
@@ -112,6 +114,9 @@ void sort_by_start(Trace& trace, std::vector<Index>& pushes, std::vector<Message
     trace.ops = std::move(ops);
     for (Index& op : pushes) {
         op = place[op];
+    }
+    for (Span& span : trace.spans) {
+        span.op = span.op != none ? place[span.op] : none;
     }
     for (Message& message : messages) {
         message = {place[message.awaited], place[message.waiter]};
@@ -293,7 +298,7 @@ void find_edges(Trace& trace, const std::vector<Index>& pushes, const std::vecto
     std::ranges::stable_sort(trace.splits, {}, [](const Split& split) { return std::pair{split.process, split.id}; });
     std::vector<Span*> waits;
     for (Span& span : trace.spans) {
-        if (span.kind == Event::wait && span.variable != none) {
+        if (is_for_engine(span) && span.variable != none) {
             waits.push_back(&span);
         }
     }
@@ -333,7 +338,7 @@ void resolve_other_waits(Trace& trace) {
     }
     std::stable_sort(ends.begin(), ends.end());
     for (Span& span : trace.spans) {
-        if (span.kind == Event::throttle || (span.kind == Event::wait && span.variable == none)) {
+        if (span.kind == Event::throttle || (is_for_engine(span) && span.variable == none)) {
             const Index process = trace.tracks[span.track].process;
             const auto after = std::upper_bound(ends.begin(), ends.end(), std::tuple{process, span.end_ns, none});
             if (after != ends.begin() && std::get<0>(after[-1]) == process) {
@@ -346,28 +351,16 @@ void resolve_other_waits(Trace& trace) {
 std::pair<Index, double> place_of(const Pause& pause) { return {pause.op, pause.end_ns}; }
 
 void find_pauses(Trace& trace) {
-    std::vector<std::vector<Index>> bodies(trace.tracks.size());  // Those that may be open, the innermost last.
-    Index next = 0;
     for (const Span& span : trace.spans) {
-        if (!span.in_body || (span.kind != Event::wait && span.kind != Event::memory_wait)) {
-            continue;
-        }
-        for (; next < trace.ops.size() && trace.ops[next].start_ns <= span.start_ns; ++next) {
-            bodies[trace.ops[next].track].push_back(next);
-        }
-        std::vector<Index>& open = bodies[span.track];
-        while (!open.empty() && trace.ops[open.back()].return_ns < span.end_ns) {
-            open.pop_back();
-        }
-        if (open.empty()) {
+        if (span.op == none || !(is_for_engine(span) || span.kind == Event::memory_wait)) {
             continue;
         }
         // The trace does not say who is in a group, so there only the body's own pushes are believed.
-        const Index op = open.back();
-        const bool known = span.releaser != none && span.releaser != op &&
-                           trace.ops[span.releaser].end_ns > span.start_ns &&
+        const Index op = span.op;
+        const double start_ns = span.end_ns - span.paused_ns;
+        const bool known = span.releaser != none && span.releaser != op && trace.ops[span.releaser].end_ns > start_ns &&
                            (span.variable != none || trace.ops[span.releaser].parent == op);
-        trace.pauses.push_back({op, known ? span.releaser : none, span.start_ns, span.end_ns});
+        trace.pauses.push_back({op, known ? span.releaser : none, start_ns, span.end_ns});
     }
     std::ranges::stable_sort(trace.pauses, {}, place_of);
 }

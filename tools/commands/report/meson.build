@@ -15,6 +15,7 @@ analysis_library = static_library('rwflow_analysis',
   'page.cpp',
   'reader.cpp',
   'sleep.cpp',
+  'slices.cpp',
   override_options: get_option('b_sanitize') == 'none' ? ['optimization=2'] : [], dependencies: rwflow_cli)
 report_library = static_library('rwflow_report',
   'blocked_bodies.cpp',

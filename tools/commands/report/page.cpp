@@ -133,13 +133,18 @@ void add_ops(const Report& report, Block& block) {
 
 void add_spans_and_samples(const Trace& trace, Block& block) {
     double last_ns = trace.start_ns;
-    block.add(trace.spans.size());
+    const auto is_drawn = [](const Span& span) { return span.kind != Event::awaits; };
+    block.add(static_cast<std::size_t>(std::ranges::count_if(trace.spans, is_drawn)));
     for (const Span& span : trace.spans) {
+        if (!is_drawn(span)) {
+            continue;
+        }
+        const bool is_work = span.kind == Event::loop || span.kind == Event::resumed;
         block.add_signed(span.start_ns - std::exchange(last_ns, span.start_ns));
         block.add_amount(span.end_ns - span.start_ns);
         block.add(span.track);
         block.add(static_cast<unsigned>(span.kind));
-        block.add_optional(span.kind == Event::copy ? span.text : span.kind == Event::loop ? span.site : span.variable);
+        block.add_optional(span.kind == Event::copy ? span.text : is_work ? span.op : span.variable);
         block.add_amount(span.size_bytes);
     }
     for (const Track& track : trace.tracks) {

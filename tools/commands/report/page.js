@@ -49,7 +49,7 @@ const ROLE = { worker: 1, host: 3, live: 6, budget: 7, pool: 8 };
 const FLAG = { status: 3, hold: 12, critical: 16, onCore: 32, unusual: 64 };
 const STATUS = ["ok", "failed", "skipped", "had not ended"];
 const MODE = ["read", "write", "overwrite", "commute"];
-const SPAN = { wait: 9, throttle: 10, memory: 11, copy: 12, loop: 15 };
+const SPAN = { wait: 9, throttle: 10, memory: 11, copy: 12, loop: 15, resumed: 18 };
 const COLOURED_KINDS = 8;
 
 function decode(base64) {
@@ -171,7 +171,9 @@ function spanText(span) {
     case SPAN.memory:
       return "wait for memory";
     case SPAN.loop:
-      return `loop of ${data.names[subject] ?? "an operation"}`;
+      return `loop of ${subject < 0 ? "an operation" : nameOf(subject)}`;
+    case SPAN.resumed:
+      return "a coroutine";
     default:
       return `copy ${subject < 0 ? "" : data.texts[subject]} (${sizeText(spans.size[span])})`;
   }
@@ -245,7 +247,8 @@ function buildRows() {
   let span = 0;
   const addSpansBefore = (time) => {
     for (; span < spans.count && spans.start[span] < time; span++) {
-      stacks[spans.track[span]].add(~span, spans.start[span], spans.end[span]);
+      const isStretch = spans.kind[span] === SPAN.resumed && spans.subject[span] >= 0;
+      stacks[spans.track[span]].add(isStretch ? spans.subject[span] : ~span, spans.start[span], spans.end[span]);
     }
   };
   const path = new Row("critical path");
@@ -254,8 +257,9 @@ function buildRows() {
     const start = Math.max(ops.stream[op] >= 0 ? ops.tail[op] : ops.start[op], path.ends[path.ends.length - 1] ?? 0);
     path.add(op, start, Math.max(start, end));
   };
+  const workEnd = (op) => (ops.stream[op] < 0 && ops.tail[op] === ops.end[op] ? ops.end[op] : ops.stop[op]);
   const fillPathUpTo = (start, end) => {
-    while (enclosing.length && ops.stop[enclosing[enclosing.length - 1]] < end) {
+    while (enclosing.length && workEnd(enclosing[enclosing.length - 1]) < end) {
       const op = enclosing.pop();
       addToPath(op, ops.end[op]);
     }
@@ -462,7 +466,9 @@ function firstBetween(places, first, last) {
 
 function itemColour(item) {
   if (item >= 0) return statusOf(item) === 2 ? "wait" : kindColour(kindOf(item));
-  if (spans.kind[~item] === SPAN.loop) return kindColour(data.sites.kind[spans.subject[~item]] ?? COLOURED_KINDS);
+  if (spans.kind[~item] === SPAN.loop) {
+    return kindColour(spans.subject[~item] < 0 ? COLOURED_KINDS : kindOf(spans.subject[~item]));
+  }
   return spans.kind[~item] === SPAN.copy ? "memory" : "wait";
 }
 

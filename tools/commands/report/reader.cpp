@@ -9,6 +9,7 @@
 #include "tools/cli/progress.hpp"
 #include "tools/cli/wording.hpp"
 #include "tools/commands/report/records.hpp"
+#include "tools/commands/report/slices.hpp"
 #include "tools/commands/report/trace.hpp"
 
 namespace rwflow::report {
@@ -39,7 +40,8 @@ public:
         : trace_{trace},
           path_{path},
           process_{static_cast<Index>(trace.processes.size())},
-          first_op_{trace.ops.size()} {}
+          first_op_{trace.ops.size()},
+          slices_{trace} {}
 
     void read() {
         Packets packets{path_};
@@ -81,30 +83,6 @@ public:
     }
 
 private:
-    /// A slice that has begun.
-    struct Open {
-        Event kind;   // `header` for one that is of no interest.
-        Index index;  // In the operations, the spans or `later_`.
-        double start_ns;
-    };
-
-    struct Thread {
-        std::vector<Open> open;
-        std::vector<Index> bodies;  // The operations among those.
-        Index running = none;       // The one that is not waiting, and
-        double since_ns = 0;        // since when.
-    };
-
-    /// What happens to an operation after its body, and names it by id.
-    struct Later {
-        std::uint64_t id;
-        Event kind;
-        Index track_or_text;
-        double start_ns;
-        double end_ns;
-        bool ended;
-    };
-
     using Numbers = std::unordered_map<std::uint64_t, Index>;
 
     /// The index that a number of this file has in `list`. A new number gets a new element.
@@ -120,11 +98,13 @@ private:
     Index track(std::uint64_t uuid) {
         const Index index = index_in(trace_.tracks, tracks_, uuid);
         trace_.tracks[index].process = process_;
-        threads_.resize(trace_.tracks.size());
         return index;
     }
     Index site(std::uint64_t iid) { return index_in(trace_.sites, sites_, iid); }
     Index variable(std::uint64_t number) { return index_in(trace_.variables, variables_, number); }
+    Index variable_of(const Record& record) {
+        return record[field::variable] != 0 ? variable(record[field::variable]) : none;
+    }
     Index resource(std::uint64_t number) { return index_in(trace_.resources, resources_, number); }
     Index text(std::string_view value) {
         if (trace_.texts.empty() || trace_.texts.back() != value) {
@@ -166,7 +146,7 @@ private:
                                         "rwflow report -"};
         }
         if (std::max({trace_.uses.size(), trace_.claims.size(), trace_.spans.size(), trace_.sites.size(),
-                      trace_.variables.size(), later_.size(), looks_.size(), trace_.region_words.size() / 4}) >
+                      trace_.variables.size(), slices_.size(), looks_.size(), trace_.region_words.size() / 4}) >
                 max_entries ||
             trace_.tracks.size() > max_tracks) {
             throw std::invalid_argument{"it has more than " + cli::grouped(max_entries) + " accesses or events, or " +
@@ -237,7 +217,7 @@ private:
         if (record.type == proto::event::slice_begin) {
             begin(record);
         } else if (record.type == proto::event::slice_end) {
-            end(track(record.track), record.time(), true);
+            slices_.end(track(record.track), record.time());
         } else if (record.type == proto::event::counter) {
             trace_.tracks[track(record.track)].samples.push_back(
                 {record.time(), static_cast<double>(std::min(record.counter, max_time_ns))});
@@ -271,7 +251,9 @@ private:
             trace_.resources[index] = {printable(record.text), units};
         } else if (record.is(Event::failed) || record.is(Event::skipped)) {
             const Event kind = record.is(Event::failed) ? Event::failed : Event::skipped;
-            later_.push_back({record[field::id], kind, text(record.text), record.time(), record.time(), true});
+            slices_.add_outcome(kind, record.time(), record[field::id], text(record.text));
+        } else if (record.is(Event::awaits)) {
+            slices_.add_await(record.time(), record[field::index], variable_of(record));
         } else if (record.is(Event::thread_times)) {
             Track& timed = trace_.tracks[track(record[field::id])];
             timed.cpu_ns = static_cast<double>(record[field::cpu_ns]);
@@ -285,7 +267,7 @@ private:
         }
     }
 
-    Index add_op(const Record& record, Index on) {
+    Op read_op(const Record& record, Index on) {
         Op op{.id = record[field::id],
               .push_ns = record.before(field::since_push_ns),
               .ready_ns = std::max(record.before(field::since_ready_ns), record.before(field::since_push_ns)),
@@ -317,117 +299,39 @@ private:
         if (op.hold == Hold::resource) {
             op.held_resource = resource(record[field::resource]);
         }
-        const auto index = static_cast<Index>(trace_.ops.size());
-        if (record[field::parent] != 0) {
-            parents_.emplace_back(index, record[field::parent]);
-        }
-        trace_.ops.push_back(op);
-        return index;
+        return op;
     }
 
     void begin(const Record& record) {
         const Index on = track(record.track);
-        Open open{Event::header, none, record.time()};
         if (record.is(Event::operation)) {
-            open = {Event::operation, add_op(record, on), record.time()};
-            threads_[on].bodies.push_back(open.index);
-        }
-        if (const Thread& thread = threads_[on];
-            record.is(Event::own_loop) && !thread.open.empty() && thread.open.back().kind == Event::operation) {
-            open = {Event::own_loop, thread.bodies.back(), record.time()};
+            slices_.begin_body(read_op(record, on), record[field::parent]);
+            return;
         }
         for (const Event kind : {Event::pending, Event::device_work}) {
             if (record.is(kind)) {
-                open = {kind, static_cast<Index>(later_.size()), record.time()};
-                later_.push_back({record[field::id], kind, on, record.time(), record.time(), false});
+                slices_.begin_later(kind, on, record.time(), record[field::id]);
+                return;
             }
         }
-        for (const Event kind : {Event::wait, Event::throttle, Event::memory_wait, Event::copy, Event::loop}) {
+        for (const Event kind :
+             {Event::wait, Event::throttle, Event::memory_wait, Event::copy, Event::loop, Event::resumed}) {
             if (record.is(kind)) {
-                open = {kind, static_cast<Index>(trace_.spans.size()), record.time()};
-                trace_.spans.push_back(
-                    {.kind = kind,
-                     .in_body = !threads_[on].bodies.empty(),
-                     .track = on,
-                     .start_ns = record.time(),
-                     .variable = record[field::variable] != 0 ? variable(record[field::variable]) : none,
-                     .text = record.text.empty() ? none : text(record.text),
-                     .size_bytes = static_cast<double>(record[field::size_bytes])});
+                slices_.begin_span({.kind = kind,
+                                    .track = on,
+                                    .start_ns = record.time(),
+                                    .variable = variable_of(record),
+                                    .text = record.text.empty() ? none : text(record.text),
+                                    .size_bytes = static_cast<double>(record[field::size_bytes])},
+                                   record[field::id], record[field::index]);
+                return;
             }
         }
-        if (open.kind == Event::loop) {
-            loops_.emplace_back(open.index, record[field::id]);
-        }
-        threads_[on].open.push_back(open);
-        if (open.kind == Event::operation || is_wait(open.kind)) {
-            run(threads_[on], open.kind == Event::operation ? open.index : none, record.time());
-        }
-    }
-
-    static bool is_wait(Event kind) {
-        return kind == Event::wait || kind == Event::throttle || kind == Event::memory_wait;
-    }
-
-    void end(Index on, double time_ns, bool ended) {
-        Thread& thread = threads_[on];
-        if (thread.open.empty()) {
-            return;
-        }
-        const Open open = thread.open.back();
-        thread.open.pop_back();
-        time_ns = std::max(time_ns, open.start_ns);
-        if (open.kind == Event::operation) {
-            Op& op = trace_.ops[open.index];
-            op.return_ns = op.tail_ns = op.end_ns = time_ns;
-            op.status = ended ? op.status : Status::unfinished;
-            thread.bodies.pop_back();
-        } else if (open.kind == Event::pending || open.kind == Event::device_work) {
-            later_[open.index].end_ns = time_ns;
-            later_[open.index].ended = ended;
-        } else if (open.kind == Event::own_loop) {
-            trace_.ops[open.index].loop_ns += static_cast<float>(time_ns - open.start_ns);
-        } else if (open.kind != Event::header) {
-            trace_.spans[open.index].end_ns = time_ns;
-        }
-        if (open.kind == Event::loop && thread.running == none) {
-            add_busy(open.start_ns, time_ns);
-        }
-        if (open.kind == Event::memory_wait && !thread.bodies.empty()) {
-            trace_.ops[thread.bodies.back()].memory_wait_ns += static_cast<float>(time_ns - open.start_ns);
-        }
-        if (open.kind == Event::operation || is_wait(open.kind)) {
-            const bool waits = !thread.open.empty() && is_wait(thread.open.back().kind);
-            run(thread, waits || thread.bodies.empty() ? none : thread.bodies.back(), time_ns);
-        }
-    }
-
-    void add_busy(double start_ns, double end_ns) {
-        trace_.switches.push_back({start_ns, process_, 1});
-        trace_.switches.push_back({end_ns, process_, -1});
-    }
-
-    /// From now on the thread's time goes to `op`, or to none.
-    void run(Thread& thread, Index op, double time_ns) {
-        if (thread.running != none && time_ns > thread.since_ns) {
-            Op& last = trace_.ops[thread.running];
-            last.body_ns += time_ns - thread.since_ns;
-            if (last.on_core) {
-                add_busy(thread.since_ns, time_ns);
-            }
-        }
-        thread.running = op;
-        thread.since_ns = time_ns;
+        slices_.begin_other(record.is(Event::own_loop) ? Event::own_loop : Event::header, on, record.time());
     }
 
     void finish() {
-        for (Index on = 0; on < threads_.size(); ++on) {
-            while (!threads_[on].open.empty()) {
-                end(on, last_ns_, false);
-            }
-        }
-        if (!later_.empty() || !parents_.empty() || !loops_.empty()) {
-            resolve_ids();
-        }
+        slices_.finish(last_ns_);
         measure_sleep(trace_, first_op_, std::move(looks_));
         for (const auto& [number, index] : variables_) {
             if (trace_.variables[index].empty()) {
@@ -437,52 +341,6 @@ private:
         for (const auto& [number, index] : resources_) {
             if (trace_.resources[index].name.empty()) {
                 trace_.resources[index].name = "resource " + std::to_string(number);
-            }
-        }
-    }
-
-    void resolve_ids() {
-        std::vector<std::pair<std::uint64_t, Index>> by_id;
-        by_id.reserve(trace_.ops.size() - first_op_);
-        for (auto op = static_cast<Index>(first_op_); op < trace_.ops.size(); ++op) {
-            by_id.emplace_back(trace_.ops[op].id, op);
-        }
-        std::stable_sort(by_id.begin(), by_id.end());
-        const auto find = [&](std::uint64_t id) {
-            const auto found = std::lower_bound(by_id.begin(), by_id.end(), std::pair{id, Index{0}});
-            return found != by_id.end() && found->first == id ? found->second : none;
-        };
-        for (const auto& [op, parent] : parents_) {
-            trace_.ops[op].parent = find(parent);
-        }
-        for (const auto& [span, id] : loops_) {
-            if (const Index op = find(id); op != none) {
-                trace_.ops[op].help_ns += static_cast<float>(trace_.spans[span].end_ns - trace_.spans[span].start_ns);
-                trace_.spans[span].site = trace_.ops[op].site;
-            }
-        }
-        for (const Later& later : later_) {
-            const Index index = find(later.id);
-            if (index == none) {
-                continue;
-            }
-            Op& op = trace_.ops[index];
-            op.end_ns = std::max(
-                op.end_ns, later.kind == Event::pending || later.kind == Event::device_work ? later.end_ns : op.end_ns);
-            if (later.kind == Event::device_work) {
-                op.stream = later.track_or_text;
-                op.tail_ns = std::max(later.start_ns, op.start_ns);
-            } else if (later.kind != Event::pending) {
-                op.status = later.kind == Event::failed ? Status::failed : Status::skipped;
-                op.error = later.track_or_text;
-            } else if (later.ended && op.status == Status::unfinished) {
-                op.status = Status::ok;
-            }
-        }
-        // The host learns late that a kernel has ended, and by then its successor is running.
-        for (const Later& later : later_) {
-            if (const Index index = later.kind == Event::device_work ? find(later.id) : none; index != none) {
-                trace_.ops[index].end_ns = std::max(later.end_ns, trace_.ops[index].tail_ns);
             }
         }
     }
@@ -497,11 +355,8 @@ private:
     Numbers resources_;
     std::unordered_map<std::string, Index> locations_;
     std::string key_;
-    std::vector<Thread> threads_;  // By track.
-    std::vector<Later> later_;
+    Slices slices_;
     std::vector<Look> looks_;
-    std::vector<std::pair<Index, std::uint64_t>> parents_;  // An operation, and the id of its parent.
-    std::vector<std::pair<Index, std::uint64_t>> loops_;    // A span, and the id of the operation that it helps.
     double last_ns_ = 0;
     bool has_footer_ = false;
 };

@@ -32,7 +32,9 @@ std::vector<const Op*> find_bodies(const Trace& trace, std::span<const Op> ops, 
         cover(op.track, op.start_ns, op.return_ns, &op);
     }
     for (const Span& span : trace.spans) {
-        if (span.kind != Event::loop && span.kind != Event::copy) {
+        if (span.kind == Event::resumed && span.op != none) {
+            cover(span.track, span.start_ns, span.end_ns, &trace.ops[span.op]);
+        } else if (span.kind != Event::loop && span.kind != Event::copy && span.kind != Event::awaits) {
             cover(span.track, span.start_ns, span.end_ns, nullptr);
         }
     }
@@ -75,16 +77,12 @@ void measure_sleep(Trace& trace, std::size_t first_op, std::vector<Look> looks) 
     if (!looks.empty()) {
         count_looks(trace, ops, looks);
     }
-    std::vector<double> body_ns(trace.tracks.size());
-    for (const Op& op : ops) {
-        body_ns[op.track] += op.body_ns;
-    }
     double all_ns = 0;
     double asleep_ns = 0;
-    for (Index index = 0; index < trace.tracks.size(); ++index) {
-        if (const Track& thread = trace.tracks[index]; thread.role == Role::worker && thread.cpu_ns > 0) {
-            all_ns += body_ns[index];
-            asleep_ns += std::max(0.0, body_ns[index] - thread.cpu_ns - thread.queued_ns);
+    for (const Track& thread : trace.tracks) {
+        if (thread.process + 1 == trace.processes.size() && thread.role == Role::worker && thread.cpu_ns > 0) {
+            all_ns += thread.body_ns;
+            asleep_ns += std::max(0.0, thread.body_ns - thread.cpu_ns - thread.queued_ns);
         }
     }
     // The threads' times are exact, but a trace that was cut short lacks them. They also miss what a hypervisor takes.

@@ -98,6 +98,7 @@ struct Track {
     Role role = Role::engine;
     Index index = 0;
     Index device = 0;
+    double body_ns = 0;             ///< What its thread spent in bodies, without their waits.
     double cpu_ns = 0;              ///< 0 if unknown.
     double queued_ns = 0;           ///< How long its thread waited for a CPU.
     std::vector<Sample> samples{};  ///< Of a counter.
@@ -131,9 +132,9 @@ struct Op {
     /// From here to `end_ns` it went on without a worker: on a GPU, or towards its `Completion`.
     double tail_ns = 0;
     double end_ns = 0;
-    double body_ns = 0;  ///< Without the waits and other operations inside the body.
+    double body_ns = 0;  ///< Without the waits and other operations inside the body. With all stretches of a coroutine.
     float memory_wait_ns = 0;
-    float help_ns = 0;  ///< What other workers spent in its loops.
+    float help_ns = 0;  ///< What other workers spent meanwhile in its loops and forks.
     float loop_ns = 0;  ///< What its own thread spent in them.
     Index site = 0;
     Index track = 0;
@@ -154,17 +155,19 @@ struct Op {
     [[nodiscard]] double cost_ns() const { return body_ns + end_ns - tail_ns; }
 };
 
-/// A wait, a throttled push, a wait for memory, a copy, or help with a loop.
+/// A wait, a throttled push, a wait for memory, a copy, help with a loop, or a later stretch of a coroutine.
+/// One of the kind `awaits` reaches from a `co_await` to the stretch that follows it, and is on no thread.
 struct Span {
     Event kind = Event::wait;
     bool in_body = false;
     Index track = 0;
     double start_ns = 0;
     double end_ns = 0;
+    double paused_ns = 0;  ///< Of a wait: for how long before its end nothing of `op` ran.
     Index variable = none;
     Index releaser = none;  ///< The operation whose end ended the wait.
     Index text = none;      ///< The buffer of a copy.
-    Index site = none;      ///< Of the operation whose loop it is.
+    Index op = none;        ///< The operation that it holds up, or whose work it is.
     double size_bytes = 0;
 };
 
