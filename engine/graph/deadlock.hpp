@@ -47,6 +47,11 @@ public:
     void clear() noexcept;
 
     [[nodiscard]] bool empty() const noexcept { return by_operation_.empty(); }
+    [[nodiscard]] bool contains(const Operation& operation) const noexcept {
+        const auto address = reinterpret_cast<std::uintptr_t>(&operation);
+        const auto found = by_operation_.lower_bound({address, 0});
+        return found != by_operation_.end() && found->first.first == address;
+    }
     [[nodiscard]] std::vector<Blocked> all() const;
     /// The operation that waits for the step, or null.
     [[nodiscard]] static const Operation* waiter_of(const Operation& step) noexcept {
