@@ -160,10 +160,21 @@ bool can_reach(std::span<const Axis> axes, std::size_t slack, std::size_t distan
     return false;
 }
 
+// For two boxes of one matrix: if any run of the later meets the earlier box, then its first does.
+bool meets_first_run(const Region& earlier, const Region& later) noexcept {
+    const auto [stride, count] = earlier.axes[0];
+    const std::size_t row = (later.begin - earlier.begin) / stride;
+    const std::size_t column = (later.begin - earlier.begin) % stride;
+    return (row < count && column < earlier.run_bytes) || (row + 1 < count && column + later.run_bytes > stride);
+}
+
 }  // namespace
 
 Region Region::box(std::size_t first, std::size_t element_bytes, std::span<const Dimension> view) {
-    std::vector<Axis> sorted;
+    std::array<Axis, max_axes> few;
+    std::vector<Axis> many(view.size() > few.size() ? view.size() : 0);
+    Axis* const room = many.empty() ? few.data() : many.data();
+    std::size_t count = 0;
     for (const auto [stride_bytes, extent] : view) {
         if (extent == 0 || element_bytes == 0) {
             return {};
@@ -171,10 +182,14 @@ Region Region::box(std::size_t first, std::size_t element_bytes, std::span<const
         const Axis axis{static_cast<std::size_t>(stride_bytes < 0 ? -stride_bytes : stride_bytes), extent};
         first -= stride_bytes < 0 ? reach_of(axis) : 0;
         if (extent != 1) {
-            sorted.push_back(axis);
+            std::size_t place = count++;
+            for (; place > 0 && axis < room[place - 1]; --place) {
+                room[place] = room[place - 1];
+            }
+            room[place] = axis;
         }
     }
-    std::ranges::sort(sorted);
+    const std::span sorted{room, count};
     Region made = range(first, first + element_bytes);
     for (std::size_t next = 0, filled = 0; next < sorted.size();) {
         if (!repeat(made, sorted[next++])) {
@@ -188,6 +203,9 @@ Region Region::box(std::size_t first, std::size_t element_bytes, std::span<const
 
 // A shared byte is so many steps up from this region's first byte, and so many down from the other's last.
 bool Region::shares_a_byte(const Region& other) const noexcept {
+    if (rank == 1 && other.rank == 1 && axes[0].stride_bytes == other.axes[0].stride_bytes) {
+        return begin <= other.begin ? meets_first_run(*this, other) : meets_first_run(other, *this);
+    }
     std::array<Axis, 2 * max_axes> both;
     const auto last = std::ranges::merge(used_axes(), other.used_axes(), both.begin()).out;
     std::size_t size = 0;

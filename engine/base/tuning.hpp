@@ -18,6 +18,14 @@ inline constexpr std::size_t max_reserved_ops = 65536;
 
 /// So many entries of one region are tried for the one that can be used again. Only many wraps of one array have more.
 inline constexpr int equal_regions_tried = 8;
+
+/// A variable that is used in boxes keeps one idle part, of 512 bytes, for so many bytes of its own, within these
+/// limits. That covers tiles of 4 kB and their halos. See Note [Tiles].
+inline constexpr std::size_t bytes_per_idle_part = 2048;
+inline constexpr std::size_t least_idle_parts = 1024;
+inline constexpr std::size_t most_idle_parts = 65536;
+/// A part that overlaps more others does not remember them. A halo in three dimensions overlaps 53.
+inline constexpr std::size_t most_neighbours = 96;
 /// A shard takes so many variables' ids at once.
 inline constexpr std::size_t ids_at_once = 1024;
 

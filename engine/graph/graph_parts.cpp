@@ -26,7 +26,11 @@ void Graph::end_commutes_around(Use use) {
         return;
     }
     found_.clear();
-    parts->regions.collect(use.bytes(), RegionIndex::Which::flagged, found_);
+    if (const auto neighbours = use.part() != nullptr ? parts->neighbours_of(*use.part()) : std::nullopt) {
+        found_.assign(neighbours->begin(), neighbours->end());
+    } else {
+        parts->regions.collect(use.bytes(), RegionIndex::Which::flagged, found_);
+    }
     std::erase_if(found_, [&](const Part* part) { return part == use.part() || !part->track.commuting; });
     // Taking a record for a step recycles others, which may be the last to name one of these.
     std::ranges::for_each(found_, [](Part* part) { ++part->records; });
@@ -46,10 +50,12 @@ void Graph::follow_around(Use use, bool stands_for_earlier) {
     const std::uint64_t implied = use.track().writer.seq;
     const auto follow_track = [&](Track& track) {
         const std::span<const Ref> before = track.before(use.writes());
-        if (before.back().seq > implied) {
-            use.writes() ? forget_ended_sharers(track) : void();
-            std::ranges::for_each(track.before(use.writes()),
-                                  [&](Ref each) { each.seq > implied ? follow(each) : void(); });
+        auto each = before.rbegin();
+        for (; each != before.rend() && each->seq > implied; ++each) {
+            follow(*each);
+        }
+        if (each - before.rbegin() > std::ssize(before) / 2 + 1) {  // Or the next writer might visit as many.
+            forget_ended_sharers(track);
         }
     };
     if (use.part() != nullptr && variable.shape != Shape::aliased) {
@@ -58,9 +64,15 @@ void Graph::follow_around(Use use, bool stands_for_earlier) {
     if (parts->is_time_to_tidy()) {
         tidy(*parts);
     }
+    if (const auto neighbours = use.part() != nullptr ? parts->neighbours_of(*use.part()) : std::nullopt) {
+        std::ranges::for_each(*neighbours, [&](Part* part) { follow_track(part->track); });
+        return;
+    }
     const Region bytes = use.bytes();
     found_.clear();
     parts->regions.collect(bytes, use.writes() ? RegionIndex::Which::all : RegionIndex::Which::flagged, found_);
+    // Idle parts must not slow down every writer that passes them.
+    const bool is_crowd = use.writes() && found_.size() > tuning::most_neighbours;
     for (Part* part : found_) {
         RWFLOW_ASSERT(part != nullptr);
         if (part != use.part()) {
@@ -69,7 +81,7 @@ void Graph::follow_around(Use use, bool stands_for_earlier) {
         if (part->mark == pushing_) {
             continue;
         }
-        if (has_ended(part->track)) {
+        if ((is_crowd || !parts->keeps(*part, index)) && has_ended(part->track)) {
             parts->unlist(*part);
         } else if (stands_for_earlier && bytes.covers(part->region)) {
             covered_.push_back(part);
@@ -88,12 +100,13 @@ bool Graph::has_ended(Track& track) const noexcept {
     return track.sharer_count == 0 && !is_pending(track.writer);
 }
 
-// For the parts that no recycled record takes along: those of other shards, and those that `alias` has made.
+// For the parts that no recycled record takes along: those of other shards, those that `alias` has made, and idle
+// tiles.
 void Graph::tidy(PartIndex& parts) {
     found_.clear();
     parts.regions.collect(RegionIndex::everything, RegionIndex::Which::all, found_);
     for (Part* part : found_) {
-        if (part->mark != pushing_ && has_ended(part->track)) {
+        if (part->mark != pushing_ && !parts.keeps(*part, index) && has_ended(part->track)) {
             parts.unlist(*part);
         }
     }
@@ -152,7 +165,8 @@ void Graph::alias(Variable& variable) {
             append(track, part->track.writer);
             std::ranges::for_each(part->track.sharers(), [&](Ref each) { append(track, each); });
         }
-        std::ranges::for_each(found_, [&](Part* part) { shared.take_over(*part); });
+        std::ranges::for_each(
+            found_, [&](Part* part) { has_ended(part->track) ? part->index->unlist(*part) : shared.take_over(*part); });
     }
     variable.shape = Shape::aliased;
     variable.home.fetch_or(Variable::mixed, std::memory_order_release);
