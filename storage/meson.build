@@ -1,6 +1,7 @@
 storage_sources = files(
   'api/body_data.cpp',
   'api/buffer.cpp',
+  'api/grid.cpp',
   'api/hold.cpp',
   'api/pushing.cpp',
   'api/reducing.cpp',

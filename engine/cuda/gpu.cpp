@@ -200,7 +200,7 @@ Mark Gpu::end_copy(GpuStream& stream) noexcept {
 Mark Gpu::copy(GpuStream& stream, const cuda::Copy& copy) {
     const CurrentGpu current{info.index};
     if (const int code = cuda::copy(copy, stream.handle)) {  // Without the lock: with pageable memory it blocks.
-        throw diagnose("cannot copy " + std::to_string(copy.size_bytes) + " bytes", code);
+        throw diagnose("cannot copy " + std::to_string(copy.rows * copy.size_bytes) + " bytes", code);
     }
     return end_copy(stream);
 }

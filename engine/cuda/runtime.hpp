@@ -77,8 +77,13 @@ struct Copy {
     int target_device;
     const void* source;
     int source_device;
-    std::size_t size_bytes;
+    std::size_t size_bytes;  // Of each row.
+    /// Several rows, which lie `pitch_bytes` apart on both sides, must go between a device and the host.
+    std::size_t rows = 1;
+    std::size_t pitch_bytes = 0;
 };
+/// The widest pitch that every device takes.
+inline constexpr std::size_t max_pitch_bytes = (std::size_t{1} << 31) - 1;
 int copy(const Copy& copy, Stream stream) noexcept;
 
 }  // namespace rwflow::detail::cuda

@@ -127,6 +127,10 @@ int copy(const Copy& copy, Stream stream) noexcept {
                                            copy.size_bytes, stream));
     }
     const cudaMemcpyKind kind = copy.source_device < 0 ? cudaMemcpyHostToDevice : cudaMemcpyDeviceToHost;
+    if (copy.rows != 1) {
+        return cleared(cudaMemcpy2DAsync(copy.target, copy.pitch_bytes, copy.source, copy.pitch_bytes, copy.size_bytes,
+                                         copy.rows, kind, stream));
+    }
     return cleared(cudaMemcpyAsync(copy.target, copy.source, copy.size_bytes, kind, stream));
 }
 

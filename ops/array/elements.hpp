@@ -5,7 +5,7 @@
 #include <rwflow/ops/shape.hpp>
 #include <type_traits>
 
-#include "ops/host_device.hpp"
+#include <rwflow/detail/host_device.hpp>
 
 namespace rwflow::detail::arrays {
 

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <limits>
 
-#include "ops/host_device.hpp"
+#include <rwflow/detail/host_device.hpp>
 #include "ops/product.hpp"
 
 namespace rwflow::ops {

@@ -4,7 +4,7 @@
 #include <array>
 #include <cstdint>
 
-#include "ops/host_device.hpp"
+#include <rwflow/detail/host_device.hpp>
 
 #define R123_CUDA_DEVICE RWFLOW_HOST_DEVICE
 #include <Random123/philox.h>

@@ -17,10 +17,22 @@ BufferState& buffer_of(Use use) noexcept { return static_cast<BufferState&>(use.
 
 bool is_of_buffer(Use use) noexcept { return use.has(AccessTag::of_buffer); }
 
+// Bytes of a buffer that is on no device stay written. So a tile that is named again need not look at its rows, even if
+// other bytes of its grid are never written.
+bool is_known_as_written(Use use) noexcept {
+    return use.part() != nullptr && use.part()->is_written.load(std::memory_order_acquire);
+}
+
+void remember_as_written(Use use) noexcept {
+    if (Part* part = use.part()) {
+        part->is_written.store(true, std::memory_order_release);
+    }
+}
+
 // No other operation can take away what this one has found.
 bool is_in_place(Use use, const BufferState& buffer) noexcept {
-    return buffer.copies.everywhere() == only(0) && !buffer.spread.load(std::memory_order_relaxed) &&
-           !use.has(AccessTag::produces);
+    return (buffer.copies.everywhere() == only(0) || is_known_as_written(use)) &&
+           !buffer.spread.load(std::memory_order_relaxed) && !use.has(AccessTag::produces);
 }
 
 // The second way of Note [Three ways to a view].
@@ -44,6 +56,7 @@ bool prepare_on_host(Use use) {
     }
     bool written = true;
     buffer.for_each_run(use.region(), [&](ByteRange run) { written = written && !buffer.first_missing(run, only(0)); });
+    written ? remember_as_written(use) : void();
     return written;
 }
 
@@ -51,9 +64,10 @@ void note_written_on_host(Use use) {
     BufferState& buffer = buffer_of(use);
     if (use.part() == nullptr && buffer.copies.is_uniform()) {
         buffer.copies.set_everywhere(only(0));
-    } else if (buffer.copies.everywhere() != only(0)) {
+    } else if (buffer.copies.everywhere() != only(0) && !is_known_as_written(use)) {
         buffer.for_each_run(use.region(),
                             [&](ByteRange run) { buffer.change(run, [](DeviceSet) { return only(0); }); });
+        remember_as_written(use);
     }
 }
 

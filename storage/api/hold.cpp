@@ -1,6 +1,4 @@
 // The untyped half of `host_read` and `host_write`.
-#include <cstring>
-
 #include "engine/base/scope_exit.hpp"
 #include "storage/api/pushing.hpp"
 
@@ -30,8 +28,8 @@ Hold::Hold(StorageCore& storage, const BufferArgument& argument) {
         }
         storage.core->waiting.wait(read(ready), never);
         bytes_ = buffer.bytes_in(buffer.block.load(std::memory_order_acquire), part);
-        written_ = writes ? bytes_.data() : nullptr;
-        if (storage.checked != nullptr && !buffer.is_object && argument.slice.box == nullptr) {
+        writes_ = writes;
+        if (storage.checked != nullptr && !buffer.is_object) {
             bytes_ = storage.checked->open_guard(argument, bytes_);
         }
     } catch (...) {
@@ -42,10 +40,7 @@ Hold::Hold(StorageCore& storage, const BufferArgument& argument) {
 
 Hold::~Hold() {
     const BufferState& buffer = BufferState::of(buffer_);
-    if (written_ != nullptr && written_ != bytes_.data()) {
-        std::memcpy(written_, bytes_.data(), bytes_.size());
-    }
-    if (buffer.is_object && written_ != nullptr) {
+    if (buffer.is_object && writes_) {
         buffer.storage->objects.note_write(ObjectStore::head_of(buffer));
     } else if (buffer.storage->checked != nullptr) {
         CheckedAccess::end_guard(bytes_);

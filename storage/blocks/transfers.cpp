@@ -10,10 +10,28 @@ namespace {
 
 int cuda_index(const Replica& replica) noexcept { return replica.gpu != nullptr ? replica.device - first_gpu : -1; }
 
+ByteRange row_at(ByteRange first, Rows rows, std::size_t index) noexcept {
+    return {first.begin + index * rows.pitch_bytes, first.end + index * rows.pitch_bytes};
+}
+
+// How many of the rows lack what the first does, and have it on the same devices.
+Rows rows_like(const Copies::Run& first, Rows rows, DeviceSet enough, const Replica& target) noexcept {
+    std::size_t count = 1;
+    for (; count < rows.count && rows.pitch_bytes <= cuda::max_pitch_bytes; ++count) {
+        const ByteRange row = row_at(first.range, rows, count);
+        const auto run = target.buffer.residency().first_to_copy(row, enough, target);
+        if (!run || run->range.begin != row.begin || run->range.end != row.end || run->devices != first.devices) {
+            break;
+        }
+    }
+    return {count, rows.pitch_bytes};
+}
+
 }  // namespace
 
-void Transfers::fetch(StorageLock& lock, ByteRange range, Replica& target, DeviceSet enough, bool after_writers) {
+void Transfers::fetch(StorageLock& lock, const BufferUse& use, Replica& target, DeviceSet enough, bool after_writers) {
     BufferState& buffer = target.buffer;
+    const ByteRange range = range_of(use);
     while (const auto run = buffer.residency().first_to_copy(range, enough, target)) {
         if (mutex_.is_busy(buffer.residency())) {
             mutex_.wait(lock);
@@ -27,12 +45,14 @@ void Transfers::fetch(StorageLock& lock, ByteRange range, Replica& target, Devic
         } else if (are_zeros || (source.device != 0 && source.gpu == nullptr)) {
             host_copies_.bring(lock, buffer, run->range, 0);
         } else {
-            transfer(lock, run->range, source, target, after_writers);
+            transfer(lock, run->range, source, target, after_writers,
+                     passes_host ? rows_like(*run, use.rows, enough, target) : Rows{});
         }
     }
 }
 
-void Transfers::transfer(StorageLock& lock, ByteRange range, Replica& source, Replica& target, bool after_writers) {
+void Transfers::transfer(StorageLock& lock, ByteRange range, Replica& source, Replica& target, bool after_writers,
+                         Rows rows) {
     BufferState& buffer = source.buffer;
     // On the GPU that has the data, so that the copy is lost if that is.
     Gpu& gpu = devices_.gpu_space(source.gpu != nullptr ? source.device : target.device).gpu;
@@ -44,23 +64,30 @@ void Transfers::transfer(StorageLock& lock, ByteRange range, Replica& source, Re
     if (source.gpu != nullptr && after_writers) {
         std::ranges::for_each(source.gpu->written, follow);
     }
-    const cuda::Copy copy{target.block.load(std::memory_order_relaxed) + range.begin, cuda_index(target),
-                          source.block.load(std::memory_order_relaxed) + range.begin, cuda_index(source),
-                          range.end - range.begin};
+    const cuda::Copy copy{target.block.load(std::memory_order_relaxed) + range.begin,
+                          cuda_index(target),
+                          source.block.load(std::memory_order_relaxed) + range.begin,
+                          cuda_index(source),
+                          range.end - range.begin,
+                          rows.count,
+                          rows.pitch_bytes};
     Mark mark;
     mutex_.while_busy(lock, buffer, [&] {
         Probe* probe = core_.probe.get();
+        const ByteRange all{0, rows.count * copy.size_bytes};
         DeviceSpan* span =
-            probe != nullptr ? probe->begin(stream, traced_copy(buffer, range, source.device, target.device)) : nullptr;
+            probe != nullptr ? probe->begin(stream, traced_copy(buffer, all, source.device, target.device)) : nullptr;
         const ScopeExit end_span{[&] { span != nullptr ? probe->end(span) : void(); }};
         mark = gpu.copy(stream, copy);
     });
     if (mark.passed()) {
-        buffer.change(range, [&](DeviceSet devices) { return devices | only(target.device); });
+        for (std::size_t row = 0; row < rows.count; ++row) {
+            buffer.change(row_at(range, rows, row), [&](DeviceSet devices) { return devices | only(target.device); });
+        }
     } else if (mark.settled()) {
         throw gpu.loss();
     } else {
-        list_transfer(range, source, target, mark);
+        list_transfer(range, rows, source, target, mark);
     }
 }
 
@@ -99,14 +126,17 @@ Replica& Transfers::choose_source(BufferState& buffer, DeviceSet holders) const 
     return *buffer.residency().replica_on(std::countr_zero(from_gpu ? usable & ~not_gpus : usable));
 }
 
-void Transfers::list_transfer(ByteRange range, Replica& source, Replica& target, Mark mark) noexcept {
+void Transfers::list_transfer(ByteRange range, Rows rows, Replica& source, Replica& target, Mark mark) noexcept {
     for (Replica* replica : {&source, &target}) {
         if (replica->gpu != nullptr) {
             replica->gpu->used.add(mark);
         }
     }
     BufferState& buffer = source.buffer;
-    target.arrivals.add(range, mark);
+    for (std::size_t row = 0; row < rows.count; ++row) {
+        target.arrivals.add(row_at(range, rows, row), mark);
+    }
+    range.end = row_at(range, rows, rows.count - 1).end;  // The mark tells the rows from other copies between them.
     buffer.residency().transfers.fetch_add(1, std::memory_order_relaxed);
     buffer.residency().transfers_in = mutex_.generation();
     mark.stream->gpu->watch(

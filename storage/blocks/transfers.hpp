@@ -22,16 +22,18 @@ public:
               HostCopies& host_copies) noexcept
         : core_{core}, mutex_{mutex}, devices_{devices}, host_blocks_{host_blocks}, host_copies_{host_copies} {}
 
-    /// Starts the copies that `target` lacks, where no device of `enough` has the bytes.
-    void fetch(StorageLock& lock, ByteRange range, Replica& target, DeviceSet enough, bool after_writers);
+    /// Starts the copies that `target` lacks of the use, where no device of `enough` has the bytes. A copy takes along
+    /// the next rows of the use's box that lack the same bytes.
+    void fetch(StorageLock& lock, const BufferUse& use, Replica& target, DeviceSet enough, bool after_writers);
     /// Starts one copy of a buffer that is not busy. `after_writers`: the source's last writer may still be in flight.
-    void transfer(StorageLock& lock, ByteRange range, Replica& source, Replica& target, bool after_writers);
+    void transfer(StorageLock& lock, ByteRange range, Replica& source, Replica& target, bool after_writers,
+                  Rows rows = {});
     /// Parks the operation behind a copy that has to arrive first. Returns false if there is none.
     static bool park_behind_copies(Parked self);
 
 private:
     [[nodiscard]] Replica& choose_source(BufferState& buffer, DeviceSet holders) const;
-    void list_transfer(ByteRange range, Replica& source, Replica& target, Mark mark) noexcept;
+    void list_transfer(ByteRange range, Rows rows, Replica& source, Replica& target, Mark mark) noexcept;
     void end_transfer(ByteRange range, Replica& target, Mark mark) noexcept;
 
     Core& core_;

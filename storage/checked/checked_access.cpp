@@ -13,19 +13,23 @@ namespace {
 
 // Sealed on each side of a part: the rest of its buffer, up to this or the part's own size.
 constexpr std::size_t usual_guard_bytes = std::size_t{64} << 10;
+constexpr std::size_t grid_guard_bytes = std::size_t{256} << 20;
 // Code may count on more alignment in the user's memory than its type has: up to that of the widest vectors.
 constexpr std::size_t wrap_alignment_bytes = 64;
 
 std::string problem_text(const Window& window, Breach breach, const void* address) {
     const std::ptrdiff_t byte = static_cast<std::ptrdiff_t>(window.offset_bytes) +
                                 (static_cast<const std::byte*>(address) - window.bytes.data());
+    if (window.is_of_grid && (breach == Breach::before_start || breach == Breach::past_end)) {
+        breach = Breach::outside_box;
+    }
     std::string problem = "at byte " + std::to_string(byte) + " it ";
     for (const std::string_view piece : describe_breach(window, breach)) {
         problem += piece;
     }
     const bool outside = std::cmp_less(byte, window.offset_bytes) ||
                          std::cmp_greater_equal(byte, window.offset_bytes + window.bytes.size());
-    if (outside && breach != Breach::late_use) {
+    if (outside && breach != Breach::late_use && breach != Breach::outside_box) {
         problem += " The view has bytes " + std::to_string(window.offset_bytes) + " to " +
                    std::to_string(window.offset_bytes + window.bytes.size() - 1) + '.';
     }
@@ -86,12 +90,19 @@ Window* open_window(const Overlap& overlap, std::string holder, const Operation*
     const BufferBytes& piece = overlap.whole;
     const BufferState& buffer = *piece.buffer;
     const std::size_t rest_bytes = buffer.known_bytes() - std::min(buffer.known_bytes(), piece.size());
+    const bool is_of_grid = buffer.residency().has_grid.load(std::memory_order_relaxed);
+    const bool guards_all = is_of_grid && rest_bytes > usual_guard_bytes && os::address_space_is_free();
     const Windows::Layout layout{
         .alignment_bytes = std::max<std::size_t>(buffer.alignment_bytes, buffer.wrapped ? wrap_alignment_bytes : 1),
-        .guard_bytes = std::clamp<std::size_t>(rest_bytes, 1, std::max(usual_guard_bytes, piece.size())),
+        .guard_bytes = std::clamp<std::size_t>(
+            rest_bytes, 1, std::max(guards_all ? grid_guard_bytes : usual_guard_bytes, piece.size())),
         .short_last_page = watched};
     WindowRegistry& registry = WindowRegistry::instance();
     Window wanted{std::move(holder), buffer.label(), owner, piece.offset_bytes, true};
+    wanted.is_of_grid = is_of_grid;
+    for (const BufferBytes& run : owner == nullptr ? std::span{overlap.written} : std::span<const BufferBytes>{}) {
+        wanted.written.emplace_back(run.begin, run.end);
+    }
     std::unique_lock lock{registry};
     Window* window = registry.windows->open(std::move(wanted), {piece.begin, piece.end}, layout);
     if (window == nullptr) {
@@ -176,7 +187,7 @@ void CheckedAccess::open_views(const Staging& staging, std::span<const BufferUse
         Overlap& overlap =
             registry.operations[staging.operation].overlaps.emplace(found.whole.begin, std::move(found)).first->second;
         lock.unlock();
-        if (staging.device == 0 && !staging.has_box && may_move(buffer, overlap.whole.writes)) {
+        if (staging.device == 0 && may_move(buffer, overlap.whole.writes)) {
             overlap.window =
                 open_window(overlap, "operation " + staging.operation->describe(), staging.operation, watched);
             if (overlap.window == nullptr) {
@@ -226,9 +237,10 @@ void CheckedAccess::compare(const Staging& staging) noexcept {
     }
     lock.unlock();
     for (const Overlap* overlap : opened) {
-        if (const BufferBytes& all = overlap->whole;
-            std::memcmp(overlap->shown(all.begin), all.begin, all.size()) != 0) {
-            views.problem = change_text(all);
+        if (std::ranges::any_of(overlap->runs, [&](const BufferBytes& run) {
+                return std::memcmp(overlap->shown(run.begin), run.begin, run.size()) != 0;
+            })) {
+            views.problem = change_text(overlap->whole);
         }
     }
     for (const auto& [start, overlap] : views.overlaps) {
@@ -248,8 +260,15 @@ std::span<std::byte> CheckedAccess::open_guard(const BufferArgument& argument, s
         return bytes;
     }
     const BufferBytes piece{bytes.data(), bytes.data() + bytes.size(), &buffer, argument.slice.offset_bytes, writes};
+    Overlap overlap{.whole = piece};
+    (argument.slice.box != nullptr ? argument.slice.box->moved_to(0) : Region::range(0, bytes.size()))
+        .for_each_run(
+            [&](ByteRange run) { overlap.runs.push_back(piece.part(piece.begin + run.begin, piece.begin + run.end)); });
+    if (writes) {
+        overlap.written = overlap.runs;
+    }
     const Window* window =
-        open_window({.whole = piece, .runs = {piece}},
+        open_window(overlap,
                     "the guard " + operation_label(writes ? "host_write" : "host_read", argument.location.file,
                                                    argument.location.line, 0),
                     nullptr, false);
@@ -266,6 +285,11 @@ void CheckedAccess::end_guard(std::span<std::byte> shown) noexcept {
     Window* window = shown.empty() ? nullptr : registry.windows->find(shown.data());
     if (window != nullptr && window->owner == nullptr && !window->ended) {
         registry.margins.remove(*window);
+        for (const std::span<std::byte> real : std::exchange(window->written, {})) {
+            const std::size_t offset_bytes = reinterpret_cast<std::uintptr_t>(real.data()) - window->original;
+            std::memcpy(real.data(), window->bytes.data() + offset_bytes, real.size());
+            registry.margins.update(real);
+        }
         registry.windows->end(*window);
     }
 }

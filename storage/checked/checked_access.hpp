@@ -10,6 +10,8 @@
 // Sealed pages lie on both sides of a window, and the view ends as close to them as its alignment allows. See also
 // Note [Watching an end], and Note [Margins] for the rest of the window's pages.
 //
+// The window of a box reaches from its first byte to its last, so that the strides stay. Its gaps are margins.
+//
 // Where the address matters, because others know the memory, the body gets the memory itself. Bytes that it only
 // reads, and that no protection covers, are hashed before and after.
 #pragma once
@@ -31,6 +33,9 @@ public:
     CheckedAccess& operator=(const CheckedAccess&) = delete;
     ~CheckedAccess();
 
+    /// A row too far from a box is far from it in memory, so the views of a grid get longer sealed pages.
+    static void note_grid(Residency& residency) noexcept { residency.has_grid.store(true, std::memory_order_relaxed); }
+
     /// For uses of `staging` whose bytes are in place. They last until its operation ends.
     void open_views(const Staging& staging, std::span<const BufferUse> uses);
     /// What the body gets for the bytes of one of those uses.
@@ -38,7 +43,7 @@ public:
     /// Hashes again. Call it before the closure is destroyed, which may own wrapped memory.
     static void compare(const Staging& staging) noexcept;
 
-    /// Returns what the guard shows, which must be passed to `end_guard`. A guard that writes copies it back first.
+    /// Returns what the guard shows, which must be passed to `end_guard`. That copies back what the guard may write.
     [[nodiscard]] std::span<std::byte> open_guard(const BufferArgument& argument, std::span<std::byte> bytes);
     static void end_guard(std::span<std::byte> shown) noexcept;
 

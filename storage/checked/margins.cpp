@@ -57,6 +57,9 @@ void set_open(const Window& window, bool open) noexcept {
 }  // namespace
 
 void Margins::add(Window& window, std::span<std::byte> shown, std::span<const std::byte> block, bool wrapped) {
+    for (; shown.size() > os::page_bytes(); shown = shown.subspan(os::page_bytes())) {  // `update` counts on that.
+        add(window, shown.first(os::page_bytes()), block, wrapped);
+    }
     if (shown.empty()) {
         return;
     }

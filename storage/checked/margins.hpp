@@ -17,7 +17,7 @@ namespace rwflow::detail {
 /// Those of all live windows. Guarded by the lock that guards the windows.
 class Margins {
 public:
-    /// Fills `shown`, a part of the window's pages that is shorter than a page. Those must still be writable.
+    /// Fills `shown`, a part of the window's pages. Those must still be writable.
     /// `block` is the buffer's real memory. Outside it, only wrapped memory has neighbours with a meaning.
     void add(Window& window, std::span<std::byte> shown, std::span<const std::byte> block, bool wrapped);
     /// The real bytes `written` have new values.

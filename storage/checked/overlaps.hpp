@@ -18,6 +18,7 @@ struct BufferBytes {
     const BufferState* buffer = nullptr;
     std::size_t offset_bytes = 0;
     bool writes = false;
+    std::byte* box_end = nullptr;  // Null unless they are a row of a box.
 
     [[nodiscard]] std::size_t size() const noexcept { return static_cast<std::size_t>(end - begin); }
     [[nodiscard]] BufferBytes part(std::byte* from, std::byte* to) const noexcept {
@@ -25,8 +26,8 @@ struct BufferBytes {
     }
 };
 
-/// The views of one operation that must share their bytes: they overlap, or one writes what a margin of another
-/// would show.
+/// The views of one operation that must share their bytes: they overlap or interleave, or one writes what a margin of
+/// another would show.
 struct Overlap {
     struct Hashed {
         BufferBytes piece;

@@ -16,6 +16,7 @@ constexpr std::size_t scarce_reserved_bytes = std::size_t{64} << 20;
 
 constexpr std::string_view advice_on_ends = "Keep the Buffer instead of a view or pointer, and declare it at each use.";
 constexpr std::string_view advice_on_bounds = "Stay within size(), or declare a part that has every element in use.";
+constexpr std::string_view advice_on_boxes = "Stay within indices(), or declare a larger box, such as its halo.";
 
 [[gnu::tls_model("initial-exec")]] constinit thread_local bool holds_registry = false;
 
@@ -168,6 +169,8 @@ std::array<std::string_view, 6> describe_breach(const Window& window, Breach bre
                 "went before the start of a view of ", window.buffer, " in ", window.holder, ". ", advice_on_bounds};
         case Breach::past_end:
             return {"went past the end of a view of ", window.buffer, " in ", window.holder, ". ", advice_on_bounds};
+        case Breach::outside_box:
+            return {"went outside a box of ", window.buffer, " in ", window.holder, ". ", advice_on_boxes};
         case Breach::write:
             break;
     }

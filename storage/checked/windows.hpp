@@ -25,7 +25,7 @@ struct WindowChunk {
     std::size_t pins = 0;  // Its windows that are live or breached.
 };
 
-enum class Breach : std::uint8_t { write, late_use, before_start, past_end };
+enum class Breach : std::uint8_t { write, late_use, before_start, past_end, outside_box };
 
 struct Window {
     [[nodiscard]] os::PageAccess access() const noexcept {
@@ -44,6 +44,8 @@ struct Window {
     std::span<std::byte> reach{};  // The pages, and the sealed ones on both sides.
     WindowChunk* chunk = nullptr;
     bool ended = false;
+    bool is_of_grid = false;
+    std::vector<std::span<std::byte>> written{};  // The real bytes of a guard that writes.
 
     // See Note [Margins].
     std::uintptr_t original = 0;            // The real address of `bytes`.

@@ -103,6 +103,7 @@ struct Residency : std::enable_shared_from_this<Residency> {
     /// What a dropped output counts for in back-pressure, or `unknown_size`. See Note [Outputs of unknown size].
     std::optional<std::size_t> pending_bytes;
     WrapUses wrap_uses;
+    std::atomic<bool> has_grid{false};  // Only checked access notes that. Relaxed: it is set before the grid's pushes.
 
     std::atomic<int> transfers{0};             // Its copies in flight,
     std::uint64_t transfers_in = 0;            // since this generation.

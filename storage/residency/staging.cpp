@@ -26,10 +26,16 @@ void Staging::add(BufferState& buffer, const Region* region, AccessMode mode, bo
         uses.push_back({&buffer, 0, unknown_size, mode, produces});
         return;
     }
-    has_box |= region != nullptr && !region->is_range();
+    const bool is_box = region != nullptr && !region->is_range();
+    std::size_t row = 0;
     buffer.for_each_run(region, [&](ByteRange run) {
         uses.push_back({&buffer, run.begin, run.end - run.begin, mode});
         uses.back().takes_zeros = buffer.starts_as_zeros || produces;
+        if (is_box) {
+            const auto [pitch_bytes, count] = region->axes[0];
+            uses.back().rows = {count - row++ % count, pitch_bytes};
+            uses.back().box_end_bytes = region->end - buffer.origin();
+        }
     });
 }
 

@@ -7,6 +7,12 @@
 
 namespace rwflow::detail {
 
+/// Runs of one size that lie a pitch apart, from some first run on.
+struct Rows {
+    std::size_t count = 1;
+    std::size_t pitch_bytes = 0;
+};
+
 /// One run of bytes that the operation names. The order of operations keeps `state` alive.
 struct BufferUse {
     [[nodiscard]] Residency& residency() const noexcept { return state->residency(); }
@@ -16,9 +22,11 @@ struct BufferUse {
     std::size_t size_bytes = 0;
     AccessMode mode = AccessMode::read;
     bool produces = false;
-    bool started = false;      // The body has had its view.
-    bool listed = false;       // Among the `WrapUses` of its buffer.
-    bool takes_zeros = false;  // For the bytes that nobody has written.
+    bool started = false;           // The body has had its view.
+    bool listed = false;            // Among the `WrapUses` of its buffer.
+    bool takes_zeros = false;       // For the bytes that nobody has written.
+    Rows rows{};                    // This run, and those that follow it in the same plane of its box.
+    std::size_t box_end_bytes = 0;  // The offset at which its box ends. 0 if the access is to a range.
 };
 
 inline ByteRange range_of(const BufferUse& use) noexcept { return use.state->range(use.offset_bytes, use.size_bytes); }
@@ -38,7 +46,6 @@ public:
     Reservation* reservation = nullptr;
     Operation* operation = nullptr;
     int device = 0;
-    bool has_box = false;
     // What the operation has to give up when it is issued or has ended, in a storage with GPUs.
     bool in_line = false;
     bool pinned = false;

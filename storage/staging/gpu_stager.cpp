@@ -98,7 +98,7 @@ bool GpuStager::stage_on_gpu(StorageLock& lock, Staging& staging) {
         };
         if (sees_data(use)) {
             const ScopeExit also_on_error{follow_arrivals};
-            transfers_.fetch(lock, range_of(use), replica, only(staging.device), true);
+            transfers_.fetch(lock, use, replica, only(staging.device), true);
         }
     }
     mutex_.wait_until_not_busy(lock, staging);

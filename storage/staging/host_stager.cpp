@@ -128,7 +128,7 @@ bool HostStager::stage_off_gpus(StorageLock& lock, Parked self) {
         try {
             for (const BufferUse& use : staging.uses) {
                 if (sees_data(use)) {
-                    transfers_.fetch(lock, range_of(use), use.residency().host, not_gpus, false);
+                    transfers_.fetch(lock, use, use.residency().host, not_gpus, false);
                 }
             }
         } catch (...) {

@@ -51,7 +51,6 @@ Staging& Stager::take_staging(int device) {
     taken = taken != nullptr ? taken : new Attended{*this};
     taken->device = device;
     taken->operation = nullptr;
-    taken->has_box = false;
     return *taken;
 }
 

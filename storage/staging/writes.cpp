@@ -55,7 +55,7 @@ void Writes::write_back(StorageLock& lock, Staging& staging, std::exception_ptr&
         }
         Replica& host = use.residency().host;
         try {
-            is_gpu(staging.device) ? transfers_.fetch(lock, range_of(use), host, only(0), true)
+            is_gpu(staging.device) ? transfers_.fetch(lock, use, host, only(0), true)
                                    : host_copies_.bring(lock, *use.state, range_of(use), 0);
         } catch (...) {
             error = error != nullptr ? error : std::current_exception();

@@ -42,6 +42,7 @@ programs = {
       'storage/device_test.cpp': {},
       'storage/host_write_test.cpp': {},
       'storage/object_test.cpp': {},
+      'storage/grid_test.cpp': {},
       'storage/pending_bytes_test.cpp': {},
       'storage/random_buffers_test.cpp': {},
       'storage/reduce_test.cpp': {},
@@ -67,6 +68,7 @@ if have_cuda
   gpu_files = {
     'explore/gpu_schedules_test.cpp': on_gpu,
     'gpu/faults_test.cpp': on_gpu,
+    'gpu/boxes_test.cpp': on_gpu,
     'gpu/memory_test.cpp': on_gpu,
     'gpu/random_test.cpp': on_gpu + {'cases': '~[every call]'},
     'gpu/streams_test.cpp': on_gpu,

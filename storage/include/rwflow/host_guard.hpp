@@ -29,7 +29,7 @@ private:
     Operation* step_ = nullptr;
     std::uint64_t key_ = 0;
     std::span<std::byte> bytes_;
-    std::byte* written_ = nullptr;  // Where the bytes really are, if the guard writes. Checked access shows a copy.
+    bool writes_ = false;
 };
 
 /// Each kind of handle specialises this with the types of its guards, `Reader` and `Writer`. They are made from a

@@ -13,6 +13,7 @@
 #include <rwflow/errors.hpp>
 #include <rwflow/faults.hpp>
 #include <rwflow/gpu.hpp>
+#include <rwflow/grid.hpp>
 #include <rwflow/group.hpp>
 #include <rwflow/library_threads.hpp>
 #include <rwflow/object.hpp>

@@ -9,6 +9,7 @@
 #include <functional>
 #include <memory>
 #include <rwflow/detail/object_body.hpp>
+#include <rwflow/grid_guard.hpp>
 #include <rwflow/host_guard.hpp>
 #include <rwflow/pool.hpp>
 #include <rwflow/reduce.hpp>
@@ -61,6 +62,10 @@ public:
     [[nodiscard]] static Storage of(const Object<T>& object) {
         return Storage{detail::Objects::range(object)};
     }
+    template <class T, std::size_t Rank, GridLayout Layout>
+    [[nodiscard]] static Storage of(const Grid<T, Rank, Layout>& grid) {
+        return Storage{detail::Grids::range(grid)};
+    }
 
     /// `count` elements, not yet written. A buffer of none takes no block, and counts as written.
     /// @throws std::length_error      if their size overflows.
@@ -99,6 +104,33 @@ public:
     [[nodiscard]] Buffer<T> wrap(std::span<T> memory, std::string_view name = {},
                                  const std::shared_ptr<void>& owner = {}) {
         return detail::Buffers::make<T>(adopt(std::as_writable_bytes(memory), name, owner, alignof(T)));
+    }
+
+    /// As `buffer`, `zeros` and `wrap`, for a row-major grid of these extents.
+    /// @throws std::length_error  if its size overflows.
+    template <class T, std::size_t Rank>
+    [[nodiscard]] Grid<T, Rank> grid(const std::array<std::size_t, Rank>& extents, std::string_view name = {}) {
+        return {buffer<T>(detail::Grids::count<T>(extents), name), extents};
+    }
+    template <class T, std::size_t Rank>
+    [[nodiscard]] Grid<T, Rank> zeros(const std::array<std::size_t, Rank>& extents, std::string_view name = {},
+                                      detail::Caller caller = detail::here()) {
+        return {zeros<T>(detail::Grids::count<T>(extents), name, default_alignment_bytes, caller), extents};
+    }
+    template <class T, std::size_t Rank>
+    [[nodiscard]] Grid<T, Rank> wrap(T* first, const std::array<std::size_t, Rank>& extents, std::string_view name = {},
+                                     const std::shared_ptr<void>& owner = {}) {
+        return {wrap(std::span{first, detail::Grids::count<T>(extents)}, name, owner), extents};
+    }
+    /// A grid on memory of yours whose neighbours lie `strides` elements apart, which may be negative. `first` is the
+    /// element whose coordinates are all 0. The memory between the elements is no part of the grid.
+    template <class T, std::size_t Rank>
+    [[nodiscard]] StridedGrid<T, Rank> wrap_strided(T* first, const std::array<std::size_t, Rank>& extents,
+                                                    const std::array<std::ptrdiff_t, Rank>& strides,
+                                                    std::string_view name = {},
+                                                    const std::shared_ptr<void>& owner = {}) {
+        return detail::Grids::strided(first, extents, strides,
+                                      [&](std::span<std::byte> all) { return adopt(all, name, owner, alignof(T)); });
     }
 
     /// An object that starts as `value`. As a push does, this waits while too much memory is pending (rule 13).
@@ -150,6 +182,11 @@ public:
     void prefetch(const Buffer<T>& buffer, Device device, detail::Caller caller = detail::here()) {
         push(
             {.name = "prefetch", .lane = Lane::copy, .device = device}, [](View<const T>) {}, read(buffer, caller));
+    }
+    template <class T, std::size_t Rank, GridLayout Layout>
+    void prefetch(const Grid<T, Rank, Layout>& box, Device device, detail::Caller caller = detail::here()) {
+        push(
+            {.name = "prefetch", .lane = Lane::copy, .device = device}, [](auto /*view*/) {}, read(box, caller));
     }
 
     /// Waits for the writers of a buffer or an object, brings it to the host, and returns a guard that holds later

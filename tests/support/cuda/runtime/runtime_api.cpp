@@ -95,16 +95,25 @@ Place place_of(const Machine& machine, const void* data, std::size_t size_bytes,
     return on_device ? Place::device : Place::pageable;
 }
 
-void copy(Machine& machine, const char* name, void* target, const void* source, std::size_t size_bytes,
-          cudaMemcpyKind kind, cudaStream_t handle, bool synchronous) {
+struct Rows {
+    std::size_t count = 1;
+    std::size_t target_pitch_bytes = 0;
+    std::size_t source_pitch_bytes = 0;
+};
+
+void copy(Machine& machine, const char* name, void* target, const void* source, std::size_t row_bytes,
+          cudaMemcpyKind kind, cudaStream_t handle, bool synchronous, Rows rows = {}) {
     Stream& stream = machine.stream(handle);
+    const std::size_t size_bytes = rows.count * row_bytes;
     if (size_bytes == 0) {
         return;
     }
     require(target != nullptr && source != nullptr);
     const bool within = kind == cudaMemcpyDeviceToDevice;
-    const Place from = place_of(machine, source, size_bytes, kind, within || kind == cudaMemcpyDeviceToHost);
-    const Place to = place_of(machine, target, size_bytes, kind, within || kind == cudaMemcpyHostToDevice);
+    const Place from = place_of(machine, source, (rows.count - 1) * rows.source_pitch_bytes + row_bytes, kind,
+                                within || kind == cudaMemcpyDeviceToHost);
+    const Place to = place_of(machine, target, (rows.count - 1) * rows.target_pitch_bytes + row_bytes, kind,
+                              within || kind == cudaMemcpyHostToDevice);
     const bool pageable = from == Place::pageable || to == Place::pageable;
     if (pageable) {
         machine.forbid_in_recording(stream);
@@ -124,15 +133,25 @@ void copy(Machine& machine, const char* name, void* target, const void* source, 
     // Pageable memory is touched only inside the call.
     const auto staged = std::make_shared<std::string>(pageable ? size_bytes : 0, '\0');
     Submission submission{machine, stream, name, true};
-    const void* const in = from == Place::pageable ? std::memcpy(staged->data(), source, size_bytes)
-                                                   : submission.access(source, size_bytes, 1, false);
-    void* const out = to == Place::pageable ? staged->data() : submission.access(target, size_bytes, 1, true);
-    submission.issue([in, out, size_bytes, staged] { std::memmove(out, in, size_bytes); });
+    const auto target_row = [&](std::size_t row) { return static_cast<char*>(target) + row * rows.target_pitch_bytes; };
+    std::vector<std::pair<void*, const void*>> moves(rows.count);
+    for (std::size_t row = 0; row < rows.count; ++row) {
+        const char* const source_row = static_cast<const char*>(source) + row * rows.source_pitch_bytes;
+        char* const staged_row = pageable ? staged->data() + row * row_bytes : nullptr;
+        moves[row].second = from == Place::pageable ? std::memcpy(staged_row, source_row, row_bytes)
+                                                    : submission.access(source_row, row_bytes, 1, false);
+        moves[row].first = to == Place::pageable ? staged_row : submission.access(target_row(row), row_bytes, 1, true);
+    }
+    submission.issue([moves = std::move(moves), row_bytes, staged] {
+        for (const auto& [out, in] : moves) {
+            std::memmove(out, in, row_bytes);
+        }
+    });
     if (to == Place::pageable || (synchronous && (to == Place::page_locked || from == Place::page_locked))) {
         machine.wait(stream.clock, stream.device);
     }
-    if (to == Place::pageable) {
-        std::memcpy(target, staged->data(), size_bytes);
+    for (std::size_t row = 0; to == Place::pageable && row < rows.count; ++row) {
+        std::memcpy(target_row(row), staged->data() + row * row_bytes, row_bytes);
     }
 }
 
@@ -447,6 +466,16 @@ STAND_IN_EXPORT cudaError_t cudaMemcpyAsync(void* target, const void* source, st
                                             cudaMemcpyKind kind, cudaStream_t handle) {
     return call(__func__, {.stream = handle}, [&](Machine& machine) {
         copy(machine, "cudaMemcpyAsync", target, source, size_bytes, kind, handle, false);
+    });
+}
+
+STAND_IN_EXPORT cudaError_t cudaMemcpy2DAsync(void* target, std::size_t target_pitch_bytes, const void* source,
+                                              std::size_t source_pitch_bytes, std::size_t row_bytes, std::size_t rows,
+                                              cudaMemcpyKind kind, cudaStream_t handle) {
+    return call(__func__, {.stream = handle}, [&](Machine& machine) {
+        require(row_bytes <= std::min(target_pitch_bytes, source_pitch_bytes), cudaErrorInvalidPitchValue);
+        copy(machine, "cudaMemcpy2DAsync", target, source, row_bytes, kind, handle, false,
+             {rows, target_pitch_bytes, source_pitch_bytes});
     });
 }
 
