@@ -70,6 +70,7 @@ if have_cuda
     'gpu/faults_test.cpp': on_gpu,
     'gpu/boxes_test.cpp': on_gpu,
     'gpu/memory_test.cpp': on_gpu,
+    'gpu/objects_test.cpp': on_gpu,
     'gpu/random_test.cpp': on_gpu + {'cases': '~[every call]'},
     'gpu/streams_test.cpp': on_gpu,
     'replay/gpu_test.cpp': on_gpu,
