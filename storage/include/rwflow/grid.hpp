@@ -68,6 +68,8 @@ public:
     }
     /// The name that the whole grid was given.
     [[nodiscard]] std::string_view name() const noexcept { return range_.handle.name(); }
+    /// As `Buffer::writers_pushed`: all boxes of a grid share one count.
+    [[nodiscard]] std::uint64_t writers_pushed() const { return range_.handle.writers_pushed(); }
 
     /// Any box of the whole grid. It may be empty.
     /// @throws std::out_of_range  if it is not inside the whole grid.
