@@ -22,7 +22,7 @@ OpenScope* OpenScope::open(std::shared_ptr<Core> core) {
     refuse_in_capture(
         "begin a Scope",
         "the operations run after it has ended, so it would protect nothing. Put it around the launches.");
-    if (current_task() != nullptr) {
+    if (current_task().strand != nullptr) {
         throw std::logic_error{
             "cannot begin a Scope inside a coroutine: its destructor cannot suspend the task. Push with a Group, and "
             "co_await its ready()."};
