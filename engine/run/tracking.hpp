@@ -11,6 +11,7 @@
 #include "engine/graph/internals.hpp"
 #include "engine/graph/shards.hpp"
 #include "engine/run/attendant.hpp"
+#include "engine/run/frame.hpp"
 #include "engine/run/slack.hpp"
 
 namespace rwflow::detail {
