@@ -42,6 +42,25 @@ TEST_CASE("forked tasks make no heap allocation in steady state", "[allocations]
     CHECK(quiet_rounds >= (detail::caches_frames ? 150 : 0));
 }
 
+TEST_CASE("a steady-state push of tiles makes no heap allocation", "[allocations]") {
+    Engine engine{{.schedule = Schedule::serial}};
+    Storage storage{engine};
+    const auto u = storage.zeros<int, 2>({34, 34});
+    const auto v = storage.grid<int, 2>({34, 34});  // Its border is never written.
+    const auto allocations_of_sweeps = [&] {
+        const std::size_t before = allocations;
+        for (int sweep = 0; sweep < 8; ++sweep) {
+            for (const auto& tile : v.box({1, 1}, {32, 32}).tiles({4, 4})) {
+                storage.push([](auto in, auto out) { *out.data() = *in.data(); }, read(u.box(tile).halo(1)),
+                             overwrite(tile));
+            }
+        }
+        return allocations - before;
+    };
+    CHECK(allocations_of_sweeps() != 0);
+    CHECK(allocations_of_sweeps() == 0);
+}
+
 TEST_CASE("a steady-state push makes no heap allocation", "[allocations]") {
     ON_EVERY_EXECUTOR(options);
     options.max_pending_ops = 8000;  // A seed would raise the default beyond what the first round reaches.
