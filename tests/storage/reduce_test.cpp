@@ -89,6 +89,38 @@ TEST_CASE("partial results are folded in push order, on objects, buffers and sli
     CHECK_NOTHROW(engine.wait_all());
 }
 
+TEST_CASE("a reduction into a box changes just its elements, whatever their strides") {
+    ON_EVERY_EXECUTOR(options);
+    options.checked_access = GENERATE(false, true);
+    Engine engine{options};
+    Storage storage{engine};
+    const Buffer<unsigned> cells = storage.zeros<unsigned>(20);
+    const Grid<unsigned, 2> rows{cells, {4, 5}};
+    std::vector<unsigned> memory(20);
+    const StridedGrid<unsigned, 2> mirrored = storage.wrap_strided<unsigned, 2>(&memory[19], {4, 5}, {-5, -1});
+    const auto stamp = [](auto own) {
+        for (const std::size_t i : own.indices(0)) {
+            for (const std::size_t j : own.indices(1)) {
+                own(i, j) += static_cast<unsigned>(5 * i + j);
+            }
+        }
+    };
+    std::vector<unsigned> expected(20);
+    for (unsigned index = 0; index < 24; ++index) {
+        const std::array<std::size_t, 2> first{index % 2, index % 3};
+        const std::array<std::size_t, 2> extents{3, index % 4};
+        storage.push(stamp, reduce(rows.box(first, extents), mix_in, 7));
+        storage.push(stamp, reduce(mirrored.box(first, extents), mix_in, 7));
+        for (std::size_t row = first[0]; row < first[0] + extents[0]; ++row) {
+            const std::size_t start = 5 * row + first[1];
+            fold_by_hand(std::span{expected}.subspan(start, extents[1]), static_cast<unsigned>(start));
+        }
+    }
+    engine.wait_all();
+    CHECK(contents(storage, cells) == expected);
+    CHECK(std::vector(memory.rbegin(), memory.rend()) == expected);
+}
+
 TEST_CASE("the bodies of reductions run together, and beside an earlier writer of the target") {
     Engine engine{Options{.workers = 3}};
     Storage storage{engine};
@@ -340,6 +372,30 @@ TEST_CASE("replays and plain pushes of several threads share a target") {
         }
     }
     CHECK(*storage.host_read(total) == 200'200'200);
+}
+
+TEST_CASE("a loop repeats reductions until their target holds, and a scope covers their folds") {
+    ON_EVERY_EXECUTOR(options);
+    Engine engine{options};
+    Storage storage{engine};
+    const Object<long> total = storage.object(0L);
+    std::atomic<int> folds{0};
+    const auto add = [&](long all, long own) {
+        ++folds;
+        return all + own;
+    };
+    const auto pushes = [&] {
+        for (int index = 0; index < 20; ++index) {
+            storage.push([](long& own) { ++own; }, reduce(total, add, 0));
+        }
+    };
+    {
+        const Scope scope{engine};
+        pushes();
+    }
+    CHECK(folds == 20);
+    capture(engine, pushes).repeat_until(total, [](long all) { return all >= 200; });
+    CHECK(*storage.host_read(total) == 200);
 }
 
 TEST_CASE("explore finds that no schedule changes a reduction") {

@@ -41,6 +41,18 @@ auto reduce(const Buffer<T>& target, std::plus<Operand> combine, detail::Caller 
     return rwflow::reduce(target, combine, T{}, caller);
 }
 
+/// The same for a box of a grid. The body gets a `GridView` with the box's coordinates, and strides of its own.
+template <class T, std::size_t Rank, GridLayout Layout, class Combine>
+auto reduce(const Grid<T, Rank, Layout>& target, Combine combine, const std::type_identity_t<T>& identity,
+            detail::Caller caller = detail::here()) {
+    return detail::ElementReduction<detail::GridAccess<T, Rank, Layout>, Combine>{write(target, caller),
+                                                                                  std::move(combine), identity};
+}
+template <class T, std::size_t Rank, GridLayout Layout, class Operand>
+auto reduce(const Grid<T, Rank, Layout>& target, std::plus<Operand> combine, detail::Caller caller = detail::here()) {
+    return rwflow::reduce(target, combine, T{}, caller);
+}
+
 /// Only says what is missing.
 template <class Target, class Combine>
 requires(detail::Guarded<Target> && !detail::is_plus<Combine>) void reduce(const Target& /*target*/,

@@ -5,6 +5,7 @@
 #include <memory>
 #include <rwflow/detail/object_body.hpp>
 #include <rwflow/detail/reducing.hpp>
+#include <rwflow/grid.hpp>
 #include <stdexcept>
 
 namespace rwflow::detail {
@@ -127,7 +128,6 @@ struct Packing<ViewAccess<T>> {
     using Element = T;
     using Layout = NothingKept;
 
-    static const BufferArgument& argument(const ViewAccess<T>& target) noexcept { return target; }
     static std::size_t size_bytes(const ViewAccess<T>& target) noexcept { return target.slice.size_bytes; }
     static Layout layout(const ViewAccess<T>& /*target*/) noexcept { return {}; }
     static View<T> view(std::span<std::byte> bytes, Layout /*layout*/) noexcept { return Views::view<T>(bytes); }
@@ -135,6 +135,46 @@ struct Packing<ViewAccess<T>> {
     template <class Visit>
     static void for_each_run(View<T> target, const Visit& visit) {
         visit(target.data(), target.size());
+    }
+};
+
+template <class T, std::size_t Rank, GridLayout Order>
+struct Packing<GridAccess<T, Rank, Order>> {
+    using Target = GridAccess<T, Rank, Order>;
+    using Element = T;
+    using Layout = std::array<BoxAxis, Rank>;
+
+    static std::size_t size_bytes(const Target& target) {
+        return size_in_bytes(static_cast<std::size_t>(layout(target)[0].stride) * target.axes[0].extent, sizeof(T));
+    }
+    static Layout layout(const Target& target) noexcept {
+        Layout axes = target.axes;
+        std::ptrdiff_t stride = 1;
+        for (std::size_t d = Rank; d-- > 0; stride *= static_cast<std::ptrdiff_t>(axes[d].extent)) {
+            axes[d].stride = stride;
+        }
+        return axes;
+    }
+    static GridView<T, Rank, Order> view(std::span<std::byte> bytes, const Layout& axes) noexcept {
+        return Grids::view<T, Order>(bytes, axes);
+    }
+    template <class Visit>
+    static void for_each_run(const GridView<T, Rank, Order>& target, const Visit& visit) {
+        visit_from<0>(target.data(), target, visit);
+    }
+
+private:
+    template <std::size_t Axis, class Visit>
+    static void visit_from(T* first, const GridView<T, Rank, Order>& target, const Visit& visit) {
+        if constexpr (Axis == Rank) {
+            visit(first, 1);
+        } else if (Axis + 1 == Rank && target.stride(Axis) == 1) {
+            visit(first, target.extent(Axis));
+        } else {
+            for (std::size_t index = 0; index < target.extent(Axis); ++index) {
+                visit_from<Axis + 1>(first + static_cast<std::ptrdiff_t>(index) * target.stride(Axis), target, visit);
+            }
+        }
     }
 };
 
@@ -151,6 +191,9 @@ struct ElementReduction {
     struct Folder {
         template <class TargetView>
         void operator()(const TargetView& view, View<const T> partial) {
+            if (partial.empty()) {  // An empty box has no address.
+                return;
+            }
             const T* next = partial.data();
             Pack::for_each_run(view, [&](T* first, std::size_t count) {
                 const T* const run = std::exchange(next, next + count);
@@ -166,8 +209,8 @@ struct ElementReduction {
     };
     using Fold = BufferBody<Folder, Target, ViewAccess<const T>>;
 
-    void describe(OpenReduction& open) const noexcept {
-        open.target = Pack::argument(target);
+    void describe(OpenReduction& open) const {
+        open.target = static_cast<const BufferArgument&>(target);
         open.identity = std::as_bytes(std::span<const T, 1>{std::addressof(identity), 1});
         open.partial_bytes = Pack::size_bytes(target);
     }
