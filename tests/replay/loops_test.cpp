@@ -142,6 +142,20 @@ TEST_CASE("a compiled loop does not block its caller, and lets other work pass",
     CHECK(std::cmp_equal(*storage.host_read(launches), seen_after));
 }
 
+TEST_CASE("a reduction can be the condition of a loop", "[loops]") {
+    ON_EVERY_EXECUTOR(options);
+    Engine engine{options};
+    Storage storage{engine};
+    const auto total = storage.object(0, "total");
+    const Replay step = capture(engine, [&] {
+        for (int part = 1; part <= 4; ++part) {
+            storage.push([part](int& sum) { sum += part; }, reduce(total, std::plus<>{}));
+        }
+    });
+    CHECK(*storage.host_read(step.repeat_until(total, [](int value) { return value >= 200; })) == 20);
+    CHECK(*storage.host_read(total) == 200);
+}
+
 TEST_CASE("a loop over coroutines waits for each launch", "[loops]") {
     ON_EVERY_EXECUTOR(options);
     Engine engine{options};
