@@ -38,7 +38,7 @@ std::uint64_t first_program_that(Wanted&& wanted) {
 bool is_plain(const Program& program) {
     return !program.racing && program.faults.throws == 0 && !program.has_buffers &&
            std::ranges::none_of(program.steps, [](const Step& step) {
-               return step.has(stress::fails | stress::async) || step.group != 0;
+               return step.has(stress::fails | stress::async) || step.group != 0 || step.block != 0;
            });
 }
 
@@ -100,7 +100,8 @@ TEST_CASE("the digest is the same on any workers and any schedule", "[digest]") 
     CHECK(held.ran > campaign.operations / 2);
     CHECK(held.skipped > campaign.operations / 100);
     CHECK(std::min({held.failed, held.cancelled, held.injected, held.nested, held.asynchronous, held.on_buffers,
-                    held.on_devices, held.on_boxes, held.on_aliases, held.racing, held.waits}) > 10);
+                    held.on_devices, held.on_boxes, held.on_aliases, held.on_grids, held.on_objects, held.coroutines,
+                    held.forks, held.reductions, held.launches, held.racing, held.waits}) > 10);
 }
 
 TEST_CASE("the model checks every step", "[findings]") {

@@ -24,18 +24,19 @@ std::size_t budget_for(const Program& program, std::size_t buffers) noexcept {
     return program.budgeted ? buffers * cells_per_buffer * program.cell_bytes : 0;
 }
 
-std::string buffer_name(unsigned buffer) { return {'b', static_cast<char>('0' + buffer)}; }
-
 }  // namespace
 
 // A GPU has room for half of the buffers, so it must evict. The host then has no budget, since what a GPU moves there
 // is outside the budget's plan.
-Buffers::Buffers(Engine& engine, const Program& program, std::optional<Device> gpu)
+Buffers::Buffers(Engine& engine, const Program& program, std::optional<Device> gpu, Tracked::Census& census)
     : storage{engine,
-              {.budget_bytes = gpu ? 0 : budget_for(program, buffer_count - (program.wraps ? array_count : 0)),
+              {.budget_bytes = gpu ? 0
+                                   : budget_for(program, buffer_count - (program.wraps ? array_count : 0) +
+                                                             (program.has_reductions ? 1 : 0)),
                .pooled = program.pooled,
                .gpu_budget_bytes = budget_for(program, buffer_count / 2)}},
       program_{program},
+      census_{census},
       cell_bytes_{program.cell_bytes},
       gpu_{gpu},
       far_{storage.add_device(
@@ -44,7 +45,7 @@ Buffers::Buffers(Engine& engine, const Program& program, std::optional<Device> g
            .copy_in = copy_masked,
            .copy_out = copy_masked,
            .budget_bytes = budget_for(program, buffer_count + (program.wraps ? more_for_wraps : 0))})} {
-    for (unsigned buffer = 0; buffer < buffer_count; ++buffer) {
+    for (unsigned buffer = 0; buffer < buffer_count + (program.has_objects ? object_count : 0); ++buffer) {
         renew(buffer);
     }
     for (unsigned array = 0; program.racing && program.is_array(array); ++array) {  // Or `select` would race.
@@ -53,13 +54,17 @@ Buffers::Buffers(Engine& engine, const Program& program, std::optional<Device> g
 }
 
 // A new array often has the address of an earlier one, whose poison must be gone.
-void Buffers::renew(unsigned buffer) {
+void Buffers::renew(unsigned buffer, bool as_zeros) {
     const std::size_t size_bytes = cells_per_buffer * cell_bytes_;
-    if (program_.is_array(buffer)) {
+    if (buffer >= buffer_count) {
+        objects_[buffer - buffer_count] = storage.object(make_value(0), name_of_buffer(buffer));
+    } else if (program_.is_array(buffer)) {
         arrays_[buffer] = {std::make_shared<std::vector<Byte>>(size_bytes), {}};
         buffers_[buffer] = wrap(buffer, 0, cells_per_buffer);
+    } else if (as_zeros) {
+        buffers_[buffer] = storage.zeros<Byte>(size_bytes, name_of_buffer(buffer));
     } else {
-        const std::string name = buffer_name(buffer);
+        const std::string name = name_of_buffer(buffer);
         buffers_[buffer] =
             buffer % 2 == 0 ? storage.buffer<Byte>(size_bytes, name) : storage.pinned<Byte>(size_bytes, name);
     }
@@ -75,7 +80,7 @@ void Buffers::rewrap(unsigned array) {
 Buffer<Byte> Buffers::wrap(unsigned array, unsigned first_cell, unsigned end_cell) {
     const auto& memory = arrays_[array].memory;
     return storage.wrap(std::span{*memory}.subspan(first_cell * cell_bytes_, (end_cell - first_cell) * cell_bytes_),
-                        buffer_name(array), memory);
+                        name_of_buffer(array), memory);
 }
 
 void Buffers::clear_errors() {
@@ -128,7 +133,25 @@ Observation Buffers::wait(const Step& step) {
     if (!program_.is_array(patch.buffer)) {
         return nothing_seen;
     }
-    const std::span view = std::span{*arrays_[patch.buffer].memory}.subspan(patch.first * cell_bytes_);
+    return use_on_host(patch, std::span{*arrays_[patch.buffer].memory}.subspan(patch.first * cell_bytes_));
+}
+
+Observation Buffers::guard(const Step& step, detail::Caller caller) {
+    if (step.source.is_object()) {
+        return saw(hash_cells(step.source, storage.host_read(object(step.source), caller)->cell, 0, 0));
+    }
+    if (step.target.is_object()) {
+        return use_on_host(step.target, storage.host_write(object(step.target), caller)->cell);
+    }
+    if (step.action == Action::host_read) {
+        const auto held = storage.host_read(select(step.source).slice, caller);
+        return saw(hash_cells(step.source, {held.data(), held.size()}, 0, 0));
+    }
+    const auto held = storage.host_write(select(step.target).slice, caller);
+    return use_on_host(step.target, {held.data(), held.size()});
+}
+
+Observation Buffers::use_on_host(const Patch& patch, std::span<Byte> view) const noexcept {
     const Observation seen = saw(hash_cells(patch, view, 0, 0));
     if (patch.mode != AccessMode::read) {
         patch.for_each_run([&](unsigned run) {

@@ -1,4 +1,4 @@
-// The buffers of a running program, and the data in them. Every byte of a cell holds the cell's value.
+// The buffers and objects of a running program, and the data in them. Every byte of a cell holds the cell's value.
 #pragma once
 
 #include <optional>
@@ -7,6 +7,7 @@
 #include "engine/base/region.hpp"
 #include "tools/commands/stress/observation.hpp"
 #include "tools/commands/stress/program.hpp"
+#include "tools/commands/stress/tracked.hpp"
 
 namespace rwflow::stress {
 
@@ -34,15 +35,20 @@ struct Selection {
 
 class Buffers {
 public:
-    Buffers(Engine& engine, const Program& program, std::optional<Device> gpu);
+    Buffers(Engine& engine, const Program& program, std::optional<Device> gpu, Tracked::Census& census);
 
-    void renew(unsigned buffer);
+    void renew(unsigned buffer, bool as_zeros = false);
     void rewrap(unsigned array);
     void clear_errors();
     [[nodiscard]] Selection select(const Patch& patch);
+    [[nodiscard]] const Buffer<Byte>& whole(const Patch& patch) const noexcept { return buffers_[patch.buffer]; }
+    [[nodiscard]] Object<Tracked>& object(const Patch& patch) noexcept { return objects_[patch.buffer - buffer_count]; }
+    [[nodiscard]] Tracked make_value(Byte value) const noexcept { return {census_, value}; }
     [[nodiscard]] Device device_of(const Step& step) const noexcept;
     /// Waits for the step's target. If that is in an array, the host then uses the array itself.
     [[nodiscard]] Observation wait(const Step& step);
+    /// For `host_read` and `host_write`.
+    [[nodiscard]] Observation guard(const Step& step, detail::Caller caller);
 
     [[nodiscard]] std::uint64_t hash(const Step& step, Views views, std::uint64_t hash) const noexcept;
     void write(const Step& step, Views views, std::uint64_t hash, Stream stream) const;
@@ -56,15 +62,19 @@ private:
     };
 
     [[nodiscard]] Buffer<Byte> wrap(unsigned array, unsigned first_cell, unsigned end_cell);
+    /// The host hashes the cells, and changes them unless it reads.
+    [[nodiscard]] Observation use_on_host(const Patch& patch, std::span<Byte> view) const noexcept;
     [[nodiscard]] std::uint64_t hash_cells(const Patch& patch, std::span<const Byte> view, Byte mask,
                                            std::uint64_t hash) const noexcept;
 
     const Program& program_;
+    Tracked::Census& census_;
     std::size_t cell_bytes_;
     std::optional<Device> gpu_;
     Device far_;
     std::array<Array, array_count> arrays_;
     std::array<Buffer<Byte>, buffer_count> buffers_;  // For an array, its first wrap.
+    std::array<Object<Tracked>, object_count> objects_;
 };
 
 }  // namespace rwflow::stress

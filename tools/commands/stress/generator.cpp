@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "tools/commands/stress/dice.hpp"
+
 namespace rwflow::stress {
 namespace {
 
@@ -13,13 +15,25 @@ constexpr std::uint64_t long_program_operations = 250'000;
 constexpr Patch all_cells{.count = cells_per_buffer};
 constexpr std::uint8_t cells_per_look = 16;
 
-enum class Feature : std::uint8_t { async, errors, lanes, resources, priorities, nesting, groups, buffers, waits };
-constexpr unsigned feature_count = 9;
+enum class Feature : std::uint8_t {
+    async,
+    errors,
+    lanes,
+    resources,
+    priorities,
+    nesting,
+    groups,
+    buffers,
+    waits,
+    coroutines,
+    blocks
+};
+constexpr unsigned feature_count = 11;
 
-class Generator {
+class Generator : Dice {
 public:
     Generator(std::uint64_t seed, std::uint64_t index, bool dense)
-        : key_{fold(seed, index)}, long_{!dense && index >= first_long_program && index % long_program_period == 0} {}
+        : Dice{fold(seed, index)}, long_{!dense && index >= first_long_program && index % long_program_period == 0} {}
 
     Generated make(std::uint64_t max_operations) {
         choose_settings();
@@ -44,10 +58,6 @@ public:
     }
 
 private:
-    std::uint64_t draw() noexcept { return fold(key_, draws_++); }
-    unsigned below(unsigned count) noexcept { return static_cast<unsigned>((draw() >> 32U) * count >> 32U); }
-    std::uint8_t small(unsigned count) noexcept { return static_cast<std::uint8_t>(below(count)); }
-    bool one_in(unsigned count) noexcept { return below(count) == 0; }
     [[nodiscard]] bool has(Feature feature) const noexcept {
         return (features_ >> static_cast<unsigned>(feature) & 1U) != 0;
     }
@@ -70,7 +80,9 @@ private:
         for (Patch& patch : favourites_) {
             patch = new_shape();
         }
-        program_.budgeted = !program_.racing && !one_in(4);
+        program_.has_objects = program_.has_buffers && one_in(3);
+        program_.has_reductions = program_.has_buffers && one_in(2);
+        program_.budgeted = !program_.racing && !program_.has_objects && !one_in(8);
         program_.pooled = !one_in(8);
         program_.max_pending_ops = long_ || one_in(2) ? 8192 : 8U << below(6);
         program_.blocking_threads = one_in(2) ? 1 : 4;
@@ -161,6 +173,8 @@ private:
             add_group_event();
         } else if (!program_.racing && now_and_then(Feature::buffers, 8)) {
             add_buffer_event();
+        } else if (!program_.racing && now_and_then(Feature::blocks, 32)) {
+            add_block();
         } else {
             add_special_push();
         }
@@ -193,9 +207,41 @@ private:
         }
     }
 
+    void add_block() {
+        const bool captures = one_in(2);
+        Step& step = add(captures ? Action::replay : Action::scope);
+        step.block = 1 + small(12);
+        step.launches = captures ? 1 + small(5) : 0;
+        step.traits = captures && one_in(2) ? repeats : 0;
+        for (unsigned left = step.block; left > 0 && has_room(); --left) {
+            one_in(2) ? static_cast<void>(add_push()) : add_special_push();
+            captures ? fit_to_replay(program_.steps.back()) : void();
+        }
+    }
+
+    static void fit_to_replay(Step& step) noexcept {
+        const auto in_order = [](AccessMode& mode) { mode = mode == AccessMode::commute ? AccessMode::write : mode; };
+        std::ranges::for_each(step.touch_list, in_order, &Touch::mode);
+        in_order(step.target.mode);
+        step.group = 0;
+        step.traits &= ~tries;
+        step.source.wrap = step.target.wrap = Wrap::first;
+        step.source = step.submits() ? Patch{} : step.source;
+    }
+
+    Patch any_object(AccessMode mode) noexcept {
+        return {.buffer = static_cast<std::uint8_t>(buffer_count + below(object_count)), .count = 1, .mode = mode};
+    }
+
     void add_buffer_event() {
         const std::uint8_t buffer = any_buffer();
-        if (one_in(3)) {
+        const bool on_object = program_.has_objects && one_in(3);
+        if (one_in(8)) {
+            add(Action::host_write).target =
+                on_object ? any_object(AccessMode::write) : place(new_range(), buffer, AccessMode::write);
+        } else if (on_object) {
+            add(Action::host_read).source = any_object(AccessMode::read);
+        } else if (one_in(3)) {
             add(Action::wait).target = place(any_shape(), buffer, one_in(2) ? AccessMode::read : AccessMode::write);
         } else if (one_in(4)) {
             add(Action::host_read).source = place(new_range(), buffer, AccessMode::read);
@@ -205,7 +251,9 @@ private:
             add(Action::rewrap).target.buffer = buffer;
         } else {
             add(Action::renew_buffer).target.buffer = buffer;
-            if (!one_in(16)) {
+            if (!program_.is_array(buffer) && one_in(3)) {
+                program_.steps.back().traits = zeros;
+            } else if (!one_in(16)) {
                 add_first_writer(buffer, one_in(8) ? any_shape() : all_cells);
             }
         }
@@ -226,38 +274,6 @@ private:
     // In a crowded program, every step is special, and most meet on one array and one buffer.
     std::uint8_t any_buffer() noexcept {
         return crowded_ && !one_in(8) ? static_cast<std::uint8_t>(array_count - below(2)) : small(buffer_count);
-    }
-
-    Patch anywhere(Patch shape) noexcept {
-        shape.first = small(cells_per_buffer - shape.span() + 1);
-        return shape;
-    }
-
-    Patch new_range() noexcept {
-        return anywhere({.count = static_cast<std::uint8_t>(1 + below(cells_per_buffer >> below(4)))});
-    }
-
-    // A range, a box of a grid of 8 by 8 or of 4 by 4 by 4, or one whose strides are related to no other's.
-    Patch new_shape() noexcept {
-        const auto up_to = [&](unsigned most) { return static_cast<std::uint8_t>(1 + below(most)); };
-        switch (below(5)) {
-            case 0:
-                return anywhere({.count = up_to(4), .axes = {{{8, up_to(8)}}}});
-            case 1:
-                return anywhere({.count = up_to(3), .axes = {{{4, up_to(4)}, {16, up_to(4)}}}});
-            case 2: {
-                Patch shape{.count = up_to(3)};
-                for (Patch::Axis& axis : shape.axes) {
-                    const unsigned span = shape.span();
-                    const unsigned stride = span + below(6);
-                    const unsigned most = std::min(5U, 1 + (cells_per_buffer - span) / stride);
-                    axis = {static_cast<std::uint8_t>(stride), up_to(most)};
-                }
-                return anywhere(shape);
-            }
-            default:
-                return new_range();
-        }
     }
 
     // Only shapes that recur give runs of readers and of commutes.
@@ -294,6 +310,10 @@ private:
         step.traits |= now_and_then(Feature::resources, 8) ? one_at_a_time : 0;
         step.traits |= now_and_then(Feature::resources, 4) ? two_at_a_time : 0;
         step.traits |= now_and_then(Feature::errors, 16) ? always : 0;
+        const bool may_push = !program_.racing || step.group == 0;  // A racing cancel would reach its children.
+        if (may_push && !step.has(async) && now_and_then(Feature::coroutines, 8)) {
+            step.traits |= std::array<std::uint32_t, 4>{awaits, awaits, forks, awaits | forks}[below(4)];
+        }
         if (has(Feature::buffers) && one_in(3) != crowded_) {
             use_buffers(step);
             return;
@@ -304,9 +324,8 @@ private:
         step.traits |= step.touch_count != 0 && one_in(8) ? names_twice : 0;
         step.traits |= !step.has(async) && one_in(4) ? tries : 0;
         step.traits |= now_and_then(Feature::nesting, 128) ? loops : 0;
-        const bool may_push = !program_.racing || step.group == 0;  // A racing cancel would reach its children.
         if (may_push && now_and_then(Feature::nesting, program_.racing ? 4 : 16)) {
-            step.traits |= program_.racing && !one_in(4) ? spawns : nests;
+            step.traits |= program_.racing && !step.has(awaits | forks) && !one_in(4) ? spawns : nests;
         }
     }
 
@@ -318,7 +337,10 @@ private:
         const unsigned from = any_buffer();
         const unsigned to = any_buffer();
         const AccessMode plain = step.has(async) || one_in(2) ? AccessMode::write : AccessMode::overwrite;
-        if (from != to && !step.has(async | blocking) && !one_in(3)) {
+        if (!step.has(async) && use_more_than_slices(step, from, to, plain)) {
+            return;
+        }
+        if (from != to && !step.has(async | blocking | awaits | forks) && !one_in(3)) {
             const Patch shape = any_shape();
             step.traits |= copies | (one_in(4) ? 0 : on_device);
             step.source = place(one_in(2) ? shape : anywhere(shape), from, AccessMode::read);
@@ -339,6 +361,33 @@ private:
         }
     }
 
+    // Returns false if it has chosen none of reductions, objects and grids.
+    bool use_more_than_slices(Step& step, unsigned from, unsigned to, AccessMode plain) {
+        const bool on_object = program_.has_objects && one_in(3);
+        const bool is_function = !step.has(awaits | forks);
+        if (program_.has_reductions && is_function && step.group == 0 && one_in(on_object ? 2 : 6)) {
+            const Patch range = !favourites_[1].is_box() && one_in(2) ? favourites_[1] : new_range();
+            step.target = on_object ? any_object(AccessMode::write) : place(range, to, AccessMode::write);
+            step.traits |= reduces;
+        } else if (on_object) {
+            step.traits &= ~always;
+            if (one_in(2)) {
+                step.target = any_object(one_in(3) ? AccessMode::commute : plain);
+                return true;
+            }
+            step.source = any_object(AccessMode::read);
+            const Patch result = any_object(AccessMode::overwrite);
+            step.target = !program_.racing && result.buffer != step.source.buffer ? result : Patch{};
+        } else if (is_function && one_in(5)) {
+            const auto [tile, with_halo] = new_tile();
+            step.source = place(with_halo, from, AccessMode::read);
+            step.target = place(tile, to, plain);
+            step.source.wrap = step.target.wrap = Wrap::first;
+            step.traits |= on_grid | (one_in(3) ? on_device : 0);
+        }
+        return step.uses_buffers();
+    }
+
     // A racing program cannot tell where a `clear_error` took effect, so it overwrites.
     void add_healing() {
         if (!has(Feature::errors) && !has(Feature::groups) && !has(Feature::buffers) && program_.faults.throws == 0) {
@@ -346,6 +395,9 @@ private:
         }
         if (!program_.racing) {
             add(Action::clear_every_error);
+            if (program_.has_objects) {
+                add(Action::renew_buffer).target.buffer = any_object(AccessMode::write).buffer;
+            }
             return;
         }
         for (unsigned buffer = 0; program_.has_buffers && buffer < buffer_count && has_room(); ++buffer) {
@@ -368,11 +420,12 @@ private:
                 add(Action::host_read).source = {buffer, first, cells_per_look, AccessMode::read};
             }
         }
+        for (std::uint8_t object = 0; program_.has_objects && object < object_count; ++object) {
+            add(Action::host_read).source = {.buffer = static_cast<std::uint8_t>(buffer_count + object), .count = 1};
+        }
     }
 
-    const std::uint64_t key_;
     const bool long_;
-    std::uint64_t draws_ = 0;
     unsigned features_ = 0;
     unsigned rarity_mask_ = 0;
     unsigned healing_period_ = 0;

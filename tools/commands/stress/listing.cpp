@@ -19,6 +19,9 @@ std::string text_of(const Patch& patch) {
     if (patch.count == 0) {
         return "";
     }
+    if (patch.is_object()) {
+        return concat(" ", name_of(patch.mode), "(", name_of_buffer(patch.buffer), ")");
+    }
     std::string text =
         concat(" ", name_of(patch.mode), "(b", +patch.buffer, "[", +patch.first, ":", patch.first + patch.count, "]");
     for (const Patch::Axis axis : patch.axes) {
@@ -28,16 +31,21 @@ std::string text_of(const Patch& patch) {
 }
 
 std::string text_of(const Step& step) {
-    constexpr std::array actions{"push",   "wait",        "wait_all",          "wait_group",
-                                 "cancel", "clear_error", "clear_every_error", "renew_buffer",
-                                 "rewrap", "host_read",   "on_ready"};
+    constexpr std::array actions{
+        "push",         "wait",   "wait_all",  "wait_group", "cancel",     "clear_error", "clear_every_error",
+        "renew_buffer", "rewrap", "host_read", "on_ready",   "host_write", "scope",       "replay"};
     constexpr std::array<const char*, trait_count> traits{
-        "async",         "finishes_at_once", "abandons",    "fails", "always", "blocking",
-        "one_at_a_time", "two_at_a_time",    "names_twice", "nests", "spawns", "cancels",
-        "on_device",     "copies",           "tries",       "loops"};
+        "async",         "finishes_at_once", "abandons",    "fails",  "always", "blocking",
+        "one_at_a_time", "two_at_a_time",    "names_twice", "nests",  "spawns", "cancels",
+        "on_device",     "copies",           "tries",       "loops",  "awaits", "forks",
+        "on_grid",       "reduces",          "zeros",       "repeats"};
     std::string text = concat("#", step.id, " ", actions[static_cast<std::size_t>(step.action)]);
-    text +=
-        step.action == Action::renew_buffer || step.action == Action::rewrap ? concat(" b", +step.target.buffer) : "";
+    text += step.action == Action::renew_buffer || step.action == Action::rewrap
+                ? " " + name_of_buffer(step.target.buffer)
+                : "";
+    text += step.submits() ? " by submit" : "";
+    text += step.block != 0 ? concat(" of up to ", +step.block, " pushes") : "";
+    text += step.launches != 0 ? concat(" launches=", +step.launches) : "";
     text += text_of(step.source) + text_of(step.target);
     for (const Touch touch : step.touches()) {
         text += concat(" ", name_of(touch.mode), "(v", +touch.variable, ")");
@@ -55,6 +63,9 @@ std::string text_of(Observation word, bool is_push) {
     }
     if (word == overcrowded) {
         return "too many holders of its resource";
+    }
+    if (word == miscounted) {
+        return "an object that was not destroyed exactly once";
     }
     if ((word & Blame::tag) == 0) {
         return concat("data with the hash ", std::hex, word);

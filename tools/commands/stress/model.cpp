@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "engine/base/fault_plan.hpp"
+#include "tools/commands/stress/health.hpp"
+#include "tools/commands/stress/nested_model.hpp"
 
 namespace rwflow::stress {
 namespace {
@@ -11,32 +12,13 @@ namespace {
 using detail::FaultHits;
 using detail::FaultSite;
 
-// Failures are numbered in push order, so of several the least is reported (rule 8).
-constexpr std::uint32_t healthy = UINT32_MAX;
-
-// The state of a variable, or of a cell of a buffer, under rule 6.
-struct Health {
-    std::uint32_t poison = healthy;
-    std::uint32_t commute_poison = healthy;
-
-    std::uint32_t end_commutes() noexcept { return poison = std::min(poison, std::exchange(commute_poison, healthy)); }
-    /// The poison that an access meets.
-    std::uint32_t begin(AccessMode mode) noexcept {
-        const std::uint32_t met = mode == AccessMode::commute ? poison : end_commutes();
-        return mode == AccessMode::overwrite ? healthy : met;
-    }
-    void end(AccessMode mode, std::uint32_t failure) noexcept {
-        if (mode != AccessMode::read) {
-            std::uint32_t& slot = mode == AccessMode::commute ? commute_poison : poison;
-            slot = mode == AccessMode::overwrite ? failure : std::min(slot, failure);
-        }
-    }
-};
+// The buffer that stands for the partial result of a reduction.
+constexpr std::uint8_t partial_buffer = buffer_count + object_count;
 
 struct Cell {
     Health health;
     std::uint8_t value = 0;
-    bool written = false;  // An array's cells need no writer.
+    bool written = false;  // The cells of arrays and objects need no writer.
 };
 
 struct Failure {
@@ -48,7 +30,7 @@ struct Failure {
 class Model {
 public:
     Model(const Program& program, const Record& record, Coverage& coverage)
-        : program_{program}, record_{record}, coverage_{coverage}, injects_{detail::injects_any(record.faults)} {}
+        : program_{program}, record_{record}, coverage_{coverage}, nested_{record.faults, coverage} {}
 
     std::optional<Mismatch> compare() {
         const std::size_t count = program_.steps.size();
@@ -57,8 +39,12 @@ public:
             expect(count, take_unseen(0));
         }
         for (std::size_t at = 0; at < count && !mismatch_; ++at) {
-            if (const Step& step = program_.steps[at]; !program_.racing || !step.races()) {
-                expect(at, step.action == Action::push ? push(step, next_site(outside_)) : act(step));
+            if (const Step& step = program_.steps[at]; step.action == Action::scope) {
+                at = scope(at) - 1;
+            } else if (step.action == Action::replay) {
+                at = replay(at) - 1;
+            } else if (FaultSite site; !program_.racing || !step.races()) {
+                expect(at, step.action == Action::push ? push(step, outside_, site) : act(step));
             }
         }
         if (!program_.racing) {
@@ -106,20 +92,15 @@ private:
         for (const std::size_t at : pushes_in_effect()) {
             const Step& step = program_.steps[at];
             const bool spawned = program_.is_spawned(at);
-            sites[at] = next_site(spawned ? sites[at - 1] : outside_);
             // Rule 10 leaves open whether one that was pending had started.
             cancelled_[step.group] =
                 record_.effects[at].after_cancel || (ever_cancelled[step.group] && record_.seen[at] == nothing_seen);
-            expect(at, push(step, sites[at]));
+            expect(at, push(step, spawned ? sites[at - 1] : outside_, sites[at]));
             ++coverage_.racing;
             coverage_.nested += spawned ? 1 : 0;
         }
     }
 
-    FaultSite next_site(FaultSite& pusher) const noexcept { return injects_ ? pusher.next() : FaultSite{}; }
-    [[nodiscard]] FaultHits hits_at(FaultSite site, std::string_view name = {}) const noexcept {
-        return injects_ ? detail::draw_faults(record_.faults, site.place, name) : FaultHits{};
-    }
     Cell& cell(const Patch& patch, unsigned offset) noexcept { return buffers_[patch.buffer][patch.first + offset]; }
     std::uint32_t begin(const Patch& patch, AccessMode mode) noexcept {
         std::uint32_t met = healthy;
@@ -128,7 +109,7 @@ private:
     }
     bool is_unwritten(const Patch& patch) noexcept {
         bool unwritten = false;
-        if (patch.mode != AccessMode::overwrite && !program_.is_array(patch.buffer)) {
+        if (patch.mode != AccessMode::overwrite && !program_.is_array(patch.buffer) && !patch.is_object()) {
             patch.for_each_cell([&](unsigned offset) { unwritten |= !cell(patch, offset).written; });
         }
         return unwritten;
@@ -166,7 +147,86 @@ private:
         return static_cast<std::uint32_t>(failures_.size() - 1);
     }
 
-    Observation push(const Step& step, FaultSite site) {
+    // Returns the end of the block. The scope must have found all that its bodies saw in the end.
+    std::size_t scope(std::size_t at) {
+        const std::size_t end = program_.end_of_block(at);
+        for (std::size_t each = at + 1; each < end; ++each) {
+            FaultSite site;
+            expect(each, push(program_.steps[each], outside_, site));
+        }
+        expect(at, saw_all(std::span{record_.seen}.first(end).subspan(at + 1)));
+        return end;
+    }
+
+    // Returns the end of the block. A body that runs several times adds up what it has seen.
+    std::size_t replay(std::size_t at) {
+        const Step& step = program_.steps[at];
+        const std::span block = std::span{program_.steps}.first(program_.end_of_block(at)).subspan(at + 1);
+        std::vector<Observation> seen(block.size());
+        for (unsigned launch = 0; launch < step.launches; ++launch) {
+            ++coverage_.launches;
+            bool hidden_poison = false;  // In a partial result, or in what orders a body that writes nothing.
+            for (std::size_t index = 0; index < block.size(); ++index) {
+                FaultSite site;
+                seen[index] += push(block[index], outside_, site);
+                hidden_poison |= last_failure_ != healthy && (block[index].has(reduces) || !block[index].writes());
+            }
+            if (step.has(repeats) && !tests_well(step, block, hidden_poison)) {
+                break;
+            }
+        }
+        expect(at, nothing_seen);
+        for (const Observation sum : seen) {
+            expect(++at, sum);
+        }
+        return at + 1;
+    }
+
+    // The test of a loop is an operation, which reads all that the launch writes.
+    bool tests_well(const Step& loop, std::span<const Step> block, bool hidden_poison) {
+        const FaultHits hits = nested_.hits_at(nested_.next_site(outside_), "test of replay");
+        if (hidden_poison || std::ranges::any_of(block, [&](const Step& each) { return left_poison(each); })) {
+            return false;
+        }
+        if (hits.throws) {
+            fail(loop, Cause::injected);
+        }
+        return !hits.throws;
+    }
+
+    bool left_poison(const Step& step) noexcept {
+        return begin(step.target, AccessMode::read) != healthy || std::ranges::any_of(step.touches(), [&](Touch touch) {
+                   return touch.mode != AccessMode::read && variables_[touch.variable].poison != healthy;
+               });
+    }
+
+    // `site` gets the place of the step's body.
+    Observation push(const Step& step, FaultSite& pusher, FaultSite& site) {
+        site = nested_.next_site(pusher);
+        return step.has(reduces) ? reduce(step, site, nested_.next_site(pusher)) : run(step, site);
+    }
+
+    // The body writes a partial result. Its fold is an operation too, and only that one sees the target.
+    Observation reduce(const Step& step, FaultSite site, FaultSite fold_site) {
+        ++coverage_.reductions;
+        Step body = step;
+        body.target.buffer = partial_buffer;
+        buffers_[partial_buffer].fill({.health = {}, .value = reduction_identity});
+        const Observation seen = run(body, site, !step.target.is_object());
+        std::uint32_t failure = std::min(begin(step.target, AccessMode::write), begin(body.target, AccessMode::read));
+        if (failure == healthy) {
+            const auto cause = why_unstarted(step, nested_.hits_at(fold_site, "fold"), false);
+            failure = cause ? fail(step, *cause) : healthy;
+        }
+        step.target.for_each_cell([&](unsigned offset) {
+            std::uint8_t& total = cell(step.target, offset).value;
+            total = failure == healthy ? combine_cells(total, cell(body.target, offset).value) : total;
+        });
+        end_target(step, failure);
+        return seen;
+    }
+
+    Observation run(const Step& step, FaultSite site, bool allocates = false) {
         std::uint32_t met = healthy;
         for (const Touch touch : step.touches()) {
             met = std::min(met, variables_[touch.variable].begin(touch.mode));
@@ -179,7 +239,8 @@ private:
         std::uint32_t failure = met;
         if (met != healthy && !step.has(always)) {
             ++coverage_.skipped;
-        } else if (const FaultHits hits = hits_at(site); const auto cause = why_unstarted(step, hits)) {
+        } else if (const FaultHits hits = nested_.hits_at(site);
+                   const auto cause = why_unstarted(step, hits, allocates)) {
             failure = fail(step, *cause);
         } else {
             failure = run_body(step, site, met, hits.drop, seen);
@@ -190,17 +251,18 @@ private:
         if (step.target.count != 0) {
             end_target(step, failure);
         }
+        last_failure_ = failure;
         return seen;
     }
 
-    std::optional<Cause> why_unstarted(const Step& step, FaultHits hits) noexcept {
+    std::optional<Cause> why_unstarted(const Step& step, FaultHits hits, bool allocates) noexcept {
         if (cancelled_[step.member_of()]) {
             return Cause::cancelled;
         }
         if (hits.throws) {
             return Cause::injected;
         }
-        if (hits.allocation && step.target.count != 0 && step.target.mode == AccessMode::overwrite) {
+        if (hits.allocation && (allocates || (!step.target.is_object() && step.target.mode == AccessMode::overwrite))) {
             return Cause::out_of_memory;
         }
         if (step.uses_buffers() && (is_unwritten(step.source) || is_unwritten(step.target))) {
@@ -212,25 +274,19 @@ private:
     std::uint32_t run_body(const Step& step, FaultSite site, std::uint32_t met, bool dropped, Observation& seen) {
         ++coverage_.ran;
         coverage_.asynchronous += step.has(async) ? 1 : 0;
+        coverage_.coroutines += step.has(awaits | forks) ? 1 : 0;
         std::uint64_t hash = step.id;
         if (met != healthy) {
             hash = fold(hash, failures_[met].blame.observed(program_.racing));
         }
-        if (step.has(nests)) {
-            hash = nest(site, hash, nested_depth(step));
-        }
-        if (step.has(loops)) {
-            std::uint64_t sum = 0;
-            for (std::size_t index = 0; index < loop_length; ++index) {
-                sum += fold(hash, index);
-            }
-            hash = sum;
-        }
+        hash = nested_.run(step, site, hash);
         if (step.has(cancels)) {
             cancelled_[step.group] = true;
         }
         if (step.uses_buffers()) {
             ++coverage_.on_buffers;
+            coverage_.on_grids += step.has(on_grid) ? 1 : 0;
+            coverage_.on_objects += !step.has(reduces) && (step.source.is_object() || step.target.is_object()) ? 1 : 0;
             coverage_.on_devices += step.has(on_device) ? 1 : 0;
             coverage_.on_boxes += step.source.is_box() || step.target.is_box() ? 1 : 0;
             coverage_.on_aliases += step.source.wrap != Wrap::first || step.target.wrap != Wrap::first ? 1 : 0;
@@ -256,26 +312,12 @@ private:
         return healthy;
     }
 
-    std::uint64_t nest(FaultSite site, std::uint64_t value, unsigned depth) {  // NOLINT(misc-no-recursion): shallow
-        const unsigned count = nested_count(value);
-        coverage_.nested += count;
-        for (unsigned index = 0; index < count; ++index) {
-            const FaultSite child = next_site(site);
-            if (hits_at(child).throws) {
-                ++coverage_.injected;
-                return ~value;
-            }
-            value = index == 0 && depth > 0 ? nest(child, fold(value, index), depth - 1) : fold(value, index);
-        }
-        return value;
-    }
-
     Observation act(const Step& step) {
         switch (step.action) {
             case Action::wait:
                 return step.uses_buffers() ? wait(step.target) : wait(step.touch_list[0]);
             case Action::on_ready:
-                next_site(outside_);
+                nested_.next_site(outside_);
                 return wait(step.touch_list[0]);
             case Action::wait_all:
                 return take_unseen(0);
@@ -283,7 +325,8 @@ private:
                 cancelled_[step.group] = false;
                 return take_unseen(step.group);
             case Action::host_read:
-                return host_read(step);
+            case Action::host_write:
+                return guard(step);
             case Action::clear_error:
                 if (step.uses_buffers()) {
                     heal(step.target);
@@ -301,10 +344,12 @@ private:
                 heal_buffer(step.target.buffer);
                 break;
             case Action::renew_buffer:
-                buffers_[step.target.buffer] = {};
+                buffers_[step.target.buffer].fill({.health = {}, .written = step.has(zeros)});
                 break;
             case Action::push:
             case Action::cancel:
+            case Action::scope:
+            case Action::replay:
                 break;
         }
         return nothing_seen;
@@ -341,15 +386,26 @@ private:
         return seen;
     }
 
-    // It is an operation, and a wait for that.
-    Observation host_read(const Step& step) {
+    // A guard is an operation, and a wait for that. One that writes fills what is unwritten with zeros.
+    Observation guard(const Step& step) {
         ++coverage_.waits;
-        const FaultHits hits = hits_at(next_site(outside_), "host_read");
-        if (const std::uint32_t met = begin(step.source, AccessMode::read); met != healthy) {
-            return report(met);
+        const bool writes = step.action == Action::host_write;
+        const Patch& patch = writes ? step.target : step.source;
+        const FaultHits hits = nested_.hits_at(nested_.next_site(outside_), writes ? "host_write" : "host_read");
+        std::uint32_t failure = begin(patch, patch.mode);
+        if (failure == healthy && (hits.throws || is_unwritten(step.source))) {
+            failure = fail(step, hits.throws ? Cause::injected : Cause::unwritten);
         }
-        const auto cause = why_unstarted(step, hits);
-        return cause ? report(fail(step, *cause)) : saw(hash_cells(step.source, 0));
+        end_target(step, failure);
+        if (failure != healthy) {
+            return report(failure);
+        }
+        const Observation seen = saw(hash_cells(patch, 0));
+        step.target.for_each_cell([&](unsigned offset) {
+            ++cell(patch, offset).value;
+            cell(patch, offset).written = true;
+        });
+        return seen;
     }
 
     // Rule 9. Group 0: all.
@@ -368,16 +424,17 @@ private:
     std::array<Value, max_variables + group_count> values_{};
     std::array<Health, max_variables + group_count> variables_{};
     std::array<std::uint64_t, max_variables + group_count> versions_{};
-    std::array<std::array<Cell, cells_per_buffer>, buffer_count> buffers_{};
+    std::array<std::array<Cell, cells_per_buffer>, partial_buffer + 1> buffers_{};
     std::array<std::size_t, group_count + 1> seen_up_to_{};
     std::vector<Failure> failures_;
+    std::uint32_t last_failure_ = healthy;  // What the last body has left in all that it writes.
     FaultSite outside_;
     std::optional<Mismatch> mismatch_;
     const Program& program_;
     const Record& record_;
     Coverage& coverage_;
     std::array<bool, group_count + 1> cancelled_{};
-    const bool injects_;
+    NestedModel nested_;
 };
 
 }  // namespace

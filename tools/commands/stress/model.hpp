@@ -21,6 +21,12 @@ struct Coverage {
     std::uint64_t on_devices = 0;
     std::uint64_t on_boxes = 0;
     std::uint64_t on_aliases = 0;  // Through a wrap that overlaps another.
+    std::uint64_t on_grids = 0;
+    std::uint64_t on_objects = 0;
+    std::uint64_t coroutines = 0;
+    std::uint64_t forks = 0;
+    std::uint64_t reductions = 0;
+    std::uint64_t launches = 0;
     std::uint64_t racing = 0;
     std::uint64_t waits = 0;
 };

@@ -3,8 +3,11 @@
 
 #include <cstdint>
 #include <rwflow/faults.hpp>
+#include <span>
 #include <string>
 #include <vector>
+
+#include "engine/base/fold.hpp"
 
 namespace rwflow::stress {
 
@@ -15,8 +18,20 @@ inline constexpr Observation nothing_seen = 0;
 /// A body found more operations inside a counted resource than that has units.
 inline constexpr Observation overcrowded = 2;
 
+/// In place of the closing `wait_all`: objects were destroyed more often than they were made, or less often.
+inline constexpr Observation miscounted = 4;
+
 /// A hash of the data that a body or a wait saw.
 constexpr Observation saw(std::uint64_t hash) noexcept { return hash >> 2U | 1U; }
+
+/// What the end of a `Scope` finds that its bodies have seen.
+inline Observation saw_all(std::span<const Observation> words) noexcept {
+    std::uint64_t hash = 0;
+    for (const Observation word : words) {
+        hash = detail::fold(hash, word);
+    }
+    return saw(hash);
+}
 
 enum class Cause : std::uint8_t { thrown, abandoned, other, cancelled, injected, out_of_memory, unwritten, unstarted };
 

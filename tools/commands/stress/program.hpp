@@ -8,14 +8,18 @@
 // - A group's members read the group's variable, and the operation that cancels it writes that variable.
 // - `on_ready` sees an error at a time of its own, so it is in no program that waits for groups.
 // - A body fails before it writes. An asynchronous one can be made to fail later, so it overwrites no buffer.
+// - A failed `submit` may leave an object without a value. So no `always` step names an object, and none is cleared.
+// - A replay has no commutes, since it orders them as writes.
 // - Poison at an address ends with its last wrap. So one wrap of each array is kept, or else its errors are cleared.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <rwflow/options.hpp>
 #include <rwflow/var.hpp>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "engine/base/cpu.hpp"
@@ -29,9 +33,16 @@ inline constexpr unsigned max_variables = 128;
 inline constexpr unsigned group_count = 2;  // Numbered from 1.
 inline constexpr unsigned buffer_count = 6;
 inline constexpr unsigned array_count = 2;  // In a program that wraps, so many of the buffers are arrays of its own.
+/// Steps name an object as a buffer of one cell. The objects' numbers come after those of the buffers.
+inline constexpr unsigned object_count = 3;
 /// The bytes of one cell are always used together. In some programs a cell is one byte.
 inline constexpr unsigned cells_per_buffer = 64;
+inline constexpr unsigned max_cell_bytes = 64;
 inline constexpr unsigned second_wrap_first_cell = 8;
+
+inline std::string name_of_buffer(unsigned buffer) {
+    return buffer < buffer_count ? 'b' + std::to_string(buffer) : 'o' + std::to_string(buffer - buffer_count);
+}
 
 struct Touch {
     std::uint8_t variable = 0;
@@ -60,6 +71,7 @@ struct Patch {
     std::array<Axis, 2> axes{};
 
     [[nodiscard]] bool is_box() const noexcept { return axes[0].count > 1 || axes[1].count > 1; }
+    [[nodiscard]] bool is_object() const noexcept { return count != 0 && buffer >= buffer_count; }
     /// From its first cell to its last.
     [[nodiscard]] unsigned span() const noexcept {
         return count + axes[0].stride * (axes[0].count - 1U) + axes[1].stride * (axes[1].count - 1U);
@@ -98,13 +110,16 @@ enum class Action : std::uint8_t {
     cancel,       // From outside, and so only in a racing program.
     clear_error,  // Of its target, or else its first touch.
     clear_every_error,
-    renew_buffer,  // Drop the target's buffer, and make another.
+    renew_buffer,  // Drop the target's buffer or object, and make another.
     rewrap,        // Drop every wrap of the target's array, wrap it again, and clear its errors.
     host_read,
     on_ready,
+    host_write,  // It hashes the target, and adds 1 to each cell.
+    scope,       // A `Scope` around its block. It then looks at what those bodies saw.
+    replay,      // Captures its block, and launches that.
 };
 
-enum Trait : std::uint16_t {
+enum Trait : std::int32_t {
     async = 1U << 0U,
     finishes_at_once = 1U << 1U,  // With `async`: in its body, not on another thread.
     abandons = 1U << 2U,          // With `async`: drops its `Completion`.
@@ -120,10 +135,16 @@ enum Trait : std::uint16_t {
     on_device = 1U << 12U,
     copies =
         1U << 13U,  // To a target of the same shape in another buffer. With `on_device`, on the GPU if there is one.
-    tries = 1U << 14U,  // `try_push` first, unless it is asynchronous or on buffers.
-    loops = 1U << 15U,  // Its body calls `parallel_for`.
+    tries = 1U << 14U,    // `try_push` first, unless it is asynchronous or on buffers.
+    loops = 1U << 15U,    // Its body calls `parallel_for`.
+    awaits = 1U << 16U,   // Its body is a coroutine, which pushes coroutines and awaits them.
+    forks = 1U << 17U,    // Its body is a coroutine, which forks a tree of tasks.
+    on_grid = 1U << 18U,  // Its target is a box of a `Grid`, and its source the same box, with or without a halo.
+    reduces = 1U << 19U,  // Into its target.
+    zeros = 1U << 20U,    // Of `renew_buffer`.
+    repeats = 1U << 21U,  // Of `replay`: by `repeat`, not by `launch`.
 };
-inline constexpr unsigned trait_count = 16;
+inline constexpr unsigned trait_count = 22;
 
 struct Step {
     std::uint32_t id = 0;  // Survives shrinking. It is the line number of the push, by which errors name it.
@@ -131,14 +152,27 @@ struct Step {
     std::uint8_t touch_count = 0;  // Of different variables. A push on buffers has one.
     std::int8_t priority = 0;
     std::uint8_t group = 0;
-    std::uint16_t traits = 0;
+    std::uint32_t traits = 0;
     Patch source{};
     Patch target{};
     std::array<Touch, 7> touch_list{};
+    std::uint8_t block = 0;  // Of a `scope` or a `replay`: up to so many of the pushes that follow it.
+    std::uint8_t launches = 0;
 
     [[nodiscard]] bool has(unsigned any_of) const noexcept { return (traits & any_of) != 0; }
     [[nodiscard]] std::span<const Touch> touches() const noexcept { return {touch_list.data(), touch_count}; }
     [[nodiscard]] bool uses_buffers() const noexcept { return source.count != 0 || target.count != 0; }
+    [[nodiscard]] bool writes() const noexcept {
+        return target.count != 0 ||
+               std::ranges::any_of(touches(), [](Touch each) { return each.mode != AccessMode::read; });
+    }
+    /// Its result takes the place of the target.
+    [[nodiscard]] bool submits() const noexcept { return source.is_object() && target.is_object(); }
+    [[nodiscard]] bool can_be_captured() const noexcept {
+        return group == 0 && !has(tries) && !submits() && source.wrap == Wrap::first && target.wrap == Wrap::first &&
+               target.mode != AccessMode::commute &&
+               std::ranges::find(touches(), AccessMode::commute, &Touch::mode) == touches().end();
+    }
     /// The cells that are both in its source and in its target.
     [[nodiscard]] std::uint64_t shared_cells() const noexcept {
         return source.buffer == target.buffer ? source.cells() & target.cells() : 0;
@@ -154,6 +188,8 @@ struct Program {
     bool racing = false;  // Otherwise the pushers take turns.
     bool has_buffers = false;
     bool wraps = false;
+    bool has_objects = false;
+    bool has_reductions = false;
     unsigned cell_bytes = 1;
     bool budgeted = false;  // Every memory space has just the room that the serial run needs.
     bool pooled = true;
@@ -166,6 +202,21 @@ struct Program {
     [[nodiscard]] bool is_array(unsigned buffer) const noexcept { return wraps && buffer < array_count; }
     [[nodiscard]] bool is_spawned(std::size_t at) const noexcept {
         return at != 0 && at < steps.size() && steps[at - 1].has(spawns) && steps[at].action == Action::push;
+    }
+    /// Where the steps of a pusher begin, unless the program is racing.
+    [[nodiscard]] std::size_t start_of_turn(unsigned pusher) const noexcept { return steps.size() * pusher / pushers; }
+    /// For a `scope` or a `replay`. A block ends with the turn of its pusher at the latest.
+    [[nodiscard]] std::size_t end_of_block(std::size_t at) const noexcept {
+        unsigned next = 1;
+        while (start_of_turn(next) <= at) {
+            ++next;
+        }
+        std::size_t end = at + 1;
+        while (end < std::min(start_of_turn(next), at + 1 + steps[at].block) && steps[end].action == Action::push &&
+               (steps[at].action == Action::scope || steps[end].can_be_captured())) {
+            ++end;
+        }
+        return end;
     }
 };
 
@@ -201,5 +252,19 @@ inline constexpr std::size_t loop_length = 64;
 /// A body that nests pushes so many writers of a value of its own. The first of them nests in turn, down to a depth.
 inline unsigned nested_count(std::uint64_t value) noexcept { return 1 + static_cast<unsigned>(value % 3); }
 inline unsigned nested_depth(const Step& step) noexcept { return step.id % 3; }
+
+/// The tree of a body that forks. Each task has a key. A leaf awaits an input, unless that is `fork_inputs`.
+inline constexpr unsigned fork_inputs = 3;
+inline unsigned fork_depth(const Step& step) noexcept { return 1 + step.id % 3; }
+inline unsigned branch_count(std::uint64_t key) noexcept { return std::array{2U, 2U, 3U, 2U, 1U, 4U, 2U, 0U}[key % 8]; }
+inline bool branch_catches(unsigned depth) noexcept { return depth == 2; }
+inline unsigned input_of_leaf(std::uint64_t key) noexcept { return static_cast<unsigned>(key % (fork_inputs + 1)); }
+inline bool leaf_fails(std::uint64_t key) noexcept { return (key >> 8U) % 16 == 0; }
+
+/// Each cell of a partial result starts so. The fold is neither commutative nor associative.
+inline constexpr std::uint8_t reduction_identity = 7;
+inline std::uint8_t combine_cells(std::uint8_t total, std::uint8_t partial) noexcept {
+    return static_cast<std::uint8_t>(3 * total + (partial ^ total >> 3U));
+}
 
 }  // namespace rwflow::stress

@@ -9,7 +9,7 @@ namespace {
 using cli::concat;
 using cli::Json;
 
-constexpr std::array<std::pair<const char*, std::uint64_t Coverage::*>, 13> counts{
+constexpr std::array<std::pair<const char*, std::uint64_t Coverage::*>, 19> counts{
     {{"ran", &Coverage::ran},
      {"skipped", &Coverage::skipped},
      {"failed", &Coverage::failed},
@@ -21,6 +21,12 @@ constexpr std::array<std::pair<const char*, std::uint64_t Coverage::*>, 13> coun
      {"on_devices", &Coverage::on_devices},
      {"on_boxes", &Coverage::on_boxes},
      {"on_aliases", &Coverage::on_aliases},
+     {"on_grids", &Coverage::on_grids},
+     {"on_objects", &Coverage::on_objects},
+     {"coroutines", &Coverage::coroutines},
+     {"forks", &Coverage::forks},
+     {"reductions", &Coverage::reductions},
+     {"launches", &Coverage::launches},
      {"racing", &Coverage::racing},
      {"waits", &Coverage::waits}}};
 

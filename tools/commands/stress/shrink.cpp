@@ -52,6 +52,7 @@ struct Shrinker {
             attempt(best.steps[at].has(trait), [&](Program& program) { program.steps[at].traits ^= trait; });
         }
         attempt(best.steps[at].priority != 0, [&](Program& program) { program.steps[at].priority = 0; });
+        attempt(best.steps[at].launches > 1, [&](Program& program) { --program.steps[at].launches; });
         for (std::size_t count = best.steps[at].touch_count; count > 1; --count) {
             attempt(true, [&](Program& program) {
                 Step& step = program.steps[at];
