@@ -67,7 +67,7 @@ std::string text_of(Observation word, bool is_push) {
     if (word == miscounted) {
         return "an object that was not destroyed exactly once";
     }
-    if ((word & Blame::tag) == 0) {
+    if (is_push || (word & Blame::tag) == 0) {  // The sum of several launches may have any bit.
         return concat("data with the hash ", std::hex, word);
     }
     constexpr std::array causes{

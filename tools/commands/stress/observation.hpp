@@ -16,10 +16,10 @@ using Observation = std::uint64_t;
 /// A body did not run, or a step has nothing to see.
 inline constexpr Observation nothing_seen = 0;
 /// A body found more operations inside a counted resource than that has units.
-inline constexpr Observation overcrowded = 2;
+inline constexpr Observation overcrowded = (Observation{1} << 62U) + 2;  // No sum of a few small hashes.
 
 /// In place of the closing `wait_all`: objects were destroyed more often than they were made, or less often.
-inline constexpr Observation miscounted = 4;
+inline constexpr Observation miscounted = overcrowded + 2;
 
 /// A hash of the data that a body or a wait saw.
 constexpr Observation saw(std::uint64_t hash) noexcept { return hash >> 2U | 1U; }
