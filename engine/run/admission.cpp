@@ -1,6 +1,4 @@
 // The part of `Tracking` that makes a pusher wait for room (rule 13).
-#include <unordered_set>
-
 #include "engine/base/scope_exit.hpp"
 #include "engine/run/capture.hpp"
 #include "engine/run/core.hpp"
@@ -25,17 +23,14 @@ bool is_under_way(const Operation& operation) noexcept {
 }  // namespace
 
 Survey Tracking::survey() const {
-    std::unordered_set<const Operation*> waiting;
-    for (const Blocked& each : core_.waiting.blocked()) {
-        waiting.insert(each.operation);
-    }
+    core_.waiting.index_blocked();
     Survey found{.last_seq = shards_.last_seq()};
     shards_.for_each_live([&](const Operation& operation) {
         if (operation.kind == Kind::body && !operation.ended()) {
             ++found.pending;
             found.pending_to_horizon += operation.seq <= core_.back_pressure.horizon() ? 1 : 0;
             found.body_runs |= is_under_way(operation) && operation.starved.load(std::memory_order_relaxed) == 0 &&
-                               !waiting.contains(&operation);
+                               !core_.waiting.is_blocked(operation);
         }
         return true;
     });

@@ -210,8 +210,10 @@ Outlook Waiting::outlook(const Operation& starved, std::uint64_t& horizon) {
     return find_outlook(starved, horizon, blocked_, core_.shards(), core_.claims);
 }
 
+void Waiting::index_blocked() { blocked_.index(core_.shards().target()); }
+
 std::vector<Blocked> Waiting::blocked() {
-    blocked_.index(core_.shards().target());
+    index_blocked();
     return blocked_.all();
 }
 

@@ -90,6 +90,9 @@ public:
     Outlook outlook(const Operation& starved, std::uint64_t& horizon);
     /// Under the graph's lock: the operations whose bodies wait without a deadline.
     [[nodiscard]] std::vector<Blocked> blocked();
+    /// The same for one operation, after `index_blocked`.
+    [[nodiscard]] bool is_blocked(const Operation& operation) const noexcept { return blocked_.contains(operation); }
+    void index_blocked();
     void recover_in_child() noexcept;
 
 private:
@@ -102,7 +105,8 @@ private:
     void report(const Coverage& coverage);
     void set_horizon(Coverage& coverage) const noexcept;
     bool enter_task(Edit& edit, OpenWait& wait, Operation* step, std::uint64_t variable = 0);
-    bool enter_task(OpenWait& wait, const Access& access);
+    static bool enter_task(OpenWait& wait, Variable& variable, const Region* part, AccessMode mode);
+    static void end_task(OpenWait& wait, const Variable& variable);
     void leave_task(OpenWait& wait) noexcept;
     void check_for_own_hold(Graph& graph, Operation& step, bool blocks);
     void block(Signal& signal, const Blocked& wait, bool may_help, Deadline deadline, const Errands& errands);

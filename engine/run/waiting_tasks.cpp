@@ -29,28 +29,33 @@ void Waiting::leave_task(OpenWait& wait) noexcept {
     }
 }
 
-// Each local takes room in every task that is suspended, so there are few.
+// Each local and temporary takes room in every task that is suspended, so there are few.
 Task<> Waiting::ready(Var handle, const Region* part, AccessMode mode) {
     OpenWait wait;
     Suspension suspension{wait.waiter.signal};
     wait.waiter.suspension = &suspension;
-    if (Internals::state(handle)->core->waiting.enter_task(wait,
-                                                           Internals::access(*Internals::state(handle), mode, part))) {
+    if (enter_task(wait, *Internals::state(handle), part, mode)) {
         co_await Suspension::Awaiter{suspension};
     }
-    Core& core = *Internals::state(handle)->core;
-    core.waiting.leave_task(wait);
-    core.shards().addresses.note_wait();
-    core.waiting.report(*Internals::state(handle), wait.waiter.poison);
+    end_task(wait, *Internals::state(handle));
 }
 
-bool Waiting::enter_task(OpenWait& wait, const Access& access) {
-    Edit edit{core_.tracking};
-    Operation* const step = edit.graph().add_wait({&access, 1}, wait.waiter.tagged_address());
-    if (step == nullptr && core_.failures.any_poison()) {
-        wait.waiter.poison = core_.failures.find_poison(std::span{&access, 1});
+void Waiting::end_task(OpenWait& wait, const Variable& variable) {
+    Waiting& self = variable.core->waiting;
+    self.leave_task(wait);
+    self.core_.shards().addresses.note_wait();
+    self.report(variable, wait.waiter.poison);
+}
+
+bool Waiting::enter_task(OpenWait& wait, Variable& variable, const Region* part, AccessMode mode) {
+    Core& core = *variable.core;
+    const std::array access{Internals::access(variable, mode, part)};
+    Edit edit{core.tracking};
+    Operation* const step = edit.graph().add_wait(access, wait.waiter.tagged_address());
+    if (step == nullptr && core.failures.any_poison()) {
+        wait.waiter.poison = core.failures.find_poison(access);
     }
-    return enter_task(edit, wait, step, Internals::variable(access)->id);
+    return core.waiting.enter_task(edit, wait, step, variable.id);
 }
 
 // The rounds are those of `await_ended`.

@@ -14,10 +14,10 @@ from xml.etree import ElementTree
 PROGRAM = Path(os.environ["RWFLOW_PROGRAM"])
 PATTERNS = ["chain", "wide", "fanout", "stencil", "random", "cholesky", "eager", "roundtrip", "wakeup", "metg"]
 SCALING = ["crowding", "idle", "lifetime", "growth", "latency", "pushers", "shards", "sharing", "views"]
-SCALING += ["piles", "footprint", "backlog"]
+SCALING += ["piles", "footprint", "backlog", "recursion", "suspended", "heat", "gradients"]
 UPDATE = Path(__file__).resolve().parents[2] / "tools/bench/page/update.py"
 OWN = {"rwflow", "rwflow-buffers"}
-OTHER_DRIVERS = {"long-chain", "gpu", "scaling", "tracing"}
+OTHER_DRIVERS = {"long-chain", "gpu", "programs", "scaling", "tracing"}
 
 
 class BenchTest(unittest.TestCase):
@@ -240,6 +240,7 @@ class Page(ScriptedTest):
         self.driver("tbb", 'case "$1" in wide) echo result 80;; metg) echo result inf;; *) echo result 400;; esac')
         self.driver("factor-rwflow", "echo result 4e7")
         self.driver("scaling", "echo result 12")
+        self.driver("programs", "echo result 1.2 10 12")
         self.driver("long-chain", "echo result 5000000")
         self.update()
         page = self.page()
@@ -253,6 +254,8 @@ class Page(ScriptedTest):
             "| `wide` | Bare variables | **100** ±0% | 400 ±0% | 0.25 |",
             "| 256 | 2,048 | **71.6** ±0% | - |",
             "| Variables | 12.0 ±0% (missed) | ≤ 11 |",
+            "| 128 x 128 | 1.20 ±0% | ≤ 1.5 | 10.00 | 12.00 |",
+            "| 1,024 x 1,024 | 1.20 ±0% (missed) | ≤ 1 | 10.00 | 12.00 |",
             "**Not installed:** libgomp, libomp, StarPU, Taskflow.",
         ]:
             self.assertIn(line, page)

@@ -82,6 +82,11 @@ endif
 test('example of a framework', executable('framework_example', '../../examples/framework.cpp',
   dependencies: rwflow_shared, override_options: test_options), suite: 'embedding', timeout: 120)
 
+foreach example : ['heat', 'conjugate_gradients']
+  test('example ' + example, executable(example + '_example', '../../examples' / example + '.cpp',
+    dependencies: rwflow_shared, override_options: test_options), suite: ['embedding', 'release-only'], timeout: 120)
+endforeach
+
 add_languages('c', native: false)
 test('C API', executable('c_api_test', 'c_api_test.c', dependencies: rwflow_shared, link_language: 'cpp',
   override_options: test_options + ['c_std=c11']), suite: 'embedding', timeout: 120)

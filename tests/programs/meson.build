@@ -46,6 +46,7 @@ programs = {
       'storage/pending_bytes_test.cpp': {},
       'storage/random_buffers_test.cpp': {},
       'storage/reduce_test.cpp': {},
+      'storage/solvers_test.cpp': {},
       'storage/views_test.cpp': {},
       'unit/pool_real_lifetimes_test.cpp': {'suite': ['data', 'one-thread'], 'env': data_folder},
       'unit/pool_test.cpp': {},

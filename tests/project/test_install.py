@@ -11,6 +11,8 @@ from installation import BUILD, CC, CXX, PRIMES, ROOT, Installed, build_option
 SHARED_BETWEEN_LIBRARIES = {"ForkParticipant", "describe", "handle_watch", "quote"}
 SHARED_BETWEEN_LIBRARIES |= {
     "Log",
+    "Tracking",
+    "Waiting",
     "bind_this_thread",
     "cpus_of_thread",
     "find_launcher",

@@ -18,14 +18,14 @@ std::vector<std::string> peer_environment(const std::filesystem::path& scratch_f
 
 }  // namespace
 
-Driver own_driver(std::string_view name, int timeout_seconds) {
+Driver own_driver(std::string_view name, int timeout_seconds, std::vector<std::string> environment) {
     const auto program = find_driver(name);
     if (!program) {
         throw std::runtime_error{"cannot measure: the program \"bench-" + std::string{name} +
                                  "\" is missing. In a checkout, \"tools/run bench\" builds it; "
                                  "\"meson install\" puts it in libexec/rwflow."};
     }
-    return {.program = *program, .timeout_seconds = timeout_seconds};
+    return {.program = *program, .default_environment = std::move(environment), .timeout_seconds = timeout_seconds};
 }
 
 Field assemble_field(const std::vector<RuntimeTraits>& peers, const std::filesystem::path& scratch_folder,

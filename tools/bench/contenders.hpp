@@ -62,7 +62,7 @@ struct Field {
 
 /// A driver that every build has.
 /// @throws std::runtime_error  if it is missing, and says how to build it.
-Driver own_driver(std::string_view name, int timeout_seconds);
+Driver own_driver(std::string_view name, int timeout_seconds, std::vector<std::string> environment = {});
 
 /// rwflow, and those of `peers` whose drivers start. Peers keep their files in `scratch_folder`.
 /// A driver's name is `prefix` and then its contender's.

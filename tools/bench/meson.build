@@ -139,6 +139,14 @@ foreach driver : drivers
     install: true,
     install_dir: driver_dir)
 endforeach
+openmp = dependency('openmp', required: false)
+tbb = dependency('tbb', required: false, method: 'pkg-config', include_type: 'system')
+if not sanitized and openmp.found() and tbb.found()
+  bench_drivers += executable('bench-programs', 'programs/main.cpp', 'programs/solvers.cpp', 'programs/tasks.cpp',
+    dependencies: [rwflow_internal, openmp, tbb],
+    install: true,
+    install_dir: driver_dir)
+endif
 tracing_driver = executable('bench-tracing', 'drivers/tracing.cpp',
   link_with: harness_library, dependencies: rwflow_internal)
 if have_cuda

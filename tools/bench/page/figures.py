@@ -19,8 +19,10 @@ DYNAMIC = [*GRAPHS, "eager", "roundtrip", "wakeup", "metg"]
 CAPTURED = [f"captured-{name}" for name in GRAPHS]
 SCALING = ["views", "pushers", "shards", "crowding", "growth", "idle", "lifetime", "latency", "sharing"]
 SCALING += ["piles", "footprint", "backlog"]
+PROGRAMS = ["recursion", "suspended", "heat", "gradients"]
 # The sections of the page, each of which can be measured alone, and their parts of `rwflow bench`.
 SECTIONS = {"pushes": [*DYNAMIC, "captured"], "factor": ["factor"], "scaling": [*SCALING, "memory"]}
+SECTIONS["programs"] = PROGRAMS
 
 
 def peers(runtimes: Json) -> list[str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from figures import BUFFERS, CAPTURED, DYNAMIC, RUNTIMES, SCALING, Json, gflops, peers, reached
+from figures import BUFFERS, CAPTURED, DYNAMIC, PROGRAMS, RUNTIMES, SCALING, Json, gflops, peers, reached
 
 # The cells of the ratios in a pattern's row, from its name and the JSON that holds them.
 RatioCells = Callable[[str, Json], list[str]]
@@ -158,6 +158,21 @@ def scaling(run: Json) -> str:
     return table(["Part", "Case", "Figure", "Target"], rows) + "\n\n" + conditions(run, rounds)
 
 
+def programs(run: Json) -> str:
+    rows = []
+    for name in PROGRAMS:
+        part = run["scaling"][name]
+        for index, case in enumerate(part["cases"].values()):
+            figure = f"{case['median']:,.{part['decimals']}f}{spread(case) if case['median'] > 0 else ''}"
+            figure += "" if case["meets_target"] else " (missed)"
+            times = [f"{case[key]:,.2f}" if key in case else "" for key in ("base_ns", "varied_ns")]
+            title = f"`{name}`: {part['title']}" if index == 0 else ""
+            rows.append([title, case["description"], figure, f"≤ {case['at_most']:,g}", *times])
+    rounds = len(run["scaling"]["recursion"]["cases"]["tasks"]["samples"])
+    header = ["Part", "Case", "Figure", "Target", "The peer, ns", "rwflow, ns"]
+    return table(header, rows) + "\n\n" + conditions(run, rounds)
+
+
 def headline(run: Json) -> str:
     def line(name: str, own: str, title: str) -> list[str]:
         times = reached(run["patterns"][name])
@@ -185,4 +200,5 @@ BLOCKS = {
     "pushes": [(PAGE, dynamic), (PAGE, captured), ("README.md", headline)],
     "factor": [(PAGE, factor)],
     "scaling": [(PAGE, scaling)],
+    "programs": [(PAGE, programs)],
 }

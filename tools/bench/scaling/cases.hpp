@@ -28,6 +28,20 @@ std::string pushers(const Setting& setting);
 std::string shards(const Setting& setting);
 std::string views(const Setting& setting);
 
+using Measure = std::string (*)(const Setting&);
+
+/// Answers the command line `DRIVER PART CASE OPS WORKERS`.
+inline std::string answer_case(const std::vector<std::string>& words,
+                               std::initializer_list<std::pair<std::string_view, Measure>> parts) {
+    constexpr int least_ops = 10;
+    for (const auto& [name, measure] : parts) {
+        if (words.size() == 5 && words[1] == name && std::stoi(words[3]) >= least_ops && std::stoi(words[4]) > 0) {
+            return measure({words[2], std::stoi(words[3]), std::stoi(words[4])});
+        }
+    }
+    refuse_arguments();
+}
+
 /// Nanoseconds for each unit of work.
 struct Pair {
     double base_ns = 0;

@@ -326,27 +326,20 @@ std::string sharing(const Setting& setting) {
 }
 
 std::string answer(const std::vector<std::string>& words) {
-    const std::array<std::pair<std::string_view, std::string (*)(const Setting&)>, 12> parts{{
-        {"crowding", crowding},
-        {"idle", idle},
-        {"lifetime", lifetime},
-        {"growth", growth},
-        {"latency", latency},
-        {"pushers", pushers},
-        {"shards", shards},
-        {"sharing", sharing},
-        {"views", views},
-        {"piles", piles},
-        {"footprint", footprint},
-        {"backlog", backlog},
-    }};
-    for (const auto& [name, measure] : parts) {
-        if (words.size() == 5 && words[1] == name && std::stoi(words[3]) >= ops_per_working_op &&
-            std::stoi(words[4]) > 0) {
-            return measure({words[2], std::stoi(words[3]), std::stoi(words[4])});
-        }
-    }
-    refuse_arguments();
+    return answer_case(words, {
+                                  {"crowding", crowding},
+                                  {"idle", idle},
+                                  {"lifetime", lifetime},
+                                  {"growth", growth},
+                                  {"latency", latency},
+                                  {"pushers", pushers},
+                                  {"shards", shards},
+                                  {"sharing", sharing},
+                                  {"views", views},
+                                  {"piles", piles},
+                                  {"footprint", footprint},
+                                  {"backlog", backlog},
+                              });
 }
 
 }  // namespace

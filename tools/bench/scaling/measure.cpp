@@ -22,6 +22,7 @@ struct ScalingPart {
     int decimals;
     std::optional<double> at_least{};
     std::optional<double> at_most{};
+    const char* driver = "scaling";
 };
 
 constexpr std::array<ScalingPart, scaling_parts.size()> all_parts{{
@@ -37,6 +38,10 @@ constexpr std::array<ScalingPart, scaling_parts.size()> all_parts{{
     {"piles", "Time for a pile ten times as large, over that for the small one", 1, {}, 12},
     {"footprint", "Peak memory for a pile ten times as large, over that for the small one", 1, {}, 12},
     {"backlog", "The most pending bytes, over their limit", 2, {}, 1.25},
+    {"recursion", "Time for Fibonacci, over that of oneTBB", 2, {}, {}, "programs"},
+    {"suspended", "What 100,000 suspended bodies take", 0, {}, {}, "programs"},
+    {"heat", "Time of the heat solver, over that of OpenMP", 2, {}, {}, "programs"},
+    {"gradients", "Time of conjugate gradients, over that of OpenMP", 2, {}, {}, "programs"},
 }};
 
 /// The numbers of a driver's result. Only a ratio comes with the two times, in nanoseconds for an operation.
@@ -46,6 +51,7 @@ struct ScalingCase {
     std::string_view part;
     const char* name;
     const char* description;
+    std::optional<double> at_most{};  // In place of the target of its part.
     Samples samples{};
 };
 
@@ -88,6 +94,16 @@ std::vector<ScalingCase> all_cases() {
         {"views", "pending-kept", "On a kept slice, beside pending ones"},
         {"views", "pending-new", "On a new slice, beside pending ones"},
         {"backlog", "slow", "Behind a body of some seconds"},
+        {"recursion", "tasks", "On Task and all", 0.5},
+        {"recursion", "waits", "With pushes and blocking waits", 3},
+        {"suspended", "bytes", "Bytes each, beside the body's frame", 1000},
+        {"suspended", "threads", "Threads beside the workers", 0},
+        {"heat", "128", "128 x 128", 1.5},
+        {"heat", "1024", "1,024 x 1,024", 1},
+        {"heat", "4096", "4,096 x 4,096, which is larger than the cache", 0.67},
+        {"gradients", "128", "128 x 128 unknowns", 1.5},
+        {"gradients", "1024", "1,024 x 1,024 unknowns", 1},
+        {"gradients", "2048", "2,048 x 2,048 unknowns", 1},
     };
     for (const std::string_view part : {"piles", "footprint"}) {
         cases.insert(cases.end(), {{part, "waiting-bodies", "Bodies that wait for the blocking lane"},
@@ -117,18 +133,21 @@ Json report_case(const ScalingPart& part, const ScalingCase& each, cli::Result& 
     }
     const double median = each.samples.median(shown);
     const double spread = each.samples.spread(shown);
-    const bool meets_target = median >= part.at_least.value_or(median) && median <= part.at_most.value_or(median);
+    const std::optional<double> at_most = each.at_most ? each.at_most : part.at_most;
+    const bool meets_target = median >= part.at_least.value_or(median) && median <= at_most.value_or(median);
     result.text +=
         concat(std::setw(figure_columns), fixed(median, part.decimals), " ±", std::lround(100 * spread), '%');
     Json::Object json = each.samples.json("", shown);
     json.insert(json.end(), {{"description", each.description},
-                             {"meets_target", part.at_least || part.at_most ? Json{meets_target} : Json{}}});
+                             {"at_most", number_or_null(at_most)},
+                             {"meets_target", part.at_least || at_most ? Json{meets_target} : Json{}}});
     if (each.samples.figure_count() > varied_time) {
         const double base_ns = each.samples.median(base_time);
         const double varied_ns = each.samples.median(varied_time);
         result.text += concat("  (from ", std::llround(base_ns), " to ", std::llround(varied_ns), " ns each)");
         json.insert(json.end(), {{"base_ns", base_ns}, {"varied_ns", varied_ns}});
     }
+    result.text += each.at_most ? concat("  (target: at most ", *each.at_most, ')') : "";
     result.text += meets_target ? "\n" : "  misses the target\n";
     return json;
 }
@@ -156,7 +175,6 @@ Json report_part(const ScalingPart& part, const std::vector<ScalingCase>& cases,
 
 void measure_scaling(const std::vector<std::string_view>& parts, const ComparisonSettings& settings,
                      int timeout_seconds, cli::Result& result) {
-    const Driver driver = own_driver("scaling", timeout_seconds);
     const auto is_chosen = [&](std::string_view part) { return std::ranges::find(parts, part) != parts.end(); };
     std::vector<ScalingCase> cases = all_cases();
     std::erase_if(cases, [&](const ScalingCase& each) { return !is_chosen(each.part); });
@@ -164,14 +182,16 @@ void measure_scaling(const std::vector<std::string_view>& parts, const Compariso
     std::vector<std::vector<Turn>> turns;
     turns.reserve(cases.size());
     for (ScalingCase& each : cases) {
-        turns.push_back({[&](int) {
+        const ScalingPart& part = *std::ranges::find(all_parts, each.part, &ScalingPart::name);
+        const Driver driver = own_driver(part.driver, timeout_seconds, {"OMP_PLACES=cores", "OMP_PROC_BIND=spread"});
+        turns.push_back({[&, driver](int) {
             each.samples.take(driver, {concat(each.part), each.name, concat(settings.ops), concat(settings.workers)},
                               {.may_be_zero = true});
         }});
     }
-    run_rounds("measuring rwflow alone", settings.rounds, turns);
+    run_rounds("measuring single cases", settings.rounds, turns);
 
-    result.text += "\nrwflow alone: " + describe_rounds(settings.rounds) + ".\n";
+    result.text += "\nSingle cases: " + describe_rounds(settings.rounds) + ".\n";
     Json::Object json;
     for (const ScalingPart& part : all_parts) {
         if (is_chosen(part.name)) {

@@ -1,4 +1,5 @@
-// The parts that measure rwflow alone: how it bears more workers, more work, more pushers, neighbours, views and piles.
+// The parts whose cases each give one figure: how rwflow bears more workers, more work, more pushers, neighbours, views
+// and piles, and whole programs beside their forms on oneTBB and OpenMP.
 #pragma once
 
 #include <array>
@@ -10,9 +11,9 @@
 
 namespace rwflow::bench {
 
-inline constexpr std::array<std::string_view, 12> scaling_parts{"crowding", "idle",    "lifetime",  "growth",
-                                                                "latency",  "pushers", "shards",    "sharing",
-                                                                "views",    "piles",   "footprint", "backlog"};
+inline constexpr std::array<std::string_view, 16> scaling_parts{
+    "crowding", "idle",  "lifetime",  "growth",  "latency",   "pushers",   "shards", "sharing",
+    "views",    "piles", "footprint", "backlog", "recursion", "suspended", "heat",   "gradients"};
 
 /// Adds to `result`. A wrong result, a crash or a hang fails the command; a missed target is only reported.
 void measure_scaling(const std::vector<std::string_view>& parts, const ComparisonSettings& settings,
