@@ -14,7 +14,7 @@ namespace heat {
 
 using Plate = rwflow::Grid<double, 2>;
 
-inline constexpr int sweeps_per_round = 16;  // Even, so that a round ends in `u`.
+inline constexpr int sweeps_per_round = 10;  // Even, so that a round ends in `u`.
 
 /// The tiles depend on the plate alone, so the sum has the same bits on any number of workers.
 inline auto tiles_of(const Plate& plate) {

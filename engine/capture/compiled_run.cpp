@@ -170,7 +170,11 @@ void CompiledRun::list_accesses() {
 CompiledRun::~CompiledRun() = default;
 
 void CompiledRun::plan() {
-    Fusion fusion = fuse(dag_, costs_ns_, core_.workers());
+    bool has_priorities = false;
+    for (std::size_t node = 0; node < dag_.size(); ++node) {
+        has_priorities |= sequence_->operations[first_ + node].options.priority != 0;
+    }
+    Fusion fusion = fuse(dag_, costs_ns_, core_.workers(), has_priorities);
     auto made = std::make_unique<Plan>(fusion.bundles.size());
     made->steps.reserve(dag_.size());
     for (Node index = 0; index < made->bundles.size(); ++index) {
@@ -214,7 +218,10 @@ void CompiledRun::plan() {
 Crew* CompiledRun::crew() noexcept {
     try {
         if (plan_->crew == nullptr) {
-            plan_->crew = std::make_unique<Crew>(*this, core_, plan_->fusion, uses_, costs_ns_);
+            std::vector<int> priorities(plan_->bundles.size());
+            std::ranges::transform(plan_->bundles, priorities.begin(),
+                                   [](const Bundle& each) { return each.rank.first; });
+            plan_->crew = std::make_unique<Crew>(*this, core_, plan_->fusion, uses_, costs_ns_, priorities);
         }
         return plan_->crew.get();
     } catch (const std::bad_alloc&) {

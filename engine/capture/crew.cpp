@@ -27,7 +27,8 @@ struct Crew::Seat {
     alignas(2 * cache_line_bytes) std::atomic<Cursor> next{};
 };
 
-Crew::Crew(CompiledRun& run, Core& core, const Fusion& fusion, const Lists<Use>& uses, std::span<const float> costs_ns)
+Crew::Crew(CompiledRun& run, Core& core, const Fusion& fusion, const Lists<Use>& uses, std::span<const float> costs_ns,
+           std::span<const int> priorities)
     : run_{run}, core_{core}, bundles_(fusion.bundles.size()) {
     static constexpr CompoundType seat_type{{}, &Crew::run};
     std::vector<double> bundle_ns(bundles_.size());
@@ -45,7 +46,7 @@ Crew::Crew(CompiledRun& run, Core& core, const Fusion& fusion, const Lists<Use>&
         seat.record.seq = 1;  // Unlike its `origin`, so that it counts as nested: it renews itself.
         ::new (seat.record.closure()) Seat*(&seat);
     }
-    for (Node index = 0; index < bundles_.size(); ++index) {
+    for (const Node index : order_by_priority(fusion.order, seat_of, bundle_ns, priorities)) {
         Bundle& bundle = bundles_[index];
         bundle.index = index;
         bundle.cost_ns = std::max(bundle_ns[index], tuning::seat_slice_ns / tuning::seat_slice_bundles);

@@ -1,12 +1,12 @@
 // Runs the bundles of a plan launch after launch, for a loop, without the executor's queues between them.
 //
 // Note [Seats]
-// Each bundle belongs to one seat, which takes its bundles in the plan's order. A seat is a record that the executor
-// runs like an operation. It keeps its worker while bundles keep coming, and spins between them. So a bundle finds its
-// data in the cache of the last launch, and handing over moves one cache line.
+// Each bundle belongs to one seat, which takes its bundles in one order, which heeds their priorities. A seat is a
+// record that the executor runs like an operation. It keeps its worker while bundles keep coming, and spins between
+// them. So a bundle finds its data in the cache of the last launch, and handing over moves one cache line.
 //
 // No seat is needed for progress. A seat also takes the next bundle of another, if that is ready and the other is not
-// running or is late. The plan's order is topological, so the first bundle that has not started is always the next of
+// running or is late. The order is topological, so the first bundle that has not started is always the next of
 // its seat. A seat that has been idle for a while closes, but looks at all seats first; so the last to end a bundle
 // finds whatever is left. Whoever makes a bundle ready opens its seat again.
 //
@@ -27,8 +27,9 @@ class CompiledRun;
 
 class Crew {
 public:
-    /// `uses` and `costs_ns` are those of the operations.
-    Crew(CompiledRun& run, Core& core, const Fusion& fusion, const Lists<Use>& uses, std::span<const float> costs_ns);
+    /// `uses` and `costs_ns` are those of the operations, and `priorities` those of the bundles.
+    Crew(CompiledRun& run, Core& core, const Fusion& fusion, const Lists<Use>& uses, std::span<const float> costs_ns,
+         std::span<const int> priorities);
     Crew(const Crew&) = delete;
     Crew& operator=(const Crew&) = delete;
     ~Crew();

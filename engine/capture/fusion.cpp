@@ -5,6 +5,7 @@
 #include "engine/capture/fusion.hpp"
 
 #include <algorithm>
+#include <limits>
 #include <numeric>
 
 #include "engine/capture/tuning.hpp"
@@ -181,16 +182,22 @@ Fusion assemble(const Dag& dag, std::span<const float> costs_ns, const Cuts& cut
 
 }  // namespace
 
-Fusion fuse(const Dag& operations, std::span<const float> costs_ns, int workers) {
+Fusion fuse(const Dag& operations, std::span<const float> costs_ns, int workers, bool has_priorities) {
     std::vector<Node> push_order(operations.size());
     std::iota(push_order.begin(), push_order.end(), 0);
     Cuts best{&push_order, cut_push_order(costs_ns)};
     double best_ns = std::accumulate(costs_ns.begin(), costs_ns.end(), tuning::bundle_cost_ns);
 
     std::vector<Node> by_level;
-    if (workers > 1) {
+    if (has_priorities && best_ns > tuning::tiny_operation_ns * static_cast<double>(costs_ns.size())) {
+        best_ns = std::numeric_limits<double>::infinity();  // Push order would ignore them.
+    }
+    if (workers > 1 || has_priorities) {
         const std::vector<Chain> chains = find_chains(operations, costs_ns, by_level);
         for (const double grain_ns : tuning::bundle_grains_ns) {
+            if (has_priorities && grain_ns > tuning::tiny_operation_ns) {
+                break;
+            }
             Cuts cuts{&by_level, cut_levels(chains, grain_ns)};
             if (const double time_ns = estimate_ns(operations, costs_ns, cuts, workers); time_ns < best_ns) {
                 best_ns = time_ns;

@@ -14,7 +14,8 @@ struct Fusion {
     std::vector<double> path_ns;  // From the start of each to the end of the longest path through it.
 };
 
-/// Tries several sizes of bundle, and keeps the one with which `workers` should finish first.
-Fusion fuse(const Dag& operations, std::span<const float> costs_ns, int workers);
+/// Tries several sizes of bundle, and keeps the one with which `workers` should finish first. Priorities ask for an
+/// order, so with them only what is tiny is fused.
+Fusion fuse(const Dag& operations, std::span<const float> costs_ns, int workers, bool has_priorities);
 
 }  // namespace rwflow::detail

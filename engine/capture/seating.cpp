@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <queue>
 
 namespace rwflow::detail {
 namespace {
@@ -109,6 +110,47 @@ std::vector<std::size_t> choose_seats(const Fusion& fusion, const Lists<Use>& us
         seat = numbers.try_emplace(seat, numbers.size()).first->second;
     }
     return seat_of;
+}
+
+std::vector<Dag::Node> order_by_priority(const Dag& bundles, std::span<const std::size_t> seat_of,
+                                         std::span<const double> bundle_ns, std::span<const int> priorities) {
+    using Node = Dag::Node;
+    struct SimulatedSeat {
+        std::priority_queue<std::pair<int, Node>> ready;  // The node is inverted, so that the earliest wins a tie.
+        bool is_busy = false;
+    };
+    std::vector<SimulatedSeat> seats(std::ranges::max(seat_of) + 1);
+    std::vector<std::vector<Node>> successors(bundles.size());
+    std::vector<std::size_t> unmet(bundles.size());
+    const auto make_ready = [&](Node node) { seats[seat_of[node]].ready.emplace(priorities[node], ~node); };
+    for (Node node = 0; node < bundles.size(); ++node) {
+        for (const Node from : bundles.predecessors(node)) {
+            successors[from].push_back(node);
+            ++unmet[node];
+        }
+        unmet[node] == 0 ? make_ready(node) : void();
+    }
+    std::vector<Node> order;
+    std::priority_queue<std::pair<double, Node>, std::vector<std::pair<double, Node>>, std::greater<>> ends;
+    for (double now_ns = 0;;) {
+        for (SimulatedSeat& seat : seats) {
+            if (!seat.ready.empty() && !std::exchange(seat.is_busy, true)) {
+                order.push_back(~seat.ready.top().second);
+                ends.emplace(now_ns + bundle_ns[order.back()], order.back());
+                seat.ready.pop();
+            }
+        }
+        if (ends.empty()) {
+            return order;
+        }
+        const Node ended = ends.top().second;
+        now_ns = ends.top().first;
+        ends.pop();
+        seats[seat_of[ended]].is_busy = false;
+        for (const Node successor : successors[ended]) {
+            --unmet[successor] == 0 ? make_ready(successor) : void();
+        }
+    }
 }
 
 }  // namespace rwflow::detail

@@ -19,6 +19,8 @@ inline constexpr int planning_share = 50;
 
 /// The sizes of bundle that are tried, besides running everything on one worker.
 inline constexpr std::array bundle_grains_ns{0.0, 2'000.0, 8'000.0, 32'000.0};
+/// Where operations have priorities, no larger size is tried.
+inline constexpr double tiny_operation_ns = 2'000;
 /// Fusing stops here, so that other work gets its turn.
 inline constexpr double longest_bundle_ns = 1'000'000;
 /// Taking a bundle from a queue and releasing its successors; the delay until another worker starts one;
