@@ -20,8 +20,8 @@ inline constexpr int sweeps_per_round = 10;  // Even, so that a round ends in `u
 inline auto tiles_of(const Plate& plate) {
     const std::size_t inner = plate.extent(0) - 2;
     const std::size_t half = (inner + 1) / 2;
-    return plate.box({1, 1}, {inner, inner})
-        .tiles({std::min<std::size_t>(half, 32), std::min<std::size_t>(half, 1024)});
+    const std::size_t columns = std::min<std::size_t>(inner, 2048);
+    return plate.box({1, 1}, {inner, inner}).tiles({std::min(half, 16384 / columns), columns});
 }
 
 /// A later sweep has a higher priority. So a tile is swept again as soon as its neighbours allow, while it is still in

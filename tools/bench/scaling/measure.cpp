@@ -23,6 +23,7 @@ struct ScalingPart {
     std::optional<double> at_least{};
     std::optional<double> at_most{};
     const char* driver = "scaling";
+    bool binds_openmp = false;  // That pins the main thread, from which oneTBB would then count one core.
 };
 
 constexpr std::array<ScalingPart, scaling_parts.size()> all_parts{{
@@ -40,8 +41,8 @@ constexpr std::array<ScalingPart, scaling_parts.size()> all_parts{{
     {"backlog", "The most pending bytes, over their limit", 2, {}, 1.25},
     {"recursion", "Time for Fibonacci, over that of oneTBB", 2, {}, {}, "programs"},
     {"suspended", "What 100,000 suspended bodies take", 0, {}, {}, "programs"},
-    {"heat", "Time of the heat solver, over that of OpenMP", 2, {}, {}, "programs"},
-    {"gradients", "Time of conjugate gradients, over that of OpenMP", 2, {}, {}, "programs"},
+    {"heat", "Time of the heat solver, over that of OpenMP", 2, {}, {}, "programs", true},
+    {"gradients", "Time of conjugate gradients, over that of OpenMP", 2, {}, {}, "programs", true},
 }};
 
 /// The numbers of a driver's result. Only a ratio comes with the two times, in nanoseconds for an operation.
@@ -179,11 +180,13 @@ void measure_scaling(const std::vector<std::string_view>& parts, const Compariso
     std::vector<ScalingCase> cases = all_cases();
     std::erase_if(cases, [&](const ScalingCase& each) { return !is_chosen(each.part); });
 
+    const std::vector<std::string> bound{"OMP_PLACES=cores", "OMP_PROC_BIND=spread"};
     std::vector<std::vector<Turn>> turns;
     turns.reserve(cases.size());
     for (ScalingCase& each : cases) {
         const ScalingPart& part = *std::ranges::find(all_parts, each.part, &ScalingPart::name);
-        const Driver driver = own_driver(part.driver, timeout_seconds, {"OMP_PLACES=cores", "OMP_PROC_BIND=spread"});
+        const Driver driver =
+            own_driver(part.driver, timeout_seconds, part.binds_openmp ? bound : std::vector<std::string>{});
         turns.push_back({[&, driver](int) {
             each.samples.take(driver, {concat(each.part), each.name, concat(settings.ops), concat(settings.workers)},
                               {.may_be_zero = true});
