@@ -6,15 +6,27 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <csignal>
 #include <fstream>
 #include <sstream>
 #include <system_error>
 #include <utility>
 
-#include "engine/base/scope_exit.hpp"
-
 namespace rwflow::detail::os {
+
+WriteSignalsHeld::WriteSignalsHeld() noexcept {
+    sigemptyset(&fatal_);
+    sigaddset(&fatal_, SIGPIPE);
+    sigaddset(&fatal_, SIGXFSZ);
+    pthread_sigmask(SIG_BLOCK, &fatal_, &former_);
+}
+
+WriteSignalsHeld::~WriteSignalsHeld() { pthread_sigmask(SIG_SETMASK, &former_, nullptr); }
+
+void WriteSignalsHeld::discard_for(int error) const noexcept {
+    for (const timespec at_once{};
+         (error == EPIPE || error == EFBIG) && sigtimedwait(&fatal_, nullptr, &at_once) > 0;) {
+    }
+}
 
 bool OutputFile::open(const std::string& path) {
     descriptor_ = ::open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
@@ -36,24 +48,15 @@ bool OutputFile::open(const std::string& path) {
     return true;
 }
 
-// A pipe that is closed, and the limit on file sizes, also send this thread a signal that would end the process.
 void OutputFile::append(std::string_view bytes) const {
     if (bytes.empty()) {
         return;
     }
-    sigset_t fatal;
-    sigset_t former;
-    sigemptyset(&fatal);
-    sigaddset(&fatal, SIGPIPE);
-    sigaddset(&fatal, SIGXFSZ);
-    pthread_sigmask(SIG_BLOCK, &fatal, &former);
-    const ScopeExit unblock{[&] { pthread_sigmask(SIG_SETMASK, &former, nullptr); }};
+    const WriteSignalsHeld held;
     while (!bytes.empty()) {
         const ssize_t count = ::write(descriptor_, bytes.data(), bytes.size());
         if (const int error = errno; count < 0 && error != EINTR) {
-            for (const timespec at_once{};
-                 (error == EPIPE || error == EFBIG) && sigtimedwait(&fatal, nullptr, &at_once) > 0;) {
-            }
+            held.discard_for(error);
             throw std::system_error{error, std::generic_category()};
         }
         bytes.remove_prefix(count < 0 ? 0 : static_cast<std::size_t>(count));

@@ -1,10 +1,28 @@
 // A file that one writer has to itself, and what tells this process from others that would write the same one.
 #pragma once
 
+#include <csignal>
 #include <string>
 #include <string_view>
 
 namespace rwflow::detail::os {
+
+/// A write to a closed pipe, or past the limit on file sizes, sends its thread a signal that would end the process.
+/// While one of these lives, its thread only gets the error.
+class WriteSignalsHeld {
+public:
+    WriteSignalsHeld() noexcept;
+    WriteSignalsHeld(const WriteSignalsHeld&) = delete;
+    WriteSignalsHeld& operator=(const WriteSignalsHeld&) = delete;
+    ~WriteSignalsHeld();
+
+    /// Call it with the `errno` of each write that fails, to drop the signal that came with it.
+    void discard_for(int error) const noexcept;
+
+private:
+    sigset_t fatal_{};
+    sigset_t former_{};
+};
 
 class OutputFile {
 public:

@@ -76,6 +76,12 @@ constexpr std::array<std::pair<std::string_view, double Faults::*>, 4> fault_rat
      {"throws", &Faults::throws},
      {"delays", &Faults::delays},
      {"drops", &Faults::drops}}};
+constexpr std::array<std::pair<std::string_view, std::uint64_t Faults::*>, 5> disk_fault_numbers{
+    {{"disk_full", &Faults::disk_full},
+     {"write_error", &Faults::write_error},
+     {"read_error", &Faults::read_error},
+     {"short_read", &Faults::short_read},
+     {"disk_failures", &Faults::disk_failures}}};
 
 bool is_rate(double value) noexcept { return value >= 0 && value <= 1; }  // NaN is not.
 bool is_delay(std::chrono::microseconds delay) noexcept { return delay.count() >= 1 && delay <= longest_delay; }
@@ -90,6 +96,12 @@ std::string set_fault(Faults& faults, std::string_view key, std::string_view val
             return valid ? "" : "needs a rate from 0 to 1";
         }
     }
+    for (const auto& [name, field] : disk_fault_numbers) {
+        if (key == name) {
+            faults.*field = number.value_or(0);
+            return faults.*field != 0 ? "" : "needs a whole number from 1 on";
+        }
+    }
     if (key == "seed") {
         faults.seed = number.value_or(0);
         return number ? "" : "needs a whole number";
@@ -102,7 +114,8 @@ std::string set_fault(Faults& faults, std::string_view key, std::string_view val
         faults.only = value;
         return value.empty() ? "needs a part of an operation's name" : "";
     }
-    return "is none of seed, allocations, throws, delays, drops, max_delay_us and only";
+    return "is none of seed, allocations, throws, delays, drops, max_delay_us, only, disk_full, write_error, "
+           "read_error, short_read and disk_failures";
 }
 
 void read_faults(Options& options) {
@@ -111,6 +124,7 @@ void read_faults(Options& options) {
     }
     require(is_delay(options.faults.max_delay), "faults.max_delay", options.faults.max_delay.count(),
             "from 1 to 10000000 microseconds");
+    require(options.faults.disk_failures >= 1, "faults.disk_failures", options.faults.disk_failures, "1 or more");
     const auto text = setting_in_environment("RWFLOW_FAULTS");
     if (text.empty()) {
         return;
@@ -134,7 +148,9 @@ void read_faults(Options& options) {
         has_rate |= std::ranges::any_of(fault_rates, [&](const auto& rate) { return rate.first == key; });
         first += item.size() + 1;
     }
-    if (!has_rate) {  // A test that injects nothing would pass for the wrong reason.
+    const Faults& set = options.faults;
+    const bool hits_disk = (set.disk_full | set.write_error | set.read_error | set.short_read) != 0;
+    if (!has_rate && !hits_disk) {  // A test that injects nothing would pass for the wrong reason.
         reject("which has no rate");
     }
 }

@@ -19,8 +19,8 @@ ENGINE_PARTS += ["capture", "determinism", "observe", "api"]
 EXTENSIONS = ["capture", "determinism", "observe"]
 OPEN_TO_EXTENSIONS = ["include", "base", "topology", "extension.hpp"]
 # Each part of the storage may include the parts before it.
-STORAGE_PARTS = ["include", "pool", "regions", "residency", "devices", "blocks", "checked", "staging", "core"]
-STORAGE_PARTS += ["capture", "api"]
+STORAGE_PARTS = ["include", "pool", "disk", "regions", "residency", "devices", "blocks", "checked", "staging"]
+STORAGE_PARTS += ["core", "capture", "api"]
 # A folder or file, and a header that it may include besides.
 EXCEPTIONS = [
     # The storage's part of a replay implements the interfaces in these two.

@@ -27,6 +27,18 @@ struct Faults {
     std::chrono::microseconds max_delay{1000};
     /// Only operations whose name contains this are hit.
     std::string only{};
+
+    /// The number of the write to a disk that finds it full, from 1 on; 0 for none. Each storage counts for itself,
+    /// over its spill file and the files of its buffers. The seed and `only` play no part.
+    std::uint64_t disk_full = 0;
+    /// The number of the write that fails with an I/O error.
+    std::uint64_t write_error = 0;
+    /// The number of the read that fails with an I/O error.
+    std::uint64_t read_error = 0;
+    /// The number of the read that finds its file too short.
+    std::uint64_t short_read = 0;
+    /// How many reads or writes in a row fail, from each of those four numbers on. 1 or more.
+    std::uint64_t disk_failures = 1;
 };
 
 /// The cause of an `OpError` whose operation was hit by `Faults::throws`.

@@ -9,6 +9,7 @@
 
 #include <rwflow/completion.hpp>
 #include <rwflow/context.hpp>
+#include <rwflow/disk_error.hpp>
 #include <rwflow/engine.hpp>
 #include <rwflow/errors.hpp>
 #include <rwflow/faults.hpp>
