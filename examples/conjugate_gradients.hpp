@@ -77,7 +77,8 @@ inline std::uint64_t solve(rwflow::Engine& engine, rwflow::Storage& storage, con
         }
     };
     const auto step = [](auto ps, auto qs, auto xs, auto rs, double squared, double curvature, double& sum) {
-        for (const std::size_t i : xs.indices(0)) {
+#pragma omp simd reduction(+ : sum)
+        for (std::size_t i = xs.first(0); i < xs.first(0) + xs.extent(0); ++i) {
             xs(i) += squared / curvature * ps(i);
             rs(i) -= squared / curvature * qs(i);
             sum += rs(i) * rs(i);

@@ -37,7 +37,8 @@ inline std::uint64_t solve(rwflow::Engine& engine, rwflow::Storage& storage, Pla
     };
     const auto compare = [](auto now, auto before, double& sum) {
         for (const std::size_t i : now.indices(0)) {
-            for (const std::size_t j : now.indices(1)) {
+#pragma omp simd reduction(+ : sum)
+            for (std::size_t j = now.first(1); j < now.first(1) + now.extent(1); ++j) {
                 sum += std::abs(now(i, j) - before(i, j));
             }
         }

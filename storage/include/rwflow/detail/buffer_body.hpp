@@ -129,9 +129,39 @@ struct KeptItems<std::index_sequence<Index...>, Arguments...> : KeptItem<Index, 
 };
 
 /// The tuple of all that a body gets for those arguments.
+/// A `T&` that only this body uses. A body that ends when it returns gets `value` instead of `home`. The compiler then
+/// knows that no view aliases it, and keeps a sum in a register.
+template <class T>
+struct Staged {
+    T& home;
+    T value;
+};
+template <class Item>
+inline constexpr bool is_staged = false;
+template <class T>
+inline constexpr bool is_staged<Staged<T>> = true;
+
+/// What the body gets for an item of `pass`. With `Lasts`, that stays valid after the call.
+template <bool Lasts, class Item>
+decltype(auto) unstage(Item&& item) noexcept {
+    if constexpr (is_staged<Item>) {
+        return (Lasts ? item.home : item.value);
+    } else {
+        return std::forward<Item>(item);
+    }
+}
+template <class Item>
+void write_back(const Item& item) noexcept {
+    if constexpr (is_staged<Item>) {
+        item.home = item.value;
+    }
+}
+
+template <class... Items>
+std::tuple<std::conditional_t<is_staged<Items>, decltype(unstage<true>(std::declval<Items>())), Items>...> unstaged(std::tuple<Items...> items);
 template <class... Arguments>
-using GivenFor = decltype(std::declval<KeptItems<std::index_sequence_for<Arguments...>, Arguments...>>().pass(
-    std::declval<BodyData>(), nullptr));
+using GivenFor = decltype(unstaged(std::declval<KeptItems<std::index_sequence_for<Arguments...>, Arguments...>>().pass(
+    std::declval<BodyData>(), nullptr)));
 
 /// How a body is called with `Given`, a tuple of all that follows its `Context`.
 template <class Body, class Given>
@@ -171,10 +201,14 @@ public:
             BodyData data{context, known};
             std::apply(
                 [&](auto&&... views) {
+                    constexpr bool lasts = sizeof...(Done) != 0;
                     if constexpr (Call<Done...>::takes_context) {
-                        static_cast<void>(body_(context, std::move(done)..., std::forward<decltype(views)>(views)...));
+                        static_cast<void>(body_(context, std::move(done)..., unstage<lasts>(std::forward<decltype(views)>(views))...));
                     } else {
-                        static_cast<void>(body_(std::move(done)..., std::forward<decltype(views)>(views)...));
+                        static_cast<void>(body_(std::move(done)..., unstage<lasts>(std::forward<decltype(views)>(views))...));
+                    }
+                    if constexpr (!lasts) {
+                        (write_back(views), ...);
                     }
                 },
                 kept_.pass(data, known.data()));
@@ -190,11 +224,11 @@ private:
     Task<> call_as_task(Context& context, std::index_sequence<Index...> /*indexes*/) {
         Known known;
         BodyData data{context, known};
-        [[maybe_unused]] Given given = kept_.pass(data, known.data());
+        [[maybe_unused]] auto given = kept_.pass(data, known.data());
         if constexpr (TakesContext) {
-            co_await body_(context, std::get<Index>(std::move(given))...);
+            co_await body_(context, unstage<true>(std::get<Index>(std::move(given)))...);
         } else {
-            co_await body_(std::get<Index>(std::move(given))...);
+            co_await body_(unstage<true>(std::get<Index>(std::move(given)))...);
         }
         data.succeed();
     }

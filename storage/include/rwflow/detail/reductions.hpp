@@ -109,8 +109,13 @@ struct ObjectReduction {
         fold.emplace(Folder{std::move(tickets), combine}, target);
     }
     [[nodiscard]] Kept keep(const OpenReduction& open) const { return {Ticket::share(*open.home), start}; }
-    static std::tuple<T&> pass(Passed /*passed*/, const Kept& kept) {
-        return {kept.ticket.slot()->template start<T>(kept.start)};
+    static auto pass(Passed /*passed*/, const Kept& kept) {
+        T& partial = kept.ticket.slot()->template start<T>(kept.start);
+        if constexpr (std::is_trivially_copyable_v<T> && std::is_copy_assignable_v<T> && Copyable<T> && sizeof(T) <= 64) {
+            return std::tuple{Staged<T>{partial, partial}};
+        } else {
+            return std::tuple<T&>{partial};
+        }
     }
 
     ObjectAccess<T> target;
