@@ -53,7 +53,7 @@ inline Matrix laplacian(std::size_t n) {
 
 /// The blocks depend on the size alone, so the sums have the same bits on any number of workers.
 inline auto blocks_of(const Vector& vector) {
-    return vector.tiles({std::clamp<std::size_t>(vector.size() / 4, 1, 16384)});
+    return vector.tiles({vector.size() / (vector.size() < 100'000 ? 4 : 8) + 1});
 }
 
 struct Problem {
@@ -91,7 +91,7 @@ inline std::uint64_t solve(rwflow::Engine& engine, rwflow::Storage& storage, con
         }
         storage.push([](double& sum) { sum = 0; }, overwrite(pq));
         for (const Vector& block : blocks_of(q)) {
-            storage.push({.priority = 1}, multiply, read(a), read(p.box(block).halo(bandwidth)), overwrite(block),
+            storage.push(multiply, read(a), read(p.box(block).halo(bandwidth)), overwrite(block),
                          reduce(pq, std::plus{}));
         }
         storage.push([](double& now, double& before) { before = std::exchange(now, 0); }, write(rr), overwrite(old_rr));

@@ -16,16 +16,18 @@ using Plate = rwflow::Grid<double, 2>;
 
 inline constexpr int sweeps_per_round = 10;  // Even, so that a round ends in `u`.
 
-/// The tiles depend on the plate alone, so the sum has the same bits on any number of workers.
+inline bool fits_cache(const Plate& plate) { return plate.size() <= 1 << 20; }
+
+/// A plate that fits the cache has a few large tiles. Any other has thin ones, so that those of a whole round fit.
 inline auto tiles_of(const Plate& plate) {
     const std::size_t inner = plate.extent(0) - 2;
-    const std::size_t half = (inner + 1) / 2;
-    const std::size_t columns = std::min<std::size_t>(inner, 2048);
-    return plate.box({1, 1}, {inner, inner}).tiles({std::min(half, 16384 / columns), columns});
+    const std::size_t rows = fits_cache(plate) ? std::clamp<std::size_t>(plate.extent(0) / 2, 1, 128) : 8;
+    return plate.box({1, 1}, {inner, inner}).tiles({rows, 4096});
 }
 
-/// A later sweep has a higher priority. So a tile is swept again as soon as its neighbours allow, while it is still in
-/// the cache.
+/// On a large plate, a later sweep has a higher priority. So a tile is swept again as soon as its neighbours allow,
+/// while it is still in the cache. The tiles depend on the plate alone, so the sum has the same bits on any number of
+/// workers.
 inline std::uint64_t solve(rwflow::Engine& engine, rwflow::Storage& storage, Plate u, Plate v, double tolerance,
                            std::uint64_t max_rounds) {
     const auto relax = [](auto in, auto out) {
@@ -47,13 +49,13 @@ inline std::uint64_t solve(rwflow::Engine& engine, rwflow::Storage& storage, Pla
     const rwflow::Replay round = rwflow::capture(engine, [&] {
         for (int sweep = 0; sweep < sweeps_per_round; ++sweep, std::swap(u, v)) {
             for (const Plate& tile : tiles_of(v)) {
-                storage.push({.priority = sweep}, relax, read(u.box(tile).halo(1)), overwrite(tile));
+                storage.push({.priority = fits_cache(u) ? 0 : sweep}, relax, read(u.box(tile).halo(1)),
+                             overwrite(tile));
             }
         }
         storage.push([](double& sum) { sum = 0; }, overwrite(change));
-        for (const Plate& tile : tiles_of(u)) {
-            storage.push({.priority = sweeps_per_round}, compare, read(tile), read(v.box(tile)),
-                         reduce(change, std::plus{}));
+        for (const Plate& band : u.tiles({std::max<std::size_t>(u.extent(0) / 8, 64), u.extent(1)})) {
+            storage.push(compare, read(band), read(v.box(band)), reduce(change, std::plus{}));
         }
     });
     const auto is_steady = [=](double sum) { return sum < tolerance; };

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <numeric>
 
+#include "engine/capture/costs.hpp"
 #include "engine/capture/fusion.hpp"
 #include "engine/capture/tuning.hpp"
 #include "engine/extension.hpp"
@@ -106,6 +107,7 @@ struct CompiledRun::Plan {
     }
 
     Fusion fusion;
+    std::vector<float> costs_ns;
     std::unique_ptr<Crew> crew;  // Once a loop has needed it.
     std::vector<Step> steps;
     std::vector<Bundle> bundles;
@@ -174,7 +176,8 @@ void CompiledRun::plan() {
     for (std::size_t node = 0; node < dag_.size(); ++node) {
         has_priorities |= sequence_->operations[first_ + node].options.priority != 0;
     }
-    Fusion fusion = fuse(dag_, costs_ns_, core_.workers(), has_priorities);
+    std::vector<float> evened_ns = even_out(costs_ns_, *sequence_, first_, uses_);
+    Fusion fusion = fuse(dag_, evened_ns, core_.workers(), has_priorities);
     auto made = std::make_unique<Plan>(fusion.bundles.size());
     made->steps.reserve(dag_.size());
     for (Node index = 0; index < made->bundles.size(); ++index) {
@@ -211,6 +214,7 @@ void CompiledRun::plan() {
     made->longest_ns = (work_ns + doubt_ns) * tuning::drift_factor;
     bundle_count_.store(made->bundles.size(), std::memory_order_relaxed);
     made->fusion = std::move(fusion);
+    made->costs_ns = std::move(evened_ns);
     plan_ = std::move(made);
 }
 
@@ -221,7 +225,7 @@ Crew* CompiledRun::crew() noexcept {
             std::vector<int> priorities(plan_->bundles.size());
             std::ranges::transform(plan_->bundles, priorities.begin(),
                                    [](const Bundle& each) { return each.rank.first; });
-            plan_->crew = std::make_unique<Crew>(*this, core_, plan_->fusion, uses_, costs_ns_, priorities);
+            plan_->crew = std::make_unique<Crew>(*this, core_, plan_->fusion, uses_, plan_->costs_ns, priorities);
         }
         return plan_->crew.get();
     } catch (const std::bad_alloc&) {

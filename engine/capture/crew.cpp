@@ -160,6 +160,9 @@ const Crew::Bundle* Crew::await_bundle(Seat& own, double& spent_ns) noexcept {
             } else if (looks && late == nullptr) {
                 late_next = other->next;
                 late = is_ready(*other, late_next) ? &*other : nullptr;
+                // Moving a bundle's data costs about as much as running it.
+                const std::chrono::duration<double, std::nano> cost{other->bundles[late_next.index]->cost_ns};
+                look_at += late != nullptr ? std::chrono::duration_cast<Clock::duration>(cost) : Clock::duration{};
             }
         }
     }

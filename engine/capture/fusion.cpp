@@ -41,6 +41,8 @@ std::vector<Chain> find_chains(const Dag& dag, std::span<const float> costs_ns, 
             ++successors[from];
         }
     }
+    const double negligible_ns = tuning::negligible_share * std::accumulate(costs_ns.begin(), costs_ns.end(), 0.0) /
+                                 static_cast<double>(dag.size());
     std::vector<Chain> chains;
     std::vector<Node> chain_of(dag.size());
     for (Node node = 0; node < dag.size(); ++node) {
@@ -51,7 +53,8 @@ std::vector<Chain> find_chains(const Dag& dag, std::span<const float> costs_ns, 
         } else {
             Node level = 0;
             for (const Node from : before) {
-                level = std::max(level, chains[chain_of[from]].level + 1);
+                level = std::max(
+                    level, chains[chain_of[from]].level + (chains[chain_of[from]].cost_ns < negligible_ns ? 0 : 1));
             }
             chain_of[node] = static_cast<Node>(chains.size());
             chains.push_back({level});
@@ -199,7 +202,8 @@ Fusion fuse(const Dag& operations, std::span<const float> costs_ns, int workers,
                 break;
             }
             Cuts cuts{&by_level, cut_levels(chains, grain_ns)};
-            if (const double time_ns = estimate_ns(operations, costs_ns, cuts, workers); time_ns < best_ns) {
+            if (const double time_ns = estimate_ns(operations, costs_ns, cuts, workers);
+                time_ns < (grain_ns == 0 ? 1 : 1 - tuning::least_fusing_gain) * best_ns) {
                 best_ns = time_ns;
                 best = std::move(cuts);
             }

@@ -1,4 +1,5 @@
 engine_sources += files(
+  'costs.cpp',
   'crew.cpp',
   'cuda_graph.cpp',
   'dag.cpp',

@@ -1,8 +1,12 @@
 #include "engine/capture/seating.hpp"
 
 #include <algorithm>
+#include <climits>
 #include <map>
+#include <numeric>
 #include <queue>
+
+#include "engine/capture/tuning.hpp"
 
 namespace rwflow::detail {
 namespace {
@@ -22,7 +26,8 @@ public:
     void note(Use use, std::size_t seat) { writes_[key_of(use)] = {seat, use.bytes().end - use.bytes().begin}; }
 
     /// Credits the seat that wrote the nearest region, the more for a large region of the same size.
-    void vote(Use use, std::span<double> votes) const {
+    /// Returns whether the region is worth staying with: it is large, and no other bundle of the level has claimed it.
+    bool vote(Use use, std::size_t level, std::span<double> votes) {
         const Key key = key_of(use);
         const Region bytes = use.bytes();
         const auto distance = [&](auto entry) {
@@ -40,7 +45,10 @@ public:
             const auto less = static_cast<double>(std::min(size_bytes, nearest->second.size_bytes));
             const auto more = static_cast<double>(std::max(size_bytes, nearest->second.size_bytes));
             votes[nearest->second.seat] += less * less / (more + 1);
+            return less >= tuning::seated_region_bytes && 2 * less > more &&
+                   std::exchange(nearest->second.claimed_in, level) != level;
         }
+        return false;
     }
 
 private:
@@ -48,6 +56,7 @@ private:
     struct Write {
         std::size_t seat;
         std::size_t size_bytes;
+        std::size_t claimed_in = SIZE_MAX;
     };
 
     static Key key_of(Use use) noexcept {
@@ -59,19 +68,24 @@ private:
 };
 
 // A bundle whose data nobody has written yet sits beside its neighbours in push order, which mostly share some.
-std::size_t choose_seat(SeatedLevel& level, std::span<const double> votes, double cost_ns) {
+std::size_t choose_seat(SeatedLevel& level, std::span<const double> votes, bool stays, double cost_ns) {
     const auto seats = static_cast<double>(std::min(votes.size(), level.count));
     auto seat = static_cast<std::size_t>(std::ranges::max_element(votes) - votes.begin());
     if (votes[seat] == 0) {
         seat = static_cast<std::size_t>(std::min(seats - 1, (level.seated_ns + cost_ns / 2) / level.total_ns * seats));
     }
     level.load_ns.resize(votes.size());
-    if (level.load_ns[seat] + cost_ns / 2 > std::max(level.total_ns / seats, level.longest_ns)) {
+    if (!stays && level.load_ns[seat] + cost_ns / 2 > std::max(level.total_ns / seats, level.longest_ns)) {
         seat = static_cast<std::size_t>(std::ranges::min_element(level.load_ns) - level.load_ns.begin());
     }
     level.load_ns[seat] += cost_ns;
     level.seated_ns += cost_ns;
     return seat;
+}
+
+double negligible_among(std::span<const double> bundle_ns) {
+    return tuning::negligible_share * std::accumulate(bundle_ns.begin(), bundle_ns.end(), 0.0) /
+           static_cast<double>(bundle_ns.size());
 }
 
 }  // namespace
@@ -80,9 +94,10 @@ std::vector<std::size_t> choose_seats(const Fusion& fusion, const Lists<Use>& us
                                       int workers) {
     std::vector<std::size_t> level_of(bundle_ns.size());
     std::vector<SeatedLevel> levels(bundle_ns.size());
+    const double negligible_ns = negligible_among(bundle_ns);
     for (std::size_t bundle = 0; bundle < bundle_ns.size(); ++bundle) {
         for (const Dag::Node from : fusion.order.predecessors(bundle)) {
-            level_of[bundle] = std::max(level_of[bundle], level_of[from] + 1);
+            level_of[bundle] = std::max(level_of[bundle], level_of[from] + (bundle_ns[from] < negligible_ns ? 0 : 1));
         }
         SeatedLevel& level = levels[level_of[bundle]];
         ++level.count;
@@ -95,10 +110,14 @@ std::vector<std::size_t> choose_seats(const Fusion& fusion, const Lists<Use>& us
     SeatHistory history;
     for (std::size_t bundle = 0; bundle < bundle_ns.size(); ++bundle) {
         std::ranges::fill(votes, 0);
+        bool stays = false;
         for (const Dag::Node node : fusion.bundles[bundle]) {
-            std::ranges::for_each(uses[node], [&](Use use) { history.vote(use, votes); });
+            std::ranges::for_each(uses[node], [&](Use use) { stays |= history.vote(use, level_of[bundle], votes); });
         }
-        seat_of[bundle] = choose_seat(levels[level_of[bundle]], votes, bundle_ns[bundle]);
+        const auto before = fusion.order.predecessors(bundle);
+        seat_of[bundle] = bundle_ns[bundle] < negligible_ns && !before.empty()
+                              ? seat_of[std::ranges::max(before, {}, [&](Dag::Node each) { return bundle_ns[each]; })]
+                              : choose_seat(levels[level_of[bundle]], votes, stays, bundle_ns[bundle]);
         for (const Dag::Node node : fusion.bundles[bundle]) {
             std::ranges::for_each(uses[node],
                                   [&](Use use) { use.writes() ? history.note(use, seat_of[bundle]) : void(); });
@@ -122,7 +141,9 @@ std::vector<Dag::Node> order_by_priority(const Dag& bundles, std::span<const std
     std::vector<SimulatedSeat> seats(std::ranges::max(seat_of) + 1);
     std::vector<std::vector<Node>> successors(bundles.size());
     std::vector<std::size_t> unmet(bundles.size());
-    const auto make_ready = [&](Node node) { seats[seat_of[node]].ready.emplace(priorities[node], ~node); };
+    const auto make_ready = [&, negligible_ns = negligible_among(bundle_ns)](Node node) {
+        seats[seat_of[node]].ready.emplace(bundle_ns[node] < negligible_ns ? INT_MAX : priorities[node], ~node);
+    };
     for (Node node = 0; node < bundles.size(); ++node) {
         for (const Node from : bundles.predecessors(node)) {
             successors[from].push_back(node);

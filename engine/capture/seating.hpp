@@ -14,7 +14,7 @@ std::vector<std::size_t> choose_seats(const Fusion& fusion, const Lists<Use>& us
                                       int workers);
 
 /// The order in which the seats take their bundles: that of a simulated launch, in which each seat takes its ready
-/// bundle with the highest priority. It is topological.
+/// bundle with the highest priority, and before that any which takes next to no time. It is topological.
 std::vector<Dag::Node> order_by_priority(const Dag& bundles, std::span<const std::size_t> seat_of,
                                          std::span<const double> bundle_ns, std::span<const int> priorities);
 

@@ -11,6 +11,8 @@ inline constexpr float unmeasured_cost_ns = 10'000;
 /// So many launches in a row are measured, and each operation's shortest time counts.
 inline constexpr int measured_launches = 2;
 inline constexpr double measuring_error_ns = 25;
+/// Like operations whose times are within this factor of their median are taken to cost the same.
+inline constexpr float noise_factor = 5;
 /// They are measured again once so many launches in a row are `drift_factor` times off what the times allow,
 inline constexpr int drifted_launches = 3;
 inline constexpr int drift_factor = 4;
@@ -19,8 +21,15 @@ inline constexpr int planning_share = 50;
 
 /// The sizes of bundle that are tried, besides running everything on one worker.
 inline constexpr std::array bundle_grains_ns{0.0, 2'000.0, 8'000.0, 32'000.0};
+/// A larger size must gain so much. The estimate cannot see all the parallelism that fusing loses.
+inline constexpr double least_fusing_gain = 0.03;
 /// Where operations have priorities, no larger size is tried.
 inline constexpr double tiny_operation_ns = 2'000;
+/// What takes less than this share of the mean time, such as the fold of a reduction, starts no new level.
+inline constexpr double negligible_share = 0.05;
+/// A bundle stays with the seat that has written a region of its own of this size, even if that leaves a level uneven.
+/// Fetching the region from another core can take longer than the bundle's work.
+inline constexpr std::size_t seated_region_bytes = 32768;
 /// Fusing stops here, so that other work gets its turn.
 inline constexpr double longest_bundle_ns = 1'000'000;
 /// Taking a bundle from a queue and releasing its successors; the delay until another worker starts one;

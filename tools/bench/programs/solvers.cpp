@@ -50,7 +50,7 @@ std::uint64_t repeats_for(const Setting& setting, double total, double units, do
 std::string heat_solver(const Setting& setting) {
     const std::size_t n = side_of(setting);
     const double points = static_cast<double>(n * n) * heat::sweeps_per_round;
-    const std::uint64_t rounds = repeats_for(setting, 1e9, points, 8);
+    const std::uint64_t rounds = repeats_for(setting, 1e9, points, 24);
     const auto start_at = [n](std::size_t index) { return index < n ? 100.0 : 20.0; };
     omp_set_num_threads(setting.workers);
     Engine engine{Options{.workers = setting.workers}};
