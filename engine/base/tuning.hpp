@@ -87,6 +87,8 @@ inline constexpr std::size_t short_loops_remembered = 16;
 /// How long a worker that has helped with a loop watches for the next one, before it counts as searching.
 inline constexpr auto next_loop_time = 10us;
 
+/// A stack of forked tasks offers one for each worker, and so many more. More keep thieves busy behind a long task.
+inline constexpr std::size_t spare_offered_tasks = 6;
 /// A thread that runs out of tasks keeps so many unused frames of each size, and so many bytes of them. The rest go to
 /// a depot for all threads, up to its limit. More save the depot's lock and the heap; fewer save memory.
 inline constexpr std::size_t kept_frames = 16;

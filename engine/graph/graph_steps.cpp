@@ -202,6 +202,10 @@ Operation* Graph::begin_drop(Variable& variable) {
         [[unlikely]] {
         alias(variable);
     }
+    if (variable.rare == nullptr && variable.shape == Variable::Shape::whole &&
+        variable.track.sharer_block == nullptr && !is_pending(variable.track.writer)) {
+        return nullptr;
+    }
     const Ref unused = variable.rare != nullptr && variable.type != nullptr ? add_unused_step(variable) : Ref{};
     Operation& step = take_step(Kind::release, Use{&variable, AccessMode::write});
     ScopeExit undo{[&] { records.give_back(step); }};

@@ -107,19 +107,15 @@ void Shards::assign(std::size_t index) noexcept {
             all_[next]->records.interleave(next, last_seq());
             size_.store(next + 1, std::memory_order_seq_cst);
         }
-        inherit(static_cast<std::uint8_t>(index));
+        Pusher& self = pusher();
+        self.engine = this;
+        self.born = born_;
+        self.shard = static_cast<std::uint8_t>(index);
+        self.credit = tuning::shard_credit;
     } catch (const std::bad_alloc&) {
         // It goes on sharing the first.
     }
     unlock_rest(first_);
-}
-
-void Shards::inherit(std::uint8_t index) noexcept {
-    Pusher& self = pusher();
-    self.engine = this;
-    self.born = born_;
-    self.shard = index;
-    self.credit = tuning::shard_credit;
 }
 
 Graph& Shards::target() noexcept {

@@ -49,8 +49,6 @@ public:
     void note_collision() noexcept;
     /// Makes it the calling thread's, which holds no lock. Does nothing if it may not split, or has no memory to.
     void assign(std::size_t index) noexcept;
-    /// For a thread that takes over the work of one whose `own_index` this was.
-    void inherit(std::uint8_t index) noexcept;
     /// Holds all pushers to one lock, so that a benchmark can show what shards gain. Only before the first push.
     void forbid_split() noexcept { may_split_ = false; }
 

@@ -97,7 +97,7 @@ public:
 
     /// For a body that is about to wait: a ready operation that `step` depends on, if one is easy to find.
     virtual Operation* take_dependency(Runner& runner, const Operation& step) noexcept = 0;
-    /// Takes that operation, if it is the one that the runner's thread would run next.
+    /// Takes that operation, if it is among those that the runner's thread would run next.
     [[nodiscard]] virtual bool take_if_next(Runner& /*runner*/, const Operation& /*operation*/) noexcept {
         return false;
     }

@@ -5,6 +5,32 @@
 
 namespace rwflow::detail {
 
+// Without memory, they stay hidden.
+void Forks::Stack::offer_hidden() noexcept {
+    if (hidden_.empty()) {
+        return;
+    }
+    try {
+        const std::lock_guard guard{lock_};
+        tasks_.reserve(tasks_.size() + hidden_.size());
+        while (!hidden_.empty()) {
+            tasks_.push_back(hidden_.pop_front());
+        }
+        offered_.store(tasks_.size(), std::memory_order_relaxed);
+    } catch (const std::bad_alloc&) {
+        return;
+    }
+    thieves_->notify();
+}
+
+// It locks even if nothing seems offered. That puts a thief's look at `run_` before the next `open`.
+Strand* Forks::Stack::pop_offered(const Join* fork) noexcept {
+    const std::lock_guard guard{lock_};
+    Strand* const task = pop_from(tasks_, fork);
+    offered_.store(tasks_.size(), std::memory_order_relaxed);
+    return task;
+}
+
 Forks::~Forks() {
     for (Stack* stack = stacks_.load(); stack != nullptr;) {
         FrameDepot::clear(stack->frames);
@@ -27,7 +53,7 @@ Forks::Stack& Forks::lease(Stack* preferred) {
         }
     }
     auto added = std::make_unique<Stack>();
-    added->tasks_.reserve(tuning::steal_batch);
+    added->hidden_.reserve(tuning::steal_batch);
     while (!stacks_.compare_exchange_weak(added->next_, added.get())) {
     }
     return *added.release();
@@ -56,18 +82,12 @@ Strand* Forks::steal(Stack& own) noexcept {
             taken[count++] = victim->tasks_.pop_front();
         }
         if (count != 0) {
-            victim->note_size();
-            own.open(*victim->run_, thieves);
+            victim->offered_.store(victim->tasks_.size(), std::memory_order_relaxed);
+            own.open(*victim->run_, thieves, thief_count);
         }
     }
-    if (count > 1) {
-        {
-            const std::lock_guard guard{own.lock_};
-            std::for_each_n(taken.begin(), count - 1, [&](Strand* task) { own.tasks_.push_back(task); });
-            own.note_size();
-        }
-        thieves->notify();
-    }
+    std::for_each_n(taken.begin(), count - 1, [&](Strand* task) { own.hidden_.push_back(task); });
+    own.offer_hidden();
     return taken[count - 1];
 }
 

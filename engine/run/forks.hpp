@@ -3,6 +3,9 @@
 // A thread that runs tasks leases a stack. It runs the first child of a fork at once and pushes the others, and pops
 // the newest when it runs out. An idle worker steals the oldest, which as a rule has the most work under it. Stacks
 // last as long as the executor, so a worker may look at any of them at any time. Each is a queue of Note [Sleeping].
+//
+// While a stack offers a task to every worker already, its newer tasks stay hidden, and pushing or popping them takes
+// no lock. The next push or pop after a theft offers them.
 #pragma once
 
 #include <atomic>
@@ -21,37 +24,31 @@ public:
     /// Only the holder of its lease calls its members.
     class alignas(2 * cache_line_bytes) Stack {
     public:
-        /// The stack is empty. Workers may take its tasks only if `thieves` is given.
-        void open(TaskRun& run, Idle* thieves) noexcept {
+        /// The stack is empty. It offers up to `enough` tasks at once to `thieves`, who may be null if that is 0.
+        void open(TaskRun& run, Idle* thieves, std::size_t enough) noexcept {
             run_ = &run;
             thieves_ = thieves;
+            enough_ = enough;
         }
         [[nodiscard]] TaskRun& run() const noexcept { return *run_; }
 
         /// Pushes all children of the fork but the first, which it returns.
         Strand* push(const Join& fork) {
+            hidden_.reserve(hidden_.size() + fork.count);
             Strand* child = fork.last;
-            {
-                const std::lock_guard guard{lock_};
-                tasks_.reserve(tasks_.size() + fork.count);
-                for (; child->earlier != nullptr; child = child->earlier) {
-                    tasks_.push_back(child);
-                }
-                note_size();
+            for (; child->earlier != nullptr; child = child->earlier) {
+                hidden_.push_back(child);
             }
-            if (thieves_ != nullptr) {
-                thieves_->notify();
-            }
+            offer_if_few();
             return child;
         }
         /// The newest task, if it is a child of `fork`. With a null `fork`, any will do.
         Strand* pop(const Join* fork) noexcept {
-            const std::lock_guard guard{lock_};
-            if (tasks_.empty() || (fork != nullptr && tasks_[tasks_.size() - 1]->join != fork)) {
-                return nullptr;
+            if (hidden_.empty()) {
+                return pop_offered(fork);
             }
-            Strand* const task = tasks_.pop_back();
-            note_size();
+            Strand* const task = pop_from(hidden_, fork);
+            offer_if_few();
             return task;
         }
 
@@ -59,16 +56,28 @@ public:
 
     private:
         friend class Forks;
-        void note_size() noexcept {
-            offered_.store(thieves_ != nullptr ? tasks_.size() : 0, std::memory_order_relaxed);
-        }
 
-        // The lock guards these. A thief reads the last two only while tasks are offered, and so after `open`.
+        static Strand* pop_from(Ring<Strand*>& tasks, const Join* fork) noexcept {
+            return tasks.empty() || (fork != nullptr && tasks[tasks.size() - 1]->join != fork) ? nullptr
+                                                                                               : tasks.pop_back();
+        }
+        void offer_if_few() noexcept {
+            if (offered_.load(std::memory_order_relaxed) < enough_) [[unlikely]] {
+                offer_hidden();
+            }
+        }
+        void offer_hidden() noexcept;
+        Strand* pop_offered(const Join* fork) noexcept;
+
+        Ring<Strand*> hidden_;
+        Idle* thieves_ = nullptr;
+        std::size_t enough_ = 0;
+
+        // The lock guards these. A thief reads `run_` only while tasks are offered, and so after `open`.
         alignas(2 * cache_line_bytes) SpinLock lock_;
-        std::atomic<std::size_t> offered_{0};  // Relaxed: without the lock it is a hint.
+        std::atomic<std::size_t> offered_{0};  // The size of `tasks_`. Relaxed: without the lock it is a hint.
         Ring<Strand*> tasks_;
         TaskRun* run_ = nullptr;
-        Idle* thieves_ = nullptr;
 
         alignas(2 * cache_line_bytes) Stack* next_ = nullptr;
         std::atomic<bool> is_leased_{true};
@@ -93,6 +102,7 @@ public:
 
     /// The workers that may steal. Null if the executor has none.
     Idle* thieves = nullptr;
+    std::size_t thief_count = 0;  // So many tasks are enough for one stack to offer.
     FrameDepot depot;
 
 private:

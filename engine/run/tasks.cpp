@@ -77,7 +77,9 @@ public:
     }
 
     /// The tasks of the blocking lane may sleep, and so no worker steals them.
-    void open(TaskRun& run) noexcept { stack_.open(run, run.operation.has(blocking) ? nullptr : forks_.thieves); }
+    void open(TaskRun& run) noexcept {
+        stack_.open(run, forks_.thieves, run.operation.has(blocking) ? 0 : forks_.thief_count);
+    }
     [[nodiscard]] Strand* steal() noexcept { return forks_.steal(stack_); }
     [[nodiscard]] TaskRun& run() const noexcept { return stack_.run(); }
     [[nodiscard]] void* refill(std::size_t index) { return forks_.depot.refill(stack_.frames, index); }

@@ -22,6 +22,7 @@ ThreadedExecutor::ThreadedExecutor(Core& core, const Placement& placement)
                      }} {
     inboxes = inboxes_.data();
     forks.thieves = &idle_;
+    forks.thief_count = slots_.size() + tuning::spare_offered_tasks;
     for (Inbox& inbox : inboxes_) {
         inbox.set_capacity(core.expected_backlog());
     }
@@ -139,7 +140,7 @@ Operation* ThreadedExecutor::take_dependency(Runner& runner, const Operation& st
 
 bool ThreadedExecutor::take_if_next(Runner& runner, const Operation& operation) noexcept {
     Slot* slot = static_cast<Worker&>(runner).slot;
-    return slot != nullptr && slot->queue.take_if_first(operation);
+    return slot != nullptr && slot->queue.take_if_near(operation);
 }
 
 void ThreadedExecutor::suspend(Runner& runner, Signal& /*signal*/, bool /*own_signal*/) {
@@ -152,10 +153,7 @@ void ThreadedExecutor::suspend(Runner& runner, Signal& /*signal*/, bool /*own_si
     const std::lock_guard guard{slot->mutex};
     // Substitutes that come are surplus until the last step, but cannot leave before it: that takes the lock.
     while (slot->surplus.load(std::memory_order_relaxed) <= self.leaders) {
-        spares_.run([this, slot, shard = core_.shards().own_index()](int index) {
-            core_.shards().inherit(shard);
-            work({{*this, index}, slot, true});
-        });
+        spares_.run([this, slot](int index) { work({{*this, index}, slot, true}); });
         slot->surplus.fetch_add(1, std::memory_order_relaxed);
     }
     slot->surplus.fetch_sub(1 + self.leaders, std::memory_order_relaxed);

@@ -106,14 +106,20 @@ public:
         return nullptr;
     }
 
-    [[nodiscard]] bool take_if_first(const Operation& operation) noexcept {
+    /// It looks at the first few, since a substitute may have pushed in front.
+    [[nodiscard]] bool take_if_near(const Operation& operation) noexcept {
         const std::lock_guard guard{lock_};
-        if (ring_.empty() || ring_[0] != &operation) {
-            return false;
+        for (std::size_t index = 0; index < std::min<std::size_t>(ring_.size(), tuning::max_help_depth); ++index) {
+            if (ring_[index] == &operation) {
+                for (; index > 0; --index) {
+                    ring_[index] = ring_[index - 1];
+                }
+                ring_.pop_front();
+                note_size();
+                return true;
+            }
         }
-        ring_.pop_front();
-        note_size();
-        return true;
+        return false;
     }
 
     /// A hint.

@@ -142,6 +142,38 @@ private:
 /// The base of the engine's own awaiters.
 struct EngineAwaiter {};
 
+template <class T>
+struct TaskPromise : TaskResult<T> {
+    static void* operator new(std::size_t size_bytes) {  // NOLINT(*-new-delete-*, cert-dcl54-cpp): a sized pair.
+        return take_frame(size_bytes);
+    }
+    static void operator delete(void* frame, std::size_t size_bytes) noexcept { give_frame(frame, size_bytes); }
+
+    Task<T> get_return_object() noexcept {
+        this->handle = std::coroutine_handle<TaskPromise>::from_promise(*this);
+        return Task<T>{this};
+    }
+    std::suspend_always initial_suspend() noexcept { return {}; }
+    std::suspend_always final_suspend() noexcept { return {}; }
+    void unhandled_exception() noexcept { this->error = std::current_exception(); }
+
+    template <class Operand>
+    auto await_transform(Operand&& operand) noexcept {  // NOLINT(*-missing-std-forward): it is always moved from.
+        using Plain = std::remove_reference_t<Operand>;
+        if constexpr (is_task<Plain>) {
+            return Joining<Plain>{operand};
+        } else if constexpr (std::is_base_of_v<EngineAwaiter, Plain>) {
+            return operand;
+        } else {
+            static_assert(
+                requires { Joining{operand}; },
+                "a Task awaits only a Task, all(...) or ready(...). For anything else, use push_async, and "
+                "await its variable");
+            return Joining{operand};
+        }
+    }
+};
+
 struct Tasks {
     /// The caller must run the strand, and destroy its frame.
     template <class T>
@@ -166,38 +198,7 @@ class [[nodiscard]] Task {
 
 public:
     /// For the compiler.
-    struct promise_type : detail::TaskResult<T> {            // NOLINT(readability-identifier-naming)
-        static void* operator new(std::size_t size_bytes) {  // NOLINT(*-new-delete-*, cert-dcl54-cpp): a sized pair.
-            return detail::take_frame(size_bytes);
-        }
-        static void operator delete(void* frame, std::size_t size_bytes) noexcept {
-            detail::give_frame(frame, size_bytes);
-        }
-
-        Task get_return_object() noexcept {
-            this->handle = std::coroutine_handle<promise_type>::from_promise(*this);
-            return Task{this};
-        }
-        std::suspend_always initial_suspend() noexcept { return {}; }
-        std::suspend_always final_suspend() noexcept { return {}; }
-        void unhandled_exception() noexcept { this->error = std::current_exception(); }
-
-        template <class Awaited>
-        auto await_transform(Awaited&& awaited) noexcept {  // NOLINT(*-missing-std-forward): it is always moved from.
-            using Plain = std::remove_reference_t<Awaited>;
-            if constexpr (detail::is_task<Plain>) {
-                return detail::Joining<Plain>{awaited};
-            } else if constexpr (std::is_base_of_v<detail::EngineAwaiter, Plain>) {
-                return awaited;
-            } else {
-                static_assert(
-                    requires { detail::Joining{awaited}; },
-                    "a Task awaits only a Task, all(...) or ready(...). For anything else, use push_async, and "
-                    "await its variable");
-                return detail::Joining{awaited};
-            }
-        }
-    };
+    using promise_type = detail::TaskPromise<T>;  // NOLINT(readability-identifier-naming)
 
     /// An empty task.
     Task() noexcept = default;
@@ -226,6 +227,7 @@ private:
     template <class Children>
     friend class detail::Joining;
     friend struct detail::Tasks;
+    friend promise_type;
     explicit Task(detail::TaskResult<T>* promise) noexcept : promise_{promise} {}
 
     detail::TaskResult<T>* promise_ = nullptr;
