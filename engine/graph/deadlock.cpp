@@ -25,10 +25,6 @@ bool has_claim(const Operation& operation, Extras::Claim claim) noexcept {
     return operation.has(claims) && operation.extras->claim == claim;
 }
 
-std::pair<std::uintptr_t, std::uint64_t> key_of_wait(const Operation* operation, std::uint64_t step) noexcept {
-    return {reinterpret_cast<std::uintptr_t>(operation), step};
-}
-
 ListLink<HelpingWait>& wait_link(HelpingWait& wait) noexcept { return wait.link; }
 
 // The step may have been recycled since the wait took it.
@@ -141,7 +137,7 @@ private:
 }  // namespace
 
 void BlockedWaits::add(const Blocked& wait, bool is_suspended) noexcept {
-    by_operation_.emplace(key_of_wait(wait.operation, wait.step.seq), wait);
+    by_operation_.insert(wait);
     set_waiter(wait.step, {wait.operation, is_suspended});
     if (wait.operation->has(claims)) {
         for_each_claim(*wait.operation, [&](const Units& units, const std::string&) { ++held_units_[&units]; });
@@ -150,7 +146,7 @@ void BlockedWaits::add(const Blocked& wait, bool is_suspended) noexcept {
 
 void BlockedWaits::remove(const Blocked& wait) noexcept {
     set_waiter(wait.step, {});
-    by_operation_.erase(key_of_wait(wait.operation, wait.step.seq));
+    by_operation_.erase(wait);
     if (wait.operation->has(claims)) {
         for_each_claim(*wait.operation, [&](const Units& units, const std::string&) {
             if (const auto held = held_units_.find(&units); --held->second == 0) {
@@ -186,14 +182,7 @@ void BlockedWaits::clear() noexcept {
     held_units_.clear();
 }
 
-std::vector<Blocked> BlockedWaits::all() const {
-    std::vector<Blocked> waits;
-    waits.reserve(by_operation_.size());
-    for (const auto& [key, wait] : by_operation_) {
-        waits.push_back(wait);
-    }
-    return waits;
-}
+std::vector<Blocked> BlockedWaits::all() const { return {by_operation_.begin(), by_operation_.end()}; }
 
 // Whether bodies that wait hold every unit of something that the operation needs.
 bool BlockedWaits::may_lack_for_ever(const Operation& operation, const Operation& waiter) const {
@@ -232,14 +221,14 @@ BlockedWaits::Finding BlockedWaits::look_back(const Blocked& waiter, Graph& grap
     for (enter(waiter); !frontier_.empty() && steps >= 0;) {
         const Operation* record = frontier_.back();
         frontier_.pop_back();
-        const auto first = by_operation_.lower_bound(key_of_wait(record, 0));
-        const auto last = by_operation_.upper_bound(key_of_wait(record, UINT64_MAX));
+        const auto first = by_operation_.lower_bound({record});
+        const auto last = by_operation_.upper_bound({record, {nullptr, UINT64_MAX}});
         if (record == waiter.operation ||
             (record->has(claims) && first == last && may_lack_for_ever(*record, *waiter.operation))) {
             return Finding::suspect;
         }
         for (auto each = first; each != last && steps >= 0; ++each) {
-            enter(each->second);
+            enter(*each);
         }
         // A record does not know its predecessors. See `Graph::mark_ancestors` for the count.
         if (std::int64_t unexplained = record->unmet.load(std::memory_order_acquire); unexplained != 0) {
@@ -312,7 +301,7 @@ std::optional<std::string> BlockedWaits::find_deadlock(const Blocked& waiter, Gr
     }
     const std::lock_guard guard{claims.mutex};
     std::vector<Blocked> roots{waiter};
-    for (const auto& [key, wait] : by_operation_) {
+    for (const Blocked& wait : by_operation_) {
         if (has_claim(*wait.operation, Extras::Claim::held)) {
             roots.push_back(wait);
         }

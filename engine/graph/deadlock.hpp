@@ -2,9 +2,9 @@
 #pragma once
 
 #include <array>
-#include <map>
 #include <memory_resource>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <unordered_map>
@@ -48,9 +48,8 @@ public:
 
     [[nodiscard]] bool empty() const noexcept { return by_operation_.empty(); }
     [[nodiscard]] bool contains(const Operation& operation) const noexcept {
-        const auto address = reinterpret_cast<std::uintptr_t>(&operation);
-        const auto found = by_operation_.lower_bound({address, 0});
-        return found != by_operation_.end() && found->first.first == address;
+        const auto found = by_operation_.lower_bound({&operation});
+        return found != by_operation_.end() && found->operation == &operation;
     }
     [[nodiscard]] std::vector<Blocked> all() const;
     /// The operation that waits for the step, or null.
@@ -69,14 +68,19 @@ private:
     [[nodiscard]] Finding look_back(const Blocked& waiter, Graph& graph, std::ptrdiff_t steps);
     [[nodiscard]] Finding look_ahead(const Blocked& waiter, Graph& graph, std::ptrdiff_t steps);
 
+    /// Then by the step, since each task of a fork may have a wait of its own.
+    struct ByOperation {
+        bool operator()(const Blocked& a, const Blocked& b) const noexcept {
+            return a.operation != b.operation ? std::less{}(a.operation, b.operation) : a.step.seq < b.step.seq;
+        }
+    };
     struct alignas(2 * cache_line_bytes) Unindexed {
         HelpingWait* first = nullptr;
     };
 
     std::array<Unindexed, tuning::max_shards> unindexed_;
     std::pmr::unsynchronized_pool_resource memory_;
-    // By the address of the operation, and the `seq` of the step. Each task of a fork may have a wait of its own.
-    std::pmr::map<std::pair<std::uintptr_t, std::uint64_t>, Blocked> by_operation_{&memory_};
+    std::pmr::set<Blocked, ByOperation> by_operation_{&memory_};
     std::pmr::unordered_map<const Units*, int> held_units_{&memory_};  // Counted once for each wait of a holder.
     std::vector<const Operation*> frontier_;                           // Kept between searches only for its memory.
 };

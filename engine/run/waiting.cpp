@@ -242,7 +242,7 @@ bool Waiting::await(Edit& edit, OpenWait& wait, bool adopted, Deadline deadline,
             own_errands.note_wait(wait.step, true);
         }
         const ScopeExit note_end{[&] { own_errands.note_wait(wait.step, false); }};
-        block(wait.waiter.signal, wait.blocked(), wait.is_listed && !frame->in_loop, deadline, own_errands);
+        block(wait.waiter.signal, wait.blocked(), wait.waiter.is_listed && !frame->in_loop, deadline, own_errands);
     }
     return wait.waiter.signal.raised();
 }
@@ -299,7 +299,7 @@ void Waiting::enter(Edit& edit, OpenWait& wait, bool adopted, Deadline deadline)
             throw Deadlock{"this wait could never return: " + *cycle + "\n  " +
                            std::string{advice_on_deadlock(*frame)}};
         }
-        if (wait.is_listed = deadline == never; wait.is_listed) {
+        if (wait.waiter.is_listed = deadline == never; wait.waiter.is_listed) {
             blocked_.add(wait.blocked(), !blocks);
         }
     }
@@ -311,11 +311,11 @@ void Waiting::enter(Edit& edit, OpenWait& wait, bool adopted, Deadline deadline)
 
 void Waiting::leave(Edit& edit, OpenWait& wait, Ref& given_up) noexcept {
     Signal& signal = wait.waiter.signal;
-    if (!wait.is_listed && signal.raised()) {
+    if (!wait.waiter.is_listed && signal.raised()) {
         return;
     }
     edit.widen();  // The variable may have moved.
-    if (wait.is_listed) {
+    if (wait.waiter.is_listed) {
         blocked_.remove(wait.blocked());
     }
     std::uint64_t expected = wait.waiter.tagged_address();

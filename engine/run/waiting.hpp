@@ -28,6 +28,7 @@ struct Waiter {
     }
 
     Signal signal;
+    bool is_listed = false;  // Among the `BlockedWaits`. Only the waiter uses it.
     PoisonPtr poison;
     Suspension* suspension = nullptr;  // For a task, which sleeps on no thread.
 };
@@ -47,7 +48,6 @@ struct OpenWait {
     // The step's predecessors, for a wait in a body that has not adopted it.
     Ref only;
     std::unique_ptr<std::vector<Ref>> several;
-    bool is_listed = false;
 };
 
 class Waiting {

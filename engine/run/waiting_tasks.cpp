@@ -23,7 +23,7 @@ bool Waiting::enter_task(Edit& edit, OpenWait& wait, Operation* step, std::uint6
 }
 
 void Waiting::leave_task(OpenWait& wait) noexcept {
-    if (wait.is_listed) {
+    if (wait.waiter.is_listed) {
         const Edit edit{core_.tracking};
         blocked_.remove(wait.blocked());
     }
