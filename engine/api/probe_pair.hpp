@@ -21,6 +21,14 @@ public:
         first_->displaced(variable);
         second_->displaced(variable);
     }
+    void sized(const Variable& buffer, std::uint64_t size_bytes, bool on_file) noexcept override {
+        first_->sized(buffer, size_bytes, on_file);
+        second_->sized(buffer, size_bytes, on_file);
+    }
+    void dropped(const Variable& buffer) noexcept override {
+        first_->dropped(buffer);
+        second_->dropped(buffer);
+    }
     void made(const Variable& variable) noexcept override {
         first_->made(variable);
         second_->made(variable);

@@ -27,10 +27,15 @@ enum class Event : std::uint8_t {
     own_loop,
     resumed,
     awaits,
+    buffer,
+    dropped,
 };
 
 /// What kept a ready operation from starting.
 enum class Hold : std::uint8_t { none, resource, commute, memory };
+
+/// In place of a device.
+inline constexpr std::uint64_t disk = 255;
 
 struct Copy {
     std::uint64_t size_bytes = 0;

@@ -40,6 +40,8 @@ enum class Note : std::uint8_t {
     awaits,   // The operation, variable, step.
     resumed,  // The operation, step.
     suspended,
+    buffer,   // Its variable, bytes, source.
+    dropped,  // The variable of a buffer.
 };
 
 /// A worker of the threaded executor is known by its index. Any other thread has the system's number.

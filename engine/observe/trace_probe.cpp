@@ -68,6 +68,18 @@ void TraceProbe::displaced(const Variable& variable) noexcept {
     }
 }
 
+void TraceProbe::sized(const Variable& buffer, std::uint64_t size_bytes, bool on_file) noexcept {
+    if (tracer_ != nullptr) {
+        tracer_->note(Note::buffer, {buffer.id, size_bytes, on_file ? trace::disk : 0});
+    }
+}
+
+void TraceProbe::dropped(const Variable& buffer) noexcept {
+    if (tracer_ != nullptr) {
+        tracer_->note(Note::dropped, {buffer.id});
+    }
+}
+
 void TraceProbe::will_push(Operation& operation, const Operation* /*pusher*/, Records& records) {
     operation.status.store(body_tag | (records.last_seq() + 1), std::memory_order_relaxed);
     if (operation.body->coroutine) {

@@ -28,6 +28,8 @@ public:
     void made(const ResourceState& resource) noexcept override;
     void placed(const Variable& variable) noexcept override;
     void displaced(const Variable& variable) noexcept override;
+    void sized(const Variable& buffer, std::uint64_t size_bytes, bool on_file) noexcept override;
+    void dropped(const Variable& buffer) noexcept override;
     void will_push(Operation& operation, const Operation* pusher, Records& records) override;
     bool pushed(const Operation& operation, const Operation* pusher) noexcept override;
     void catch_up() noexcept override;

@@ -367,6 +367,14 @@ void Writer::write_events(NoteQueue& queue) {
             add_instant(TraceFile::engine_track, Event::resource, "resource",
                         {{field::resource, note[0]}, {field::units, note[1]}}, 2);
             break;
+        case Note::buffer:
+            file_.add_event({TraceFile::engine_track, time_ns}, proto::event::instant, {"buffer"}, Event::buffer,
+                            {{field::variable, note[0]}, {field::size_bytes, note[1]}, {field::source, note[2]}});
+            break;
+        case Note::dropped:
+            file_.add_event({TraceFile::engine_track, time_ns}, proto::event::instant, {"dropped"}, Event::dropped,
+                            {{field::variable, note[0]}});
+            break;
         case Note::end:
             if (Traced* operation = history_.find(note[0])) {
                 write_pending(*operation);
@@ -422,7 +430,9 @@ void Writer::write_span(Place place, Event kind, std::uint64_t subject) {
 }
 
 void Writer::write_copy(Place place, const Copy& copy) {
-    const std::string name = "copy to " + device_label(static_cast<int>(copy.target));
+    const std::string name = copy.target == disk   ? "write to the disk"
+                             : copy.source == disk ? "read from the disk"
+                                                   : "copy to " + device_label(static_cast<int>(copy.target));
     file_.add_event(place, proto::event::slice_begin, {name}, Event::copy,
                     {{field::size_bytes, copy.size_bytes}, {field::source, copy.source}, {field::device, copy.target}},
                     printable(copy.buffer));

@@ -36,6 +36,9 @@ public:
     /// A variable stands for memory of the user's, and its last handle is gone. Both are called under the graph's lock.
     virtual void placed(const Variable& /*variable*/) noexcept {}
     virtual void displaced(const Variable& /*variable*/) noexcept {}
+    /// A variable is a buffer of that size, which a later call may change; and the last handle of a buffer is gone.
+    virtual void sized(const Variable& /*buffer*/, std::uint64_t /*size_bytes*/, bool /*on_file*/) noexcept {}
+    virtual void dropped(const Variable& /*buffer*/) noexcept {}
 
     // A push. The first three are called under the graph's lock, in push order.
 

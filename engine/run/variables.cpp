@@ -90,6 +90,9 @@ void Tracking::drop(Variable& variable) noexcept {
     bool keeps_core = variable.type == nullptr;
     const auto keep = [&] { std::exchange(keeps_core, true) ? void() : keep_core(); };
     const ScopeExit let_the_core_go{[&, &core = core_] { keeps_core ? core.lifeline.release() : void(); }};
+    if (is_probed_ && variable.type != nullptr) [[unlikely]] {
+        core_.probe->dropped(variable);
+    }
     const std::size_t bytes = variable.type != nullptr ? variable.type->dropped(variable) : 0;
     const Release release{variable.type, &shards_[variable.birthplace].variables, 0, variable.address != nullptr};
     try {

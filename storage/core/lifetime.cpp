@@ -54,6 +54,7 @@ BufferRange make_buffer(StorageCore& storage, std::size_t size_bytes, std::size_
     buffer.unsized = size_bytes == unknown_size;
     buffer.extent_bytes = std::max<std::size_t>(buffer.known_bytes(), 1);
     buffer.copies.reset(buffer.known_bytes(), size_bytes == 0 ? only(0) : 0);
+    note_size(buffer);
     return {Internals::handle<Var>(static_cast<Variable*>(&buffer)), 0, size_bytes};
 }
 

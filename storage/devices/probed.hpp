@@ -17,6 +17,13 @@ inline void note_level(const Core& core, const Pool& pool, int device) noexcept 
     }
 }
 
+/// When a buffer is made, and when its size changes.
+inline void note_size(const BufferState& buffer, bool on_file = false) noexcept {
+    if (buffer.core->probe != nullptr) [[unlikely]] {
+        buffer.core->probe->sized(buffer, buffer.known_bytes(), on_file);
+    }
+}
+
 inline trace::Copy traced_copy(const BufferState& buffer, ByteRange range, int from, int to) noexcept {
     return {range.end - range.begin, static_cast<std::uint64_t>(from), static_cast<std::uint64_t>(to), buffer.name};
 }

@@ -7,7 +7,7 @@ FIELD_NAMES = """kind id since_push_ns since_ready_ns accesses pusher parent dev
     schedule granted_cpus quota_millicpus machine_cpus process wall_clock_ns rank max_pending_ops lane
     regions addresses state blocking_threads interpreter"""
 KIND_NAMES = """operation header track variable resource pending device_work failed skipped wait throttle memory_wait
-    copy thread_times footer loop thread_state own_loop resumed awaits"""
+    copy thread_times footer loop thread_state own_loop resumed awaits buffer dropped"""
 FIELDS = {name: number for number, name in enumerate(FIELD_NAMES.split(), 1)}
 KINDS = {name: number for number, name in enumerate(KIND_NAMES.split())}
 BEGIN, END, INSTANT, COUNTER = 1, 2, 3, 4

@@ -92,6 +92,8 @@ KINDS = [
     "own_loop",
     "resumed",
     "awaits",
+    "buffer",
+    "dropped",
 ]
 
 

@@ -117,7 +117,12 @@ class Contents(Scenario):
 
     def test_the_tour_has_each_kind_of_event(self) -> None:
         self.run_scenario("tour")
-        self.check_tour(self.read(), version=2)
+        trace = self.read()
+        self.check_tour(trace, version=2)
+        (first,) = [each.args["variable"] for each in trace.all("variable") if each.args.get("text") == "first"]
+        sizes = {each.args["variable"]: each.args["size_bytes"] for each in trace.all("buffer")}
+        self.assertEqual(sizes[first], 4000)
+        self.assertEqual(sorted(each.args["variable"] for each in trace.all("dropped")), sorted(sizes))
 
     def test_the_kept_sample_of_version_1_reads_the_same(self) -> None:
         self.check_tour(self.whole(Trace(SAMPLE.read_bytes())), version=1)
