@@ -52,6 +52,11 @@ programs = {
       'unit/pool_test.cpp': {},
     },
   },
+  # It stands between the library and three system calls.
+  'disk_test': {
+    'dependencies': declare_dependency(link_args: '-Wl,--wrap=open64,--wrap=pread64,--wrap=pwrite64'),
+    'files': {'unit/disk_test.cpp': {}},
+  },
   # It replaces operator new, to count allocations.
   'heap_test': {
     'sources': counted_heap,

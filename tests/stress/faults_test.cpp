@@ -149,6 +149,8 @@ TEST_CASE("bad fault settings are refused by name") {
              {"drops=1,seed=-1", "\"seed\" needs a whole number"},
              {"delays=1,max_delay_us=18446744073709551615", "\"max_delay_us\" needs"},
              {"throws=1,only=", "\"only\" needs"},
+             {"disk_full=0", "\"disk_full\" needs a whole number from 1 on"},
+             {"disk_failures=2", "has no rate"},
              {"seed=1", "has no rate"}}) {
         CAPTURE(text);
         const ScopedVariable faults{"RWFLOW_FAULTS", text};
