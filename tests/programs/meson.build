@@ -133,6 +133,7 @@ if get_option('tools')
     'dependencies': [rwflow_doctor, rwflow_stress, rwflow_workloads, declare_dependency(link_with: harness_library)],
     'files': {
       'bench/harness_test.cpp': {'suite': ['one-thread']},
+      'cli/belady_test.cpp': {'suite': ['one-thread']},
       'cli/buffers_test.cpp': {},
       'cli/workloads_test.cpp': {},
       'report/doctor_test.cpp': {'suite': ['one-thread']},

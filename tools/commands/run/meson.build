@@ -5,6 +5,7 @@ cholesky_library = static_library('rwflow_cholesky', 'cholesky.cpp',
 
 workloads_library = static_library('rwflow_workloads',
   'analysis.cpp',
+  'belady.cpp',
   'checksums.cpp',
   'compute.cpp',
   'execution.cpp',
