@@ -9,6 +9,8 @@ test('report', cli_python, args: files('test_report.py'),
   env: report_environment, depends: rwflow_program, suite: ['cli', 'one-thread'], timeout: 120)
 test('report on hidden limits', cli_python, args: files('test_hidden_limits.py'),
   env: report_environment, depends: rwflow_program, suite: ['cli', 'one-thread'], timeout: 120)
+test('report on traffic', cli_python, args: files('test_traffic.py'),
+  env: report_environment, depends: rwflow_program, suite: ['cli', 'one-thread'], timeout: 120)
 test('report page', cli_python, args: files('test_page.py'),
   env: report_environment, depends: rwflow_program, suite: ['cli', 'release-only'], timeout: 240)
 

@@ -175,6 +175,7 @@ Analysis::Analysis(const Trace& trace)
       kinds{find_kinds(trace, path)},
       pushers{find_pushers(trace)},
       losses{find_losses(trace, path, pushers)},
+      traffic{find_traffic(trace)},
       preempted_share{find_preempted_share(trace, losses)} {
     for (const Process& process : trace.processes) {
         cores += process.cores();

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "tools/commands/report/trace.hpp"
+#include "tools/commands/report/traffic.hpp"
 
 namespace rwflow::report {
 
@@ -66,6 +67,7 @@ enum class Cause : std::uint8_t {
     overhead,   ///< Pushing an operation, and handing it to a worker.
     resource,
     budget,
+    data,     ///< Copies between the host, the devices and the disk.
     blocked,  ///< More bodies could have started, and would only have queued for a lock or the disk.
     no_cpu,   ///< A thread that had work was waiting for a CPU.
 };
@@ -74,7 +76,7 @@ enum class Cause : std::uint8_t {
 struct Losses {
     double busy_ns = 0;
     double full_ns = 0;  ///< How long no core was idle.
-    std::array<double, 10> idle_ns{};
+    std::array<double, 11> idle_ns{};
     /// The part for `Cause::resource`: by counted resource, and for the blocking lane and the GPUs.
     std::vector<double> resources_ns;
     double lane_ns = 0;
@@ -116,8 +118,9 @@ struct Prediction {
 std::vector<Prediction> forecast(const Trace& trace, const CriticalPath& path, const std::vector<Pusher>& pushers,
                                  const Losses& losses);
 
-/// How long the run would take with no budget and no back-pressure.
-double unlimited_makespan_ns(const Trace& trace, const std::vector<Pusher>& pushers, const Losses& losses);
+/// How long the run would take with no budget and no back-pressure; and if asked, without the copies inside bodies.
+double unlimited_makespan_ns(const Trace& trace, const std::vector<Pusher>& pushers, const Losses& losses,
+                             bool with_copies = true);
 
 struct Analysis {
     explicit Analysis(const Trace& trace);
@@ -126,6 +129,7 @@ struct Analysis {
     Kinds kinds;
     std::vector<Pusher> pushers;
     Losses losses;
+    std::vector<PlaceTraffic> traffic;
     std::vector<Prediction> predictions;
     int cores = 0;  ///< Of all processes.
     double work_ns = 0;

@@ -309,8 +309,15 @@ private:
 
 }  // namespace
 
-double unlimited_makespan_ns(const Trace& trace, const std::vector<Pusher>& pushers, const Losses& losses) {
-    const Model model{trace, pushers, losses.crowding};
+double unlimited_makespan_ns(const Trace& trace, const std::vector<Pusher>& pushers, const Losses& losses,
+                             bool with_copies) {
+    Model model{trace, pushers, losses.crowding};
+    for (Index op = 0; !with_copies && op < trace.ops.size(); ++op) {
+        Step& step = model.steps[op];
+        const float copy_ns = std::min(step.core_ns, static_cast<float>(trace.ops[op].copy_ns / losses.crowding));
+        step.core_ns -= copy_ns;
+        model.core_work_ns -= step.on_core ? copy_ns : 0;
+    }
     return Simulation{model, 0}.makespan_ns();
 }
 

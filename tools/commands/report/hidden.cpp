@@ -131,6 +131,7 @@ void find_hidden_limits(const Trace& trace, Analysis& analysis) {
     const Concurrency bodies{trace};
     const Process& process = trace.main_process();
     look_behind_limits(trace, analysis, bodies, losses);
+    blame_traffic(trace, analysis);
     losses.asleep_ns = losses.busy_ns * process.asleep_share;
     losses.asleep_on = find_sleep_cause(process, bodies);
     count_lane_as_busy(trace, analysis, bodies, losses);

@@ -13,17 +13,20 @@ analysis_library = static_library('rwflow_analysis',
   'losses.cpp',
   'messages.cpp',
   'page.cpp',
+  'pieces.cpp',
   'reader.cpp',
   'sleep.cpp',
   'slices.cpp',
+  'traffic.cpp',
   override_options: get_option('b_sanitize') == 'none' ? ['optimization=2'] : [], dependencies: rwflow_cli)
 report_library = static_library('rwflow_report',
   'blocked_bodies.cpp',
   'command.cpp',
   'graphviz.cpp',
+  'moving_data.cpp',
   'summary.cpp',
   'verdict.cpp',
   configure_file(input: 'page_files.cpp.in', output: 'page_files.cpp', configuration: page_texts),
   override_options: ['optimization=1'], dependencies: rwflow_cli)
 
-tool_dependencies += declare_dependency(link_whole: [report_library, analysis_library])
+tool_dependencies += declare_dependency(link_whole: [report_library, analysis_library], dependencies: rwflow_workloads)

@@ -966,6 +966,14 @@ function fillSummary() {
       bar(each.seconds / report.work_seconds, kindColour(kind)), seconds(each.seconds / each.ops),
       seconds(each.longest_seconds), each.critical_seconds ? seconds(each.critical_seconds) : "",
     ]));
+  fillTable("traffic", ["To and from", "Loaded", "Belady’s rule", "Stored", "Lengthened the run by", "With a larger budget"],
+    report.traffic.map((each) => [
+      (each.place === "host" ? "the disk" : each.place) + (others.length ? `, ${baseName(report.processes[each.process].file)}` : ""),
+      sizeText(each.loaded_bytes), each.least_loaded_bytes === null ? "" : sizeText(each.least_loaded_bytes),
+      sizeText(each.stored_bytes), seconds(each.lost_seconds),
+      each.larger_budgets.map(({ budget_bytes, speedup }) => `${sizeText(budget_bytes)}: ${speedup.toFixed(2)}×`).join(", "),
+    ]));
+  if (!report.traffic.length) byId("traffic").parentElement.remove();
   fillTable("longest", ["Operation", "Thread", "Takes"], longestOps(10).map((op) => [
     link(nameOf(op), () => reveal(op), swatch(kindOf(op))), trackName(ops.track[op]), timeText(ops.cost[op]),
   ]));

@@ -18,6 +18,7 @@ namespace {
 using detail::printable;
 
 constexpr std::size_t max_tracks = 1'000'000;
+constexpr std::uint64_t max_buffer_bytes = std::uint64_t{1} << 48;
 constexpr std::uint64_t first_gpu = 32;
 constexpr int usual_blocking_threads = 16;  // For a trace that does not tell.
 
@@ -105,6 +106,10 @@ private:
     Index variable_of(const Record& record) {
         return record[field::variable] != 0 ? variable(record[field::variable]) : none;
     }
+    BufferInfo& buffer(Index index) {
+        trace_.buffers.resize(std::max<std::size_t>(trace_.buffers.size(), index + 1));
+        return trace_.buffers[index];
+    }
     Index resource(std::uint64_t number) { return index_in(trace_.resources, resources_, number); }
     Index text(std::string_view value) {
         if (trace_.texts.empty() || trace_.texts.back() != value) {
@@ -146,8 +151,8 @@ private:
                                         "rwflow report -"};
         }
         if (std::max({trace_.uses.size(), trace_.claims.size(), trace_.spans.size(), trace_.sites.size(),
-                      trace_.variables.size(), slices_.size(), looks_.size(), trace_.region_words.size() / 4}) >
-                max_entries ||
+                      trace_.variables.size(), slices_.size(), looks_.size(), drops_.size(),
+                      trace_.region_words.size() / 4}) > max_entries ||
             trace_.tracks.size() > max_tracks) {
             throw std::invalid_argument{"it has more than " + cli::grouped(max_entries) + " accesses or events, or " +
                                         cli::grouped(max_tracks) + " tracks, which is the limit. Trace a shorter run."};
@@ -245,6 +250,12 @@ private:
             if (!record.text.empty()) {
                 trace_.variables[index] = printable(record.text);
             }
+        } else if (record.is(Event::buffer)) {
+            BufferInfo& sized = buffer(variable(record[field::variable]));
+            sized.size_bytes = std::max(sized.size_bytes, std::min(record[field::size_bytes], max_buffer_bytes));
+            sized.on_file |= record[field::source] == detail::trace::disk;
+        } else if (record.is(Event::dropped)) {
+            drops_.emplace_back(variable(record[field::variable]), record.time());
         } else if (record.is(Event::resource)) {
             const auto units = static_cast<Index>(std::clamp<std::uint64_t>(record[field::units], 1, INT32_MAX));
             const Index index = resource(record[field::resource]);
@@ -281,7 +292,8 @@ private:
               .hold = record[field::held_by] <= 3 ? static_cast<Hold>(record[field::held_by]) : Hold::none,
               .status = record[field::ends_later] != 0 ? Status::unfinished : Status::ok,
               .on_core = record[field::device] < first_gpu && record[field::lane] != 1,
-              .on_lane = record[field::lane] == 1};
+              .on_lane = record[field::lane] == 1,
+              .device = static_cast<std::uint8_t>(record[field::device])};
         for (std::string_view list = record.accesses; !list.empty(); ++op.uses.count) {
             const std::uint64_t access = take_varint(list);
             trace_.uses.push_back({variable(access / 4), static_cast<Mode>(access % 4)});
@@ -317,13 +329,16 @@ private:
         for (const Event kind :
              {Event::wait, Event::throttle, Event::memory_wait, Event::copy, Event::loop, Event::resumed}) {
             if (record.is(kind)) {
-                slices_.begin_span({.kind = kind,
-                                    .track = on,
-                                    .start_ns = record.time(),
-                                    .variable = variable_of(record),
-                                    .text = record.text.empty() ? none : text(record.text),
-                                    .size_bytes = static_cast<double>(record[field::size_bytes])},
-                                   record[field::id], record[field::index]);
+                slices_.begin_span(
+                    {.kind = kind,
+                     .track = on,
+                     .start_ns = record.time(),
+                     .variable = variable_of(record),
+                     .text = record.text.empty() ? none : text(record.text),
+                     .size_bytes = static_cast<double>(std::min(record[field::size_bytes], max_buffer_bytes)),
+                     .source = static_cast<std::uint8_t>(record[field::source]),
+                     .target = static_cast<std::uint8_t>(record[field::device])},
+                    record[field::id], record[field::index]);
                 return;
             }
         }
@@ -333,6 +348,13 @@ private:
     void finish() {
         slices_.finish(last_ns_);
         measure_sleep(trace_, first_op_, std::move(looks_));
+        double last_push_ns = 0;
+        for (const Op& op : std::span{trace_.ops}.subspan(first_op_)) {
+            last_push_ns = std::max(last_push_ns, op.push_ns);
+        }
+        for (const auto& [index, time_ns] : drops_) {
+            buffer(index).outlives_pushes = time_ns > last_push_ns;
+        }
         for (const auto& [number, index] : variables_) {
             if (trace_.variables[index].empty()) {
                 trace_.variables[index] = "variable " + std::to_string(number);
@@ -357,6 +379,7 @@ private:
     std::string key_;
     Slices slices_;
     std::vector<Look> looks_;
+    std::vector<std::pair<Index, double>> drops_;  // A variable and a time.
     double last_ns_ = 0;
     bool has_footer_ = false;
 };

@@ -86,6 +86,9 @@ void Slices::end(Index track, double time_ns, bool ended) {
     if ((open.kind == Event::own_loop || open.kind == Event::memory_wait) && !thread.bodies.empty()) {
         add_to_body(thread.bodies.back(), open.kind, time_ns - open.start_ns);
     }
+    if (open.kind == Event::copy && thread.running.op != none) {
+        trace_.ops[thread.running.op].copy_ns += static_cast<float>(time_ns - open.start_ns);
+    }
     if (is_body(open.kind)) {
         thread.bodies.pop_back();
     }

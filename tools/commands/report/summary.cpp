@@ -89,6 +89,55 @@ std::string figures(const Report& report) {
     return text;
 }
 
+std::string traffic_text(const Report& report) {
+    using cli::size_text;
+    std::string text;
+    for (const PlaceTraffic& place : report.analysis.traffic) {
+        const std::string& label = report.trace.processes[place.process].label;
+        text += concat("\nData moved to and from ", place.device == 0 ? "the disk" : place.name(),
+                       label.empty() ? "" : ", in " + label, '\n');
+        const std::optional<double> least = place.least_loaded_bytes;
+        text += row("loaded",
+                    size_text(place.loaded_bytes) + (least ? "; Belady's rule would load " + size_text(*least) : ""));
+        text += row("stored", size_text(place.stored_bytes));
+        text +=
+            row("time", concat(time_text(place.moving_ns), ", which lengthened the run by ", time_text(place.lost_ns)));
+        for (const LargerBudget& each : place.larger) {
+            text += row("with " + size_text(each.budget_bytes),
+                        concat(times(each.speedup), " as fast, with ", percent(each.traffic_share), " of the traffic"));
+        }
+    }
+    return text;
+}
+
+/// A damaged trace may have any sum of sizes.
+std::int64_t whole(double bytes) { return static_cast<std::int64_t>(std::min(bytes, 0x1p62)); }
+
+Json::Array traffic_json(const Analysis& analysis) {
+    Json::Array places;
+    for (const PlaceTraffic& place : analysis.traffic) {
+        Json::Array larger;
+        for (const LargerBudget& each : place.larger) {
+            larger.emplace_back(Json::Object{{"budget_bytes", whole(each.budget_bytes)},
+                                             {"least_loaded_bytes", whole(each.least_loaded_bytes)},
+                                             {"traffic_share", each.traffic_share},
+                                             {"speedup", each.speedup}});
+        }
+        const std::optional<double> least = place.least_loaded_bytes;
+        places.emplace_back(
+            Json::Object{{"place", place.name()},
+                         {"process", place.process},
+                         {"loaded_bytes", whole(place.loaded_bytes)},
+                         {"stored_bytes", whole(place.stored_bytes)},
+                         {"least_loaded_bytes", least ? Json{whole(*least)} : Json{}},
+                         {"budget_bytes", place.budget_bytes > 0 ? Json{whole(place.budget_bytes)} : Json{}},
+                         {"moving_seconds", seconds(place.moving_ns)},
+                         {"lost_seconds", seconds(place.lost_ns)},
+                         {"larger_budgets", std::move(larger)}});
+    }
+    return places;
+}
+
 }  // namespace
 
 std::string to_text(const Report& report) {
@@ -117,6 +166,7 @@ std::string to_text(const Report& report) {
     for (const Prediction& prediction : std::span{analysis.predictions}.subspan(1)) {
         text += row(prediction.cores > 0 ? counted(prediction.cores, "core") : "any number", times(prediction.speedup));
     }
+    text += traffic_text(report);
     text += "\nCostliest operations\n      total      count       mean    on path\n";
     for (const Kind& kind : first(analysis.kinds.list, printed)) {
         text += concat(right(time_text(kind.cost_ns), 11), right(cli::grouped(kind.ops), 11),
@@ -171,7 +221,6 @@ Json::Object to_json(const Report& report) {
                                             {"busy_seconds", seconds(totals[index].body_ns)}});
     }
     const auto with = [&ops = trace.ops](Status status) { return std::ranges::count(ops, status, &Op::status); };
-    const auto whole = [](double bytes) { return static_cast<std::int64_t>(bytes); };
     return {{"verdict", key_of(verdict.limit)},
             {"subject", verdict.subject.empty() ? Json{} : Json{verdict.subject}},
             {"headline", verdict.headline},
@@ -196,6 +245,7 @@ Json::Object to_json(const Report& report) {
             {"budget_bytes", analysis.budget_bytes > 0 ? Json{whole(analysis.budget_bytes)} : Json{}},
             {"shares", std::move(shares)},
             {"speedups", std::move(speedups)},
+            {"traffic", traffic_json(analysis)},
             {"costliest", std::move(costliest)},
             {"critical_variables", std::move(variables)},
             {"critical_path", std::move(path)},

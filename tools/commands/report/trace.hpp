@@ -136,6 +136,7 @@ struct Op {
     float memory_wait_ns = 0;
     float help_ns = 0;  ///< What other workers spent meanwhile in its loops and forks.
     float loop_ns = 0;  ///< What its own thread spent in them.
+    float copy_ns = 0;  ///< The part of `body_ns` that went into copies.
     Index site = 0;
     Index track = 0;
     Index pusher = none;
@@ -149,6 +150,7 @@ struct Op {
     Status status = Status::ok;
     bool on_core = true;  ///< Not on the blocking lane or a GPU.
     bool on_lane = false;
+    std::uint8_t device = 0;
 
     [[nodiscard]] bool has_loop() const { return help_ns > 0 || loop_ns > 0; }
     /// What it adds to a path.
@@ -169,6 +171,8 @@ struct Span {
     Index text = none;      ///< The buffer of a copy.
     Index op = none;        ///< The operation that it holds up, or whose work it is.
     double size_bytes = 0;
+    std::uint8_t source = 0;  ///< Both are devices, or the disk.
+    std::uint8_t target = 0;
 };
 
 /// A wait inside a body, for the engine or for memory.
@@ -182,6 +186,12 @@ struct Pause {
 struct CountedResource {
     std::string name;
     Index units = 1;
+};
+
+struct BufferInfo {
+    std::uint64_t size_bytes = 0;  ///< The largest that it had. 0 also for a variable that is no buffer.
+    bool on_file = false;
+    bool outlives_pushes = true;  ///< It still had a handle at the last push.
 };
 
 /// A variable on memory of the user's.
@@ -212,6 +222,7 @@ struct Trace {
     std::vector<Site> sites;
     std::vector<std::string> locations{""};
     std::vector<std::string> variables;
+    std::vector<BufferInfo> buffers;  ///< By variable, up to the last buffer.
     std::vector<std::string> texts;
     std::vector<CountedResource> resources;
     std::vector<Op> ops;

@@ -36,6 +36,7 @@ public:
             {Limit::small_operations, "engine overhead", share(losses_[Cause::overhead])},
             {Limit::resource, "counted resources", share(losses_[Cause::resource])},
             {Limit::byte_budget, "byte budget", share(losses_[Cause::budget])},
+            {Limit::moving_data, "moving data", share(losses_[Cause::data])},
             {Limit::blocked_bodies, "blocked bodies", share(losses_.asleep_ns + losses_[Cause::blocked])},
             {Limit::cores, "waiting for a CPU", share(losses_[Cause::no_cpu])}};
         verdict_.limit = choose();
@@ -54,6 +55,9 @@ public:
                 break;
             case Limit::byte_budget:
                 explain_budget();
+                break;
+            case Limit::moving_data:
+                explain_moving_data(trace_, analysis_, verdict_);
                 break;
             case Limit::blocked_bodies:
                 explain_blocked_bodies(trace_, analysis_, verdict_);
@@ -451,7 +455,8 @@ private:
 }  // namespace
 
 const char* key_of(Limit limit) {
-    constexpr std::array keys{"critical_path",  "pushing_thread", "small_operations", "resource", "byte_budget",
+    constexpr std::array keys{"critical_path",  "pushing_thread", "small_operations",
+                              "resource",       "byte_budget",    "moving_data",
                               "blocked_bodies", "cores",          "nothing"};
     return keys.at(static_cast<std::size_t>(limit));
 }

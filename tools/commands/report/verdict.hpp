@@ -14,6 +14,7 @@ enum class Limit : std::uint8_t {
     small_operations,
     resource,
     byte_budget,
+    moving_data,
     blocked_bodies,
     cores,
     nothing
@@ -42,6 +43,9 @@ struct Verdict {
 
 /// The sentences for `Limit::blocked_bodies`.
 void explain_blocked_bodies(const Trace& trace, const Analysis& analysis, Verdict& verdict);
+
+/// Those for `Limit::moving_data`.
+void explain_moving_data(const Trace& trace, const Analysis& analysis, Verdict& verdict);
 
 Verdict judge(const Trace& trace, const Analysis& analysis);
 
