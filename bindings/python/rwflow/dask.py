@@ -1,7 +1,7 @@
 """A scheduler for Dask: `dask.compute(..., scheduler=rwflow.dask.get)`.
 
 Each task is an operation that reads the variables of its inputs and overwrites its own. A result belongs to the tasks
-that need it, so it goes when the last of them has run.
+that need it, so it goes when the last of them has run. Under a limit on memory, it may wait for them on the disk.
 """
 
 import contextvars
@@ -9,8 +9,10 @@ import gc
 import inspect
 import itertools
 import threading
+import warnings
+from collections import UserDict
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import Any
 
 import dask.config
@@ -23,6 +25,8 @@ from dask.sizeof import sizeof
 from dask.typing import Key
 
 from rwflow import Engine, Var
+from rwflow._process_memory import parse_limit
+from rwflow._results import Result, Results
 
 __all__ = ["get"]
 
@@ -43,6 +47,8 @@ _PRIORITIES_PER_DEPTH = 1 << 26
 _DEEPEST = 30
 _depth = contextvars.ContextVar("rwflow_dask_depth", default=0)
 
+_FROM_CONFIG: Any = object()
+
 _STATE_TAKES_KEYS = "keys" in inspect.signature(start_state_from_dask).parameters  # From Dask 2025.4 on.
 
 
@@ -59,13 +65,12 @@ class _Thread(threading.local):
 _thread = _Thread()
 
 
-class _Node:
-    """A task, and then its result. Data that the graph gives has no task."""
+class _Node(Result):
+    """A result, with what planning and pushing need."""
 
-    __slots__ = ("inputs", "key", "placed", "task", "uses", "value", "var")
+    __slots__ = ("placed", "uses", "var")
 
     inputs: list["_Node"]
-    value: Any
 
     def __init__(self, key: Key, task: Any) -> None:  # noqa: ANN401
         self.key = key
@@ -155,6 +160,21 @@ def _in_dask_order(tasks: list[_Node], graph: Mapping[Any, Any]) -> list[_Node]:
     return ordered
 
 
+class _Cache(UserDict[Key, Any]):
+    """What callbacks see of the results. It holds their nodes, so that the values are free to move to the disk."""
+
+    def __init__(self, results: Results) -> None:
+        super().__init__()
+        self.results = results
+
+    def __getitem__(self, key: Key) -> Any:  # noqa: ANN401
+        held = self.data[key]
+        return self.results.value_of(held) if type(held) is _Node else held
+
+    def copy(self) -> Any:  # noqa: ANN401
+        return dict(self)
+
+
 class _Ledger:
     """Keeps the `state` of Dask's own schedulers up to date, for callbacks and for a cache of the user's."""
 
@@ -183,10 +203,14 @@ class _Ledger:
                 callback(key, self.graph, self.state)
             return {each: self.state["cache"][each] for each in self.state["dependencies"][key]}
 
-    def end(self, key: Key, value: object) -> None:
+    def end(self, node: _Node, value: object) -> None:
+        key, cache = node.key, self.state["cache"]
         with self.lock:
             if not self.closed:
-                self.state["cache"][key] = value
+                if isinstance(cache, _Cache):
+                    node.value, cache[key] = value, node
+                else:
+                    node.value, cache[key] = None, value
                 finish_task(self.graph, key, self.state, self.wanted, self.rank)
                 for callback in self.after:
                     callback(key, value, self.graph, self.state, threading.get_ident())
@@ -199,8 +223,9 @@ class _Ledger:
 class _Run:
     """One call of `get`. A failure or Ctrl-C stops it by a flag, which leaves no errors in a shared engine."""
 
-    def __init__(self, engine: Engine, ledger: _Ledger | None) -> None:
+    def __init__(self, engine: Engine, results: Results, ledger: _Ledger | None) -> None:
         self.engine = engine
+        self.results = results
         self.engines = _thread.engines
         self.ledger = ledger
         self.group = engine.group("dask")
@@ -211,22 +236,25 @@ class _Run:
         self.failures: list[tuple[BaseException, Any, Any]] = []
 
     def compute(self, node: _Node) -> None:
-        inputs, node.inputs = node.inputs, []
         if self.stopped:
+            node.inputs = []
             return
         data = None
         own, _thread.engines = _thread.engines, self.engines
         try:
+            if (data := self.results.begin(node)) is None or self.stopped:
+                return
             if self.ledger is None:
-                data = {each.key: each.value for each in inputs}
                 node.value = node.task(data)
             elif (data := self.ledger.start(node.key)) is not None:
-                self.ledger.end(node.key, node.task(data))
+                self.ledger.end(node, node.task(data))
         except BaseException as error:
             self.failures.append((error, node.task, data))
             self.stopped = True
         finally:
             _thread.engines = own
+            del data
+            self.results.end(node)
 
     def push(self, remaining: list[_Node], count: int) -> None:
         """Takes so many tasks from the end of the list. The earlier a task is pushed, the higher is its priority."""
@@ -259,7 +287,7 @@ class _Run:
         while remaining:
             self.push(remaining, count)
             quick = self.group.wait(max(_SLOW_STAGE_SECONDS, count * _SLOW_TASK_SECONDS))
-            if not quick or self.stopped or self.held_bytes() > _HELD_BYTES:
+            if not quick or self.stopped or self.results.tracking or self.held_bytes() > _HELD_BYTES:
                 return
             count = min(2 * count, _LONGEST_STAGE_TASKS)
 
@@ -270,8 +298,9 @@ class _Run:
             tasks.reverse()
             if len(tasks) > _SMALL_GRAPH_TASKS and self.ledger is None:
                 self.push_while_light(tasks)
-            if not self.stopped:
+            if tasks and not self.stopped:
                 tasks[:] = reversed(_in_dask_order(tasks, graph))
+                self.results.reorder(reversed(tasks))
                 self.push(tasks, len(tasks))
             while not self.group.wait(_FAILURE_SECONDS) and not self.stopped:
                 pass
@@ -291,12 +320,23 @@ def _shared_engine(num_workers: int | None, pool: object) -> Engine:
     return _thread.engines.get(workers) or _thread.engines.setdefault(workers, Engine(workers))
 
 
+def _results_within(limit: object, cache: object) -> Results:
+    if limit is _FROM_CONFIG:
+        limit = dask.config.get("memory_limit", "auto")
+    if cache is None:
+        return Results(limit)
+    if limit != "auto" and parse_limit(limit):
+        warnings.warn("memory_limit cannot hold, since the cache has the results. Leave out one of them.", stacklevel=3)
+    return Results(None)
+
+
 def get(
     dsk: Any,  # noqa: ANN401
     keys: Any,  # noqa: ANN401
     *,
     engine: Engine | None = None,
     num_workers: int | None = None,
+    memory_limit: float | str | None = _FROM_CONFIG,
     pool: object = None,
     cache: MutableMapping[Any, Any] | None = None,
     callbacks: Any = None,  # noqa: ANN401
@@ -306,7 +346,13 @@ def get(
     """Computes `keys`, one or nested lists of them, in the graph `dsk`.
 
     The tasks run on `engine`. Without one, a thread's calls share an engine of `num_workers`, or of as many as `pool`
-    has. The other options are those of Dask's threaded scheduler, and ones that it does not know are ignored, as there.
+    has.
+
+    `memory_limit` is the most that the call adds to the resident memory: a size such as "4GiB", bytes, a share of the
+    machine's or the cgroup's memory, or None for no limit. Results that do not fit wait in Dask's temporary directory.
+    The default is from Dask's config, or else "auto", which keeps the whole process within 75% of that memory.
+
+    The other options are those of Dask's threaded scheduler, and ones that it does not know are ignored, as there.
     """
     engine = engine or _shared_engine(num_workers, pool)
     cache = dask.config.get("cache", None) if cache is None else cache
@@ -315,7 +361,7 @@ def get(
         graph = convert_legacy_graph(dsk)
     wanted = list(flatten(keys)) if isinstance(keys, list) else [keys]
 
-    with local_callbacks(callbacks) as active:
+    with closing(_results_within(memory_limit, cache)) as results, local_callbacks(callbacks) as active:
         started, ledger, failed = [], None, True
         try:
             for callback in active:
@@ -324,16 +370,21 @@ def get(
                 started.append(callback)
             planned = convert_legacy_graph(graph) if active else graph  # A callback may have put in plain values.
             tasks, outputs = _plan(planned, wanted, {} if cache is None else cache)
+            results.expect(tasks, outputs)
             if active or cache is not None:
                 ledger = _Ledger(graph, set(wanted), cache, active)
+                if cache is None:
+                    given, ledger.state["cache"] = ledger.state["cache"], _Cache(results)
+                    ledger.state["cache"].update(given)
                 for _, start_state, *_ in active:
                     if start_state:
                         start_state(graph, ledger.state)
 
-            run = _Run(engine, ledger)
+            run = _Run(engine, results, ledger)
             run.finish(tasks, planned)
             if run.failures:
                 _raise_first(run.failures, rerun_exceptions_locally)
+            results.load_outputs()
             failed = False
         finally:
             for *_, finish in started:

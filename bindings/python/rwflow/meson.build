@@ -16,8 +16,8 @@ python_targets = [python.extension_module('_native', python_sources,
   install_tag: 'python-runtime',
   subdir: 'rwflow')]
 
-foreach name : ['__init__.py', '__main__.py', '_exit.py', '_failures.py', '_memory.py', '_native.pyi', '_support.py',
-  '_torch.py', 'dask.py', 'py.typed']
+foreach name : ['__init__.py', '__main__.py', '_exit.py', '_failures.py', '_memory.py', '_native.pyi',
+  '_process_memory.py', '_results.py', '_spill_file.py', '_support.py', '_torch.py', 'dask.py', 'py.typed']
   python.install_sources(name, subdir: 'rwflow', install_tag: 'python-runtime')
 endforeach
 
