@@ -23,7 +23,8 @@ public:
     /// Aligned to the block's size, up to 256 bytes.
     [[nodiscard]] void* allocate(std::size_t size_bytes);
     void release(void* block, std::size_t size_bytes) noexcept;
-    /// A list of blocks that lie `stride_bytes` apart, for items whose size is no power of two. They are never released.
+    /// A list of blocks that lie `stride_bytes` apart, for items whose size is no power of two. They are never
+    /// released.
     [[nodiscard]] FreeBlock* allocate_batch(std::size_t stride_bytes);
 
     static constexpr std::size_t max_alignment_bytes = 256;

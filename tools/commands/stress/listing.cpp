@@ -41,7 +41,7 @@ std::string text_of(const Step& step) {
         "on_grid",       "reduces",          "zeros",       "repeats"};
     std::string text = concat("#", step.id, " ", actions[static_cast<std::size_t>(step.action)]);
     text += step.action == Action::renew_buffer || step.action == Action::rewrap
-                ? " " + name_of_buffer(step.target.buffer)
+                ? concat(" ", name_of_buffer(step.target.buffer))
                 : "";
     text += step.submits() ? " by submit" : "";
     text += step.block != 0 ? concat(" of up to ", +step.block, " pushes") : "";

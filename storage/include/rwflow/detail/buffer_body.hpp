@@ -158,7 +158,8 @@ void write_back(const Item& item) noexcept {
 }
 
 template <class... Items>
-std::tuple<std::conditional_t<is_staged<Items>, decltype(unstage<true>(std::declval<Items>())), Items>...> unstaged(std::tuple<Items...> items);
+std::tuple<std::conditional_t<is_staged<Items>, decltype(unstage<true>(std::declval<Items>())), Items>...> unstaged(
+    std::tuple<Items...> items);
 template <class... Arguments>
 using GivenFor = decltype(unstaged(std::declval<KeptItems<std::index_sequence_for<Arguments...>, Arguments...>>().pass(
     std::declval<BodyData>(), nullptr)));
@@ -203,9 +204,11 @@ public:
                 [&](auto&&... views) {
                     constexpr bool lasts = sizeof...(Done) != 0;
                     if constexpr (Call<Done...>::takes_context) {
-                        static_cast<void>(body_(context, std::move(done)..., unstage<lasts>(std::forward<decltype(views)>(views))...));
+                        static_cast<void>(body_(context, std::move(done)...,
+                                                unstage<lasts>(std::forward<decltype(views)>(views))...));
                     } else {
-                        static_cast<void>(body_(std::move(done)..., unstage<lasts>(std::forward<decltype(views)>(views))...));
+                        static_cast<void>(
+                            body_(std::move(done)..., unstage<lasts>(std::forward<decltype(views)>(views))...));
                     }
                     if constexpr (!lasts) {
                         (write_back(views), ...);
