@@ -132,6 +132,19 @@ TEST_CASE("a failed commute poisons each byte when the run of commutes on that b
     CHECK(contents(storage, data) == std::vector{1, 1, 2, 1});
 }
 
+TEST_CASE("an access to an empty slice may outlive that slice's handle", "[views]") {
+    Engine engine{Options{.schedule = Schedule::serial}};
+    Storage storage{engine};
+    const Buffer<int> whole = storage.zeros<int>(4);
+    const std::vector parts{read(whole.slice(0, 1)), read(whole.slice(1, 0))};
+    std::vector<Buffer<int>> others(100);  // One would get the memory of a buffer that is gone.
+    std::ranges::generate(others, [&] { return storage.zeros<int>(4); });
+    std::size_t seen = 0;
+    storage.push([&](const std::vector<View<const int>>& in) { seen = in[0].size() + in[1].size(); }, parts);
+    engine.wait_all();
+    CHECK(seen == 1);
+}
+
 TEST_CASE("commutes on one slice may swap places", "[views]") {
     ON_EVERY_EXECUTOR(options);
     Engine engine{options};

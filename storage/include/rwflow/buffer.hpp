@@ -122,31 +122,42 @@ struct Buffers {
 /// These borrow the buffer: some copy or part of it must live until the push returns.
 /// For one, the body gets a `View<T>`; for the other, an `Output<T>`.
 template <class T>
-struct ViewAccess : BufferArgument {};
+struct ViewAccess : BufferArgument {
+    std::optional<Var> nothing{};  // An empty slice is a buffer of its own, which no other part keeps.
+};
 template <class T>
 struct OutputAccess : BufferArgument {};
+
+template <class Seen, class T>
+ViewAccess<Seen> view_access(const Buffer<T>& buffer, AccessMode mode, Caller caller) noexcept {
+    ViewAccess<Seen> access{Buffers::argument(buffer, mode, caller)};
+    if (access.slice.size_bytes == 0) [[unlikely]] {
+        access.nothing.emplace(Buffers::range(buffer).handle);
+    }
+    return access;
+}
 
 }  // namespace detail
 
 /// The body gets a `View<const T>`. It fails with `Unwritten` if an element has never been written.
 template <class T>
 detail::ViewAccess<const T> read(const Buffer<T>& buffer, detail::Caller caller = detail::here()) noexcept {
-    return {detail::Buffers::argument(buffer, AccessMode::read, caller)};
+    return detail::view_access<const T>(buffer, AccessMode::read, caller);
 }
 /// The body gets a `View<T>` of the current elements, so these must have been written too.
 template <class T>
 detail::ViewAccess<T> write(const Buffer<T>& buffer, detail::Caller caller = detail::here()) noexcept {
-    return {detail::Buffers::argument(buffer, AccessMode::write, caller)};
+    return detail::view_access<T>(buffer, AccessMode::write, caller);
 }
 /// As `write`, in any order with the `commute`s next to it.
 template <class T>
 detail::ViewAccess<T> commute(const Buffer<T>& buffer, detail::Caller caller = detail::here()) noexcept {
-    return {detail::Buffers::argument(buffer, AccessMode::commute, caller)};
+    return detail::view_access<T>(buffer, AccessMode::commute, caller);
 }
 /// The body gets a `View<T>` of unspecified elements, and must set them all. A buffer's first writer uses this.
 template <class T>
 detail::ViewAccess<T> overwrite(const Buffer<T>& buffer, detail::Caller caller = detail::here()) noexcept {
-    return {detail::Buffers::argument(buffer, AccessMode::overwrite, caller)};
+    return detail::view_access<T>(buffer, AccessMode::overwrite, caller);
 }
 /// An `overwrite` that also decides the size, for a buffer from `Storage::unsized`. The body gets an `Output<T>`.
 template <class T>
