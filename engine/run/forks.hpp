@@ -5,7 +5,7 @@
 // last as long as the executor, so a worker may look at any of them at any time. Each is a queue of Note [Sleeping].
 //
 // While a stack offers a task to every worker already, its newer tasks stay hidden, and pushing or popping them takes
-// no lock. The next push or pop after a theft offers them.
+// no lock. The next push or pop after a theft offers them, and so does a wait that puts the thread to sleep.
 #pragma once
 
 #include <atomic>
@@ -51,6 +51,8 @@ public:
             offer_if_few();
             return task;
         }
+        /// Offers the hidden tasks too, unless none may be stolen.
+        void offer_all() noexcept { enough_ != 0 ? offer_hidden() : void(); }
 
         FrameCache frames;
 

@@ -81,6 +81,7 @@ public:
         stack_.open(run, forks_.thieves, run.operation.has(blocking) ? 0 : forks_.thief_count);
     }
     [[nodiscard]] Strand* steal() noexcept { return forks_.steal(stack_); }
+    void offer_all() const noexcept { stack_.offer_all(); }
     [[nodiscard]] TaskRun& run() const noexcept { return stack_.run(); }
     [[nodiscard]] void* refill(std::size_t index) { return forks_.depot.refill(stack_.frames, index); }
 
@@ -250,6 +251,12 @@ Operation* run_stolen_task(Runner& runner) noexcept {
     Strand* const task = stretch.steal();
     runner.stamper.expire();
     return task != nullptr ? stretch.drive_later(*task, FloatModes::of(task->join->float_modes), 0, runner) : nullptr;
+}
+
+void offer_tasks_of_thread() noexcept {
+    for (const Stretch* stretch = Stretch::innermost; stretch != nullptr; stretch = stretch->outer()) {
+        stretch->offer_all();
+    }
 }
 
 // It has the operation's priority and lane. With an `origin` of 0 it counts as nested: such work can renew itself.

@@ -45,6 +45,8 @@ struct Suspension : Await {
 [[nodiscard]] bool end_first_stretch(Runner& runner, Outcome& outcome) noexcept;
 /// For an idle worker: runs a stretch of a task that it steals, if it can. Returns as `Running::run` does.
 [[nodiscard]] Operation* run_stolen_task(Runner& runner) noexcept;
+/// For a thread that is about to sleep: lets workers steal all the tasks that it has forked.
+void offer_tasks_of_thread() noexcept;
 
 /// For the frame of the `Context` that a coroutine has been given: memory that lasts as long as the operation.
 [[nodiscard]] std::span<std::byte> lasting_scratch(Frame& lasting, std::size_t size_bytes);

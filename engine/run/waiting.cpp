@@ -9,6 +9,7 @@
 #include "engine/run/capture.hpp"
 #include "engine/run/core.hpp"
 #include "engine/run/interpreter.hpp"
+#include "engine/run/tasks.hpp"
 
 namespace rwflow::detail {
 namespace {
@@ -382,6 +383,7 @@ bool Waiting::suspend(Runner& runner, Signal& signal, bool own_signal, Deadline 
 // Every executor that has a body on this thread must do without the thread. There are several only where
 // the serial or seeded executor of one engine has run inside a body of another.
 void Waiting::sleep(Signal& signal, Deadline deadline, const Blocked& wait, const Errands& errands) {
+    offer_tasks_of_thread();
     // Waits for memory are left out: the budget bounds those itself.
     std::optional<WaitLimit::Sleep> counted;
     if (const Frame* started = Frame::current;

@@ -31,6 +31,14 @@ Task<int> after(Engine& engine, Var var, int value) {
     co_return value;
 }
 
+// Runs `task` below so many forks that each has a child left to steal.
+Task<> under_forks(int depth, Task<> task) {
+    if (depth != 0) {
+        task = under_forks(depth - 1, std::move(task));
+    }
+    co_await all(std::move(task), value_of(0));
+}
+
 template <class Body>
 void run(Engine& engine, Body body) {
     engine.push(body);
@@ -407,6 +415,24 @@ TEST_CASE("a forked task may block, and run a parallel loop", "[tasks]") {
         co_await all(leaf(), leaf(), leaf(), leaf(), leaf());
     });
     CHECK(sum == 5 * (21 + 100));
+}
+
+TEST_CASE("a task that sleeps in a wait leaves its siblings to other threads, however deep it is", "[tasks]") {
+    Engine engine{Options{.workers = 1}};
+    const Var input = engine.var();
+    Gate gate{engine, {write(input)}};
+    bool arrived = false;
+    const auto sleeper = [&]() -> Task<> {
+        arrived = engine.wait_for(input, 10s);
+        co_return;
+    };
+    const auto opener = [&]() -> Task<> {
+        gate.open();
+        co_return;
+    };
+    const auto both = [&]() -> Task<> { co_await all(sleeper(), opener()); };
+    run(engine, [&] { return under_forks(40, both()); });
+    CHECK(arrived);
 }
 
 TEST_CASE("a task that a std::function discards is reported", "[tasks]") {
