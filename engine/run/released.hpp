@@ -60,7 +60,9 @@ public:
         while (steps_ != nullptr)
             [[unlikely]] {
                 Operation& step = *std::exchange(steps_, steps_->next);
+                Released* const outer = std::exchange(performing, this);
                 Operation* const resumption = core_.running.perform(step, runner_);
+                performing = outer;
                 close(step);
                 if (resumption != nullptr) {
                     add(*resumption);
@@ -72,7 +74,18 @@ public:
         return kept_;
     }
 
+    /// For a thread that is about to sleep. If it is in the destructor of an object, and so in a step, it may be
+    /// waiting for something that became ready with that step.
+    static void hand_on() noexcept {
+        if (Released* const self = performing; self != nullptr && self->finish() != nullptr) {
+            self->batch_[self->count_++] = std::exchange(self->kept_, nullptr);
+            self->flush();
+        }
+    }
+
 private:
+    [[gnu::tls_model("initial-exec")]] static inline constinit thread_local Released* performing = nullptr;
+
     void flush() noexcept {
         const std::span ready{batch_.data(), std::exchange(count_, 0)};
         core_.executor().submit(ready, runner_ != nullptr ? runner_ : core_.own_runner(), Executor::Source::released);

@@ -9,6 +9,7 @@
 #include "engine/run/capture.hpp"
 #include "engine/run/core.hpp"
 #include "engine/run/interpreter.hpp"
+#include "engine/run/released.hpp"
 #include "engine/run/tasks.hpp"
 
 namespace rwflow::detail {
@@ -384,6 +385,7 @@ bool Waiting::suspend(Runner& runner, Signal& signal, bool own_signal, Deadline 
 // the serial or seeded executor of one engine has run inside a body of another.
 void Waiting::sleep(Signal& signal, Deadline deadline, const Blocked& wait, const Errands& errands) {
     offer_tasks_of_thread();
+    Released::hand_on();
     // Waits for memory are left out: the budget bounds those itself.
     std::optional<WaitLimit::Sleep> counted;
     if (const Frame* started = Frame::current;

@@ -139,6 +139,25 @@ TEST_CASE("the destructor of an object may push, and waits for all cover that") 
     CHECK(runs == 6);
 }
 
+TEST_CASE("the destructor of an object may wait for what its last operation has made ready") {
+    ON_EVERY_EXECUTOR(options);
+    Engine engine{options};
+    Storage storage{engine};
+    const Var log = engine.var("log");
+    std::uint64_t seen = 0;
+    const auto await_log = [&] {
+        engine.wait(log);
+        seen = log.version();
+    };
+    Gate gate{engine, {write(log)}};
+    storage.push(ignore, read(storage.object(on_destruction(await_log))), write(log));
+    engine.push(nothing, {write(log)});
+    engine.clear_error(log);
+    gate.open();
+    engine.wait_all();
+    CHECK(seen == 3);
+}
+
 TEST_CASE("a long chain of objects ends without recursion") {
     Engine engine{{.workers = 1, .stack_bytes = 256 * kibi}};
     Storage storage{engine};
