@@ -36,6 +36,10 @@ void tell_watch_of_part(const void* handle, HandlePart before, HandlePart after)
     handle_watch->note_part(handle, before, after);
 }
 
+void tell_watch_of_size(const Variable& variable, std::size_t handle_bytes) noexcept {
+    handle_watch->note_size(variable, handle_bytes);
+}
+
 void HandleWatch::note(HandleEvent event, const void* handle, const Variable* variable) noexcept {
     try {
         record(event, handle, variable != nullptr && variable->core == &core_ ? variable : nullptr);
@@ -74,6 +78,14 @@ void HandleWatch::note_part(const void* handle, HandlePart before, HandlePart af
         if (std::optional<Input>& input = found->second.input) {
             input->parts = {input->parts ? input->parts->first : before, after};
         }
+    }
+}
+
+void HandleWatch::note_size(const Variable& variable, std::size_t handle_bytes) noexcept {
+    try {
+        told_sizes_bytes_[variable.id] = static_cast<std::ptrdiff_t>(handle_bytes);
+    } catch (const std::bad_alloc&) {
+        lacked_memory_ = true;
     }
 }
 
@@ -118,9 +130,11 @@ void HandleWatch::check(const Capture& capture, const NamedVariables& named) con
         };
         const auto sizes_bytes =
             input.is_buffer ? std::span<const std::ptrdiff_t>{buffer_sizes_bytes} : var_sizes_bytes;
+        const auto has_neighbour = [&](std::ptrdiff_t bytes) { return is_successor(bytes) || is_successor(-bytes); };
+        const auto told = told_sizes_bytes_.find(input.id);
         return named.contains(input.id) &&
-               std::ranges::any_of(sizes_bytes,
-                                   [&](auto bytes) { return is_successor(bytes) || is_successor(-bytes); }) &&
+               (std::ranges::any_of(sizes_bytes, has_neighbour) ||
+                (told != told_sizes_bytes_.end() && has_neighbour(told->second))) &&
                lifetime_of(address) == Lifetime::unknown;
     };
     const Input* oldest = nullptr;  // So that addresses do not choose the message.

@@ -40,6 +40,7 @@ public:
 
     void note(HandleEvent event, const void* handle, const Variable* variable) noexcept;
     void note_part(const void* handle, HandlePart before, HandlePart after) noexcept;
+    void note_size(const Variable& variable, std::size_t handle_bytes) noexcept;
 
     /// For the end of the user's function.
     /// @throws std::logic_error  if that has rebound a handle.
@@ -66,6 +67,7 @@ private:
     const Core& core_;
     HandleWatch* const outer_;
     std::unordered_map<const void*, Handle> handles_;
+    std::unordered_map<std::uint64_t, std::ptrdiff_t> told_sizes_bytes_;  // Of handles, by the ids of their variables.
     bool lacked_memory_ = false;
 };
 

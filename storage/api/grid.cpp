@@ -1,6 +1,6 @@
 // From the coordinates of a grid to the bytes of its buffer.
 #include <new>
-#include <rwflow/detail/grid_access.hpp>
+#include <rwflow/grid.hpp>
 #include <stdexcept>
 
 #include "engine/extension.hpp"
@@ -11,6 +11,11 @@ namespace {
 
 constexpr std::size_t highest_rank = 6;
 static_assert(highest_rank <= Region::max_axes, "the region of every box must be exact");
+
+constexpr std::size_t grid_handle_bytes(std::size_t rank) noexcept {
+    return sizeof(BufferRange) + rank * (sizeof(BoxAxis) + sizeof(std::size_t));
+}
+static_assert(grid_handle_bytes(highest_rank) == sizeof(Grid<char, highest_rank>));
 
 std::string list_numbers(std::span<const std::size_t> numbers, const char* separator) {
     std::string text;
@@ -113,6 +118,9 @@ BoxArgument::BoxArgument(const BufferRange& range, std::size_t element_bytes, st
     : BufferArgument{.buffer = PushList::use(range.handle), .mode = how, .location = where} {
     static_assert(sizeof(Region) <= sizeof(region_) && std::is_trivially_copyable_v<Region>);
     const BufferState& state = state_of_grid(range, "use");
+    if (handle_watch != nullptr) [[unlikely]] {
+        tell_watch_of_size(state, grid_handle_bytes(axes.size()));
+    }
     std::array<Region::Dimension, highest_rank> dimensions;
     std::size_t first = range.offset_bytes;
     for (std::size_t d = 0; d < axes.size(); ++d) {

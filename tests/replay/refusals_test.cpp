@@ -107,6 +107,18 @@ TEST_CASE_METHOD(Doubling, "a capture refuses to extend a container from its las
     CHECK(replayed(states[1], [&] { states[1] = twice(states[0]); }) == 2);
 }
 
+TEST_CASE_METHOD(Doubling, "a capture refuses to extend a container of grids from its last element", "[replay]") {
+    std::vector<Grid<int, 2>> states{{w, {1, 1}}};
+    states.reserve(8);
+    const auto next = [&](const Grid<int, 2>& from) {
+        Grid<int, 2> made = storage.grid<int, 2>({1, 1});
+        storage.push([](auto /*in*/, auto /*out*/) {}, read(from.halo(1)), overwrite(made));
+        return made;
+    };
+    CHECK(contains(refusal([&] { states.push_back(next(states.back())); }), "\"w\""));
+    CHECK(refusal([&] { states[1] = next(states[0]); }).empty());
+}
+
 TEST_CASE_METHOD(Doubling, "a capture refuses to swap bare variables", "[replay]") {
     Var front = engine.var("front"), back = engine.var("back");
     const auto step = [&] {

@@ -23,6 +23,8 @@ using HandlePart = std::pair<std::size_t, std::size_t>;
 [[gnu::cold]] RWFLOW_API void tell_watch(HandleEvent event, const void* handle, const Variable* variable) noexcept;
 /// For the assignment of a `Buffer`, before that of its variable.
 [[gnu::cold]] RWFLOW_API void tell_watch_of_part(const void* handle, HandlePart before, HandlePart after) noexcept;
+/// For an access through a handle whose size depends on its type, as that of a `Grid` does.
+[[gnu::cold]] RWFLOW_API void tell_watch_of_size(const Variable& variable, std::size_t handle_bytes) noexcept;
 
 inline void note_handle(HandleEvent event, const void* handle, const Variable* variable) noexcept {
     if (handle_watch != nullptr) [[unlikely]] {
