@@ -103,6 +103,15 @@ TEST_CASE("a loop ends at a failure, at a cancellation and at an exception of it
         CHECK(message_of([&] { storage.wait(launches); }).find("diverged") != std::string::npos);
         CHECK(*storage.host_read(x) == 7);
     }
+    SECTION("a failure of a body that writes nothing") {
+        const Replay checked = capture(engine, [&] {
+            storage.push([](int& value) { ++value; }, write(x));
+            storage.push([](const int& value) { value == 3 ? throws("too many")() : void(); }, read(x));
+        });
+        checked.repeat(10);
+        CHECK(message_of([&] { engine.wait_all(); }).find("too many") != std::string::npos);
+        CHECK(*storage.host_read(x) == 3);
+    }
     SECTION("a cancellation between two launches poisons the data") {
         at_seven = [&] { group.cancel(); };
         step.repeat(Replay::unlimited, group);

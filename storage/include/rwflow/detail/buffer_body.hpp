@@ -128,7 +128,6 @@ struct KeptItems<std::index_sequence<Index...>, Arguments...> : KeptItem<Index, 
     }
 };
 
-/// The tuple of all that a body gets for those arguments.
 /// A `T&` that only this body uses. A body that ends when it returns gets `value` instead of `home`. The compiler then
 /// knows that no view aliases it, and keeps a sum in a register.
 template <class T>
@@ -160,6 +159,7 @@ void write_back(const Item& item) noexcept {
 template <class... Items>
 std::tuple<std::conditional_t<is_staged<Items>, decltype(unstage<true>(std::declval<Items>())), Items>...> unstaged(
     std::tuple<Items...> items);
+/// The tuple of all that a body gets for those arguments.
 template <class... Arguments>
 using GivenFor = decltype(unstaged(std::declval<KeptItems<std::index_sequence_for<Arguments...>, Arguments...>>().pass(
     std::declval<BodyData>(), nullptr)));
