@@ -28,7 +28,8 @@ struct Addresses {
     void count_writer(const Variable& written, const Region& bytes) noexcept {
         watches.find(bytes, RegionIndex::Which::all, [&](RegionIndex::Entry& entry) {
             auto& watch = static_cast<AliasWatch&>(entry);
-            watch.writers_pushed += &watch.variable != &written ? 1 : 0;
+            watch.writers_pushed +=
+                &watch.variable != &written && watch.region.overlaps(written.address->elements) ? 1 : 0;
             return true;
         });
     }

@@ -52,8 +52,10 @@ struct AliasWatch : RegionIndex::Entry {
 
 /// The bytes of a variable on memory of the user's. Flagged while it is alone: see Note [Addresses].
 struct Address : RegionIndex::Entry {
-    Address(const Region& bytes, std::shared_ptr<void> owner) noexcept : Entry{bytes}, keeper{std::move(owner)} {}
+    Address(const Region& bytes, std::shared_ptr<void> owner) noexcept
+        : Entry{bytes}, elements{bytes}, keeper{std::move(owner)} {}
 
+    Region elements;  // Those of the bytes that its handles can name. Constant once it has been handed out.
     Variable* variable = nullptr;       // Null once it is not listed.
     std::shared_ptr<void> keeper;       // Lives until the variable is released.
     Loan* loan = nullptr;               // For the layer: how it counts `keeper` once the last handle is gone.

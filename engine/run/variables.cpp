@@ -78,7 +78,7 @@ std::uint64_t Tracking::writers_pushed(Variable& variable) {
     edit.widen();
     Address& address = *variable.address;
     if (address.watch == nullptr) {
-        auto watch = std::make_unique<AliasWatch>(address.region, variable);
+        auto watch = std::make_unique<AliasWatch>(address.elements, variable);
         shards_.addresses.watches.insert(*watch);
         address.watch = std::move(watch);
     }

@@ -99,6 +99,18 @@ void attach_grid(const BufferRange& range, std::size_t size_bytes, std::size_t e
     }
 }
 
+void attach_strided(const BufferRange& range, std::span<const BoxAxis> axes, std::size_t element_bytes,
+                    const void* first) {
+    std::array<Region::Dimension, highest_rank> dimensions;
+    for (std::size_t d = 0; d < axes.size(); ++d) {
+        dimensions[d] = {axes[d].stride * static_cast<std::ptrdiff_t>(element_bytes), axes[d].extent};
+    }
+    if (Address* const address = BufferState::of(range).address.get()) {
+        address->elements = Region::box(reinterpret_cast<std::uintptr_t>(first), element_bytes,
+                                        std::span{dimensions}.first(axes.size()));
+    }
+}
+
 void refuse_box(const BufferRange& range, std::span<const std::size_t> whole, const std::size_t* first,
                 const std::size_t* extents) {
     throw std::out_of_range{"cannot take a box of " + list_numbers({extents, whole.size()}, " x ") + " at (" +

@@ -136,4 +136,20 @@ TEST_CASE("a wrap counts the writers of the wraps that overlap it") {
     }
 }
 
+TEST_CASE("a strided wrap does not count the writers of the bytes between its elements") {
+    std::array<int, 8> memory{};
+    Engine engine{{.workers = 1}};
+    Storage storage{engine};
+    const auto even = storage.wrap_strided<int, 1>(&memory[6], {4}, {-2});
+    const auto odd = storage.wrap_strided<int, 1>(&memory[1], {4}, {2});
+    const Buffer<int> all = storage.wrap(std::span<int>{memory});
+    CHECK(even.writers_pushed() == 0);
+    storage.push(ignore, write(odd));
+    storage.push(ignore, write(all.slice(3, 1)));
+    capture(engine, [&] { storage.push(ignore, write(odd)); }).repeat(4);
+    CHECK(even.writers_pushed() == 0);
+    storage.push(ignore, write(all.slice(3, 2)));
+    CHECK(even.writers_pushed() == 1);
+}
+
 }  // namespace rwflow::test

@@ -244,6 +244,7 @@ struct Grids {
         StridedGrid<T, Rank> made;
         const std::span bytes = lay_out_strided(made.axes_, extents.data(), strides.data(), sizeof(T), first);
         made.range_ = make(bytes);
+        attach_strided(made.range_, made.axes_, sizeof(T), first);
         made.whole_ = extents;
         return made;
     }

@@ -22,6 +22,10 @@ RWFLOW_API std::span<std::byte> lay_out_strided(std::span<BoxAxis> axes, const s
 /// @throws std::invalid_argument  unless the buffer has just that size.
 RWFLOW_API void attach_grid(const BufferRange& range, std::size_t size_bytes, std::size_t element_bytes);
 
+/// Says which bytes of a new wrap are those of its strided grid.
+RWFLOW_API void attach_strided(const BufferRange& range, std::span<const BoxAxis> axes, std::size_t element_bytes,
+                               const void* first);
+
 /// Each throws what its caller documents.
 [[noreturn]] RWFLOW_API void refuse_box(const BufferRange& range, std::span<const std::size_t> whole,
                                         const std::size_t* first, const std::size_t* extents);
