@@ -19,7 +19,7 @@ std::string path_of(const Poison& last) {
     for (const Poison* hop = &last; hop != nullptr; hop = hop->before.get()) {
         const std::string operation =
             hop->operation.empty() ? operation_label("", hop->file, hop->line, hop->device) : quote(hop->operation);
-        path.insert(0, operation + " -> " + variable_label(hop->variable, hop->variable_id));
+        path.insert(0, operation + " -> " + hop->variable.label);
         if (hop->before != nullptr) {
             const std::uint64_t left_out = hop->hops - hop->before->hops - 1;
             path.insert(0, left_out == 0 ? " -> " : " -> (" + std::to_string(left_out) + " more operations) -> ");
@@ -56,7 +56,7 @@ std::string failure_of(const Cause& cause) {
 // Takes whole variables for their parts, and so may name one too many. Healing that one does no harm.
 void foresee(const Operation& record, Carriers& carriers) {
     const auto uses = record.uses();
-    const bool runs = record.kind == Kind::body && !record.has(observer);
+    const bool runs = record.kind == Kind::body && !record.has(observer) && !record.opens_guard();
     const auto spreads = [&](Use use) {
         return use.mode() != AccessMode::overwrite && carriers.contains(use.variable().id);
     };
@@ -67,41 +67,40 @@ void foresee(const Operation& record, Carriers& carriers) {
         const bool heals =
             record.kind == Kind::clear_error || (runs && use.mode() == AccessMode::overwrite && !record.ended());
         if (skipped && use.writes()) {
-            carriers.try_emplace(variable.id,
-                                 Carrier{variable.name, variable.name.empty() ? std::string{record.name()} : ""});
+            carriers.try_emplace(variable.id, carrier_of(use, record));
         } else if ((heals && !use.is_partial()) || (record.kind == Kind::release && variable.address == nullptr)) {
             carriers.erase(variable.id);
         }
     }
 }
 
-std::string label_of(std::uint64_t id, const Carrier& carrier) {
-    return variable_label(carrier.name, id) +
-           (carrier.writer.empty() ? "" : " (written by " + quote(carrier.writer) + ')');
+std::string label_of(const Carrier& carrier) {
+    return carrier.label + (carrier.writer.empty() ? "" : " (written by " + quote(carrier.writer) + ')');
 }
 
 // The oldest variables come first, since those are the ones that outlive a step.
 std::string advice_for(const Poison& poison, Carriers carriers) {
     carriers.erase(poison.variable_id);
-    std::map<std::string_view, std::size_t> namesakes{{poison.variable, 1}};
+    std::map<std::string_view, std::size_t> namesakes{{poison.variable.label, 1}};
     for (const auto& [id, carrier] : carriers) {
-        ++namesakes[carrier.name];
+        ++namesakes[carrier.label];
     }
     // Each name is listed once, with the number of its variables.
-    const auto take_count = [&](const std::string& name) {
-        const std::size_t count = name.empty() ? 1 : std::exchange(namesakes[name], 0);
-        return std::pair{count, count > 1 ? " (" + std::to_string(count) + " of that name)" : ""};
+    const auto take_count = [&](const std::string& label) {
+        const std::size_t count = std::exchange(namesakes[label], 0);
+        const char* const kin = label.starts_with('"') ? " of that name)" : " of them)";
+        return std::pair{count, count > 1 ? " (" + std::to_string(count) + kin : ""};
     };
-    const auto [awaited_count, awaited_note] = take_count(poison.variable);
-    const std::string awaited = variable_label(poison.variable, poison.variable_id) + awaited_note;
+    const auto [awaited_count, awaited_note] = take_count(poison.variable.label);
+    const std::string awaited = poison.variable.label + awaited_note;
     std::string others;
     for (const auto& [id, carrier] : carriers) {
         if (others.size() > carrier_list_bytes) {
             others += "..., ";
             break;
         }
-        if (const auto [count, note] = take_count(carrier.name); count != 0) {
-            others.append(label_of(id, carrier)).append(note).append(", ");
+        if (const auto [count, note] = take_count(carrier.label); count != 0) {
+            others.append(label_of(carrier)).append(note).append(", ");
         }
     }
     if (others.empty() && awaited_count == 1) {
@@ -111,6 +110,15 @@ std::string advice_for(const Poison& poison, Carriers carriers) {
 }
 
 }  // namespace
+
+Carrier carrier_of(Use use, const Operation& writer) {
+    const Variable& variable = use.variable();
+    if (variable.name.empty() && writer.name().empty() && variable.type != nullptr &&
+        use.mode() == AccessMode::overwrite) {
+        return {"the result of " + printable(writer.file) + ':' + std::to_string(writer.line), ""};
+    }
+    return {variable.label(), variable.name.empty() ? std::string{writer.name()} : ""};
+}
 
 std::string summary_of(const Cause& cause) {
     if (cause.root == nullptr) {
@@ -138,8 +146,12 @@ Carriers foresee_carriers(const Cause& cause, Failures& failures, const Shards& 
 }
 
 std::string message_for(const Poison& poison, Carriers carriers) {
-    return "cannot read " + variable_label(poison.variable, poison.variable_id) + ": " + summary_of(*poison.cause) +
-           "\n  path: " + path_of(poison) + "\n  " + advice_for(poison, std::move(carriers));
+    std::string text = (poison.refuses_writer ? "cannot write " : "cannot read ") + poison.variable.label + ": " +
+                       summary_of(*poison.cause);
+    if (poison.hops != 0) {
+        text += "\n  path: " + path_of(poison) + "\n  " + advice_for(poison, std::move(carriers));
+    }
+    return text;
 }
 
 }  // namespace rwflow::detail

@@ -8,6 +8,9 @@
 
 namespace rwflow::detail {
 
+/// How messages name the variable of a use that `writer` poisons. Unnamed data goes by the line that makes it.
+[[nodiscard]] Carrier carrier_of(Use use, const Operation& writer);
+
 /// One line: which operation failed, and why.
 [[nodiscard]] std::string summary_of(const Cause& cause);
 

@@ -41,8 +41,7 @@ std::shared_ptr<Cause> make_cause(const Operation& operation, const std::excepti
     return cause;
 }
 
-PoisonPtr make_poison(std::shared_ptr<Cause> cause, const PoisonPtr& from, const Operation& operation,
-                      const Variable& variable) {
+PoisonPtr make_poison(std::shared_ptr<Cause> cause, const PoisonPtr& from, const Operation& operation, Use use) {
     auto poison = std::make_shared<Poison>();
     poison->cause = std::move(cause);
     if (from != nullptr) {
@@ -53,12 +52,22 @@ PoisonPtr make_poison(std::shared_ptr<Cause> cause, const PoisonPtr& from, const
     poison->file = poison->operation.empty() ? operation.file : "";
     poison->line = operation.line;
     poison->device = operation.device();
-    poison->variable = variable.name;
-    poison->variable_id = variable.id;
+    poison->variable = carrier_of(use, operation);
+    poison->variable_id = use.variable().id;
     return poison;
 }
 
 bool sees_data(Use use) noexcept { return use.mode() != AccessMode::overwrite; }
+
+// The error of a guard is about its data, as that of a wait would be.
+PoisonPtr make_refusal(std::shared_ptr<Cause> cause, const PoisonPtr& met, const Operation& guard) {
+    const auto uses = guard.uses();
+    const Use data = *std::ranges::find_if(uses, sees_data);
+    auto refusal = std::make_shared<Poison>(met != nullptr ? *met : *make_poison(std::move(cause), {}, guard, data));
+    refusal->hops = met != nullptr ? met->hops : 0;
+    refusal->refuses_writer = data.writes();
+    return refusal;
+}
 
 }  // namespace
 
@@ -157,8 +166,11 @@ void Failures::apply(const Operation& operation, const Outcome& outcome, std::ui
         });
     }
     for (const Use use : uses) {
-        if (cause != nullptr && use.writes()) {
-            const auto make = [&] { return make_poison(cause, outcome.skipped_for, operation, use.variable()); };
+        if (cause != nullptr && use.writes() && !(operation.opens_guard() && sees_data(use))) {
+            const auto make = [&] {
+                return operation.opens_guard() ? make_refusal(cause, outcome.skipped_for, operation)
+                                               : make_poison(cause, outcome.skipped_for, operation, use);
+            };
             change(use.variable(), [&](PoisonMap& map) {
                 map.add(use.bytes(), *cause, use.mode() == AccessMode::commute, make, removed);
             });

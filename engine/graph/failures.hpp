@@ -17,7 +17,7 @@ namespace rwflow::detail {
 
 /// A variable that has poison, as a message names it.
 struct Carrier {
-    std::string name;
+    std::string label;
     std::string writer;      // The name of the operation that poisoned it, if the variable has no name.
     std::size_t stains = 0;  // See `PoisonMap`.
 };
@@ -53,13 +53,14 @@ struct RanksLast {};
 struct Poison {
     std::shared_ptr<Cause> cause;
     PoisonPtr before;
-    std::uint64_t hops = 1;
+    std::uint64_t hops = 1;  // 0: a guard has failed, and `variable` is not poisoned.
     std::string operation;
     std::string file;  // With `line`, only for an operation that has no name.
     int line = 0;
     int device = 0;
-    std::string variable;
+    Carrier variable;
     std::uint64_t variable_id = 0;
+    bool refuses_writer = false;  // It is the error of a guard that writes.
 };
 
 /// What an operation leaves in the variables that it writes.

@@ -108,6 +108,7 @@ struct Extras {
     ListLink<Operation> member;  // Among the records of `groups`.
     std::array<std::shared_ptr<ResourceState>, ResourceList::max_size> resources;
     Claim claim = Claim::wanted;  // See `Claims::mutex`.
+    bool opens_guard = false;     // See `PushDetails::hold`.
     std::int16_t device = 0;
     std::uint32_t text_bytes = 0;
     std::size_t held_bytes = 0;
@@ -207,6 +208,7 @@ struct alignas(4 * cache_line_bytes) Operation {
     std::uint32_t link_room = 0;  // How many successors fit.
 
     [[nodiscard]] bool has(unsigned any_of) const noexcept { return (flags & any_of) != 0; }
+    [[nodiscard]] bool opens_guard() const noexcept { return has(has_extras) && extras->opens_guard; }
     [[nodiscard]] std::span<const Use> uses() const noexcept {
         return {has(spilled_uses) ? many_uses.data() : few_uses.data(), use_count};
     }

@@ -22,8 +22,8 @@ void PoisonMap::insert(std::span<const Region> regions, const PoisonPtr& poison,
         added.place = stains_.begin();
         index_.insert(added, deferred);
         if (Carrier& carrier = poison->cause->carriers[poison->variable_id]; carrier.stains++ == 0) {
-            carrier.name = poison->variable;
-            carrier.writer = poison->variable.empty() ? poison->operation : "";
+            carrier.label = poison->variable.label;
+            carrier.writer = poison->variable.writer;
         }
     }
 }

@@ -118,6 +118,9 @@ void Tracking::apply_options(Records& records, Operation& operation, const PushO
         graph.records.extras(operation).attendant = details.attendant;
         operation.flags |= attended;
     }
+    if (details.hold != nullptr) {
+        graph.records.extras(operation).opens_guard = true;
+    }
     for (std::size_t index = 0; index < details.writers.size(); ++index) {
         Internals::variable(accesses[index])->writers_pushed += details.writers[index];
     }

@@ -25,7 +25,8 @@ struct PushDetails {
     /// for room for it.
     std::size_t new_bytes = 0;
     /// Gets a step with the first access, directly behind the operation: what conflicts with that waits until
-    /// `Running::settle` has it. It stays empty if there is no memory for the step.
+    /// `Running::settle` has it. It stays empty if there is no memory for the step. The operation leaves its error
+    /// in the variable that it overwrites, and poisons nothing else.
     Ref* hold = nullptr;
     /// For a record that stands for several operations: how many of those write each of the accesses.
     std::span<const std::uint32_t> writers{};

@@ -41,6 +41,7 @@ programs = {
       'storage/coroutine_test.cpp': {},
       'storage/device_test.cpp': {},
       'storage/host_write_test.cpp': {},
+      'storage/messages_test.cpp': {},
       'storage/object_test.cpp': {},
       'storage/grid_test.cpp': {},
       'storage/pending_bytes_test.cpp': {},

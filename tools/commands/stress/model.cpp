@@ -396,10 +396,10 @@ private:
         if (failure == healthy && (hits.throws || is_unwritten(step.source))) {
             failure = fail(step, hits.throws ? Cause::injected : Cause::unwritten);
         }
-        end_target(step, failure);
-        if (failure != healthy) {
+        if (failure != healthy) {  // A guard that is refused poisons nothing.
             return report(failure);
         }
+        end_target(step, healthy);
         const Observation seen = saw(hash_cells(patch, 0));
         step.target.for_each_cell([&](unsigned offset) {
             ++cell(patch, offset).value;

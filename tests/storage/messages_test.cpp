@@ -1,0 +1,42 @@
+// What the errors of guards, results and pushes say.
+#include "tests/storage/memory_spaces.hpp"
+
+namespace rwflow::test {
+namespace {
+
+std::string place_at(int line) { return __FILE__ ":" + std::to_string(line); }
+
+}  // namespace
+
+TEST_CASE("a guard that is refused poisons nothing, and has the error of a wait") {
+    ON_EVERY_EXECUTOR(options);
+    Engine engine{options};
+    Storage storage{engine};
+    const Buffer<int> buffer = storage.zeros<int>(4, "b");
+    storage.push([](View<int>) { throw std::runtime_error{"no data"}; }, write(buffer.slice(0, 1)));
+    const std::string of_wait = message_of([&] { storage.wait(buffer); });
+    REQUIRE(of_wait.starts_with("cannot read"));
+    CHECK(message_of([&] { static_cast<void>(storage.host_read(buffer)); }) == of_wait);
+    CHECK(message_of([&] { static_cast<void>(storage.host_write(buffer)); }) == "cannot write" + of_wait.substr(11));
+    CHECK(contents(storage, buffer.slice(1, 3)) == std::vector{0, 0, 0});
+
+    Storage tight{engine, {.budget_bytes = 8}};
+    const Buffer<int> large = tight.buffer<int>(4, "large");
+    const std::string refusal = message_of([&] { static_cast<void>(tight.host_write(large)); });
+    CHECK(refusal.starts_with(R"(cannot write "large": operation "host_write")"));
+    CHECK(refusal.find("clear_error") == std::string::npos);
+    CHECK_NOTHROW(tight.wait(large));
+    CHECK_NOTHROW(engine.wait_all());
+}
+
+TEST_CASE("an unnamed result goes by the line of its submit") {
+    Engine engine{{.workers = 1}};
+    Storage storage{engine};
+    const std::string label = "the result of " + place_at(__LINE__ + 1);
+    const Object<void> result = storage.submit(throws("no data"));
+    const std::string message = message_of([&] { static_cast<void>(storage.host_read(result)); });
+    CHECK(message.starts_with("cannot read " + label + ": "));
+    CHECK(message.ends_with("overwrite " + label + " or call clear_error on it."));
+}
+
+}  // namespace rwflow::test
