@@ -39,4 +39,21 @@ TEST_CASE("an unnamed result goes by the line of its submit") {
     CHECK(message.ends_with("overwrite " + label + " or call clear_error on it."));
 }
 
+TEST_CASE("a push with no access has the line of its call") {
+    Engine engine{{.workers = 1}};
+    Storage storage{engine};
+    const auto failed_line = [&] { return caught([&] { engine.wait_all(); }).value().location().line; };
+    const auto drop = [](Completion /*done*/) {};
+    storage.push(throws("no data"));
+    CHECK(failed_line() == __LINE__ - 1);
+    storage.push({.name = "named"}, throws("no data"));
+    CHECK(failed_line() == __LINE__ - 1);
+    storage.push_async(drop);
+    CHECK(failed_line() == __LINE__ - 1);
+    storage.push_async({.name = "named"}, drop);
+    CHECK(failed_line() == __LINE__ - 1);
+    storage.submit({.name = "named"}, throws("no data"));
+    CHECK(failed_line() == __LINE__ - 1);
+}
+
 }  // namespace rwflow::test

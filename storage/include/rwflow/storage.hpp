@@ -146,17 +146,26 @@ public:
     /// reference for each access to an object. For a `std::vector` of accesses it takes a `std::vector` of views, or of
     /// `std::reference_wrapper`s. For an access to a `Var` it takes nothing.
     template <class Body, detail::PushArgument... Accesses>
-    void push(const PushOptions& options, Body&& body, const Accesses&... accesses) {
+    void push(const PushOptions& options, Body&& body, const Accesses&... accesses) requires(sizeof...(Accesses) != 0) {
         push_as<false>(&options, std::forward<Body>(body), accesses...);
     }
     template <class Body, detail::PushArgument... Accesses>
-    void push(Body&& body, const Accesses&... accesses) {
+    void push(Body&& body, const Accesses&... accesses) requires(sizeof...(Accesses) != 0) {
         push_as<false>(nullptr, std::forward<Body>(body), accesses...);
+    }
+    template <class Body>
+    void push(const PushOptions& options, Body&& body, detail::Caller caller = detail::here()) {
+        push_alone<false>(&options, std::forward<Body>(body), caller);
+    }
+    template <class Body>
+    void push(Body&& body, detail::Caller caller = detail::here()) {
+        push_alone<false>(nullptr, std::forward<Body>(body), caller);
     }
     /// A `push` whose return value becomes an object, named as the operation is. A body that returns a `Task<T>` gives
     /// an `Object<T>`, and one that returns nothing gives an `Object<void>`. If the body fails, the object is poisoned.
     template <class Body, detail::PushArgument... Accesses>
-    auto submit(const PushOptions& options, Body&& body, const Accesses&... accesses) {
+    auto submit(const PushOptions& options, Body&& body,
+                const Accesses&... accesses) requires(sizeof...(Accesses) != 0) {
         return submit_as(&options, {"unknown", 0}, std::forward<Body>(body), accesses...);
     }
     template <class Body, detail::PushArgument First, detail::PushArgument... Rest>
@@ -164,17 +173,30 @@ public:
         return submit_as(nullptr, {"unknown", 0}, std::forward<Body>(body), first, rest...);
     }
     template <class Body>
+    auto submit(const PushOptions& options, Body&& body, detail::Caller caller = detail::here()) {
+        return submit_as(&options, caller.location, std::forward<Body>(body));
+    }
+    template <class Body>
     auto submit(Body&& body, detail::Caller caller = detail::here()) {
         return submit_as(nullptr, caller.location, std::forward<Body>(body));
     }
     /// The body takes a `Completion` before the views, which are valid until that is settled.
     template <class Body, detail::PushArgument... Accesses>
-    void push_async(const PushOptions& options, Body&& body, const Accesses&... accesses) {
+    void push_async(const PushOptions& options, Body&& body,
+                    const Accesses&... accesses) requires(sizeof...(Accesses) != 0) {
         push_as<true>(&options, std::forward<Body>(body), accesses...);
     }
     template <class Body, detail::PushArgument... Accesses>
-    void push_async(Body&& body, const Accesses&... accesses) {
+    void push_async(Body&& body, const Accesses&... accesses) requires(sizeof...(Accesses) != 0) {
         push_as<true>(nullptr, std::forward<Body>(body), accesses...);
+    }
+    template <class Body>
+    void push_async(const PushOptions& options, Body&& body, detail::Caller caller = detail::here()) {
+        push_alone<true>(&options, std::forward<Body>(body), caller);
+    }
+    template <class Body>
+    void push_async(Body&& body, detail::Caller caller = detail::here()) {
+        push_alone<true>(nullptr, std::forward<Body>(body), caller);
     }
 
     /// Pushes a reader that only brings the buffer to `device`, ahead of the operations that need it there.
@@ -263,6 +285,13 @@ private:
         detail::PushList list{all, slices.data()};
         (detail::Passing<Accesses>::list(accesses, list), ...);
         pusher.push_listed(detail::refer_to<Async>(Closure{std::forward<Body>(body), accesses...}), list, options);
+    }
+    template <bool Async, class Body>
+    void push_alone(const PushOptions* options, Body&& body, detail::Caller caller) {
+        detail::PushList list{{}, nullptr};
+        list.location = caller.location;
+        push_listed(detail::refer_to<Async>(detail::BufferBody<std::decay_t<Body>>{std::forward<Body>(body)}), list,
+                    options);
     }
     // `location` serves if no access has one.
     template <class Body, class... Accesses>
