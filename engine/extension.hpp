@@ -23,6 +23,7 @@
 
 #include "engine/cuda/discovery.hpp"    // The names of devices.
 #include "engine/cuda/gpus.hpp"         // `Gpus`, `Gpu`, `Mark`, and the calls of the CUDA runtime.
+#include "engine/graph/error_text.hpp"  // The text of a failure.
 #include "engine/graph/internals.hpp"   // From a public handle to its state, and back.
 #include "engine/graph/standstill.hpp"  // Whether anything can still end.
 #include "engine/run/capture.hpp"       // `Capture`.

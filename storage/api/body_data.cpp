@@ -101,7 +101,7 @@ BodyData::BodyData(Context& context, std::span<std::span<std::byte>> first) : fr
     }
 }
 
-[[gnu::noinline]] void BodyData::prepare() {
+[[gnu::noinline]] void BodyData::prepare() try {
     Operation& operation = frame_.operation;
     ObjectStore::check_written(arguments());
     if (operation.has(attended) && operation.body->invoke != nullptr) {
@@ -124,6 +124,13 @@ BodyData::BodyData(Context& context, std::span<std::span<std::byte>> first) : fr
     }
     stager.start(*staging_);
     undo.dismiss();
+} catch (const Unwritten& lack) {
+    if (frame_.poison == nullptr) {
+        throw;
+    }
+    // The body is marked `always`, and a failure has left it nothing to refer to.
+    throw Unwritten{std::string{lack.what()} + " Even `always` needs data, and before it " +
+                    summary_of(*frame_.poison->cause)};
 }
 
 void BodyData::close() noexcept {

@@ -56,4 +56,17 @@ TEST_CASE("a push with no access has the line of its call") {
     CHECK(failed_line() == __LINE__ - 1);
 }
 
+TEST_CASE("an always body that has no data names the failure before it") {
+    Engine engine{{.workers = 1}};
+    Storage storage{engine, {.budget_bytes = GENERATE(0U, 100U)}};
+    const Object<void> result = storage.submit(throws("no data"));
+    const Buffer<int> buffer = storage.buffer<int>(1);
+    storage.push([](View<int>) { throw std::runtime_error{"no data"}; }, overwrite(buffer));
+    CHECK_THROWS_AS(engine.wait_all(), OpError);
+    storage.push({.always = true}, ignore, read(result));
+    CHECK(message_of([&] { engine.wait_all(); }).ends_with("failed: no data"));
+    storage.push({.always = true}, ignore, read(buffer));
+    CHECK(message_of([&] { engine.wait_all(); }).ends_with("failed: no data"));
+}
+
 }  // namespace rwflow::test
