@@ -318,4 +318,26 @@ TEST_CASE("checked access fails a write outside a box, and spares the neighbours
     CHECK(fails_with<BadAccess>([&] { engine.wait_all(); }));
 }
 
+template <std::size_t Rank, class Box = Grid<int, Rank>>
+constexpr int calls_that_take_a_pair() {
+    using Full = typename Box::Coordinates;
+    using Steps = std::array<std::ptrdiff_t, Rank>;
+    return static_cast<int>(std::ranges::count(std::array{
+        requires(Storage& s) { s.grid<int, Rank>({4, 5});
+}
+, requires(Storage& s) { s.zeros<int, Rank>({4, 5}, "z"); }
+, requires(Storage& s) { s.wrap<int, Rank>(nullptr, {4, 5}); }
+, requires(Storage& s) { s.wrap_strided<int, Rank>(nullptr, {4, 5}, Steps{}); }
+, requires(Storage& s) { s.wrap_strided<int, Rank>(nullptr, Full{}, {5, 1}); }
+, requires(Buffer<int> b) { Box{b, {4, 5}}; }
+, requires(Box b) { b.box({1, 1}, Full{}); }
+, requires(Box b) { b.box(Full{}, {1, 1}); }
+, requires(Box b) { b.box({1, 1}, {1, 1}); }
+, requires(Box b) { b.halo({1, 1}); }
+, requires(Box b) { b.tiles({1, 1}); }
+}  // namespace rwflow::test
+, true));
+}
+static_assert(calls_that_take_a_pair<2>() == 11 && calls_that_take_a_pair<3>() == 0);
+
 }  // namespace rwflow::test

@@ -117,6 +117,23 @@ public:
         return {*this, extents};
     }
 
+    /// A braced list with too few numbers does not compile.
+    template <std::size_t Given>
+    requires detail::TooFewNumbers<Given, Rank> Grid(const Buffer<T>&, const detail::Braced<Given>&)
+    = delete;
+    template <std::size_t Given>
+    requires detail::TooFewNumbers<Given, Rank>
+    void box(const detail::Braced<Given>&, const Coordinates&) const = delete;
+    template <std::size_t Given>
+    requires detail::TooFewNumbers<Given, Rank>
+    void box(const Coordinates&, const detail::Braced<Given>&) const = delete;
+    template <std::size_t Given>
+    requires detail::TooFewNumbers<Given, Rank>
+    void halo(const detail::Braced<Given>&) const = delete;
+    template <std::size_t Given>
+    requires detail::TooFewNumbers<Given, Rank>
+    void tiles(const detail::Braced<Given>&) const = delete;
+
     explicit operator bool() const noexcept { return static_cast<bool>(range_.handle); }
 
 private:

@@ -132,6 +132,24 @@ public:
         return detail::Grids::strided(first, extents, strides,
                                       [&](std::span<std::byte> all) { return adopt(all, name, owner, alignof(T)); });
     }
+    /// A braced list with too few numbers does not compile.
+    template <class T, std::size_t Rank, std::size_t Given>
+    requires detail::TooFewNumbers<Given, Rank>
+    void grid(const detail::Braced<Given>&, std::string_view = {}) = delete;
+    template <class T, std::size_t Rank, std::size_t Given>
+    requires detail::TooFewNumbers<Given, Rank>
+    void zeros(const detail::Braced<Given>&, std::string_view = {}) = delete;
+    template <class T, std::size_t Rank, std::size_t Given>
+    requires detail::TooFewNumbers<Given, Rank>
+    void wrap(T*, const detail::Braced<Given>&, std::string_view = {}, const std::shared_ptr<void>& = {}) = delete;
+    template <class T, std::size_t Rank, std::size_t Given>
+    requires detail::TooFewNumbers<Given, Rank>
+    void wrap_strided(T*, const detail::Braced<Given>&, const std::array<std::ptrdiff_t, Rank>&, std::string_view = {},
+                      const std::shared_ptr<void>& = {}) = delete;
+    template <class T, std::size_t Rank, std::size_t Given>
+    requires detail::TooFewNumbers<Given, Rank>
+    void wrap_strided(T*, const std::array<std::size_t, Rank>&, const detail::Braced<Given, std::ptrdiff_t>&,
+                      std::string_view = {}, const std::shared_ptr<void>& = {}) = delete;
 
     /// An object that starts as `value`. As a push does, this waits while too much memory is pending (rule 13).
     template <class T>

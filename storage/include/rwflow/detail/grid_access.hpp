@@ -8,6 +8,12 @@
 
 namespace rwflow::detail {
 
+/// A braced list of `Count` numbers. A `std::array` would fill a short one with zeros, so deleted overloads take those.
+template <std::size_t Count, class Number = std::size_t>
+using Braced = Number[Count];  // NOLINT(*-avoid-c-arrays): only these deduce the length of a list.
+template <std::size_t Given, std::size_t Rank>
+concept TooFewNumbers = (Given < Rank);
+
 /// Sets the axes of a row-major grid, and returns its size.
 /// @throws std::length_error  if that overflows.
 RWFLOW_API std::size_t lay_out_rows(std::span<BoxAxis> axes, const std::size_t* extents, std::size_t element_bytes);
