@@ -28,10 +28,27 @@ std::string path_of(const Poison& last) {
     return path;
 }
 
+// Only a `Deadlock` keeps its lines, one step further in.
+std::string describe_in_lines(const std::exception_ptr& error) {
+    try {
+        std::rethrow_exception(error);
+    } catch (const Deadlock& deadlock) {
+        std::string text;
+        std::string_view rest = deadlock.what();
+        for (std::size_t end = rest.find('\n'); end != std::string_view::npos; end = rest.find('\n')) {
+            text.append(printable(rest.substr(0, end))).append("\n  ");
+            rest.remove_prefix(end + 1);
+        }
+        return text + printable(rest);
+    } catch (...) {
+        return describe(error);
+    }
+}
+
 // A body may catch an `OpError` and throw its text in an exception of its own, at each level of a recursion. The root
 // cause is then at the end of the first line.
 std::string reason_of(const Cause& cause) {
-    std::string text = describe(cause.exception);
+    std::string text = describe_in_lines(cause.exception);
     if (text.find(") failed: ") == std::string::npos) {
         return text;
     }

@@ -69,4 +69,13 @@ TEST_CASE("an always body that has no data names the failure before it") {
     CHECK(message_of([&] { engine.wait_all(); }).ends_with("failed: no data"));
 }
 
+TEST_CASE("a Deadlock that fails an operation keeps its lines") {
+    Engine engine{{.workers = 1}};
+    const Var var = engine.var("x");
+    engine.push([&] { engine.wait(var); }, {write(var)});
+    const std::string message = message_of([&] { engine.wait_all(); });
+    CHECK(message.find("\n    waits for \"x\"") != std::string::npos);
+    CHECK(message.find('\\') == std::string::npos);
+}
+
 }  // namespace rwflow::test
