@@ -161,7 +161,9 @@ void Storage::start_with_value(const detail::BufferRange& range, detail::Caller 
 
 detail::BufferRange Storage::make_result(const detail::ObjectType& type, const PushOptions* options) {
     detail::BufferRange range = make_object(type, options != nullptr ? options->name : std::string_view{});
-    core_->objects.admit(detail::ObjectStore::head_of(BufferState::of(range)));
+    detail::ObjectHead& object = detail::ObjectStore::head_of(BufferState::of(range));
+    object.awaits_launch = detail::Capture::of(*core_->core) != nullptr;
+    core_->objects.admit(object);
     return range;
 }
 

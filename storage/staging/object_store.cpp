@@ -38,6 +38,7 @@ std::string lack_of_value(const ObjectHead& object) {
 
 void ObjectHead::note_value() noexcept {
     has_value = true;
+    awaits_launch = false;
     if (type->owned_bytes == nullptr) {
         state_of(*this).copies.set_everywhere(only(0));
     }
@@ -179,7 +180,10 @@ void ObjectStore::check_written(std::span<const Use> uses) {
     for (const Use use : uses) {
         if (const ObjectHead* object = use.mode() != AccessMode::overwrite ? object_of(use) : nullptr;
             object != nullptr && !object->has_value) {
-            throw Unwritten{lack_of_value(*object) + ". Overwrite it, or make a new object."};
+            throw Unwritten{object->awaits_launch
+                                ? state_of(*object).label() +
+                                      " has no value yet: its submit was captured. Launch the replay first."
+                                : lack_of_value(*object) + ". Overwrite it, or make a new object."};
         }
     }
 }

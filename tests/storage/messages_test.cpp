@@ -78,4 +78,14 @@ TEST_CASE("a Deadlock that fails an operation keeps its lines") {
     CHECK(message.find('\\') == std::string::npos);
 }
 
+TEST_CASE("a captured result that is read too soon asks for a launch") {
+    Engine engine{{.workers = 1}};
+    Storage storage{engine};
+    Object<int> result;
+    const Replay step = capture(engine, [&] { result = storage.submit([] { return 1; }); });
+    CHECK(message_of([&] { static_cast<void>(storage.host_read(result)); }).ends_with("Launch the replay first."));
+    step.launch();
+    CHECK(*storage.host_read(result) == 1);
+}
+
 }  // namespace rwflow::test

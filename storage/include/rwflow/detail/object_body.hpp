@@ -64,6 +64,7 @@ struct RWFLOW_API ObjectHead {
     bool has_told = false;
     bool is_dropped = false;
     bool has_value = false;
+    bool awaits_launch = false;  // It is the result of a captured `submit`, and has never had a value.
 };
 
 /// A `const T` has been declared as read, so the library has made sure that there is a value.
