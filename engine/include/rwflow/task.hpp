@@ -70,6 +70,11 @@ private:
     Children children_;
 };
 
+template <class T>
+inline constexpr bool is_all = false;
+template <class Children>
+inline constexpr bool is_all<All<Children>> = true;
+
 /// Awaits a task, or the tuple or vector of an `all`, which it owns meanwhile.
 template <class Children>
 class Joining : Join {
@@ -142,6 +147,13 @@ private:
 /// The base of the engine's own awaiters.
 struct EngineAwaiter {};
 
+/// Stands in for an operand that has been refused, so that the compiler reports nothing more.
+struct Unawaitable : std::suspend_never {
+    static Unawaitable await_resume() noexcept { return {}; }
+    template <class T>
+    operator T() const;
+};
+
 template <class T>
 struct TaskPromise : TaskResult<T> {
     static void* operator new(std::size_t size_bytes) {  // NOLINT(*-new-delete-*, cert-dcl54-cpp): a sized pair.
@@ -164,12 +176,13 @@ struct TaskPromise : TaskResult<T> {
             return Joining<Plain>{operand};
         } else if constexpr (std::is_base_of_v<EngineAwaiter, Plain>) {
             return operand;
-        } else {
-            static_assert(
-                requires { Joining{operand}; },
-                "a Task awaits only a Task, all(...) or ready(...). For anything else, use push_async, and "
-                "await its variable");
+        } else if constexpr (is_all<Plain>) {
             return Joining{operand};
+        } else {
+            static_assert(is_all<Plain>,
+                          "a Task awaits only a Task, all(...) or ready(...). For an object, a buffer or a grid, await "
+                          "storage.ready(x). For anything else, use push_async, and await engine.ready(variable)");
+            return Unawaitable{};
         }
     }
 };
