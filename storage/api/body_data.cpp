@@ -17,6 +17,10 @@ BufferState& buffer_of(Use use) noexcept { return static_cast<BufferState&>(use.
 
 bool is_of_buffer(Use use) noexcept { return use.has(AccessTag::of_buffer); }
 
+const Placed* placed_of(const Staging* staging, Use use) noexcept {
+    return staging != nullptr ? staging->find_placed(buffer_of(use), use.region()) : nullptr;
+}
+
 // Bytes of a buffer that is on no device stay written. So a tile that is named again need not look at its rows, even if
 // other bytes of its grid are never written.
 bool is_known_as_written(Use use) noexcept {
@@ -164,8 +168,26 @@ std::span<std::byte> BodyData::bytes(std::size_t index) const noexcept {
     }
     const int device = frame_.operation.device();
     const auto& block = device == 0 ? buffer.block : buffer.residency().replica_on(device)->block;
-    const std::span real = buffer.bytes_in(block.load(std::memory_order_acquire), use.region());
+    const Placed* const placed = placed_of(staging_, use);
+    const std::span real = placed != nullptr ? placed->bytes_on(device)
+                                             : buffer.bytes_in(block.load(std::memory_order_acquire), use.region());
     return staging_ != nullptr && Stager::of(*staging_).checks_access() ? CheckedAccess::view(*staging_, real) : real;
+}
+
+void BodyData::set_packed_strides(std::size_t index, std::span<BoxAxis> axes,
+                                  std::size_t element_bytes) const noexcept {
+    if (const Placed* placed = placed_of(staging_, arguments_[index])) {
+        placed->set_strides(axes, element_bytes);
+    }
+}
+
+void BodyData::keep(KeptView& view) const {
+    if (staging_ != nullptr) {
+        view.pin = Stager::of(*staging_).keep(*staging_, true);
+    }
+    if (const Placed* placed = placed_of(staging_, arguments_[0])) {
+        view.placed = *placed;
+    }
 }
 
 std::span<std::byte> BodyData::allocate(std::size_t index, std::size_t size_bytes) const {

@@ -18,6 +18,23 @@ const BufferState& sliceable(const BufferRange& range) {
     return buffer;
 }
 
+bool segments_have(Residency& whole, ByteRange bytes, DeviceSet devices) {
+    std::vector<ByteRange> held;
+    whole.for_each_other_segment(bytes, [&](const Residency& segment) {
+        for (ByteRange rest = packed_range(segment.region(), bytes); rest.begin != rest.end;) {
+            const auto gap = segment.buffer.first_missing(rest, devices);
+            for_each_packed_run(segment.region(), {rest.begin, gap ? gap->range.begin : rest.end},
+                                [&](ByteRange run, std::size_t /*packed*/) { held.push_back(run); });
+            rest.begin = gap ? gap->range.end : rest.end;
+        }
+    });
+    std::ranges::sort(held, {}, &ByteRange::begin);
+    for (const ByteRange run : held) {
+        bytes.begin = run.begin <= bytes.begin ? std::max(bytes.begin, run.end) : bytes.begin;
+    }
+    return bytes.begin >= bytes.end;
+}
+
 }  // namespace
 
 bool is_only_handle(const BufferRange& range) noexcept {
@@ -39,8 +56,21 @@ bool is_on(const BufferRange& range, Device device) {
     StorageCore& storage = *buffer.storage;
     const DeviceSet wanted = only(storage.devices.index_of(device)) & ~storage.devices.lost_gpus();
     const StorageLock lock = storage.mutex.take();
-    return buffer.size_bytes != unknown_size &&
-           !buffer.first_missing(buffer.range(range.offset_bytes, range.size_bytes), wanted);
+    if (buffer.size_bytes == unknown_size) {
+        return false;
+    }
+    const ByteRange bytes = buffer.range(range.offset_bytes, range.size_bytes);
+    bool found = true;
+    buffer.for_each_missing(bytes, wanted, [&](const Copies::Run& run) {
+        found = found && (run.devices & only(base_place)) != 0 && segments_have(buffer.residency(), run.range, wanted);
+    });
+    return found;
+}
+
+void keep_strides(Variable* buffer) noexcept {
+    if (buffer != nullptr && !static_cast<BufferState*>(buffer)->keeps_strides.load(std::memory_order_relaxed)) {
+        static_cast<BufferState*>(buffer)->keeps_strides.store(true, std::memory_order_relaxed);
+    }
 }
 
 BufferRange slice(const BufferRange& range, std::size_t element_bytes, std::size_t first, std::size_t count) {

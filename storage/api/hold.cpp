@@ -16,7 +16,12 @@ Hold::Hold(StorageCore& storage, const BufferArgument& argument) {
     const Access source = Internals::access(buffer, named.mode(), part, Internals::tags(named) | fills);
     buffer_.handle = Internals::share(buffer);
     const Var ready = Internals::handle<Var>(storage.core->tracking.new_variable(buffer.name));
-    const auto bring = [](Context& context) { BodyData{context, {}}.succeed(); };
+    kept_ = storage.devices.pages() && !buffer.is_object ? std::make_shared<KeptView>() : nullptr;
+    const auto bring = [kept = kept_](Context& context) {
+        BodyData data{context, {}};
+        kept != nullptr ? data.keep(*kept) : void();
+        data.succeed();
+    };
     const PushOptions options{.name = writes ? "host_write" : "host_read"};
     Ref hold;
     try {
@@ -27,9 +32,11 @@ Hold::Hold(StorageCore& storage, const BufferArgument& argument) {
             throw std::bad_alloc{};
         }
         storage.core->waiting.wait(read(ready), never);
-        bytes_ = buffer.bytes_in(buffer.block.load(std::memory_order_acquire), part);
+        const Placed* const placed = kept_ != nullptr && kept_->placed ? &*kept_->placed : nullptr;
+        bytes_ = placed != nullptr ? placed->bytes_on(0)
+                                   : buffer.bytes_in(buffer.block.load(std::memory_order_acquire), part);
         writes_ = writes;
-        if (storage.checked != nullptr && !buffer.is_object) {
+        if (storage.checked != nullptr && !buffer.is_object && placed == nullptr) {
             bytes_ = storage.checked->open_guard(argument, bytes_);
         }
     } catch (...) {
@@ -48,7 +55,14 @@ Hold::~Hold() {
     release();
 }
 
+void Hold::set_strides(std::span<BoxAxis> axes, std::size_t element_bytes) const noexcept {
+    if (kept_ != nullptr && kept_->placed) {
+        kept_->placed->set_strides(axes, element_bytes);
+    }
+}
+
 void Hold::release() noexcept {
+    kept_.reset();
     if (step_ != nullptr) {
         BufferState::of(buffer_).core->running.settle(*step_, key_, nullptr);
     }

@@ -64,6 +64,9 @@ Task<> ready_with_care(Var handle, BufferArgument access, Region box) {
     Region region;
     const Access awaited = resolve_wait(storage, access, region);
     co_await Waiting::ready(handle, Internals::part(awaited), awaited.mode());
+    if (const Var written = storage.files.push_write_back(awaited)) {
+        co_await Waiting::ready(written, nullptr, AccessMode::read);
+    }
     after_wait(storage, access, awaited);
 }
 
@@ -75,6 +78,7 @@ using detail::BufferState;
 Storage::Storage(Engine& engine, const StorageOptions& options) : is_first_{true} {
     const auto made = std::make_shared<detail::StorageCore>(detail::Internals::core(engine), options);
     made->reviewer.set_owner(made);
+    made->pager.set_owner(made);
     made->lifeline.hold(made);
     core_ = made.get();
 }
@@ -97,6 +101,12 @@ detail::BufferRange Storage::make(std::size_t size_bytes, std::string_view name,
                                     std::to_string(alignment_bytes) + ", not a power of two up to 2097152"};
     }
     return detail::make_buffer(*core_, size_bytes, alignment, name);
+}
+
+detail::BufferRange Storage::open(const std::string& path, const FileOptions& options, std::size_t element_bytes,
+                                  std::size_t alignment_bytes) {
+    return detail::open_file(*core_, path, {options.read_only, options.offset_bytes, options.count, element_bytes},
+                             std::max(alignment_bytes, default_alignment_bytes));
 }
 
 detail::BufferRange Storage::pin(detail::BufferRange range) noexcept {
@@ -177,7 +187,12 @@ std::string Storage::explain(const detail::BufferArgument& access) {
 bool Storage::wait_for(const detail::BufferArgument& access, std::chrono::duration<double> timeout) {
     detail::Region region;
     const Access awaited = detail::resolve_wait(*core_, access, region);
-    if (!core_->core->waiting.wait({&awaited, 1}, detail::deadline_after(timeout))) {
+    const detail::Deadline deadline = detail::deadline_after(timeout);
+    if (!core_->core->waiting.wait({&awaited, 1}, deadline)) {
+        return false;
+    }
+    if (const Var written = core_->files.push_write_back(awaited);
+        written && !core_->core->waiting.wait(read(written), deadline)) {
         return false;
     }
     detail::after_wait(*core_, access, awaited);
@@ -189,7 +204,7 @@ Task<> Storage::ready(const detail::BufferArgument& access) {
     const Access awaited = detail::resolve_wait(*core_, access, region);
     BufferState& buffer = *detail::accessed_buffer(awaited);
     Var handle = detail::Internals::share(buffer);
-    if (access.whole && !buffer.wrapped && !core_->devices.has_gpus()) {
+    if (access.whole && !buffer.wrapped && !buffer.is_file && !core_->devices.has_gpus()) {
         return detail::Waiting::ready(std::move(handle), nullptr, awaited.mode());
     }
     return detail::ready_with_care(std::move(handle), access, access.slice.box != nullptr ? *access.slice.box : region);
@@ -205,6 +220,8 @@ Device Storage::add_device(DeviceOptions options) { return core_->devices.add_de
 PoolStatistics Storage::statistics(Device device) const {
     return core_->devices.statistics(core_->devices.index_of(device));
 }
+
+Traffic Storage::traffic(Device device) const { return core_->devices.traffic(core_->devices.index_of(device)); }
 
 void Storage::trim() {
     core_->devices.trim();

@@ -31,15 +31,16 @@ bool is_being_replaced(const Replica& replica) noexcept {
 // Returns whether there were any.
 bool forget_replaced_bytes(const GpuSpace& space) {
     bool any = false;
-    for (Replica* replica = space.least_recent(); replica != nullptr; replica = replica->gpu->newer) {
-        for (const BufferUse* use : replica->buffer.residency().overwrites) {
-            if (replica->gpu->pins == 0 && use->started && is_dirty(*replica, range_of(*use))) {
-                replica->buffer.change(range_of(*use),
-                                       [&](DeviceSet devices) { return devices & ~only(replica->device); });
+    space.future.for_each_resident([&](Replica& replica) {
+        for (const BufferUse* use : replica.buffer.residency().overwrites) {
+            if (replica.pins == 0 && !replica.gpu->leaving && use->started && is_dirty(replica, range_of(*use))) {
+                replica.buffer.change(range_of(*use),
+                                      [&](DeviceSet devices) { return devices & ~only(replica.device); });
                 any = true;
             }
         }
-    }
+        return true;
+    });
     return any;
 }
 
@@ -47,6 +48,15 @@ bool forget_replaced_bytes(const GpuSpace& space) {
 
 bool GpuBlocks::take_gpu_blocks(StorageLock& lock, Staging& staging) {
     GpuSpace& space = devices_.gpu_space(staging.device);
+    Wide wanted_bytes = 0;
+    for (const UnitUse& unit : staging.units) {
+        wanted_bytes += lacks_block(*unit.replica) ? unit.replica->buffer.size_bytes : 0;
+    }
+    if (space.must_await_turn(staging, wanted_bytes)) {
+        reviewer_.start_reviews();
+        space.await_turn(staging);
+        return false;
+    }
     set_pinned(staging, true);
     // An operation that allocates in its body starts only when nobody waits, or bodies and their pins would pile up.
     const auto wants_room = [&](const BufferUse& use) {
@@ -58,6 +68,10 @@ bool GpuBlocks::take_gpu_blocks(StorageLock& lock, Staging& staging) {
             staging.uses, [&](const BufferUse& use) { return use.produces || take_gpu_block(lock, staging, use); });
     }
     done ? space.leave_line(staging) : set_pinned(staging, false);
+    if (done) {
+        space.future.note_start(staging);
+        space.pass_turn();
+    }
     return done;
 }
 
@@ -69,15 +83,6 @@ void GpuBlocks::take_gpu_block_in_body(StorageLock& lock, Staging& staging, cons
         mutex_.sleep(lock, signal);
     }
     follow_inherited(staging, *use.residency().replica_on(staging.device));
-}
-
-void GpuBlocks::set_pinned(Staging& staging, bool pinned) noexcept {
-    if (std::exchange(staging.pinned, pinned) == pinned) {
-        return;
-    }
-    for (const BufferUse& use : staging.uses) {
-        use.residency().replica_on(staging.device)->gpu->pins += pinned ? 1 : -1;
-    }
 }
 
 void GpuBlocks::follow_inherited(const Staging& staging, Replica& replica) noexcept {
@@ -137,44 +142,68 @@ bool GpuBlocks::take_gpu_block(StorageLock& lock, Staging& staging, const Buffer
     return true;
 }
 
+// A copy to the host's block of the same unit needs no thread to wait for it. Units with relatives go the slow way,
+// since a copy in flight could not follow what their relatives' writers do.
+bool GpuBlocks::leaves_on_stream(const Replica& replica) const noexcept {
+    return !replica.buffer.residency().has_relatives() && evictor_.refuge_of(replica) != Evictor::Refuge::disk;
+}
+
+bool GpuBlocks::may_evict(Replica& replica, Obstacles& obstacles) {
+    const Residency& residency = replica.buffer.residency();
+    if (replica.gpu->leaving || replica.pins != 0) {
+        obstacles.held_up |= !replica.gpu->leaving;
+        return false;
+    }
+    if (mutex_.is_busy(residency)) {
+        obstacles.busy = true;
+        return false;
+    }
+    if (!is_dirty(replica, {0, replica.buffer.size_bytes})) {
+        return true;
+    }
+    if (replica.buffer.wrapped) {  // Only its writers copy it back.
+        devices_.gpu_space(replica.device).set_leaving(replica, !residency.host.arrivals.empty());
+        return false;
+    }
+    const bool is_homeless = evictor_.refuge_of(replica) == Evictor::Refuge::none;
+    const bool may_go = leaves_on_stream(replica) ? !is_homeless && !is_being_replaced(replica)
+                                                  : evictor_.mobility(replica) == Evictor::Mobility::now;
+    obstacles.held_up |= !may_go;
+    obstacles.host_is_full |= is_homeless;
+    return may_go;
+}
+
 // Returns true if it is worth trying again, and false if the operation now sleeps in the line.
 bool GpuBlocks::make_room(StorageLock& lock, Staging& staging, const BufferState& wanted) {
     GpuSpace& space = devices_.gpu_space(staging.device);
     if (wanted.size_bytes > (space.limit_bytes != 0 ? space.limit_bytes : space.gpu.info.memory_bytes)) {
-        throw space.refusal(wanted, "It is larger than all the room that there is: use smaller buffers.");
+        throw space.refusal(wanted, staging, "It is larger than all the room that there is: use smaller buffers.");
     }
     const std::uint64_t own = ++mark_;
     for (const BufferUse& use : staging.uses) {
         use.residency().replica_on(staging.device)->mark = own;
     }
     bool acted = false;
-    bool busy = false;
-    bool held_up = false;
-    bool host_is_full = false;
-    for (Replica* next = space.least_recent(); next != nullptr && space.coming_bytes() < wanted.size_bytes;) {
-        Replica& replica = *std::exchange(next, next->gpu->newer);
-        BufferState& buffer = replica.buffer;
-        if (replica.mark == own || replica.gpu->leaving || replica.gpu->pins != 0) {
-            held_up |= replica.mark != own && !replica.gpu->leaving;
-        } else if (mutex_.is_busy(buffer.residency())) {
-            busy = true;
-        } else if (!is_dirty(replica, {0, buffer.size_bytes})) {
-            buffer.change({0, buffer.size_bytes}, [&](DeviceSet all) { return all & ~only(replica.device); });
-            space.retire(replica);
-            acted = true;
-        } else if (buffer.wrapped) {
-            // Only its writers copy it back: the user owes us the memory only while operations are pending.
-            space.set_leaving(replica, !buffer.residency().host.arrivals.empty());
-        } else if (lacks_block(buffer.residency().host) &&
-                   !devices_.space(0).budget.has_room_to_spare(buffer.residency().host)) {
-            held_up = host_is_full = true;
-        } else if (!is_being_replaced(replica) && evict(lock, replica)) {
-            next = space.least_recent();
-            acted = true;
-        } else {
-            held_up = true;
+    Obstacles obstacles;
+    for (const std::size_t lacking_bytes = space.lacking_bytes(wanted.size_bytes);
+         space.coming_bytes() < lacking_bytes;) {
+        Replica* const victim =
+            space.future.choose([&](Replica& replica) { return replica.mark != own && may_evict(replica, obstacles); });
+        if (victim == nullptr || space.coming_bytes() >= lacking_bytes) {
+            break;
         }
+        BufferState& buffer = victim->buffer;
+        const bool on_stream = leaves_on_stream(*victim);
+        if (on_stream ? !is_dirty(*victim, {0, buffer.size_bytes}) : !victim->first_sole_run(devices_.lost_gpus())) {
+            buffer.change({0, buffer.size_bytes}, [&](DeviceSet all) { return all & ~only(victim->device); });
+            space.retire(*victim);
+        } else if (!(on_stream ? evict(lock, *victim) : evictor_.save(lock, *victim))) {
+            obstacles.held_up = true;
+            break;
+        }
+        acted = true;
     }
+    const auto [busy, held_up, host_is_full] = obstacles;
     if (busy && !acted) {
         mutex_.wait(lock);
     }
@@ -191,25 +220,22 @@ bool GpuBlocks::make_room(StorageLock& lock, Staging& staging, const BufferState
     if (forget_replaced_bytes(space)) {
         return true;
     }
-    throw space.refusal(wanted, host_is_full ? "The host's budget has no room for them: raise budget_bytes."
-                                : held_up    ? "Operations that do not go on keep those in place."
-                                             : "None of those can move to the host: give the operation less at once.");
+    throw space.refusal(wanted, staging,
+                        host_is_full ? "The host's budget has no room for them: raise budget_bytes, or give a "
+                                       "spill_directory."
+                        : held_up    ? "Operations that do not go on keep those in place."
+                                     : "None of those can move to the host: give the operation less at once.");
 }
 
 // Starts to copy what only GPUs have. Returns false, with the lock held throughout, if the buffer is being destroyed.
 bool GpuBlocks::evict(StorageLock& lock, Replica& replica) {
     BufferState& buffer = replica.buffer;
-    std::shared_ptr<Residency> owner = buffer.residency().weak_from_this().lock();
-    if (owner == nullptr) {
+    const KeptUnit kept{lock, buffer};
+    if (!kept) {
         return false;
     }
-    const ScopeExit let_go{[&] {  // The residency's end takes the lock.
-        lock.unlock();
-        owner.reset();
-        lock.lock();
-    }};
     if (buffer.residency().host.block.load(std::memory_order_relaxed) == nullptr) {
-        host_blocks_.take_host_block_now(lock, buffer);
+        devices_.take_host_block_now(lock, buffer);
     }
     for (ByteRange rest{0, buffer.size_bytes}; !is_being_replaced(replica);) {
         const auto run = buffer.residency().first_to_copy(rest, not_gpus, buffer.residency().host);

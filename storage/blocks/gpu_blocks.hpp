@@ -1,7 +1,7 @@
-// Blocks on a GPU: taking them, making room by moving idle buffers to the host, and giving them back.
+// Blocks on a GPU: taking them, making room by evicting, and giving them back.
 #pragma once
 
-#include "storage/blocks/host_blocks.hpp"
+#include "storage/blocks/evictor.hpp"
 #include "storage/blocks/transfers.hpp"
 #include "storage/devices/devices.hpp"
 #include "storage/devices/reviewer.hpp"
@@ -11,13 +11,13 @@ namespace rwflow::detail {
 
 class GpuBlocks {
 public:
-    GpuBlocks(Core& core, StorageMutex& mutex, Devices& devices, Reviewer& reviewer, HostBlocks& host_blocks,
+    GpuBlocks(Core& core, StorageMutex& mutex, Devices& devices, Reviewer& reviewer, Evictor& evictor,
               Transfers& transfers) noexcept
         : core_{core},
           mutex_{mutex},
           devices_{devices},
           reviewer_{reviewer},
-          host_blocks_{host_blocks},
+          evictor_{evictor},
           transfers_{transfers} {}
 
     /// Returns true with the operation's buffers pinned, or false if the operation is now parked.
@@ -25,13 +25,24 @@ public:
     /// For an output whose size the body has decided. The body waits for room.
     void take_gpu_block_in_body(StorageLock& lock, Staging& staging, const BufferUse& use);
     /// No eviction takes the blocks of an operation while they are pinned.
-    static void set_pinned(Staging& staging, bool pinned) noexcept;
+    void set_pinned(Staging& staging, bool pinned) noexcept {
+        devices_.future(staging.device).set_pinned(staging, pinned);
+    }
     /// Makes the operation's stream follow the work of the block's former owner.
     static void follow_inherited(const Staging& staging, Replica& replica) noexcept;
     /// No more work will be issued on the buffer's blocks.
     void retire_gpu_blocks(BufferState& buffer) noexcept;
 
 private:
+    /// Why some replicas were passed over in the search for a victim.
+    struct Obstacles {
+        bool busy = false;
+        bool held_up = false;
+        bool host_is_full = false;
+    };
+
+    bool may_evict(Replica& replica, Obstacles& obstacles);
+    [[nodiscard]] bool leaves_on_stream(const Replica& replica) const noexcept;
     bool take_gpu_block(StorageLock& lock, Staging& staging, const BufferUse& use);
     bool make_room(StorageLock& lock, Staging& staging, const BufferState& wanted);
     bool evict(StorageLock& lock, Replica& replica);
@@ -40,7 +51,7 @@ private:
     StorageMutex& mutex_;
     Devices& devices_;
     Reviewer& reviewer_;
-    HostBlocks& host_blocks_;
+    Evictor& evictor_;
     Transfers& transfers_;
     std::uint64_t mark_ = 0;  // See `Replica::mark`.
 };

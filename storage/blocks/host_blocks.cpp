@@ -18,28 +18,15 @@ void HostBlocks::take_block(StorageLock& lock, Staging& staging, Replica& replic
             }
         } else {
             const std::uint64_t frees = memory.budget.frees();
-            std::byte* block = nullptr;
-            mutex_.while_busy(lock, buffer, [&] { block = devices_.allocate_off_gpu(replica); });
-            replica.block.store(block, std::memory_order_release);
-            if (block == nullptr && refusal != nullptr) {
+            if (devices_.try_take_block(lock, replica)) {
+                return;
+            }
+            if (refusal != nullptr) {
                 std::rethrow_exception(refusal);
             }
-            if (block == nullptr) {  // Even a refusal gets one more try: others may share the resource.
-                refusal = request_in_body(lock, {.staging = &staging, .single = &replica, .exhausted_at = frees});
-            }
+            // Even a refusal gets one more try: others may share the resource.
+            refusal = request_in_body(lock, {.staging = &staging, .single = &replica, .exhausted_at = frees});
         }
-    }
-}
-
-void HostBlocks::take_host_block_now(StorageLock& lock, BufferState& buffer) {
-    Budget& budget = devices_.space(0).budget;
-    if (budget.grant_now(buffer.residency().host)) {
-        std::byte* block = nullptr;
-        mutex_.while_busy(lock, buffer, [&] { block = devices_.allocate_off_gpu(buffer.residency().host); });
-        buffer.residency().host.block.store(block, std::memory_order_release);
-    }
-    if (buffer.residency().host.block.load(std::memory_order_relaxed) == nullptr) {
-        throw budget.refusal_of(buffer.residency().host);
     }
 }
 
@@ -47,7 +34,7 @@ void HostBlocks::take_host_block_now(StorageLock& lock, BufferState& buffer) {
 std::exception_ptr HostBlocks::request_in_body(StorageLock& lock, Request wish) {
     Signal signal;
     wish.signal = &signal;
-    reviewer_.request(wish);
+    pager_.request(lock, wish);
     if (wish.state == Request::State::waiting) {
         const ScopeExit back{[&] {
             lock.lock();

@@ -1,7 +1,5 @@
 #include "storage/blocks/residencies.hpp"
 
-#include "storage/devices/probed.hpp"
-
 namespace rwflow::detail {
 
 Residency& Residencies::make_residency(BufferState& buffer) {
@@ -16,6 +14,8 @@ Residency& Residencies::make_residency(BufferState& buffer) {
             made->self = made;
             made->host.borrowed = buffer.wrapped;
             made->host.granted.store(buffer.wrapped, std::memory_order_relaxed);
+            made->host.future = devices_.future_on_host(buffer);
+            made->watched = devices_.spills() || buffer.is_file;
             buffer.pins.fetch_add(1, std::memory_order_relaxed);
             buffer.more.store(made.get(), std::memory_order_release);
         }
@@ -29,11 +29,12 @@ void Residencies::free_blocks(BufferState& buffer) noexcept {
     buffer.residency().for_each_replica([&](Replica& replica) {
         std::byte* block = replica.block.exchange(nullptr, std::memory_order_relaxed);
         if (block != nullptr && !replica.borrowed) {
-            Pool& pool = replica.pool != nullptr ? *replica.pool : devices_.space(0).pool;
-            pool.release(block, buffer.size_bytes, buffer.alignment_bytes);
-            note_level(core_, pool, replica.device);
+            devices_.release_off_gpu(replica, block);
         }
     });
+    if (const Extent extent = std::exchange(buffer.residency().extent, {}); extent.size_bytes != 0) {
+        devices_.spill_file().give_back(extent);
+    }
     const StorageLock lock = mutex_.take();
     buffer.residency().for_each_replica([&](Replica& replica) {
         if (replica.gpu == nullptr) {
@@ -47,7 +48,7 @@ void Residencies::free_blocks(BufferState& buffer) noexcept {
 void Residencies::reserve_host_block(BufferState& buffer) {
     make_residency(buffer);
     StorageLock lock = mutex_.take();
-    host_blocks_.take_host_block_now(lock, buffer);
+    devices_.take_host_block_now(lock, buffer);
 }
 
 void Residencies::lend(const BufferRange& owner, std::size_t offset_bytes, BufferState& borrower) {
@@ -67,8 +68,14 @@ void Residencies::lend(const BufferRange& owner, std::size_t offset_bytes, Buffe
 // The last owner of a residency returns the buffer's blocks.
 void Residencies::end_residency(Residency* residency) noexcept {
     BufferState& buffer = residency->buffer;
+    const std::vector<BufferSegment*> segments = residency->all_segments();
+    for (BufferSegment* segment : segments) {
+        free_blocks(segment->buffer);
+    }
     free_blocks(buffer);
-    residency->for_each_replica([&](Replica& replica) { &replica != &residency->host ? delete &replica : void(); });
+    for (BufferSegment* segment : segments) {
+        const std::shared_ptr<Residency> last = std::move(segment->buffer.residency().self);
+    }
     delete residency;
     core_.tracking.let_go(buffer);
     lifeline_.release();

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "storage/blocks/gpu_blocks.hpp"
-#include "storage/blocks/host_blocks.hpp"
 #include "storage/devices/devices.hpp"
 #include "storage/residency/storage_mutex.hpp"
 
@@ -10,14 +9,8 @@ namespace rwflow::detail {
 
 class Residencies {
 public:
-    Residencies(Core& core, StorageMutex& mutex, Devices& devices, HostBlocks& host_blocks, GpuBlocks& gpu_blocks,
-                Lifeline& lifeline) noexcept
-        : core_{core},
-          mutex_{mutex},
-          devices_{devices},
-          host_blocks_{host_blocks},
-          gpu_blocks_{gpu_blocks},
-          lifeline_{lifeline} {}
+    Residencies(Core& core, StorageMutex& mutex, Devices& devices, GpuBlocks& gpu_blocks, Lifeline& lifeline) noexcept
+        : core_{core}, mutex_{mutex}, devices_{devices}, gpu_blocks_{gpu_blocks}, lifeline_{lifeline} {}
 
     /// Does nothing if the buffer has a residency already.
     Residency& make_residency(BufferState& buffer);
@@ -36,7 +29,6 @@ private:
     Core& core_;
     StorageMutex& mutex_;
     Devices& devices_;
-    HostBlocks& host_blocks_;
     GpuBlocks& gpu_blocks_;
     Lifeline& lifeline_;
 };

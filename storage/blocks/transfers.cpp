@@ -27,6 +27,12 @@ Rows rows_like(const Copies::Run& first, Rows rows, DeviceSet enough, const Repl
     return {count, rows.pitch_bytes};
 }
 
+// Whether bytes for a GPU should pass the host without a block there.
+bool goes_straight(const Residency& unit, DeviceSet holders, DeviceSet lost) noexcept {
+    const DeviceSet usable = holders & ~lost;
+    return (usable & (only(0) | ~not_gpus)) == 0 && (usable != 0 || holders == 0) && !unit.keeps_host_block();
+}
+
 }  // namespace
 
 void Transfers::fetch(StorageLock& lock, const BufferUse& use, Replica& target, DeviceSet enough, bool after_writers) {
@@ -37,13 +43,17 @@ void Transfers::fetch(StorageLock& lock, const BufferUse& use, Replica& target, 
             mutex_.wait(lock);
             continue;
         }
+        if (target.gpu != nullptr && goes_straight(buffer.residency(), run->devices, devices_.lost_gpus())) {
+            copier_.bring(lock, buffer, run->range, target.device);
+            continue;
+        }
         const bool are_zeros = run->devices == 0;  // The host makes those.
         Replica& source = are_zeros ? buffer.residency().host : choose_source(buffer, run->devices);
         const bool passes_host = target.device == 0 || source.gpu == nullptr;
         if (passes_host && buffer.residency().host.block.load(std::memory_order_relaxed) == nullptr) {
-            host_blocks_.take_host_block_now(lock, buffer);
+            devices_.take_host_block_now(lock, buffer);
         } else if (are_zeros || (source.device != 0 && source.gpu == nullptr)) {
-            host_copies_.bring(lock, buffer, run->range, 0);
+            copier_.bring(lock, buffer, run->range, 0);
         } else {
             transfer(lock, run->range, source, target, after_writers,
                      passes_host ? rows_like(*run, use.rows, enough, target) : Rows{});
@@ -80,6 +90,7 @@ void Transfers::transfer(StorageLock& lock, ByteRange range, Replica& source, Re
         const ScopeExit end_span{[&] { span != nullptr ? probe->end(span) : void(); }};
         mark = gpu.copy(stream, copy);
     });
+    devices_.count_traffic(source.device, target.device, rows.count * copy.size_bytes);
     if (mark.passed()) {
         for (std::size_t row = 0; row < rows.count; ++row) {
             buffer.change(row_at(range, rows, row), [&](DeviceSet devices) { return devices | only(target.device); });
@@ -139,10 +150,10 @@ void Transfers::list_transfer(ByteRange range, Rows rows, Replica& source, Repli
     range.end = row_at(range, rows, rows.count - 1).end;  // The mark tells the rows from other copies between them.
     buffer.residency().transfers.fetch_add(1, std::memory_order_relaxed);
     buffer.residency().transfers_in = mutex_.generation();
-    mark.stream->gpu->watch(
-        {mark, nullptr, [this, owner = buffer.residency().shared_from_this(), range, &target, mark] {
-             end_transfer(range, target, mark);
-         }});
+    mark.stream->gpu->watch({mark, nullptr,
+                             [this, owner = buffer.residency().whole().residency().shared_from_this(),
+                              segment = buffer.residency().share_if_segment(), range, &target,
+                              mark] { end_transfer(range, target, mark); }});
 }
 
 void Transfers::end_transfer(ByteRange range, Replica& target, Mark mark) noexcept {

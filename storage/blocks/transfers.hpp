@@ -9,8 +9,7 @@
 // follows every arrival in its range, and no eviction starts while what it would copy is being overwritten.
 #pragma once
 
-#include "storage/blocks/host_blocks.hpp"
-#include "storage/blocks/host_copies.hpp"
+#include "storage/blocks/copier.hpp"
 #include "storage/devices/devices.hpp"
 #include "storage/residency/storage_mutex.hpp"
 
@@ -18,9 +17,8 @@ namespace rwflow::detail {
 
 class Transfers {
 public:
-    Transfers(Core& core, StorageMutex& mutex, Devices& devices, HostBlocks& host_blocks,
-              HostCopies& host_copies) noexcept
-        : core_{core}, mutex_{mutex}, devices_{devices}, host_blocks_{host_blocks}, host_copies_{host_copies} {}
+    Transfers(Core& core, StorageMutex& mutex, Devices& devices, Copier& copier) noexcept
+        : core_{core}, mutex_{mutex}, devices_{devices}, copier_{copier} {}
 
     /// Starts the copies that `target` lacks of the use, where no device of `enough` has the bytes. A copy takes along
     /// the next rows of the use's box that lack the same bytes.
@@ -39,8 +37,7 @@ private:
     Core& core_;
     StorageMutex& mutex_;
     Devices& devices_;
-    HostBlocks& host_blocks_;
-    HostCopies& host_copies_;
+    Copier& copier_;
 };
 
 }  // namespace rwflow::detail

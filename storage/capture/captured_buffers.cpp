@@ -44,6 +44,7 @@ void CapturedBuffers::add(BodyRef body, std::span<const Access> accesses, const 
                           SourceLocation location) {
     const PushOptions given = options != nullptr ? *options : PushOptions{};
     storage_.core->tracking.check_options(given);
+    Planner::check_writable(accesses);
     for (const Access& access : accesses) {
         const Variable& variable = *Internals::variable(access);
         if (access.mode() != AccessMode::read && unrepeatable_.contains(variable.id)) {
@@ -59,17 +60,23 @@ void CapturedBuffers::end_capture(Sequence& sequence, ReplayStatistics& statisti
     plan_temporaries(sequence, storage_, *this, statistics);
 }
 
-// A budget plans for each operation at its push. A CUDA graph cannot follow a buffer whose size changes, nor call a
-// body that uses an object, and its bodies would not see each other's writes through two wraps of the same memory.
+// A budget, and a file, plan for each operation at its push. A CUDA graph cannot follow a buffer whose size changes,
+// nor call a body that uses an object, and its bodies would not see each other's writes through two wraps of the same
+// memory.
 bool CapturedBuffers::can_join(const Captured& operation) const noexcept {
     const int device = Internals::state(operation.options.device);
     const auto stays_out_of_graphs = [&](Use use) {
         const BufferState* buffer = BufferState::of(use.variable());
         return buffer != nullptr &&
-               (buffer->unsized || buffer->is_object ||
+               (buffer->unsized || buffer->is_object || storage_.devices.is_too_large_for_gpu(*buffer, device) ||
                 storage_.core->tracking.with_graph([&](Graph&) { return buffer->shape == Variable::Shape::aliased; }));
     };
-    return storage_.checked == nullptr && !storage_.devices.has_budget(device) && operation.renewals.empty() &&
+    const auto is_file = [](Use use) {
+        const BufferState* buffer = BufferState::of(use.variable());
+        return buffer != nullptr && buffer->is_file;
+    };
+    return std::ranges::none_of(operation.arguments, is_file) && storage_.checked == nullptr &&
+           !storage_.devices.has_budget(device) && operation.renewals.empty() &&
            (!is_gpu(device) || std::ranges::none_of(operation.arguments, stays_out_of_graphs));
 }
 

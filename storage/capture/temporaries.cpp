@@ -21,8 +21,8 @@ struct Temporary {
 
 bool is_unused_elsewhere(Core& core, const BufferState& buffer) {
     return buffer.handles.load(std::memory_order_acquire) == 1 && !buffer.wrapped && !buffer.is_object &&
-           !buffer.starts_as_zeros && core.tracking.with_graph([&](Graph&) { return buffer.writers_pushed == 0; }) &&
-           buffer.size_bytes != 0;
+           !buffer.is_file && !buffer.starts_as_zeros &&
+           core.tracking.with_graph([&](Graph&) { return buffer.writers_pushed == 0; }) && buffer.size_bytes != 0;
 }
 
 // The windows of checked access need whole blocks. Larger alignments are rare, and every temporary would pay for them.

@@ -204,6 +204,12 @@ void CheckedAccess::open_views(const Staging& staging, std::span<const BufferUse
     }
 }
 
+void CheckedAccess::keep_until_end(const Staging& staging, std::shared_ptr<void> kept) {
+    WindowRegistry& registry = WindowRegistry::instance();
+    const std::lock_guard guard{registry};
+    registry.operations[staging.operation].kept.swap(kept);
+}
+
 std::span<std::byte> CheckedAccess::view(const Staging& staging, std::span<std::byte> bytes) noexcept {
     WindowRegistry& registry = WindowRegistry::instance();
     const std::lock_guard guard{registry};

@@ -38,6 +38,8 @@ public:
 
     /// For uses of `staging` whose bytes are in place. They last until its operation ends.
     void open_views(const Staging& staging, std::span<const BufferUse> uses);
+    /// Keeps `kept` until the operation's views have been copied back.
+    static void keep_until_end(const Staging& staging, std::shared_ptr<void> kept);
     /// What the body gets for the bytes of one of those uses.
     [[nodiscard]] static std::span<std::byte> view(const Staging& staging, std::span<std::byte> bytes) noexcept;
     /// Hashes again. Call it before the closure is destroyed, which may own wrapped memory.

@@ -54,6 +54,7 @@ struct Overlap {
 struct OpenViews {
     std::map<const std::byte*, Overlap> overlaps;  // By their first byte.
     std::string problem;                           // That `compare` has found.
+    std::shared_ptr<void> kept;                    // Keeps the real bytes in place.
 };
 
 /// By address, not by buffer: memory may have been wrapped twice.

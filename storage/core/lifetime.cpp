@@ -41,6 +41,19 @@ constexpr VariableType buffer_type{
     [](Variable& variable) noexcept { release(as_buffer(variable)); },
 };
 
+// Its blocks stay until its changes are written, which may take an operation.
+constexpr VariableType file_type{
+    [](Variable& variable) noexcept {
+        as_buffer(variable).storage->files.note_drop(as_buffer(variable));
+        return buffer_type.dropped(variable);
+    },
+    [](Variable& /*variable*/) noexcept {},
+    [](Variable& variable) noexcept {
+        as_buffer(variable).storage->files.close(std::move(as_buffer(variable).residency().self));
+    },
+    true,
+};
+
 }  // namespace
 
 BufferRange make_buffer(StorageCore& storage, std::size_t size_bytes, std::size_t alignment_bytes,
@@ -56,6 +69,29 @@ BufferRange make_buffer(StorageCore& storage, std::size_t size_bytes, std::size_
     buffer.copies.reset(buffer.known_bytes(), size_bytes == 0 ? only(0) : 0);
     note_size(buffer);
     return {Internals::handle<Var>(static_cast<Variable*>(&buffer)), 0, size_bytes};
+}
+
+BufferRange open_file(StorageCore& storage, const std::string& path, const DataFileOptions& options,
+                      std::size_t alignment_bytes) {
+    auto file = std::make_unique<DataFile>(path, options, &storage.devices.disk_faults());
+    BufferRange range = make_buffer(storage, file->size_bytes(), alignment_bytes, path);
+    if (range.size_bytes == 0) {
+        return range;
+    }
+    BufferState& buffer = BufferState::of(range);
+    buffer.is_file = true;
+    buffer.is_new.store(false, std::memory_order_relaxed);
+    buffer.spread.store(true, std::memory_order_relaxed);
+    buffer.copies.set_everywhere(only(base_place));
+    storage.residencies.make_residency(buffer).file = std::move(file);
+    buffer.type = &file_type;
+    storage.planner.attend();
+    {
+        const StorageLock lock = storage.mutex.take();
+        storage.devices.note_file();
+    }
+    storage.files.add(buffer);
+    return range;
 }
 
 void wrap_memory(BufferState& buffer, std::span<std::byte> memory, std::shared_ptr<void> keeper) {

@@ -10,5 +10,8 @@ namespace rwflow::detail {
                                       std::string_view name);
 /// Makes the user's memory the host block of a new buffer.
 void wrap_memory(BufferState& buffer, std::span<std::byte> memory, std::shared_ptr<void> keeper);
+/// As `make_buffer`, for the bytes of a file.
+[[nodiscard]] BufferRange open_file(StorageCore& storage, const std::string& path, const DataFileOptions& options,
+                                    std::size_t alignment_bytes);
 
 }  // namespace rwflow::detail

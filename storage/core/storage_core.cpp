@@ -36,6 +36,8 @@ void StorageCore::unlock_after_fork() noexcept {
 void StorageCore::recover_in_child() noexcept {
     mutex.recover_in_child();
     reviewer.recover_in_child();
+    pager.recover_in_child();
+    files.recover_in_child();
     devices.recover_in_child();
     partial_rings.recover_in_child();
 }

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "engine/base/fork.hpp"
+#include "storage/core/files.hpp"
 #include "storage/staging/partial_rings.hpp"
 #include "storage/staging/planner.hpp"
 
@@ -24,19 +25,23 @@ public:
     ObjectStore objects;
     const std::unique_ptr<CheckedAccess> checked;  // Null unless `Options::checked_access`.
     Reviewer reviewer{*core, mutex, devices};
-    HostBlocks host_blocks{*core, mutex, devices, reviewer};
-    HostCopies host_copies{*core, mutex, devices};
-    Transfers transfers{*core, mutex, devices, host_blocks, host_copies};
-    GpuBlocks gpu_blocks{*core, mutex, devices, reviewer, host_blocks, transfers};
-    Residencies residencies{*core, mutex, devices, host_blocks, gpu_blocks, lifeline};
+    Copier copier{*core, mutex, devices};
+    Evictor evictor{mutex, devices, copier};
+    Loader loader{*core, mutex, devices, copier};
+    Pager pager{*core, mutex, devices, reviewer, evictor, loader};
+    HostBlocks host_blocks{*core, mutex, devices, pager};
+    Transfers transfers{*core, mutex, devices, copier};
+    GpuBlocks gpu_blocks{*core, mutex, devices, reviewer, evictor, transfers};
+    Residencies residencies{*core, mutex, devices, gpu_blocks, lifeline};
     PendingBytes pending_bytes{*core, mutex, devices};
-    Writes writes{devices, host_copies, transfers, residencies};
-    HostStager host_stager{mutex, devices, reviewer, host_blocks, host_copies, transfers, writes};
+    Writes writes{devices, copier, transfers, residencies};
+    HostStager host_stager{mutex, devices, pager, host_blocks, copier, transfers, writes};
     GpuStager gpu_stager{mutex, devices, transfers, gpu_blocks, writes};
-    Stager stager{*core,       mutex,         devices,     host_blocks, gpu_blocks,
-                  residencies, pending_bytes, host_stager, gpu_stager,  checked.get()};
-    Planner planner{*core, mutex, devices, pending_bytes, stager};
+    Stager stager{*core,       mutex,         devices,     pager,      host_blocks,  gpu_blocks,
+                  residencies, pending_bytes, host_stager, gpu_stager, checked.get()};
+    Planner planner{*core, mutex, devices, pager, residencies, pending_bytes, stager};
     PartialRings partial_rings{*core, lifeline};
+    Files files{*core, mutex, copier};
 
 private:
     void lock_for_fork() noexcept override;

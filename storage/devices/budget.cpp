@@ -19,6 +19,30 @@ std::pair<std::uint64_t, std::uint64_t> key_of(const Request& request) noexcept 
     return {request.staging->operation->origin, request.staging->operation->seq};
 }
 
+std::pair<std::uint64_t, std::uint64_t> urgency_of(const Request& request) noexcept {
+    const std::uint64_t seq = request.staging->operation->seq;
+    return {UINT64_MAX - (request.signal != nullptr ? seq : request.staging->pusher_seq), seq};
+}
+
+template <class Requests>
+Request* find_request(const Requests& requests, std::size_t count, const std::function<bool(const Request&)>& accepts) {
+    for (auto entry = requests.begin(); entry != requests.end() && count-- > 0; ++entry) {
+        if (accepts(*entry->second)) {
+            return entry->second;
+        }
+    }
+    return nullptr;
+}
+
+template <class Requests>
+void erase_request(Requests& requests, const typename Requests::key_type& key, const Request& request) noexcept {
+    auto entry = requests.lower_bound(key);
+    while (entry->second != &request) {
+        ++entry;
+    }
+    requests.erase(entry);
+}
+
 bool is_late(const Request& request) noexcept {
     return request.staging->reservation != nullptr && request.staging->reservation->taking.late;
 }
@@ -31,7 +55,23 @@ std::size_t narrowed(Wide bytes) noexcept { return static_cast<std::size_t>(std:
 
 std::string in_words(Wide bytes) { return std::to_string(narrowed(bytes)) + " bytes"; }
 
+std::string describe_objects(const std::map<const BufferState*, std::size_t>& objects) {
+    std::vector<std::pair<const BufferState*, std::size_t>> largest(std::min(objects.size(), listed_buffers));
+    const auto key = [](const auto& each) { return std::pair{SIZE_MAX - each.second, each.first->id}; };
+    std::partial_sort_copy(objects.begin(), objects.end(), largest.begin(), largest.end(),
+                           [&](const auto& a, const auto& b) { return key(a) < key(b); });
+    std::string text;
+    for (const auto& [object, size_bytes] : largest) {
+        text += (text.empty() ? ": " : ", ") + object->label() + " (" + in_words(size_bytes) + ")";
+    }
+    return text;
+}
+
 }  // namespace
+
+std::chrono::duration<double> short_patience(const Core& core) noexcept {
+    return std::min<std::chrono::duration<double>>(core.options.stall_interval, 250ms) / 10;
+}
 
 std::string describe_use(std::vector<const Replica*> live, std::size_t other_bytes) {
     Wide used_bytes = other_bytes;
@@ -62,6 +102,8 @@ std::size_t Budget::planned_bytes(const Replica& replica) const noexcept {
 void Budget::plan(Staging& staging) {
     staging.reservation = new Reservation{++reservations_};
     ScopeExit undo{[&] { forget(staging); }};
+    staging.reservation->request.staging = &staging;
+    staging.reservation->taking.taker = staging.reservation;
     staging.reservation->taking.late = std::ranges::any_of(staging.uses, &BufferUse::produces);
     timeline_.append(staging.reservation->taking);
     for (const BufferUse& use : staging.uses) {
@@ -119,13 +161,28 @@ void Budget::expect_free(Replica& replica) noexcept {
 
 void Budget::release(Replica& replica) noexcept {
     timeline_.remove(replica.free);
-    if (!replica.borrowed && replica.granted.exchange(false, std::memory_order_relaxed)) {
-        granted_.back()->index = replica.index;
-        granted_[replica.index] = granted_.back();
-        granted_.pop_back();
-        held_bytes_ -= replica.buffer.size_bytes;
+    if (!replica.borrowed && replica.granted.load(std::memory_order_relaxed)) {
+        take_back(replica);
         note_free();
     }
+}
+
+void Budget::note_eviction(Replica& replica) noexcept {
+    if (replica.granted.load(std::memory_order_relaxed)) {
+        take_back(replica);
+        replan(replica);
+        is_counted(replica) ? void() : timeline_.remove(replica.free);
+        note_free();
+    }
+}
+
+void Budget::take_back(Replica& replica) noexcept {
+    replica.granted.store(false, std::memory_order_relaxed);
+    granted_.back()->index = replica.index;
+    granted_[replica.index] = granted_.back();
+    granted_.pop_back();
+    held_bytes_ -= replica.buffer.size_bytes;
+    Future::set_resident(replica, false);
 }
 
 void Budget::note_free() noexcept {
@@ -133,8 +190,9 @@ void Budget::note_free() noexcept {
     grant_waiting(quick_refusals);
 }
 
-void Budget::recount_objects(std::size_t before_bytes, std::size_t after_bytes) noexcept {
+void Budget::recount_objects(const BufferState& object, std::size_t before_bytes, std::size_t after_bytes) noexcept {
     if (limited()) {
+        after_bytes != 0 ? void(objects_[&object] = after_bytes) : void(objects_.erase(&object));
         object_bytes_ += Wide{after_bytes} - before_bytes;
         held_bytes_ += Wide{after_bytes} - before_bytes;
         after_bytes < before_bytes ? note_free() : void();
@@ -168,8 +226,6 @@ Wide Budget::wanted_bytes(const Request& request) {
     return bytes;
 }
 
-// The events before the request, without the takings that it would do in their place: any writer of a part
-// may be the one that takes the whole block.
 Timeline::Summary Budget::before(const Request& request) {
     if (request.staging->reservation == nullptr) {
         return {};
@@ -198,6 +254,9 @@ bool Budget::may_grant(const Request& request, bool in_order) {
     if (bytes != 0 && level > limit_bytes_) {
         return false;
     }
+    if (in_order && !urgent_.empty() && !request.urgent) {
+        return false;
+    }
     if (!in_order || (bytes == 0 && !is_late(request))) {
         return true;
     }
@@ -207,11 +266,28 @@ bool Budget::may_grant(const Request& request, bool in_order) {
         (*waiting_bodies_.begin() < key_of(request) || (is_late(request) && earlier.late))) {
         return false;
     }
-    if (request.signal == nullptr && is_late(request) && earlier.late && woken_late_ >= core_.workers()) {
+    if (request.signal == nullptr && is_late(request) && earlier.late &&
+        (woken_late_ >= core_.workers() || crowds_producers(request))) {
         return false;
     }
     // Nobody knows what an earlier `produce` will need, so it is left half.
     return bytes == 0 || (level + earlier.peak <= limit_bytes_ && (!earlier.late || level <= limit_bytes_ / 2));
+}
+
+// Producers keep their inputs while they wait for their outputs, so those that run together may pin only a share.
+bool Budget::crowds_producers(const Request& request) const noexcept {
+    const auto inputs_of = [](const Staging& staging) {
+        Wide bytes = 0;
+        for (const UnitUse& unit : staging.units) {
+            bytes += unit.reads && unit.replica->future != nullptr ? unit.replica->buffer.known_bytes() : 0;
+        }
+        return bytes;
+    };
+    Wide bytes = inputs_of(*request.staging);
+    for (auto holder = future.holders().begin(); bytes != 0 && holder != future.holders().end(); ++holder) {
+        bytes += inputs_of(*holder->second);
+    }
+    return bytes > limit_bytes_ / 4;
 }
 
 bool Budget::serial_run_fits(const Request& request) {
@@ -223,6 +299,10 @@ bool Budget::serial_run_fits(const Request& request) {
 void Budget::grant(Request& request) noexcept {
     request.state = Request::State::granted;
     for_each_wanted(request, [&](Replica& replica) { grant(replica); });
+    if (request.staging->number != 0) {
+        future.note_start(*request.staging);
+        future.set_pinned(*request.staging, true);
+    }
     if (request.staging->reservation != nullptr && !is_late(request)) {
         timeline_.remove(request.staging->reservation->taking);
     }
@@ -233,6 +313,7 @@ void Budget::grant(Replica& replica) noexcept {
     replica.index = granted_.size();
     granted_.push_back(&replica);
     replica.granted.store(true, std::memory_order_release);
+    Future::set_resident(replica, true);
     replan(replica);
 }
 
@@ -291,7 +372,9 @@ std::string Budget::explain(const Request& request) {
     text += request.exhausted_at ? "its memory resource has no room. " : "";
     text += limited() ? "the budget is " + in_words(limit_bytes_) : "there is no budget";
     text += ", and " + describe_use(std::move(live), other_bytes);
-    text += object_bytes_ != 0 ? ". Objects own " + in_words(object_bytes_) : "";
+    text += object_bytes_ != 0 ? ". Objects own " + in_words(object_bytes_) + describe_objects(objects_) : "";
+    text += request.staging != nullptr && is_too_large(request) ? ". What the operation names does not fit together"
+                                                                : future.describe_holders(request.staging);
     return text + (request.exhausted_at ? ". Drop buffers sooner." : ". Drop buffers sooner, or raise budget_bytes.");
 }
 
@@ -306,7 +389,7 @@ void Budget::submit(Request& request) {
         grant_waiting(quick_refusals);  // Requests that waited for this one to go first, or for the same block.
         return;
     }
-    if (wanted_bytes(request) > limit_bytes_) {
+    if (wanted_bytes(request) > limit_bytes_ || is_too_large(request)) {
         refuse(request);
         return;
     }
@@ -331,14 +414,13 @@ void Budget::withdraw(Request& request) noexcept {
 }
 
 void Budget::unlist(Request& request) noexcept {
-    auto entry = waiting_.lower_bound(key_of(request));
-    while (entry->second != &request) {
-        ++entry;
-    }
+    erase_request(waiting_, key_of(request), request);
     if (request.signal != nullptr) {
-        waiting_bodies_.erase(waiting_bodies_.find(entry->first));
+        waiting_bodies_.erase(waiting_bodies_.find(key_of(request)));
     }
-    waiting_.erase(entry);
+    if (std::exchange(request.urgent, false)) {
+        erase_request(urgent_, urgency_of(request), request);
+    }
     request.staging->operation->starved.fetch_sub(1, std::memory_order_relaxed);
 }
 
@@ -379,7 +461,7 @@ bool Budget::judge(Request& request, std::string& warning) {
     const std::chrono::duration<double> stall_interval = core_.options.stall_interval;
     const bool fits = serial_run_fits(request);
     const bool first_look = request.next_review == Clock::time_point{};
-    if (now < request.next_review) {
+    if (now < request.next_review || is_judged_by_pager()) {
         return false;
     }
     // Looking at the graph takes time in proportion to the backlog, and one that fits is almost always granted.
@@ -399,15 +481,19 @@ bool Budget::judge(Request& request, std::string& warning) {
             return false;
         }
         if (fits) {
-            if (!std::exchange(request.warned, true)) {
-                warning = "operation " + request.staging->operation->describe() + " waits for memory on " +
-                          device_label_ + ", behind operations that wait for a Completion or a host guard";
-            }
+            warning = warning_for(request);
             return false;
         }
     }
     may_grant(request, false) ? grant(request) : refuse(request);
     return true;
+}
+
+std::string Budget::warning_for(Request& request) const {
+    return std::exchange(request.warned, true)
+               ? ""
+               : "operation " + request.staging->operation->describe() + " waits for memory on " + device_label_ +
+                     ", behind operations that wait for a Completion or a host guard";
 }
 
 bool Budget::review(std::string& warning) {
@@ -424,6 +510,70 @@ bool Budget::review(std::string& warning) {
     return true;
 }
 
+// The timeline does not know what buffers of unknown size take.
+Request* Budget::head() const noexcept {
+    const Timeline::Event* const taking = timeline_.first_taking();
+    Request* const planned = taking != nullptr ? &taking->taker->request : nullptr;
+    Request* const waiting = waiting_.empty() ? nullptr : waiting_.begin()->second;
+    return planned == nullptr || (waiting != nullptr && waiting->staging->number <= planned->staging->number) ? waiting
+                                                                                                              : planned;
+}
+
+Request* Budget::find_waiting(std::size_t count, const std::function<bool(const Request&)>& accepts) const {
+    return find_request(waiting_, count, accepts);
+}
+
+Request* Budget::find_urgent(std::size_t count, const std::function<bool(const Request&)>& accepts) const {
+    return find_request(urgent_, count, accepts);
+}
+
+bool Budget::make_urgent(Request& request) noexcept {
+    if (std::exchange(request.urgent, true)) {
+        return false;
+    }
+    urgent_.emplace(urgency_of(request), &request);
+    return true;
+}
+
+// A resource that has refused may agree after any free.
+Wide Budget::lacking_bytes(const Request& request) {
+    if (request.exhausted_at) {
+        return frees_ == *request.exhausted_at ? 1 : 0;
+    }
+    const Wide bytes = wanted_bytes(request);
+    return bytes != 0 ? held_bytes_ + bytes - limit_bytes_ : 0;
+}
+
+bool Budget::is_too_large(const Request& request) const noexcept {
+    Wide bytes = 0;
+    for (const UnitUse& unit : request.staging->units) {
+        const bool is_produced = unit.replica->buffer.unsized && !unit.reads && request.single == nullptr;
+        bytes += unit.replica->borrowed || is_produced ? 0 : unit.replica->buffer.known_bytes();
+    }
+    return bytes > limit_bytes_;
+}
+
+bool Budget::serve(Request& request) noexcept {
+    const bool had_all = wanted_bytes(request) == 0;
+    const bool starts = request.state == Request::State::waiting &&
+                        (request.urgent || request.signal != nullptr || !is_late(request) || !before(request).late);
+    if (starts) {
+        grant(request);
+        wake(request);
+    } else {
+        for_each_wanted(request, [&](Replica& replica) { grant(replica); });
+    }
+    grant_waiting(quick_refusals);
+    return starts || !had_all;
+}
+
+void Budget::fail(Request& request, const std::exception_ptr& error) noexcept {
+    refuse(request);
+    request.error = error != nullptr ? error : request.error;
+    wake(request);
+    grant_waiting(quick_refusals);
+}
+
 // The operations that were pending never run, and the buffers that they would have freed stay.
 void Budget::recover_in_child() noexcept {
     for (const auto& [key, request] : waiting_) {
@@ -431,6 +581,8 @@ void Budget::recover_in_child() noexcept {
     }
     waiting_.clear();
     waiting_bodies_.clear();
+    urgent_.clear();
+    future.recover_in_child();
     woken_late_ = 0;
     timeline_.clear();
     reservations_at_fork_ = reservations_;

@@ -11,6 +11,7 @@
 // A request that cannot be granted waits as long as something may still free memory, which the graph tells
 // (`find_outlook`). Only the earliest is judged, since its failure lets others run. The engine cannot see through
 // a `Completion`: a request waits for those without end if the serial run fits, and otherwise for a while.
+// Where blocks can be evicted, the `Pager` judges instead.
 #pragma once
 
 #include <exception>
@@ -19,7 +20,7 @@
 #include <vector>
 
 #include "engine/extension.hpp"
-#include "storage/residency/staging.hpp"
+#include "storage/residency/future.hpp"
 
 namespace rwflow::detail {
 
@@ -40,6 +41,7 @@ struct Request {
     Clock::time_point held_up_since{};
     bool warned = false;
     bool woken_late = false;
+    bool urgent = false;  // See Note [Paging].
 };
 
 /// An operation's place in the timeline.
@@ -48,6 +50,9 @@ struct Reservation {
     Timeline::Event taking{};
     Request request{};
 };
+
+/// For how long push order may stall before later operations go first.
+[[nodiscard]] std::chrono::duration<double> short_patience(const Core& core) noexcept;
 
 /// How many bytes the replicas hold, with `other_bytes`, and which are the largest.
 std::string describe_use(std::vector<const Replica*> live, std::size_t other_bytes = 0);
@@ -64,6 +69,7 @@ public:
     void share_with(const Pool& pool) noexcept { shared_pool_ = &pool; }
 
     [[nodiscard]] bool limited() const noexcept { return limit_bytes_ != SIZE_MAX; }
+    [[nodiscard]] std::size_t limit_bytes() const noexcept { return limit_bytes_; }
     [[nodiscard]] bool has_waiting() const noexcept { return !waiting_.empty(); }
     [[nodiscard]] std::uint64_t frees() const noexcept { return frees_; }
 
@@ -77,7 +83,7 @@ public:
     /// A block that this budget has not counted is back in the pool.
     void note_free() noexcept;
     /// An object that owned so much now owns so much. This may take the level past the limit.
-    void recount_objects(std::size_t before_bytes, std::size_t after_bytes) noexcept;
+    void recount_objects(const BufferState& object, std::size_t before_bytes, std::size_t after_bytes) noexcept;
 
     /// Grants the request, refuses it, or leaves it waiting. Later, a request that waits is woken: its signal is
     /// raised, or its operation submitted again.
@@ -93,6 +99,40 @@ public:
     /// Judges the earliest request, if it is time to. Returns whether there is a verdict.
     bool review(std::string& warning);
 
+    // For the `Pager`.
+
+    Future future;
+    /// Whether some of its blocks may be evicted.
+    [[nodiscard]] bool pages() const noexcept { return pages_; }
+    void start_paging() noexcept { pages_ = limited(); }
+    [[nodiscard]] bool is_judged_by_pager() const noexcept {
+        return future.has_residents() || !future.holders().empty();
+    }
+    /// The request of the first operation that lacks a block. It is open if that operation is not ready.
+    [[nodiscard]] Request* head() const noexcept;
+    /// The first of the first `count` that `accepts` does, or null.
+    Request* find_waiting(std::size_t count, const std::function<bool(const Request&)>& accepts) const;
+    Request* find_urgent(std::size_t count, const std::function<bool(const Request&)>& accepts) const;
+    [[nodiscard]] bool has_urgent() const noexcept { return !urgent_.empty(); }
+    /// For a request that waits. Until it is served, no other is granted in order. Returns false if it was urgent.
+    bool make_urgent(Request& request) noexcept;
+    /// By how much the request would pass the limit.
+    [[nodiscard]] Wide lacking_bytes(const Request& request);
+    /// Whether its operation's blocks do not fit together.
+    [[nodiscard]] bool is_too_large(const Request& request) const noexcept;
+    /// The events before the request, without the takings that it would do in their place: any writer of a part
+    /// may be the one that takes the whole block.
+    Timeline::Summary before(const Request& request);
+    bool serial_run_fits(const Request& request);
+    /// Grants the blocks of a request that lacks no room, and wakes it if it waits. Returns false if nothing changes.
+    bool serve(Request& request) noexcept;
+    /// Wakes a request that waits with this error. Null stands for `OutOfMemory`.
+    void fail(Request& request, const std::exception_ptr& error) noexcept;
+    /// The warning for a request that is held up by the program. It is empty from the second call on.
+    [[nodiscard]] std::string warning_for(Request& request) const;
+    /// As `release`, for a replica that pending operations may need again.
+    void note_eviction(Replica& replica) noexcept;
+
     void recover_in_child() noexcept;
 
 private:
@@ -103,9 +143,9 @@ private:
     Wide wanted_bytes(const Request& request);
     [[nodiscard]] std::size_t planned_bytes(const Replica& replica) const noexcept;
     void replan(Replica& replica) noexcept;
-    Timeline::Summary before(const Request& request);
     bool may_grant(const Request& request, bool in_order);
-    bool serial_run_fits(const Request& request);
+    [[nodiscard]] bool crowds_producers(const Request& request) const noexcept;
+    void take_back(Replica& replica) noexcept;
     void grant(Request& request) noexcept;
     void grant(Replica& replica) noexcept;
     void refuse(Request& request) noexcept;
@@ -131,6 +171,9 @@ private:
     Timeline timeline_;
     std::multimap<Key, Request*> waiting_;  // By origin, then push order: what an earlier body waits for is first.
     std::multiset<Key> waiting_bodies_;
+    std::multimap<Key, Request*> urgent_;                // What the newest body waits for is first, so that bodies end.
+    std::map<const BufferState*, std::size_t> objects_;  // Those that own memory, for messages.
+    bool pages_ = false;
     int woken_late_ = 0;  // Producers of unknown size that were woken, and have not asked for theirs yet.
 };
 

@@ -33,12 +33,23 @@ Devices::Devices(Core& core, StorageMutex& mutex, const StorageOptions& options)
       pooled_{options.pooled},
       may_pin_{options.resource == nullptr},
       counts_blocks_{options.resource != nullptr || options.budget_bytes != 0},
-      gpu_budget_bytes_{options.gpu_budget_bytes} {
+      gpu_budget_bytes_{options.gpu_budget_bytes},
+      disk_faults_{core.options.faults} {
     DeviceOptions host{.resource = options.resource != nullptr ? options.resource : host_memory(),
                        .budget_bytes = options.budget_bytes};
     spaces_[0] = std::make_unique<Space>(core_, std::move(host), pooled_, "the host");
     if (!counts_blocks_) {
         space(0).budget.share_with(space(0).pool);
+    }
+    if (!options.spill_directory.empty()) {
+        auto file = std::make_unique<SpillFile>(options.spill_directory, &disk_faults_);
+        if (const std::string warning = file->warning(); !warning.empty()) {
+            core_.log.write(LogLevel::warning, warning);
+        }
+        spill_file_ = has_budget(0) ? std::move(file) : nullptr;
+    }
+    if (spills()) {
+        note_file();
     }
 }
 
@@ -65,6 +76,10 @@ Device Devices::add_device(DeviceOptions options) {
     if (index == first_gpu) {
         throw std::length_error{"cannot add " + label + ": a Storage has room for 31 devices"};
     }
+    added->budget.start_paging();
+    if (added->budget.pages()) {
+        pages_.store(true, std::memory_order_relaxed);
+    }
     spaces_[index] = std::move(added);
     device_count_.store(index + 1, std::memory_order_release);
     auto device = Internals::handle<Device>(index);
@@ -87,9 +102,59 @@ int Devices::index_of(Device device) {
 void Devices::open_gpu_space(int device) {
     if ((gpus_.load(std::memory_order_acquire) & only(device)) == 0) {
         Gpu& gpu = core_.gpus.open(device);
+        if (is_disk(device)) {
+            throw std::invalid_argument{"cannot use " + device_label(device) +
+                                        " for buffers: a Storage has room for 30 GPUs. Choose them with "
+                                        "CUDA_VISIBLE_DEVICES."};
+        }
         publish(gpu_spaces_[gpu.info.index], std::make_unique<GpuSpace>(core_, gpu, gpu_budget_bytes_, pooled_));
         gpus_.fetch_or(only(device), std::memory_order_release);
     }
+}
+
+void Devices::note_file() noexcept {
+    space(0).budget.start_paging();
+    pages_.store(true, std::memory_order_relaxed);
+}
+
+Future* Devices::future_on_host(const BufferState& buffer) const noexcept {
+    return has_budget(0) && !buffer.wrapped && (spills() || buffer.is_file) ? &future(0) : nullptr;
+}
+
+// Pushes to a GPU without a budget are spared the work of listing until it could fill up.
+void Devices::add_replica(Residency& unit, int device) {
+    if (unit.replica_on(device) != nullptr) {
+        return;
+    }
+    auto replica = std::make_unique<Replica>(unit.buffer, device);
+    replica->future = is_gpu(device) || has_budget(device) ? &future(device) : nullptr;
+    if (is_gpu(device)) {
+        replica->gpu = std::make_unique<GpuReplica>();
+        replica->granted.store(true, std::memory_order_relaxed);
+        Future::set_live(*replica, unit.segment == nullptr);
+        if (has_budget(device) || future(device).live_bytes() > gpu_space(device).gpu.info.memory_bytes / 2) {
+            pages_.store(true, std::memory_order_relaxed);
+        }
+    }
+    replica->next.store(unit.host.next.load(std::memory_order_relaxed), std::memory_order_relaxed);
+    unit.host.next.store(replica.release(), std::memory_order_release);
+}
+
+// The host's traffic is that of the disk.
+void Devices::count_traffic(int from, int to, std::size_t size_bytes) noexcept {
+    if (to != 0) {
+        (is_disk(to) ? moved_[0].stored_bytes : moved_[to].loaded_bytes)
+            .fetch_add(size_bytes, std::memory_order_relaxed);
+    }
+    if (from != 0) {
+        (is_disk(from) ? moved_[0].loaded_bytes : moved_[from].stored_bytes)
+            .fetch_add(size_bytes, std::memory_order_relaxed);
+    }
+}
+
+Traffic Devices::traffic(int device) const noexcept {
+    return {moved_[device].loaded_bytes.load(std::memory_order_relaxed),
+            moved_[device].stored_bytes.load(std::memory_order_relaxed)};
 }
 
 // The host's statistics are the sums over its two pools, so their peaks need not have been at one time.
@@ -142,6 +207,26 @@ std::byte* Devices::allocate_off_gpu(Replica& replica) {
     void* block = pool->try_allocate(buffer.size_bytes, buffer.alignment_bytes);
     note_level(core_, *pool, replica.device);
     return static_cast<std::byte*>(block);
+}
+
+bool Devices::try_take_block(StorageLock& lock, Replica& replica) {
+    std::byte* block = nullptr;
+    mutex_.while_busy(lock, replica.buffer, [&] { block = allocate_off_gpu(replica); });
+    replica.block.store(block, std::memory_order_release);
+    return block != nullptr;
+}
+
+void Devices::take_host_block_now(StorageLock& lock, BufferState& buffer) {
+    Replica& host = buffer.residency().host;
+    if (!space(0).budget.grant_now(host) || !try_take_block(lock, host)) {
+        throw space(0).budget.refusal_of(host);
+    }
+}
+
+void Devices::release_off_gpu(const Replica& replica, std::byte* block) const noexcept {
+    Pool& pool = replica.pool != nullptr ? *replica.pool : space(0).pool;
+    pool.release(block, replica.buffer.size_bytes, replica.buffer.alignment_bytes);
+    note_level(core_, pool, replica.device);
 }
 
 bool Devices::take_block_quickly(BufferState& buffer) {

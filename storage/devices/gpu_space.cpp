@@ -45,7 +45,7 @@ void GpuSpace::install(Replica& replica, std::byte* block, Marks inherited) noex
     replica.gpu->used = inherited;
     replica.gpu->inherited = std::move(inherited);
     replica.gpu->written.clear();
-    touch(replica);
+    Future::set_resident(replica, true);
 }
 
 bool GpuSpace::reuse(Replica& replica, const GpuStream* stream) noexcept {
@@ -78,7 +78,7 @@ void GpuSpace::retire(Replica& replica) noexcept {
             return true;
         });
         set_leaving(replica, false);
-        unlink(replica);
+        Future::set_resident(replica, false);
         note_change();
     }
 }
@@ -104,20 +104,10 @@ void GpuSpace::note_released(std::size_t size_bytes) noexcept {
     note_change();
 }
 
-void GpuSpace::unlink(Replica& replica) noexcept {
-    GpuReplica& links = *replica.gpu;
-    if (links.older != nullptr || oldest_ == &replica) {
-        (links.older != nullptr ? links.older->gpu->newer : oldest_) = links.newer;
-        (links.newer != nullptr ? links.newer->gpu->older : newest_) = links.older;
-        links.older = links.newer = nullptr;
-    }
-}
-
-void GpuSpace::touch(Replica& replica) noexcept {
-    unlink(replica);
-    replica.gpu->older = newest_;
-    (newest_ != nullptr ? newest_->gpu->newer : oldest_) = &replica;
-    newest_ = &replica;
+// Below the limit it is the GPU itself that has no room, and then nobody knows how much is lacking.
+std::size_t GpuSpace::lacking_bytes(std::size_t wanted_bytes) const noexcept {
+    const std::size_t level = future.resident_bytes() + retired_bytes_.load(std::memory_order_relaxed) + wanted_bytes;
+    return limit_bytes != 0 && level > limit_bytes ? level - limit_bytes : wanted_bytes;
 }
 
 void GpuSpace::set_leaving(Replica& replica, bool leaving) noexcept {
@@ -126,28 +116,49 @@ void GpuSpace::set_leaving(Replica& replica, bool leaving) noexcept {
     }
     if (leaving) {
         leaving_bytes_ += replica.buffer.size_bytes;
-        unlink(replica);  // So that the search for more does not pass it again and again.
-        return;
+    } else {
+        leaving_bytes_ -= replica.buffer.size_bytes;
+        note_change();
     }
-    leaving_bytes_ -= replica.buffer.size_bytes;
-    if (replica.gpu->older == nullptr && oldest_ != &replica) {  // Unless it has been used since.
-        replica.gpu->newer = oldest_;
-        (oldest_ != nullptr ? oldest_->gpu->older : newest_) = &replica;
-        oldest_ = &replica;
-    }
-    note_change();
 }
 
-OutOfMemory GpuSpace::refusal(const BufferState& wanted, const std::string& reason) const {
+OutOfMemory GpuSpace::refusal(const BufferState& wanted, const Staging& asking, const std::string& reason) const {
     std::vector<const Replica*> live;
-    for (const Replica* each = oldest_; each != nullptr; each = each->gpu->newer) {
-        live.push_back(each);
-    }
+    future.for_each_resident([&](const Replica& replica) {
+        live.push_back(&replica);
+        return true;
+    });
     return {"cannot allocate " + std::to_string(wanted.size_bytes) + " bytes for " + wanted.label() + " on " +
                 device_label(first_gpu + gpu.info.index) + ": " +
                 (limit_bytes != 0 ? "the budget is " + std::to_string(limit_bytes) + " bytes" : "the GPU has no room") +
-                ", and " + describe_use(std::move(live)) + ". " + reason,
+                ", and " + describe_use(std::move(live)) + future.describe_holders(&asking) + ". " + reason,
             wanted.size_bytes, limit_bytes};
+}
+
+// While there is a line, it is the GPU that the first operation waits for.
+bool GpuSpace::has_stalled() const noexcept { return !has_line() && future.stalled_for() >= short_patience(core_); }
+
+bool GpuSpace::must_await_turn(const Staging& staging, Wide wanted_bytes) const noexcept {
+    const std::size_t room_bytes = limit_bytes != 0 ? limit_bytes : gpu.info.memory_bytes / 8 * 7;
+    return wanted_bytes != 0 && !core_.runs_on_callers && !staging.in_line &&
+           future.resident_bytes() + std::max(wanted_bytes, future.absent_bytes()) > room_bytes &&
+           future.pending().contains(staging.number) && future.pending().begin()->first != staging.number &&
+           !future.holders().contains(staging.pusher_seq) && !has_stalled();
+}
+
+bool GpuSpace::pass_turn() noexcept {
+    const bool all_pass = !awaiting_turns_.empty() && has_stalled();
+    while (!awaiting_turns_.empty() &&
+           (all_pass || awaiting_turns_.begin()->first == future.pending().begin()->first)) {
+        wake(core_, {awaiting_turns_.extract(awaiting_turns_.begin()).mapped()});
+    }
+    return !awaiting_turns_.empty();
+}
+
+void GpuSpace::recover_in_child() noexcept {
+    line_.clear();
+    awaiting_turns_.clear();
+    future.recover_in_child();
 }
 
 void GpuSpace::note_change() noexcept {

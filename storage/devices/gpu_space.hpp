@@ -11,13 +11,17 @@
 // One that sleeps pins nothing. A body that allocates its output has pins already, and so goes to the front.
 // The first waits for the device without end. For memory that other operations keep, which may in turn be
 // waiting for it, it waits only for a while.
+//
+// While the GPU is short of room, an operation also waits for its *turn* before it joins the line: until all earlier
+// ones there have their blocks. Evictions then follow Belady's rule on push order. Issuing takes little time, so that
+// holds nothing up, unless the first waits for the CPU. After a short while of that, all may pass.
 #pragma once
 
 #include <deque>
 #include <rwflow/pool.hpp>
 
 #include "engine/extension.hpp"
-#include "storage/residency/staging.hpp"
+#include "storage/residency/future.hpp"
 
 namespace rwflow::detail {
 
@@ -39,6 +43,7 @@ public:
     Gpu& gpu;
     const std::size_t limit_bytes;
     Pool pool;
+    Future future;
 
     // Blocks.
 
@@ -55,9 +60,8 @@ public:
 
     // Eviction.
 
-    /// The replicas that have blocks, linked by `newer`. Those that are leaving are left out until they are used.
-    [[nodiscard]] Replica* least_recent() const noexcept { return oldest_; }
-    void touch(Replica& replica) noexcept;
+    /// How many bytes must come before the pool can have room for so many.
+    [[nodiscard]] std::size_t lacking_bytes(std::size_t wanted_bytes) const noexcept;
     /// Whether the replica's data is on its way to the host.
     void set_leaving(Replica& replica, bool leaving) noexcept;
     /// What will be free, or ready to retire, with no help from any operation.
@@ -66,7 +70,17 @@ public:
     }
     /// Grows whenever some of `coming_bytes` has come.
     [[nodiscard]] std::uint64_t changes() const noexcept { return changes_; }
-    [[nodiscard]] OutOfMemory refusal(const BufferState& wanted, const std::string& reason) const;
+    [[nodiscard]] OutOfMemory refusal(const BufferState& wanted, const Staging& asking,
+                                      const std::string& reason) const;
+
+    // Turns.
+
+    /// For an operation that lacks so many bytes.
+    [[nodiscard]] bool must_await_turn(const Staging& staging, Wide wanted_bytes) const noexcept;
+    /// The operation sleeps until `pass_turn` wakes it.
+    void await_turn(Staging& staging) { awaiting_turns_.emplace(staging.number, &staging); }
+    /// Wakes those whose turn has come. Returns whether any still waits for it.
+    bool pass_turn() noexcept;
 
     // The line.
 
@@ -80,7 +94,7 @@ public:
     /// For when a pin is gone, or some time has passed. Returns whether the first in line was held up.
     bool wake_if_held_up() noexcept;
 
-    void recover_in_child() noexcept { line_.clear(); }
+    void recover_in_child() noexcept;
 
 private:
     struct Place {
@@ -89,20 +103,19 @@ private:
         Deadline give_up_at = never;
     };
 
-    void unlink(Replica& replica) noexcept;
+    [[nodiscard]] bool has_stalled() const noexcept;
     void note_change() noexcept;
     void wake_first() noexcept;
     std::deque<Place>::iterator place_of(const Staging& staging) noexcept;
 
     Core& core_;
     const bool pooled_;
-    Replica* oldest_ = nullptr;
-    Replica* newest_ = nullptr;
     std::deque<RetiredBlock> retired_;
     std::atomic<std::size_t> retired_bytes_{0};
     std::size_t leaving_bytes_ = 0;
     std::uint64_t changes_ = 0;
     std::deque<Place> line_;
+    std::map<std::uint64_t, Staging*> awaiting_turns_;  // By their numbers.
 };
 
 /// Raises the signal, or submits the operation again.

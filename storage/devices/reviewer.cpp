@@ -43,7 +43,10 @@ void Reviewer::review_while_waiting() noexcept {
             pause = devices_.space(device).budget.review(warnings[device]) ? shortest : pause;
             any |= devices_.space(device).budget.has_waiting();
         }
-        devices_.for_each_gpu_space([&](GpuSpace& gpu) { any |= gpu.wake_if_held_up(); });
+        devices_.for_each_gpu_space([&](GpuSpace& gpu) {
+            any |= gpu.wake_if_held_up();
+            any |= gpu.pass_turn();
+        });
         reviewing_ = any;
         lock.unlock();
         for (std::string& warning : warnings) {

@@ -70,6 +70,14 @@ struct BufferState : Variable {
         const auto guard = lock_copies();
         copies.reset(bytes, devices);
     }
+    /// Calls `visit(Copies::Run)` for each part of `range` that is on none of `devices`. It may change that part.
+    template <class Visit>
+    void for_each_missing(ByteRange range, DeviceSet devices, Visit&& visit) const {
+        while (const auto run = first_missing(range, devices)) {
+            visit(*run);
+            range.begin = run->range.end;
+        }
+    }
 
     /// The buffer must have a residency: see `Residencies`. Acquire shows what the maker wrote.
     [[nodiscard]] Residency& residency() const noexcept { return *more.load(std::memory_order_acquire); }
@@ -87,11 +95,14 @@ struct BufferState : Variable {
     std::atomic<bool> spread{false};
     /// Its first push adds bytes, and has not come yet. Relaxed: it only decides whether a pusher looks for room.
     std::atomic<bool> is_new{true};
+    /// Some view of it has strides of its own, so no box is packed. Relaxed: it is set before that view's push.
+    std::atomic<bool> keeps_strides{false};
     bool unsized : 1 = false;
     bool wrapped : 1 = false;
     bool wants_pinned : 1 = false;
     bool starts_as_zeros : 1 = false;  // Whoever needs bytes that no device has, fills them with zeros.
     bool is_object : 1 = false;        // See Note [Objects].
+    bool is_file : 1 = false;
 
 private:
     using Locks = decltype(Core::data_locks);

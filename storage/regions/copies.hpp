@@ -16,9 +16,13 @@ namespace rwflow::detail {
 
 /// One bit for each device. None: the bytes have not been written.
 using DeviceSet = std::uint64_t;
-inline constexpr DeviceSet not_gpus = (DeviceSet{1} << first_gpu) - 1;
-constexpr bool is_gpu(int device) noexcept { return device >= first_gpu; }
 constexpr DeviceSet only(int device) noexcept { return DeviceSet{1} << device; }
+/// The last two bits are places that run no operation: the spill file, and the owner of Note [Segments].
+inline constexpr int spill_place = 62;
+inline constexpr int base_place = 63;
+constexpr bool is_disk(int place) noexcept { return place >= spill_place; }
+constexpr bool is_gpu(int place) noexcept { return place >= first_gpu && !is_disk(place); }
+inline constexpr DeviceSet not_gpus = (only(first_gpu) - 1) | only(spill_place) | only(base_place);
 
 /// Only `everywhere` is thread-safe. The class has no destructor: `reset` it at the end.
 class Copies {

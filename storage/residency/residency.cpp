@@ -2,6 +2,29 @@
 
 namespace rwflow::detail {
 
+std::optional<ByteRange> Replica::first_sole_run(DeviceSet lost) const noexcept {
+    for (ByteRange rest{0, buffer.known_bytes()};
+         const auto run = buffer.first_missing(rest, ~(only(device) | lost));) {
+        if ((run->devices & only(device)) != 0) {
+            return run->range;
+        }
+        rest.begin = run->range.end;
+    }
+    return std::nullopt;
+}
+
+Residency::~Residency() {
+    for_each_replica([&](Replica& replica) { &replica != &host ? delete &replica : void(); });
+}
+
+std::vector<BufferSegment*> Residency::all_segments() {
+    std::vector<BufferSegment*> all;
+    if (segments.size() != 0) {
+        segments.collect(buffer.extent(), RegionIndex::Which::all, all);
+    }
+    return all;
+}
+
 std::optional<Copies::Run> Residency::first_to_copy(ByteRange range, DeviceSet devices,
                                                     const Replica& target) const noexcept {
     while (auto run = buffer.first_missing(range, devices)) {

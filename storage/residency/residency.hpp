@@ -6,17 +6,22 @@
 #include <memory>
 #include <optional>
 #include <rwflow/pool.hpp>
+#include <set>
 #include <vector>
 
 #include "engine/base/signal.hpp"
+#include "storage/disk/data_file.hpp"
+#include "storage/disk/spill_file.hpp"
 #include "storage/regions/buffer_state.hpp"
 #include "storage/residency/arrivals.hpp"
+#include "storage/residency/segment.hpp"
 #include "storage/residency/timeline.hpp"
 #include "storage/residency/wrap_uses.hpp"
 
 namespace rwflow::detail {
 
 struct BufferUse;
+class Future;
 struct Replica;
 struct Reservation;
 
@@ -25,10 +30,24 @@ struct GpuReplica {
     Marks used;       // All work on the block,
     Marks written;    // that of operations which write it,
     Marks inherited;  // and what later work must follow: that of its former owner, and `keep_order_after`'s.
-    int pins = 0;     // Operations that are being issued on it.
     bool leaving = false;
-    Replica* older = nullptr;  // By last use.
-    Replica* newer = nullptr;
+};
+
+/// What a `Future` knows of a replica.
+struct Standing {
+    /// By the numbers of pending operations, whether each needs the data: of those that need the block, and of others.
+    std::map<std::uint64_t, bool> needs;
+    std::map<std::uint64_t, bool> hints;
+    std::uint64_t last_use = 0;
+    std::uint64_t interval = 0;  // The longest recent one between two uses.
+    std::uint64_t rank = 0;
+    std::uint64_t first_need = 0;
+    std::uint64_t id = 0;
+    std::size_t resident_bytes = 0;  // What it counts for in the future's sums.
+    std::size_t absent_bytes = 0;
+    std::size_t unit_index = 0;  // Finds it when one push names it twice.
+    bool resident = false;
+    bool live = false;
 };
 
 /// An operation that waits for the storage: before it starts, or else in its body, on a signal.
@@ -41,6 +60,9 @@ struct Parked {
 /// it, with acquire, by operations that find all in place.
 struct Replica {
     Replica(BufferState& of, int on) noexcept : buffer{of}, device{on}, block{on == 0 ? of.block : own_block} {}
+
+    /// The first run of bytes that no other place has, the `lost` ones aside.
+    [[nodiscard]] std::optional<ByteRange> first_sole_run(DeviceSet lost = 0) const noexcept;
 
     BufferState& buffer;
     const int device;
@@ -58,6 +80,22 @@ struct Replica {
     std::map<std::uint64_t, Reservation*> users;  // The pending operations that have a reservation, in push order.
     Timeline::Event free;                         // Listed once the last handle is gone.
     std::uint64_t mark = 0;                       // Keeps it from being counted twice for one operation.
+
+    Future* future = nullptr;  // Constant. Null if it is never evicted.
+    Standing standing;
+    int pins = 0;  // The uses of operations and guards that count on the block.
+};
+
+/// Keeps a replica from being evicted while a copy to it lets go of the lock.
+class PinnedReplica {
+public:
+    explicit PinnedReplica(Replica& replica) noexcept : replica_{replica} { ++replica_.pins; }
+    PinnedReplica(const PinnedReplica&) = delete;
+    PinnedReplica& operator=(const PinnedReplica&) = delete;
+    ~PinnedReplica() { --replica_.pins; }
+
+private:
+    Replica& replica_;
 };
 
 /// The storage's lock guards a residency, but for the list of replicas, which only grows.
@@ -65,7 +103,7 @@ struct Residency : std::enable_shared_from_this<Residency> {
     explicit Residency(BufferState& of) noexcept : buffer{of}, host{of, 0} {}
     Residency(const Residency&) = delete;
     Residency& operator=(const Residency&) = delete;
-    ~Residency() = default;
+    ~Residency();
 
     /// Null unless an operation on the buffer has been pushed to that device.
     [[nodiscard]] Replica* replica_on(int device) noexcept {
@@ -95,8 +133,39 @@ struct Residency : std::enable_shared_from_this<Residency> {
     /// In a forked child, the parent's copies never arrive.
     void forget_transfers() noexcept;
 
+    // See Note [Segments].
+
+    [[nodiscard]] BufferState& whole() const noexcept { return segment != nullptr ? segment->whole : buffer; }
+    /// Which bytes of the whole buffer this unit holds.
+    [[nodiscard]] Region region() const noexcept {
+        return segment != nullptr ? segment->region : Region::range(0, buffer.known_bytes());
+    }
+    [[nodiscard]] bool has_relatives() const noexcept { return segment != nullptr || segments.size() != 0; }
+    /// Whether a block on the host is worth taking just to pass bytes between two devices.
+    [[nodiscard]] bool keeps_host_block() const noexcept {
+        return host.future == nullptr && !has_relatives() && !buffer.is_file;
+    }
+    [[nodiscard]] std::shared_ptr<Residency> share_if_segment() noexcept {
+        return segment != nullptr ? shared_from_this() : nullptr;
+    }
+    /// Calls `visit(Residency&)` for the other segments that have a byte of this unit's range, and perhaps for more.
+    template <class Visit>
+    void for_each_other_segment(ByteRange range, Visit&& visit) {
+        if (!has_relatives() || range.begin == range.end) {
+            return;
+        }
+        const Region bytes = segment != nullptr ? segment->region : Region::range(range.begin, range.end);
+        whole().residency().segments.find(bytes, RegionIndex::Which::all, [&](RegionIndex::Entry& entry) {
+            &entry != segment.get() ? visit(static_cast<BufferSegment&>(entry).buffer.residency()) : void();
+            return true;
+        });
+    }
+    /// Of a whole buffer.
+    [[nodiscard]] std::vector<BufferSegment*> all_segments();
+
+    std::unique_ptr<BufferSegment> segment;  // Constant. It has `buffer`, unless that is a whole one.
     BufferState& buffer;
-    std::shared_ptr<Residency> self;  // Until the buffer is released.
+    std::shared_ptr<Residency> self;  // Until the buffer is released, or the segment dropped.
     std::shared_ptr<void> keeper;     // Of a block on the host that is borrowed, and has no address of its own.
     Replica host;
     std::uint64_t busy_in = 0;  // The storage's generation, while a thread allocates or copies for it.
@@ -109,6 +178,15 @@ struct Residency : std::enable_shared_from_this<Residency> {
     std::uint64_t transfers_in = 0;            // since this generation.
     std::vector<const BufferUse*> overwrites;  // Overwrites that have begun, in a storage with GPUs.
     std::multimap<Mark, Parked> parked;        // By the copy that each waits for; under an empty mark, for all.
+
+    Extent extent;                    // In the spill file, from its first eviction to there.
+    std::unique_ptr<DataFile> file;   // Constant. Only a whole buffer has one,
+    RegionIndex segments;             // or segments.
+    std::size_t segments_in_use = 0;  // After the idle ones were last dropped.
+    // See Note [Loading early].
+    std::set<std::uint64_t> writers;  // The numbers of the pending ones.
+    int writing = 0;                  // The uses of writers and guards that have begun.
+    bool watched = false;             // These two know every writer that could be running.
 };
 
 }  // namespace rwflow::detail

@@ -35,6 +35,33 @@ inline bool sees_data(const BufferUse& use) noexcept { return use.mode != Access
 
 inline bool is_overwritten(const BufferUse& use) noexcept { return use.started && !sees_data(use); }
 
+/// One unit that the operation names, on its device.
+struct UnitUse {
+    Replica* replica = nullptr;
+    std::shared_ptr<Residency> segment{};  // Keeps the unit, if it is one.
+    bool reads = false;                    // Some of its data is still wanted.
+    bool writes = false;
+    bool looked_at = false;  // `Loader::load_early` has done what it can.
+};
+
+/// An access that goes to a segment.
+struct Placed {
+    /// From the first of the access's bytes to the last, on the device.
+    [[nodiscard]] std::span<std::byte> bytes_on(int device) const noexcept;
+    /// Changes the strides of the access's box to those that it has in the segment.
+    void set_strides(std::span<BoxAxis> axes, std::size_t element_bytes) const noexcept;
+
+    const BufferState* whole = nullptr;
+    Region bytes;
+    std::shared_ptr<Residency> segment;
+};
+
+/// What the operation of a guard leaves to it.
+struct KeptView {
+    std::shared_ptr<void> pin;
+    std::optional<Placed> placed;
+};
+
 /// A staging is pushed with an operation that may have to wait before it starts, or ends after its body. Otherwise the
 /// body's `BodyData` takes one for the length of the body, if it needs one at all.
 class Staging : public Attendant {
@@ -42,14 +69,40 @@ public:
     /// Adds an access to a buffer that has a residency. A null region is the whole buffer.
     void add(BufferState& buffer, const Region* region, AccessMode mode, bool produces);
 
+    /// Null unless the access goes to a segment.
+    [[nodiscard]] const Placed* find_placed(const BufferState& whole, const Region* region) const noexcept;
+    /// Calls `visit(Replica&)` for each use.
+    template <class Visit>
+    void for_each_replica(Visit&& visit) const {
+        for (const BufferUse& use : uses) {
+            visit(*use.residency().replica_on(device));
+        }
+    }
+    [[nodiscard]] bool awaits_completion() const noexcept {
+        return operation->status.load(std::memory_order_relaxed) == operation->seq;
+    }
+
     std::vector<BufferUse> uses;
     Reservation* reservation = nullptr;
     Operation* operation = nullptr;
     int device = 0;
-    // What the operation has to give up when it is issued or has ended, in a storage with GPUs.
+    // What the operation has to give up when it is issued or has ended.
     bool in_line = false;
     bool pinned = false;
     bool overwriting = false;
+    bool writing = false;
+
+    // Only in a storage that pages. The storage's lock guards these while the staging has a number.
+    std::uint64_t number = 0;  // Its place in push order, while its `Future` lists it.
+    std::uint64_t seq = 0;     // Its operation's, while it is among the holders.
+    std::uint64_t pusher_seq = 0;
+    std::vector<UnitUse> units;
+    std::vector<UnitUse> hinted;
+    std::vector<Placed> placed;     // By the buffer's id, then by the first byte.
+    std::exception_ptr room_error;  // An eviction for it has failed.
+    std::exception_ptr load_error;  // A load for it has failed.
+    bool loaded = false;
+    std::string guard;  // Names the guard that keeps the blocks once the operation has ended.
 
 protected:
     ~Staging() = default;

@@ -26,11 +26,25 @@ public:
     /// That thread calls `work` without the lock, and the buffer is busy meanwhile.
     template <class Work>
     void while_busy(StorageLock& lock, BufferState& buffer, Work&& work) {
-        buffer.residency().busy_in = generation_;
+        while_busy(lock, buffer, buffer, work);
+    }
+    template <class Work>
+    void while_busy(StorageLock& lock, BufferState& first, BufferState& second, Work&& work) {
+        first.residency().busy_in = second.residency().busy_in = generation_;
         lock.unlock();
         const ScopeExit done{[&] {
             lock.lock();
-            buffer.residency().busy_in = 0;
+            first.residency().busy_in = second.residency().busy_in = 0;
+            not_busy_.notify_all();
+        }};
+        work();
+    }
+    /// Calls `work` under the lock, which it may let go of. Writers of the unit and its relatives wait meanwhile.
+    template <class Work>
+    void while_loading_early(const Residency& unit, Work&& work) {
+        loading_early_.push_back(&unit);
+        const ScopeExit done{[&] {
+            loading_early_.erase(std::ranges::find(loading_early_, &unit));
             not_busy_.notify_all();
         }};
         work();
@@ -42,7 +56,7 @@ public:
     void wait_until_not_busy(StorageLock& lock, const Staging& staging) {
         not_busy_.wait(lock, [&] {
             return std::ranges::none_of(staging.uses, [&](const BufferUse& use) {
-                return use.mode != AccessMode::read && is_busy(use.residency());
+                return use.mode != AccessMode::read && (is_busy(use.residency()) || is_loaded_early(use.residency()));
             });
         });
     }
@@ -63,14 +77,48 @@ public:
     void unlock_after_fork() noexcept { mutex_.unlock(); }
     void recover_in_child() noexcept {
         std::construct_at(&not_busy_);  // The old condition variable may count waiters that are gone.
+        loading_early_.clear();
         ++generation_;
     }
 
 private:
+    [[nodiscard]] bool is_loaded_early(const Residency& unit) const noexcept {
+        return std::ranges::any_of(loading_early_, [&](const Residency* other) {
+            return &other->whole() == &unit.whole() && other->region().overlaps(unit.region());
+        });
+    }
+
     std::mutex mutex_;
     std::condition_variable not_busy_;
     std::uint64_t generation_ = 1;
+    std::vector<const Residency*> loading_early_;
     Core& core_;
+};
+
+/// Keeps a unit that no operation keeps, while the lock is let go. It is false if the buffer is being destroyed.
+class KeptUnit {
+public:
+    KeptUnit(StorageLock& lock, BufferState& unit) noexcept
+        : lock_{lock},
+          whole_{unit.residency().whole().residency().weak_from_this().lock()},
+          segment_{whole_ != nullptr ? unit.residency().share_if_segment() : nullptr} {}
+    KeptUnit(const KeptUnit&) = delete;
+    KeptUnit& operator=(const KeptUnit&) = delete;
+    ~KeptUnit() {
+        if (whole_ != nullptr) {
+            segment_.reset();
+            lock_.unlock();  // The residency's end takes the lock.
+            whole_.reset();
+            lock_.lock();
+        }
+    }
+
+    explicit operator bool() const noexcept { return whole_ != nullptr; }
+
+private:
+    StorageLock& lock_;
+    std::shared_ptr<Residency> whole_;
+    std::shared_ptr<Residency> segment_;
 };
 
 }  // namespace rwflow::detail

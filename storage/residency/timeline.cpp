@@ -54,6 +54,18 @@ Timeline::Summary Timeline::before(const Event& event) const noexcept {
     return summary;
 }
 
+const Timeline::Event* Timeline::first_taking() const noexcept {
+    const auto takes = [](const Summary& summary) { return summary.peak > no_peak / 2; };
+    if (!takes(all())) {
+        return nullptr;
+    }
+    std::size_t node = 1;
+    while (node < events_.size()) {
+        node = takes(tree_[2 * node]) ? 2 * node : 2 * node + 1;
+    }
+    return events_[node - events_.size()];
+}
+
 void Timeline::update(std::size_t index) noexcept {
     const Event* event = events_[index];
     std::size_t node = events_.size() + index;

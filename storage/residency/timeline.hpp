@@ -7,6 +7,8 @@
 
 namespace rwflow::detail {
 
+struct Reservation;
+
 /// Sums of up to 2^64 sizes, with a sign.
 __extension__ using Wide = __int128;
 
@@ -18,6 +20,7 @@ public:
         Wide bytes = 0;     // Negative for a free.
         bool late = false;  // It also takes an amount that is not known yet.
         std::size_t index = unlisted;
+        Reservation* taker = nullptr;  // Null for a free.
 
         [[nodiscard]] bool listed() const noexcept { return index != unlisted; }
     };
@@ -37,6 +40,8 @@ public:
     /// Empty for an event that is not listed.
     [[nodiscard]] Summary before(const Event& event) const noexcept;
     [[nodiscard]] Summary all() const noexcept { return tree_.size() > 1 ? tree_[1] : Summary{}; }
+    /// The first event that takes a known amount, or null.
+    [[nodiscard]] const Event* first_taking() const noexcept;
 
 private:
     static constexpr std::size_t unlisted = SIZE_MAX;

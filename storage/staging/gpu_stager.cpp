@@ -33,7 +33,6 @@ void GpuStager::note_issued(Staging& staging, bool succeeded, std::exception_ptr
     for (const BufferUse& use : staging.pinned ? std::span{staging.uses} : std::span<BufferUse>{}) {
         Replica* replica = use.residency().replica_on(staging.device);
         if (replica->block.load(std::memory_order_relaxed) != nullptr) {
-            space.touch(*replica);
             replica->gpu->used.add(flight_of(staging).mark);
             if (use.mode != AccessMode::read) {
                 replica->gpu->written.add(flight_of(staging).mark);
@@ -44,9 +43,11 @@ void GpuStager::note_issued(Staging& staging, bool succeeded, std::exception_ptr
         Writes::end_writes(staging);
     }
     writes_.write_back(lock, staging, error);
-    GpuBlocks::set_pinned(staging, false);
+    gpu_blocks_.set_pinned(staging, false);
     writes_.set_overwriting(staging, false);
     space.leave_line(staging);
+    space.future.remove(staging);
+    space.pass_turn();
     space.wake_if_held_up();
 }
 
@@ -76,7 +77,7 @@ bool GpuStager::stage_on_gpu(StorageLock& lock, Staging& staging) {
     writes_.set_overwriting(staging, true);
     mutex_.wait_until_not_busy(lock, staging);
     if (Transfers::park_behind_copies({&staging})) {
-        GpuBlocks::set_pinned(staging, false);
+        gpu_blocks_.set_pinned(staging, false);
         writes_.set_overwriting(staging, false);
         return false;
     }

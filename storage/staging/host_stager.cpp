@@ -22,7 +22,7 @@ bool is_in_place(const Staging& staging) noexcept {
 }  // namespace
 
 bool HostStager::admit(Staging& staging) noexcept {
-    if (staging.reservation == nullptr && (!devices_.has_gpus() || is_in_place(staging))) {
+    if (staging.number == 0 && staging.reservation == nullptr && (!devices_.has_gpus() || is_in_place(staging))) {
         return true;
     }
     StorageLock lock = mutex_.take();
@@ -31,23 +31,25 @@ bool HostStager::admit(Staging& staging) noexcept {
     }
     if (staging.reservation != nullptr) {
         Request& wish = staging.reservation->request;
-        if (wish.state == Request::State::open) {
-            wish.staging = &staging;
-            reviewer_.request(wish);
+        if (wish.state == Request::State::open && pager_.request(lock, wish)) {
+            return false;
         }
         if (wish.state != Request::State::granted) {
-            return wish.state != Request::State::waiting;
+            return true;
         }
     }
+    if (staging.number != 0 && !pager_.admit(staging)) {
+        return false;
+    }
     try {
-        return !devices_.has_gpus() || stage_off_gpus(lock, {&staging});
+        return !devices_.has_gpus() || staging.load_error != nullptr || stage_off_gpus(lock, {&staging});
     } catch (...) {
         return true;  // `start` tries again, and may wait for memory.
     }
 }
 
 void HostStager::start(Staging& staging) {
-    if (staging.reservation != nullptr || !is_in_place(staging)) {
+    if (staging.reservation != nullptr || devices_.pages() || !is_in_place(staging)) {
         stage(staging);
     }
 }
@@ -57,12 +59,13 @@ void HostStager::finish(Staging& staging, bool succeeded, std::exception_ptr& er
     const bool writes_back = staging.device != 0 && std::ranges::any_of(staging.uses, [](const BufferUse& use) {
                                  return use.started && use.state->wrapped;
                              });
-    if (staging.reservation == nullptr && !staging.overwriting && !writes_back &&
+    if (staging.number == 0 && staging.reservation == nullptr && !staging.overwriting && !writes_back &&
         (succeeded ? std::ranges::none_of(staging.uses, is_overwritten) : !was_admitted)) {
         return;
     }
     StorageLock lock = mutex_.take();
     Budget& budget = devices_.space(staging.device).budget;
+    budget.future.remove(staging);
     if (staging.reservation != nullptr) {
         budget.forget(staging);
     }
@@ -93,20 +96,29 @@ void HostStager::stage(Staging& staging) {
     if (staging.reservation != nullptr && staging.reservation->request.error != nullptr) {
         std::rethrow_exception(std::exchange(staging.reservation->request.error, nullptr));
     }
+    if (staging.load_error != nullptr) {
+        std::rethrow_exception(std::exchange(staging.load_error, nullptr));
+    }
     for (const BufferUse& use : staging.uses) {
         if (!use.produces) {
             host_blocks_.take_block(lock, staging, *use.residency().replica_on(staging.device));
         }
     }
+    writes_.set_overwriting(staging, devices_.has_gpus() || devices_.pages());
     if (devices_.has_gpus()) {
-        writes_.set_overwriting(staging, true);
         for (Signal signal; !stage_off_gpus(lock, {&staging, &signal});) {
             mutex_.sleep(lock, signal);
         }
     }
     for (const BufferUse& use : staging.uses) {
         if (sees_data(use)) {
-            host_copies_.bring(lock, *use.state, range_of(use), staging.device);
+            copier_.bring(lock, *use.state, range_of(use), staging.device);
+        }
+    }
+    if (devices_.pages()) {
+        mutex_.wait_until_not_busy(lock, staging);
+        for (const BufferUse& use : staging.uses) {  // All earlier writers of these bytes have ended.
+            use.residency().watched |= use.size_bytes == use.state->size_bytes;
         }
     }
     writes_.begin_writes(lock, staging);
@@ -120,14 +132,17 @@ bool HostStager::stage_off_gpus(StorageLock& lock, Parked self) {
             use.residency().forget_transfers();
         }
     }
-    const auto is_here = [](const BufferUse& use) {
-        return !sees_data(use) || !use.state->first_missing(range_of(use), not_gpus);
+    const auto passes_host = [&](const BufferUse& use) {
+        return sees_data(use) && (staging.device == 0 || use.residency().keeps_host_block());
+    };
+    const auto is_here = [&](const BufferUse& use) {
+        return !passes_host(use) || !use.state->first_missing(range_of(use), not_gpus);
     };
     while (true) {
         std::exception_ptr error;
         try {
             for (const BufferUse& use : staging.uses) {
-                if (sees_data(use)) {
+                if (passes_host(use)) {
                     transfers_.fetch(lock, use, use.residency().host, not_gpus, false);
                 }
             }

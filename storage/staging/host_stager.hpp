@@ -1,11 +1,10 @@
 // What happens before and after a body on the host or an added device: memory, copies, and where the new version is.
 #pragma once
 
+#include "storage/blocks/copier.hpp"
 #include "storage/blocks/host_blocks.hpp"
-#include "storage/blocks/host_copies.hpp"
 #include "storage/blocks/transfers.hpp"
 #include "storage/devices/devices.hpp"
-#include "storage/devices/reviewer.hpp"
 #include "storage/residency/storage_mutex.hpp"
 #include "storage/staging/writes.hpp"
 
@@ -13,13 +12,13 @@ namespace rwflow::detail {
 
 class HostStager {
 public:
-    HostStager(StorageMutex& mutex, Devices& devices, Reviewer& reviewer, HostBlocks& host_blocks,
-               HostCopies& host_copies, Transfers& transfers, Writes& writes) noexcept
+    HostStager(StorageMutex& mutex, Devices& devices, Pager& pager, HostBlocks& host_blocks, Copier& copier,
+               Transfers& transfers, Writes& writes) noexcept
         : mutex_{mutex},
           devices_{devices},
-          reviewer_{reviewer},
+          pager_{pager},
           host_blocks_{host_blocks},
-          host_copies_{host_copies},
+          copier_{copier},
           transfers_{transfers},
           writes_{writes} {}
 
@@ -36,9 +35,9 @@ private:
 
     StorageMutex& mutex_;
     Devices& devices_;
-    Reviewer& reviewer_;
+    Pager& pager_;
     HostBlocks& host_blocks_;
-    HostCopies& host_copies_;
+    Copier& copier_;
     Transfers& transfers_;
     Writes& writes_;
 };

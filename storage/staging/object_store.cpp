@@ -126,7 +126,8 @@ void ObjectStore::note_write(ObjectHead& object) noexcept {
 // This and the next need the storage's lock.
 void ObjectStore::count(ObjectHead& object, std::size_t owned_bytes) noexcept {
     object.has_told = true;
-    devices_.space(0).budget.recount_objects(std::exchange(object.owned_bytes, owned_bytes), owned_bytes);
+    devices_.space(0).budget.recount_objects(state_of(object), std::exchange(object.owned_bytes, owned_bytes),
+                                             owned_bytes);
     if (object.is_dropped) {
         count_pending(object);
     }

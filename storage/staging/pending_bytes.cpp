@@ -41,10 +41,16 @@ std::size_t PendingBytes::take_new_bytes(std::span<const Access> accesses, int d
 // Returns whether the buffer may have a block that no budget counts.
 bool PendingBytes::tell_budgets_of_drop(Residency& residency) noexcept {
     bool unbudgeted = false;
-    residency.for_each_replica([&](Replica& replica) {
+    const auto expect_free = [&](Replica& replica) {
         if (replica.gpu == nullptr) {
             devices_.space(replica.device).budget.expect_free(replica);
         }
+    };
+    residency.for_each_other_segment({0, residency.buffer.known_bytes()},
+                                     [&](Residency& segment) { segment.for_each_replica(expect_free); });
+    residency.for_each_replica([&](Replica& replica) {
+        expect_free(replica);
+        Future::set_live(replica, false);
         unbudgeted |= !devices_.has_budget(replica.device) && !replica.borrowed;
     });
     return unbudgeted;

@@ -55,6 +55,7 @@ bool Planner::needs_attendant(const BodyType& type, std::span<const Access> acce
                const BufferState* buffer = accessed_buffer(access);
                return buffer != nullptr &&
                       (buffer->spread.load(std::memory_order_relaxed) ||
+                       (devices_.spills() && !buffer->is_object && !buffer->wrapped) ||
                        (limited && (buffer->unsized || buffer->block.load(std::memory_order_acquire) == nullptr)));
            });
 }
@@ -62,36 +63,57 @@ bool Planner::needs_attendant(const BodyType& type, std::span<const Access> acce
 [[gnu::noinline]] void Planner::push_attended(BodyRef body, std::span<const Access> accesses,
                                               const PushOptions* options, const SourceLocation& location, PushMode mode,
                                               PushDetails details) {
-    Staging& staging = make_staging(accesses, options != nullptr ? Internals::state(options->device) : 0);
+    const int device = options != nullptr ? Internals::state(options->device) : 0;
+    Staging& staging = make_staging(accesses, device);
     ScopeExit undo{[&] { abandon(staging); }};
     details.attendant = &staging;
     core_.tracking.push(body, accesses, options, location, mode, &details);
     undo.dismiss();
+    note_push(device);
+}
+
+// The pager may load the operation's data before it is ready.
+void Planner::note_push(int device) noexcept {
+    if (devices_.pages() && !is_gpu(device) && devices_.has_budget(device) && !core_.runs_on_callers) {
+        StorageLock lock = mutex_.take();
+        pager_.note_change(lock, device);
+    }
 }
 
 // For an operation whose push has failed.
 void Planner::abandon(Staging& staging) noexcept {
-    if (staging.reservation != nullptr) {
+    if (staging.reservation != nullptr || !staging.units.empty()) {
         const StorageLock lock = mutex_.take();
-        devices_.space(staging.device).budget.forget(staging);
+        devices_.future(staging.device).remove(staging);
+        staging.reservation != nullptr ? devices_.space(staging.device).budget.forget(staging) : void();
     }
     stager_.give_back(staging);
 }
 
 Staging& Planner::make_staging(std::span<const Access> accesses, int device) {
-    Staging& staging = stager_.take_staging(device);
-    ScopeExit undo{[&] { abandon(staging); }};
+    check_writable(accesses);
     for (const Access& access : accesses) {
-        if (BufferState* buffer = accessed_buffer(access)) {
-            stager_.add(staging, *buffer, Internals::part(access), access.mode(), produces(access));
+        if (BufferState* buffer = accessed_buffer(access); buffer != nullptr && !buffer->is_object) {
+            add_replica(*buffer, device);
         }
     }
-    const bool granted = std::ranges::all_of(staging.uses, [&](const BufferUse& use) {
-        const Replica* replica = use.residency().replica_on(staging.device);
-        return !use.state->unsized && replica != nullptr && replica->granted.load(std::memory_order_acquire);
-    });
-    if (!granted) {
-        plan(staging);
+    Staging& staging = stager_.take_staging(device);
+    ScopeExit undo{[&] { abandon(staging); }};
+    if (devices_.pages()) {
+        lister_.list(staging, accesses);
+    } else {
+        for (const Access& access : accesses) {
+            if (BufferState* buffer = accessed_buffer(access)) {
+                stager_.add(staging, *buffer, Internals::part(access), access.mode(), produces(access));
+            }
+        }
+        const auto needs_room = [](const BufferUse& use) {
+            return use.state->unsized || !use.residency().host.granted.load(std::memory_order_acquire);
+        };
+        if (device == 0 && devices_.has_budget(0) && std::ranges::any_of(staging.uses, needs_room)) {
+            const StorageLock lock = mutex_.take();
+            devices_.space(0).budget.plan(staging);
+        }
     }
     if (staging.device != 0) {
         stager_.list_wrap_uses(staging);
@@ -100,28 +122,23 @@ Staging& Planner::make_staging(std::span<const Access> accesses, int device) {
     return staging;
 }
 
-void Planner::plan(Staging& staging) {
-    const bool budgeted = !is_gpu(staging.device) && devices_.has_budget(staging.device);
-    if (staging.device == 0 && !budgeted) {
-        return;
+void Planner::add_replica(BufferState& buffer, int device) {
+    if (Residency& residency = residencies_.make_residency(buffer); residency.replica_on(device) == nullptr) {
+        const StorageLock lock = mutex_.take();
+        attend();
+        note_spread(buffer);
+        devices_.add_replica(residency, device);
     }
-    const StorageLock lock = mutex_.take();
-    for (const BufferUse& use : staging.uses) {
-        if (use.residency().replica_on(staging.device) == nullptr) {
-            attend();
-            note_spread(*use.state);
-            std::atomic<Replica*>& first = use.residency().host.next;
-            auto replica = std::make_unique<Replica>(*use.state, staging.device);
-            if (is_gpu(staging.device)) {
-                replica->gpu = std::make_unique<GpuReplica>();
-                replica->granted.store(true, std::memory_order_relaxed);
-            }
-            replica->next.store(first.load(std::memory_order_relaxed), std::memory_order_relaxed);
-            first.store(replica.release(), std::memory_order_release);
+}
+
+void Planner::check_writable(std::span<const Access> accesses) {
+    for (const Access& access : accesses) {
+        const BufferState* buffer = accessed_buffer(access);
+        if (buffer != nullptr && buffer->is_file && access.mode() != AccessMode::read &&
+            buffer->residency().file->read_only()) {
+            throw std::invalid_argument{"cannot write " + buffer->label() +
+                                        ": its file was opened as read-only. Open it without read_only."};
         }
-    }
-    if (budgeted) {
-        devices_.space(staging.device).budget.plan(staging);
     }
 }
 

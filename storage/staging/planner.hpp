@@ -5,17 +5,28 @@
 
 #include "storage/devices/devices.hpp"
 #include "storage/residency/storage_mutex.hpp"
+#include "storage/staging/lister.hpp"
 #include "storage/staging/stager.hpp"
 
 namespace rwflow::detail {
 
 class Planner {
 public:
-    Planner(Core& core, StorageMutex& mutex, Devices& devices, PendingBytes& pending_bytes, Stager& stager) noexcept
-        : core_{core}, mutex_{mutex}, devices_{devices}, pending_bytes_{pending_bytes}, stager_{stager} {}
+    Planner(Core& core, StorageMutex& mutex, Devices& devices, Pager& pager, Residencies& residencies,
+            PendingBytes& pending_bytes, Stager& stager) noexcept
+        : core_{core},
+          mutex_{mutex},
+          devices_{devices},
+          pager_{pager},
+          residencies_{residencies},
+          pending_bytes_{pending_bytes},
+          stager_{stager},
+          lister_{core, mutex, devices} {}
 
     /// @throws std::invalid_argument, GpuError  if an operation with these accesses cannot be pushed to the device.
     void check_device(std::span<const Access> accesses, Device device);
+    /// @throws std::invalid_argument  if the accesses write a read-only file.
+    static void check_writable(std::span<const Access> accesses);
     /// For accesses that have been checked, also by `check_device`, and have their regions. See `PushDetails` for
     /// `hold`.
     void push(BodyRef body, std::span<const Access> accesses, const PushOptions* options,
@@ -35,13 +46,17 @@ private:
     void abandon(Staging& staging) noexcept;
     void push_attended(BodyRef body, std::span<const Access> accesses, const PushOptions* options,
                        const SourceLocation& location, PushMode mode, PushDetails details);
-    void plan(Staging& staging);
+    void add_replica(BufferState& buffer, int device);
+    void note_push(int device) noexcept;
 
     Core& core_;
     StorageMutex& mutex_;
     Devices& devices_;
+    Pager& pager_;
+    Residencies& residencies_;
     PendingBytes& pending_bytes_;
     Stager& stager_;
+    Lister lister_;
     std::atomic<bool> attends_{false};
 };
 

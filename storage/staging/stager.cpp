@@ -77,8 +77,16 @@ void Stager::give_back(Staging& staging) noexcept {
         }
     }
     staging.uses.clear();
+    staging.units.clear();
+    staging.hinted.clear();
+    staging.placed.clear();
+    staging.room_error = staging.load_error = nullptr;
+    staging.loaded = false;
+    staging.guard.clear();
     if (staging.uses.capacity() > most_spare_uses) {
         staging.uses.shrink_to_fit();
+        staging.units.shrink_to_fit();
+        staging.placed.shrink_to_fit();
     }
     const std::lock_guard guard{spares_lock_};
     auto& spare = static_cast<Attended&>(staging);
@@ -107,6 +115,7 @@ void Stager::start(Staging& staging) {
     }
     host_stager_.start(staging);
     if (checked_ != nullptr) [[unlikely]] {
+        staging.pinned ? CheckedAccess::keep_until_end(staging, keep(staging, false)) : void();
         checked_->open_views(staging, staging.uses);
     }
 }
@@ -144,8 +153,35 @@ void Stager::allocate_output(Staging& staging, BufferUse& use, std::size_t size_
 }
 
 void Stager::finish(Staging& staging, bool succeeded, std::exception_ptr& error) noexcept {
-    const ScopeExit done{[&] { give_back(staging); }};
     is_gpu(staging.device) ? gpu_stager_.finish(staging) : host_stager_.finish(staging, succeeded, error);
+    let_go(staging);
+}
+
+std::shared_ptr<void> Stager::keep(Staging& staging, bool is_guard) {
+    if (is_guard) {
+        const StorageLock lock = mutex_.take();
+        staging.guard = staging.operation->describe();
+    }
+    static_cast<Attended&>(staging).keepers.fetch_add(1, std::memory_order_relaxed);
+    return {&staging, [this](Staging* kept) { let_go(*kept); }};
+}
+
+// Acquire and release: the last to let go sees all that the others have done.
+void Stager::let_go(Staging& staging) noexcept {
+    std::atomic<int>& keepers = static_cast<Attended&>(staging).keepers;
+    if (keepers.load(std::memory_order_acquire) != 0 && keepers.fetch_sub(1, std::memory_order_acq_rel) != 0) {
+        return;
+    }
+    keepers.store(0, std::memory_order_relaxed);
+    if (staging.writing || !staging.units.empty()) {
+        StorageLock lock = mutex_.take();
+        Future& future = devices_.future(staging.device);
+        future.remove(staging);
+        future.set_pinned(staging, false);
+        Writes::stop_writing(staging);
+        is_gpu(staging.device) ? void() : pager_.note_change(lock, staging.device);
+    }
+    give_back(staging);
 }
 
 // Allocations fail on purpose here. Which operation takes a buffer's block can depend on the schedule, so the fault

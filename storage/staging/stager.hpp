@@ -17,12 +17,13 @@ namespace rwflow::detail {
 
 class Stager {
 public:
-    Stager(Core& core, StorageMutex& mutex, Devices& devices, HostBlocks& host_blocks, GpuBlocks& gpu_blocks,
-           Residencies& residencies, PendingBytes& pending_bytes, HostStager& host_stager, GpuStager& gpu_stager,
-           CheckedAccess* checked) noexcept
+    Stager(Core& core, StorageMutex& mutex, Devices& devices, Pager& pager, HostBlocks& host_blocks,
+           GpuBlocks& gpu_blocks, Residencies& residencies, PendingBytes& pending_bytes, HostStager& host_stager,
+           GpuStager& gpu_stager, CheckedAccess* checked) noexcept
         : core_{core},
           mutex_{mutex},
           devices_{devices},
+          pager_{pager},
           host_blocks_{host_blocks},
           gpu_blocks_{gpu_blocks},
           residencies_{residencies},
@@ -48,6 +49,9 @@ public:
     void allocate_output(Staging& staging, BufferUse& use, std::size_t size_bytes);
     /// The operation has ended.
     void finish(Staging& staging, bool succeeded, std::exception_ptr& error) noexcept;
+    /// In the body. The blocks stay pinned, and the writes count as going on, for as long as the result lives.
+    /// `is_guard`: that may be after the operation has ended.
+    [[nodiscard]] std::shared_ptr<void> keep(Staging& staging, bool is_guard);
 
     [[nodiscard]] static Stager& of(Staging& staging) noexcept { return static_cast<Attended&>(staging).stager; }
     [[nodiscard]] bool checks_access() const noexcept { return checked_ != nullptr; }
@@ -66,14 +70,17 @@ private:
         Stager& stager;
         ObjectStore::Hashes read_objects;
         Attended* next_spare = nullptr;
+        std::atomic<int> keepers{0};  // Besides the operation.
     };
 
+    void let_go(Staging& staging) noexcept;
     void fail_if_hit(const Staging& staging) const;
     void fail_if_hit(const Staging& staging, const BufferState& buffer, std::size_t size_bytes) const;
 
     Core& core_;
     StorageMutex& mutex_;
     Devices& devices_;
+    Pager& pager_;
     HostBlocks& host_blocks_;
     GpuBlocks& gpu_blocks_;
     Residencies& residencies_;

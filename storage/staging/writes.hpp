@@ -1,7 +1,7 @@
 // Keeps track of where the current version of the bytes is while an operation writes them. The caller holds the lock.
 #pragma once
 
-#include "storage/blocks/host_copies.hpp"
+#include "storage/blocks/copier.hpp"
 #include "storage/blocks/residencies.hpp"
 #include "storage/blocks/transfers.hpp"
 #include "storage/devices/devices.hpp"
@@ -10,8 +10,8 @@ namespace rwflow::detail {
 
 class Writes {
 public:
-    Writes(Devices& devices, HostCopies& host_copies, Transfers& transfers, Residencies& residencies) noexcept
-        : devices_{devices}, host_copies_{host_copies}, transfers_{transfers}, residencies_{residencies} {}
+    Writes(Devices& devices, Copier& copier, Transfers& transfers, Residencies& residencies) noexcept
+        : devices_{devices}, copier_{copier}, transfers_{transfers}, residencies_{residencies} {}
 
     /// Tells evictions which bytes the operation replaces. See Note [Copies in flight].
     void set_overwriting(Staging& staging, bool overwriting) noexcept;
@@ -20,12 +20,14 @@ public:
     void begin_writes(StorageLock& lock, Staging& staging);
     /// The body has succeeded, so what it has overwritten is on its device alone.
     static void end_writes(const Staging& staging) noexcept;
+    /// Neither the operation nor a guard writes any more.
+    static void stop_writing(Staging& staging) noexcept;
     /// See Note [Wrapped memory on devices]. On a GPU the operation ends once the copies have arrived.
     void write_back(StorageLock& lock, Staging& staging, std::exception_ptr& error) noexcept;
 
 private:
     Devices& devices_;
-    HostCopies& host_copies_;
+    Copier& copier_;
     Transfers& transfers_;
     Residencies& residencies_;
 };

@@ -20,6 +20,8 @@ namespace detail {
 
 struct Buffers;
 RWFLOW_API bool is_on(const BufferRange& range, Device device);
+/// From now on, no box of the buffer is held packed.
+RWFLOW_API void keep_strides(Variable* buffer) noexcept;
 RWFLOW_API BufferRange slice(const BufferRange& range, std::size_t element_bytes, std::size_t first, std::size_t count);
 RWFLOW_API std::vector<BufferRange> split(const BufferRange& range, std::size_t element_bytes, std::size_t parts);
 
@@ -113,6 +115,7 @@ struct Buffers {
     /// The same access to just a box of its bytes. It borrows the box, which counts from the access's first byte.
     template <class Argument>
     static Argument in_box(Argument access, const Region& box) noexcept {
+        keep_strides(access.buffer);
         access.slice.box = &box;
         access.whole = false;
         return access;

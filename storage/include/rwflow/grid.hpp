@@ -297,7 +297,8 @@ struct Grids {
 template <class T, std::size_t Rank, GridLayout Layout>
 struct Passing<GridAccess<T, Rank, Layout>> : PassingOne {
     static std::array<BoxAxis, Rank> keep(const GridAccess<T, Rank, Layout>& access) noexcept { return access.axes; }
-    static std::tuple<GridView<T, Rank, Layout>> pass(Passed passed, const std::array<BoxAxis, Rank>& axes) noexcept {
+    static std::tuple<GridView<T, Rank, Layout>> pass(Passed passed, std::array<BoxAxis, Rank> axes) noexcept {
+        passed.data->set_strides(passed.first, axes, sizeof(T));
         return {Grids::view<T, Layout>(passed.bytes(), axes)};
     }
 };
@@ -326,7 +327,8 @@ struct Passing<std::vector<GridAccess<T, Rank, Layout>>> {
     static std::tuple<std::vector<GridView<T, Rank, Layout>>> pass(Passed passed, const Boxes& boxes) {
         std::vector<GridView<T, Rank, Layout>> views;
         views.reserve(boxes.size());
-        for (const auto& axes : boxes) {
+        for (auto axes : boxes) {
+            passed.data->set_strides(passed.first + views.size(), axes, sizeof(T));
             views.push_back(Grids::view<T, Layout>(passed.data->bytes(passed.first + views.size()), axes));
         }
         return {std::move(views)};

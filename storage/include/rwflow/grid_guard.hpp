@@ -15,7 +15,8 @@ class GridGuard {
 public:
     /// For `Storage`.
     GridGuard(detail::StorageCore& storage, const detail::GridAccess<T, Rank, Layout>& access)
-        : hold_{storage, access}, view_{detail::Grids::view<T, Layout>(hold_.bytes(), access.axes)} {}
+        : hold_{storage, access},
+          view_{detail::Grids::view<T, Layout>(hold_.bytes(), hold_.with_strides(access.axes, sizeof(T)))} {}
 
     /// As those of `GridView`.
     template <class... Index>

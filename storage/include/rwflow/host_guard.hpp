@@ -21,11 +21,19 @@ public:
 
     /// From the first byte of the access to its last, as they lie on the host.
     [[nodiscard]] std::span<std::byte> bytes() const noexcept { return bytes_; }
+    /// The axes of an access to a grid, with the strides that its box has there.
+    template <class Axes>
+    [[nodiscard]] Axes with_strides(Axes axes, std::size_t element_bytes) const noexcept {
+        set_strides(axes, element_bytes);
+        return axes;
+    }
 
 private:
     void release() noexcept;
+    void set_strides(std::span<BoxAxis> axes, std::size_t element_bytes) const noexcept;
 
     BufferRange buffer_;
+    std::shared_ptr<KeptView> kept_;  // Null unless the storage pages.
     Operation* step_ = nullptr;
     std::uint64_t key_ = 0;
     std::span<std::byte> bytes_;

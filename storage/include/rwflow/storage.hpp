@@ -8,7 +8,9 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <rwflow/detail/object_body.hpp>
+#include <rwflow/disk_error.hpp>
 #include <rwflow/grid_guard.hpp>
 #include <rwflow/host_guard.hpp>
 #include <rwflow/pool.hpp>
@@ -26,16 +28,37 @@ struct StorageOptions {
     bool pooled = true;
     /// The most that the buffers hold at once on each GPU; idle ones move to the host beyond it. 0: all that it has.
     std::size_t gpu_budget_bytes = 0;
+    /// Where buffers go when `budget_bytes` is full, in a file that has no name. Empty: operations wait or fail
+    /// instead.
+    std::string spill_directory{};
+};
+
+/// Which part of a file a buffer stands for.
+struct FileOptions {
+    /// A push that would write the buffer is then refused.
+    bool read_only = false;
+    /// Where the first element is.
+    std::size_t offset_bytes = 0;
+    /// The number of elements. A file that is not read-only is created, or lengthened with zeros, to hold them.
+    /// Without it, the buffer reaches to the end of the file.
+    std::optional<std::size_t> count{};
+};
+
+/// The bytes that have been copied into a device, and out of it. For the host: read from the disk, and written to it.
+struct Traffic {
+    std::uint64_t loaded_bytes = 0;
+    std::uint64_t stored_bytes = 0;
 };
 
 /// A memory space besides the host's. The bodies of its operations run on the CPU workers, and drive it.
 struct DeviceOptions {
     std::string name{};
     std::shared_ptr<MemoryResource> resource{};
-    /// Both return when the copy is complete, and fail the operation by throwing. They are called on a worker, or by
-    /// the thread that settles the `Completion` of an operation that writes wrapped memory.
+    /// Both return when the copy is complete, and fail the operation by throwing. They are called on a thread of
+    /// the engine, or by one that settles the `Completion` of a writer of wrapped memory, or drops a buffer on a file.
     std::function<void(void* device, const void* host, std::size_t size_bytes)> copy_in{};
     std::function<void(void* host, const void* device, std::size_t size_bytes)> copy_out{};
+    /// The most that the buffers hold there at once; others move to the host beyond it. 0: no limit.
     std::size_t budget_bytes = 0;
 };
 
@@ -47,6 +70,7 @@ class RWFLOW_API Storage {
 public:
     static constexpr std::size_t default_alignment_bytes = 64;
 
+    /// @throws DiskError  if no file can be made in the `spill_directory`.
     explicit Storage(Engine& engine, const StorageOptions& options = {});
     Storage(const Storage&) = delete;
     Storage& operator=(const Storage&) = delete;
@@ -104,6 +128,23 @@ public:
     [[nodiscard]] Buffer<T> wrap(std::span<T> memory, std::string_view name = {},
                                  const std::shared_ptr<void>& owner = {}) {
         return detail::Buffers::make<T>(adopt(std::as_writable_bytes(memory), name, owner, alignof(T)));
+    }
+
+    /// A buffer on a file, named by its path. It counts as written, and its parts come and go under the budget.
+    /// A wait for it, or dropping it, writes changes back.
+    /// @throws DiskError              if the file cannot be opened, or does not hold the elements.
+    /// @throws std::invalid_argument  if another buffer of this storage is on the same bytes, and either may write
+    /// them.
+    template <class T>
+    [[nodiscard]] Buffer<T> file(const std::string& path, const FileOptions& options = {}) {
+        return detail::Buffers::make<T>(open(path, options, sizeof(T), alignof(T)));
+    }
+    /// The same for a row-major grid. The extents stand for `options.count`.
+    template <class T, std::size_t Rank>
+    [[nodiscard]] Grid<T, Rank> file(const std::string& path, const std::array<std::size_t, Rank>& extents,
+                                     FileOptions options = {}) {
+        options.count = detail::Grids::count<T>(extents);
+        return {file<T>(path, options), extents};
     }
 
     /// As `buffer`, `zeros` and `wrap`, for a row-major grid of these extents.
@@ -245,7 +286,8 @@ public:
         return {*core_, write(handle, caller)};
     }
 
-    /// As those of `Engine`, for a buffer or an object, or for its `read` or `write`. They move no data.
+    /// As those of `Engine`, for a buffer or an object, or for its `read` or `write`. They move no data, but
+    /// write the changes to a buffer on a file back.
     void wait(const detail::BufferArgument& access);
     bool wait_for(const detail::BufferArgument& access, std::chrono::duration<double> timeout);
     template <detail::Guarded Handle>
@@ -276,6 +318,8 @@ public:
     [[nodiscard]] Device add_device(DeviceOptions options);
 
     [[nodiscard]] PoolStatistics statistics(Device device = {}) const;
+    /// What has been moved since the storage was made.
+    [[nodiscard]] Traffic traffic(Device device = {}) const;
     /// Gives what the pools have cached back to their resources.
     void trim();
 
@@ -325,6 +369,8 @@ private:
 
     detail::BufferRange make(std::size_t size_bytes, std::string_view name, std::size_t alignment_bytes,
                              std::size_t least_alignment_bytes);
+    detail::BufferRange open(const std::string& path, const FileOptions& options, std::size_t element_bytes,
+                             std::size_t alignment_bytes);
     static detail::BufferRange pin(detail::BufferRange range) noexcept;
     detail::BufferRange adopt(std::span<std::byte> memory, std::string_view name, std::shared_ptr<void> owner,
                               std::size_t alignment_bytes);

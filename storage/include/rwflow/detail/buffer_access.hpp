@@ -5,10 +5,12 @@
 #include <cstdint>
 #include <memory>
 #include <rwflow/engine.hpp>
+#include <rwflow/grid_view.hpp>
 #include <span>
 
 namespace rwflow::detail {
 
+struct KeptView;
 class StorageCore;
 class Staging;
 class Use;
@@ -91,6 +93,14 @@ public:
 
     /// Empty for a bare variable, and for an output that is not allocated yet.
     [[nodiscard]] std::span<std::byte> bytes(std::size_t index) const noexcept;
+    /// Gives the axes of an access to a grid the strides that its box has on the operation's device.
+    void set_strides(std::size_t index, std::span<BoxAxis> axes, std::size_t element_bytes) const noexcept {
+        if (staging_ != nullptr) [[unlikely]] {
+            set_packed_strides(index, axes, element_bytes);
+        }
+    }
+    /// For a guard: keeps the bytes of the first access in place once the operation has ended.
+    void keep(KeptView& view) const;
     [[nodiscard]] bool produces(std::size_t index) const noexcept;
     /// For an access that produces.
     [[nodiscard]] std::span<std::byte> allocate(std::size_t index, std::size_t size_bytes) const;
@@ -103,6 +113,7 @@ public:
 private:
     void prepare();
     void close() noexcept;
+    void set_packed_strides(std::size_t index, std::span<BoxAxis> axes, std::size_t element_bytes) const noexcept;
 
     Frame& frame_;
     const Use* arguments_;

@@ -1,0 +1,117 @@
+#include "storage/core/files.hpp"
+
+#include <stdexcept>
+
+#include "engine/base/scope_exit.hpp"
+
+namespace rwflow::detail {
+
+void Files::add(BufferState& buffer) {
+    const DataFile& file = *buffer.residency().file;
+    const auto conflicts = [&](const Open& other) { return file.conflicts_with(*other.buffer->residency().file); };
+    StorageLock lock = mutex_.take();
+    for (Signal signal; std::ranges::any_of(open_, conflicts); mutex_.sleep(lock, signal)) {
+        for (const Open& other : open_) {
+            if (conflicts(other) && !other.dropped) {
+                throw std::invalid_argument{"cannot open " + quote(file.path()) + ": the buffer " +
+                                            other.buffer->label() +
+                                            " is on the same bytes, and one of the two may write them. Use slices of "
+                                            "one buffer, or drop that one first."};
+            }
+        }
+        openers_.push_back(&signal);
+    }
+    open_.push_back({&buffer});
+}
+
+void Files::note_drop(const BufferState& buffer) noexcept {
+    const StorageLock lock = mutex_.take();
+    if (const auto found = std::ranges::find(open_, &buffer, &Open::buffer); found != open_.end()) {
+        found->dropped = true;
+    }
+}
+
+void Files::remove(const BufferState& buffer) noexcept {
+    const StorageLock lock = mutex_.take();
+    std::erase_if(open_, [&](const Open& each) { return each.buffer == &buffer; });
+    for (Signal* signal : std::exchange(openers_, {})) {
+        core_.executor().raise(*signal);
+    }
+}
+
+bool Files::has_changes(BufferState& buffer) {
+    const auto is_changed = [](const BufferState& unit) {
+        return unit.first_missing({0, unit.size_bytes}, only(base_place)).has_value();
+    };
+    const StorageLock lock = mutex_.take();
+    bool changed = is_changed(buffer);
+    buffer.residency().for_each_other_segment(
+        {0, buffer.size_bytes}, [&](const Residency& segment) { changed = changed || is_changed(segment.buffer); });
+    return changed;
+}
+
+void Files::write_back(BufferState& buffer, const Region* region) {
+    StorageLock lock = mutex_.take();
+    copier_.write_back(lock, buffer, region);
+}
+
+// In a forked child, the changes are the parent's to write.
+void Files::close(std::shared_ptr<Residency> last) noexcept {
+    BufferState& buffer = last->buffer;
+    const std::shared_ptr<void> closing{nullptr, [this, kept = std::move(last)](void*) { remove(kept->buffer); }};
+    if (!buffer.residency().file->writable() || !has_changes(buffer)) {
+        return;
+    }
+    const Frame* const frame = Frame::of(core_);
+    const bool is_on_worker = frame != nullptr && frame->runner != nullptr && !core_.runs_on_callers;
+    const auto write_now = [&] {
+        try {
+            write_back(buffer, nullptr);
+            return std::exception_ptr{};
+        } catch (...) {
+            return std::current_exception();
+        }
+    };
+    const std::exception_ptr error = is_on_worker ? nullptr : write_now();
+    if (!is_on_worker && error == nullptr) {
+        return;
+    }
+    try {
+        const CapturePause pause;
+        const PushOptions options{.name = "write back", .lane = Lane::blocking};
+        const auto body = [this, &buffer, error, closing](Context& /*context*/) {
+            error != nullptr ? std::rethrow_exception(error) : write_back(buffer, nullptr);
+        };
+        // As a part of a launch, the push neither waits for room nor runs other operations.
+        core_.tracking.push(refer_to<false>(body), {}, &options, here().location, PushMode::replayed);
+    } catch (const std::exception&) {  // The engine has been shut down.
+        if (const std::exception_ptr lost = is_on_worker ? write_now() : error) {
+            core_.log.write(LogLevel::error, "changes to " + buffer.label() + " are lost: " + describe(lost));
+        }
+    }
+}
+
+Var Files::push_write_back(const Access& access) {
+    auto& buffer = static_cast<BufferState&>(*Internals::variable(access));
+    if (!buffer.is_file || !has_changes(buffer)) {
+        return {};
+    }
+    const Region* const part = Internals::part(access);
+    const auto body = [this, &buffer, region = part != nullptr ? *part : buffer.extent()](Context& /*context*/) {
+        write_back(buffer, &region);
+    };
+    Var written = Internals::handle<Var>(core_.tracking.new_variable(buffer.name));
+    const PushOptions options{.name = "write back", .lane = Lane::blocking};
+    core_.tracking.push(refer_to<false>(body),
+                        std::array{Internals::with_mode(access, AccessMode::read), overwrite(written)}, &options,
+                        here().location, PushMode::push);
+    return written;
+}
+
+// Buffers that the parent had dropped are never released here.
+void Files::recover_in_child() noexcept {
+    std::erase_if(open_, [](const Open& each) { return each.dropped; });
+    openers_.clear();
+}
+
+}  // namespace rwflow::detail
