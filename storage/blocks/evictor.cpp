@@ -7,10 +7,11 @@ Evictor::Mobility Evictor::mobility(const Replica& replica) const noexcept {
     if (replica.pins != 0) {
         return Mobility::pinned;
     }
+    const bool is_copied = residency.transfers_in == mutex_.generation() &&
+                           (replica.gpu != nullptr ? !residency.host.arrivals.empty()
+                                                   : residency.transfers.load(std::memory_order_relaxed) != 0);
     // A producer returns the old blocks itself.
-    if (mutex_.is_busy(residency) || (replica.buffer.unsized && residency.writing != 0) ||
-        (replica.gpu == nullptr && residency.transfers_in == mutex_.generation() &&
-         residency.transfers.load(std::memory_order_relaxed) != 0)) {
+    if (is_copied || mutex_.is_busy(residency) || (replica.buffer.unsized && residency.writing != 0)) {
         return Mobility::soon;
     }
     if (!replica.first_sole_run(devices_.lost_gpus())) {

@@ -131,8 +131,8 @@ bool Pager::step(StorageLock& lock, int device) noexcept {
         }
         head_is_near |= head != nullptr && head->staging == entry->second;
     }
-    const bool wanted = head != nullptr && (core_.runs_on_callers ? is_waiting(*head) && !evicts_everything(device)
-                                                                  : head_is_near || budget.has_waiting());
+    const bool wanted =
+        head != nullptr && (core_.runs_on_callers ? is_waiting(*head) : head_is_near || budget.has_waiting());
     return (wanted && serve_head(lock, budget, *head)) || judge(lock, device);
 }
 
@@ -190,6 +190,9 @@ bool Pager::make_room(StorageLock& lock, Budget& budget, Request& wish, bool in_
 
 // Whether the request would fit if all were evicted that can be.
 Pager::Prospect Pager::prospect_of(Budget& budget, const Request& wish) const noexcept {
+    if (budget.crowds_producers(wish)) {
+        return Prospect::blocked;
+    }
     Wide lacking_bytes = budget.lacking_bytes(wish);
     Wide later_bytes = 0;
     budget.future.for_each_resident([&](const Replica& replica) {

@@ -254,7 +254,7 @@ bool Budget::may_grant(const Request& request, bool in_order) {
     if (bytes != 0 && level > limit_bytes_) {
         return false;
     }
-    if (in_order && !urgent_.empty() && !request.urgent) {
+    if (in_order && ((!urgent_.empty() && !request.urgent) || crowds_producers(request))) {
         return false;
     }
     if (!in_order || (bytes == 0 && !is_late(request))) {
@@ -266,15 +266,13 @@ bool Budget::may_grant(const Request& request, bool in_order) {
         (*waiting_bodies_.begin() < key_of(request) || (is_late(request) && earlier.late))) {
         return false;
     }
-    if (request.signal == nullptr && is_late(request) && earlier.late &&
-        (woken_late_ >= core_.workers() || crowds_producers(request))) {
+    if (request.signal == nullptr && is_late(request) && earlier.late && woken_late_ >= core_.workers()) {
         return false;
     }
     // Nobody knows what an earlier `produce` will need, so it is left half.
     return bytes == 0 || (level + earlier.peak <= limit_bytes_ && (!earlier.late || level <= limit_bytes_ / 2));
 }
 
-// Producers keep their inputs while they wait for their outputs, so those that run together may pin only a share.
 bool Budget::crowds_producers(const Request& request) const noexcept {
     const auto inputs_of = [](const Staging& staging) {
         Wide bytes = 0;
@@ -283,11 +281,19 @@ bool Budget::crowds_producers(const Request& request) const noexcept {
         }
         return bytes;
     };
-    Wide bytes = inputs_of(*request.staging);
-    for (auto holder = future.holders().begin(); bytes != 0 && holder != future.holders().end(); ++holder) {
-        bytes += inputs_of(*holder->second);
+    if (!is_late(request) || request.signal != nullptr || future.holders().contains(request.staging->pusher_seq)) {
+        return false;
     }
-    return bytes > limit_bytes_ / 4;
+    const auto is_awaited = [](const BufferUse& use) { return use.produces && !use.started; };
+    Wide other_bytes = 0;
+    bool is_alone = true;
+    for (const auto& [seq, holder] : future.holders()) {
+        if (std::ranges::any_of(holder->uses, is_awaited)) {
+            other_bytes += inputs_of(*holder);
+            is_alone = false;
+        }
+    }
+    return !is_alone && other_bytes + inputs_of(*request.staging) > limit_bytes_ / 4;
 }
 
 bool Budget::serial_run_fits(const Request& request) {
@@ -555,7 +561,7 @@ bool Budget::is_too_large(const Request& request) const noexcept {
 
 bool Budget::serve(Request& request) noexcept {
     const bool had_all = wanted_bytes(request) == 0;
-    const bool starts = request.state == Request::State::waiting &&
+    const bool starts = request.state == Request::State::waiting && !crowds_producers(request) &&
                         (request.urgent || request.signal != nullptr || !is_late(request) || !before(request).late);
     if (starts) {
         grant(request);

@@ -120,6 +120,8 @@ public:
     [[nodiscard]] Wide lacking_bytes(const Request& request);
     /// Whether its operation's blocks do not fit together.
     [[nodiscard]] bool is_too_large(const Request& request) const noexcept;
+    /// Producers keep their inputs while they wait for their outputs, so those that run together may pin only a share.
+    [[nodiscard]] bool crowds_producers(const Request& request) const noexcept;
     /// The events before the request, without the takings that it would do in their place: any writer of a part
     /// may be the one that takes the whole block.
     Timeline::Summary before(const Request& request);
@@ -144,7 +146,6 @@ private:
     [[nodiscard]] std::size_t planned_bytes(const Replica& replica) const noexcept;
     void replan(Replica& replica) noexcept;
     bool may_grant(const Request& request, bool in_order);
-    [[nodiscard]] bool crowds_producers(const Request& request) const noexcept;
     void take_back(Replica& replica) noexcept;
     void grant(Request& request) noexcept;
     void grant(Replica& replica) noexcept;

@@ -161,14 +161,14 @@ TEST_CASE("a failed copy or a full device fails that operation, and loses no dat
     const Device far = add_far_device(storage, memory, 500);
     const Buffer<int> a = storage.buffer<int>(100, "a"), b = storage.unsized<int>("b");
     storage.push(fill(1), overwrite(a));
-    storage.push([](Output<int> out) { std::ranges::fill(out.allocate(100), 2); }, produce(b));
+    storage.push([](Output<int> out) { std::ranges::fill(out.allocate(150), 2); }, produce(b));
 
     memory->copies_fail = true;
     storage.push({.device = far}, add_one_far, write(a));
     CHECK(contains(message_of([&] { storage.wait(a); }), ", device 1) failed: the link is down"));
     memory->copies_fail = false;
     storage.push({.device = far}, add_one_far, write(b));
-    CHECK(contains(message_of([&] { storage.wait(b); }), "400 bytes for \"b\" on device \"far\""));
+    CHECK(contains(message_of([&] { storage.wait(b); }), "600 bytes for \"b\" on device \"far\""));
     storage.push(
         {.device = far}, [](View<int>) { throw std::runtime_error{"half way"}; }, overwrite(a));
     CHECK_THROWS_AS(storage.wait(a), OpError);
@@ -176,7 +176,7 @@ TEST_CASE("a failed copy or a full device fails that operation, and loses no dat
     storage.clear_error(a);
     storage.clear_error(b);
     CHECK(contents(storage, a) == std::vector<int>(100, 1));
-    CHECK(contents(storage, b) == std::vector<int>(100, 2));
+    CHECK(contents(storage, b) == std::vector<int>(150, 2));
 }
 
 TEST_CASE("a device needs its functions, and belongs to its storage", "[devices]") {

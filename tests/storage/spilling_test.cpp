@@ -1,0 +1,331 @@
+// Data that is larger than its budget: spilling, eviction from added devices, parts, and buffers on files.
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "tests/storage/paged_programs.hpp"
+
+namespace rwflow::test {
+namespace {
+
+using Number = std::uint64_t;
+
+constexpr std::size_t page_count = 512;
+constexpr std::size_t page_size = page_count * sizeof(Number);
+
+struct Spilling {
+    explicit Spilling(const Options& options, std::size_t pages)
+        : engine{options}, storage{engine, {.budget_bytes = pages * page_size, .spill_directory = directory.path}} {}
+
+    Buffer<Number> page(Number value, std::string_view name = {}) {
+        Buffer<Number> made = storage.buffer<Number>(page_count, name);
+        storage.push(fill(value), overwrite(made));
+        return made;
+    }
+    bool has(const Buffer<Number>& buffer, Number value) {
+        return std::ranges::all_of(storage.host_read(buffer), [&](Number each) { return each == value; });
+    }
+
+    PagingDirectory directory;
+    Engine engine;
+    Storage storage;
+};
+
+void add_pages(View<const Number> in, View<Number> out) { std::ranges::transform(in, out, out.begin(), std::plus<>{}); }
+
+void mix_rows(Context* /*context*/, Device device, std::span<const Number> in, std::span<Number> out) {
+    const bool is_far = device != Device{};
+    Number hash = in.size();
+    for (const Number each : std::span{is_far ? FarMemory::flip(in.data()) : in.data(), in.size()}) {
+        hash = hash * 31 + each;
+    }
+    for (Number& each : std::span{is_far ? FarMemory::flip(out.data()) : out.data(), out.size()}) {
+        each = ++hash;
+    }
+}
+
+}  // namespace
+
+TEST_CASE("random programs on boxes match a serial model under budgets near their largest operation") {
+    ON_EVERY_EXECUTOR(options);
+    const std::size_t least = PagedProgram::largest_operation_bytes;
+    const auto [host_bytes, far_bytes] = GENERATE_COPY(std::pair{least, least}, std::pair{3 * least, 2 * least},
+                                                       std::pair{0 * least, least}, std::pair{least, 0 * least});
+    const std::uint64_t seed = GENERATE(take(1, random(0, 1 << 30)));
+    CAPTURE(host_bytes, far_bytes, seed);
+    const PagingDirectory directory;
+    const auto near = std::make_shared<FarMemory>(), far = std::make_shared<FarMemory>();
+    {
+        Engine engine{options};
+        Storage storage{engine, {.budget_bytes = host_bytes, .spill_directory = directory.path}};
+        const Device first = add_far_device(storage, near, far_bytes), second = add_far_device(storage, far, least);
+        CHECK(PagedProgram{storage, {Device{}, first, second}, mix_rows, directory.path + "/grid"}.run(seed, 120));
+        CHECK_NOTHROW(engine.wait_all());
+        CHECK(storage.traffic(second).loaded_bytes <= far->bytes_in);  // Zeros are no traffic.
+        CHECK(storage.traffic(second).stored_bytes == far->bytes_out);
+    }
+    CHECK(near->live_bytes + far->live_bytes == 0);
+}
+
+TEST_CASE("sweeps and a Cholesky load within a tenth of what Belady's rule does") {
+    const auto [steps, count] = GENERATE(std::pair{sweep_steps(20, 6), 20U}, std::pair{cholesky_steps(8), 36U});
+    const std::size_t room = count * GENERATE(90U, 50U, 25U) / 100;
+    const bool on_device = GENERATE(false, true);
+    const bool sliced = GENERATE(false, true);
+    CAPTURE(count, room, on_device, sliced);
+    const PagingDirectory directory;
+    Engine engine{{.workers = 2, .stall_interval = 1h}};
+    Storage storage{engine, {.budget_bytes = on_device ? 0 : room * page_size}};
+    const Device device =
+        on_device ? add_far_device(storage, std::make_shared<FarMemory>(), room * page_size) : Device{};
+    const std::string path = directory.path + "/parts";
+    std::vector<Buffer<Number>> parts;
+    if (sliced) {
+        parts = storage.file<Number>(path, {.count = count * page_count}).split(count);
+    }
+    while (parts.size() < count) {
+        parts.push_back(storage.file<Number>(path, {.offset_bytes = parts.size() * page_size, .count = page_count}));
+    }
+    const std::uint64_t loaded_bytes = bytes_loaded_for(engine, storage, device, steps, parts);
+    CHECK(loaded_bytes >= count * page_size);
+    CHECK(loaded_bytes <= loads_by_belady(steps, room) * page_size * 11 / 10);
+}
+
+TEST_CASE("a sweep whose next pass is not pushed yet still finds most of its data in place") {
+    Spilling rig{{.schedule = Schedule::serial}, 10};
+    const Buffer<Number> hot = rig.page(1);
+    std::vector<Buffer<Number>> pages(12);
+    std::ranges::generate(pages, [&] { return rig.page(0); });
+    for (int pass = 0; pass < 10; ++pass) {
+        for (const Buffer<Number>& page : pages) {
+            rig.storage.push(add_pages, read(hot), write(page));
+        }
+    }
+    CHECK(rig.storage.traffic().loaded_bytes <= 40 * page_size);  // Evicting the oldest would load 120.
+    CHECK(rig.has(pages[0], 10));
+}
+
+TEST_CASE("nothing is spilled if the serial run fits") {
+    ON_EVERY_EXECUTOR(options);
+    options.stall_interval = 1h;
+    Spilling rig{options, 3};
+    const Buffer<Number> sum = rig.page(0);
+    for (Number step = 1; step <= 100; ++step) {
+        rig.storage.push(add_pages, read(rig.page(step)), write(sum));
+    }
+    CHECK(rig.has(sum, 5050));
+    CHECK(rig.storage.traffic().stored_bytes == 0);
+}
+
+TEST_CASE("data is loaded before its operation is ready") {
+    Spilling rig{{.workers = 1}, 2};
+    const Buffer<Number> first = rig.page(1);
+    rig.storage.push(ignore, read(rig.page(2)), read(rig.page(3)));
+    rig.engine.wait_all();
+    REQUIRE_FALSE(first.is_on(Device{}));
+    const Var start = rig.engine.var();
+    const Gate gate{rig.engine, {write(start)}};
+    rig.storage.push(ignore, read(first), read(start));
+    spin_until([&] { return first.is_on(Device{}); });
+    CHECK(rig.storage.traffic().loaded_bytes == page_size);
+}
+
+TEST_CASE("a later operation gets room while earlier ones wait for a Completion") {
+    ON_EVERY_EXECUTOR(options);
+    options.stall_interval = 5ms;
+    Spilling rig{options, 2};
+    const Buffer<Number> a = rig.page(1), b = rig.page(2);
+    const Var start = rig.engine.var();
+    Gate gate{rig.engine, {write(start)}};
+    rig.storage.push(add_pages, read(a), write(b), read(start));
+    CHECK(rig.has(rig.page(7), 7));
+    gate.open();
+    CHECK(rig.has(b, 3));
+}
+
+TEST_CASE("several pushers, and bodies that push and wait, keep within the budget") {
+    Spilling rig{{.workers = 2}, 6};
+    std::vector<Buffer<Number>> sums(3);
+    std::ranges::generate(sums, [&] { return rig.page(0); });
+    const auto push_steps = [&](const Buffer<Number>& sum) {
+        std::vector<Buffer<Number>> batches(20);
+        std::ranges::generate(batches, [&] { return rig.page(1); });
+        for (const Buffer<Number>& batch : batches) {
+            rig.storage.push(add_pages, read(batch), write(sum));
+        }
+    };
+    {
+        const std::jthread first{push_steps, sums[0]}, second{push_steps, sums[1]};
+        rig.storage.push(
+            [&](View<const Number>) {
+                push_steps(sums[2]);
+                rig.storage.wait(sums[2]);
+            },
+            read(rig.page(0)));
+    }
+    rig.engine.wait_all();
+    CHECK(std::ranges::all_of(sums, [&](const Buffer<Number>& sum) { return rig.has(sum, 20); }));
+}
+
+TEST_CASE("outputs of unknown size are spilled and come back") {
+    ON_EVERY_EXECUTOR(options);
+    Spilling rig{options, 2};
+    const Buffer<Number> sum = rig.page(0);
+    std::vector<Buffer<Number>> outputs;
+    outputs.reserve(8);
+    for (Number step = 1; step <= 8; ++step) {
+        rig.storage.push([step](View<const Number>, Output<Number> out) { fill(step)(out.allocate(page_count)); },
+                         read(rig.page(0)), produce(outputs.emplace_back(rig.storage.unsized<Number>())));
+    }
+    for (const Buffer<Number>& output : outputs) {
+        rig.storage.push(add_pages, read(output), write(sum));
+    }
+    CHECK(rig.has(sum, 36));
+}
+
+TEST_CASE("a replay, with temporaries and a reduction into a box, runs under a small budget") {
+    ON_EVERY_EXECUTOR(options);
+    Spilling rig{options, 3};
+    const auto grid = rig.storage.zeros<Number, 2>({64, 64});
+    Replay step = capture(rig.engine, [&] {
+        for (const auto& tile : grid.tiles({16, 32})) {
+            rig.storage.push([](View<const Number> in,
+                                GridView<Number, 2> sum) { sum(sum.first(0) + 15, sum.first(1) + 1) += in[0]; },
+                             read(rig.page(2)), reduce(tile, std::plus<>{}));
+        }
+    });
+    for (int launch = 0; launch < 3; ++launch) {
+        step.launch();
+    }
+    const auto seen = rig.storage.host_read(grid.box({30, 32}, {2, 2}));
+    CHECK((seen(31, 33) == 6 && seen(30, 33) == 0));
+}
+
+TEST_CASE("a part that has never been written is unwritten, by its place in the whole buffer") {
+    Spilling rig{{.workers = 1}, 1};
+    const auto large = rig.storage.buffer<Number>(4 * page_count, "large");
+    rig.storage.push(fill(Number{1}), overwrite(large.slice(100, 10)));
+    CHECK(contains(message_of([&] { (void)rig.storage.host_read(large.slice(105, 10)); }),
+                   "bytes 880 to 919 of \"large\" have never been written"));
+}
+
+TEST_CASE("OutOfMemory names what cannot move") {
+    Spilling rig{{.workers = 2, .stall_interval = 2ms}, 2};
+    const Buffer<Number> kept = rig.page(1, "kept"), wide = rig.storage.buffer<Number>(2 * page_count, "wide");
+    const auto refusal = [&] {
+        rig.storage.push(ignore, overwrite(wide));
+        return message_of([&] { rig.storage.wait(wide); });
+    };
+    SECTION("a guard") {
+        const auto guard = rig.storage.host_read(kept);
+        CHECK(contains(refusal(), "the guard \"host_read\""));
+        CHECK(guard[0] == 1);
+    }
+    SECTION("an unsettled Completion") {
+        std::promise<Completion> open;
+        rig.storage.push_async(
+            {.name = "send"}, [&](Completion done, View<const Number>) { open.set_value(std::move(done)); },
+            read(kept));
+        Completion done = open.get_future().get();
+        CHECK(contains(refusal(), "the unsettled Completion of operation \"send\""));
+        done.finish();
+    }
+    SECTION("a waiting body") {
+        std::promise<std::string> message;
+        rig.storage.push(
+            {.name = "outer"}, [&](View<const Number>) { message.set_value(refusal()); }, read(kept));
+        CHECK(contains(message.get_future().get(), "the waiting body of operation \"outer\""));
+    }
+    SECTION("an object") {
+        const auto text = rig.storage.object(std::string(page_size, 'x'), "text");
+        CHECK(contains(refusal(), "\"text\""));
+    }
+    rig.engine.wait_all();
+    CHECK(refusal().empty());
+}
+
+TEST_CASE("a failure of the disk fails the operation that needed it, and loses nothing") {
+    ON_EVERY_EXECUTOR(options);
+    const bool writes = GENERATE(false, true);
+    (writes ? options.faults.disk_full : options.faults.read_error) = 1;
+    options.faults.disk_failures = 1;
+    Spilling rig{options, 1};
+    const Buffer<Number> first = rig.page(1);
+    rig.engine.wait_all();
+    const Buffer<Number> second = rig.page(2);
+    if (writes) {
+        CHECK(fails_with<DiskError>([&] { rig.storage.wait(second); }));
+    } else {
+        rig.engine.wait_all();
+        // A load ahead of the operation may meet the fault instead.
+        const auto error = caught([&] { static_cast<void>(rig.storage.host_read(first)); });
+        CHECK((error ? contains(error->what(), rig.directory.path) : options.schedule == Schedule::threaded));
+        CHECK(rig.has(second, 2));
+    }
+    CHECK(rig.has(first, 1));
+}
+
+TEST_CASE("a file gets its changes at a wait and at the drop") {
+    ON_EVERY_EXECUTOR(options);
+    const PagingDirectory directory;
+    const std::string path = directory.path + "/numbers";
+    Engine engine{options};
+    Storage storage{engine, {.budget_bytes = GENERATE(0 * page_size, page_size)}};
+    auto numbers = storage.file<Number>(path, {.offset_bytes = 8, .count = 4 * page_count});
+    for (Number index = 0; const Buffer<Number>& part : numbers.split(4)) {
+        storage.push(fill(++index), overwrite(part));
+    }
+    storage.wait(numbers);
+    const std::vector<Number> written = words_in_file(path);
+    CHECK((written[0] == 0 && written[1] == 1 && written.back() == 4));
+    CHECK_THROWS_AS(storage.file<Number>(path), std::invalid_argument);
+
+    storage.push(fill(Number{9}), overwrite(numbers.slice(0, 1)));
+    numbers = {};
+    const auto again = storage.file<Number>(path, {.read_only = true});
+    CHECK(contents(storage, again.slice(0, 3)) == std::vector<Number>{0, 9, 1});
+    CHECK_THROWS_AS(storage.push(ignore, write(again)), std::invalid_argument);
+    CHECK_THROWS_AS(storage.file<Number>(directory.path + "/missing"), DiskError);
+}
+
+TEST_CASE("a write-back that fails reaches the waiter, or wait_all") {
+    ON_EVERY_EXECUTOR(options);
+    options.faults.write_error = 1;
+    options.faults.disk_failures = 1;
+    const PagingDirectory directory;
+    const std::string path = directory.path + "/numbers";
+    Engine engine{options};
+    Storage storage{engine};
+    auto numbers = storage.file<Number>(path, {.count = 2});
+    storage.push(fill(Number{5}), overwrite(numbers));
+    if (GENERATE(false, true)) {
+        CHECK(contains(message_of([&] { storage.wait(numbers); }), path));
+        storage.wait(numbers);
+        CHECK(words_in_file(path) == std::vector<Number>{5, 5});
+    } else {
+        numbers = {};
+        CHECK(fails_with<DiskError>([&] { engine.wait_all(); }));
+    }
+}
+
+TEST_CASE("a forked child pages by itself, and leaves its parent's files alone") {
+    Spilling rig{{.schedule = Schedule::serial}, 2};
+    const std::string path = rig.directory.path + "/numbers";
+    const std::array pages{rig.page(1), rig.page(2), rig.page(3), rig.page(4)};
+    auto numbers = rig.storage.file<Number>(path, {.count = 1});
+    rig.storage.host_write(numbers)[0] = 7;
+    const pid_t child = fork();
+    if (child == 0) {
+        numbers = {};
+        for (const Buffer<Number>& page : pages) {
+            rig.storage.push(add_pages, read(page), write(page));
+        }
+        _exit(rig.has(pages[0], 2) && rig.has(pages[1], 4) && rig.has(pages[3], 8) ? 0 : 1);
+    }
+    int status = -1;
+    waitpid(child, &status, 0);
+    CHECK(status == 0);
+    CHECK(words_in_file(path) == std::vector<Number>{0});
+    CHECK((rig.has(pages[0], 1) && rig.has(pages[1], 2) && rig.has(pages[3], 4)));
+}
+
+}  // namespace rwflow::test
