@@ -48,6 +48,30 @@ std::span<std::byte> host_block(const BufferRange& range) noexcept {
     return {buffer.block.load(std::memory_order_acquire), buffer.known_bytes()};
 }
 
+void keep_whole(const BufferRange& range) {
+    BufferState& buffer = BufferState::of(range);
+    buffer.storage->residencies.make_residency(buffer).stays_whole.store(true, std::memory_order_relaxed);
+}
+
+std::shared_ptr<void> pin_on_host(const BufferRange& range) {
+    keep_whole(range);
+    StorageCore& storage = *BufferState::of(range).storage;
+    Replica& host = BufferState::of(range).residency().host;
+    auto unpin = [&storage, handle = range.handle](Replica* pinned) mutable {
+        {
+            StorageLock lock = storage.mutex.take();
+            --pinned->pins;
+            storage.pager.note_change(lock, 0);
+        }
+        handle = {};  // A weak pointer keeps the deleter.
+    };
+    {
+        const StorageLock lock = storage.mutex.take();
+        ++host.pins;
+    }
+    return {&host, std::move(unpin)};
+}
+
 bool is_on(const BufferRange& range, Device device) {
     if (!range.handle) {
         return false;

@@ -173,6 +173,8 @@ struct Residency : std::enable_shared_from_this<Residency> {
     std::optional<std::size_t> pending_bytes;
     WrapUses wrap_uses;
     std::atomic<bool> has_grid{false};  // Only checked access notes that. Relaxed: it is set before the grid's pushes.
+    /// Others may have the address of its block, so no access goes to a segment. Relaxed: it is set before the pushes.
+    std::atomic<bool> stays_whole{false};
 
     std::atomic<int> transfers{0};             // Its copies in flight,
     std::uint64_t transfers_in = 0;            // since this generation.

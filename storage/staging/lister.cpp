@@ -107,7 +107,8 @@ void Lister::list(Staging& staging, std::span<const Access> accesses) {
 
 // Overlapping segments copy what they share, so a program that fits keeps its buffers whole.
 bool Lister::wants_segments(const BufferState& buffer, int device, Wide named_bytes) const noexcept {
-    if (buffer.wrapped || buffer.unsized || buffer.size_bytes == 0 || buffer.residency().host.borrowed) {
+    if (buffer.wrapped || buffer.unsized || buffer.size_bytes == 0 || buffer.residency().host.borrowed ||
+        buffer.residency().stays_whole.load(std::memory_order_relaxed)) {
         return false;
     }
     if (!devices_.has_budget(device)) {

@@ -131,6 +131,10 @@ RWFLOW_API bool is_wrapped(const BufferRange& range) noexcept;
 
 /// The host's block of the whole buffer. A wait for the buffer's writers must have returned.
 RWFLOW_API std::span<std::byte> host_block(const BufferRange& range) noexcept;
+/// Operations that are pushed from now on use the buffer's whole block, and never a part that is resident alone.
+RWFLOW_API void keep_whole(const BufferRange& range);
+/// As `keep_whole`. And until the result goes, the buffer's block on the host, once it has one, is not evicted.
+RWFLOW_API std::shared_ptr<void> pin_on_host(const BufferRange& range);
 
 /// @throws std::length_error  if the product is more than any object can be.
 RWFLOW_API std::size_t size_in_bytes(std::size_t count, std::size_t element_bytes);
