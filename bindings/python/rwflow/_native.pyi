@@ -36,6 +36,7 @@ class Engine:
         max_pending_ops: int = 8192,
         max_pending_bytes: int = 1073741824,
         budget_bytes: int = 0,
+        spill_directory: str | PathLike[str] | None = None,
         trace: str | PathLike[str] | None = None,
         watchdog: float = 0.0,
     ) -> None:

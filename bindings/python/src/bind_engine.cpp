@@ -34,7 +34,8 @@ Enum choose(const char* option, std::string_view value, std::initializer_list<st
 
 void start_engine(EngineHandle* self, int workers, std::string_view schedule, std::uint64_t seed,
                   std::string_view pinning, int blocking_threads, std::size_t max_pending_ops,
-                  std::size_t max_pending_bytes, std::size_t budget_bytes, nb::handle trace, double watchdog_seconds) {
+                  std::size_t max_pending_bytes, std::size_t budget_bytes, nb::handle spill_directory, nb::handle trace,
+                  double watchdog_seconds) {
     const Options options{
         .workers = workers,
         .schedule = choose<Schedule>("schedule", schedule, {"threaded", "serial", "seeded"}),
@@ -46,7 +47,9 @@ void start_engine(EngineHandle* self, int workers, std::string_view schedule, st
         .trace = nb::bytes{support("path_bytes")(trace)}.c_str(),
         .watchdog = seconds_of(watchdog_seconds),
     };
-    new (self) EngineHandle{start_runtime(options, {.budget_bytes = budget_bytes})};
+    const nb::bytes directory{support("path_bytes")(spill_directory)};
+    new (self)
+        EngineHandle{start_runtime(options, {.budget_bytes = budget_bytes, .spill_directory = directory.c_str()})};
 }
 
 bool wait_all(const EngineHandle& self, Timeout timeout) {
@@ -180,7 +183,8 @@ void bind_engine(nb::module_& module) {
         .def("__init__", start_engine, arg("workers") = 0, nb::kw_only(), arg("schedule") = "threaded", arg("seed") = 0,
              arg("pinning") = "automatic", arg("blocking_threads") = defaults.blocking_threads,
              arg("max_pending_ops") = defaults.max_pending_ops, arg("max_pending_bytes") = defaults.max_pending_bytes,
-             arg("budget_bytes") = 0, arg("trace") = nb::none(), arg("watchdog") = 0.0)
+             arg("budget_bytes") = 0, arg("spill_directory") = nb::none(), arg("trace") = nb::none(),
+             arg("watchdog") = 0.0)
         .def_prop_ro("workers", [](const EngineHandle& self) { return self.runtime->engine.workers(); })
         .def(
             "var",

@@ -1,5 +1,6 @@
 #include "bindings/python/src/errors.hpp"
 
+#include <rwflow/disk_error.hpp>
 #include <rwflow/pool.hpp>
 #include <stdexcept>
 
@@ -57,6 +58,8 @@ nb::object to_python(const std::exception_ptr& error) {
         return make_exception(support("Abandoned"), raised);
     } catch (const GpuError& raised) {
         return make_exception(support("GpuError"), raised);
+    } catch (const DiskError& raised) {
+        return nb::handle{PyExc_OSError}(raised.code().value(), text_of(raised.what()));
     } catch (const std::bad_alloc& raised) {
         return make_exception(PyExc_MemoryError, raised);
     } catch (const std::out_of_range& raised) {

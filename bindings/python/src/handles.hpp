@@ -29,6 +29,10 @@ struct Sharing {
     std::span<std::byte> memory{};  // All of the buffer's, once there has been an outsider.
     nb::object owner{};             // Set with `memory`: an object that lives for as long as anybody can name that.
     bool doubted = false;           // An operation on an export has failed, which only the addresses remember.
+    /// In an engine that spills, `memory` stays in place for as long as this is held: by the exports, by the
+    /// operations that name its addresses, and by the next member while those addresses may be poisoned.
+    std::weak_ptr<void> pin{};
+    std::shared_ptr<void> pin_for_poison{};
 };
 
 /// The buffer that has been exported with those addresses in it, or null.
@@ -39,7 +43,7 @@ struct ArrayHandle {
     ops::Array array;
     std::shared_ptr<Sharing> sharing = std::make_shared<Sharing>();
 
-    /// Empty until there has been an outsider.
+    /// Empty until there has been an outsider, and while the memory is free to move.
     [[nodiscard]] Region addresses() const noexcept;
     /// The addresses that an access must name beside the buffer: those of our own memory, while others see it or have
     /// left an error on it. Otherwise empty.

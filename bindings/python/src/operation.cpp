@@ -22,10 +22,13 @@ constinit thread_local RunningBody running_body;
 // A slice of an array, or an export, may go long before its memory does. And keeping an export would keep its engine.
 void keep_doubt(Runtime& runtime, const Var& var, nb::handle object, const Region& addresses) {
     if (nb::isinstance<ArrayHandle>(object)) {
-        runtime.doubts->keep(var, nb::cast<const ArrayHandle&>(object).sharing->owner);
+        Sharing& sharing = *nb::cast<const ArrayHandle&>(object).sharing;
+        runtime.doubts->keep(var, sharing.owner);
+        sharing.pin_for_poison = sharing.pin.lock();
     } else if (Sharing* lender = find_lender(addresses)) {
         runtime.doubts->keep(var, lender->owner);
         lender->doubted = true;
+        lender->pin_for_poison = lender->pin.lock();
     } else {
         runtime.doubts->keep(var, object);
     }

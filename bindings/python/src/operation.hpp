@@ -17,6 +17,7 @@ struct Operation final : KeptArrays::Holder, std::enable_shared_from_this<Operat
         bool written;
         Export pin{};  // Memory is known by its address, so it must stay there. Empty memory too.
         Var var{};     // Commutes on the same bytes must get the same variable. An imported array needs none.
+        std::shared_ptr<void> array_pin{};  // As `pin`, for an `Array` that could otherwise be spilled.
     };
 
     Operation(Runtime& owner, nb::handle call, nb::handle with)

@@ -199,6 +199,11 @@ private:
             bare_.emplace_back(memory.var, mode);
         }
         if (target.array != nullptr) {
+            // The function may export what it is given.
+            if (operation_.runtime.spills && !target.array->sharing->imported) {
+                detail::keep_whole(Arrays::range(target.array->array));
+                memory.array_pin = target.array->sharing->pin.lock();
+            }
             arrays_.push_back(target.array);
             buffers_.push_back(Arrays::access(target.array->array, mode, detail::Caller{location_}));
             memory.addresses = target.array->sharing->imported ? target.array->addresses() : memory.addresses;

@@ -19,7 +19,7 @@ struct ClosedFirst : Cancelled, detail::RanksLast {
 
 struct Runtime {
     Runtime(const Options& options, const StorageOptions& storage_options)
-        : engine{options}, storage{engine, storage_options} {}
+        : engine{options}, storage{engine, storage_options}, spills{!storage_options.spill_directory.empty()} {}
 
     /// Drains and joins, without the GIL. Ctrl-C ends the call, which may then be repeated.
     void shutdown(double timeout_seconds);
@@ -38,6 +38,7 @@ struct Runtime {
 
     Engine engine;
     Storage storage;
+    const bool spills;
     std::shared_ptr<Doubts> doubts = std::make_shared<Doubts>(engine);
     KeptArrays kept_arrays{engine};
     /// Python bodies that have not started fail with `Cancelled`. Relaxed: it publishes nothing.

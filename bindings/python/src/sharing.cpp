@@ -80,14 +80,40 @@ struct Placement {
 };
 
 // Ends all earlier work on the array, and leaves its only current copy on the host.
-void settle_on_host(const ArrayHandle& handle, bool has_gpu, bool read_only, detail::Caller caller) {
+void settle_on_host(const ArrayHandle& handle, bool may_be_elsewhere, bool read_only, detail::Caller caller) {
     const detail::ViewAccess<std::byte> all{detail::Arrays::access(handle.array, AccessMode::write, caller)};
     Storage& storage = handle.runtime->storage;
-    if (has_gpu && !read_only) {
+    if (may_be_elsewhere && !read_only) {
         storage.push(
             {.name = "share"}, [](View<std::byte>) {}, all);
     }
     storage.wait(all);
+}
+
+// As a reader, so that a lack of room or a failure of the disk poisons nothing.
+void load_from_disk(const ArrayHandle& handle, detail::Caller caller) {
+    Runtime& runtime = *handle.runtime;
+    runtime.storage.wait(detail::Arrays::access(handle.array, AccessMode::write, caller));
+    const detail::ViewAccess<const std::byte> all{detail::Arrays::access(handle.array, AccessMode::read, caller)};
+    const Var loaded = runtime.engine.var("the export");
+    runtime.storage.push(
+        {.name = "export"}, [](View<const std::byte>) {}, all, overwrite(loaded));
+    runtime.engine.wait(loaded);
+}
+
+// Null if the array's memory never moves.
+std::shared_ptr<void> pin_of(const ArrayHandle& handle) {
+    Sharing& sharing = *handle.sharing;
+    const detail::BufferRange& range = detail::Arrays::range(handle.array);
+    if (!handle.runtime->spills || sharing.imported || range.size_bytes == 0) {
+        return nullptr;
+    }
+    std::shared_ptr<void> pin = sharing.pin.lock();
+    if (pin == nullptr) {
+        sharing.pin = pin = detail::pin_on_host(range);
+        sharing.memory = {};
+    }
+    return pin;
 }
 
 // The buffer of each loan, by its address. The GIL guards it, and loans may outlive static objects.
@@ -99,7 +125,7 @@ Lenders& lenders() {
 
 // Keeps an array alive for another library. Once it has started, it counts as an outsider until that library drops it.
 struct Loan {
-    explicit Loan(ArrayHandle lent) noexcept : handle{std::move(lent)} {}
+    explicit Loan(ArrayHandle lent) : handle{std::move(lent)}, pin{pin_of(handle)} {}
     Loan(const Loan&) = delete;
     Loan& operator=(const Loan&) = delete;
     ~Loan() {
@@ -127,6 +153,7 @@ struct Loan {
     }
 
     ArrayHandle handle;
+    std::shared_ptr<void> pin;
     bool started = false;
     std::optional<Lenders::iterator> entry;
 };
@@ -153,7 +180,10 @@ nb::object lend(nb::handle self) {
         {
             EngineCall call;
             call.unlock();
-            settle_on_host(handle, has_gpu, view->read_only, caller);
+            if (lent.pin != nullptr) {
+                load_from_disk(handle, caller);
+            }
+            settle_on_host(handle, has_gpu || lent.pin != nullptr, view->read_only, caller);
             view->shape = handle.array.wait_shape();
         }
         lent.note_addresses();
@@ -226,7 +256,7 @@ Sharing* find_lender(const Region& addresses) noexcept {
 Region ArrayHandle::addresses() const noexcept {
     const detail::BufferRange& range = detail::Arrays::range(array);
     const std::span memory = sharing->memory;
-    if (memory.empty() || range.size_bytes == 0) {
+    if (memory.empty() || range.size_bytes == 0 || (runtime->spills && !sharing->imported && sharing->pin.expired())) {
         return {};
     }
     return range.size_bytes == detail::unknown_size
@@ -235,6 +265,9 @@ Region ArrayHandle::addresses() const noexcept {
 }
 
 Region ArrayHandle::lent_addresses() const {
+    if (sharing->pin_for_poison != nullptr && !runtime->doubts->has_any_about(sharing->owner)) {
+        sharing->pin_for_poison.reset();
+    }
     sharing->doubted = sharing->doubted && !sharing->imported && runtime->doubts->has_any_about(sharing->owner);
     return !sharing->imported && (sharing->outsiders != 0 || sharing->doubted) ? addresses() : Region{};
 }

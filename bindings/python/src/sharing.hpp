@@ -6,6 +6,9 @@
 // The engine orders an imported array against the pushes on its memory, as it does any wrap. It does not know the
 // addresses of a buffer of its own. So while such a buffer is lent, a push names its addresses too, and an operator
 // first waits for them.
+//
+// In an engine that spills, a lent buffer is pinned, and all its operations use its one whole block. Handing it out
+// counts as a write, so that no copy on the disk passes for current.
 #pragma once
 
 #include <functional>
