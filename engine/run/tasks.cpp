@@ -125,6 +125,7 @@ void Stretch::drive(Strand* task) noexcept {
         }
     }
     task_ = nullptr;
+    frame_ = nullptr;
 }
 
 inline Strand* Stretch::fork(Join& join) noexcept {

@@ -60,15 +60,16 @@ std::size_t lay_out_rows(std::span<BoxAxis> axes, const std::size_t* extents, st
 
 std::span<std::byte> lay_out_strided(std::span<BoxAxis> axes, const std::size_t* extents, const std::ptrdiff_t* strides,
                                      std::size_t element_bytes, void* first) {
+    const std::size_t most = PTRDIFF_MAX / element_bytes;
     const bool is_empty = lay_out_rows(axes, extents, element_bytes) == 0;
     std::size_t count = 1;
     std::size_t below = 0;
     for (std::size_t d = 0; d < axes.size(); ++d) {
         axes[d].stride = strides[d];
         std::size_t reach = 0;
-        if (magnitude(strides[d]) > PTRDIFF_MAX / element_bytes ||
+        if (magnitude(strides[d]) > most ||
             __builtin_mul_overflow(magnitude(strides[d]), is_empty ? 0 : extents[d] - 1, &reach) ||
-            __builtin_add_overflow(count, reach, &count) || count > PTRDIFF_MAX / element_bytes) {
+            __builtin_add_overflow(count, reach, &count) || count > most) {
             refuse_grid_size({extents, axes.size()}, element_bytes);
         }
         below += strides[d] < 0 ? reach : 0;

@@ -10,7 +10,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 LIBRARY = ["engine", "storage", "mpi", "ops"]
 # A layer may include itself and those before it.
-LAYERS = [*LIBRARY, "tools", "tests"]
+LAYERS = [*LIBRARY, "examples", "tools", "tests"]
 PUBLIC_FOLDERS = [ROOT / layer / "include" for layer in LIBRARY]
 # Each part of the engine may include the parts before it.
 ENGINE_PARTS = ["include", "base", "topology", "cuda", "graph", "run", "extension.hpp"]

@@ -70,10 +70,10 @@ TEST_CASE("a buffer of zeros takes its memory at its first use, whatever that is
     };
     const auto on_device = [](View<int> all) { FarMemory::open(all)[1] += 2; };
     CHECK(after(ignore) == std::vector{0, 0, 0});
-    CHECK(after([&](auto b) { storage.push(add_one, commute(b)); }) == std::vector{1, 1, 1});
-    CHECK(after([&](auto b) { storage.push(add_one, write(b.slice(0, 1))); }) == std::vector{1, 0, 0});
-    CHECK(after([&](auto b) { storage.push(fill(4), overwrite(b.slice(1, 1))); }) == std::vector{0, 4, 0});
-    CHECK(after([&](auto b) { storage.push({.device = device}, on_device, write(b)); }) == std::vector{0, 2, 0});
+    CHECK(after([&](const auto& b) { storage.push(add_one, commute(b)); }) == std::vector{1, 1, 1});
+    CHECK(after([&](const auto& b) { storage.push(add_one, write(b.slice(0, 1))); }) == std::vector{1, 0, 0});
+    CHECK(after([&](const auto& b) { storage.push(fill(4), overwrite(b.slice(1, 1))); }) == std::vector{0, 4, 0});
+    CHECK(after([&](const auto& b) { storage.push({.device = device}, on_device, write(b)); }) == std::vector{0, 2, 0});
 }
 
 TEST_CASE("zeros that are made inside a capture are zeros at each launch") {

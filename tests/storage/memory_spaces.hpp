@@ -100,7 +100,7 @@ auto fill(T value) {
     return [value](View<T> out) { std::ranges::fill(out, value); };
 }
 
-inline constexpr auto ignore = [](auto... /*views*/) {};
+inline constexpr auto ignore = [](const auto&... /*views*/) {};
 
 template <class T>
 std::vector<T> contents(Storage& storage, const Buffer<T>& buffer) {

@@ -187,7 +187,10 @@ public:
     static constexpr bool fixed = (Passing<Arguments>::fixed && ...);
 
     template <class Source>
-    BufferBody(Source&& body, const Arguments&... arguments) : body_(std::forward<Source>(body)), kept_{arguments...} {}
+    requires(!std::is_same_v<std::remove_cvref_t<Source>, BufferBody>)
+        // NOLINTNEXTLINE(bugprone-forwarding-reference-overload): the constraint excludes this class.
+        BufferBody(Source&& body, const Arguments&... arguments)
+        : body_(std::forward<Source>(body)), kept_{arguments...} {}
 
     /// `done` is the `Completion` of an asynchronous operation.
     template <class... Done>
@@ -211,7 +214,7 @@ public:
                             body_(std::move(done)..., unstage<lasts>(std::forward<decltype(views)>(views))...));
                     }
                     if constexpr (!lasts) {
-                        (write_back(views), ...);
+                        (write_back(views), ...);  // NOLINT(bugprone-use-after-move): what is staged is not moved.
                     }
                 },
                 kept_.pass(data, known.data()));
