@@ -254,6 +254,17 @@ class TestWithoutRoom:
         graph = {"a": (barrier.wait,), "b": (barrier.wait,)}
         assert sorted(get(graph, ["a", "b"], memory_limit="8MiB", num_workers=2)) == [0, 1]
 
+    def test_tasks_that_are_held_back_leave_workers_to_nested_graphs(self, monkeypatch: pytest.MonkeyPatch) -> None:
+        def inner() -> bool:
+            return other_ran.wait(PATIENCE)
+
+        def either() -> object:
+            return get({"x": (inner,)}, "x", num_workers=2) if first.acquire(blocking=False) else other_ran.set()
+
+        monkeypatch.setattr(_results, "_IDLE_SECONDS", 2 * PATIENCE)
+        first, other_ran = threading.Lock(), threading.Event()
+        assert True in get({"a": (either,), "b": (either,)}, ["a", "b"], memory_limit="8MiB", num_workers=2)
+
     def test_a_large_graph_is_right_across_its_change_of_order(self) -> None:
         graph: dict[Any, Any] = {("x", i): (np.full, 2, i) for i in range(150)}
         graph["sum"] = (sum, list(graph))

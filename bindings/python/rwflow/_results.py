@@ -14,8 +14,8 @@ import sys
 import threading
 import time
 import types
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import dask.config
@@ -127,6 +127,7 @@ class Results:
         self.serial = itertools.count()
         self.sizes: dict[str, int] = {}  # Of the last result of each kind of task.
         self.running: dict[Result, int] = {}  # With the bytes that each may take.
+        self.waiting = 0  # The running tasks that compute graphs of their own.
         self.held_back: list[Result] = []
         self.writers = 0
         self.has_cycles = False
@@ -191,6 +192,18 @@ class Results:
             for each in inputs:
                 self._update(each)
             self.changed.notify_all()
+
+    @contextmanager
+    def task_waits(self) -> Iterator[None]:
+        """No task is held back for one that waits for a graph, since that graph may need its worker."""
+        with self.changed:
+            self.waiting += 1
+            self.changed.notify_all()
+        try:
+            yield
+        finally:
+            with self.changed:
+                self.waiting -= 1
 
     def value_of(self, result: Result) -> Any:  # noqa: ANN401
         if (value := result.value) is not _ON_DISK:
@@ -292,14 +305,17 @@ class Results:
                 fits = False
             elif self._excess(need) <= 0:
                 fits = True
-            elif self.running and need + sum(self.running.values()) > self.limit_bytes // 2:
+            elif self._others_run() and need + sum(self.running.values()) > self.limit_bytes // 2:
                 fits = False  # One more task at a time is not worth emptying the memory for.
-            elif not (fits := self._spill_for(task, need)) and not self.running and not self.writers:
+            elif not (fits := self._spill_for(task, need)) and not self._others_run() and not self.writers:
                 self.ceiling_bytes = max(self.limit_bytes, self.used_bytes + self.rise_bytes + self.step_bytes)
                 fits = True
             if fits or not self._await_change(task):
                 self.running[task] = need
                 return
+
+    def _others_run(self) -> bool:
+        return len(self.running) > self.waiting
 
     def _await_change(self, task: Result) -> bool:
         """False if the process has been idle instead."""

@@ -12,7 +12,7 @@ import threading
 import warnings
 from collections import UserDict
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from typing import Any
 
 import dask.config
@@ -46,6 +46,7 @@ _FAILURE_SECONDS = 0.05
 _PRIORITIES_PER_DEPTH = 1 << 26
 _DEEPEST = 30
 _depth = contextvars.ContextVar("rwflow_dask_depth", default=0)
+_outer = contextvars.ContextVar[Results | None]("rwflow_dask_outer", default=None)  # Of the task that calls `get`.
 
 _FROM_CONFIG: Any = object()
 
@@ -293,7 +294,7 @@ class _Run:
 
     def finish(self, tasks: list[_Node], graph: Mapping[Any, Any]) -> None:
         """Empties the list, and returns when all have run or one has failed."""
-        outer_depth = _depth.set(self.depth)  # Each push takes it along.
+        outer_depth, outer = _depth.set(self.depth), _outer.set(self.results)  # Each push takes them along.
         try:
             tasks.reverse()
             if len(tasks) > _SMALL_GRAPH_TASKS and self.ledger is None:
@@ -307,6 +308,7 @@ class _Run:
         finally:
             self.stopped = True
             _depth.reset(outer_depth)
+            _outer.reset(outer)
             tasks.clear()
             self.held.clear()
             if self.ledger is not None:
@@ -381,7 +383,8 @@ def get(
                         start_state(graph, ledger.state)
 
             run = _Run(engine, results, ledger)
-            run.finish(tasks, planned)
+            with outer.task_waits() if (outer := _outer.get()) else nullcontext():
+                run.finish(tasks, planned)
             if run.failures:
                 _raise_first(run.failures, rerun_exceptions_locally)
             results.load_outputs()
