@@ -6,7 +6,7 @@
 namespace rwflow::detail {
 namespace {
 
-struct Standing {
+struct WaitState {
     bool follows = false;  // It has a pending predecessor.
     bool held = false;     // These two hold for the record itself, or for one that it depends on.
     bool active = false;
@@ -30,13 +30,13 @@ Standstill find_standstill(std::span<const Blocked> waits, const Shards& shards,
         newest_first.push_back(&record);
         return true;
     });
-    std::unordered_map<const Operation*, Standing> standings{newest_first.size()};
+    std::unordered_map<const Operation*, WaitState> standings{newest_first.size()};
     std::vector<const Operation*> active;
     std::for_each(newest_first.rbegin(), newest_first.rend(), [&](const Operation* record) {
         if (record->ended()) {
             return;
         }
-        Standing& own = standings[record];
+        WaitState& own = standings[record];
         if (is_held(*record)) {
             own.held = true;
         } else if (!own.follows) {
@@ -44,7 +44,7 @@ Standstill find_standstill(std::span<const Blocked> waits, const Shards& shards,
             active.push_back(record);
         }
         visit_successors(*record, [&](const Operation* successor) {
-            Standing& next = standings[successor];
+            WaitState& next = standings[successor];
             next = {true, next.held || own.held, next.active || own.active};
         });
     });
@@ -56,7 +56,7 @@ Standstill find_standstill(std::span<const Blocked> waits, const Shards& shards,
         }
     }
     for (const Operation* record : newest_first) {
-        Standing& own = standings[record];
+        WaitState& own = standings[record];
         own.needed = record->kind == Kind::wait && own.held && !own.active;
         visit_successors(*record, [&](const Operation* successor) { own.needed |= standings[successor].needed; });
         if (own.needed && record->kind == Kind::body) {
