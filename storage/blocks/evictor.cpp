@@ -10,9 +10,11 @@ Evictor::Mobility Evictor::mobility(const Replica& replica) const noexcept {
     const bool is_copied = residency.transfers_in == mutex_.generation() &&
                            (replica.gpu != nullptr ? !residency.host.arrivals.empty()
                                                    : residency.transfers.load(std::memory_order_relaxed) != 0);
-    // A producer returns the old blocks itself.
-    if (is_copied || mutex_.is_busy(residency) || (replica.buffer.unsized && residency.writing != 0)) {
+    if (is_copied || mutex_.is_busy(residency)) {
         return Mobility::soon;
+    }
+    if (replica.buffer.unsized && residency.writing != 0) {  // A producer returns the old blocks itself.
+        return Mobility::overwritten;
     }
     if (!replica.first_sole_run(devices_.lost_gpus())) {
         return Mobility::now;
@@ -21,12 +23,13 @@ Evictor::Mobility Evictor::mobility(const Replica& replica) const noexcept {
     if (refuge == Refuge::none) {
         return Mobility::nowhere;
     }
-    const bool waits = refuge == Refuge::whole_buffer && !can_take_bytes(residency.whole().residency());
-    return waits || !residency.overwrites.empty() ? Mobility::soon : Mobility::now;
-}
-
-bool Evictor::can_take_bytes(const Residency& whole) const noexcept {
-    return whole.overwrites.empty() && whole.transfers.load(std::memory_order_relaxed) == 0 && !mutex_.is_busy(whole);
+    const Residency& target = refuge == Refuge::whole_buffer ? residency.whole().residency() : residency;
+    if (!residency.overwrites.empty() || !target.overwrites.empty()) {
+        return Mobility::overwritten;
+    }
+    const bool is_in_use = mutex_.is_busy(target) || (target.transfers_in == mutex_.generation() &&
+                                                      target.transfers.load(std::memory_order_relaxed) != 0);
+    return &target != &residency && is_in_use ? Mobility::soon : Mobility::now;
 }
 
 // A host that cannot spill would keep a segment beside the whole buffer for good.

@@ -12,7 +12,8 @@ class Evictor {
 public:
     enum class Mobility : std::uint8_t {
         now,
-        soon,  // A copy or an overwrite is in the way.
+        soon,         // A copy is in the way.
+        overwritten,  // An operation in another place is replacing some of its bytes.
         pinned,
         nowhere,  // No place has room for its data.
     };
@@ -34,7 +35,6 @@ public:
 
 private:
     void save_all(StorageLock& lock, Replica& replica);
-    [[nodiscard]] bool can_take_bytes(const Residency& whole) const noexcept;
 
     StorageMutex& mutex_;
     Devices& devices_;

@@ -188,34 +188,45 @@ bool Pager::make_room(StorageLock& lock, Budget& budget, Request& wish, bool in_
     }
 }
 
-// Whether the request would fit if all were evicted that can be.
 Pager::Prospect Pager::prospect_of(Budget& budget, const Request& wish) const noexcept {
     if (budget.crowds_producers(wish)) {
         return Prospect::blocked;
     }
     Wide lacking_bytes = budget.lacking_bytes(wish);
-    Wide later_bytes = 0;
+    Wide copied_bytes = 0;
+    Wide overwritten_bytes = 0;
     budget.future.for_each_resident([&](const Replica& replica) {
         if (lacking_bytes > 0 && !is_needed_by(replica, wish)) {
             const Mobility mobility = evictor_.mobility(replica);
-            lacking_bytes -= mobility == Mobility::now ? replica.standing.resident_bytes : 0;
-            later_bytes += mobility == Mobility::soon ? replica.standing.resident_bytes : 0;
+            const std::size_t size_bytes = replica.standing.resident_bytes;
+            // A pin that no operation holds is that of a copy.
+            const bool is_copied =
+                mobility == Mobility::soon || (mobility == Mobility::pinned && budget.future.holders().empty());
+            lacking_bytes -= mobility == Mobility::now ? size_bytes : 0;
+            copied_bytes += is_copied ? size_bytes : 0;
+            overwritten_bytes += mobility == Mobility::overwritten ? size_bytes : 0;
         }
         return lacking_bytes > 0;
     });
-    return lacking_bytes <= 0 ? Prospect::now : lacking_bytes <= later_bytes ? Prospect::soon : Prospect::blocked;
+    return lacking_bytes <= 0                                  ? Prospect::now
+           : lacking_bytes <= copied_bytes                     ? Prospect::after_copies
+           : lacking_bytes <= copied_bytes + overwritten_bytes ? Prospect::after_overwrites
+                                                               : Prospect::blocked;
 }
 
-// A holder that waits is taken to depend on whatever body runs.
-bool Pager::any_holder_moves(const Future& future) const {
-    bool runs = false;
-    if (std::ranges::any_of(future.holders(), [](const auto& holder) {
-            return holder.second->guard.empty() && !holder.second->awaits_completion();
-        })) {
+// Whether what is in the way of a request may go with no help from the program. A body that is in the way and waits is
+// taken to depend on whatever body runs.
+bool Pager::may_clear_up(const Future& future, Prospect prospect) const {
+    const auto is_body = [](const auto& holder) {
+        return holder.second->guard.empty() && !holder.second->awaits_completion();
+    };
+    bool clears = prospect == Prospect::after_copies;
+    if (prospect == Prospect::after_overwrites ||
+        (prospect == Prospect::blocked && std::ranges::any_of(future.holders(), is_body))) {
         core_.waiting.with_standstill([](const Operation&) { return false; },
-                                      [&](const Standstill& found) { runs = found.any_body_runs; });
+                                      [&](const Standstill& found) { clears = found.any_body_runs; });
     }
-    return runs;
+    return clears;
 }
 
 // For when push order has nothing to do. Makes a waiting request urgent, refuses the first, or lets time pass.
@@ -229,7 +240,7 @@ bool Pager::judge(StorageLock& lock, int device) noexcept {
     Request& first = *budget.find_waiting(1, [](const Request&) { return true; });
     const Outlook outlook = core_.waiting.outlook(*first.staging->operation, first.horizon);
     const Prospect prospect = prospect_of(budget, first);
-    const bool moves = outlook == Outlook::progress || (prospect != Prospect::now && any_holder_moves(budget.future));
+    const bool moves = outlook == Outlook::progress || may_clear_up(budget.future, prospect);
     // Looking at the graph takes time in proportion to the backlog.
     mover.next_look = core_.runs_on_callers && core_.own_runner() != nullptr ? now : now + 20 * (Clock::now() - now);
 

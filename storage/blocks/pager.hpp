@@ -52,7 +52,8 @@ private:
         Clock::time_point held_up_since;
         std::uint64_t progress = 0;
     };
-    enum class Prospect : std::uint8_t { now, soon, blocked };
+    /// When a request could have its room, if all were evicted that can be.
+    enum class Prospect : std::uint8_t { now, after_copies, after_overwrites, blocked };
 
     bool wake_mover(int device) noexcept;
     void run_mover(int device) noexcept;
@@ -61,7 +62,7 @@ private:
     bool make_room(StorageLock& lock, Budget& budget, Request& wish, bool in_order) noexcept;
     [[nodiscard]] Prospect prospect_of(Budget& budget, const Request& wish) const noexcept;
     bool judge(StorageLock& lock, int device) noexcept;
-    [[nodiscard]] bool any_holder_moves(const Future& future) const;
+    [[nodiscard]] bool may_clear_up(const Future& future, Prospect prospect) const;
     [[nodiscard]] bool evicts_everything(int device) const noexcept;
     [[nodiscard]] std::size_t window() const noexcept;
 
