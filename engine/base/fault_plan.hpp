@@ -27,7 +27,11 @@ struct FaultHits {
     std::uint32_t delay_us = 0;
 };
 
+/// Whether operations are hit. The faults of the disk are apart from those.
 [[nodiscard]] bool injects_any(const Faults& faults) noexcept;
+[[nodiscard]] inline bool fails_disk(const Faults& faults) noexcept {
+    return (faults.disk_full | faults.write_error | faults.read_error | faults.short_read) != 0;
+}
 [[nodiscard]] FaultHits draw_faults(const Faults& faults, std::uint64_t place, std::string_view name) noexcept;
 /// `what`, and that it was injected.
 [[nodiscard]] std::string injected(const Faults& faults, std::string_view what);

@@ -8,6 +8,7 @@
 #include <stdexcept>
 #include <string>
 
+#include "engine/base/fault_plan.hpp"
 #include "engine/base/text.hpp"
 
 namespace rwflow::detail {
@@ -148,9 +149,7 @@ void read_faults(Options& options) {
         has_rate |= std::ranges::any_of(fault_rates, [&](const auto& rate) { return rate.first == key; });
         first += item.size() + 1;
     }
-    const Faults& set = options.faults;
-    const bool hits_disk = (set.disk_full | set.write_error | set.read_error | set.short_read) != 0;
-    if (!has_rate && !hits_disk) {  // A test that injects nothing would pass for the wrong reason.
+    if (!has_rate && !fails_disk(options.faults)) {  // A test that injects nothing would pass for the wrong reason.
         reject("which has no rate");
     }
 }

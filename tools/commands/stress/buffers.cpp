@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/cuda/runtime.hpp"
+#include "storage/core/storage_core.hpp"
 
 namespace rwflow::stress {
 namespace {
@@ -20,23 +21,32 @@ void copy_masked(void* to, const void* from, std::size_t size_bytes) {
     std::ranges::transform(bytes, static_cast<Byte*>(to), [](Byte byte) { return static_cast<Byte>(byte ^ far_mask); });
 }
 
-std::size_t budget_for(const Program& program, std::size_t buffers) noexcept {
-    return program.budgeted ? buffers * cells_per_buffer * program.cell_bytes : 0;
+std::size_t budget_for(const Program& program, std::size_t buffers, bool on_host = false) noexcept {
+    const std::size_t cells = program.spills     ? program.cells_in_budget(on_host)
+                              : program.budgeted ? buffers * cells_per_buffer
+                                                 : 0;
+    return cells * program.cell_bytes;
+}
+
+// A GPU has room for half of the buffers, so it must evict. A host that does not spill then has no budget, since what
+// a GPU moves there is outside the budget's plan.
+StorageOptions storage_options(const Program& program, bool has_gpu, const std::string& directory) {
+    const unsigned on_host = buffer_count - (program.wraps ? array_count : 0) + (program.has_reductions ? 1 : 0);
+    return {.budget_bytes = has_gpu && !program.spills ? 0 : budget_for(program, on_host, true),
+            .pooled = program.pooled,
+            .gpu_budget_bytes = budget_for(program, buffer_count / 2),
+            .spill_directory = program.spills ? directory : ""};
 }
 
 }  // namespace
 
-// A GPU has room for half of the buffers, so it must evict. The host then has no budget, since what a GPU moves there
-// is outside the budget's plan.
-Buffers::Buffers(Engine& engine, const Program& program, std::optional<Device> gpu, Tracked::Census& census)
-    : storage{engine,
-              {.budget_bytes = gpu ? 0
-                                   : budget_for(program, buffer_count - (program.wraps ? array_count : 0) +
-                                                             (program.has_reductions ? 1 : 0)),
-               .pooled = program.pooled,
-               .gpu_budget_bytes = budget_for(program, buffer_count / 2)}},
+Buffers::Buffers(Engine& engine, const Program& program, std::optional<Device> gpu, Tracked::Census& census,
+                 Files& files)
+    : storage{engine, storage_options(program, gpu.has_value(), files.directory)},
       program_{program},
       census_{census},
+      files_{files},
+      disk_fails_{detail::fails_disk(detail::Internals::core(engine)->options.faults)},
       cell_bytes_{program.cell_bytes},
       gpu_{gpu},
       far_{storage.add_device(
@@ -46,11 +56,22 @@ Buffers::Buffers(Engine& engine, const Program& program, std::optional<Device> g
            .copy_out = copy_masked,
            .budget_bytes = budget_for(program, buffer_count + (program.wraps ? more_for_wraps : 0))})} {
     for (unsigned buffer = 0; buffer < buffer_count + (program.has_objects ? object_count : 0); ++buffer) {
-        renew(buffer);
+        renew(buffer, false);
     }
     for (unsigned array = 0; program.racing && program.is_array(array); ++array) {  // Or `select` would race.
         arrays_[array].second_wrap = wrap(array, second_wrap_first_cell, cells_per_buffer);
     }
+}
+
+void Buffers::renew(const Step& step) {
+    if (program_.is_file(step.target.buffer)) {
+        file_of_[step.target.buffer]->dropped_by = &step;
+        if (disk_fails_) {  // A drop gets one try at writing back.
+            storage.clear_error(whole(step.target));
+            wait_despite_disk({.buffer = step.target.buffer, .count = cells_per_buffer});
+        }
+    }
+    renew(step.target.buffer, step.has(zeros));
 }
 
 // A new array often has the address of an earlier one, whose poison must be gone.
@@ -61,6 +82,11 @@ void Buffers::renew(unsigned buffer, bool as_zeros) {
     } else if (program_.is_array(buffer)) {
         arrays_[buffer] = {std::make_shared<std::vector<Byte>>(size_bytes), {}};
         buffers_[buffer] = wrap(buffer, 0, cells_per_buffer);
+    } else if (program_.is_file(buffer)) {
+        const std::string path =
+            files_.directory + '/' + name_of_buffer(buffer) + '-' + std::to_string(files_.all.size());
+        file_of_[buffer] = &files_.all.emplace_back(path, cell_bytes_, as_zeros);
+        buffers_[buffer] = storage.file<Byte>(path, {.offset_bytes = CellFile::margin_bytes, .count = size_bytes});
     } else if (as_zeros) {
         buffers_[buffer] = storage.zeros<Byte>(size_bytes, name_of_buffer(buffer));
     } else {
@@ -68,6 +94,10 @@ void Buffers::renew(unsigned buffer, bool as_zeros) {
         buffers_[buffer] =
             buffer % 2 == 0 ? storage.buffer<Byte>(size_bytes, name) : storage.pinned<Byte>(size_bytes, name);
     }
+}
+
+const detail::DiskFaults& Buffers::disk_counts() const noexcept {
+    return detail::BufferState::of(detail::Buffers::range(buffers_.back())).storage->devices.disk_faults();
 }
 
 void Buffers::rewrap(unsigned array) {
@@ -127,9 +157,26 @@ Device Buffers::device_of(const Step& step) const noexcept {
     return !step.has(on_device) ? Device{} : step.has(copies) ? gpu_.value_or(far_) : far_;
 }
 
+// A write-back that an injected fault has failed must lose nothing, and so may be tried again.
+void Buffers::wait_despite_disk(const Patch& patch) {
+    while (true) {
+        try {
+            storage.wait(select(patch).access<Byte>(detail::here()));
+            return;
+        } catch (const OpError& error) {
+            if (error.operation() != "write back" || !is_injected(error)) {
+                throw;
+            }
+        }
+    }
+}
+
 Observation Buffers::wait(const Step& step) {
     const Patch& patch = step.target;
-    storage.wait(select(patch).access<Byte>(detail::here()));
+    wait_despite_disk(patch);
+    if (program_.is_file(patch.buffer)) {
+        return file_of_[patch.buffer]->look_at(patch);
+    }
     if (!program_.is_array(patch.buffer)) {
         return nothing_seen;
     }
@@ -162,14 +209,9 @@ Observation Buffers::use_on_host(const Patch& patch, std::span<Byte> view) const
     return seen;
 }
 
-// A cell whose bytes differ counts as a value that no byte has.
 std::uint64_t Buffers::hash_cells(const Patch& patch, std::span<const Byte> view, Byte mask,
                                   std::uint64_t hash) const noexcept {
-    patch.for_each_cell([&](unsigned offset) {
-        const Byte* cell = &view[offset * cell_bytes_];
-        hash = fold(hash, std::equal(cell + 1, cell + cell_bytes_, cell) ? *cell ^ mask : 256);
-    });
-    return hash;
+    return stress::hash_cells(patch, view.data(), cell_bytes_, mask, hash);
 }
 
 std::uint64_t Buffers::hash(const Step& step, Views views, std::uint64_t hash) const noexcept {

@@ -5,6 +5,8 @@
 #include <rwflow/storage.hpp>
 
 #include "engine/base/region.hpp"
+#include "storage/disk/disk_faults.hpp"
+#include "tools/commands/stress/files.hpp"
 #include "tools/commands/stress/observation.hpp"
 #include "tools/commands/stress/program.hpp"
 #include "tools/commands/stress/tracked.hpp"
@@ -12,6 +14,10 @@
 namespace rwflow::stress {
 
 using Byte = std::uint8_t;
+
+inline bool is_injected(const std::exception& error) noexcept {
+    return std::string_view{error.what()}.find("(injected fault") != std::string_view::npos;
+}
 
 /// What a body has got for its step's source and target. Each spans from the patch's first cell to its last.
 struct Views {
@@ -35,9 +41,9 @@ struct Selection {
 
 class Buffers {
 public:
-    Buffers(Engine& engine, const Program& program, std::optional<Device> gpu, Tracked::Census& census);
+    Buffers(Engine& engine, const Program& program, std::optional<Device> gpu, Tracked::Census& census, Files& files);
 
-    void renew(unsigned buffer, bool as_zeros = false);
+    void renew(const Step& step);
     void rewrap(unsigned array);
     void clear_errors();
     [[nodiscard]] Selection select(const Patch& patch);
@@ -45,7 +51,8 @@ public:
     [[nodiscard]] Object<Tracked>& object(const Patch& patch) noexcept { return objects_[patch.buffer - buffer_count]; }
     [[nodiscard]] Tracked make_value(Byte value) const noexcept { return {census_, value}; }
     [[nodiscard]] Device device_of(const Step& step) const noexcept;
-    /// Waits for the step's target. If that is in an array, the host then uses the array itself.
+    [[nodiscard]] const detail::DiskFaults& disk_counts() const noexcept;
+    /// Waits for the step's target. If that is in an array or a file, the host then uses the array or the file itself.
     [[nodiscard]] Observation wait(const Step& step);
     /// For `host_read` and `host_write`.
     [[nodiscard]] Observation guard(const Step& step, detail::Caller caller);
@@ -61,6 +68,8 @@ private:
         Buffer<Byte> second_wrap;
     };
 
+    void renew(unsigned buffer, bool as_zeros);
+    void wait_despite_disk(const Patch& patch);
     [[nodiscard]] Buffer<Byte> wrap(unsigned array, unsigned first_cell, unsigned end_cell);
     /// The host hashes the cells, and changes them unless it reads.
     [[nodiscard]] Observation use_on_host(const Patch& patch, std::span<Byte> view) const noexcept;
@@ -69,11 +78,14 @@ private:
 
     const Program& program_;
     Tracked::Census& census_;
+    Files& files_;
+    bool disk_fails_;
     std::size_t cell_bytes_;
     std::optional<Device> gpu_;
     Device far_;
     std::array<Array, array_count> arrays_;
     std::array<Buffer<Byte>, buffer_count> buffers_;  // For an array, its first wrap.
+    std::array<CellFile*, buffer_count> file_of_{};
     std::array<Object<Tracked>, object_count> objects_;
 };
 

@@ -4,7 +4,6 @@
 
 #include "engine/base/deadline.hpp"
 #include "tools/cli/concat.hpp"
-#include "tools/commands/stress/generator.hpp"
 #include "tools/commands/stress/shrink.hpp"
 
 namespace rwflow::stress {
@@ -59,6 +58,36 @@ std::uint64_t digest_of(const Record& record) noexcept {
     return fold(fold(sums[0], sums[1]), fold(sums[2], sums[3]));
 }
 
+// Fails each write, and then each read. How many there are depends on the schedule, so it goes on until a run has too
+// few. `program` becomes the last one that was run.
+Verdict fail_disk_in_turn(std::shared_ptr<const Program>& program, const Campaign& campaign,
+                          const std::function<bool()>& go_on, Coverage& coverage) {
+    const Program plain = *program;
+    for (const bool writes : {true, false}) {
+        for (std::uint64_t number = 1;; ++number) {
+            Program faulty = plain;
+            Faults& faults = faulty.faults;
+            const std::uint64_t choice = fold(plain.steps.size(), number);
+            (writes ? (choice % 2 == 0 ? faults.disk_full : faults.write_error)
+                    : (choice % 2 == 0 ? faults.read_error : faults.short_read)) = number;
+            faults.disk_failures = choice / 2 % 4 == 0 ? 3 : 1;
+            program = std::make_shared<const Program>(std::move(faulty));
+            Coverage held;
+            Verdict verdict = go_on() ? run_trial(program, campaign.machine, campaign.patience, go_on, held)
+                                      : Verdict{.kind = Verdict::Kind::given_up};
+            if (verdict.kind != Verdict::Kind::clean) {
+                return verdict;
+            }
+            if ((writes ? verdict.record.disk_writes : verdict.record.disk_reads) < number) {
+                break;
+            }
+            ++coverage.disk_faults;
+            coverage.failed_by_disk += held.failed_by_disk;
+        }
+    }
+    return {};
+}
+
 }  // namespace
 
 Summary run_campaign(const Campaign& campaign, const std::function<bool(const Summary&)>& go_on) {
@@ -74,12 +103,19 @@ Summary run_campaign(const Campaign& campaign, const std::function<bool(const Su
 
     while (summary.operations < campaign.operations && wanted() && summary.elapsed < campaign.duration) {
         const std::uint64_t index = campaign.first_program + summary.programs;
-        Generated made = generate(campaign.seed, index, campaign.dense, campaign.operations - summary.operations);
-        const auto program = std::make_shared<const Program>(std::move(made.program));
+        Generated made =
+            generate(campaign.seed, index, campaign.dense, campaign.operations - summary.operations, campaign.spilling);
+        auto program = std::make_shared<const Program>(std::move(made.program));
         Coverage coverage = summary.coverage;
         Verdict verdict;
         try {
             verdict = run_trial(program, campaign.machine, campaign.patience, keep_waiting, coverage);
+            if (verdict.kind == Verdict::Kind::clean && campaign.spilling == Spilling::all_briefly) {
+                if (Verdict faulty = fail_disk_in_turn(program, campaign, keep_waiting, coverage);
+                    faulty.kind != Verdict::Kind::clean) {
+                    verdict = std::move(faulty);
+                }
+            }
         } catch (const std::exception& error) {
             throw std::runtime_error{
                 cli::concat("program ", index, " of seed ", campaign.seed, " could not run: ", error.what())};

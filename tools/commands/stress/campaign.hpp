@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "tools/commands/stress/generator.hpp"
 #include "tools/commands/stress/trial.hpp"
 
 namespace rwflow::stress {
@@ -14,6 +15,8 @@ struct Campaign {
     std::uint64_t seed = 1;
     std::uint64_t first_program = 0;
     bool dense = false;
+    /// With `all_briefly`, each program is run again with a fault at each of its reads and writes in turn.
+    Spilling spilling = Spilling::some;
     std::uint64_t operations = UINT64_MAX;
     Seconds duration = Seconds::max();
     Seconds patience{20};

@@ -13,11 +13,12 @@
 #include "tools/cli/concat.hpp"
 #include "tools/cli/progress.hpp"
 #include "tools/commands/stress/report.hpp"
+#include "tools/commands/stress/scratch.hpp"
 
 namespace rwflow::stress {
 namespace {
 
-constexpr std::uint64_t default_operations = 10'000'000;
+constexpr std::array<std::uint64_t, 3> default_operations{10'000'000, 200'000, 2000};  // For each `Spilling`.
 
 std::atomic<bool> interrupted{false};
 
@@ -79,13 +80,20 @@ Seconds parse_duration(const std::string& option, const std::string& text) {
 class Stress final : public cli::Command {
     void declare(cli::Arguments& arguments) override {
         arguments.integer("--seed", "S", "Chooses the programs (default: 1)", seed_, 0, INT_MAX);
-        arguments.number("--ops", "N", "Stop after so many operations (default: 10000000, unless --duration is given)",
+        arguments.number("--ops", "N",
+                         "Stop after so many operations (default: 10000000, fewer with --spill or --disk-faults, and "
+                         "no limit with --duration)",
                          operations_, 1, 1e15);
         arguments.text("--duration", "T", "Stop after so long, such as 30s, 10m or 2h", duration_);
         arguments.workers(workers_);
         arguments.text("--device", "NAME", "Also use this GPU, such as cuda:0", device_);
         arguments.flag("--dense", "Run only short programs that are dense with features: slower, but more varied",
                        dense_);
+        arguments.text("--spill", "DIR",
+                       "Run only programs that spill, in this directory, under budgets near their largest operation",
+                       spill_);
+        arguments.flag("--disk-faults", "Run short programs that spill, with a fault at each read and write in turn",
+                       disk_faults_);
         arguments.integer("--first-program", "K", "Start at this program of the seed (default: 0)", first_program_, 0,
                           INT_MAX);
         arguments.text("--watchdog", "T", "A program that makes no progress for so long has hung (default: 20s)",
@@ -96,7 +104,12 @@ class Stress final : public cli::Command {
         Campaign campaign{.seed = static_cast<std::uint64_t>(seed_),
                           .first_program = static_cast<std::uint64_t>(first_program_),
                           .dense = dense_,
-                          .operations = duration_ ? UINT64_MAX : default_operations};
+                          .spilling = disk_faults_ ? Spilling::all_briefly
+                                      : spill_     ? Spilling::all
+                                                   : Spilling::some};
+        campaign.operations = duration_ ? UINT64_MAX : default_operations[static_cast<std::size_t>(campaign.spilling)];
+        campaign.machine.directory = spill_.value_or("");
+        const Scratch usable{campaign.machine.directory};
         if (operations_) {
             if (*operations_ != std::floor(*operations_)) {
                 throw std::invalid_argument{cli::concat("--ops is ", *operations_, ". Give a whole number.")};
@@ -139,6 +152,8 @@ class Stress final : public cli::Command {
     int workers_ = 0;
     int first_program_ = 0;
     bool dense_ = false;
+    bool disk_faults_ = false;
+    std::optional<std::string> spill_;
     std::optional<double> operations_;
     std::optional<std::string> duration_;
     std::optional<std::string> watchdog_;
@@ -148,6 +163,7 @@ class Stress final : public cli::Command {
 const cli::Registration stress_command{"stress", "Check the engine on this machine with random programs",
                                        "rwflow stress --duration 10m\n"
                                        "rwflow stress --seed 7 --ops 1000000 --workers 4 --json\n"
+                                       "rwflow stress --spill /tmp --disk-faults\n"
                                        "rwflow stress --device cuda:0",
                                        cli::make<Stress>};
 

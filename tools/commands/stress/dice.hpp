@@ -16,17 +16,42 @@ public:
     std::uint8_t small(unsigned count) noexcept { return static_cast<std::uint8_t>(below(count)); }
     bool one_in(unsigned count) noexcept { return below(count) == 0; }
 
+    /// From now on, no shape spans more cells, and no box of a grid has more. `only_ranges` spares grids.
+    void limit_shapes(unsigned cells, bool only_ranges) noexcept {
+        widest_ = cells;
+        only_ranges_ = only_ranges;
+    }
+    [[nodiscard]] unsigned widest() const noexcept { return widest_; }
+
     Patch anywhere(Patch shape) noexcept {
         shape.first = small(cells_per_buffer - shape.span() + 1);
         return shape;
     }
 
     Patch new_range() noexcept {
-        return anywhere({.count = static_cast<std::uint8_t>(1 + below(cells_per_buffer >> below(4)))});
+        return anywhere({.count = static_cast<std::uint8_t>(1 + below(widest_ >> below(4)))});
     }
 
-    // A range, a box of a grid of 8 by 8 or of 4 by 4 by 4, or one whose strides are related to no other's.
     Patch new_shape() noexcept {
+        Patch shape = any_size_of_shape();
+        while (shape.span() > widest_ || (only_ranges_ && shape.is_box())) {
+            shape = any_size_of_shape();
+        }
+        return shape;
+    }
+
+    /// A box of a grid of 8 by 8 or of 4 by 4 by 4, and then that box with a halo of 0 or 1.
+    std::array<Patch, 2> new_tile() noexcept {
+        std::array<Patch, 2> boxes = any_size_of_tile();
+        while (static_cast<unsigned>(std::popcount(boxes[1].cells())) > widest_) {
+            boxes = any_size_of_tile();
+        }
+        return boxes;
+    }
+
+private:
+    // A range, a box of a grid of 8 by 8 or of 4 by 4 by 4, or one whose strides are related to no other's.
+    Patch any_size_of_shape() noexcept {
         const auto up_to = [&](unsigned most) { return static_cast<std::uint8_t>(1 + below(most)); };
         switch (below(5)) {
             case 0:
@@ -48,8 +73,7 @@ public:
         }
     }
 
-    /// A box of a grid of 8 by 8 or of 4 by 4 by 4, and then that box with a halo of 0 or 1.
-    std::array<Patch, 2> new_tile() noexcept {
+    std::array<Patch, 2> any_size_of_tile() noexcept {
         const unsigned rank = 2 + below(2);
         const unsigned side = rank == 2 ? 8 : 4;
         const unsigned halo = one_in(4) ? 0 : 1;
@@ -72,9 +96,10 @@ public:
         return boxes;
     }
 
-private:
     std::uint64_t key_;
     std::uint64_t draws_ = 0;
+    unsigned widest_ = cells_per_buffer;
+    bool only_ranges_ = false;
 };
 
 }  // namespace rwflow::stress

@@ -12,6 +12,7 @@ namespace {
 constexpr unsigned first_long_program = 64;
 constexpr unsigned long_program_period = 4;
 constexpr std::uint64_t long_program_operations = 250'000;
+constexpr std::uint64_t brief_program_operations = 80;
 constexpr Patch all_cells{.count = cells_per_buffer};
 constexpr std::uint8_t cells_per_look = 16;
 
@@ -32,15 +33,19 @@ constexpr unsigned feature_count = 11;
 
 class Generator : Dice {
 public:
-    Generator(std::uint64_t seed, std::uint64_t index, bool dense)
-        : Dice{fold(seed, index)}, long_{!dense && index >= first_long_program && index % long_program_period == 0} {}
+    Generator(std::uint64_t seed, std::uint64_t index, bool dense, Spilling spilling)
+        : Dice{fold(seed, index)},
+          spilling_{spilling},
+          long_{!dense && spilling == Spilling::some && index >= first_long_program &&
+                index % long_program_period == 0} {}
 
     Generated make(std::uint64_t max_operations) {
         choose_settings();
         wanted_ = std::min(max_operations, long_ ? long_program_operations : 200 + below(crowded_ ? 600 : 2000));
+        wanted_ = spilling_ == Spilling::all_briefly ? std::min(wanted_, brief_program_operations) : wanted_;
         program_.steps.reserve(wanted_ + wanted_ / 32 + 256);
         for (unsigned buffer = 0; program_.has_buffers && buffer < buffer_count && has_room(); ++buffer) {
-            add_first_writer(buffer);
+            program_.is_file(buffer) ? void() : add_first_writer(buffer);
         }
         for (unsigned until_healed = healing_period_; has_room();) {
             if ((draw() & rarity_mask_) != 0) [[likely]] {
@@ -67,6 +72,7 @@ private:
     void choose_settings() {
         features_ = below(1U << feature_count);
         features_ |= below(1U << feature_count);
+        features_ |= spilling_ != Spilling::some ? 1U << static_cast<unsigned>(Feature::buffers) : 0;
         rarity_mask_ = long_ ? 1023 : (2U << below(3)) - 1;
         healing_period_ = long_ ? 2048 : 64U << below(3);
         program_.variables = long_ ? max_variables >> below(3) : max_variables >> (1 + below(5));
@@ -77,12 +83,13 @@ private:
         program_.cell_bytes = one_in(2) ? 1 : 2U << below(6);
         crowded_ = program_.has_buffers && !long_ && one_in(3);
         rarity_mask_ = crowded_ ? 0 : rarity_mask_;
+        choose_spilling();
         for (Patch& patch : favourites_) {
             patch = new_shape();
         }
-        program_.has_objects = program_.has_buffers && one_in(3);
+        program_.has_objects = program_.has_buffers && one_in(3) && !program_.spills;
         program_.has_reductions = program_.has_buffers && one_in(2);
-        program_.budgeted = !program_.racing && !program_.has_objects && !one_in(8);
+        program_.budgeted = !program_.racing && !program_.has_objects && !one_in(8) && !program_.spills;
         program_.pooled = !one_in(8);
         program_.max_pending_ops = long_ || one_in(2) ? 8192 : 8U << below(6);
         program_.blocking_threads = one_in(2) ? 1 : 4;
@@ -95,6 +102,20 @@ private:
                                .delays = 0.004,
                                .drops = 0.03,
                                .max_delay = std::chrono::microseconds{100}};
+        }
+    }
+
+    // Dice of their own leave the other programs as they are. With narrow shapes, no buffer fits the budget whole.
+    void choose_spilling() {
+        Dice dice{Dice{*this}.draw()};
+        program_.spills = spilling_ != Spilling::some || (program_.has_buffers && !long_ && dice.one_in(4));
+        if (program_.spills) {
+            program_.has_files = dice.one_in(2);
+            program_.packs = dice.one_in(3);
+            program_.cell_bytes = dice.one_in(8) ? 250 : program_.cell_bytes;
+            limit_shapes(dice.one_in(2) ? cells_per_look : cells_per_buffer, program_.packs);
+            program_.spare_cells = dice.one_in(2) ? 0 : dice.below(2 * widest());
+            rarity_mask_ = spilling_ != Spilling::some ? 0 : rarity_mask_;
         }
     }
 
@@ -253,13 +274,19 @@ private:
             add(Action::renew_buffer).target.buffer = buffer;
             if (!program_.is_array(buffer) && one_in(3)) {
                 program_.steps.back().traits = zeros;
-            } else if (!one_in(16)) {
+            } else if (!program_.is_file(buffer) && !one_in(16)) {
                 add_first_writer(buffer, one_in(8) ? any_shape() : all_cells);
             }
         }
     }
 
     void add_first_writer(unsigned buffer, const Patch& shape = all_cells) {
+        if (shape.count > widest()) {
+            for (std::uint8_t first = 0; first < cells_per_buffer && has_room(); first += cells_per_look) {
+                add_first_writer(buffer, {.first = first, .count = cells_per_look});
+            }
+            return;
+        }
         Step& step = add_push();
         touch_only(step, below(program_.variables), AccessMode::overwrite);
         step.target = place(shape, buffer, AccessMode::overwrite);
@@ -278,7 +305,9 @@ private:
 
     // Only shapes that recur give runs of readers and of commutes.
     Patch any_shape() noexcept {
-        return one_in(8) ? all_cells : one_in(2) ? favourites_[below(favourites_.size())] : new_shape();
+        return one_in(8)   ? Patch{.count = static_cast<std::uint8_t>(widest())}
+               : one_in(2) ? favourites_[below(favourites_.size())]
+                           : new_shape();
     }
 
     // An array stays alone in its first wrap for a while, so that the engine has pending work when it meets another.
@@ -419,12 +448,16 @@ private:
             for (std::uint8_t first = 0; first < cells_per_buffer; first += cells_per_look) {
                 add(Action::host_read).source = {buffer, first, cells_per_look, AccessMode::read};
             }
+            if (program_.is_file(buffer)) {
+                add(Action::renew_buffer).target.buffer = buffer;
+            }
         }
         for (std::uint8_t object = 0; program_.has_objects && object < object_count; ++object) {
             add(Action::host_read).source = {.buffer = static_cast<std::uint8_t>(buffer_count + object), .count = 1};
         }
     }
 
+    const Spilling spilling_;
     const bool long_;
     unsigned features_ = 0;
     unsigned rarity_mask_ = 0;
@@ -439,8 +472,9 @@ private:
 
 }  // namespace
 
-Generated generate(std::uint64_t seed, std::uint64_t index, bool dense, std::uint64_t max_operations) {
-    return Generator{seed, index, dense}.make(max_operations);
+Generated generate(std::uint64_t seed, std::uint64_t index, bool dense, std::uint64_t max_operations,
+                   Spilling spilling) {
+    return Generator{seed, index, dense, spilling}.make(max_operations);
 }
 
 }  // namespace rwflow::stress

@@ -67,12 +67,15 @@ std::string text_of(Observation word, bool is_push) {
     if (word == miscounted) {
         return "an object that was not destroyed exactly once";
     }
+    if (word == littered) {
+        return "a file that was left behind or kept open";
+    }
     if (is_push || (word & Blame::tag) == 0) {  // The sum of several launches may have any bit.
         return concat("data with the hash ", std::hex, word);
     }
-    constexpr std::array causes{
-        "its own exception", "Abandoned", "an unexpected exception", "Cancelled", "InjectedFault",
-        "OutOfMemory",       "Unwritten", "a reason not to start"};
+    constexpr std::array causes{"its own exception", "Abandoned",     "an unexpected exception",
+                                "Cancelled",         "InjectedFault", "OutOfMemory",
+                                "Unwritten",         "DiskError",     "a reason not to start"};
     const Blame blame = Blame::of(word);
     return concat("the error of #", blame.id, " (", causes[static_cast<std::size_t>(blame.cause)], ")",
                   blame.others != 0 ? concat(" with ", blame.others, " more") : "");
@@ -85,6 +88,15 @@ std::string settings_of(const Program& program) {
     if (std::ranges::any_of(program.steps, &Step::uses_buffers)) {
         text += concat(", cell_bytes ", program.cell_bytes, program.wraps ? ", b0 and b1 wrapped" : "",
                        program.budgeted ? ", a tight budget" : "", program.pooled ? "" : ", no pool");
+        text += program.spills ? concat(", spilling beyond ", program.cells_in_budget(true), " cells") : "";
+        text += program.has_files ? ", b2 and b5 on files" : "";
+    }
+    const Faults& faults = program.faults;
+    for (const auto& [name, number] : {std::pair{"disk_full", faults.disk_full},
+                                       {"write_error", faults.write_error},
+                                       {"read_error", faults.read_error},
+                                       {"short_read", faults.short_read}}) {
+        text += number != 0 ? concat(", ", name, "=", number, ", disk_failures=", faults.disk_failures) : "";
     }
     return text + (program.faults.throws > 0 ? concat(", faults of seed ", program.faults.seed) : "");
 }

@@ -1,6 +1,7 @@
 #include "tools/commands/stress/model.hpp"
 
 #include <algorithm>
+#include <memory>
 #include <utility>
 
 #include "tools/commands/stress/health.hpp"
@@ -29,8 +30,15 @@ struct Failure {
 
 class Model {
 public:
-    Model(const Program& program, const Record& record, Coverage& coverage)
-        : program_{program}, record_{record}, coverage_{coverage}, nested_{record.faults, coverage} {}
+    Model(const Program& program, const Record& record, Coverage& coverage, std::span<const std::size_t> victims)
+        : program_{program}, record_{record}, coverage_{coverage}, victims_{victims}, nested_{record.faults, coverage} {
+        for (unsigned buffer = 0; buffer < buffer_count; ++buffer) {
+            renew(buffer, false);
+        }
+    }
+
+    /// How many operations before the mismatch could have been failed by the disk. `victims` numbers those that were.
+    [[nodiscard]] std::size_t suspects() const noexcept { return suspects_; }
 
     std::optional<Mismatch> compare() {
         const std::size_t count = program_.steps.size();
@@ -120,6 +128,18 @@ private:
         }
         return hash;
     }
+    // Returns what a dropped file has.
+    Observation renew(unsigned buffer, bool as_zeros) noexcept {
+        const bool is_file = program_.is_file(buffer);
+        const Patch all{.buffer = static_cast<std::uint8_t>(buffer), .count = cells_per_buffer};
+        const Observation seen = is_file ? saw(hash_cells(all, 0)) : nothing_seen;
+        all.for_each_cell([&](unsigned at) {
+            const std::uint8_t value = is_file && !as_zeros ? first_value_in_file(at) : 0;
+            cell(all, at) = {.health = {}, .value = value, .written = as_zeros || is_file};
+        });
+        return seen;
+    }
+    bool is_victim() noexcept { return !mismatch_ && std::ranges::count(victims_, suspects_++) != 0; }
     void heal(const Patch& patch) noexcept {
         patch.for_each_cell([&](unsigned offset) { cell(patch, offset).health = {}; });
     }
@@ -143,6 +163,7 @@ private:
         ++coverage_.failed;
         coverage_.cancelled += cause == Cause::cancelled ? 1 : 0;
         coverage_.injected += cause == Cause::injected || cause == Cause::out_of_memory ? 1 : 0;
+        coverage_.failed_by_disk += cause == Cause::disk ? 1 : 0;
         failures_.push_back({{step.id, cause}, step.member_of()});
         return static_cast<std::uint32_t>(failures_.size() - 1);
     }
@@ -168,7 +189,7 @@ private:
             bool hidden_poison = false;  // In a partial result, or in what orders a body that writes nothing.
             for (std::size_t index = 0; index < block.size(); ++index) {
                 FaultSite site;
-                seen[index] += push(block[index], outside_, site);
+                seen[index] += push(block[index], outside_, site, true);
                 hidden_poison |= last_failure_ != healthy && (block[index].has(reduces) || !block[index].writes());
             }
             if (step.has(repeats) && !tests_well(step, block, hidden_poison)) {
@@ -201,8 +222,10 @@ private:
     }
 
     // `site` gets the place of the step's body.
-    Observation push(const Step& step, FaultSite& pusher, FaultSite& site) {
+    Observation push(const Step& step, FaultSite& pusher, FaultSite& site, bool in_replay = false) {
         site = nested_.next_site(pusher);
+        surely_ran_ =
+            !in_replay && record_.seen[static_cast<std::size_t>(&step - program_.steps.data())] != nothing_seen;
         return step.has(reduces) ? reduce(step, site, nested_.next_site(pusher)) : run(step, site);
     }
 
@@ -215,7 +238,7 @@ private:
         const Observation seen = run(body, site, !step.target.is_object());
         std::uint32_t failure = std::min(begin(step.target, AccessMode::write), begin(body.target, AccessMode::read));
         if (failure == healthy) {
-            const auto cause = why_unstarted(step, nested_.hits_at(fold_site, "fold"), false);
+            const auto cause = why_unstarted(step, nested_.hits_at(fold_site, "fold"), false, true);
             failure = cause ? fail(step, *cause) : healthy;
         }
         step.target.for_each_cell([&](unsigned offset) {
@@ -240,7 +263,7 @@ private:
         if (met != healthy && !step.has(always)) {
             ++coverage_.skipped;
         } else if (const FaultHits hits = nested_.hits_at(site);
-                   const auto cause = why_unstarted(step, hits, allocates)) {
+                   const auto cause = why_unstarted(step, hits, allocates, !surely_ran_)) {
             failure = fail(step, *cause);
         } else {
             failure = run_body(step, site, met, hits.drop, seen);
@@ -255,7 +278,8 @@ private:
         return seen;
     }
 
-    std::optional<Cause> why_unstarted(const Step& step, FaultHits hits, bool allocates) noexcept {
+    std::optional<Cause> why_unstarted(const Step& step, FaultHits hits, bool allocates,
+                                       bool may_not_have_run) noexcept {
         if (cancelled_[step.member_of()]) {
             return Cause::cancelled;
         }
@@ -264,6 +288,9 @@ private:
         }
         if (hits.allocation && (allocates || (!step.target.is_object() && step.target.mode == AccessMode::overwrite))) {
             return Cause::out_of_memory;
+        }
+        if (step.uses_buffers() && may_not_have_run && is_victim()) {
+            return Cause::disk;
         }
         if (step.uses_buffers() && (is_unwritten(step.source) || is_unwritten(step.target))) {
             return Cause::unwritten;
@@ -285,6 +312,8 @@ private:
         }
         if (step.uses_buffers()) {
             ++coverage_.on_buffers;
+            coverage_.spilling += program_.spills ? 1 : 0;
+            coverage_.on_files += program_.is_file(step.source.buffer) || program_.is_file(step.target.buffer) ? 1 : 0;
             coverage_.on_grids += step.has(on_grid) ? 1 : 0;
             coverage_.on_objects += !step.has(reduces) && (step.source.is_object() || step.target.is_object()) ? 1 : 0;
             coverage_.on_devices += step.has(on_device) ? 1 : 0;
@@ -344,8 +373,7 @@ private:
                 heal_buffer(step.target.buffer);
                 break;
             case Action::renew_buffer:
-                buffers_[step.target.buffer].fill({.health = {}, .written = step.has(zeros)});
-                break;
+                return renew(step.target.buffer, step.has(zeros));
             case Action::push:
             case Action::cancel:
             case Action::scope:
@@ -376,11 +404,11 @@ private:
         if (const std::uint32_t met = begin(patch, patch.mode); met != healthy) {
             return report(met);
         }
-        if (!program_.is_array(patch.buffer)) {
+        if (!program_.is_array(patch.buffer) && !program_.is_file(patch.buffer)) {
             return nothing_seen;
         }
         const Observation seen = saw(hash_cells(patch, 0));
-        if (patch.mode != AccessMode::read) {
+        if (patch.mode != AccessMode::read && program_.is_array(patch.buffer)) {
             patch.for_each_cell([&](unsigned offset) { ++cell(patch, offset).value; });
         }
         return seen;
@@ -393,8 +421,11 @@ private:
         const Patch& patch = writes ? step.target : step.source;
         const FaultHits hits = nested_.hits_at(nested_.next_site(outside_), writes ? "host_write" : "host_read");
         std::uint32_t failure = begin(patch, patch.mode);
-        if (failure == healthy && (hits.throws || is_unwritten(step.source))) {
-            failure = fail(step, hits.throws ? Cause::injected : Cause::unwritten);
+        if (failure == healthy) {
+            const bool victim = !hits.throws && is_victim();
+            if (hits.throws || victim || is_unwritten(step.source)) {
+                failure = fail(step, hits.throws ? Cause::injected : victim ? Cause::disk : Cause::unwritten);
+            }
         }
         if (failure != healthy) {  // A guard that is refused poisons nothing.
             return report(failure);
@@ -433,14 +464,47 @@ private:
     const Program& program_;
     const Record& record_;
     Coverage& coverage_;
+    std::span<const std::size_t> victims_;
+    std::size_t suspects_ = 0;
+    bool surely_ran_ = false;  // The body of the push in hand.
     std::array<bool, group_count + 1> cancelled_{};
     NestedModel nested_;
 };
 
+// Which operations the disk has failed depends on the schedule, and not all of them show at once. So this searches for
+// up to `spare` more victims with which the model matches. If there are none, it gives the mismatch that comes latest.
+// NOLINTNEXTLINE(misc-no-recursion): as deep as there are faults.
+std::optional<Mismatch> compare_with_victims(const Program& program, const Record& record, Coverage& coverage,
+                                             std::vector<std::size_t>& victims, std::uint64_t spare) {
+    Coverage held = coverage;
+    const auto model = std::make_unique<Model>(program, record, held, victims);
+    std::optional<Mismatch> latest = model->compare();
+    coverage = latest ? coverage : held;
+    for (std::size_t next = model->suspects();
+         latest && spare != 0 && next > (victims.empty() ? 0 : victims.back() + 1);) {
+        victims.push_back(--next);
+        const auto mismatch = compare_with_victims(program, record, coverage, victims, spare - 1);
+        victims.pop_back();
+        latest = !mismatch || mismatch->at > latest->at ? mismatch : latest;
+    }
+    return latest;
+}
+
+std::uint64_t disk_faults_in(const Record& record) noexcept {
+    const Faults& faults = record.faults;
+    const auto count = [&](std::uint64_t first, std::uint64_t calls) {
+        return first == 0 || calls < first ? 0 : std::min(faults.disk_failures, calls - first + 1);
+    };
+    return count(faults.disk_full, record.disk_writes) + count(faults.write_error, record.disk_writes) +
+           count(faults.read_error, record.disk_reads) + count(faults.short_read, record.disk_reads);
+}
+
 }  // namespace
 
 std::optional<Mismatch> compare_with_model(const Program& program, const Record& record, Coverage& coverage) {
-    return Model{program, record, coverage}.compare();
+    coverage.disk_transfers += record.disk_reads + record.disk_writes;
+    std::vector<std::size_t> victims;
+    return compare_with_victims(program, record, coverage, victims, disk_faults_in(record));
 }
 
 }  // namespace rwflow::stress

@@ -28,6 +28,11 @@ struct Coverage {
     std::uint64_t reductions = 0;
     std::uint64_t launches = 0;
     std::uint64_t racing = 0;
+    std::uint64_t spilling = 0;  // Bodies on buffers, in programs that spill.
+    std::uint64_t on_files = 0;
+    std::uint64_t disk_transfers = 0;
+    std::uint64_t disk_faults = 0;  // Runs in which one was injected.
+    std::uint64_t failed_by_disk = 0;
     std::uint64_t waits = 0;
 };
 
@@ -39,7 +44,7 @@ struct Mismatch {
 };
 
 /// The first step that differs. A racing program is taken in the order in which its pushes took effect.
-/// Adds to `coverage`.
+/// Each injected fault of the disk may fail one operation on buffers, before its body. Adds to `coverage`.
 std::optional<Mismatch> compare_with_model(const Program& program, const Record& record, Coverage& coverage);
 
 }  // namespace rwflow::stress

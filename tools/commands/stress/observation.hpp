@@ -21,6 +21,9 @@ inline constexpr Observation overcrowded = (Observation{1} << 62U) + 2;  // No s
 /// In place of the closing `wait_all`: objects were destroyed more often than they were made, or less often.
 inline constexpr Observation miscounted = overcrowded + 2;
 
+/// In place of the closing `wait_all`: the storage has left a file behind, or has kept one open.
+inline constexpr Observation littered = overcrowded + 4;
+
 /// A hash of the data that a body or a wait saw.
 constexpr Observation saw(std::uint64_t hash) noexcept { return hash >> 2U | 1U; }
 
@@ -33,7 +36,17 @@ inline Observation saw_all(std::span<const Observation> words) noexcept {
     return saw(hash);
 }
 
-enum class Cause : std::uint8_t { thrown, abandoned, other, cancelled, injected, out_of_memory, unwritten, unstarted };
+enum class Cause : std::uint8_t {
+    thrown,
+    abandoned,
+    other,
+    cancelled,
+    injected,
+    out_of_memory,
+    unwritten,
+    disk,
+    unstarted
+};
 
 /// An `OpError`.
 struct Blame {
@@ -49,7 +62,7 @@ struct Blame {
         return tag | Observation{static_cast<std::uint8_t>(shown)} << 56U | Observation{others} << 32U | id;
     }
     static constexpr Blame of(Observation word) noexcept {
-        return {static_cast<std::uint32_t>(word), static_cast<Cause>(word >> 56U & 7U),
+        return {static_cast<std::uint32_t>(word), static_cast<Cause>(word >> 56U & 15U),
                 static_cast<std::uint32_t>(word >> 32U & 0xffffffU)};
     }
 };
@@ -65,6 +78,8 @@ struct Record {
     std::vector<Effect> effects;    // Empty unless the program is racing.
     Faults faults;                  // The program's, or those of `RWFLOW_FAULTS`.
     std::string surprise{};         // The first error of a kind that no program has.
+    std::uint64_t disk_reads = 0;
+    std::uint64_t disk_writes = 0;
 };
 
 }  // namespace rwflow::stress

@@ -24,8 +24,9 @@ Cause cause_of(const OpError& error) noexcept {
     } catch (const InjectedFault&) {
         return Cause::injected;
     } catch (const OutOfMemory& refusal) {
-        return std::string_view{refusal.what()}.find("injected") != std::string_view::npos ? Cause::out_of_memory
-                                                                                           : Cause::other;
+        return is_injected(refusal) ? Cause::out_of_memory : Cause::other;
+    } catch (const DiskError& failure) {
+        return is_injected(failure) ? Cause::disk : Cause::other;
     } catch (const Unwritten&) {
         return Cause::unwritten;
     } catch (...) {
@@ -44,7 +45,7 @@ Options options_for(const Program& program, const Machine& machine) {
 }  // namespace
 
 Player::Player(const Program& program, const Machine& machine, std::atomic<std::size_t>& position, Record& record,
-               Tracked::Census& census)
+               Tracked::Census& census, Files& files)
     : program_{program},
       machine_{machine},
       position_{position},
@@ -60,11 +61,17 @@ Player::Player(const Program& program, const Machine& machine, std::atomic<std::
     }
     if (program.has_buffers) {
         const auto gpu = machine.gpu.empty() ? std::nullopt : std::optional{engine_.device(machine.gpu)};
-        buffers_.emplace(engine_, program, gpu, census);
+        buffers_.emplace(engine_, program, gpu, census, files);
     }
 }
 
-Player::~Player() { engine_.shutdown(std::chrono::duration<double>::max()); }  // Bodies use the other members.
+Player::~Player() {
+    engine_.shutdown(std::chrono::duration<double>::max());  // Bodies use the other members.
+    if (buffers_) {
+        record_.disk_reads = buffers_->disk_counts().reads();
+        record_.disk_writes = buffers_->disk_counts().writes();
+    }
+}
 
 void Player::play() {
     const std::size_t count = program_.steps.size();
@@ -216,7 +223,7 @@ Observation Player::act(const Step& step) {
             }
             break;
         case Action::renew_buffer:
-            buffers_->renew(step.target.buffer, step.has(zeros));
+            buffers_->renew(step);
             break;
         case Action::rewrap:
             buffers_->rewrap(step.target.buffer);
@@ -236,7 +243,14 @@ Record play(const Program& program, const Machine& machine, std::atomic<std::siz
                   .effects = std::vector<Effect>(program.racing ? program.steps.size() : 0),
                   .faults = detail::resolve_options(options_for(program, machine)).faults};
     Tracked::Census census{0};
-    Player{program, machine, position, record, census}.play();
+    Files files{machine.directory};
+    Player{program, machine, position, record, census, files}.play();
+    for (const CellFile& file : files.all) {
+        if (file.dropped_by != nullptr) {
+            record.seen[static_cast<std::size_t>(file.dropped_by - program.steps.data())] =
+                file.look_at({.count = cells_per_buffer});
+        }
+    }
     record.seen.back() = census.load(std::memory_order_relaxed) != 0 ? miscounted : record.seen.back();
     return record;
 }

@@ -14,6 +14,8 @@ struct Machine {
     int workers = 0;
     /// Such as `cuda:0`. Empty: none.
     std::string gpu{};
+    /// Where programs spill. `run_trial` makes a directory in it, or if it is empty, in the temporary directory.
+    std::string directory{};
     /// Called in each body. Through it, tests plant the faults that `stress` must find.
     std::function<void(const Step&)> in_body{};
 };

@@ -25,7 +25,7 @@ class Player {
 public:
     /// `census` counts the values of its objects.
     Player(const Program& program, const Machine& machine, std::atomic<std::size_t>& position, Record& record,
-           Tracked::Census& census);
+           Tracked::Census& census, Files& files);
     Player(const Player&) = delete;
     Player& operator=(const Player&) = delete;
     ~Player();

@@ -15,6 +15,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstdint>
 #include <rwflow/options.hpp>
 #include <rwflow/var.hpp>
@@ -37,7 +38,7 @@ inline constexpr unsigned array_count = 2;  // In a program that wraps, so many 
 inline constexpr unsigned object_count = 3;
 /// The bytes of one cell are always used together. In some programs a cell is one byte.
 inline constexpr unsigned cells_per_buffer = 64;
-inline constexpr unsigned max_cell_bytes = 64;
+inline constexpr unsigned max_cell_bytes = 64;  // In a program with objects.
 inline constexpr unsigned second_wrap_first_cell = 8;
 
 inline std::string name_of_buffer(unsigned buffer) {
@@ -110,7 +111,7 @@ enum class Action : std::uint8_t {
     cancel,       // From outside, and so only in a racing program.
     clear_error,  // Of its target, or else its first touch.
     clear_every_error,
-    renew_buffer,  // Drop the target's buffer or object, and make another.
+    renew_buffer,  // Drop the target's buffer or object, and make another. It sees what a dropped file has in the end.
     rewrap,        // Drop every wrap of the target's array, wrap it again, and clear its errors.
     host_read,
     on_ready,
@@ -192,6 +193,11 @@ struct Program {
     bool has_reductions = false;
     unsigned cell_bytes = 1;
     bool budgeted = false;  // Every memory space has just the room that the serial run needs.
+    /// Instead, the host spills, and every memory space has room for the largest operation and `spare_cells`.
+    bool spills = false;
+    unsigned spare_cells = 0;
+    bool has_files = false;
+    bool packs = false;  // Its only boxes are those of grids, which take no room for their gaps.
     bool pooled = true;
     std::size_t max_pending_ops = 8192;
     int blocking_threads = 4;
@@ -200,6 +206,26 @@ struct Program {
 
     [[nodiscard]] unsigned variable_of_group(unsigned group) const noexcept { return variables + group - 1; }
     [[nodiscard]] bool is_array(unsigned buffer) const noexcept { return wraps && buffer < array_count; }
+    [[nodiscard]] bool is_file(unsigned buffer) const noexcept { return has_files && (buffer == 2 || buffer == 5); }
+    /// The most cells that an operation of the step needs in one place. A device holds a wrap whole.
+    [[nodiscard]] unsigned room_for(const Step& step, bool on_host) const noexcept {
+        const auto cells_of = [&](const Patch& patch) {
+            if (!on_host && step.has(on_device) && patch.count != 0 && is_array(patch.buffer)) {
+                return cells_per_buffer;
+            }
+            return patch.count == 0 || packs ? static_cast<unsigned>(std::popcount(patch.cells())) : patch.span();
+        };
+        const bool moves_data =
+            step.action == Action::push || step.action == Action::host_read || step.action == Action::host_write;
+        return moves_data ? cells_of(step.source) + cells_of(step.target) * (step.has(reduces) ? 2 : 1) : 0;
+    }
+    [[nodiscard]] unsigned cells_in_budget(bool on_host) const noexcept {
+        unsigned largest = 1;
+        for (const Step& step : steps) {
+            largest = std::max(largest, room_for(step, on_host));
+        }
+        return largest + spare_cells;
+    }
     [[nodiscard]] bool is_spawned(std::size_t at) const noexcept {
         return at != 0 && at < steps.size() && steps[at - 1].has(spawns) && steps[at].action == Action::push;
     }
@@ -224,6 +250,8 @@ struct alignas(detail::cache_line_bytes) Value {
     std::uint64_t bits = 0;
 };
 
+inline std::uint8_t first_value_in_file(unsigned cell) noexcept { return static_cast<std::uint8_t>(3 * cell + 1); }
+
 inline bool sees(AccessMode mode) noexcept { return mode == AccessMode::read || mode == AccessMode::write; }
 
 inline std::uint64_t written(AccessMode mode, std::uint64_t before, std::uint64_t hash, unsigned index) noexcept {
@@ -235,6 +263,17 @@ inline std::uint64_t hash_variables(const Step& step, std::uint64_t hash, const 
         const std::uint64_t bits = values[touch.variable].bits;
         hash = fold(hash, sees(touch.mode) ? bits : 0);
     }
+    return hash;
+}
+
+/// `first` is the patch's first cell, in which every byte is under `mask`. A cell whose bytes differ counts as a value
+/// that no byte has.
+inline std::uint64_t hash_cells(const Patch& patch, const std::uint8_t* first, std::size_t cell_bytes,
+                                std::uint8_t mask, std::uint64_t hash) noexcept {
+    patch.for_each_cell([&](unsigned offset) {
+        const std::uint8_t* cell = first + offset * cell_bytes;
+        hash = fold(hash, std::equal(cell + 1, cell + cell_bytes, cell) ? *cell ^ mask : 256);
+    });
     return hash;
 }
 

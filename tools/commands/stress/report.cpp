@@ -9,7 +9,7 @@ namespace {
 using cli::concat;
 using cli::Json;
 
-constexpr std::array<std::pair<const char*, std::uint64_t Coverage::*>, 19> counts{
+constexpr std::array<std::pair<const char*, std::uint64_t Coverage::*>, 24> counts{
     {{"ran", &Coverage::ran},
      {"skipped", &Coverage::skipped},
      {"failed", &Coverage::failed},
@@ -28,11 +28,16 @@ constexpr std::array<std::pair<const char*, std::uint64_t Coverage::*>, 19> coun
      {"reductions", &Coverage::reductions},
      {"launches", &Coverage::launches},
      {"racing", &Coverage::racing},
+     {"spilling", &Coverage::spilling},
+     {"on_files", &Coverage::on_files},
+     {"disk_transfers", &Coverage::disk_transfers},
+     {"disk_faults", &Coverage::disk_faults},
+     {"failed_by_disk", &Coverage::failed_by_disk},
      {"waits", &Coverage::waits}}};
 
 template <class Value>
 std::string row(const char* label, const Value& value) {
-    return concat(std::left, std::setw(16), label, value, "\n");
+    return concat(std::left, std::setw(18), label, value, "\n");
 }
 
 void add_finding(cli::Result& result, const Campaign& campaign, const Finding& finding) {
@@ -63,7 +68,9 @@ void add_finding(cli::Result& result, const Campaign& campaign, const Finding& f
 std::string options_of(const Campaign& campaign) {
     const Machine& machine = campaign.machine;
     return concat("--seed ", campaign.seed, campaign.dense ? " --dense" : "", " --workers ", machine.workers,
-                  machine.gpu.empty() ? "" : " --device " + machine.gpu);
+                  machine.gpu.empty() ? "" : " --device " + machine.gpu,
+                  machine.directory.empty() ? "" : " --spill " + machine.directory,
+                  campaign.spilling == Spilling::all_briefly ? " --disk-faults" : "");
 }
 
 cli::Result report(const Campaign& campaign, const Summary& summary) {

@@ -29,6 +29,8 @@ struct Shrinker {
         attempt(best.faults.throws > 0, [](Program& program) { program.faults = {}; });
         attempt(best.pushers > 1, [](Program& program) { program.pushers = 1; });
         attempt(best.budgeted, [](Program& program) { program.budgeted = false; });
+        attempt(best.has_files, [](Program& program) { program.has_files = false; });
+        attempt(best.spills && !best.has_files, [](Program& program) { program.spills = false; });
         attempt(!best.pooled, [](Program& program) { program.pooled = true; });
         attempt(best.max_pending_ops != plain.max_pending_ops,
                 [&](Program& program) { program.max_pending_ops = plain.max_pending_ops; });

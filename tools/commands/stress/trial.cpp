@@ -3,6 +3,8 @@
 #include <future>
 #include <thread>
 
+#include "tools/commands/stress/scratch.hpp"
+
 namespace rwflow::stress {
 
 Verdict run_trial(const std::shared_ptr<const Program>& program, const Machine& machine,
@@ -11,7 +13,12 @@ Verdict run_trial(const std::shared_ptr<const Program>& program, const Machine& 
         std::atomic<std::size_t> step{0};
     };
     const auto position = std::make_shared<Position>();
-    std::packaged_task task{[program, machine, position] { return play(*program, machine, position->step); }};
+    std::optional<Scratch> scratch;
+    Machine own = machine;
+    if (program->spills) {
+        own.directory = scratch.emplace(machine.directory).path();
+    }
+    std::packaged_task task{[program, own, position] { return play(*program, own, position->step); }};
     std::future<Record> record = task.get_future();
     std::thread player{std::move(task)};
 
@@ -26,6 +33,9 @@ Verdict run_trial(const std::shared_ptr<const Program>& program, const Machine& 
     }
     player.join();
     Verdict verdict{.record = record.get()};
+    if (scratch && scratch->has_leftovers()) {
+        verdict.record.seen.back() = littered;
+    }
     if (const auto mismatch = compare_with_model(*program, verdict.record, coverage)) {
         verdict.kind = Verdict::Kind::mismatch;
         verdict.mismatch = *mismatch;
