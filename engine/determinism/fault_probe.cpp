@@ -2,10 +2,15 @@
 
 #include <thread>
 
+#include "engine/base/write_back.hpp"
+
 namespace rwflow::detail {
 
 void FaultProbe::will_push(Operation& operation, const Operation* pusher, Records& records) {
     Extras& more = records.extras(operation);
+    if (operation.name() == write_back_name) {
+        return;
+    }
     more.site = (pusher != nullptr ? pusher->extras->site : outside_site_).next();
     if (!operation.has(observer)) {  // That is a wait.
         more.faults = draw_faults(faults_, more.site.place, operation.name());

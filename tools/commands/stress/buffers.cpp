@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "engine/base/write_back.hpp"
 #include "engine/cuda/runtime.hpp"
 #include "storage/core/storage_core.hpp"
 
@@ -164,7 +165,7 @@ void Buffers::wait_despite_disk(const Patch& patch) {
             storage.wait(select(patch).access<Byte>(detail::here()));
             return;
         } catch (const OpError& error) {
-            if (error.operation() != "write back" || !is_injected(error)) {
+            if (error.operation() != detail::write_back_name || !is_injected(error)) {
                 throw;
             }
         }
