@@ -5,6 +5,7 @@
 #include "tests/unit/scoped_state.hpp"
 #include "tools/commands/stress/generator.hpp"
 #include "tools/commands/stress/report.hpp"
+#include "tools/commands/stress/scratch.hpp"
 
 namespace rwflow::test {
 namespace {
@@ -78,6 +79,56 @@ TEST_CASE("a long program equals the model", "[programs]") {
     CHECK(summary.coverage.ran > summary.operations / 2);
 }
 
+TEST_CASE("programs that spill equal the model", "[programs]") {
+    const ScopedVariable schedule{"RWFLOW_SCHEDULE", GENERATE("threaded", "seed:1")};
+    run_clean(
+        {.seed = random_seed(), .spilling = stress::Spilling::all, .operations = 2500, .machine = {.workers = 3}});
+}
+
+TEST_CASE("a fault at any read or write of the disk fails one operation at most, and loses nothing", "[programs]") {
+    constexpr auto briefly = stress::Spilling::all_briefly;
+    Campaign campaign{.spilling = briefly, .operations = 40, .machine = {.workers = 2}};
+    for (;; ++campaign.first_program) {
+        const Program program = stress::generate(1, campaign.first_program, true, 40, briefly).program;
+        if (program.has_files && program.spare_cells == 0 && !program.racing) {
+            break;
+        }
+    }
+    CHECK(run_clean(campaign).coverage.failed_by_disk > 10);
+}
+
+TEST_CASE("the model excuses a DiskError only for a fault that has struck", "[findings]") {
+    Program program{
+        .variables = 1, .has_buffers = true, .spills = true, .has_files = true, .faults = {.read_error = 1}};
+    for (std::uint32_t id = 1; id <= 2; ++id) {
+        program.steps.push_back({.id = id, .touch_count = 1, .source = {.buffer = 2, .count = 8}});
+    }
+    const ScopedVariable schedule{"RWFLOW_SCHEDULE", "serial"};
+    const ScratchFolder folder;
+    std::atomic<std::size_t> position;
+    stress::Record record = stress::play(program, {.directory = folder.path()}, position);
+    REQUIRE(record.seen[0] == stress::nothing_seen);
+    REQUIRE_FALSE(compare(program, record));
+    SECTION("no read has failed") { record.disk_reads = 0; }
+    SECTION("a second operation has failed") {
+        record.seen[1] = stress::nothing_seen;
+        record.seen[2] = stress::Blame{1, stress::Cause::disk, 1}.observed(false);
+    }
+    CHECK(compare(program, record));
+}
+
+TEST_CASE("a file that is left behind or kept open is found", "[findings]") {
+    const stress::Scratch scratch{""};
+    CHECK_FALSE(scratch.has_leftovers());
+    std::ofstream file{scratch.path() + "/left"};
+    std::filesystem::remove(scratch.path() + "/left");
+    CHECK(scratch.has_leftovers());
+    file.close();
+    CHECK_FALSE(scratch.has_leftovers());
+    std::filesystem::create_directory(scratch.path() + "/left");
+    CHECK(scratch.has_leftovers());
+}
+
 TEST_CASE("the digest is the same on any workers and any schedule", "[digest]") {
     Campaign campaign{.seed = 7, .operations = 30'000};
     const auto run_on = [&](const char* schedule, int workers) {
@@ -101,11 +152,14 @@ TEST_CASE("the digest is the same on any workers and any schedule", "[digest]") 
     CHECK(held.skipped > campaign.operations / 100);
     CHECK(std::min({held.failed, held.cancelled, held.injected, held.nested, held.asynchronous, held.on_buffers,
                     held.on_devices, held.on_boxes, held.on_aliases, held.on_grids, held.on_objects, held.coroutines,
-                    held.forks, held.reductions, held.launches, held.racing, held.waits}) > 10);
+                    held.forks, held.reductions, held.launches, held.racing, held.spilling, held.disk_transfers,
+                    held.waits}) > 10);
 }
 
 TEST_CASE("the model checks every step", "[findings]") {
-    const auto has_all = [](const Program& each) { return !each.racing && each.has_buffers && each.faults.throws > 0; };
+    const auto has_all = [](const Program& each) {
+        return !each.racing && each.has_buffers && !each.spills && each.faults.throws > 0;
+    };
     const Program program = stress::generate(1, first_program_that(has_all), true, 200).program;
     stress::Record record = play(program);
     REQUIRE_FALSE(compare(program, record));

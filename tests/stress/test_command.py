@@ -7,6 +7,7 @@ import pty
 import resource
 import signal
 import subprocess
+import tempfile
 import unittest
 
 from program import ENVIRONMENT, PROGRAM, ProgramTest, rwflow
@@ -29,6 +30,13 @@ class Stress(ProgramTest):
         self.assertEqual(self.succeed(*SHORT, RWFLOW_FAULTS="off")["coverage"]["injected"], 0)
         result = self.succeed(*SHORT, RWFLOW_FAULTS="seed=2,throws=0.1,allocations=0.3,drops=0.5")
         self.assertGreater(result["coverage"]["injected"], 200)
+
+    def test_faults_of_the_disk_leave_nothing_in_the_directory(self) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            result = self.succeed("stress", "--spill", folder, "--disk-faults", "--ops", "20")
+            self.assertGreater(result["coverage"]["disk_faults"], 0)
+            self.assertEqual(os.listdir(folder), [])
+            self.assert_refused(["stress", "--spill", f"{folder}/none"], "none", "No such file", "--spill")
 
     def test_a_duration_ends_the_run(self) -> None:
         result = self.succeed("stress", "--duration", "300ms", "--dense")
