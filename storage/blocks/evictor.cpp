@@ -10,7 +10,7 @@ Evictor::Mobility Evictor::mobility(const Replica& replica) const noexcept {
     const bool is_copied = residency.transfers_in == mutex_.generation() &&
                            (replica.gpu != nullptr ? !residency.host.arrivals.empty()
                                                    : residency.transfers.load(std::memory_order_relaxed) != 0);
-    if (is_copied || mutex_.is_busy(residency)) {
+    if (is_copied || replica.copy_pins != 0 || mutex_.is_busy(residency)) {
         return Mobility::soon;
     }
     if (replica.buffer.unsized && residency.writing != 0) {  // A producer returns the old blocks itself.

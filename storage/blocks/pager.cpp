@@ -199,11 +199,8 @@ Pager::Prospect Pager::prospect_of(Budget& budget, const Request& wish) const no
         if (lacking_bytes > 0 && !is_needed_by(replica, wish)) {
             const Mobility mobility = evictor_.mobility(replica);
             const std::size_t size_bytes = replica.standing.resident_bytes;
-            // A pin that no operation holds is that of a copy.
-            const bool is_copied =
-                mobility == Mobility::soon || (mobility == Mobility::pinned && budget.future.holders().empty());
             lacking_bytes -= mobility == Mobility::now ? size_bytes : 0;
-            copied_bytes += is_copied ? size_bytes : 0;
+            copied_bytes += mobility == Mobility::soon ? size_bytes : 0;
             overwritten_bytes += mobility == Mobility::overwritten ? size_bytes : 0;
         }
         return lacking_bytes > 0;

@@ -238,10 +238,7 @@ void Future::recover_in_child() noexcept {
         }
     }
     for (const auto& [key, replica] : by_rank_) {
-        replica->pins = 0;  // The parent's copies never end either.
-    }
-    for (const auto& [seq, guard] : holders_) {
-        guard->for_each_replica([](Replica& replica) { replica.pins += replica.standing.resident ? 1 : 0; });
+        replica->copy_pins = 0;  // The parent's copies never end either.
     }
 }
 

@@ -83,16 +83,17 @@ struct Replica {
 
     Future* future = nullptr;  // Constant. Null if it is never evicted.
     Standing standing;
-    int pins = 0;  // The uses of operations and guards that count on the block.
+    int pins = 0;       // The uses of operations and guards that count on the block.
+    int copy_pins = 0;  // See `PinnedReplica`.
 };
 
 /// Keeps a replica from being evicted while a copy to it lets go of the lock.
 class PinnedReplica {
 public:
-    explicit PinnedReplica(Replica& replica) noexcept : replica_{replica} { ++replica_.pins; }
+    explicit PinnedReplica(Replica& replica) noexcept : replica_{replica} { ++replica_.copy_pins; }
     PinnedReplica(const PinnedReplica&) = delete;
     PinnedReplica& operator=(const PinnedReplica&) = delete;
-    ~PinnedReplica() { --replica_.pins; }
+    ~PinnedReplica() { --replica_.copy_pins; }
 
 private:
     Replica& replica_;
