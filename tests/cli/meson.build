@@ -9,6 +9,7 @@ cli_suites = {
   'run': 'cli',
   'run_augment': 'cli',
   'run_bad_input': ['cli', 'one-thread'],
+  'run_spill': 'cli',
   'run_trace': 'cli',
   'run_trace_bad_input': 'cli',
   'real_traces': 'data',

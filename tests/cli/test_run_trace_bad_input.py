@@ -75,9 +75,9 @@ class BadTraces(ProgramTest):
         for text in ["0", "-1", "much", "1.5", "1e3", "5X", "5MM", "5iB", "1025T", "nan", "M", "1,5G"]:
             self.assert_refused(["run", path, f"--budget={text}"], f'--budget is "{text}"', "512M")
 
-    def test_a_budget_without_a_trace(self) -> None:
-        for files in [[], [self.save(workflow(task("a")))]]:
-            self.assert_refused(["run", *files, "--budget=1G"], "--budget applies only to a PyTorch trace")
+    def test_a_budget_for_a_workflow_or_a_gpu(self) -> None:
+        for other in [self.save(workflow(task("a"))), "--device=cuda"]:
+            self.assert_refused(["run", other, "--budget=1G"], "--budget and --spill apply only to a PyTorch trace")
 
 
 if __name__ == "__main__":

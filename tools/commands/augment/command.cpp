@@ -78,7 +78,8 @@ void Workload::declare(cli::Arguments& arguments) {
 bool Workload::chosen(const std::optional<std::string>& file, bool other_options) const {
     if (file == "augment") {
         if (other_options) {
-            throw std::invalid_argument{"--time-scale, --budget and --size do not apply to augment. Leave them out."};
+            throw std::invalid_argument{
+                "--time-scale, --budget, --spill and --size do not apply to augment. Leave them out."};
         }
         return true;
     }

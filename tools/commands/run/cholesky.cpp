@@ -62,16 +62,19 @@ std::span<double> Cholesky::elements() const noexcept {
 }
 
 template <class Visit>
-void Cholesky::for_each_element(Visit visit) const {
+void Cholesky::for_each_element(const TileReader& reader, Visit visit) const {
     for (int row = 0; row < tiles_per_side_; ++row) {
         for (int column = 0; column <= row; ++column) {
-            double* elements = elements_of(tile_number(row, column)).data();
-            const int height = extent(row);
-            for (int j = 0; j < extent(column); ++j) {
-                for (int i = row == column ? j : 0; i < height; ++i) {
-                    visit(row * tile_size_ + i, column * tile_size_ + j, elements[j * tile_size_ + i]);
+            const auto visit_tile = [&](const double* elements) {
+                const int height = extent(row);
+                for (int j = 0; j < extent(column); ++j) {
+                    for (int i = row == column ? j : 0; i < height; ++i) {
+                        visit(row * tile_size_ + i, column * tile_size_ + j, elements[j * tile_size_ + i]);
+                    }
                 }
-            }
+            };
+            const Index tile = tile_number(row, column);
+            reader ? reader(tile, visit_tile) : visit_tile(elements_of(tile).data());
         }
     }
 }
@@ -106,17 +109,17 @@ Cholesky::Cholesky(int size, int tile_size, bool with_matrix)
     }
 }
 
-void Cholesky::reorder(Order order) {
+void Cholesky::reorder_in_blocks(int side) {
     steps_.clear();
-    for (int outer = 0; outer < tiles_per_side_; ++outer) {
-        for (int middle = outer; middle < tiles_per_side_; ++middle) {
-            if (order == Order::right_looking) {
-                for (int row = middle; row < tiles_per_side_; ++row) {
-                    steps_.push_back({.row = row, .column = middle, .k = outer});
-                }
-            } else {
-                for (int k = 0; k <= outer; ++k) {
-                    steps_.push_back({.row = middle, .column = outer, .k = k});
+    for (int left = 0; left < tiles_per_side_; left += side) {
+        const int right = std::min(left + side, tiles_per_side_);
+        for (int top = left; top < tiles_per_side_; top += side) {
+            const int bottom = std::min(top + side, tiles_per_side_);
+            for (int k = 0; k < right; ++k) {
+                for (int column = std::max(left, k); column < right; ++column) {
+                    for (int row = std::max(top, column); row < bottom; ++row) {
+                        steps_.push_back({.row = row, .column = column, .k = k});
+                    }
                 }
             }
         }
@@ -186,7 +189,7 @@ void Cholesky::perform(const Call& call, const double* left, const double* right
 double Cholesky::flop() const noexcept { return std::pow(size_, 3) / 3; }
 
 // Plain loops, so that a faulty OpenBLAS does not check itself.
-double Cholesky::residual() const {
+double Cholesky::residual(const TileReader& reader) const {
     const auto size = static_cast<std::size_t>(size_);
     std::vector<double> x(size);
     for (std::size_t i = 0; i < size; ++i) {
@@ -195,7 +198,7 @@ double Cholesky::residual() const {
     std::vector<double> row_norms(size);
     std::vector<double> difference(size);
     std::vector<double> transposed_l_x(size);
-    for_each_element([&](std::size_t i, std::size_t j, double l) {
+    for_each_element(reader, [&](std::size_t i, std::size_t j, double l) {
         const double a = element_of_a(i, j, size_);
         row_norms[i] += std::abs(a);
         difference[i] += a * x[j];
@@ -205,7 +208,7 @@ double Cholesky::residual() const {
         }
         transposed_l_x[j] += l * x[i];
     });
-    for_each_element([&](std::size_t i, std::size_t j, double l) { difference[i] -= l * transposed_l_x[j]; });
+    for_each_element(reader, [&](std::size_t i, std::size_t j, double l) { difference[i] -= l * transposed_l_x[j]; });
 
     const auto norm = [](const std::vector<double>& values) {
         double largest = 0;
@@ -222,9 +225,9 @@ double Cholesky::residual_limit() const noexcept {
     return margin * size_ * std::numeric_limits<double>::epsilon();
 }
 
-std::uint64_t Cholesky::digest() const {
+std::uint64_t Cholesky::digest(const TileReader& reader) const {
     std::uint64_t digest = 0;
-    for_each_element([&](std::size_t i, std::size_t j, double l) {
+    for_each_element(reader, [&](std::size_t i, std::size_t j, double l) {
         digest += fold(i * size_ + j, std::bit_cast<std::uint64_t>(l));
     });
     return digest;

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstdlib>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -43,7 +44,9 @@ public:
     Cholesky(int size, int tile_size, bool with_matrix = true);
 
     /// Numbers the tasks afresh.
-    void reorder(Order order);
+    void reorder(Order order) { reorder_in_blocks(order == Order::left_looking ? 1 : tiles_per_side_); }
+    /// Left-looking among square blocks of that many tiles a side, and right-looking inside each.
+    void reorder_in_blocks(int side);
     [[nodiscard]] Index task_count() const noexcept { return static_cast<Index>(steps_.size()); }
 
     /// One task for each kernel call, in the order of the plain loop. The files are the tiles, and a
@@ -65,13 +68,16 @@ public:
     /// Of all tiles.
     [[nodiscard]] std::span<double> elements() const noexcept;
 
+    /// Calls `visit` with the elements of a tile that is kept elsewhere.
+    using TileReader = std::function<void(Index tile, const std::function<void(const double* elements)>& visit)>;
+
     [[nodiscard]] double flop() const noexcept;
     /// ‖Ax − L Lᵀx‖ / (‖A‖ ‖x‖) in the maximum norm, for a pseudo-random x. It takes quadratic time.
-    [[nodiscard]] double residual() const;
+    [[nodiscard]] double residual(const TileReader& reader = {}) const;
     /// A correct factor's residual is below this.
     [[nodiscard]] double residual_limit() const noexcept;
     /// A checksum of every bit of L.
-    [[nodiscard]] std::uint64_t digest() const;
+    [[nodiscard]] std::uint64_t digest(const TileReader& reader = {}) const;
 
     /// Such as "OpenBLAS 0.3.21".
     static std::string library_version();
@@ -92,7 +98,7 @@ private:
     [[nodiscard]] int extent(int tile_index) const noexcept;
     /// Calls `visit(i, j, element)` for the lower triangle.
     template <class Visit>
-    void for_each_element(Visit visit) const;
+    void for_each_element(const TileReader& reader, Visit visit) const;
 
     int size_;
     int tile_size_;

@@ -2,9 +2,11 @@
 #include <algorithm>
 #include <iomanip>
 #include <iostream>
+#include <memory>
 #include <optional>
 #include <rwflow/library_threads.hpp>
 #include <stdexcept>
+#include <system_error>
 #include <utility>
 
 #include "engine/base/cpu_grant.hpp"
@@ -21,6 +23,7 @@
 #include "tools/commands/run/lifetimes.hpp"
 #include "tools/commands/run/recording.hpp"
 #include "tools/commands/run/report.hpp"
+#include "tools/commands/run/stored_cholesky.hpp"
 
 namespace rwflow::workloads {
 namespace {
@@ -33,7 +36,8 @@ constexpr int default_matrix_size = 6144;
 constexpr int max_matrix_size = 32768;
 // Large enough for OpenBLAS to near its peak, and small enough to feed dozens of workers at the default size.
 constexpr int tile_size = 256;
-constexpr const char* misplaced_budget = "--budget applies only to a PyTorch trace. Give one as FILE, or leave it out.";
+constexpr const char* misplaced_budget =
+    "--budget and --spill apply only to a PyTorch trace, and to the Cholesky on the CPU. Leave them out.";
 
 double default_time_scale(const Analysis& analysis, int workers) {
     const auto granted = static_cast<int>(detail::place_workers(0, Pinning::none).workers.size());
@@ -41,43 +45,77 @@ double default_time_scale(const Analysis& analysis, int workers) {
     return bound_seconds > default_run_seconds ? default_run_seconds / bound_seconds : 1.0;
 }
 
-struct FileOptions {
+struct RunOptions {
     Options engine;
     std::optional<double> time_scale;
     std::optional<std::uint64_t> budget_bytes;
+    std::optional<std::string> spill_directory;
+
+    [[nodiscard]] std::uint64_t usable_bytes() const {
+        return std::min<std::uint64_t>(budget_bytes.value_or(UINT64_MAX), detail::granted_memory_bytes());
+    }
 };
 
 std::string source(const std::string& path) { return path == "-" ? "from stdin" : detail::quote(path); }
 
-/// Runs a trace's plan on buffers. `memory` brings the budget, and takes the figures.
+std::unique_ptr<Storage> storage_for(Engine& engine, const RunOptions& options, std::uint64_t largest_op_bytes) {
+    if (!options.spill_directory) {
+        return std::make_unique<Storage>(engine, StorageOptions{.budget_bytes = options.usable_bytes()});
+    }
+    if (options.usable_bytes() < largest_op_bytes) {
+        throw std::invalid_argument{concat("the largest operation needs ", largest_op_bytes, " bytes at once, and ",
+                                           options.usable_bytes() < options.budget_bytes
+                                               ? "this machine has less for the process."
+                                               : "--budget is less. Give at least that much.")};
+    }
+    try {
+        return std::make_unique<Storage>(engine, StorageOptions{.budget_bytes = options.usable_bytes(),
+                                                                .spill_directory = *options.spill_directory});
+    } catch (const std::system_error& error) {
+        throw std::invalid_argument{concat("--spill: ", error.what())};
+    }
+}
+
+struct TraceFigures {
+    MemoryUse memory;
+    DiskUse disk;
+};
+
+/// Runs a trace's plan on buffers.
 Execution execute_trace(const std::string& path, Engine& engine, const Plan& plan, const std::vector<Index>& ranking,
-                        const std::function<void(Index)>& work, MemoryUse& memory) {
+                        const std::function<void(Index)>& work, const RunOptions& options, TraceFigures& figures) {
     const Peak minimum = serial_peak(plan);
     const auto need = [&] {
         return concat("its buffers need ", minimum.size_bytes, " bytes at once, during ",
                       detail::quote(plan.ops[minimum.op].name));
     };
     const std::uint64_t machine_bytes = detail::granted_memory_bytes();
-    if (minimum.size_bytes > machine_bytes) {
+    if (!options.spill_directory && minimum.size_bytes > machine_bytes) {
         throw std::invalid_argument{concat("cannot run the trace ", source(path), ": ", need(),
-                                           ", and this machine has ", machine_bytes, " for the process")};
+                                           ", and this machine has ", machine_bytes,
+                                           " for the process. Give --budget and --spill.")};
     }
-    const std::uint64_t budget_bytes = std::min(memory.budget_bytes.value_or(machine_bytes), machine_bytes);
-    Storage storage{engine, {.budget_bytes = budget_bytes}};
+    const Demand demand = demand_of(plan);
+    const std::unique_ptr<Storage> storage = storage_for(engine, options, demand.largest_operation_bytes());
     try {
-        Execution execution = execute(engine, storage, plan, ranking, work);
-        memory = {plan.variables.size(), minimum.size_bytes, storage.statistics().peak_live_bytes, memory.budget_bytes};
+        const DiskMeter meter;
+        // Priorities would lead away from the trace's order, in which a buffer is used soon after it is made.
+        Execution execution =
+            execute(engine, *storage, plan, options.spill_directory ? std::vector<Index>{} : ranking, work);
+        figures = {
+            {plan.variables.size(), minimum.size_bytes, storage->statistics().peak_live_bytes, options.budget_bytes},
+            meter.read(*storage, demand.under(options.usable_bytes()).loaded_bytes)};
         return execution;
     } catch (const OpError& error) {
-        if (budget_bytes >= minimum.size_bytes) {
+        if (options.spill_directory || options.usable_bytes() >= minimum.size_bytes) {
             throw;
         }
-        throw std::runtime_error{
-            concat(error.what(), "\n  --budget is below the serial minimum of this trace: ", need(), '.')};
+        throw std::runtime_error{concat(error.what(), "\n  --budget is below the serial minimum of this trace: ",
+                                        need(), ". Raise it, or give --spill DIR.")};
     }
 }
 
-cli::Result run_file(const std::string& path, const FileOptions& options) {
+cli::Result run_file(const std::string& path, const RunOptions& options) {
     stop_openblas_threads();
     const Recording recording = load_recording(path);
     const Plan& plan = recording.plan;
@@ -89,16 +127,16 @@ cli::Result run_file(const std::string& path, const FileOptions& options) {
     }
     const Analysis analysis = analyse(plan.predecessors, plan.seconds);
     Options engine_options = options_for(plan, options.engine);
-    if (options.budget_bytes && *options.budget_bytes < serial_peak(plan).size_bytes) {
+    if (options.budget_bytes && !options.spill_directory && *options.budget_bytes < serial_peak(plan).size_bytes) {
         // Workers may or may not find another order that fits. In this one, the outcome does not depend on them.
         engine_options.schedule = Schedule::serial;
     }
     Engine engine{engine_options};
     const double scale = options.time_scale ? *options.time_scale : default_time_scale(analysis, engine.workers());
     const auto work = [&](Index op) { compute_for(plan.seconds[op] * scale); };
-    MemoryUse memory{.budget_bytes = options.budget_bytes};
+    TraceFigures figures;
     const Execution execution = recording.trace_schema
-                                    ? execute_trace(path, engine, plan, analysis.ranking, work, memory)
+                                    ? execute_trace(path, engine, plan, analysis.ranking, work, options, figures)
                                     : execute(engine, plan, analysis.ranking, work);
 
     cli::Result result = report(plan, plan.seconds, analysis, scale, execution);
@@ -106,12 +144,24 @@ cli::Result run_file(const std::string& path, const FileOptions& options) {
         result.text = concat("PyTorch trace ", source(path), ", schema ", *recording.trace_schema,
                              ", with estimated times\n", result.text);
         result.json.insert(result.json.end(), {{"workload", "pytorch"}, {"schema", *recording.trace_schema}});
-        add_memory(result, memory);
+        add_memory(result, figures.memory);
+        add_disk_use(result, figures.disk);
     } else {
         result.text = concat("Workflow ", source(path), '\n', result.text);
         result.json.emplace_back("workload", "wfformat");
     }
     return result;
+}
+
+/// Empty if every worker may call OpenBLAS at once.
+Resource blas_limit(Engine& engine, const std::vector<LibraryReport>& libraries) {
+    for (const LibraryReport& library : libraries) {
+        const int limit = library.max_concurrent_calls;
+        if (library.kind == LibraryKind::openblas && limit > 0 && limit < engine.workers()) {
+            return engine.resource(limit, "blas");
+        }
+    }
+    return {};
 }
 
 Execution factor(Cholesky& cholesky, const Plan& plan, const Options& chosen) {
@@ -120,13 +170,7 @@ Execution factor(Cholesky& cholesky, const Plan& plan, const Options& chosen) {
     stop_openblas_threads();
     ranks::Ranks* const ranks = ranks::Ranks::current;
     Engine engine = ranks != nullptr ? ranks->engine(options) : Engine{options};
-    Resource blas;
-    for (const LibraryReport& library : libraries) {
-        const int limit = library.max_concurrent_calls;
-        if (library.kind == LibraryKind::openblas && limit > 0 && limit < engine.workers()) {
-            blas = engine.resource(limit, "blas");
-        }
-    }
+    const Resource blas = blas_limit(engine, libraries);
     if (ranks != nullptr) {
         return ranks->factor(engine, cholesky, plan, {blas});
     }
@@ -136,9 +180,9 @@ Execution factor(Cholesky& cholesky, const Plan& plan, const Options& chosen) {
 
 /// Extends the report of a run by the speed, which `how` explains, and by the check of the factor.
 void add_factor(cli::Result& result, const Cholesky& cholesky, int size, const Execution& execution,
-                const std::string& how, const char* advice) {
+                const std::string& how, const char* advice, const Cholesky::TileReader& reader = {}) {
     const double gflops = cholesky.flop() / execution.makespan_seconds * 1e-9;
-    const double residual = cholesky.residual();
+    const double residual = cholesky.residual(reader);
     const double limit = cholesky.residual_limit();
     result.text = concat("Cholesky factorisation of a ", size, " x ", size, " matrix, in tiles of ", tile_size, " x ",
                          tile_size, '\n', result.text,
@@ -151,11 +195,21 @@ void add_factor(cli::Result& result, const Cholesky& cholesky, int size, const E
                         {"gflops", gflops},
                         {"residual", residual},
                         {"residual_limit", limit},
-                        {"factor_digest", concat(std::hex, std::setfill('0'), std::setw(16), cholesky.digest())},
+                        {"factor_digest", concat(std::hex, std::setfill('0'), std::setw(16), cholesky.digest(reader))},
                         {"openblas_kernels", Cholesky::kernel_family()}});
     if (result.failure.empty() && residual > limit) {
         result.failure = concat("the factor is wrong: its residual is ", residual, ", above ", limit, ". ", advice);
     }
+}
+
+cli::Result report_on_cpu(const Cholesky& cholesky, int size, const Plan& plan, const Execution& execution,
+                          const Cholesky::TileReader& reader = {}) {
+    cli::Result result =
+        report(plan, execution.op_seconds, analyse(plan.predecessors, execution.op_seconds), 1.0, execution);
+    add_factor(result, cholesky, size, execution, concat("OpenBLAS's ", Cholesky::kernel_family(), " kernels"),
+               "Check OpenBLAS: its serial build is not safe on several workers.", reader);
+    result.json.emplace_back("device", "cpu");
+    return result;
 }
 
 cli::Result run_cholesky(int size, const Options& chosen) {
@@ -163,14 +217,26 @@ cli::Result run_cholesky(int size, const Options& chosen) {
     Cholesky cholesky{size, tile_size, reports};
     const Plan plan = make_plan(cholesky.workflow());
     const Execution execution = factor(cholesky, plan, chosen);
-    if (!reports) {
-        return {};
+    return reports ? report_on_cpu(cholesky, size, plan, execution) : cli::Result{};
+}
+
+cli::Result run_cholesky_in_budget(int size, const RunOptions& chosen) {
+    Cholesky cholesky{size, tile_size, /*with_matrix=*/false};
+    StoredCholesky stored{cholesky, chosen.usable_bytes()};
+    if (!chosen.spill_directory && chosen.usable_bytes() < stored.matrix_bytes()) {
+        throw std::invalid_argument{concat("the matrix takes ", stored.matrix_bytes(), " bytes, and there is room for ",
+                                           chosen.usable_bytes(), ". Raise --budget, or give --spill DIR.")};
     }
-    cli::Result result =
-        report(plan, execution.op_seconds, analyse(plan.predecessors, execution.op_seconds), 1.0, execution);
-    add_factor(result, cholesky, size, execution, concat("OpenBLAS's ", Cholesky::kernel_family(), " kernels"),
-               "Check OpenBLAS: its serial build is not safe on several workers.");
-    result.json.emplace_back("device", "cpu");
+    Options options = options_for(stored.plan(), chosen.engine);
+    const std::vector<LibraryReport> libraries = limit_library_threads(options);
+    stop_openblas_threads();
+    Engine engine{options};
+    const std::unique_ptr<Storage> storage = storage_for(engine, chosen, stored.largest_operation_bytes());
+    const Execution execution = stored.factor(engine, *storage, {blas_limit(engine, libraries)});
+    cli::Result result = report_on_cpu(cholesky, size, stored.plan(), execution, stored.reader(*storage));
+    add_memory(result, {cholesky.tile_count(), stored.matrix_bytes(), storage->statistics().peak_live_bytes,
+                        chosen.budget_bytes});
+    add_disk_use(result, stored.disk_use());
     return result;
 }
 
@@ -214,10 +280,12 @@ public:
                          "With FILE: each operation computes for X times its recorded or estimated time; 0 is no work "
                          "(default: a run of about 3 seconds)",
                          options_.time_scale, 0, max_time_scale);
-        arguments.bytes(
-            "--budget",
-            "With a trace: the most memory that its buffers hold at once, such as 512M (default: the machine's)",
-            options_.budget_bytes);
+        arguments.bytes("--budget",
+                        "With a trace, or without FILE: the most memory that the buffers hold at once, such as 512M "
+                        "(default: the machine's)",
+                        options_.budget_bytes);
+        arguments.text("--spill", "DIR", "With --budget: the directory for the data that does not fit",
+                       options_.spill_directory);
         arguments.integer("--size", "N",
                           concat("Without FILE: rows of the matrix (default: ", default_matrix_size, ")"), size_, 1,
                           max_matrix_size);
@@ -231,7 +299,11 @@ public:
         if (file_ || gpu_index >= 0) {
             ranks::require_one_rank(file_ ? "a workload other than the Cholesky" : "the Cholesky on a GPU");
         }
-        if (augment_.chosen(file_, options_.time_scale || options_.budget_bytes || size_ != 0)) {
+        const bool limits_memory = options_.budget_bytes || options_.spill_directory;
+        if (limits_memory) {
+            ranks::require_one_rank("the Cholesky under a budget");
+        }
+        if (augment_.chosen(file_, options_.time_scale || limits_memory || size_ != 0)) {
             return augment_.run(options_.engine, device_.value_or("cpu"));
         }
         if (file_ && gpu_index >= 0) {
@@ -245,13 +317,22 @@ public:
             throw std::invalid_argument{
                 "--time-scale applies only to a recorded workflow. Give a FILE, or leave it out."};
         }
-        if (!file_ && options_.budget_bytes) {
+        if (gpu_index >= 0 && limits_memory) {
             throw std::invalid_argument{misplaced_budget};
+        }
+        if (options_.spill_directory && options_.spill_directory->empty()) {
+            throw std::invalid_argument{"--spill needs the name of a directory, such as /var/tmp"};
+        }
+        if (options_.spill_directory && !options_.budget_bytes) {
+            throw std::invalid_argument{"--spill takes what does not fit the budget. Give one, as in --budget 512M."};
         }
         if (file_) {
             return run_file(*file_, options_);
         }
         const int size = size_ != 0 ? size_ : default_matrix_size;
+        if (limits_memory) {
+            return run_cholesky_in_budget(size, options_);
+        }
         return gpu_index >= 0 ? run_cholesky_on_gpu(size, options_.engine, gpu_index)
                               : run_cholesky(size, options_.engine);
     }
@@ -259,7 +340,7 @@ public:
 private:
     std::optional<std::string> file_;
     std::optional<std::string> device_;
-    FileOptions options_;
+    RunOptions options_;
     int size_ = 0;
     augment::Workload augment_;
 };
@@ -271,6 +352,7 @@ const cli::Registration run_command{"run",
                                     "rwflow run montage.json --workers 4 --trace montage.pftrace\n"
                                     "rwflow run montage.json.gz --time-scale 0.001 --json\n"
                                     "rwflow run resnet_et.json.gz --budget 3G\n"
+                                    "rwflow run --size 16384 --budget 256M --spill /var/tmp\n"
                                     "rwflow run augment photos --save sample.jpg",
                                     cli::make<RunCommand>};
 

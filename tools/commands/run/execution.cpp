@@ -27,10 +27,10 @@ struct alignas(64) Tally {
 
 class Run {
 public:
-    Run(Engine& engine, const Plan& plan, const std::function<void(Index)>& work)
+    Run(Engine& engine, const Plan& plan, std::function<void(Index)> work = {})
         : engine_{engine},
           plan_{plan},
-          work_{work},
+          work_{std::move(work)},
           checksums_{plan},
           op_seconds_(plan.ops.size()),
           tallies_(static_cast<std::size_t>(engine.workers())),
@@ -56,7 +56,8 @@ public:
                 accesses.push_back(overwrite(variables[variable]));  // With a `read`, it counts as `write` (rule 3).
             }
             options.name = plan_.ops[op].name;
-            engine_.push([this, op](Context& context) { perform(op, context.worker()); }, accesses, options);
+            engine_.push([this, op](Context& context) { perform_with(op, context.worker(), work_); }, accesses,
+                         options);
             --options.priority;
             show_progress();  // The serial executor works inside `push`.
         }
@@ -85,6 +86,26 @@ public:
                     }
                 }
             }
+            show_progress();
+        }
+    }
+
+    void push_on(Storage& storage, const std::vector<Buffer<double>>& tiles, const TileWork& work,
+                 const ResourceList& resources) {
+        std::vector<decltype(read(tiles[0]))> reads;
+        for (Index op = 0; op < plan_.ops.size(); ++op) {
+            const PlannedOp& planned = plan_.ops[op];
+            reads.clear();
+            for (const Index tile : planned.reads) {
+                if (!planned.writes_to(tile)) {
+                    reads.push_back(read(tiles[tile]));
+                }
+            }
+            const auto body = [this, op, &work](Context& context, const std::vector<View<const double>>& inputs,
+                                                View<double> target) {
+                perform_with(op, context.worker(), [&](Index) { work(op, inputs, target); });
+            };
+            storage.push({.name = planned.name, .resources = resources}, body, reads, write(tiles[planned.writes[0]]));
             show_progress();
         }
     }
@@ -123,10 +144,11 @@ private:
         return execution;
     }
 
-    void perform(Index op, int worker) {
+    template <class Work>
+    void perform_with(Index op, int worker, const Work& work) {
         const Clock::time_point start = Clock::now();
         checksums_.begin(op);
-        work_(op);
+        work(op);
         checksums_.end(op);
         count(op, worker, seconds_since(start), 0);
     }
@@ -163,7 +185,7 @@ private:
 
     Engine& engine_;
     const Plan& plan_;
-    const std::function<void(Index)>& work_;
+    std::function<void(Index)> work_;
     Checksums checksums_;
     std::vector<double> op_seconds_;
     std::vector<Tally> tallies_;
@@ -212,6 +234,12 @@ Execution execute(Engine& engine, Storage& storage, const Plan& plan, const std:
     }
     Run run{engine, plan, work};
     return run.time([&] { run.push_on(storage, std::move(buffers), ranking); });
+}
+
+Execution execute_on_tiles(Engine& engine, Storage& storage, const Plan& plan, const std::vector<Buffer<double>>& tiles,
+                           const TileWork& work, const ResourceList& resources) {
+    Run run{engine, plan};
+    return run.time([&] { run.push_on(storage, tiles, work, resources); });
 }
 
 }  // namespace rwflow::workloads

@@ -37,9 +37,17 @@ Execution execute(Engine& engine, const Plan& plan, const std::vector<Index>& ra
                   const std::function<void(Index op)>& work, const ResourceList& resources = {});
 
 /// The same on buffers, for a plan with sizes. It pushes in serial order, which is the one that a budget is sure
-/// to admit, and `ranking` gives only the priorities. An input is filled by an operation of its own just before
-/// its first reader, and a buffer is dropped once its last user is pushed.
+/// to admit, and `ranking`, which may be empty, gives only the priorities. An input is filled by an operation of its
+/// own just before its first reader, and a buffer is dropped once its last user is pushed.
 Execution execute(Engine& engine, Storage& storage, const Plan& plan, const std::vector<Index>& ranking,
                   const std::function<void(Index op)>& work);
+
+/// `inputs` are the tiles that the operation only reads, in the order of the plan's.
+using TileWork = std::function<void(Index op, const std::vector<View<const double>>& inputs, View<double> target)>;
+
+/// The same on tiles that have been written, for a plan without sizes whose operations each change one of them. It
+/// pushes in serial order, with no priorities.
+Execution execute_on_tiles(Engine& engine, Storage& storage, const Plan& plan, const std::vector<Buffer<double>>& tiles,
+                           const TileWork& work, const ResourceList& resources);
 
 }  // namespace rwflow::workloads

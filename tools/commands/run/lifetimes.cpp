@@ -45,4 +45,32 @@ Peak serial_peak(const Plan& plan) {
     return peak;
 }
 
+void add_to(Demand& demand, const PlannedOp& op) {
+    demand.add_operation();
+    for (const Index variable : op.reads) {
+        demand.use(variable, Demand::Use::read);
+    }
+    for (const Index variable : op.writes) {
+        demand.use(variable, Demand::Use::overwrite);
+    }
+}
+
+Demand demand_of(const Plan& plan, bool keeps_buffers) {
+    Demand demand;
+    for (const std::uint64_t size_bytes : plan.sizes_bytes) {
+        demand.add_unit(size_bytes, keeps_buffers);
+    }
+    const std::vector<Lifetime> lifetimes = lifetimes_of(plan);
+    for (Index op = 0; op < plan.ops.size(); ++op) {
+        for (const Index variable : plan.ops[op].reads) {
+            if (lifetimes[variable].lower == op) {
+                demand.add_operation();
+                demand.use(variable, Demand::Use::overwrite);
+            }
+        }
+        add_to(demand, plan.ops[op]);
+    }
+    return demand;
+}
+
 }  // namespace rwflow::workloads

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "tools/commands/run/belady.hpp"
 #include "tools/commands/run/plan.hpp"
 
 namespace rwflow::workloads {
@@ -29,5 +30,10 @@ struct Peak {
     Index op = 0;
 };
 Peak serial_peak(const Plan& plan);
+
+/// Adds an operation whose variables are the demand's units.
+void add_to(Demand& demand, const PlannedOp& op);
+/// For a plan with sizes. Each input is filled by an operation of its own, just before its first reader.
+Demand demand_of(const Plan& plan, bool keeps_buffers = false);
 
 }  // namespace rwflow::workloads

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "tools/cli/concat.hpp"
+#include "tools/cli/own_use.hpp"
 
 namespace rwflow::workloads {
 namespace {
@@ -85,6 +86,30 @@ void add_memory(cli::Result& result, const MemoryUse& memory) {
     }
     result.text += report_line(
         "peak memory", concat(size_text(memory.peak_bytes), " (", fixed(ratio, 3), " times the serial minimum)"));
+}
+
+void add_disk_use(cli::Result& result, const DiskUse& disk) {
+    const std::optional<double> cached = disk.page_cache_share;
+    const std::optional<std::uint64_t> resident_kibibytes = cli::own_figure("status", "VmHWM:");
+    result.json.insert(result.json.end(), {{"loaded_bytes", disk.loaded_bytes},
+                                           {"stored_bytes", disk.stored_bytes},
+                                           {"belady_loaded_bytes", disk.belady_loaded_bytes},
+                                           {"page_cache_share", cached ? cli::Json{*cached} : cli::Json{}},
+                                           {"peak_resident_bytes",
+                                            resident_kibibytes ? cli::Json{*resident_kibibytes * 1024} : cli::Json{}}});
+    if (resident_kibibytes) {
+        result.text += report_line("peak resident", size_text(*resident_kibibytes * 1024) + ", for the whole process");
+    }
+    if (disk.loaded_bytes == 0 && disk.stored_bytes == 0) {
+        return;
+    }
+    result.text += report_line("stored on disk", size_text(disk.stored_bytes));
+    result.text += report_line("loaded from disk", concat(size_text(disk.loaded_bytes), " (Belady's rule would load ",
+                                                          size_text(disk.belady_loaded_bytes), ")"));
+    if (disk.loaded_bytes > 0) {
+        result.text += report_line("page cache", cached ? concat("served ", fixed(100 * *cached, 0), "% of the loads")
+                                                        : "unknown: this system has no /proc/self/io");
+    }
 }
 
 std::string report_line(std::string_view label, const std::string& value) {

@@ -11,6 +11,7 @@
 #include "tools/cli/command.hpp"
 #include "tools/commands/run/analysis.hpp"
 #include "tools/commands/run/execution.hpp"
+#include "tools/commands/run/spilling.hpp"
 
 namespace rwflow::workloads {
 
@@ -30,6 +31,8 @@ struct MemoryUse {
 
 /// Extends the report of a run on buffers.
 void add_memory(cli::Result& result, const MemoryUse& memory);
+/// Extends it by what moved, and by the peak resident memory of the process until now.
+void add_disk_use(cli::Result& result, const DiskUse& disk);
 
 /// One line of a report's text.
 std::string report_line(std::string_view label, const std::string& value);

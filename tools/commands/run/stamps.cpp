@@ -14,17 +14,12 @@ constexpr std::size_t word_bytes = sizeof(std::uint64_t);
 template <class Visit>
 void for_each_further_word(std::span<const std::byte> bytes, Visit visit) {
     constexpr std::size_t line_bytes = 64;
-    constexpr std::size_t head_bytes = 4096;
-    constexpr std::size_t stride_bytes = std::size_t{64} << 10;
+    constexpr std::size_t stride_bytes = std::size_t{16} << 10;
     if (bytes.size() < 2 * word_bytes) {
         return;
     }
     const std::size_t last = (bytes.size() / word_bytes - 1) * word_bytes;
-    for (std::size_t offset = line_bytes; offset < std::min(last, head_bytes); offset += line_bytes) {
-        visit(offset);
-    }
-    const auto address = reinterpret_cast<std::uintptr_t>(bytes.data());
-    for (std::size_t offset = stride_bytes - address % stride_bytes; offset < last; offset += stride_bytes) {
+    for (std::size_t offset = line_bytes; offset < last; offset += offset < stride_bytes ? line_bytes : stride_bytes) {
         visit(offset);
     }
     visit(last);

@@ -7,8 +7,8 @@
 
 namespace rwflow::workloads {
 
-/// Writes words derived from `checksum`: the first and the last, one in each cache line of the first 4 KiB,
-/// and one at each address that is a multiple of 64 KiB, where two large blocks that overlap are sure to meet.
+/// Writes words derived from `checksum`: the last, one every 16 KiB, and one in each cache line of the first 16 KiB, so
+/// that two large blocks which overlap are sure to meet. No word depends on the address, since a buffer may move.
 /// `bytes` is not empty, and is aligned to 8.
 void stamp(std::span<std::byte> bytes, std::uint64_t checksum) noexcept;
 
