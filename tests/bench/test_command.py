@@ -17,7 +17,7 @@ SCALING = ["crowding", "idle", "lifetime", "growth", "latency", "pushers", "shar
 SCALING += ["piles", "footprint", "backlog", "recursion", "suspended", "heat", "gradients"]
 UPDATE = Path(__file__).resolve().parents[2] / "tools/bench/page/update.py"
 OWN = {"rwflow", "rwflow-buffers"}
-OTHER_DRIVERS = {"long-chain", "gpu", "programs", "scaling", "tracing"}
+OTHER_DRIVERS = {"long-chain", "gpu", "programs", "scaling", "tracing", "traffic"}
 
 
 class BenchTest(unittest.TestCase):
@@ -82,12 +82,22 @@ class RealDrivers(BenchTest):
         self.assertLess(memory["peak_bytes"], 64_000_000)
         self.assertLess(memory["failing_peak_bytes"], 64_000_000)
 
+    @unittest.skipUnless(os.environ["RWFLOW_SANITIZERS"] == "none", "it starts many processes, and OpenBLAS")
+    def test_data_beyond_its_place_gives_the_serial_result_and_is_counted(self) -> None:
+        report = self.bench_json("--parts traffic,out-of-core --ops 100 --matrix 400 --rounds 1 --workers 2")
+        for row in report["traffic"]["rows"]:
+            for cell in row["places"].values():
+                # The sweeps allow one order, in which no rule beats Belady's.
+                self.assertGreaterEqual(cell["ratio"], 0 if row["program"] == "cholesky" else 1, row)
+        self.assertGreater(report["out_of_core"]["loaded_bytes"], 0)
+
     def test_bad_usage_is_named(self) -> None:
         for arguments, message in [
             ("--parts chain,chian", '--parts names "chian". Choose from chain, wide'),
             ("--parts chain,", '--parts names ""'),
             ("--peers openmp", '--peers names "openmp". Choose from libgomp'),
             ("--tiles 17", '--tiles names "17". Choose from 16, 32'),
+            ("--parts chain --pytorch trace.json", "--pytorch is for the part traffic"),
             ("--rounds 0", '--rounds is "0"'),
         ]:
             with self.subTest(arguments):
@@ -242,6 +252,7 @@ class Page(ScriptedTest):
         self.driver("scaling", "echo result 12")
         self.driver("programs", "echo result 1.2 10 12")
         self.driver("long-chain", "echo result 5000000")
+        self.driver("traffic", '[ "$1" = out-of-core ] && echo result 0.8 1.05 1 1 50 0 1 || echo result 9830400 1')
         self.update()
         page = self.page()
         for line in [
@@ -256,6 +267,8 @@ class Page(ScriptedTest):
             "| Variables | 12.0 ±0% (missed) | ≤ 11 |",
             "| 128 x 128 | 1.20 ±0% | ≤ 1.5 | 10.00 | 12.00 |",
             "| 1,024 x 1,024 | 1.20 ±0% (missed) | ≤ 1 | 10.00 | 12.00 |",
+            "|  | 25% | 35.3 | 0.27 |",
+            "| Speed, over that in memory | 0.80 ±0% (missed) | ≥ 0.9 |",
             "**Not installed:** libgomp, libomp, StarPU, Taskflow.",
         ]:
             self.assertIn(line, page)

@@ -6,6 +6,7 @@ import unittest
 from browser import CHROMIUM, Browser
 from pftrace import END, FIRST_WORKER, Trace
 from program import ProgramTest
+from test_traffic import sweeps
 
 MS = 1000
 SCRIPT = "</script><script>window.injected = 1</script>"
@@ -59,6 +60,11 @@ class Page(ProgramTest):
     def underline(self, row: int, time: float) -> list[int]:
         point = f"xOf({time * 1000}), rows[{row}].top + rows[{row}].height - 2"
         return self.browser.evaluate(f"[...timeline.getContext('2d').getImageData({point}, 1, 1).data]")
+
+    def test_the_table_of_moved_data(self) -> None:
+        self.open(sweeps(3, waits=True).finished())
+        cells = self.browser.evaluate("document.getElementById('traffic').textContent")
+        self.assertRegex(cells, r"the disk12.* MiB9.* MiB.*: 1\.38")
 
     def test_names_stay_text(self) -> None:
         self.open(awkward_trace())

@@ -15,6 +15,7 @@
 #include "tools/bench/machine.hpp"
 #include "tools/bench/memory.hpp"
 #include "tools/bench/scaling/measure.hpp"
+#include "tools/bench/traffic/measure.hpp"
 #include "tools/cli/process.hpp"
 
 namespace rwflow::bench {
@@ -28,7 +29,7 @@ Names part_names() {
     Names names = graph_patterns();
     names.insert(names.end(), {"eager", "roundtrip", "wakeup", "metg", "captured", "factor"});
     names.insert(names.end(), scaling_parts.begin(), scaling_parts.end());
-    names.insert(names.end(), {"memory", "sizes", "replay", "gpu"});
+    names.insert(names.end(), {"memory", "traffic", "out-of-core", "sizes", "replay", "gpu"});
     return names;
 }
 
@@ -95,8 +96,9 @@ public:
                           10'000'000);
         arguments.text("--tiles", "A,B", "The tile sizes of the part factor (default: all): " + join(tile_names()),
                        tiles_);
-        arguments.integer("--matrix", "N", "The order of its matrix" + by_default(matrix_size_), matrix_size_, 16,
-                          16'384);
+        arguments.integer("--matrix", "N",
+                          "The order of its matrix, and a third of that of out-of-core" + by_default(matrix_size_),
+                          matrix_size_, 16, 16'384);
         arguments.integer("--timeout", "SECONDS", "When to give up on one sample" + by_default(timeout_seconds_),
                           timeout_seconds_, 1, 86'400);
         arguments.text("--lifetimes", "A,B", "What to replay: CSV files, PyTorch traces, or folders of them",
@@ -104,6 +106,7 @@ public:
         arguments.integer("--size-scale", "N", "Multiplies the sizes in CSV files" + by_default(size_scale_),
                           size_scale_, 1, 1 << 30);
         arguments.integer("--passes", "N", "Replays in each process" + by_default(passes_), passes_, 1, 1000);
+        arguments.text("--pytorch", "FILE", "A PyTorch trace for the part traffic", pytorch_);
         arguments.workers(settings_.workers);
     }
 
@@ -112,6 +115,12 @@ public:
         const bool with_memory = std::erase(patterns, "memory") > 0;
         const bool with_gpu = std::erase(patterns, "gpu") > 0;
         const bool with_factor = std::erase(patterns, "factor") > 0;
+        const bool with_traffic = std::erase(patterns, "traffic") > 0;
+        const bool with_out_of_core = std::erase(patterns, "out-of-core") > 0;
+        if (pytorch_ && !with_traffic) {
+            throw std::invalid_argument{"--pytorch is for the part traffic. Add that to --parts."};
+        }
+        const auto trace = pytorch_ ? std::optional{scaled_trace(*pytorch_)} : std::nullopt;
         const Names tiles = choose("--tiles", tiles_, tile_names());
         Names scaling{scaling_parts.begin(), scaling_parts.end()};
         std::erase_if(scaling, [&](std::string_view part) { return std::erase(patterns, part) == 0; });
@@ -146,6 +155,12 @@ public:
         if (with_memory) {
             measure_memory(settings_.workers, timeout_seconds_, result);
         }
+        if (with_traffic) {
+            measure_traffic(trace, settings_, timeout_seconds_, scratch.path(), result);
+        }
+        if (with_out_of_core) {
+            measure_out_of_core(3 * matrix_size_, settings_, timeout_seconds_, scratch.path(), result);
+        }
         if (allocator_plan.sizes || !allocator_plan.recordings.empty()) {
             measure_allocators(assemble(allocator_peers, "alloc-"), allocator_plan, scratch.path(), result);
         }
@@ -179,6 +194,7 @@ private:
     }
 
     std::optional<std::string> lifetimes_;
+    std::optional<std::string> pytorch_;
     int size_scale_ = 1;
     int passes_ = 1;
     std::optional<std::string> parts_;
@@ -193,6 +209,7 @@ const cli::Registration bench_command{"bench", "Measure operations and allocatio
                                       "rwflow bench\n"
                                       "rwflow bench --parts chain,metg --peers libgomp,tbb --rounds 3 --json\n"
                                       "rwflow bench --parts factor,crowding,growth --tiles 32,256\n"
+                                      "rwflow bench --parts traffic,out-of-core --pytorch resnet_et.json.gz\n"
                                       "rwflow bench --parts sizes,replay --lifetimes model.csv,trace.json.gz",
                                       cli::make<Bench>};
 

@@ -15,6 +15,7 @@ bench_library = static_library('rwflow_bench',
   'samples.cpp',
   'factor/measure.cpp',
   'scaling/measure.cpp',
+  'traffic/measure.cpp',
   cpp_args: [
     '-DRWFLOW_BIN_DIR="@0@"'.format(get_option('prefix') / get_option('bindir')),
     '-DRWFLOW_DRIVER_DIR="@0@"'.format(get_option('prefix') / driver_dir),
@@ -147,6 +148,11 @@ if not sanitized and openmp.found() and tbb.found()
     install: true,
     install_dir: driver_dir)
 endif
+bench_drivers += executable('bench-traffic', 'traffic/main.cpp',
+  dependencies: [rwflow_workloads, cpp.find_library('dl', required: false)],
+  override_options: ['optimization=1'],
+  install: true,
+  install_dir: driver_dir)
 tracing_driver = executable('bench-tracing', 'drivers/tracing.cpp',
   link_with: harness_library, dependencies: rwflow_internal)
 if have_cuda

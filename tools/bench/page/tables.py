@@ -173,6 +173,48 @@ def programs(run: Json) -> str:
     return table(header, rows) + "\n\n" + conditions(run, rounds)
 
 
+def traffic(run: Json) -> str:
+    part = run["traffic"]
+    titles = {"device": "An added device", "gpu": "The GPU", "disk": "The disk"}
+    rows = [
+        [
+            row["description"] if row["room_percent"] == part["rows"][0]["room_percent"] else "",
+            f"{row['room_percent']}%",
+            f"{row['belady_loaded_bytes'] / 2**20:,.1f}",
+            *(
+                ratio_cell(cell, part["at_most"]) if cell["ratio"] is not None else "∞"
+                for cell in row["places"].values()
+            ),
+        ]
+        for row in part["rows"]
+    ]
+    header = ["Program", "Room", "Belady's rule, MiB", *(titles[place] for place in part["rows"][0]["places"])]
+    gpu = f'The GPU is "{part["gpu"]}".' if part["gpu"] else "There was no GPU."
+    return f"{table(header, rows)}\n\n{conditions(run, part['rounds'])} {gpu}"
+
+
+def out_of_core(run: Json) -> str:
+    part = run["out_of_core"]
+    rows = [
+        [
+            figure["description"],
+            f"{figure['median']:.2f}{spread(figure)}{'' if figure['meets_target'] else ' (missed)'}",
+            f"{bound} {figure['target']:g}",
+        ]
+        for figure, bound in [(part["speed"], "≥"), (part["resident"], "≤")]
+    ]
+    header = [f"A Cholesky of {part['size']:,} rows", "Figure", "Target"]
+    cached = part["page_cache_share"]
+    return (
+        f"{table(header, rows)}\n\n"
+        f"In memory it reaches {part['memory_gflops']:.1f} GFLOP/s."
+        f" The budget is {part['budget_bytes'] / 2**20:.0f} MiB,"
+        f" and the program's own memory {part['own_bytes'] / 2**20:.0f} MiB.\n"
+        f"It loads {part['loaded_bytes'] / 2**20:,.0f} MiB"
+        + ("." if cached is None else f", of which **the page cache served {cached:.0%}**.")
+    )
+
+
 def headline(run: Json) -> str:
     def line(name: str, own: str, title: str) -> list[str]:
         times = reached(run["patterns"][name])
@@ -201,4 +243,5 @@ BLOCKS = {
     "factor": [(PAGE, factor)],
     "scaling": [(PAGE, scaling)],
     "programs": [(PAGE, programs)],
+    "traffic": [(PAGE, traffic), (PAGE, out_of_core)],
 }

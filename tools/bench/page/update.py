@@ -23,8 +23,8 @@ from tables import BLOCKS
 ROOT = Path(__file__).resolve().parents[3]
 
 
-def measure(program: Path, parts: str, rounds: int, saved: Path) -> bool:
-    options = ["--json", f"--rounds={rounds}", f"--parts={parts}"]
+def measure(program: Path, parts: str, rounds: int, pytorch: Path | None, saved: Path) -> bool:
+    options = ["--json", f"--rounds={rounds}", f"--parts={parts}", *([f"--pytorch={pytorch}"] if pytorch else [])]
     done = subprocess.run([program, "bench", *options], stdout=subprocess.PIPE, check=False)
     if done.stdout:
         saved.parent.mkdir(exist_ok=True)
@@ -51,6 +51,7 @@ def main() -> int:
     parser.add_argument("--program", type=Path, default=ROOT / "tools/run", help="default: tools/run, which builds it")
     parser.add_argument("--rounds", type=int, default=5, help="under a minute each (default: 5)")
     parser.add_argument("--sections", default=",".join(SECTIONS), help="those to rewrite (default: %(default)s)")
+    parser.add_argument("--pytorch", type=Path, help="a PyTorch trace for the section traffic")
     parser.add_argument("--root", type=Path, default=ROOT, help="the checkout to change (default: this one)")
     arguments = parser.parse_args()
     sections = arguments.sections.split(",")
@@ -61,7 +62,9 @@ def main() -> int:
     parts = ",".join(part for section in sections for part in SECTIONS[section])
     source = arguments.run or arguments.root / "build/performance.json"
     try:
-        if arguments.run is None and not measure(arguments.program.resolve(), parts, arguments.rounds, source):
+        if arguments.run is None and not measure(
+            arguments.program.resolve(), parts, arguments.rounds, arguments.pytorch, source
+        ):
             return 1  # rwflow has said why.
         run = json.loads(source.read_bytes())
         if "error" in run:

@@ -6,6 +6,7 @@
 #include <cerrno>
 #include <chrono>
 #include <cstdlib>
+#include <cstring>
 #include <ctime>
 #include <map>
 #include <mutex>
@@ -171,6 +172,52 @@ void cpus_behind_budget(const Run& run) {
                 [&](View<char> /*block*/, int /*op*/) { compute((run.advised ? 2 : 4) * engine.workers()); });
 }
 
+// Sweeps over `count` buffers on a device that has room for `room` blocks, and takes 20 ms to copy a block.
+void sweep_on_device(int ops, std::size_t room, std::size_t size_bytes, std::size_t count) {
+    Engine engine;
+    rwflow::Storage storage{engine};
+    const auto copy = [](void* to, const void* from, std::size_t bytes) {
+        std::this_thread::sleep_for(std::chrono::microseconds{20'000} * bytes / block_bytes);
+        std::memcpy(to, from, bytes);
+    };
+    const rwflow::Device far = storage.add_device({"far", rwflow::host_memory(), copy, copy, room * block_bytes});
+    std::vector<rwflow::Buffer<char>> blocks(count);
+    for (rwflow::Buffer<char>& block : blocks) {
+        block = storage.buffer<char>(size_bytes, "block");
+        storage.push([](View<char>) {}, overwrite(block));
+    }
+    const Var total = engine.var("total");
+    for (std::size_t op = 0; op < static_cast<std::size_t>(ops); ++op) {
+        const auto add = [](View<const char>) { compute(2); };
+        storage.push({.name = "add", .device = far}, add, read(blocks[op % count]), write(total));
+    }
+    engine.wait_all();
+}
+
+void reloads(const Run& run) { sweep_on_device(run.ops, run.advised ? 8 : 2, block_bytes, 8); }
+
+// Each block is loaded once under any budget.
+void loads_behind_budget(const Run& run) {
+    sweep_on_device(run.ops, run.room(8), run.advised ? block_bytes / 4 : block_bytes, run.ops);
+}
+
+// The loads of a sweep from the disk keep up with its bodies.
+void work_behind_budget(const Run& run) {
+    Engine engine;
+    rwflow::Storage storage{engine, {.budget_bytes = run.room(8 * block_bytes), .spill_directory = "."}};
+    std::vector<rwflow::Buffer<char>> blocks(16);
+    for (rwflow::Buffer<char>& block : blocks) {
+        block = storage.buffer<char>(block_bytes, "block");
+        storage.push([](View<char> all) { std::memset(all.data(), 1, all.size()); }, overwrite(block));
+    }
+    const Var total = engine.var("total");
+    for (std::size_t op = 0; op < static_cast<std::size_t>(run.ops); ++op) {
+        const auto add = [&](View<const char>) { compute(run.advised ? 3 : 6); };
+        storage.push({.name = "add"}, add, read(blocks[op % blocks.size()]), write(total));
+    }
+    engine.wait_all();
+}
+
 void sleepers(const Run& run) {
     Engine engine{{.workers = 2}};
     for (int op = 0; op < run.ops; ++op) {
@@ -224,6 +271,9 @@ int main(int argc, char** argv) {
                                                                {"lock_behind_budget", lock_behind_budget},
                                                                {"disk_behind_budget", disk_behind_budget},
                                                                {"cpus_behind_budget", cpus_behind_budget},
+                                                               {"reloads", reloads},
+                                                               {"loads_behind_budget", loads_behind_budget},
+                                                               {"work_behind_budget", work_behind_budget},
                                                                {"sleepers", sleepers},
                                                                {"one_mutex", one_mutex},
                                                                {"independent", independent},

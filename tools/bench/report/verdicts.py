@@ -2,7 +2,8 @@
 """Checks each verdict of `rwflow report` on a program that has that one limit, and then follows its advice.
 
 A case passes if most reports are right and the advice makes the run at least 1.25 times as fast. Where a budget or
-back-pressure only seems to be the limit, 16 times the room must gain less than that.
+back-pressure only seems to be the limit, 16 times the room must gain less than that. Where data moves, the forecast for
+a larger budget must be right within that factor.
 Run it on an idle machine with at least two cores: a run that the machine holds up really has another limit.
 Exit status: 0 every case passed, 1 one did not, 2 bad usage or a failed run.
 
@@ -17,6 +18,7 @@ import sys
 import tempfile
 from collections import Counter
 from dataclasses import dataclass
+from math import log
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -42,7 +44,10 @@ class Case:
         """RIGHT, or what the report said instead."""
         if report["verdict"] != self.verdict:
             return str(report["verdict"])
-        return RIGHT if self.advice in " ".join(report["advice"]) else "other advice"
+        advice = " ".join(report["advice"])
+        if "_behind_" in self.program and "budget_bytes" in advice:
+            return "a larger budget"
+        return RIGHT if self.advice in advice else "other advice"
 
 
 CASES = [
@@ -59,6 +64,9 @@ CASES = [
     Case("lock_behind_budget", 16, "blocked_bodies", "outside the lock"),
     Case("disk_behind_budget", 256, "blocked_bodies", "fewer bytes"),
     Case("cpus_behind_budget", 80, "nothing", 'Speed up "read"'),
+    Case("reloads", 40, "moving_data", "budget_bytes from 2.00 MiB to 8.00 MiB"),
+    Case("loads_behind_budget", 24, "moving_data", "Move fewer bytes"),
+    Case("work_behind_budget", 48, "critical_path", 'Speed up or split "add"'),
     Case("sleepers", 24, "blocked_bodies", "on Lane::blocking"),
     Case("one_mutex", 30, "blocked_bodies", "outside the lock"),
     Case(PYTHON_BODIES, 24, "blocked_bodies", "to another process"),
@@ -84,6 +92,11 @@ def report_on(case: Case, variant: str, arguments: argparse.Namespace) -> Report
     return report
 
 
+def foreseen_gain(report: Report) -> float:
+    """With a budget that holds all the data."""
+    return max((each["speedup"] for place in report["traffic"] for each in place["larger_budgets"]), default=1.0)
+
+
 def passes(case: Case, arguments: argparse.Namespace) -> bool:
     variants = ["", "advised", *(["roomy"] if "_behind_" in case.program else [])]
     rounds = [{variant: report_on(case, variant, arguments) for variant in variants} for _ in range(arguments.rounds)]
@@ -94,8 +107,12 @@ def passes(case: Case, arguments: argparse.Namespace) -> bool:
     counts = Counter(case.judge(each[""]) for each in rounds)
     right = counts.pop(RIGHT, 0)
     passed = 2 * right > len(rounds) and gains["advised"] >= LEAST_GAIN > gains.get("roomy", 1)
+    forecast = median(foreseen_gain(each[""]) for each in rounds)
+    if rounds[0][""]["traffic"]:
+        passed &= abs(log(forecast / gains.get("roomy", gains["advised"]))) < log(LEAST_GAIN)
     roomy = f"{gains['roomy']:.2f}" if "roomy" in gains else ""
     others = "".join(f"; {name}: {count}" for name, count in counts.items())
+    others += f"; foreseen for more room: {forecast:.2f}" if rounds[0][""]["traffic"] else ""
     print(
         f"{case.program:<24}{case.verdict:<18}{gains['advised']:>8.2f}{roomy:>11}  "
         f"{right} of {len(rounds)}{others}{'' if passed else '  FAILED'}",

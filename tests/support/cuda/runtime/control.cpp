@@ -115,4 +115,9 @@ constinit Controller controller;
 
 STAND_IN_EXPORT detail::Control* rwflow_cuda_stand_in() { return &controller; }
 
+// For `rwflow bench`, which includes no header of the tests.
+STAND_IN_EXPORT std::uint64_t rwflow_cuda_stand_in_loaded_bytes() {
+    return rwflow_cuda_stand_in()->counts().bytes_to_device;
+}
+
 }  // namespace stand_in
