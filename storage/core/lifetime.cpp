@@ -80,6 +80,7 @@ BufferRange open_file(StorageCore& storage, const std::string& path, const DataF
     }
     BufferState& buffer = BufferState::of(range);
     buffer.is_file = true;
+    note_size(buffer, /*on_file=*/true);
     buffer.is_new.store(false, std::memory_order_relaxed);
     buffer.spread.store(true, std::memory_order_relaxed);
     buffer.copies.set_everywhere(only(base_place));

@@ -25,8 +25,7 @@ inline void note_size(const BufferState& buffer, bool on_file = false) noexcept 
 }
 
 inline trace::Copy traced_copy(const BufferState& buffer, ByteRange range, int from, int to) noexcept {
-    constexpr std::uint64_t traced_disk = 255;
-    const auto traced = [](int place) { return is_disk(place) ? traced_disk : static_cast<std::uint64_t>(place); };
+    const auto traced = [](int place) { return is_disk(place) ? trace::disk : static_cast<std::uint64_t>(place); };
     return {range.end - range.begin, traced(from), traced(to), buffer.name};
 }
 

@@ -1,6 +1,7 @@
 #include "storage/staging/stager.hpp"
 
 #include "engine/base/scope_exit.hpp"
+#include "storage/devices/probed.hpp"
 
 namespace rwflow::detail {
 namespace {
@@ -147,6 +148,7 @@ void Stager::allocate_output(Staging& staging, BufferUse& use, std::size_t size_
     use.started = true;
     pending_bytes_.note_output(buffer);
     lock.unlock();
+    note_size(buffer);
     if (checked_ != nullptr) [[unlikely]] {
         checked_->open_views(staging, {&use, 1});
     }
