@@ -1,4 +1,5 @@
 // Solves Poisson's equation on a square, and checks the solution. conjugate_gradients.hpp has the solver.
+// Compile with -O3 -fopenmp-simd, which lets its sum use vectors.
 #include "conjugate_gradients.hpp"
 
 #include <cmath>

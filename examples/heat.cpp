@@ -1,4 +1,5 @@
 // Solves for the temperature of a plate that has one hot edge. heat.hpp has the solver.
+// Compile with -O3 -fopenmp-simd, which lets its sum use vectors.
 #include "heat.hpp"
 
 #include <iomanip>

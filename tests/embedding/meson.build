@@ -84,7 +84,7 @@ test('example of a framework', executable('framework_example', '../../examples/f
 
 foreach example : ['heat', 'conjugate_gradients']
   test('example ' + example, executable(example + '_example', '../../examples' / example + '.cpp',
-    dependencies: rwflow_shared, override_options: test_options), suite: ['embedding', 'release-only'], timeout: 120)
+    cpp_args: '-fopenmp-simd', dependencies: rwflow_shared, override_options: test_options), suite: ['embedding', 'release-only'], timeout: 120)
 endforeach
 
 add_languages('c', native: false)

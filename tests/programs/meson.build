@@ -28,6 +28,7 @@ programs = {
     },
   },
   'storage_test': {
+    'cpp_args': '-fopenmp-simd',  # For the solvers of the examples.
     'files': {
       'replay/loops_test.cpp': {},
       'replay/random_test.cpp': {},
