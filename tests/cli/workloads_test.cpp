@@ -42,11 +42,11 @@ std::string read_through_pipe(std::string_view bytes, std::size_t limit_bytes) {
 }  // namespace
 
 TEST_CASE("any broken dependency differs from serial execution", "[run]") {
-    const std::vector<Task> tasks =
-        GENERATE(std::vector<Task>{{.id = "write", .outputs = {0}}, {.id = "read", .inputs = {0}}},
-                 std::vector<Task>{{.id = "read", .inputs = {0}}, {.id = "update", .inputs = {0}, .outputs = {0}}},
-                 std::vector<Task>{{.id = "write", .outputs = {0}}, {.id = "write again", .outputs = {0}}},
-                 std::vector<Task>{{.id = "parent"}, {.id = "child", .parents = {0}}});
+    const std::vector<workloads::Task> tasks = GENERATE(
+        std::vector<workloads::Task>{{.id = "write", .outputs = {0}}, {.id = "read", .inputs = {0}}},
+        std::vector<workloads::Task>{{.id = "read", .inputs = {0}}, {.id = "update", .inputs = {0}, .outputs = {0}}},
+        std::vector<workloads::Task>{{.id = "write", .outputs = {0}}, {.id = "write again", .outputs = {0}}},
+        std::vector<workloads::Task>{{.id = "parent"}, {.id = "child", .parents = {0}}});
     const Plan plan = make_plan({tasks, {"file"}});
     INFO(tasks[0].id << ", then " << tasks[1].id);
 

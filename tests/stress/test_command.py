@@ -9,6 +9,7 @@ import signal
 import subprocess
 import tempfile
 import unittest
+from pathlib import Path
 
 from program import ENVIRONMENT, PROGRAM, ProgramTest, rwflow
 
@@ -35,7 +36,7 @@ class Stress(ProgramTest):
         with tempfile.TemporaryDirectory() as folder:
             result = self.succeed("stress", "--spill", folder, "--disk-faults", "--ops", "20")
             self.assertGreater(result["coverage"]["disk_faults"], 0)
-            self.assertEqual(os.listdir(folder), [])
+            self.assertEqual(list(Path(folder).iterdir()), [])
             self.assert_refused(["stress", "--spill", f"{folder}/none"], "none", "No such file", "--spill")
 
     def test_a_duration_ends_the_run(self) -> None:
