@@ -84,7 +84,11 @@ void relay_pieces(const Devices& devices, const LinkEnd& source, const LinkEnd& 
 
 void copy_pieces(const Devices& devices, const LinkEnd& source, const LinkEnd& target,
                  std::span<const CopyPiece> pieces) {
-    if (target.place == 0) {
+    if (target.place == 0 && source.place == base_place) {
+        source.file->read(pieces, target.block);
+    } else if (source.place == 0 && target.place == base_place) {
+        target.file->write(pieces, source.block);
+    } else if (target.place == 0) {
         for (const CopyPiece& piece : pieces) {
             read_end(devices, source, piece.from, {target.block + piece.to, piece.size_bytes});
         }

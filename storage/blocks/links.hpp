@@ -18,12 +18,6 @@ struct LinkEnd {
     const DataFile* file = nullptr;
 };
 
-struct CopyPiece {
-    std::size_t from = 0;
-    std::size_t to = 0;
-    std::size_t size_bytes = 0;
-};
-
 /// Where neither end is the host, the bytes pass through a small relay there, which is outside the budget.
 /// @throws  what the device or the disk throws.
 void copy_pieces(const Devices& devices, const LinkEnd& source, const LinkEnd& target,

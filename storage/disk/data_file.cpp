@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <limits>
 
@@ -21,6 +22,14 @@ bool may_create(const DataFileOptions& options) noexcept { return !options.read_
 bool is_missing(const std::string& path) noexcept {
     struct stat status {};
     return lstat(path.c_str(), &status) != 0 && errno == ENOENT;
+}
+
+std::size_t end_in_file(std::span<const CopyPiece> pieces, std::size_t CopyPiece::*offset) noexcept {
+    std::size_t end = 0;
+    for (const CopyPiece& piece : pieces) {
+        end = std::max(end, piece.*offset + piece.size_bytes);
+    }
+    return end;
 }
 
 int open_data_file(const std::string& path, const DataFileOptions& options) {
@@ -112,26 +121,25 @@ bool DataFile::conflicts_with(const DataFile& other) const noexcept {
 
 bool DataFile::writable() const noexcept { return !read_only_ && opener_ == os::process_id(); }
 
-void DataFile::read(const Region& region, std::span<std::byte> packed) const {
-    RWFLOW_ASSERT(region.end <= size_bytes_);
-    file_.read(region.moved_to(offset_bytes_ + region.begin), packed,
-               faults_ != nullptr ? faults_->next_read() : DiskFault::none);
+void DataFile::read(std::span<const CopyPiece> pieces, std::byte* target) const {
+    RWFLOW_ASSERT(end_in_file(pieces, &CopyPiece::from) <= size_bytes_);
+    file_.read(offset_bytes_, pieces, target, faults_ != nullptr ? faults_->next_read() : DiskFault::none);
 }
 
-void DataFile::write(const Region& region, std::span<const std::byte> packed) const {
-    RWFLOW_ASSERT(region.end <= size_bytes_);
+void DataFile::write(std::span<const CopyPiece> pieces, const std::byte* source) const {
+    const std::size_t end = end_in_file(pieces, &CopyPiece::to);
+    RWFLOW_ASSERT(end <= size_bytes_);
     if (!writable()) {
         file_.fail("write", EPERM,
                    read_only_ ? "it was opened read-only."
                               : "it was opened before this process was forked. Open it again in the child.");
     }
     // A write past the end would put zeros in place of the lost bytes, and later reads would take them for data.
-    if (const auto length = static_cast<std::size_t>(file_.status().st_size); length < offset_bytes_ + region.end) {
+    if (const auto length = static_cast<std::size_t>(file_.status().st_size); length < offset_bytes_ + end) {
         file_.fail("write", EIO,
                    "something has shortened it to " + std::to_string(length) + " bytes while it was in use.");
     }
-    file_.write(region.moved_to(offset_bytes_ + region.begin), packed,
-                faults_ != nullptr ? faults_->next_write() : DiskFault::none);
+    file_.write(offset_bytes_, pieces, source, faults_ != nullptr ? faults_->next_write() : DiskFault::none);
 }
 
 }  // namespace rwflow::detail

@@ -16,7 +16,7 @@ struct DataFileOptions {
     std::size_t element_bytes = 1;
 };
 
-/// Offsets and regions count from `offset_bytes`. Any thread may call it; it holds no lock. All throw `DiskError`.
+/// Offsets in the file count from `offset_bytes`. Any thread may call it; it holds no lock. All throw `DiskError`.
 class DataFile {
 public:
     /// `faults` must outlive this.
@@ -31,22 +31,19 @@ public:
     /// handle, and otherwise waits until the first has been written back.
     [[nodiscard]] bool conflicts_with(const DataFile& other) const noexcept;
 
-    /// `packed` holds the runs of `region` one after the other, in the order of `for_each_run`.
-    /// After a failure, the bytes of the destination are unspecified.
-    void read(const Region& region, std::span<std::byte> packed) const;
+    /// After a failure, the bytes of the target are unspecified.
+    void read(std::span<const CopyPiece> pieces, std::byte* target) const;
     /// It also fails if the file has been shortened, and in a forked child.
-    void write(const Region& region, std::span<const std::byte> packed) const;
+    void write(std::span<const CopyPiece> pieces, const std::byte* source) const;
     void read(std::size_t offset, std::span<std::byte> into) const {
-        read(Region::range(offset, offset + into.size()), into);
+        read(std::array{CopyPiece{offset, 0, into.size()}}, into.data());
     }
     void write(std::size_t offset, std::span<const std::byte> from) const {
-        write(Region::range(offset, offset + from.size()), from);
+        write(std::array{CopyPiece{0, offset, from.size()}}, from.data());
     }
 
     /// Whether `write` may be called in this process.
     [[nodiscard]] bool writable() const noexcept;
-    /// Nobody needs to call this: `writable` notices a fork by itself.
-    void after_fork() noexcept { opener_ = 0; }
 
 private:
     DataFile(const std::string& path, const DataFileOptions& options, DiskFaults* faults, bool is_new);
@@ -56,7 +53,7 @@ private:
     const bool read_only_;
     const std::size_t offset_bytes_;
     std::size_t size_bytes_ = 0;
-    int opener_;  // The process.
+    const int opener_;  // The process.
     dev_t device_ = 0;
     ino_t inode_ = 0;
 };

@@ -8,7 +8,6 @@
 #include <utility>
 #include <vector>
 
-#include "engine/base/assert.hpp"
 #include "engine/base/output_file.hpp"
 
 namespace rwflow::detail {
@@ -78,66 +77,63 @@ void OpenFile::read_run(std::size_t offset, std::span<std::byte> into) const {
     }
 }
 
-// Runs that lie close together are read in one call, with their gaps.
-void OpenFile::read(const Region& region, std::span<std::byte> packed, DiskFault fault) const {
-    if (fault != DiskFault::none) [[unlikely]] {
-        const std::size_t half = region.run_bytes / 2;
-        std::ranges::fill(packed, std::byte{0xDB});
-        read_run(region.begin, packed.first(half));
-        const std::string cause = fault == DiskFault::short_read ? ends_early(region.begin + half) : error_words(EIO);
+// Pieces that lie close together are read in one call, with their gaps.
+void OpenFile::read(std::size_t origin, std::span<const CopyPiece> pieces, std::byte* target, DiskFault fault) const {
+    if (fault != DiskFault::none && !pieces.empty()) [[unlikely]] {
+        const auto [from, to, size_bytes] = pieces.front();
+        std::fill_n(target + to, size_bytes, std::byte{0xDB});
+        read_run(origin + from, {target + to, size_bytes / 2});
+        const bool is_short = fault == DiskFault::short_read;
+        const std::string cause = is_short ? ends_early(origin + from + size_bytes / 2) : error_words(EIO);
         fail("read", EIO, cause + std::string{injected_note} + '.');
     }
-    const std::size_t run_bytes = region.run_bytes;
-    std::vector<std::size_t> starts;  // Of the runs in the batch.
     std::vector<std::byte> spanned;
-    const auto read_batch = [&] {
-        RWFLOW_ASSERT(starts.size() * run_bytes <= packed.size());
-        if (starts.size() == 1) {
-            read_run(starts.front(), packed.first(run_bytes));
-        } else if (starts.size() > 1) {
-            spanned.resize(starts.back() + run_bytes - starts.front());
-            read_run(starts.front(), spanned);
-            std::byte* next = packed.data();
-            for (const std::size_t start : starts) {
-                next = std::copy_n(spanned.data() + (start - starts.front()), run_bytes, next);
+    while (!pieces.empty()) {
+        const std::size_t begin = pieces.front().from;
+        std::size_t end = begin + pieces.front().size_bytes;
+        std::size_t count = 1;
+        for (; count < pieces.size(); ++count) {
+            const CopyPiece& next = pieces[count];
+            if (next.from < end || next.from - end > widest_gap_read_bytes ||
+                next.from + next.size_bytes - begin > widest_batch_bytes) {
+                break;
+            }
+            end = next.from + next.size_bytes;
+        }
+        if (count == 1) {
+            read_run(origin + begin, {target + pieces.front().to, end - begin});
+        } else {
+            spanned.resize(end - begin);
+            read_run(origin + begin, spanned);
+            for (const CopyPiece& piece : pieces.first(count)) {
+                std::copy_n(spanned.data() + (piece.from - begin), piece.size_bytes, target + piece.to);
             }
         }
-        packed = packed.subspan(starts.size() * run_bytes);
-        starts.clear();
-    };
-    region.for_each_run([&](ByteRange run) {
-        if (!starts.empty() &&
-            (run.begin < starts.back() || run.begin > starts.back() + run_bytes + widest_gap_read_bytes ||
-             run.end - starts.front() > widest_batch_bytes)) {
-            read_batch();
-        }
-        starts.push_back(run.begin);
-    });
-    read_batch();
+        pieces = pieces.subspan(count);
+    }
 }
 
-// Each run takes a call. To write the gaps too would undo what another thread or process writes there meanwhile.
-void OpenFile::write(const Region& region, std::span<const std::byte> packed, DiskFault fault) const {
+// Each piece takes a call. To write the gaps too would undo what another thread or process writes there meanwhile.
+void OpenFile::write(std::size_t origin, std::span<const CopyPiece> pieces, const std::byte* source,
+                     DiskFault fault) const {
     const os::WriteSignalsHeld held;
-    const auto write_run = [&](ByteRange run) {
-        RWFLOW_ASSERT(run.end - run.begin <= packed.size());
-        while (run.begin < run.end) {
+    for (CopyPiece rest : pieces) {
+        rest.size_bytes /= fault != DiskFault::none ? 2 : 1;
+        while (rest.size_bytes != 0) {
             const ssize_t count =
-                ::pwrite(descriptor_, packed.data(), run.end - run.begin, static_cast<off_t>(run.begin));
+                ::pwrite(descriptor_, source + rest.from, rest.size_bytes, static_cast<off_t>(origin + rest.to));
             if (count > 0) {
-                run.begin += static_cast<std::size_t>(count);
-                packed = packed.subspan(static_cast<std::size_t>(count));
+                const auto done = static_cast<std::size_t>(count);
+                rest = {rest.from + done, rest.to + done, rest.size_bytes - done};
             } else if (const int error = count == 0 ? ENOSPC : errno; error != EINTR) {
                 held.discard_for(error);
                 fail_to_write("write", error);
             }
         }
-    };
-    if (fault != DiskFault::none) [[unlikely]] {
-        write_run({region.begin, region.begin + region.run_bytes / 2});
-        fail_to_write("write", fault == DiskFault::full ? ENOSPC : EIO, injected_note);
+        if (fault != DiskFault::none) [[unlikely]] {
+            fail_to_write("write", fault == DiskFault::full ? ENOSPC : EIO, injected_note);
+        }
     }
-    region.for_each_run(write_run);
 }
 
 // Unlike `ftruncate`, this cannot shorten a file that another process extends at the same time.

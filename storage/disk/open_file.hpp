@@ -14,6 +14,13 @@
 
 namespace rwflow::detail {
 
+/// One run of a copy, by its offsets in the source and in the target.
+struct CopyPiece {
+    std::size_t from = 0;
+    std::size_t to = 0;
+    std::size_t size_bytes = 0;
+};
+
 /// Any thread may use it. It holds no lock.
 class OpenFile {
 public:
@@ -23,11 +30,11 @@ public:
     OpenFile& operator=(const OpenFile&) = delete;
     ~OpenFile();
 
-    /// `packed` holds the runs of `region` one after the other, in the order of `for_each_run`.
-    /// With a `fault`, the call fails when it has moved half of the first run.
-    /// @throws DiskError  after which the destination's bytes are unspecified.
-    void read(const Region& region, std::span<std::byte> packed, DiskFault fault = DiskFault::none) const;
-    void write(const Region& region, std::span<const std::byte> packed, DiskFault fault = DiskFault::none) const;
+    /// Offsets in the file count from `origin`. With a `fault`, the call fails when it has moved half of the first
+    /// piece.
+    /// @throws DiskError  after which the target's bytes are unspecified.
+    void read(std::size_t origin, std::span<const CopyPiece> pieces, std::byte* target, DiskFault fault) const;
+    void write(std::size_t origin, std::span<const CopyPiece> pieces, const std::byte* source, DiskFault fault) const;
 
     /// Lengthens the file with zeros that take no room, unless it is that long already.
     void extend(std::size_t size_bytes) const;

@@ -211,7 +211,7 @@ void SpillFile::write(const Extent& extent, std::size_t offset, std::span<const 
         stamp(extent);
         disinherit(range);
     }
-    backing->file.write(Region::range(range.begin, range.end), from,
+    backing->file.write(range.begin, std::array{CopyPiece{0, 0, from.size()}}, from.data(),
                         faults_ != nullptr ? faults_->next_write() : DiskFault::none);
 }
 
@@ -229,7 +229,7 @@ void SpillFile::read(const Extent& extent, std::size_t offset, std::span<std::by
         }
         RWFLOW_ASSERT(source.backing != nullptr);
         const std::size_t size_bytes = std::min(into.size(), source.end - at);
-        source.backing->file.read(Region::range(at, at + size_bytes), into.first(size_bytes), fault);
+        source.backing->file.read(at, std::array{CopyPiece{0, 0, size_bytes}}, into.data(), fault);
         // Adding nothing orders the read of the file before this one, which a load would not.
         if (source.clock != UINT64_MAX && source.backing->stamp_of(extent).fetch_add(0) > source.clock) {
             source.backing->file.fail("read", ESTALE,

@@ -48,9 +48,6 @@ public:
     /// @throws DiskError  after which `into` is unspecified.
     void read(const Extent& extent, std::size_t offset, std::span<std::byte> into);
 
-    /// Nobody needs to call this: each call notices a fork by itself.
-    void after_fork() noexcept { (void)locked(); }
-
 private:
     struct Backing;
     /// Bytes that a forked child must read from an ancestor's file.

@@ -8,6 +8,7 @@
 #include <cstdarg>
 #include <future>
 #include <random>
+#include <rwflow/storage.hpp>
 #include <thread>
 
 #include "engine/base/settings.hpp"
@@ -419,22 +420,33 @@ TEST_CASE_METHOD(Disk, "a box is read in few calls, and written without touching
                                                  Case{{{{30, 2}, {20, 3}}}, 4, 2}}) {         // Rows that interleave.
         const Region box = Region::box(13, run_bytes, view);
         Bytes gathered;
-        box.for_each_run([&](auto run) { gathered.insert(gathered.end(), &expected[run.begin], &expected[run.end]); });
+        std::vector<detail::CopyPiece> pieces;
+        box.for_each_run([&](auto run) {
+            pieces.push_back({run.begin, gathered.size(), box.run_bytes});
+            gathered.insert(gathered.end(), &expected[run.begin], &expected[run.end]);
+        });
         Bytes packed(gathered.size());
         mock.calls = 0;
-        file.read(box, packed);
+        file.read(pieces, packed.data());
         CHECK(mock.calls == reads);
         CHECK((packed == gathered));
 
         packed = pattern(packed.size(), run_bytes);
-        file.write(box, packed);
-        const std::byte* next = packed.data();
-        box.for_each_run([&](auto run) {
-            std::copy_n(next, box.run_bytes, &expected[run.begin]);
-            next += box.run_bytes;
-        });
+        for (detail::CopyPiece& piece : pieces) {
+            std::swap(piece.from, piece.to);
+            std::copy_n(&packed[piece.from], piece.size_bytes, &expected[piece.to]);
+        }
+        file.write(pieces, packed.data());
         CHECK((contents(file) == expected));
     }
+}
+
+TEST_CASE_METHOD(Disk, "a storage reads the rows of a tile together", "[disk]") {
+    Engine engine{{.schedule = Schedule::serial}};
+    Storage storage{engine, {.budget_bytes = 4096}};
+    const auto grid = storage.file<char, 2>(path, {256, 256});
+    CHECK(storage.host_read(grid.box({0, 8}, {256, 8}))(255, 8) == 0);
+    CHECK(mock.calls == 1);
 }
 
 TEST_CASE_METHOD(Disk, "two openings of a file conflict if they share a byte that one may write", "[disk]") {
