@@ -3,6 +3,7 @@
 #include <stdexcept>
 
 #include "engine/base/scope_exit.hpp"
+#include "engine/base/write_back.hpp"
 
 namespace rwflow::detail {
 
@@ -55,39 +56,57 @@ void Files::write_back(BufferState& buffer, const Region* region) {
     copier_.write_back(lock, buffer, region);
 }
 
+std::exception_ptr Files::try_write_back(BufferState& buffer) noexcept {
+    try {
+        write_back(buffer, nullptr);
+        return nullptr;
+    } catch (...) {
+        return std::current_exception();
+    }
+}
+
+// Keeps a dropped buffer until its changes are written. The operation for that may never run: its group, which it has
+// from the body that dropped the buffer, may be cancelled, and the engine may have been shut down.
+struct Files::Closing {
+    Closing(Files& of, std::shared_ptr<Residency> kept) noexcept : files{of}, last{std::move(kept)} {}
+    Closing(const Closing&) = delete;
+    Closing& operator=(const Closing&) = delete;
+    ~Closing() {
+        if (const std::exception_ptr lost = is_settled ? nullptr : files.try_write_back(last->buffer)) {
+            files.core_.log.write(LogLevel::error,
+                                  "changes to " + last->buffer.label() + " are lost: " + describe(lost));
+        }
+        files.remove(last->buffer);
+    }
+
+    Files& files;
+    const std::shared_ptr<Residency> last;
+    bool is_settled = false;  // The changes are written, or the failure is that of an operation.
+};
+
 // In a forked child, the changes are the parent's to write.
 void Files::close(std::shared_ptr<Residency> last) noexcept {
     BufferState& buffer = last->buffer;
-    const std::shared_ptr<void> closing{nullptr, [this, kept = std::move(last)](void*) { remove(kept->buffer); }};
-    if (!buffer.residency().file->writable() || !has_changes(buffer)) {
-        return;
-    }
+    const auto closing = std::make_shared<Closing>(*this, std::move(last));
     const Frame* const frame = Frame::of(core_);
     const bool is_on_worker = frame != nullptr && frame->runner != nullptr && !core_.runs_on_callers;
-    const auto write_now = [&] {
-        try {
-            write_back(buffer, nullptr);
-            return std::exception_ptr{};
-        } catch (...) {
-            return std::current_exception();
-        }
-    };
-    const std::exception_ptr error = is_on_worker ? nullptr : write_now();
-    if (!is_on_worker && error == nullptr) {
+    const bool is_changed = buffer.residency().file->writable() && has_changes(buffer);
+    const std::exception_ptr error = is_changed && !is_on_worker ? try_write_back(buffer) : nullptr;
+    closing->is_settled = !is_changed || (!is_on_worker && error == nullptr);
+    if (closing->is_settled) {
         return;
     }
     try {
         const CapturePause pause;
-        const PushOptions options{.name = "write back", .lane = Lane::blocking};
-        const auto body = [this, &buffer, error, closing](Context& /*context*/) {
-            error != nullptr ? std::rethrow_exception(error) : write_back(buffer, nullptr);
+        const PushOptions options{.name = write_back_name, .lane = Lane::blocking};
+        const auto body = [this, error, closing](Context& /*context*/) {
+            closing->is_settled = true;
+            error != nullptr ? std::rethrow_exception(error) : write_back(closing->last->buffer, nullptr);
         };
         // As a part of a launch, the push neither waits for room nor runs other operations.
         core_.tracking.push(refer_to<false>(body), {}, &options, here().location, PushMode::replayed);
     } catch (const std::exception&) {  // The engine has been shut down.
-        if (const std::exception_ptr lost = is_on_worker ? write_now() : error) {
-            core_.log.write(LogLevel::error, "changes to " + buffer.label() + " are lost: " + describe(lost));
-        }
+        return;
     }
 }
 
@@ -101,7 +120,7 @@ Var Files::push_write_back(const Access& access) {
         write_back(buffer, &region);
     };
     Var written = Internals::handle<Var>(core_.tracking.new_variable(buffer.name));
-    const PushOptions options{.name = "write back", .lane = Lane::blocking};
+    const PushOptions options{.name = write_back_name, .lane = Lane::blocking};
     core_.tracking.push(refer_to<false>(body),
                         std::array{Internals::with_mode(access, AccessMode::read), overwrite(written)}, &options,
                         here().location, PushMode::push);

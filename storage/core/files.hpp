@@ -30,8 +30,11 @@ private:
         bool dropped = false;
     };
 
+    struct Closing;
+
     [[nodiscard]] bool has_changes(BufferState& buffer);
     void write_back(BufferState& buffer, const Region* region);
+    [[nodiscard]] std::exception_ptr try_write_back(BufferState& buffer) noexcept;
     void remove(const BufferState& buffer) noexcept;
 
     Core& core_;

@@ -307,6 +307,21 @@ TEST_CASE("a write-back that fails reaches the waiter, or wait_all") {
     }
 }
 
+TEST_CASE("a file gets its changes if an operation of a cancelled group drops its buffer") {
+    const PagingDirectory directory;
+    const std::string path = directory.path + "/numbers";
+    Engine engine{{.workers = 1}};
+    Storage storage{engine};
+    auto numbers = storage.file<Number>(path, {.count = 1});
+    storage.push(fill(Number{5}), overwrite(numbers));
+    engine.wait_all();
+    const Group group = engine.group();
+    group.cancel();
+    engine.push([last = std::move(numbers)] {}, {}, {.group = group});
+    CHECK(fails_with<Cancelled>([&] { engine.wait_all(); }));
+    CHECK(words_in_file(path) == std::vector<Number>{5});
+}
+
 TEST_CASE("a forked child pages by itself, and leaves its parent's files alone") {
     Spilling rig{{.schedule = Schedule::serial}, 2};
     const std::string path = rig.directory.path + "/numbers";
