@@ -1,6 +1,14 @@
 #include "storage/blocks/evictor.hpp"
 
 namespace rwflow::detail {
+namespace {
+
+// A forked child spills the changes to its parent's files.
+bool saves_to_file(const BufferState& unit) noexcept {
+    return unit.is_file && unit.residency().whole().residency().file->writable();
+}
+
+}  // namespace
 
 Evictor::Mobility Evictor::mobility(const Replica& replica) const noexcept {
     const Residency& residency = replica.buffer.residency();
@@ -50,7 +58,7 @@ Evictor::Refuge Evictor::refuge_of(const Replica& replica) const noexcept {
     if (replica.device != 0 && (host.limited() || !replica.buffer.is_file) && host.has_room_to_spare(residency.host)) {
         return Refuge::host;
     }
-    return replica.buffer.is_file || devices_.spills() ? Refuge::disk : Refuge::none;
+    return devices_.spills() || saves_to_file(replica.buffer) ? Refuge::disk : Refuge::none;
 }
 
 void Evictor::save_all(StorageLock& lock, Replica& replica) {
@@ -65,7 +73,7 @@ void Evictor::save_all(StorageLock& lock, Replica& replica) {
         if (refuge == Refuge::disk && unit.is_file && mutex_.is_busy(whole.residency())) {
             mutex_.wait(lock);
         } else if (refuge == Refuge::disk) {
-            copier_.copy(lock, unit, *run, replica.device, unit.is_file ? base_place : spill_place);
+            copier_.copy(lock, unit, *run, replica.device, saves_to_file(unit) ? base_place : spill_place);
         } else if (host.block.load(std::memory_order_relaxed) == nullptr) {
             devices_.take_host_block_now(lock, host.buffer);
         } else if (refuge == Refuge::host) {

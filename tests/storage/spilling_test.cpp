@@ -328,13 +328,16 @@ TEST_CASE("a forked child pages by itself, and leaves its parent's files alone")
     const std::array pages{rig.page(1), rig.page(2), rig.page(3), rig.page(4)};
     auto numbers = rig.storage.file<Number>(path, {.count = 1});
     rig.storage.host_write(numbers)[0] = 7;
+    const bool drops = GENERATE(false, true);
     const pid_t child = fork();
     if (child == 0) {
-        numbers = {};
+        numbers = drops ? Buffer<Number>{} : numbers;
+        const Buffer<Number> wide = rig.storage.zeros<Number>(2 * page_count);  // It needs all the room.
+        const bool is_kept = rig.has(wide, 0) && (drops || rig.has(numbers, 7));
         for (const Buffer<Number>& page : pages) {
             rig.storage.push(add_pages, read(page), write(page));
         }
-        _exit(rig.has(pages[0], 2) && rig.has(pages[1], 4) && rig.has(pages[3], 8) ? 0 : 1);
+        _exit(is_kept && rig.has(pages[0], 2) && rig.has(pages[1], 4) && rig.has(pages[3], 8) ? 0 : 1);
     }
     int status = -1;
     waitpid(child, &status, 0);
