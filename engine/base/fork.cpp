@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "engine/base/spin_lock.hpp"
+#include "engine/base/write_back.hpp"
 
 namespace rwflow::detail::os {
 
@@ -37,11 +38,12 @@ struct ForkList {
             std::exchange(unrecovered, unrecovered->older_)->recover_in_child();
         }
     }
-    static std::vector<std::function<void()>> tasks_at_exit(ExitStage stage) {
-        std::vector<std::function<void()>> tasks;
+    template <class Task, class Ask>
+    static std::vector<Task> collect(const Ask& ask) {
+        std::vector<Task> tasks;
         const std::lock_guard guard{lock};
         for (ForkParticipant* each = newest; each != nullptr; each = each->older_) {
-            if (auto task = each->task_at_exit(stage)) {
+            if (Task task = ask(*each)) {
                 tasks.push_back(std::move(task));
             }
         }
@@ -57,7 +59,9 @@ struct ForkList {
     }
 };
 
-std::vector<std::function<void()>> tasks_at_exit(ExitStage stage) { return ForkList::tasks_at_exit(stage); }
+std::vector<std::function<void()>> tasks_at_exit(ExitStage stage) {
+    return ForkList::collect<std::function<void()>>([&](ForkParticipant& each) { return each.task_at_exit(stage); });
+}
 
 void ForkParticipant::join_forks() {
     static std::once_flag installed;
@@ -81,3 +85,13 @@ void ForkParticipant::leave_forks() noexcept {
 }
 
 }  // namespace rwflow::detail::os
+
+void rwflow::detail::write_back_all(const Core& engine, const Log& log) {
+    const auto ask = [&](os::ForkParticipant& each) {
+        auto* const keeper = dynamic_cast<ChangeKeeper*>(&each);
+        return keeper != nullptr ? keeper->write_back_for(engine) : nullptr;
+    };
+    for (const auto& task : os::ForkList::collect<ChangeKeeper::WriteBack>(ask)) {
+        task(log);
+    }
+}

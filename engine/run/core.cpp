@@ -4,6 +4,7 @@
 #include <stdexcept>
 
 #include "engine/base/cpu_grant.hpp"
+#include "engine/base/write_back.hpp"
 
 namespace rwflow::detail {
 namespace {
@@ -88,6 +89,7 @@ void Core::shutdown(Deadline fail_at) {
             log_at = deadline_after(log_period);
         }
     }
+    write_back_all(*this, log);
     assembly->before_stop();
     executor().stop();
     assembly->after_stop();

@@ -1,4 +1,5 @@
 // What an engine does when the process exits, or the library is unloaded, while the engine lives (rule 15).
+#include "engine/base/write_back.hpp"
 #include "engine/run/core.hpp"
 
 namespace rwflow::detail {
@@ -42,7 +43,8 @@ std::function<void()> Core::task_at_exit(os::ExitStage stage) {
         }
         switch (stage) {
             case os::ExitStage::first:
-                return self->drain_at_exit();
+                self->drain_at_exit();
+                return write_back_all(*self, self->log.on_stderr());
             case os::ExitStage::unload:
                 return self->shutdown(never);
             case os::ExitStage::last:

@@ -79,6 +79,7 @@ Storage::Storage(Engine& engine, const StorageOptions& options) : is_first_{true
     const auto made = std::make_shared<detail::StorageCore>(detail::Internals::core(engine), options);
     made->reviewer.set_owner(made);
     made->pager.set_owner(made);
+    made->files.set_owner(made);
     made->lifeline.hold(made);
     core_ = made.get();
 }

@@ -177,12 +177,7 @@ void Copier::write_back(StorageLock& lock, BufferState& whole, const Region* reg
     const auto write_unit = [&](BufferState& unit) {
         try {
             whole.for_each_run(region, [&](ByteRange run) {
-                const ByteRange range = packed_range(unit.residency().region(), run);
-                while (const auto changed = unit.first_missing(range, only(base_place))) {
-                    mutex_.is_busy(unit.residency()) || mutex_.is_busy(whole.residency())
-                        ? mutex_.wait(lock)
-                        : copy(lock, unit, changed->range, nearest(changed->devices), base_place);
-                }
+                write_range(lock, unit, packed_range(unit.residency().region(), run), region == nullptr);
             });
         } catch (...) {
             error = error != nullptr ? error : std::current_exception();
@@ -194,6 +189,25 @@ void Copier::write_back(StorageLock& lock, BufferState& whole, const Region* reg
     }
     if (error != nullptr) {
         std::rethrow_exception(error);
+    }
+}
+
+void Copier::write_range(StorageLock& lock, BufferState& unit, ByteRange range, bool beside_writers) {
+    while (const auto changed = unit.first_missing(range, only(base_place))) {
+        if (mutex_.is_busy(unit.residency()) || mutex_.is_busy(unit.residency().whole().residency())) {
+            mutex_.wait(lock);
+            continue;
+        }
+        // A guard, or a body that outlasts the exit, may go on writing. Its bytes then still count as changed.
+        const bool stays_changed = beside_writers && unit.residency().writing != 0;
+        const int from = nearest(changed->devices);
+        copy(lock, unit, changed->range, from, base_place);
+        if (stays_changed) {
+            unit.change(changed->range, [&](DeviceSet devices) {
+                return (devices & only(from)) != 0 ? devices & ~only(base_place) : devices;
+            });
+        }
+        range.begin = stays_changed ? changed->range.end : changed->range.begin;
     }
 }
 

@@ -25,6 +25,7 @@ public:
     void write_back(StorageLock& lock, BufferState& whole, const Region* region);
 
 private:
+    void write_range(StorageLock& lock, BufferState& unit, ByteRange range, bool beside_writers);
     void fill(StorageLock& lock, BufferState& unit, ByteRange range, int device, bool everything);
     void gather(StorageLock& lock, BufferState& unit, ByteRange range, int device);
     bool take_from(StorageLock& lock, BufferState& owner, BufferState& unit, ByteRange range, int device);

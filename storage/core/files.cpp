@@ -7,6 +7,17 @@
 
 namespace rwflow::detail {
 
+Files::~Files() {
+    if (owner_) {
+        leave_forks();
+    }
+}
+
+void Files::set_owner(std::weak_ptr<void> owner) {
+    owner_ = std::move(owner);
+    join_forks();
+}
+
 void Files::add(BufferState& buffer) {
     const DataFile& file = *buffer.residency().file;
     const auto conflicts = [&](const Open& other) { return file.conflicts_with(*other.buffer->residency().file); };
@@ -62,6 +73,34 @@ std::exception_ptr Files::try_write_back(BufferState& buffer) noexcept {
         return nullptr;
     } catch (...) {
         return std::current_exception();
+    }
+}
+
+ChangeKeeper::WriteBack Files::write_back_for(const Core& engine) {
+    if (&engine != &core_) {
+        return {};
+    }
+    return [this, owner = owner_.value_or(std::weak_ptr<void>{})](const Log& log) {
+        if (const auto kept = owner.lock()) {
+            write_back_open(log);
+        }
+    };
+}
+
+void Files::write_back_open(const Log& log) {
+    std::vector<std::shared_ptr<Residency>> kept;
+    {
+        const StorageLock lock = mutex_.take();
+        kept.reserve(open_.size());
+        for (const Open& each : open_) {
+            kept.push_back(each.buffer->residency().shared_from_this());
+        }
+    }
+    for (const std::shared_ptr<Residency>& each : kept) {
+        if (const std::exception_ptr error = each->file->writable() ? try_write_back(each->buffer) : nullptr) {
+            log.write(LogLevel::error,
+                      "changes to " + each->buffer.label() + " have not been written: " + describe(error));
+        }
     }
 }
 

@@ -3,13 +3,20 @@
 
 #include <vector>
 
+#include "engine/base/write_back.hpp"
 #include "storage/blocks/copier.hpp"
 
 namespace rwflow::detail {
 
-class Files {
+class Files final : ChangeKeeper {
 public:
     Files(Core& core, StorageMutex& mutex, Copier& copier) noexcept : core_{core}, mutex_{mutex}, copier_{copier} {}
+    Files(const Files&) = delete;
+    Files& operator=(const Files&) = delete;
+    ~Files() override;
+
+    /// Call it once, with what keeps this alive.
+    void set_owner(std::weak_ptr<void> owner);
 
     /// Lists a new buffer that has its file. Waits for the write-back of dropped buffers on the same bytes.
     /// @throws std::invalid_argument  if one of those still has a handle.
@@ -21,8 +28,6 @@ public:
     /// Pushes a reader of the access that writes its changes back, and returns a variable that stands for its end.
     /// The variable is empty if there are no changes.
     [[nodiscard]] Var push_write_back(const Access& access);
-
-    void recover_in_child() noexcept;
 
 private:
     struct Open {
@@ -36,11 +41,18 @@ private:
     void write_back(BufferState& buffer, const Region* region);
     [[nodiscard]] std::exception_ptr try_write_back(BufferState& buffer) noexcept;
     void remove(const BufferState& buffer) noexcept;
+    void write_back_open(const Log& log);
+
+    WriteBack write_back_for(const Core& engine) override;
+    void lock_for_fork() noexcept override {}  // The storage takes its lock.
+    void unlock_after_fork() noexcept override {}
+    void recover_in_child() noexcept override;
 
     Core& core_;
     StorageMutex& mutex_;
     Copier& copier_;
-    std::vector<Open> open_;  // The storage's lock guards these two.
+    std::optional<std::weak_ptr<void>> owner_;  // Set once it has joined the fork participants.
+    std::vector<Open> open_;                    // The storage's lock guards these two.
     std::vector<Signal*> openers_;
 };
 

@@ -37,7 +37,6 @@ void StorageCore::recover_in_child() noexcept {
     mutex.recover_in_child();
     reviewer.recover_in_child();
     pager.recover_in_child();
-    files.recover_in_child();
     devices.recover_in_child();
     partial_rings.recover_in_child();
 }

@@ -322,6 +322,50 @@ TEST_CASE("a file gets its changes if an operation of a cancelled group drops it
     CHECK(words_in_file(path) == std::vector<Number>{5});
 }
 
+TEST_CASE("a file whose buffer has a handle gets its changes at the end of the engine") {
+    ON_EVERY_EXECUTOR(options);
+    const PagingDirectory directory;
+    const std::string path = directory.path + "/numbers";
+    std::optional<Engine> engine{std::in_place, options};
+    Storage storage{*engine};
+    const auto numbers = storage.file<Number>(path, {.count = 2});
+    storage.push(fill(Number{5}), overwrite(numbers));
+    GENERATE(false, true) ? engine.reset() : engine->shutdown(1h);
+    CHECK(words_in_file(path) == std::vector<Number>{5, 5});
+}
+
+TEST_CASE("a file gets what a guard writes before and after a shutdown") {
+    const PagingDirectory directory;
+    const std::string path = directory.path + "/numbers";
+    Engine engine{{.workers = 1}};
+    Storage storage{engine};
+    {
+        const auto numbers = storage.file<Number>(path, {.count = 2});
+        const auto guard = storage.host_write(numbers);
+        guard[0] = 1;
+        engine.shutdown(1h);
+        CHECK(words_in_file(path) == std::vector<Number>{1, 0});
+        guard[1] = 2;
+    }
+    CHECK(words_in_file(path) == std::vector<Number>{1, 2});
+}
+
+TEST_CASE("a file gets its changes at exit") {
+    const PagingDirectory directory;
+    const std::string path = directory.path + "/numbers";
+    static_cast<void>(std::fflush(nullptr));
+    const pid_t child = fork();
+    if (child == 0) {
+        Engine engine{{.schedule = Schedule::seeded, .seed = 1}};
+        Storage storage{engine};
+        const auto numbers = storage.file<Number>(path, {.count = 2});
+        storage.push(fill(Number{5}), overwrite(numbers));
+        std::exit(0);  // NOLINT(concurrency-mt-unsafe)
+    }
+    waitpid(child, nullptr, 0);
+    CHECK(words_in_file(path) == std::vector<Number>{5, 5});
+}
+
 TEST_CASE("a forked child pages by itself, and leaves its parent's files alone") {
     Spilling rig{{.schedule = Schedule::serial}, 2};
     const std::string path = rig.directory.path + "/numbers";
