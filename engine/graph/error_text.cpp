@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "engine/base/text.hpp"
+#include "engine/base/write_back.hpp"
 
 namespace rwflow::detail {
 namespace {
@@ -97,6 +98,9 @@ std::string label_of(const Carrier& carrier) {
 
 // The oldest variables come first, since those are the ones that outlive a step.
 std::string advice_for(const Poison& poison, Carriers carriers) {
+    if (poison.cause->name == write_back_name && poison.hops == 1) {  // Only the wait's own variable is poisoned.
+        return "The buffer still has its changes. Fix the cause, then wait for it again.";
+    }
     carriers.erase(poison.variable_id);
     std::map<std::string_view, std::size_t> namesakes{{poison.variable.label, 1}};
     for (const auto& [id, carrier] : carriers) {

@@ -298,7 +298,8 @@ TEST_CASE("a write-back that fails reaches the waiter, or wait_all") {
     auto numbers = storage.file<Number>(path, {.count = 2});
     storage.push(fill(Number{5}), overwrite(numbers));
     if (GENERATE(false, true)) {
-        CHECK(contains(message_of([&] { storage.wait(numbers); }), path));
+        const std::string message = message_of([&] { storage.wait(numbers); });
+        CHECK((contains(message, path) && contains(message, "wait for it again") && !contains(message, "overwrite")));
         storage.wait(numbers);
         CHECK(words_in_file(path) == std::vector<Number>{5, 5});
     } else {
