@@ -21,6 +21,7 @@ void Files::set_owner(std::weak_ptr<void> owner) {
 void Files::add(BufferState& buffer) {
     const DataFile& file = *buffer.residency().file;
     const auto conflicts = [&](const Open& other) { return file.conflicts_with(*other.buffer->residency().file); };
+    const Frame* const frame = Frame::find(core_);
     StorageLock lock = mutex_.take();
     for (Signal signal; std::ranges::any_of(open_, conflicts); mutex_.sleep(lock, signal)) {
         for (const Open& other : open_) {
@@ -30,16 +31,24 @@ void Files::add(BufferState& buffer) {
                                             " is on the same bytes, and one of the two may write them. Use slices of "
                                             "one buffer, or drop that one first."};
             }
+            if (conflicts(other) && !other.has_ended && frame != nullptr) {
+                throw Deadlock{"cannot open " + quote(file.path()) + " inside operation " +
+                               frame->operation.describe() +
+                               ": a dropped buffer on the same bytes has operations that have not ended, and may "
+                               "depend on this one. Open the file outside the operation, or keep that buffer."};
+            }
         }
         openers_.push_back(&signal);
     }
     open_.push_back({&buffer});
 }
 
-void Files::note_drop(const BufferState& buffer) noexcept {
+void Files::note_drop(const BufferState& buffer) noexcept { set(buffer, &Open::dropped); }
+
+void Files::set(const BufferState& buffer, bool Open::*flag) noexcept {
     const StorageLock lock = mutex_.take();
     if (const auto found = std::ranges::find(open_, &buffer, &Open::buffer); found != open_.end()) {
-        found->dropped = true;
+        (*found).*flag = true;
     }
 }
 
@@ -126,6 +135,7 @@ struct Files::Closing {
 // In a forked child, the changes are the parent's to write.
 void Files::close(std::shared_ptr<Residency> last) noexcept {
     BufferState& buffer = last->buffer;
+    set(buffer, &Open::has_ended);
     const auto closing = std::make_shared<Closing>(*this, std::move(last));
     const Frame* const frame = Frame::of(core_);
     const bool is_on_worker = frame != nullptr && frame->runner != nullptr && !core_.runs_on_callers;

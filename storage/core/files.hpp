@@ -20,6 +20,7 @@ public:
 
     /// Lists a new buffer that has its file. Waits for the write-back of dropped buffers on the same bytes.
     /// @throws std::invalid_argument  if one of those still has a handle.
+    /// @throws Deadlock               inside an operation, if one of those still has operations.
     void add(BufferState& buffer);
     void note_drop(const BufferState& buffer) noexcept;
     /// The buffer's last operation has ended. A failure to write its changes goes to `wait_all`.
@@ -33,6 +34,7 @@ private:
     struct Open {
         const BufferState* buffer;
         bool dropped = false;
+        bool has_ended = false;  // Only its write-back is left.
     };
 
     struct Closing;
@@ -40,6 +42,7 @@ private:
     [[nodiscard]] bool has_changes(BufferState& buffer);
     void write_back(BufferState& buffer, const Region* region);
     [[nodiscard]] std::exception_ptr try_write_back(BufferState& buffer) noexcept;
+    void set(const BufferState& buffer, bool Open::*flag) noexcept;
     void remove(const BufferState& buffer) noexcept;
     void write_back_open(const Log& log);
 

@@ -367,6 +367,20 @@ TEST_CASE("a file gets its changes at exit") {
     CHECK(words_in_file(path) == std::vector<Number>{5, 5});
 }
 
+TEST_CASE("a body cannot wait to open the file of a dropped buffer that has operations") {
+    const PagingDirectory directory;
+    const std::string path = directory.path + "/numbers";
+    Engine engine{{.workers = 1}};
+    Storage storage{engine};
+    auto numbers = storage.file<Number>(path, {.count = 1});
+    const Var start = engine.var();
+    Gate gate{engine, {write(start)}};
+    storage.push([&](View<Number>) { static_cast<void>(storage.file<Number>(path)); }, write(numbers), read(start));
+    numbers = {};
+    gate.open();
+    CHECK(fails_with<Deadlock>([&] { engine.wait_all(); }));
+}
+
 TEST_CASE("a forked child pages by itself, and leaves its parent's files alone") {
     Spilling rig{{.schedule = Schedule::serial}, 2};
     const std::string path = rig.directory.path + "/numbers";
