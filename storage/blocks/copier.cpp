@@ -54,6 +54,7 @@ void Copier::load(StorageLock& lock, BufferState& unit, ByteRange range, int dev
 void Copier::fill(StorageLock& lock, BufferState& unit, ByteRange range, int device, bool everything) {
     while (const auto missing = unit.first_missing(range, only(device))) {
         const ByteRange run = missing->range;
+        range.begin = run.begin;
         if (!everything && (missing->devices & not_gpus) == 0) {
             range.begin = run.end;
         } else if (mutex_.is_busy(unit.residency())) {

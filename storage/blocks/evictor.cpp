@@ -10,7 +10,7 @@ bool saves_to_file(const BufferState& unit) noexcept {
 
 }  // namespace
 
-Evictor::Mobility Evictor::mobility(const Replica& replica) const noexcept {
+Evictor::Mobility Evictor::mobility(const Replica& replica, std::size_t saved_bytes) const noexcept {
     const Residency& residency = replica.buffer.residency();
     if (replica.pins != 0) {
         return Mobility::pinned;
@@ -24,7 +24,7 @@ Evictor::Mobility Evictor::mobility(const Replica& replica) const noexcept {
     if (replica.buffer.unsized && residency.writing != 0) {  // A producer returns the old blocks itself.
         return Mobility::overwritten;
     }
-    if (!replica.first_sole_run(devices_.lost_gpus())) {
+    if (!replica.first_sole_run(devices_.lost_gpus(), saved_bytes)) {
         return Mobility::now;
     }
     const Refuge refuge = refuge_of(replica);
@@ -64,8 +64,15 @@ Evictor::Refuge Evictor::refuge_of(const Replica& replica) const noexcept {
 void Evictor::save_all(StorageLock& lock, Replica& replica) {
     BufferState& unit = replica.buffer;
     BufferState& whole = unit.residency().whole();
-    while (const auto run = replica.first_sole_run(devices_.lost_gpus())) {
-        if (mobility(replica) != Mobility::now) {
+    std::size_t saved_bytes = 0;
+    // An operation may have changed earlier bytes while the lock was let go, so the last search is from the start.
+    const auto next_run = [&] {
+        const auto later = replica.first_sole_run(devices_.lost_gpus(), saved_bytes);
+        return later ? later : replica.first_sole_run(devices_.lost_gpus());
+    };
+    while (const auto run = next_run()) {
+        saved_bytes = run->begin;
+        if (mobility(replica, saved_bytes) != Mobility::now) {
             return;
         }
         const Refuge refuge = refuge_of(replica);

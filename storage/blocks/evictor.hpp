@@ -22,7 +22,8 @@ public:
     Evictor(StorageMutex& mutex, Devices& devices, Copier& copier) noexcept
         : mutex_{mutex}, devices_{devices}, copier_{copier} {}
 
-    [[nodiscard]] Mobility mobility(const Replica& replica) const noexcept;
+    /// The bytes before `saved_bytes` are taken to be in another place too.
+    [[nodiscard]] Mobility mobility(const Replica& replica, std::size_t saved_bytes = 0) const noexcept;
     [[nodiscard]] Refuge refuge_of(const Replica& replica) const noexcept;
 
     // These two let go of the lock, and give up if an operation needs the replica meanwhile. They throw what the

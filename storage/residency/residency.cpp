@@ -2,8 +2,8 @@
 
 namespace rwflow::detail {
 
-std::optional<ByteRange> Replica::first_sole_run(DeviceSet lost) const noexcept {
-    for (ByteRange rest{0, buffer.known_bytes()};
+std::optional<ByteRange> Replica::first_sole_run(DeviceSet lost, std::size_t from_bytes) const noexcept {
+    for (ByteRange rest{from_bytes, buffer.known_bytes()};
          const auto run = buffer.first_missing(rest, ~(only(device) | lost));) {
         if ((run->devices & only(device)) != 0) {
             return run->range;

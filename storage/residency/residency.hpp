@@ -62,7 +62,8 @@ struct Replica {
     Replica(BufferState& of, int on) noexcept : buffer{of}, device{on}, block{on == 0 ? of.block : own_block} {}
 
     /// The first run of bytes that no other place has, the `lost` ones aside.
-    [[nodiscard]] std::optional<ByteRange> first_sole_run(DeviceSet lost = 0) const noexcept;
+    [[nodiscard]] std::optional<ByteRange> first_sole_run(DeviceSet lost = 0,
+                                                          std::size_t from_bytes = 0) const noexcept;
 
     BufferState& buffer;
     const int device;

@@ -35,11 +35,14 @@ void Writes::set_overwriting(Staging& staging, bool overwriting) noexcept {
     if (std::exchange(staging.overwriting, overwriting) == overwriting) {
         return;
     }
+    const auto is_own = [&](const BufferUse* use) {
+        return !std::less{}(use, &staging.uses.front()) && !std::less{}(&staging.uses.back(), use);
+    };
     for (const BufferUse& use : staging.uses) {
         if (!sees_data(use) && overwriting) {
             use.residency().overwrites.push_back(&use);
         } else if (!sees_data(use)) {
-            std::erase(use.residency().overwrites, &use);
+            std::erase_if(use.residency().overwrites, is_own);  // All runs of a box go in one pass.
         }
     }
     if (!overwriting) {

@@ -381,6 +381,22 @@ TEST_CASE("a body cannot wait to open the file of a dropped buffer that has oper
     CHECK(fails_with<Deadlock>([&] { engine.wait_all(); }));
 }
 
+TEST_CASE("columns with thousands of runs are spilled and come back") {
+    constexpr std::size_t rows = 8 * page_count;
+    Spilling rig{{.workers = 1}, 16};
+    const std::array grids{rig.storage.zeros<Number, 2>({rows, 2}), rig.storage.zeros<Number, 2>({rows, 2})};
+    for (const std::size_t columns : {2, 1}) {
+        for (const auto& grid : grids) {
+            rig.storage.push([](GridView<Number, 2> out) { out(0, 0) += 1, out(rows - 1, 0) += 2; },
+                             write(grid.box({0, 0}, {rows, columns})));
+        }
+    }
+    for (const auto& grid : {grids[0], grids[1], grids[0]}) {
+        const auto seen = rig.storage.host_read(grid);
+        CHECK((seen(0, 0) == 2 && seen(rows - 1, 0) == 4 && seen(rows - 1, 1) == 0));
+    }
+}
+
 TEST_CASE("a forked child pages by itself, and leaves its parent's files alone") {
     Spilling rig{{.schedule = Schedule::serial}, 2};
     const std::string path = rig.directory.path + "/numbers";
