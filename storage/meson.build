@@ -30,6 +30,8 @@ storage_sources = files(
   'core/lifetime.cpp',
   'core/storage_core.cpp',
   'devices/budget.cpp',
+  'devices/budget_queue.cpp',
+  'devices/budget_refusals.cpp',
   'devices/devices.cpp',
   'devices/gpu_space.cpp',
   'devices/reviewer.cpp',

@@ -1,95 +1,18 @@
 #include "storage/devices/budget.hpp"
 
 #include <algorithm>
-#include <array>
-#include <rwflow/pool.hpp>
 
 #include "engine/base/scope_exit.hpp"
+#include "storage/devices/budget_requests.hpp"
 
 namespace rwflow::detail {
 namespace {
-
-using namespace std::chrono_literals;
-
-// After a free, so many requests that do not fit end the search. A review looks at all.
-constexpr std::size_t quick_refusals = 4;
-constexpr std::size_t listed_buffers = 5;
-
-std::pair<std::uint64_t, std::uint64_t> key_of(const Request& request) noexcept {
-    return {request.staging->operation->origin, request.staging->operation->seq};
-}
-
-std::pair<std::uint64_t, std::uint64_t> urgency_of(const Request& request) noexcept {
-    const std::uint64_t seq = request.staging->operation->seq;
-    return {UINT64_MAX - (request.signal != nullptr ? seq : request.staging->pusher_seq), seq};
-}
-
-template <class Requests>
-Request* find_request(const Requests& requests, std::size_t count, const std::function<bool(const Request&)>& accepts) {
-    for (auto entry = requests.begin(); entry != requests.end() && count-- > 0; ++entry) {
-        if (accepts(*entry->second)) {
-            return entry->second;
-        }
-    }
-    return nullptr;
-}
-
-template <class Requests>
-void erase_request(Requests& requests, const typename Requests::key_type& key, const Request& request) noexcept {
-    auto entry = requests.lower_bound(key);
-    while (entry->second != &request) {
-        ++entry;
-    }
-    requests.erase(entry);
-}
-
-bool is_late(const Request& request) noexcept {
-    return request.staging->reservation != nullptr && request.staging->reservation->taking.late;
-}
 
 bool is_counted(const Replica& replica) noexcept {
     return replica.granted.load(std::memory_order_relaxed) || replica.planner != nullptr;
 }
 
-std::size_t narrowed(Wide bytes) noexcept { return static_cast<std::size_t>(std::min<Wide>(bytes, SIZE_MAX)); }
-
-std::string in_words(Wide bytes) { return std::to_string(narrowed(bytes)) + " bytes"; }
-
-std::string describe_objects(const std::map<const BufferState*, std::size_t>& objects) {
-    std::vector<std::pair<const BufferState*, std::size_t>> largest(std::min(objects.size(), listed_buffers));
-    const auto key = [](const auto& each) { return std::pair{SIZE_MAX - each.second, each.first->id}; };
-    std::partial_sort_copy(objects.begin(), objects.end(), largest.begin(), largest.end(),
-                           [&](const auto& a, const auto& b) { return key(a) < key(b); });
-    std::string text;
-    for (const auto& [object, size_bytes] : largest) {
-        text += (text.empty() ? ": " : ", ") + object->label() + " (" + in_words(size_bytes) + ")";
-    }
-    return text;
-}
-
 }  // namespace
-
-std::chrono::duration<double> short_patience(const Core& core) noexcept {
-    return std::min<std::chrono::duration<double>>(core.options.stall_interval, 250ms) / 10;
-}
-
-std::string describe_use(std::vector<const Replica*> live, std::size_t other_bytes) {
-    Wide used_bytes = other_bytes;
-    for (const Replica* each : live) {
-        used_bytes += each->buffer.size_bytes;
-    }
-    const auto listed = live.begin() + static_cast<std::ptrdiff_t>(std::min(live.size(), listed_buffers));
-    std::partial_sort(live.begin(), listed, live.end(), [](const Replica* a, const Replica* b) {
-        return std::tie(b->buffer.size_bytes, a->buffer.name) < std::tie(a->buffer.size_bytes, b->buffer.name);
-    });
-
-    std::string text = in_words(used_bytes) + " are in use";
-    for (auto each = live.begin(); each != listed; ++each) {
-        text += (each == live.begin() ? ". The largest live buffers: " : ", ") + (*each)->buffer.label() + " (" +
-                in_words((*each)->buffer.size_bytes) + ")";
-    }
-    return text;
-}
 
 Budget::Budget(Core& core, std::size_t limit_bytes, std::string device_label)
     : core_{core}, limit_bytes_{limit_bytes != 0 ? limit_bytes : SIZE_MAX}, device_label_{std::move(device_label)} {}
@@ -196,27 +119,6 @@ void Budget::recount_objects(const BufferState& object, std::size_t before_bytes
         object_bytes_ += Wide{after_bytes} - before_bytes;
         held_bytes_ += Wide{after_bytes} - before_bytes;
         after_bytes < before_bytes ? note_free() : void();
-    }
-}
-
-// The replicas that are not granted yet, each once.
-template <class Visit>
-void Budget::for_each_wanted(const Request& request, Visit&& visit) {
-    const std::uint64_t mark = ++mark_;
-    const auto offer = [&](Replica& replica) {
-        if (!replica.granted.load(std::memory_order_relaxed) && replica.buffer.known_bytes() != 0 &&
-            std::exchange(replica.mark, mark) != mark) {
-            visit(replica);
-        }
-    };
-    if (request.single != nullptr) {
-        offer(*request.single);
-        return;
-    }
-    for (const BufferUse& use : request.staging->uses) {
-        if (!use.produces) {
-            offer(*use.residency().replica_on(request.staging->device));
-        }
     }
 }
 
@@ -337,210 +239,6 @@ bool Budget::has_room_to_spare(const Replica& replica) const noexcept {
            held_bytes_ + replica.buffer.size_bytes + std::max<Wide>(planned, 0) <= limit_bytes_;
 }
 
-OutOfMemory Budget::refusal_of(Replica& replica) {
-    Request request{.single = &replica};
-    if (replica.granted.load(std::memory_order_relaxed)) {
-        request.exhausted_at = frees_;
-    }
-    return {explain(request), replica.buffer.size_bytes, limited() ? limit_bytes_ : 0};
-}
-
-void Budget::refuse(Request& request) noexcept {
-    const Wide bytes = request.exhausted_at ? request.single->buffer.size_bytes : wanted_bytes(request);
-    request.state = Request::State::refused;
-    request.error =
-        std::make_exception_ptr(OutOfMemory{explain(request), narrowed(bytes), limited() ? limit_bytes_ : 0});
-}
-
-std::string Budget::explain(const Request& request) {
-    Wide bytes = 0;
-    std::string names;
-    std::size_t count = 0;
-    const auto add = [&](const Replica& replica) {
-        bytes += replica.buffer.size_bytes;
-        names += ++count > listed_buffers ? "" : (count > 1 ? ", " : "") + replica.buffer.label();
-    };
-    request.exhausted_at ? add(*request.single) : for_each_wanted(request, add);
-
-    std::vector<const Replica*> live;
-    std::ranges::copy_if(granted_, std::back_inserter(live),
-                         [&](const Replica* each) { return each != request.single; });
-    std::size_t other_bytes = narrowed(object_bytes_);
-    if (shared_pool_ != nullptr) {
-        other_bytes = shared_pool_->statistics().live_bytes;
-        std::erase_if(live, [](const Replica* each) { return each->buffer.size_bytes < always_counted_bytes; });
-        for (const Replica* each : live) {
-            other_bytes -= std::min(other_bytes, each->buffer.size_bytes);
-        }
-    }
-    std::string text = "cannot allocate " + in_words(bytes) + " for " + names +
-                       (count > listed_buffers ? " and more" : "") + " on " + device_label_ + ": ";
-    text += request.exhausted_at ? "its memory resource has no room. " : "";
-    text += limited() ? "the budget is " + in_words(limit_bytes_) : "there is no budget";
-    text += ", and " + describe_use(std::move(live), other_bytes);
-    text += object_bytes_ != 0 ? ". Objects own " + in_words(object_bytes_) + describe_objects(objects_) : "";
-    text += request.staging != nullptr && is_too_large(request) ? ". What the operation names does not fit together"
-                                                                : future.describe_holders(request.staging);
-    return text + (request.exhausted_at ? ". Drop buffers sooner." : ". Drop buffers sooner, or raise budget_bytes.");
-}
-
-void Budget::submit(Request& request) {
-    const ScopeExit started{[&] {
-        if (request.signal != nullptr && request.staging->reservation != nullptr) {
-            note_start(request.staging->reservation->request);
-        }
-    }};
-    if (may_grant(request, true)) {
-        grant(request);
-        grant_waiting(quick_refusals);  // Requests that waited for this one to go first, or for the same block.
-        return;
-    }
-    if (wanted_bytes(request) > limit_bytes_ || is_too_large(request)) {
-        refuse(request);
-        return;
-    }
-    const auto entry = waiting_.emplace(key_of(request), &request);
-    if (request.signal != nullptr) {
-        waiting_bodies_.insert(entry->first);
-    }
-    request.state = Request::State::waiting;
-    request.staging->operation->starved.fetch_add(1, std::memory_order_relaxed);
-    // Where it is plain already, there is no need to wait for a review; the serial executor never does.
-    if (std::string warning; entry == waiting_.begin() && judge(request, warning)) {
-        unlist(request);
-        grant_waiting(quick_refusals);
-    }
-}
-
-void Budget::withdraw(Request& request) noexcept {
-    if (request.state == Request::State::waiting) {
-        refuse(request);
-        unlist(request);
-    }
-}
-
-void Budget::unlist(Request& request) noexcept {
-    erase_request(waiting_, key_of(request), request);
-    if (request.signal != nullptr) {
-        waiting_bodies_.erase(waiting_bodies_.find(key_of(request)));
-    }
-    if (std::exchange(request.urgent, false)) {
-        erase_request(urgent_, urgency_of(request), request);
-    }
-    request.staging->operation->starved.fetch_sub(1, std::memory_order_relaxed);
-}
-
-// The request lives on, since its owner needs the storage's lock before it lets go of it.
-void Budget::wake(Request& request) noexcept {
-    unlist(request);
-    if (request.signal != nullptr) {
-        core_.executor().raise(*request.signal);
-    } else {
-        request.woken_late = is_late(request);
-        woken_late_ += request.woken_late ? 1 : 0;
-        core_.executor().submit(std::array{request.staging->operation}, core_.own_runner(), Executor::Source::released);
-    }
-}
-
-void Budget::note_start(Request& request) noexcept {
-    if (std::exchange(request.woken_late, false)) {
-        --woken_late_;
-        grant_waiting(quick_refusals);
-    }
-}
-
-void Budget::grant_waiting(std::size_t most_refusals) noexcept {
-    for (auto entry = waiting_.begin(); entry != waiting_.end() && most_refusals > 0;) {
-        Request& request = *(entry++)->second;
-        if (may_grant(request, true)) {
-            grant(request);
-            wake(request);
-        } else {
-            --most_refusals;
-        }
-    }
-}
-
-// Returns whether it has granted or refused the request.
-bool Budget::judge(Request& request, std::string& warning) {
-    const auto now = Clock::now();
-    const std::chrono::duration<double> stall_interval = core_.options.stall_interval;
-    const bool fits = serial_run_fits(request);
-    const bool first_look = request.next_review == Clock::time_point{};
-    if (now < request.next_review || is_judged_by_pager()) {
-        return false;
-    }
-    // Looking at the graph takes time in proportion to the backlog, and one that fits is almost always granted.
-    request.next_review = fits ? deadline_after(std::min<std::chrono::duration<double>>(stall_interval, 250ms)) : now;
-    if (fits && first_look) {
-        return false;
-    }
-    const Outlook outlook = core_.waiting.outlook(*request.staging->operation, request.horizon);
-    request.next_review = std::max(request.next_review, now + 20 * (Clock::now() - now));
-    if (outlook == Outlook::progress) {
-        request.held_up_since = {};
-        return false;
-    }
-    if (outlook == Outlook::completions) {
-        request.held_up_since = request.held_up_since == Clock::time_point{} ? now : request.held_up_since;
-        if (now - request.held_up_since < 4 * stall_interval) {
-            return false;
-        }
-        if (fits) {
-            warning = warning_for(request);
-            return false;
-        }
-    }
-    may_grant(request, false) ? grant(request) : refuse(request);
-    return true;
-}
-
-std::string Budget::warning_for(Request& request) const {
-    return std::exchange(request.warned, true)
-               ? ""
-               : "operation " + request.staging->operation->describe() + " waits for memory on " + device_label_ +
-                     ", behind operations that wait for a Completion or a host guard";
-}
-
-bool Budget::review(std::string& warning) {
-    if (Clock::now() >= next_search_) {
-        grant_waiting(SIZE_MAX);
-        next_search_ = Clock::now() + 50ms;
-    }
-    Request* first = waiting_.empty() ? nullptr : waiting_.begin()->second;
-    if (first == nullptr || !judge(*first, warning)) {
-        return false;
-    }
-    wake(*first);
-    grant_waiting(quick_refusals);
-    return true;
-}
-
-// The timeline does not know what buffers of unknown size take.
-Request* Budget::head() const noexcept {
-    const Timeline::Event* const taking = timeline_.first_taking();
-    Request* const planned = taking != nullptr ? &taking->taker->request : nullptr;
-    Request* const waiting = waiting_.empty() ? nullptr : waiting_.begin()->second;
-    return planned == nullptr || (waiting != nullptr && waiting->staging->number <= planned->staging->number) ? waiting
-                                                                                                              : planned;
-}
-
-Request* Budget::find_waiting(std::size_t count, const std::function<bool(const Request&)>& accepts) const {
-    return find_request(waiting_, count, accepts);
-}
-
-Request* Budget::find_urgent(std::size_t count, const std::function<bool(const Request&)>& accepts) const {
-    return find_request(urgent_, count, accepts);
-}
-
-bool Budget::make_urgent(Request& request) noexcept {
-    if (std::exchange(request.urgent, true)) {
-        return false;
-    }
-    urgent_.emplace(urgency_of(request), &request);
-    return true;
-}
-
 // A resource that has refused may agree after any free.
 Wide Budget::lacking_bytes(const Request& request) {
     if (request.exhausted_at) {
@@ -557,27 +255,6 @@ bool Budget::is_too_large(const Request& request) const noexcept {
         bytes += unit.replica->borrowed || is_produced ? 0 : unit.replica->buffer.known_bytes();
     }
     return bytes > limit_bytes_;
-}
-
-bool Budget::serve(Request& request) noexcept {
-    const bool had_all = wanted_bytes(request) == 0;
-    const bool starts = request.state == Request::State::waiting && !crowds_producers(request) &&
-                        (request.urgent || request.signal != nullptr || !is_late(request) || !before(request).late);
-    if (starts) {
-        grant(request);
-        wake(request);
-    } else {
-        for_each_wanted(request, [&](Replica& replica) { grant(replica); });
-    }
-    grant_waiting(quick_refusals);
-    return starts || !had_all;
-}
-
-void Budget::fail(Request& request, const std::exception_ptr& error) noexcept {
-    refuse(request);
-    request.error = error != nullptr ? error : request.error;
-    wake(request);
-    grant_waiting(quick_refusals);
 }
 
 // The operations that were pending never run, and the buffers that they would have freed stay.
