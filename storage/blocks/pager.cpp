@@ -266,8 +266,14 @@ bool Pager::judge(StorageLock& lock, int device) noexcept {
         mover.held_up_since == Clock::time_point{}) {
         mover.held_up_since = now;
     }
-    const bool is_hopeless =
-        outlook == Outlook::none && prospect == Prospect::blocked && budget.future.holders().empty();
+    // The program may let go of what it holds, but not of what a body holds that waits here in vain.
+    const auto waits_in_vain = [&](const auto& holder) {
+        const Request* const own =
+            budget.find_waiting(most_candidates, [&](const Request& wish) { return wish.staging == holder.second; });
+        return !moves && own != nullptr && prospect_of(budget, *own) == Prospect::blocked;
+    };
+    const bool is_hopeless = outlook == Outlook::none && prospect == Prospect::blocked &&
+                             std::ranges::all_of(budget.future.holders(), waits_in_vain);
     if (!is_hopeless && (moves || prospect == Prospect::now || now - mover.held_up_since < long_patience)) {
         return false;
     }

@@ -243,6 +243,19 @@ TEST_CASE("OutOfMemory names what cannot move") {
     CHECK(refusal().empty());
 }
 
+TEST_CASE("a refusal by a device's resource is reported at once if nothing could free memory") {
+    ON_EVERY_EXECUTOR(options);
+    options.stall_interval = 1h;
+    Engine engine{options};
+    Storage storage{engine};
+    const auto far = std::make_shared<FarMemory>();
+    far->fail_at = 0;
+    far->failures = 1'000'000;
+    const Device device = add_far_device(storage, far, 4 * page_size);
+    storage.push({.device = device}, ignore, overwrite(storage.buffer<Number>(page_count)));
+    CHECK(fails_with<OutOfMemory>([&] { engine.wait_all(); }));
+}
+
 TEST_CASE("a failure of the disk fails the operation that needed it, and loses nothing") {
     ON_EVERY_EXECUTOR(options);
     const bool writes = GENERATE(false, true);
