@@ -76,10 +76,10 @@ void Timeline::update(std::size_t index) noexcept {
     }
 }
 
-// Leaves at least half of it free, so its cost is spread over as many appends.
+// Leaves at least a third of it free, so its cost is spread over that many appends.
 void Timeline::compact() {
     const auto count = events_.size() - static_cast<std::size_t>(std::ranges::count(events_, nullptr));
-    std::vector<Event*> old(std::bit_ceil(std::max<std::size_t>(2 * count, 64)));
+    std::vector<Event*> old(std::bit_ceil(std::max<std::size_t>(count + count / 2, 64)));
     std::vector<Summary>(2 * old.size()).swap(tree_);
     old.swap(events_);
     end_ = 0;

@@ -11,6 +11,7 @@ from installation import BUILD, CC, CXX, PRIMES, ROOT, Installed, build_option
 SHARED_BETWEEN_LIBRARIES = {"ForkParticipant", "describe", "handle_watch", "quote"}
 SHARED_BETWEEN_LIBRARIES |= {
     "Log",
+    "Region",
     "Tracking",
     "Waiting",
     "bind_this_thread",
@@ -72,6 +73,7 @@ class Installation(Installed):
         text = "".join(header.read_text(encoding="utf-8") for header in headers.rglob("*.hpp"))
         marked = set(re.findall(r"(?:class|struct) RWFLOW_API (\w+)", text))
         marked |= set(re.findall(r"RWFLOW_API [^(;{]*?(operator[^\w(]+|\w+)\(", text))
+        marked |= set(re.findall(r"RWFLOW_API extern [^(;{]*?(\w+);", text))
         in_c = set(re.findall(r"(?m)^RWFLOW_C_API [^(]*?(\w+)\(", (headers / "rwflow.h").read_text(encoding="utf-8")))
         self.assertLessEqual(in_c | {"rwflow_push"}, self.exports(self.libraries / "librwflow.so"))
         for library in self.libraries.glob("librwflow*.so"):
