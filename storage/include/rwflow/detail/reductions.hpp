@@ -111,7 +111,8 @@ struct ObjectReduction {
     [[nodiscard]] Kept keep(const OpenReduction& open) const { return {Ticket::share(*open.home), start}; }
     static auto pass(Passed /*passed*/, const Kept& kept) {
         T& partial = kept.ticket.slot()->template start<T>(kept.start);
-        if constexpr (std::is_trivially_copyable_v<T> && std::is_copy_assignable_v<T> && Copyable<T> && sizeof(T) <= 64) {
+        if constexpr (std::is_trivially_copyable_v<T> && std::is_copy_assignable_v<T> && Copyable<T> &&
+                      sizeof(T) <= 64) {
             return std::tuple{Staged<T>{partial, partial}};
         } else {
             return std::tuple<T&>{partial};
