@@ -17,7 +17,9 @@ Stager::~Stager() {
 }
 
 bool Stager::Attended::admit(Operation& admitted) noexcept {
-    operation = &admitted;
+    if (operation == nullptr) {  // An operation that was parked comes again, and the pager may be reading this.
+        operation = &admitted;
+    }
     return is_gpu(device) ? stager.gpu_stager_.admit(*this) : stager.host_stager_.admit(*this);
 }
 
