@@ -191,7 +191,10 @@ Completion& Completion::operator=(Completion&& other) noexcept {
 
 Completion::~Completion() {
     if (core_ != nullptr) {
-        settle(std::make_exception_ptr(Abandoned{"its Completion was dropped without finish or fail"}));
+        // The temporary shares its text with the copy, by a count that ThreadSanitizer cannot see. So it goes first.
+        std::exception_ptr error =
+            std::make_exception_ptr(Abandoned{"its Completion was dropped without finish or fail"});
+        settle(std::exchange(error, nullptr));
     }
 }
 

@@ -56,7 +56,7 @@ std::ptrdiff_t threads_of_process() {
 
 }  // namespace
 
-TEST_CASE("forked tasks give their results, and are no operations", "[tasks]") {
+TEST_CASE("forked tasks give their results, and are no operations", "[tasks][cpu]") {
     ON_EVERY_EXECUTOR(options);
     Engine engine{options};
     long result = 0;
@@ -65,7 +65,7 @@ TEST_CASE("forked tasks give their results, and are no operations", "[tasks]") {
     CHECK(engine.counters().pushed == 1);
 }
 
-TEST_CASE("all takes tasks of any types, and a vector of any length", "[tasks]") {
+TEST_CASE("all takes tasks of any types, and a vector of any length", "[tasks][cpu]") {
     ON_EVERY_EXECUTOR(options);
     Engine engine{options};
     const int count = GENERATE(0, 1, 3000);
@@ -96,7 +96,7 @@ TEST_CASE("all takes tasks of any types, and a vector of any length", "[tasks]")
     CHECK(effects == 3);
 }
 
-TEST_CASE("forked tasks run at the same time, also if the workers were asleep", "[tasks]") {
+TEST_CASE("forked tasks run at the same time, also if the workers were asleep", "[tasks][cpu]") {
     Engine engine{Options{.workers = 4}};
     for (int round = 0; round < 50; ++round) {
         std::latch together{4};
@@ -114,7 +114,7 @@ TEST_CASE("forked tasks run at the same time, also if the workers were asleep", 
     }
 }
 
-TEST_CASE("long loops and deep recursions of tasks take no stack", "[tasks]") {
+TEST_CASE("long loops and deep recursions of tasks take no stack", "[tasks][cpu]") {
     Engine engine{Options{.workers = 1, .stack_bytes = 1 << 20}};
     long sum = 0;
     run(engine, [&]() -> Task<> {
@@ -132,7 +132,7 @@ TEST_CASE("long loops and deep recursions of tasks take no stack", "[tasks]") {
     CHECK(sum == 100'000);
 }
 
-TEST_CASE("rule 4: a coroutine's operation ends with its task, and its closure lasts", "[tasks]") {
+TEST_CASE("rule 4: a coroutine's operation ends with its task, and its closure lasts", "[tasks][cpu]") {
     ON_EVERY_EXECUTOR(options);
     Engine engine{options};
     const Var input = engine.var("input");
@@ -154,7 +154,7 @@ TEST_CASE("rule 4: a coroutine's operation ends with its task, and its closure l
     CHECK(events == std::vector<std::string>{"100", "local", "closure", "next"});
 }
 
-TEST_CASE("suspended tasks hold no threads", "[tasks]") {
+TEST_CASE("suspended tasks hold no threads", "[tasks][cpu]") {
     ON_EVERY_EXECUTOR(options);
     Engine engine{options};
     const Var input = engine.var();
@@ -179,7 +179,7 @@ TEST_CASE("suspended tasks hold no threads", "[tasks]") {
 }
 
 // It would take minutes if the end of each wait looked at all the others.
-TEST_CASE("one operation may have very many waits at once", "[tasks]") {
+TEST_CASE("one operation may have very many waits at once", "[tasks][cpu]") {
     Engine engine{Options{.workers = 1}};
     const Var input = engine.var();
     constexpr std::size_t count = 100'000;
@@ -196,7 +196,7 @@ TEST_CASE("one operation may have very many waits at once", "[tasks]") {
     CHECK(values == std::vector(count, 1));
 }
 
-TEST_CASE("a task awaits what it pushes, a group, and another engine", "[tasks]") {
+TEST_CASE("a task awaits what it pushes, a group, and another engine", "[tasks][cpu]") {
     ON_EVERY_EXECUTOR(options);
     Engine other{Options{.workers = 1}};
     Engine engine{options};
@@ -231,7 +231,7 @@ TEST_CASE("a task awaits what it pushes, a group, and another engine", "[tasks]"
     CHECK(seen == std::vector{300, 300, 1, 101});
 }
 
-TEST_CASE("rules 6 to 8 hold for tasks", "[tasks]") {
+TEST_CASE("rules 6 to 8 hold for tasks", "[tasks][cpu]") {
     ON_EVERY_EXECUTOR(options);
     Engine engine{options};
     const Var input = engine.var("input");
@@ -300,7 +300,7 @@ TEST_CASE("rules 6 to 8 hold for tasks", "[tasks]") {
     }
 }
 
-TEST_CASE("rule 12: awaits take part in deadlocks, and in explain", "[tasks]") {
+TEST_CASE("rule 12: awaits take part in deadlocks, and in explain", "[tasks][cpu]") {
     ON_EVERY_EXECUTOR(options);
     Engine engine{options};
     const Var a = engine.var("a");
@@ -336,7 +336,7 @@ TEST_CASE("rule 12: awaits take part in deadlocks, and in explain", "[tasks]") {
     }
 }
 
-TEST_CASE("rule 5: a task keeps its floating-point modes, and a child's do not reach it", "[tasks]") {
+TEST_CASE("rule 5: a task keeps its floating-point modes, and a child's do not reach it", "[tasks][cpu]") {
     ON_EVERY_EXECUTOR(options);
     Engine engine{options};
     std::atomic<int> wrong{0};
@@ -368,7 +368,7 @@ TEST_CASE("rule 5: a task keeps its floating-point modes, and a child's do not r
     CHECK(std::fegetround() == FE_TONEAREST);
 }
 
-TEST_CASE("scratch memory, resources and groups stay with a suspended task", "[tasks]") {
+TEST_CASE("scratch memory, resources and groups stay with a suspended task", "[tasks][cpu]") {
     ON_EVERY_EXECUTOR(options);
     Engine engine{options};
     const Resource one = engine.resource(1);
@@ -400,7 +400,7 @@ TEST_CASE("scratch memory, resources and groups stay with a suspended task", "[t
     CHECK(nested == 40);
 }
 
-TEST_CASE("a forked task may block, and run a parallel loop", "[tasks]") {
+TEST_CASE("a forked task may block, and run a parallel loop", "[tasks][cpu]") {
     ON_EVERY_EXECUTOR(options);
     Engine engine{options};
     std::atomic<long> sum{0};
@@ -417,7 +417,7 @@ TEST_CASE("a forked task may block, and run a parallel loop", "[tasks]") {
     CHECK(sum == 5 * (21 + 100));
 }
 
-TEST_CASE("a task that sleeps in a wait leaves its siblings to other threads, however deep it is", "[tasks]") {
+TEST_CASE("a task that sleeps in a wait leaves its siblings to other threads, however deep it is", "[tasks][cpu]") {
     Engine engine{Options{.workers = 1}};
     const Var input = engine.var();
     Gate gate{engine, {write(input)}};
@@ -435,7 +435,7 @@ TEST_CASE("a task that sleeps in a wait leaves its siblings to other threads, ho
     CHECK(arrived);
 }
 
-TEST_CASE("a task that a std::function discards is reported", "[tasks]") {
+TEST_CASE("a task that a std::function discards is reported", "[tasks][cpu]") {
     Options options{.workers = 1};
     LogBook log{options};
     Engine engine{options};
@@ -446,7 +446,7 @@ TEST_CASE("a task that a std::function discards is reported", "[tasks]") {
     CHECK(contains(text, "never ran"));
 }
 
-TEST_CASE("rule 15: shutdown fails the Completion that a task awaits", "[tasks]") {
+TEST_CASE("rule 15: shutdown fails the Completion that a task awaits", "[tasks][cpu]") {
     ON_EVERY_EXECUTOR(options);
     Engine engine{options};
     const Var input = engine.var();
