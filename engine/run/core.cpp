@@ -112,7 +112,8 @@ std::vector<Ref> Core::unsettled_completions(bool refuse_pushes) {
 
 void Core::abandon_completions(bool refuse_pushes, const char* reason) {
     for (const Ref each : unsettled_completions(refuse_pushes)) {
-        running.settle(*each.operation, each.seq, std::make_exception_ptr(Abandoned{reason}));
+        std::exception_ptr error = std::make_exception_ptr(Abandoned{reason});  // Apart, as in `~Completion`.
+        running.settle(*each.operation, each.seq, std::exchange(error, nullptr));
     }
 }
 
