@@ -113,9 +113,12 @@ void Budget::note_free() noexcept {
     grant_waiting(quick_refusals);
 }
 
-void Budget::recount_objects(const BufferState& object, std::size_t before_bytes, std::size_t after_bytes) noexcept {
+void Budget::list_object(const BufferState& object, std::size_t owned_bytes) noexcept {
+    limited() && owned_bytes != 0 ? void(objects_[&object] = owned_bytes) : void(objects_.erase(&object));
+}
+
+void Budget::recount_objects(std::size_t before_bytes, std::size_t after_bytes) noexcept {
     if (limited()) {
-        after_bytes != 0 ? void(objects_[&object] = after_bytes) : void(objects_.erase(&object));
         object_bytes_ += Wide{after_bytes} - before_bytes;
         held_bytes_ += Wide{after_bytes} - before_bytes;
         after_bytes < before_bytes ? note_free() : void();

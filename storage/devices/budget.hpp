@@ -83,7 +83,9 @@ public:
     /// A block that this budget has not counted is back in the pool.
     void note_free() noexcept;
     /// An object that owned so much now owns so much. This may take the level past the limit.
-    void recount_objects(const BufferState& object, std::size_t before_bytes, std::size_t after_bytes) noexcept;
+    void recount_objects(std::size_t before_bytes, std::size_t after_bytes) noexcept;
+    /// Messages name the object with that size. With 0 they do not, and its state may go.
+    void list_object(const BufferState& object, std::size_t owned_bytes) noexcept;
 
     /// Grants the request, refuses it, or leaves it waiting. Later, a request that waits is woken: its signal is
     /// raised, or its operation submitted again.

@@ -126,8 +126,11 @@ void ObjectStore::note_write(ObjectHead& object) noexcept {
 // This and the next need the storage's lock.
 void ObjectStore::count(ObjectHead& object, std::size_t owned_bytes) noexcept {
     object.has_told = true;
-    devices_.space(0).budget.recount_objects(state_of(object), std::exchange(object.owned_bytes, owned_bytes),
-                                             owned_bytes);
+    Budget& budget = devices_.space(0).budget;
+    if (object.variable != nullptr) {
+        budget.list_object(state_of(object), owned_bytes);
+    }
+    budget.recount_objects(std::exchange(object.owned_bytes, owned_bytes), owned_bytes);
     if (object.is_dropped) {
         count_pending(object);
     }
@@ -150,6 +153,10 @@ std::size_t ObjectStore::note_drop(ObjectHead& object) noexcept {
 
 // An object that a destructor drops ends after that destructor, so a chain of any length takes no more stack than one.
 void ObjectStore::release(ObjectHead& object) noexcept {
+    if (Budget& budget = object.store->devices_.space(0).budget; object.owned_bytes != 0 && budget.limited()) {
+        const StorageLock lock = object.store->mutex_.take();
+        budget.list_object(state_of(object), 0);
+    }
     object.variable = nullptr;
     object.next_to_end = std::exchange(endings.waiting, &object);
     if (std::exchange(endings.in_progress, true)) {

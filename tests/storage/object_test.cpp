@@ -200,6 +200,10 @@ TEST_CASE("what an object owns counts against the budget") {
     const auto values = storage.submit([] { return std::vector<int>(200); });
     storage.wait(values);
     CHECK(mentions(refusal(), "Objects own 800 bytes"));
+    sized = storage.object(Sized{123});
+    CHECK(mentions(refusal(), "(123 bytes)"));
+    sized = {};
+    CHECK_FALSE(mentions(refusal(), "(123 bytes)"));
 }
 
 TEST_CASE("rule 13: what a dropped object owns counts as pending") {
