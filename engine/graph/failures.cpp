@@ -60,10 +60,10 @@ PoisonPtr make_poison(std::shared_ptr<Cause> cause, const PoisonPtr& from, const
 bool sees_data(Use use) noexcept { return use.mode() != AccessMode::overwrite; }
 
 // The error of a guard is about its data, as that of a wait would be.
-PoisonPtr make_refusal(std::shared_ptr<Cause> cause, const PoisonPtr& met, const Operation& guard) {
+PoisonPtr make_refusal(const std::shared_ptr<Cause>& cause, const PoisonPtr& met, const Operation& guard) {
     const auto uses = guard.uses();
     const Use data = *std::ranges::find_if(uses, sees_data);
-    auto refusal = std::make_shared<Poison>(met != nullptr ? *met : *make_poison(std::move(cause), {}, guard, data));
+    auto refusal = std::make_shared<Poison>(met != nullptr ? *met : *make_poison(cause, {}, guard, data));
     refusal->hops = met != nullptr ? met->hops : 0;
     refusal->refuses_writer = data.writes();
     return refusal;

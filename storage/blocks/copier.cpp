@@ -246,8 +246,8 @@ LinkEnd Copier::end_of(BufferState& unit, int place, bool is_target) const {
     } else if (place != LinkEnd::zeros) {
         const Replica& replica = *residency.replica_on(place);
         end.block = replica.block.load(std::memory_order_acquire);
-        if (replica.gpu != nullptr) {
-            end.earlier = is_target ? replica.gpu->used : replica.gpu->written;
+        if (const GpuReplica* gpu = replica.gpu.get()) {
+            end.earlier = is_target ? gpu->used : gpu->written;
         }
     }
     return end;

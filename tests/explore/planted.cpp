@@ -269,7 +269,7 @@ struct Program {
         Storage storage{engine};
         const Buffer<char> named = storage.buffer<char>(40, "named");
         const Buffer<char> unnamed = storage.buffer<char>(40);
-        const auto push = [&](const char* name, auto... accesses) {
+        const auto push = [&](const char* name, const auto&... accesses) {
             storage.push(
                 {.name = name}, [name](auto...) { std::cout << name << ' '; }, accesses...);
         };

@@ -131,7 +131,7 @@ void random_program() {
 void parts() {
     Engine engine{Options{.workers = 2}};
     Storage storage{engine};
-    const auto push = [&](std::string_view name, auto... accesses) {
+    const auto push = [&](std::string_view name, const auto&... accesses) {
         storage.push(
             {.name = name}, [](auto...) {}, accesses...);
     };

@@ -107,7 +107,8 @@ private:
 
     // Dice of their own leave the other programs as they are. With narrow shapes, no buffer fits the budget whole.
     void choose_spilling() {
-        Dice dice{Dice{*this}.draw()};
+        Dice copy = static_cast<const Dice&>(*this);
+        Dice dice{copy.draw()};
         program_.spills = spilling_ != Spilling::some || (program_.has_buffers && !long_ && dice.one_in(4));
         if (program_.spills) {
             program_.has_files = dice.one_in(2);

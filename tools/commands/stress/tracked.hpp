@@ -21,6 +21,7 @@ public:
         count(1);
     }
     Tracked(const Tracked& other) noexcept : cell{other.cell}, census_{other.census_} { count(1); }
+    Tracked(Tracked&& other) noexcept : cell{other.cell}, census_{other.census_} { count(1); }
     Tracked& operator=(Tracked other) noexcept {
         cell = other.cell;
         std::swap(census_, other.census_);

@@ -232,8 +232,10 @@ private:
         BodyData data{context, known};
         [[maybe_unused]] auto given = kept_.pass(data, known.data());
         if constexpr (TakesContext) {
+            // NOLINTNEXTLINE(bugprone-use-after-move): each index moves its own element.
             co_await body_(context, unstage<true>(std::get<Index>(std::move(given)))...);
         } else {
+            // NOLINTNEXTLINE(bugprone-use-after-move): likewise.
             co_await body_(unstage<true>(std::get<Index>(std::move(given)))...);
         }
         data.succeed();
