@@ -12,11 +12,17 @@ bool lacks_bytes(const BufferUse& use, int device) noexcept {
     return lacks;
 }
 
+// An operation that is parked has no turn among those that commute with it, so they may be writing its bytes.
+bool is_loaded_when_ready(const BufferUse& use, int device) noexcept {
+    return use.mode != AccessMode::commute && lacks_bytes(use, device);
+}
+
 }  // namespace
 
 bool Loader::lacks_data(const Staging& staging) const noexcept {
     return std::ranges::any_of(staging.uses, [&](const BufferUse& use) {
-        return lacks_bytes(use, staging.device) || (use.mode != AccessMode::read && mutex_.is_busy(use.residency()));
+        return is_loaded_when_ready(use, staging.device) ||
+               (use.mode != AccessMode::read && mutex_.is_busy(use.residency()));
     });
 }
 
@@ -32,7 +38,8 @@ bool Loader::take_block(StorageLock& lock, Replica& replica) {
 void Loader::load(StorageLock& lock, Staging& staging) noexcept {
     try {
         for (const BufferUse& use : staging.uses) {
-            if (lacks_bytes(use, staging.device) && take_block(lock, *use.residency().replica_on(staging.device))) {
+            if (is_loaded_when_ready(use, staging.device) &&
+                take_block(lock, *use.residency().replica_on(staging.device))) {
                 copier_.load(lock, *use.state, range_of(use), staging.device);
             }
         }

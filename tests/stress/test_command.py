@@ -39,6 +39,11 @@ class Stress(ProgramTest):
             self.assertEqual(list(Path(folder).iterdir()), [])
             self.assert_refused(["stress", "--spill", f"{folder}/none"], "none", "No such file", "--spill")
 
+    def test_commutes_on_two_devices_see_each_other_while_they_spill(self) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            program = ["--seed", "1", "--workers", "2", "--first-program", "16", "--ops", "80"]
+            self.assertTrue(self.succeed("stress", "--spill", folder, "--disk-faults", *program)["matches_serial"])
+
     def test_a_duration_ends_the_run(self) -> None:
         result = self.succeed("stress", "--duration", "300ms", "--dense")
         self.assertGreaterEqual(result["seconds"], 0.3)
