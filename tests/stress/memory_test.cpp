@@ -122,15 +122,20 @@ TEST_CASE("a new buffer, and a new slice, make no heap allocation in steady stat
         }
     };
     {
-        const Gate gate{engine, {write(start)}};
-        round(400);
+        // The backlog reaches its limit here, so that a slow worker cannot make it longer later.
+        Gate gate{engine, {write(start)}};
+        const std::jthread opener{[&] {
+            spin_until([&] { return engine.counters().pending >= 500; });
+            gate.open();
+        }};
+        round(1000);
     }
     round(5000);
     const std::size_t before = allocations;
     round(20'000);
     const std::size_t made = allocations - before;
     CHECK(made == 0);
-    CHECK(storage.host_read(last)[0] == 25'400);
+    CHECK(storage.host_read(last)[0] == 26'000);
 }
 
 TEST_CASE("polling with a timeout piles nothing up", "[allocations]") {
