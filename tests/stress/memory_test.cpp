@@ -122,6 +122,14 @@ TEST_CASE("a new buffer, and a new slice, make no heap allocation in steady stat
         }
     };
     {
+        // More buffers than the backlog and the threads' caches can hold together.
+        std::vector<Buffer<int>> spare;
+        for (int i = 0; i < 4000; ++i) {
+            storage.push([](auto out) { out[0] = 0; }, overwrite(spare.emplace_back(storage.buffer<int>(64))));
+        }
+        engine.wait_all();
+    }
+    {
         // The backlog reaches its limit here, so that a slow worker cannot make it longer later.
         Gate gate{engine, {write(start)}};
         const std::jthread opener{[&] {
