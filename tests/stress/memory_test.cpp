@@ -130,6 +130,15 @@ TEST_CASE("a new buffer, and a new slice, make no heap allocation in steady stat
         engine.wait_all();
     }
     {
+        // And more slices at once, since their index grows with the most that it has held.
+        const Gate gate{engine, {write(start)}};
+        for (std::size_t i = 0; i < 400; ++i) {
+            storage.push([](auto, auto, auto, auto) {}, read(table.slice(i, 1)), read(table.slice(i + 2, 2)),
+                         read(table.slice(i + 6, 3)), read(table.slice(i + 12, 4)), read(start));
+        }
+    }
+    engine.wait_all();
+    {
         // The backlog reaches its limit here, so that a slow worker cannot make it longer later.
         Gate gate{engine, {write(start)}};
         const std::jthread opener{[&] {
