@@ -1,4 +1,4 @@
-// The constants that trade one cost for another. docs/performance.md has the benchmarks that set them.
+// The constants that trade one cost for another. docs/reference/performance.md has the benchmarks that set them.
 #pragma once
 
 #include <algorithm>

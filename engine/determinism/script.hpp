@@ -1,4 +1,4 @@
-// A schedule as a list of events, and its file format. docs/determinism.md describes both.
+// A schedule as a list of events, and its file format. docs/reference/determinism.md describes both.
 #pragma once
 
 #include <cstddef>

@@ -1,4 +1,4 @@
-// The numbers of the trace format, for its writer and its readers. docs/tracing.md says what they mean.
+// The numbers of the trace format, for its writer and its readers. docs/reference/tracing.md says what they mean.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,4 @@
-// The work-stealing workers. docs/scheduler.md gives the whole picture.
+// The work-stealing workers. docs/internals/scheduler.md gives the whole picture.
 #pragma once
 
 #include <atomic>

@@ -6,7 +6,7 @@
 namespace rwflow::detail {
 
 /// Sets `box_file` in the pictures of `listing`, which is that of `folder`, and adds to its warnings.
-/// docs/loading.md says where the files may be.
+/// docs/reference/loading.md says where the files may be.
 /// @throws std::invalid_argument  if a picture has two files that differ, or may have boxes that it would not get.
 void find_box_files(const std::string& folder, PictureListing& listing);
 

@@ -233,8 +233,8 @@ class Page(ScriptedTest):
 
     def setUp(self) -> None:
         super().setUp()
-        (self.folder / "docs").mkdir()
-        for name in ["README.md", "docs/performance.md"]:
+        (self.folder / "docs/reference").mkdir(parents=True)
+        for name in ["README.md", "docs/reference/performance.md"]:
             shutil.copy(UPDATE.parents[3] / name, self.folder / name)
 
     def update(self, *arguments: str | Path, status: int = 0) -> str:
@@ -244,7 +244,7 @@ class Page(ScriptedTest):
         return done.stderr
 
     def page(self) -> str:
-        return (self.folder / "docs/performance.md").read_text(encoding="utf-8")
+        return (self.folder / "docs/reference/performance.md").read_text(encoding="utf-8")
 
     def test_one_command_measures_and_shows_where_a_peer_wins(self) -> None:
         self.driver("tbb", 'case "$1" in wide) echo result 80;; metg) echo result inf;; *) echo result 400;; esac')
@@ -279,11 +279,13 @@ class Page(ScriptedTest):
         for text in page, readme:
             self.assertLess(text.index("| Buffers |"), text.index("| Bare variables |"))
 
-        uses = ElementTree.parse(self.folder / "docs/performance.svg").findall("{*}use")
+        uses = ElementTree.parse(self.folder / "docs/reference/performance.svg").findall("{*}use")
         # After the legend, the rows of `chain` and `wide`.
         own_chain, buffers_chain, tbb_chain, own_wide, _, tbb_wide = [float(use.attrib["x"]) for use in uses[3:9]]
         self.assertTrue(tbb_wide < own_wide == own_chain < buffers_chain < tbb_chain)
-        self.assertEqual(len(ElementTree.parse(self.folder / "docs/performance-cholesky.svg").findall("{*}use")), 1 + 5)
+        self.assertEqual(
+            len(ElementTree.parse(self.folder / "docs/reference/performance-cholesky.svg").findall("{*}use")), 1 + 5
+        )
 
         self.update(self.folder / "build/performance.json")
         self.assertEqual(self.page(), page)
@@ -294,7 +296,7 @@ class Page(ScriptedTest):
         self.update("--sections", "pushes", "--rounds", "1")  # The other sections have no drivers here.
         self.assertIn("| `chain` | Buffers | **150** |", self.page())
         self.assertEqual(self.page().partition(start)[1:], (start, before.partition(start)[2]))
-        self.assertFalse((self.folder / "docs/performance-cholesky.svg").exists())
+        self.assertFalse((self.folder / "docs/reference/performance-cholesky.svg").exists())
         self.assertIn("Choose from pushes, factor, scaling", self.update("--sections", "pushs", status=2))
 
     def test_an_unusable_run_changes_nothing(self) -> None:
@@ -310,7 +312,7 @@ class Page(ScriptedTest):
                 self.assertIn(message, self.update(run, status=2))
         self.assertIn("tools/run bench", self.update(status=1))
         self.assertEqual(self.page(), page)
-        self.assertFalse((self.folder / "docs/performance.svg").exists())
+        self.assertFalse((self.folder / "docs/reference/performance.svg").exists())
 
 
 if __name__ == "__main__":

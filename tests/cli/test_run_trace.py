@@ -1,4 +1,4 @@
-"""`rwflow run` on PyTorch execution traces: one test for each rule in docs/cli.md."""
+"""`rwflow run` on PyTorch execution traces: one test for each rule in docs/reference/cli.md."""
 
 import gzip
 import json

@@ -1,4 +1,4 @@
-# The embedding contract (docs/embedding.md), each line in a process of its own, and the C API.
+# The embedding contract (docs/reference/embedding.md), each line in a process of its own, and the C API.
 sanitizer = get_option('b_sanitize')
 # ThreadSanitizer does not support threads that start in the child of a process with threads, and sees into neither
 # oneTBB nor OpenMP.

@@ -1,4 +1,4 @@
-// Arrays as handles, and operators written as docs/arrays.md says.
+// Arrays as handles, and operators written as docs/reference/arrays.md says.
 #include <algorithm>
 #include <cmath>
 #include <numeric>

@@ -17,6 +17,7 @@ if get_option('b_sanitize') == 'none'
 
   test('layering', find_program('python3'), args: files('test_layering.py'),
     env: project_environment, suite: 'project', timeout: 120)
+  test('links', find_program('python3'), args: files('test_links.py'), suite: 'project')
   if have_cuda
     test('CUDA tooling', find_program('python3'),
       args: [files('test_cuda_tooling.py'), meson.project_build_root()], depends: gpu_test, suite: 'project')

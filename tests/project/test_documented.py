@@ -1,4 +1,4 @@
-"""Every public name of C++ and C is documented. docs/development.md says what counts. Run by `meson test`."""
+"""Every public name of C++ and C is documented. docs/internals/development.md says what counts. Run by `meson test`."""
 
 import re
 import sys
@@ -78,7 +78,7 @@ class Documented(unittest.TestCase):
             cindex.TranslationUnit.PARSE_SKIP_FUNCTION_BODIES,
         )
         self.assertEqual([str(each) for each in unit.diagnostics if each.severity >= each.Error], [])
-        pages = [code_in(page) for page in (ROOT / "docs").glob("*.md")]
+        pages = [code_in(page) for page in (ROOT / "docs").rglob("*.md")]
         names, documented = set(), set()
         for owner, name, cursor in public_names(unit.cursor):
             names.add((owner, name))
@@ -91,7 +91,7 @@ class Documented(unittest.TestCase):
     def test_the_manual_has_every_function_constant_and_macro_of_c(self) -> None:
         header = re.sub("//.*", "", (ROOT / "bindings/c/include/rwflow.h").read_text(encoding="utf-8"))
         names = set(re.findall(r"\b(?:rwflow|RWFLOW)_\w+", header)) - {"RWFLOW_H", "RWFLOW_C_API"}
-        self.assertEqual(sorted(names - code_in(ROOT / "docs/c-api.md")), [])
+        self.assertEqual(sorted(names - code_in(ROOT / "docs/reference/c-api.md")), [])
 
 
 if __name__ == "__main__":

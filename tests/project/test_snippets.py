@@ -1,4 +1,4 @@
-"""Compiles or runs every snippet of the manual. docs/development.md has the conventions.
+"""Compiles or runs every snippet of the manual. docs/internals/development.md has the conventions.
 
 test_snippets.py Text Compiled Shell    needs a build
 test_snippets.py Python                 runs them with this interpreter, which must have the package
@@ -20,7 +20,7 @@ from pathlib import Path
 
 from installation import BUILD, CC, CXX, ROOT, Installed, Outside, build_option
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
 FENCE = re.compile(r"((?:^<!--(?:(?!-->).)*-->\n)*)^( *)```(\S*)[^\n]*\n(.*?)^\2```$", re.MULTILINE | re.DOTALL)
 OUTPUT = {"", "text", "json"}
 CHECKED = {"c", "console", "cpp", "cuda", "python", "sh"}

@@ -55,7 +55,7 @@ def test_the_stubs_have_the_parameters_of_the_module() -> None:
 
 
 def test_every_public_name_is_documented() -> None:
-    manual = "\n".join(page.read_text(encoding="utf-8") for page in (ROOT / "docs").glob("python*.md"))
+    manual = "\n".join(page.read_text(encoding="utf-8") for page in (ROOT / "docs").rglob("python*.md"))
     in_code_font = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`]+)`", re.sub(r"(?s)```.*?```", "", manual)))))
     public = {*rwflow.__all__, *rwflow.dask.__all__}
     for _, stub in definitions():

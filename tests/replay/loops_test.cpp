@@ -1,4 +1,4 @@
-// What docs/replay.md promises of `repeat` and `repeat_until`.
+// What docs/reference/replay.md promises of `repeat` and `repeat_until`.
 #include <numeric>
 
 #include "tests/support/executors.hpp"

@@ -1,4 +1,4 @@
-// What docs/replay.md promises of captures and launches, on the CPU.
+// What docs/reference/replay.md promises of captures and launches, on the CPU.
 #include <sys/wait.h>
 #include <unistd.h>
 

@@ -1,4 +1,4 @@
-// What docs/rules.md promises of a `Scope`.
+// What docs/reference/rules.md promises of a `Scope`.
 #include <latch>
 
 #include "tests/support/executors.hpp"

@@ -1,4 +1,4 @@
-"""Writes traces by docs/tracing.md, so that a test can choose every time in them. Times are microseconds."""
+"""Writes traces by docs/reference/tracing.md, so that a test can choose every time in them. Times are microseconds."""
 
 from collections.abc import Sequence
 

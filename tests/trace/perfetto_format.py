@@ -70,7 +70,7 @@ SCHEMA: dict[str, dict[int, tuple[str, str]]] = {
 BEGIN, END, INSTANT, COUNTER = 1, 2, 3, 4
 STATE_CLEARED, NEEDS_STATE = 1, 2
 NEVER_MERGED = 2
-# As in docs/tracing.md.
+# As in docs/reference/tracing.md.
 KINDS = [
     "operation",
     "header",

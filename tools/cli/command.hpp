@@ -1,4 +1,4 @@
-// What a command of the rwflow program is, and how it joins the program. See docs/cli.md.
+// What a command of the rwflow program is, and how it joins the program. See docs/reference/cli.md.
 //
 //     class Count final : public cli::Command {
 //         void declare(cli::Arguments& arguments) override { arguments.workers(workers_); }

@@ -1,4 +1,4 @@
-// rwflow's C API (docs/c-api.md). A program built with this header runs with every later librwflow.so.0.
+// rwflow's C API (docs/reference/c-api.md). A program built with this header runs with every later librwflow.so.0.
 //
 //     rwflow_engine* engine;
 //     rwflow_var* total;

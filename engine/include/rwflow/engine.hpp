@@ -1,4 +1,4 @@
-// The engine: push operations, and wait for variables. The rules are in the manual (docs/rules.md).
+// The engine: push operations, and wait for variables. The rules are in the manual (docs/reference/rules.md).
 //
 //     rwflow::Engine engine;
 //     rwflow::Var a = engine.var("a"), b = engine.var("b");

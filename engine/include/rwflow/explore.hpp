@@ -1,4 +1,4 @@
-// Searches for a schedule that changes a result, and names the two operations at fault. See docs/determinism.md.
+// Searches for a schedule that changes a result, and names the two operations at fault. See docs/reference/determinism.md.
 //
 //     const rwflow::Exploration found = rwflow::explore([] {
 //         rwflow::Engine engine;

@@ -1,4 +1,4 @@
-// Faults that the engine injects on purpose, so that a program's error paths can be tested (docs/stress.md).
+// Faults that the engine injects on purpose, so that a program's error paths can be tested (docs/reference/stress.md).
 //
 //     rwflow::Engine engine{rwflow::Options{.faults = {.seed = 7, .throws = 0.01, .delays = 0.1}}};
 #pragma once

@@ -1,4 +1,4 @@
-// Work that repeats: capture its pushes once, and launch them many times (docs/replay.md).
+// Work that repeats: capture its pushes once, and launch them many times (docs/reference/replay.md).
 //
 //     rwflow::Replay step = rwflow::capture(engine, [&] {
 //         engine.push([&] { y = f(x); }, {rwflow::read(a), rwflow::overwrite(b)});
@@ -113,7 +113,7 @@ public:
 
     /// Launches `count` times, or until a launch leaves poison in what it writes, as after a failure or a cancellation.
     /// Later pushes and waits come after the whole loop. If the replay is compiled as a whole, the call returns at
-    /// once. Otherwise it waits for the end of the loop (docs/replay.md).
+    /// once. Otherwise it waits for the end of the loop (docs/reference/replay.md).
     /// @throws std::logic_error  as `launch`.
     void repeat(std::uint64_t count, const Group& group = {}, detail::Caller caller = detail::here()) const;
 

@@ -1,4 +1,4 @@
-// One program on several processes, over MPI (docs/mpi.md). Link with `pkg-config --libs rwflow-mpi`.
+// One program on several processes, over MPI (docs/reference/mpi.md). Link with `pkg-config --libs rwflow-mpi`.
 #pragma once
 
 #include <rwflow/mpi/communicator.hpp>

@@ -1,4 +1,4 @@
-// The operator library (docs/arrays.md). Link it with `pkg-config --libs rwflow-ops`.
+// The operator library (docs/reference/arrays.md). Link it with `pkg-config --libs rwflow-ops`.
 //
 //     rwflow::ops::Array x = rwflow::ops::normal(storage, {1000, 3}, {.seed = 7});
 //     std::cout << mean(x * x).item<float>();

@@ -144,4 +144,7 @@ def factor_plot(run: Json) -> str:
 
 
 # By section: its file, and what draws it.
-PLOTS = {"pushes": ("docs/performance.svg", pushes_plot), "factor": ("docs/performance-cholesky.svg", factor_plot)}
+PLOTS = {
+    "pushes": ("docs/reference/performance.svg", pushes_plot),
+    "factor": ("docs/reference/performance-cholesky.svg", factor_plot),
+}

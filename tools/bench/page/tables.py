@@ -252,7 +252,7 @@ def headline(run: Json) -> str:
     )
 
 
-PAGE = "docs/performance.md"
+PAGE = "docs/reference/performance.md"
 # By section: its blocks, each with the file that holds it.
 BLOCKS = {
     "pushes": [(PAGE, dynamic), (PAGE, captured), ("README.md", headline)],

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Rewrites the measured figures in docs/performance.md and README.md, and draws the plots.
+"""Rewrites the measured figures in docs/reference/performance.md and README.md, and draws the plots.
 
 Without a file it first measures, which takes some minutes, and keeps that run as build/performance.json.
 Exit status: 0 written, 1 the benchmark failed, 2 bad usage or input.

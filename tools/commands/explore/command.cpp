@@ -1,4 +1,4 @@
-// rwflow explore: the search of engine/determinism, over a program. See docs/determinism.md.
+// rwflow explore: the search of engine/determinism, over a program. See docs/reference/determinism.md.
 #include "tools/cli/command.hpp"
 
 #include <algorithm>

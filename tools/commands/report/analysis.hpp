@@ -1,4 +1,4 @@
-// What a linked trace shows. docs/report.md explains each figure.
+// What a linked trace shows. docs/reference/report.md explains each figure.
 #pragma once
 
 #include <array>

@@ -1,4 +1,4 @@
-// Takes a trace file apart into its events. docs/tracing.md describes the format.
+// Takes a trace file apart into its events. docs/reference/tracing.md describes the format.
 #pragma once
 
 #include <algorithm>

@@ -1,4 +1,4 @@
-// Turns the calls of a PyTorch trace into operations on buffers. docs/cli.md gives the rules.
+// Turns the calls of a PyTorch trace into operations on buffers. docs/reference/cli.md gives the rules.
 #pragma once
 
 #include <cstdint>

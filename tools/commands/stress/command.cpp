@@ -1,4 +1,4 @@
-// rwflow stress: its options, its progress and its signals. See docs/stress.md.
+// rwflow stress: its options, its progress and its signals. See docs/reference/stress.md.
 #include "tools/cli/command.hpp"
 
 #include <unistd.h>

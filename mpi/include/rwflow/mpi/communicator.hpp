@@ -1,4 +1,4 @@
-// Communication as operations, and operations on distributed buffers (docs/mpi.md).
+// Communication as operations, and operations on distributed buffers (docs/reference/mpi.md).
 //
 //     rwflow::mpi::Communicator ranks{world, engine, storage};
 //     storage.push(backward, read(batch), overwrite(gradient));

@@ -1,4 +1,4 @@
-// Pictures with bounding boxes: one step at a time, or all steps fused in a loader (docs/loading.md).
+// Pictures with bounding boxes: one step at a time, or all steps fused in a loader (docs/reference/loading.md).
 //
 //     rwflow::ops::Image small = resize(mirror(rwflow::ops::read_jpeg("cat.jpg")), {320, 240});
 //     rwflow::ops::Loader loader{storage, rwflow::ops::jpeg_folder("pets", {.min_crop_area = 0.3F, .mirror = 0.5F}),

@@ -1,4 +1,4 @@
-// The matrix product, and the parts of a perceptron (docs/training.md). One step of a softmax classifier:
+// The matrix product, and the parts of a perceptron (docs/reference/training.md). One step of a softmax classifier:
 //
 //     rwflow::ops::Loss loss = softmax_cross_entropy(dense(images, layer), labels);
 //     dense_sgd_step(layer, velocity, images, loss.gradient, {.learning_rate = 0.05, .momentum = 0.9});

@@ -1,4 +1,4 @@
-// Batches of a data set, read ahead on the engine's workers and brought to a device (docs/loading.md).
+// Batches of a data set, read ahead on the engine's workers and brought to a device (docs/reference/loading.md).
 //
 //     rwflow::ops::Loader loader{storage, rwflow::ops::idx_folder("mnist", rwflow::ops::Split::train),
 //                                {.batch_size = 128, .epochs = 10, .seed = 7, .device = gpu}};

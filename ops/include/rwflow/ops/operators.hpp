@@ -1,4 +1,4 @@
-// Operators on arrays. Each pushes its work, and returns at once (docs/arrays.md).
+// Operators on arrays. Each pushes its work, and returns at once (docs/reference/arrays.md).
 //
 //     rwflow::ops::Array centred = x - mean(x, 0);
 //     rwflow::ops::Array kept = boolean_mask(centred, greater(max(centred, 1), 0));
