@@ -194,13 +194,13 @@ private:
 }  // namespace
 
 TEST_CASE("random programs with failures equal the serial model", "[random][short]") {
-    const unsigned seed = Catch::rngSeed();
+    const unsigned seed = random_seed();
     RankRig rig;
     Player{rig, seed}.play(1000);
 }
 
 TEST_CASE("so they do under back-pressure, a budget, and on every executor", "[random]") {
-    const unsigned seed = Catch::rngSeed();
+    const unsigned seed = random_seed();
     const Options tight{.workers = 1, .max_pending_ops = 8, .stall_interval = std::chrono::milliseconds{5}};
     const auto seeded = Options{.schedule = Schedule::seeded, .seed = seed + world().rank()};
     unsigned round = 0;
