@@ -33,7 +33,11 @@ engine_sources += files(
   'worker_loop.cpp',
 )
 if get_option('tbb')
-  engine_dependencies += dependency('tbb', version: '>= 2021.5', include_type: 'system')
+  onetbb = dependency('tbb', version: '>= 2021.5', include_type: 'system')
+  if onetbb.version().version_compare('< 2021.8')
+    add_project_arguments('-DTBB_PREVIEW_TASK_GROUP_EXTENSIONS=1', language: 'cpp')  # For `task_group::defer`.
+  endif
+  engine_dependencies += onetbb
   engine_sources += files('loop_team_tbb.cpp')
 else
   engine_sources += files('loop_team_tbb_absent.cpp')
