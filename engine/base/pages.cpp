@@ -82,7 +82,7 @@ void discard_pages(void* start, std::size_t size_bytes, bool shared) noexcept {
 }
 
 void advise_huge_pages(void* start, std::size_t size_bytes, bool wanted) noexcept {
-    madvise(start, size_bytes, wanted ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+    madvise(start, size_bytes, wanted && has_usable_huge_pages(page_bytes()) ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
 }
 
 void pass_locked_pages_to_children(void* start, std::size_t size_bytes) noexcept {

@@ -5,7 +5,16 @@
 
 namespace rwflow::detail::os {
 
+// Note [Huge pages]
+// A huge page is what one page of a page table maps: 2 MiB with pages of 4 kB, but 32 MiB with ARM's pages of 16 kB and
+// 512 MiB with those of 64 kB. Its first touch brings in all of it. So we use only huge pages of this size, and
+// elsewhere advise against them, since a system may hand them out unasked.
 inline constexpr std::size_t huge_page_bytes = std::size_t{2} << 20;
+
+/// Whether a system with such pages has huge pages of `huge_page_bytes`.
+constexpr bool has_usable_huge_pages(std::size_t page_bytes) noexcept {
+    return page_bytes / sizeof(void*) * page_bytes == huge_page_bytes;
+}
 
 std::size_t page_bytes() noexcept;
 /// RAM and swap together.
@@ -18,7 +27,7 @@ void* map_pages(std::size_t size_bytes, std::size_t alignment_bytes, bool shared
 void unmap_pages(void* start, std::size_t size_bytes) noexcept;
 /// Frees the memory behind whole pages, which stay mapped. For shared ones it does so in every process.
 void discard_pages(void* start, std::size_t size_bytes, bool shared) noexcept;
-/// A hint: for huge pages, or against them.
+/// A hint: for huge pages, or against them. It is always against those that are too large; see Note [Huge pages].
 void advise_huge_pages(void* start, std::size_t size_bytes, bool wanted) noexcept;
 /// For pages that a driver has locked, and may have withheld from forked children. It does nothing before Linux 5.12,
 /// where a fork could leave the device with the child's pages in place of the parent's.

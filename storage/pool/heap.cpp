@@ -31,7 +31,7 @@ Heap::~Heap() {
 }
 
 Range* Heap::take(std::size_t size_bytes, std::size_t alignment_bytes, unsigned node, bool large, bool last_resort) {
-    size_bytes = round_up(size_bytes, layout_.page_bytes);
+    size_bytes = round_up(size_bytes, min_range_bytes);
     while (spare_count_ < 3) {  // A new segment, and a remainder on either side.
         recycle(records_.emplace_back());
     }
@@ -43,7 +43,8 @@ Range* Heap::take(std::size_t size_bytes, std::size_t alignment_bytes, unsigned 
     Segment& segment = *range->segment;
     Zone& zone = *segment.zone;
     const std::uintptr_t start = round_up(range->start, alignment_bytes);
-    if (const std::size_t reach = start + size_bytes - segment.start; reach > segment.reach_bytes) {
+    const std::size_t reach = round_up(start + size_bytes - segment.start, layout_.page_bytes);
+    if (reach > segment.reach_bytes) {
         segment.resident.grow(pages(round_up(reach, huge_page_bytes)));
         poisoner_.forbid(to_pointer(segment.start + segment.reach_bytes), reach - segment.reach_bytes);
         reach_bytes_ += reach - std::exchange(segment.reach_bytes, reach);
@@ -61,8 +62,9 @@ Range* Heap::take(std::size_t size_bytes, std::size_t alignment_bytes, unsigned 
     }
     range->free = false;
     taken_.insert(*range);
-    taken_bytes_ += size_bytes;
-    small_taken_bytes_ += zone.large ? 0 : size_bytes;
+    const std::size_t kept_bytes = bytes_kept_by(*range);
+    taken_bytes_ += kept_bytes;
+    small_taken_bytes_ += zone.large ? 0 : kept_bytes;
     peak_taken_bytes_ = std::max(peak_taken_bytes_, taken_bytes_);
     if (paged_ != nullptr) {
         mark_resident(*range);
@@ -72,8 +74,9 @@ Range* Heap::take(std::size_t size_bytes, std::size_t alignment_bytes, unsigned 
 
 void Heap::give(Range& range) noexcept {
     taken_.erase(range);
-    taken_bytes_ -= range.size_bytes;
-    small_taken_bytes_ -= range.segment->zone->large ? 0 : range.size_bytes;
+    const std::size_t kept_bytes = bytes_kept_by(range);
+    taken_bytes_ -= kept_bytes;
+    small_taken_bytes_ -= range.segment->zone->large ? 0 : kept_bytes;
     range.free = true;
     Segment& segment = *range.segment;
     Range* joined = &range;
@@ -96,6 +99,19 @@ void Heap::give(Range& range) noexcept {
             release_empty_segments(limit_bytes_);
         }
     }
+}
+
+// The pages that a taken range touches, and no other taken range does.
+std::size_t Heap::bytes_kept_by(const Range& range) const noexcept {
+    const std::uintptr_t low = range.before != nullptr && range.before->free ? range.before->start : range.start;
+    const std::uintptr_t high = range.after != nullptr && range.after->free ? range.after->end() : range.end();
+    const std::size_t first = std::max(pages(range.start), pages_rounded_up(low));
+    const std::size_t end = std::min(pages_rounded_up(range.end()), pages(high));
+    return (end - std::min(first, end)) << page_shift_;
+}
+
+bool Heap::is_on_huge_pages(const Zone& zone) const noexcept {
+    return zone.large && os::has_usable_huge_pages(layout_.page_bytes);
 }
 
 Range* Heap::find(std::uintptr_t address) const noexcept {
@@ -145,14 +161,14 @@ Range* Heap::add_segment(Zone& zone, std::size_t size_bytes, std::size_t alignme
     std::list<Segment> added(1);
     Segment& segment = added.front();
     segment.zone = &zone;
-    segment.size_bytes = size_bytes;
+    segment.size_bytes = round_up(size_bytes, layout_.page_bytes);
     segment.alignment_bytes = std::max(alignment_bytes, layout_.page_bytes);
     if (paged_ != nullptr) {
         release_empty_segments(0, &zone);  // They are too small, and growing shapes would leave ever more of them.
         if (!last_resort) {
-            segment.size_bytes = std::max(size_bytes, layout_.reservation_bytes);
+            segment.size_bytes = std::max(segment.size_bytes, layout_.reservation_bytes);
         }
-        segment.start = to_address(paged_->reserve(segment.size_bytes, zone.node, zone.large));
+        segment.start = to_address(paged_->reserve(segment.size_bytes, zone.node, is_on_huge_pages(zone)));
     } else {
         segment.size_bytes = unpaged_segment_bytes(zone, size_bytes, last_resort);
         const std::size_t needed = std::max(peak_taken_bytes_, taken_bytes_ + size_bytes);
@@ -254,11 +270,11 @@ void Heap::recycle(Range& record) noexcept {
 void Heap::mark_resident(const Range& range) noexcept {
     Segment& segment = *range.segment;
     std::size_t first = pages(range.start - segment.start);
-    std::size_t end = pages(range.end() - segment.start);
+    std::size_t end = pages_rounded_up(range.end() - segment.start);
     if (segment.resident.find(first, end, false) == end) {
         return;
     }
-    if (segment.zone->large) {
+    if (is_on_huge_pages(*segment.zone)) {
         // The first touch of an empty huge page brings in all of it.
         const std::size_t step = pages(huge_page_bytes);
         const auto is_empty = [&](std::size_t page) {
@@ -281,7 +297,8 @@ void Heap::mark_resident(const Range& range) noexcept {
 // Best fit comes to the largest ranges last, so they go first.
 void Heap::discard_down_to(std::size_t target_bytes, bool split_huge_pages) noexcept {
     for (const Zone& zone : zones_) {
-        const std::size_t unit_bytes = zone.large && !split_huge_pages ? huge_page_bytes : layout_.page_bytes;
+        const std::size_t unit_bytes =
+            is_on_huge_pages(zone) && !split_huge_pages ? huge_page_bytes : layout_.page_bytes;
         for (const Range* range = zone.free.below({SIZE_MAX, 0});
              range != nullptr && range->size_bytes >= unit_bytes && footprint_bytes_ > target_bytes;
              range = zone.free.below(BySize::key(*range))) {
@@ -296,9 +313,10 @@ void Heap::discard_in(const Range& range, std::size_t target_bytes, std::size_t 
     const std::size_t unit = pages(unit_bytes);
     std::size_t end = pages(std::min(range.end() - segment.start, round_up(segment.reach_bytes, huge_page_bytes)));
     end &= -unit;
-    const std::size_t first = segment.resident.find(round_up(pages(range.start - segment.start), unit), end, true);
+    const std::size_t first =
+        segment.resident.find(pages(round_up(range.start - segment.start, unit_bytes)), end, true);
     while (first < end && footprint_bytes_ > target_bytes) {
-        const std::size_t excess = pages(round_up(footprint_bytes_ - target_bytes, layout_.page_bytes));
+        const std::size_t excess = pages_rounded_up(footprint_bytes_ - target_bytes);
         // At least a slab, so that a small excess does not crawl through a large empty range.
         const std::size_t from = (end - std::min(end - first, std::max(excess, pages(tuning::slab_bytes)))) & -unit;
         if (const std::size_t count = segment.resident.assign(from, end, false); count != 0) {
@@ -313,7 +331,7 @@ void Heap::discard_in(const Range& range, std::size_t target_bytes, std::size_t 
 
 // Otherwise the system would bring the discarded part back, along with the part that stays.
 void Heap::split_huge_page_at(Segment& segment, std::size_t offset_bytes) noexcept {
-    if (segment.zone->large && offset_bytes % huge_page_bytes != 0) {
+    if (is_on_huge_pages(*segment.zone) && offset_bytes % huge_page_bytes != 0) {
         const std::size_t start = offset_bytes & -huge_page_bytes;
         paged_->use_huge_pages(to_pointer(segment.start + start), std::min(huge_page_bytes, segment.size_bytes - start),
                                false);
@@ -367,8 +385,8 @@ void Heap::report(PoolStatistics& statistics, bool with_fragmentation) const noe
         }
     }
     if (largest_bytes != 0) {
-        statistics.fragmentation =
-            1 - static_cast<double>(largest_bytes) / static_cast<double>(reach_bytes_ - taken_bytes_);
+        const std::size_t free_bytes = std::max(largest_bytes, reach_bytes_ - taken_bytes_);
+        statistics.fragmentation = 1 - static_cast<double>(largest_bytes) / static_cast<double>(free_bytes);
     }
 }
 

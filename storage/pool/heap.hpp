@@ -73,7 +73,12 @@ private:
     void discard_down_to(std::size_t target_bytes, bool split_huge_pages) noexcept;
     void discard_in(const Range& range, std::size_t target_bytes, std::size_t unit_bytes) noexcept;
     void split_huge_page_at(Segment& segment, std::size_t offset_bytes) noexcept;
+    [[nodiscard]] std::size_t bytes_kept_by(const Range& range) const noexcept;
+    [[nodiscard]] bool is_on_huge_pages(const Zone& zone) const noexcept;
     [[nodiscard]] std::size_t pages(std::size_t size_bytes) const noexcept { return size_bytes >> page_shift_; }
+    [[nodiscard]] std::size_t pages_rounded_up(std::size_t size_bytes) const noexcept {
+        return pages(round_up(size_bytes, layout_.page_bytes));
+    }
 
     MemoryResource& resource_;
     PagedResource* paged_;  // Each of these two is the same resource, or null.
@@ -90,7 +95,7 @@ private:
     Range* spare_records_ = nullptr;  // Linked through `after`.
     std::size_t spare_count_ = 0;
 
-    std::size_t taken_bytes_ = 0;
+    std::size_t taken_bytes_ = 0;        // The pages that taken ranges touch.
     std::size_t small_taken_bytes_ = 0;  // The part of that outside the zones of large blocks.
     std::size_t peak_taken_bytes_ = 0;   // Since the last trim.
     std::size_t footprint_bytes_ = 0;

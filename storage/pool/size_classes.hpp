@@ -9,7 +9,7 @@
 
 namespace rwflow::detail {
 
-/// Ranges start and end on multiples of this, or of the page size if that is larger.
+/// Ranges start and end on multiples of this. Where pages are larger, several ranges may share a page.
 inline constexpr std::size_t min_range_bytes = 4096;
 inline constexpr std::size_t max_slab_blocks = 256;
 

@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <random>
 #include <rwflow/pool.hpp>
@@ -109,14 +110,23 @@ public:
     void release(void* block, std::size_t size_bytes, std::size_t alignment_bytes) noexcept override {
         ledger_.close(block, size_bytes, alignment_bytes);
     }
-    [[nodiscard]] Layout layout() const noexcept override { return {4096, reservation_bytes_, 2, false}; }
+    [[nodiscard]] Layout layout() const noexcept override { return {page_bytes, reservation_bytes_, 2, false}; }
     [[nodiscard]] unsigned current_node() const noexcept override { return node_of_thread; }
-    void* reserve(std::size_t size_bytes, unsigned node, bool /*huge_pages*/) noexcept override {
+    void* reserve(std::size_t size_bytes, unsigned node, bool huge_pages) noexcept override {
+        wants_huge_pages |= huge_pages;
         return ledger_.open(size_bytes, 2 * mib, node);
     }
     void unreserve(void* start, std::size_t size_bytes) noexcept override { ledger_.close(start, size_bytes, 2 * mib); }
-    void discard(void* /*start*/, std::size_t /*size_bytes*/) noexcept override {}
-    void use_huge_pages(void* /*start*/, std::size_t /*size_bytes*/, bool /*wanted*/) noexcept override {}
+    void discard(void* start, std::size_t size_bytes) noexcept override {
+        on_discard({static_cast<char*>(start), size_bytes});
+    }
+    void use_huge_pages(void* /*start*/, std::size_t /*size_bytes*/, bool wanted) noexcept override {
+        wants_huge_pages |= wanted;
+    }
+
+    std::size_t page_bytes = 4 * kib;
+    std::function<void(const Block&)> on_discard = [](const Block&) {};
+    bool wants_huge_pages = false;
 
 private:
     Ledger& ledger_;

@@ -5,6 +5,7 @@
 #include <latch>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <thread>
 
 #include "tests/support/pool_checks.hpp"
@@ -17,6 +18,12 @@ std::shared_ptr<MemoryResource> resource_on(Ledger& ledger, bool paged) {
         return std::make_shared<TwoNodes>(ledger);
     }
     return std::make_shared<DeviceLike>(ledger);
+}
+
+std::shared_ptr<TwoNodes> memory_with_pages(Ledger& ledger, std::size_t page_bytes) {
+    auto memory = std::make_shared<TwoNodes>(ledger);
+    memory->page_bytes = page_bytes;
+    return memory;
 }
 
 }  // namespace
@@ -237,6 +244,72 @@ TEST_CASE("threads and pools may end in any order", "[pool][threads]") {
         }}.join();
         CHECK(pool.statistics().peak_live_bytes == 10 * sizeof(int));
         CHECK(pool.statistics().live_bytes == 0);
+    }
+}
+
+TEST_CASE("only huge pages of 2 MiB are used, and not those of 32 or 512 MiB that go with larger pages", "[pool]") {
+    const std::size_t page_bytes = GENERATE(4 * kib, 16 * kib, 64 * kib);
+    Ledger ledger;
+    const auto memory = memory_with_pages(ledger, page_bytes);
+    Pool pool{memory};
+    take(pool, mib + 1);
+    CHECK(memory->wants_huge_pages == (page_bytes == 4 * kib));
+    CHECK(pool.statistics().footprint_bytes == (page_bytes == 4 * kib ? 2 * mib : mib + page_bytes));
+}
+
+TEST_CASE("a small block takes at most an eighth more than its size, however large the pages are", "[pool]") {
+    const std::size_t page_bytes = GENERATE(4 * kib, 16 * kib, 64 * kib);
+    const std::size_t size_bytes = GENERATE(std::size_t{16}, 64, 33 * kib, 65 * kib);
+    CAPTURE(page_bytes, size_bytes);
+    Ledger ledger;
+    Pool pool{memory_with_pages(ledger, page_bytes)};
+    for (std::size_t live_bytes = 0; live_bytes < 2 * mib; live_bytes += size_bytes) {
+        take(pool, size_bytes);
+    }
+    const PoolStatistics statistics = pool.statistics();
+    CHECK(statistics.footprint_bytes <= statistics.live_bytes + statistics.live_bytes / 8 + page_bytes);
+}
+
+TEST_CASE("a page that blocks share is given back with the last of them, and no sooner", "[pool]") {
+    const std::size_t page_bytes = GENERATE(4 * kib, 16 * kib, 64 * kib);
+    CAPTURE(page_bytes, random_seed());
+    Ledger ledger;
+    const auto memory = memory_with_pages(ledger, page_bytes);
+    Pool pool{memory};
+    std::vector<Block> live;
+    int bad_discards = 0;
+    memory->on_discard = [&](const Block& gone) {
+        const bool is_whole = (reinterpret_cast<std::uintptr_t>(gone.start) | gone.size_bytes) % page_bytes == 0;
+        const auto overlaps = [&](const Block& block) {
+            return block.start < gone.start + gone.size_bytes && gone.start < block.start + block.size_bytes;
+        };
+        bad_discards += is_whole && std::ranges::none_of(live, overlaps) ? 0 : 1;
+    };
+    std::mt19937 random{random_seed()};
+    for (int step = 0; step < 400; ++step) {
+        if (random() % 30 < live.size()) {
+            std::swap(live[random() % live.size()], live.back());
+            const Block block = live.back();
+            live.pop_back();
+            pool.release(block.start, block.size_bytes, block.alignment_bytes);
+        } else {
+            // With such an alignment a block is in no slab, which would keep more pages.
+            const std::size_t size_bytes = 1 + random() % (step % 8 == 0 ? 3 * mib : 100 * kib);
+            live.push_back({static_cast<char*>(pool.allocate(size_bytes, 8 * kib)), size_bytes, 8 * kib});
+        }
+        pool.trim();
+        std::set<std::uintptr_t> pages;
+        for (const Block& block : live) {
+            const auto start = reinterpret_cast<std::uintptr_t>(block.start);
+            for (auto page = start / page_bytes; page * page_bytes < start + block.size_bytes; ++page) {
+                pages.insert(page);
+            }
+        }
+        const PoolStatistics statistics = pool.statistics();
+        REQUIRE(bad_discards == 0);
+        REQUIRE(statistics.footprint_bytes == pages.size() * page_bytes);
+        REQUIRE(statistics.cached_bytes == 0);
+        REQUIRE((statistics.fragmentation >= 0 && statistics.fragmentation < 1));
     }
 }
 
