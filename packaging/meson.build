@@ -8,6 +8,7 @@ engine_for_parents = {}
 # run-time search path, with which a program finds shared libraries without LD_LIBRARY_PATH or ldconfig.
 library_flags = {}
 search_folders = have_cuda ? cuda_library_dirs : []
+pkg_config = find_program('pkg-config', 'pkgconfig', required: false)  # A cross file may name it either way.
 pkg_config_env = {'PKG_CONFIG_PATH': ':'.join(get_option('pkg_config_path'))}
 foreach package : packages
   # Link flags, not `Requires.private`. That would hand spdlog's macros to the user's compiler, and make a
@@ -15,7 +16,7 @@ foreach package : packages
   flags = []
   foreach library : package['private']
     if library.type_name() == 'pkgconfig'
-      given = run_command('pkg-config', '--libs', library.name(), check: true, env: pkg_config_env).stdout()
+      given = run_command(pkg_config, '--libs', library.name(), check: true, env: pkg_config_env).stdout()
       foreach flag : given.split()
         if flag.startswith('-L') and given.contains('-rpath') and flag.substring(2) not in search_folders
           search_folders += flag.substring(2)
