@@ -3,7 +3,7 @@ test('command', find_program('python3'), args: files('test_command.py'),
     'RWFLOW_PROGRAM': rwflow_program.full_path(),
     'RWFLOW_SANITIZERS': get_option('b_sanitize'),
   },
-  depends: [rwflow_program, bench_drivers],
+  depends: [rwflow_program, bench_drivers, limited],
   suite: 'bench',
   timeout: 300)
 

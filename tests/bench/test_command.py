@@ -233,12 +233,13 @@ class Page(ScriptedTest):
 
     def setUp(self) -> None:
         super().setUp()
+        (self.folder / "tools").symlink_to(".")  # The folder is also the build.
         (self.folder / "docs/reference").mkdir(parents=True)
         for name in ["README.md", "docs/reference/performance.md"]:
             shutil.copy(UPDATE.parents[3] / name, self.folder / name)
 
     def update(self, *arguments: str | Path, status: int = 0) -> str:
-        command = [sys.executable, "-B", UPDATE, "--root", self.folder, "--program", self.program, *arguments]
+        command = [sys.executable, "-B", UPDATE, "--root", self.folder, "--build", self.folder, *arguments]
         done = subprocess.run(command, capture_output=True, text=True, check=False)
         self.assertEqual(done.returncode, status, done.stderr)
         return done.stderr
@@ -251,10 +252,11 @@ class Page(ScriptedTest):
         self.driver("factor-rwflow", "echo result 4e7")
         self.driver("scaling", "echo result 12")
         self.driver("programs", "echo result 1.2 10 12")
-        self.driver("gpu-share", "echo result 0.5")
+        self.driver("alloc-rwflow", "echo result 12")
+        self.driver("alloc-glibc", '[ "$2" = 65536 ] && echo result 10 || echo result 24')
         self.driver("long-chain", "echo result 5000000")
         self.driver("traffic", '[ "$1" = out-of-core ] && echo result 0.8 1.05 1 1 50 0 1 || echo result 9830400 1')
-        self.update()
+        self.update("--sections", "pushes,checked,cholesky,programs,scaling,traffic,out-of-core,sizes")
         page = self.page()
         for line in [
             "| `chain` | Buffers | **150** ±0% | 400 ±0% | - | 0.38 | 1.50 (missed) |",
@@ -270,14 +272,18 @@ class Page(ScriptedTest):
             "| 1,024 x 1,024 | 1.20 ±0% (missed) | ≤ 1 | 10.00 | 12.00 |",
             "|  | 25% | 35.3 | 0.27 |",
             "| Speed, over that in memory | 0.80 ±0% (missed) | ≥ 0.9 |",
+            "| 64 KiB | 12 ±0% | 10 ±0% | 1.20 (missed) |",
             "**Not installed:** libgomp, libomp, StarPU, Taskflow.",
+            "(#pushes) | The best task runtime | 0.38 to 1.88 | `wide` (1.88) |",
+            "(#allocation) | The best allocator | 0.50 to 1.20 | 64 KiB (1.20) |",
+            "(#training) | PyTorch and MXNet | not measured |  |",
         ]:
             self.assertIn(line, page)
+        self.assertEqual(page.count("hardware threads"), 1)
         readme = (self.folder / "README.md").read_text(encoding="utf-8")
-        self.assertIn("| 1,024 chains | Buffers | 150 | - | 80 |", readme)
-        self.assertIn("| Stencil | Bare variables | 100 | - | 400 |", readme)
-        for text in page, readme:
-            self.assertLess(text.index("| Buffers |"), text.index("| Bare variables |"))
+        self.assertIn("| One chain | 150 | 400 (oneTBB) | 0.38 |", readme)
+        self.assertRegex(readme, r"A peer is faster .*\n\[Tiny operations on buffers\]")  # Though no row shows `wide`.
+        self.assertLess(page.index("| Buffers |"), page.index("| Bare variables |"))
 
         uses = ElementTree.parse(self.folder / "docs/reference/performance.svg").findall("{*}use")
         # After the legend, the rows of `chain` and `wide`.
@@ -287,32 +293,63 @@ class Page(ScriptedTest):
             len(ElementTree.parse(self.folder / "docs/reference/performance-cholesky.svg").findall("{*}use")), 1 + 5
         )
 
-        self.update(self.folder / "build/performance.json")
+        self.update("--rewrite-only")
         self.assertEqual(self.page(), page)
 
-    def test_one_section_is_measured_and_rewritten_alone(self) -> None:
-        start = "<!-- measured: factor -->"
-        before = self.page()
-        self.update("--sections", "pushes", "--rounds", "1")  # The other sections have no drivers here.
-        self.assertIn("| `chain` | Buffers | **150** |", self.page())
-        self.assertEqual(self.page().partition(start)[1:], (start, before.partition(start)[2]))
-        self.assertFalse((self.folder / "docs/reference/performance-cholesky.svg").exists())
-        self.assertIn("Choose from pushes, factor, scaling", self.update("--sections", "pushs", status=2))
+    def test_the_check_is_on_for_one_side_only(self) -> None:
+        self.driver("rwflow-buffers", '[ "$RWFLOW_CHECKED_ACCESS" = 1 ] && echo result 9000 || echo result 150')
+        self.update("--sections", "checked")
+        self.assertIn("takes 9,000 ns with the check, and 150 ns without", self.page())
+
+    def test_a_failed_section_loses_no_other_and_is_repeated_alone(self) -> None:
+        self.assertIn("--sections cholesky", self.update("--sections", "cholesky,pushes,python", status=1))
+        self.assertIn("factor -->\n**Not measured:** the benchmark has failed.", self.page())
+        self.assertIn("python -->\n**Not measured:** the run was not given `--python`.", self.page())
+        self.assertIn("Not measured", (self.folder / "docs/reference/performance-cholesky.svg").read_text("utf-8"))
+
+        self.driver("factor-rwflow", "echo result 4e7")
+        self.driver("rwflow-buffers", "echo result 999")
+        self.update("--sections", "cholesky")
+        self.assertIn("| 256 | 2,048 | **71.6** ±0% | - |", self.page())
+        self.assertIn("| `chain` | Buffers | **150** ±0% |", self.page())
+
+    def test_a_script_that_misses_its_target_is_shown_and_one_that_crashes_has_failed(self) -> None:
+        seconds = {"median": 0.5, "spread": 0, "samples": [0.5]}
+        row = {"case": "Sums", "beside": "Dask's threads", "unit": "s", "rwflow": seconds, "peer": seconds}
+        answer = {"versions": ["Dask 9"], "results": [row | {"ratio": 1.2}]}
+        python = self.folder / "python"
+        (self.folder / "answer").write_text(json.dumps(answer), encoding="utf-8")
+        python.write_text(f'#!/bin/sh\ncat "{self.folder}/answer"\nexit 1\n')
+        python.chmod(0o755)
+        self.update("--sections", "python", "--python", python)
+        self.assertIn("| Sums | Dask's threads | s | 0.50 | 0.50 | 1.20 |", self.page())
+        self.assertIn("| Dask's threads | 1.20 | Sums (1.20) |", self.page())
+        (self.folder / "answer").write_text("", encoding="utf-8")
+        self.update("--sections", "python", "--python", python, status=1)
+        self.assertNotIn("Sums", self.page())
+
+    def test_the_report_is_timed_on_a_real_trace(self) -> None:
+        self.update("--sections", "report", "--trial", "--rounds", "1", "--build", PROGRAM.parents[1])
+        self.assertIn("| `rwflow report --html` |", self.page())
+        self.assertIn("**These figures are from a trial", self.page())
 
     def test_an_unusable_run_changes_nothing(self) -> None:
+        self.update("--sections", "python")
         page = self.page()
-        run = self.folder / "run.json"
+        self.assertIn("Choose from pushes, checked", self.update("--sections", "pushs", status=2))
+        saved = self.folder / "build/performance.json"
+        other = json.loads(saved.read_bytes())
+        other["machine"]["processor"] = "another"
         for content, message in [
-            (self.bench("--parts chain --rounds 1 --json").stdout, "is not a whole run"),
-            ('{"error": "it hung"}', "a run that failed: it hung"),
+            (json.dumps(other), "The page shows one run"),
+            (self.bench("--parts chain --rounds 1 --json").stdout, "The page shows one run"),
+            ("{}", "is not a whole run"),
             ("chain 100", "is not JSON"),
         ]:
             with self.subTest(message):
-                run.write_text(content, encoding="utf-8")
-                self.assertIn(message, self.update(run, status=2))
-        self.assertIn("tools/run bench", self.update(status=1))
+                saved.write_text(content, encoding="utf-8")
+                self.assertIn(message, self.update("--sections", "pushes", status=2))
         self.assertEqual(self.page(), page)
-        self.assertFalse((self.folder / "docs/reference/performance.svg").exists())
 
 
 if __name__ == "__main__":

@@ -18,10 +18,10 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from script_harness import DEFAULT_PROGRAM, ask, elapsed_seconds, interleave, make_parser, ratios
+from script_harness import DEFAULT_PROGRAM, Row, ask, elapsed_seconds, figure, finish, interleave, judged, make_parser
 
 WORKERS = 2
-TARGET_RATIO = 2.0
+TARGET_RATIO = 0.5
 # As in tools/commands/augment/recipes.cpp.
 BATCH_SIZES = {"detection": 20, "classification": 64, "crop": 64}
 MEAN = [123.675, 116.28, 103.53]
@@ -152,20 +152,15 @@ def rwflow_speed(program: Path, folder: Path, recipe: str) -> float:
     return float(ask([*command, "--epochs=3"])["images_per_second"])
 
 
-def compare(program: Path, folder: Path, recipe: str, peer: Peer, rounds: int) -> bool:
-    """Prints the recipe's row, and returns whether it meets the target."""
+def compare(program: Path, folder: Path, recipe: str, peer: Peer, rounds: int) -> Row:
+    """The figures are images per second, and the ratio is that of the times."""
     images = peer()  # Also starts its workers.
     contenders = {
         "rwflow": lambda: rwflow_speed(program, folder, recipe),
         "peer": lambda: images / elapsed_seconds(peer),
     }
     ours, theirs = interleave(rounds, contenders).values()
-    gains = ratios(ours, theirs)
-    ratio = statistics.median(gains)
-    speeds = f"{statistics.median(ours):8.0f} {statistics.median(theirs):8.0f}"
-    verdict = "yes" if ratio >= TARGET_RATIO else "NO"
-    print(f"{recipe:15} {speeds} {ratio:7.2f}  {min(gains):5.2f} to {max(gains):5.2f}  {verdict}", flush=True)
-    return ratio >= TARGET_RATIO
+    return {"recipe": recipe, "rwflow": figure(ours), "peer": figure(theirs), **judged(theirs, ours, TARGET_RATIO)}
 
 
 def main() -> int:
@@ -189,17 +184,19 @@ def main() -> int:
             raise ValueError(f"give a folder with *.jpg, one round or more, and a recipe of {known}")
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:WORKERS])
         make_peer = mxnet_peer if options.peer == "mxnet" else torchvision_peer
-        kilobytes = statistics.mean(file.stat().st_size for file in files) / 1000
-        print(f"Images per second on {len(files)} files of {kilobytes:.0f} kB; the target is {TARGET_RATIO:g} times.")
-        print(f"{'recipe':15} {'rwflow':>8} {'peer':>8} {'ratio':>7}  {'range':14}  met")
-        met = [
+        rows = [
             compare(options.program, options.folder, recipe, make_peer(files, recipe), options.rounds)
             for recipe in ([options.recipe] if options.recipe else known)
         ]
     except (ImportError, OSError, ValueError, subprocess.CalledProcessError) as error:
         print(f"cannot compare: {error}", file=sys.stderr)
         return 2
-    return 0 if all(met) else 1
+    conditions = {
+        "versions": [f"{options.peer.replace('mxnet', 'MXNet')} {import_module(options.peer).__version__}"],
+        "files": len(files),
+        "file_bytes": round(statistics.mean(file.stat().st_size for file in files)),
+    }
+    return finish(conditions, rows, as_json=options.json)
 
 
 if __name__ == "__main__":

@@ -8,14 +8,12 @@ Run it with an interpreter that has rwflow and dask[array]. Both sides get as ma
 
 import argparse
 import gc
-import json
 import operator
-import statistics
+import platform
 import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import dask.array
@@ -23,21 +21,23 @@ import dask.threaded
 import numpy as np
 import rwflow
 import rwflow.dask
-from script_harness import ask, elapsed_seconds, interleave, make_parser
+from script_harness import Row, ask, elapsed_seconds, figure, finish, interleave, judged, make_parser, status_mib
 
-Row = dict[str, Any]
 Graph = tuple[dict[Any, Any], Any]
 SCHEDULERS: dict[str, Callable[..., Any]] = {"rwflow": rwflow.dask.get, "peer": dask.threaded.get}
+THREADS = "Dask's threads"
 
 
-def compare(case: str, unit: str, rounds: int, ours: Callable[[], float], peer: Callable[[], float]) -> Row:
+def compare(case: str, beside: str, unit: str, rounds: int, *sides: Callable[[], float]) -> Row:
+    """`sides` measure rwflow and the peer, which `beside` names."""
+
     def sample(measure: Callable[[], float]) -> float:
         gc.collect()
         return measure()
 
-    figures = interleave(rounds, {"rwflow": partial(sample, ours), "peer": partial(sample, peer)})
-    medians = {side: statistics.median(values) for side, values in figures.items()}
-    return {"case": case, "unit": unit, **medians, "ratio": medians["peer"] / medians["rwflow"]}
+    ours, peer = interleave(rounds, {"rwflow": partial(sample, sides[0]), "peer": partial(sample, sides[1])}).values()
+    figures = {"rwflow": figure(ours), "peer": figure(peer), **judged(ours, peer)}
+    return {"case": case, "beside": beside, "unit": unit, **figures}
 
 
 def nothing() -> None:
@@ -68,7 +68,7 @@ def pushes(options: argparse.Namespace) -> Iterator[Row]:
         for case, targets in cases.items():
             pairs = [(targets[index % len(targets)], targets[(index + 1) % len(targets)]) for index in range(count)]
             ours, peer = partial(microseconds_each, partial(push, pairs)), partial(microseconds_each, submit)
-            yield compare(f"push on two {case}", "us", options.rounds, ours, peer)
+            yield compare(f"A push on two {case}", "ThreadPoolExecutor", "µs", options.rounds, ours, peer)
 
         def all_then_results(executor: Executor) -> None:
             for future in [executor.submit(nothing) for _ in range(count)]:
@@ -78,9 +78,9 @@ def pushes(options: argparse.Namespace) -> Iterator[Row]:
             for _ in range(count):
                 executor.submit(nothing).result()
 
-        for case, use in {"all submits, then their results": all_then_results, "one by one": one_by_one}.items():
+        for case, use in {"all submits first": all_then_results, "one by one": one_by_one}.items():
             ours, peer = (partial(microseconds_each, partial(use, executor)) for executor in (engine, pool))
-            yield compare(f"submit and result, {case}", "us", options.rounds, ours, peer)
+            yield compare(f"Submit and result, {case}", "ThreadPoolExecutor", "µs", options.rounds, ours, peer)
 
 
 def count_primes(below: int) -> int:
@@ -95,7 +95,7 @@ def scaling(options: argparse.Namespace) -> Iterator[Row]:
             return elapsed_seconds(lambda: sum(engine.map(count_primes, [2000] * (options.tasks // 250 + 1))))
 
     sides = (partial(seconds, workers) for workers in (options.workers, 1))
-    yield compare("pure Python, beside one worker", "s", options.rounds, *sides)
+    yield compare("Functions of pure Python", "One worker", "s", options.rounds, *sides)
 
 
 def flat(tasks: int) -> Graph:
@@ -126,8 +126,8 @@ def small_tasks(options: argparse.Namespace) -> Iterator[Row]:
         def seconds(side: str, graph: Any = graph, keys: Any = keys, results: set[Any] = results) -> float:  # noqa: ANN401
             return elapsed_seconds(lambda: results.add(SCHEDULERS[side](graph, keys, num_workers=options.workers)))
 
-        case = f"Dask, {len(graph)} tasks, {shape.__name__}"
-        row = compare(case, "s", options.rounds, partial(seconds, "rwflow"), partial(seconds, "peer"))
+        case = f"A graph of {len(graph):,} tasks, {shape.__name__}"
+        row = compare(case, THREADS, "s", options.rounds, partial(seconds, "rwflow"), partial(seconds, "peer"))
         if len(results) != 1:
             sys.exit(f"the schedulers disagree on the {shape.__name__} graph")
         yield row
@@ -145,8 +145,7 @@ def reduce_here(side: str, reduction: str, workers: int) -> None:
         dask.array.ones(1000, chunks=10).sum().compute(scheduler=scheduler, num_workers=workers)
     x = dask.array.ones((16384, 16384), chunks=2048) + dask.array.arange(16384, chunks=2048)
     REDUCTIONS[reduction](x).compute(scheduler=SCHEDULERS[side], num_workers=workers)
-    status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text(encoding="utf-8").splitlines())
-    print(int(status["VmHWM"].split()[0]) / 1024)
+    print(status_mib("VmHWM"))
 
 
 def memory(options: argparse.Namespace) -> Iterator[Row]:
@@ -156,7 +155,7 @@ def memory(options: argparse.Namespace) -> Iterator[Row]:
 
     for reduction in REDUCTIONS:
         sides = (partial(peak, side, reduction) for side in SCHEDULERS)
-        yield compare(f"Dask, peak memory, {reduction} of 2 GiB", "MiB", options.rounds, *sides)
+        yield compare(f"Peak memory for the {reduction} of 2 GiB", THREADS, "MiB", options.rounds, *sides)
 
 
 def main() -> None:
@@ -166,7 +165,6 @@ def main() -> None:
     parser.add_argument("--tasks", type=int, default=100_000, help="in each graph; a fifth as many are pushed")
     parser.add_argument("--rounds", type=int, default=3, help="the median is reported")
     parser.add_argument("--workers", type=int, default=0)
-    parser.add_argument("--json", action="store_true")
     parser.add_argument("--reduce", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.tasks < 10 or options.rounds < 1 or options.workers < 0:
@@ -176,15 +174,11 @@ def main() -> None:
         return
     options.workers = options.workers or rwflow.Engine().workers
 
-    rows = []
-    for part in [options.part] if options.part else parts:
-        for row in parts[part](options):
-            rows.append(row)
-            if not options.json:
-                line = "{case:48} rwflow {rwflow:8.2f} {unit:3}  peer {peer:8.2f} {unit:3}  ratio {ratio:5.2f}"
-                print(line.format(**row), flush=True)
-    if options.json:
-        print(json.dumps({"workers": options.workers, "results": rows}))
+    rows = [row for part in ([options.part] if options.part else parts) for row in parts[part](options)]
+    has_gil = getattr(sys, "_is_gil_enabled", lambda: True)()
+    python = f"Python {platform.python_version()} {'with' if has_gil else 'without'} the GIL"
+    versions = [python, f"NumPy {np.__version__}", f"Dask {dask.__version__}"]
+    finish({"versions": versions, "workers": options.workers}, rows, as_json=options.json)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,6 @@ counts. Exit status: 0 both targets are met, 1 one is not, 2 bad usage or a fail
     tools/bench/ranks.py --rounds 5
 """
 
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -16,7 +15,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from script_harness import DEFAULT_BUILD, ask, interleave, make_parser, ratios, summary
+from script_harness import DEFAULT_BUILD, Row, ask, figure, finish, interleave, judged, make_parser
 
 LEAST_SHARE_OF_ONE_PROCESS = 0.85
 ONE_PROCESS = "rwflow, one process of two workers"
@@ -45,7 +44,7 @@ def contenders(tools: Path, size: int, home: str) -> dict[str, Callable[[], Any]
     return found
 
 
-def compare(tools: Path, size: int, rounds: int) -> bool:
+def compare(tools: Path, size: int, rounds: int) -> list[Row]:
     with tempfile.TemporaryDirectory() as home:
         results = interleave(rounds, contenders(tools, size, home))
     seconds = {name: [result["makespan_seconds"] for result in each] for name, each in results.items()}
@@ -53,14 +52,22 @@ def compare(tools: Path, size: int, rounds: int) -> bool:
     if len(digests) != 1:
         raise RuntimeError(f"the factors differ: their digests are {sorted(digests)}")
 
-    print(f"{'':40} median s    least     most  speed of two ranks against it")
-    speeds = {name: statistics.median(ratios(times, seconds[TWO_RANKS])) for name, times in seconds.items()}
-    for name, times in seconds.items():
-        print(f"{name:40} {summary(times, 8)}  {speeds[name]:.3f}")
-    peers = [speed for name, speed in speeds.items() if name.startswith("StarPU")]
-    if not peers:
-        print("StarPU-MPI is not built: install libstarpu-dev, and configure again.")
-    return speeds[ONE_PROCESS] >= LEAST_SHARE_OF_ONE_PROCESS and min(peers, default=1) >= 1
+    if not any(name.startswith("StarPU") for name in seconds):
+        print("StarPU-MPI is not built: install libstarpu-dev, and configure again.", file=sys.stderr)
+    ours = seconds.pop(TWO_RANKS)
+    targets = dict.fromkeys(seconds, 1.0) | {ONE_PROCESS: 1 / LEAST_SHARE_OF_ONE_PROCESS}
+    return [
+        {"contender": TWO_RANKS, "seconds": figure(ours)},
+        *(
+            {"contender": name, "seconds": figure(times), **judged(ours, times, targets[name])}
+            for name, times in seconds.items()
+        ),
+    ]
+
+
+def costs(tools: Path) -> list[Row]:
+    times_ns = ask([*MPIRUN, str(tools / "bench" / "ranks" / "bench-ranks-costs")])
+    return [{"case": name, "microseconds": time_ns / 1000} for name, time_ns in times_ns.items()]
 
 
 def main() -> int:
@@ -74,14 +81,15 @@ def main() -> int:
         parser.error("--size and --rounds must be at least 1")
     tools = arguments.build / "tools"
     try:
-        if not arguments.costs:
-            return 0 if compare(tools, arguments.size, arguments.rounds) else 1
-        for name, time_ns in ask([*MPIRUN, str(tools / "bench" / "ranks" / "bench-ranks-costs")]).items():
-            print(f"{name:45} {time_ns / 1000:9.2f} us")
+        version = subprocess.check_output([MPIRUN[0], "--version"], text=True).splitlines()[0]
+        conditions: Row = {"versions": [version.replace("mpirun (Open MPI)", "Open MPI")]}
+        if arguments.costs:
+            return finish(conditions, costs(tools), as_json=arguments.json)
+        conditions |= {"size": arguments.size, "rounds": arguments.rounds}
+        return finish(conditions, compare(tools, arguments.size, arguments.rounds), as_json=arguments.json)
     except (OSError, RuntimeError, subprocess.CalledProcessError) as error:
         print(f"cannot measure: {error}", file=sys.stderr)
         return 2
-    return 0
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from script_harness import DEFAULT_BUILD, ROOT, Dialogue, make_parser, ratios
+from script_harness import DEFAULT_BUILD, ROOT, Dialogue, Row, figure, finish, make_parser, ratios
 
 DRIVER = Path("tools/bench/bench-tracing")
 ON_TARGET_NS = 50
@@ -34,8 +34,7 @@ def start(driver: Path) -> Dialogue:
     return Dialogue([driver], {name: value for name, value in os.environ.items() if not name.startswith("RWFLOW_")})
 
 
-def measure(bare: Path, usual: Path, pattern: str, options: argparse.Namespace) -> bool:
-    """Prints the pattern's row, and returns whether it meets both targets."""
+def measure(bare: Path, usual: Path, pattern: str, options: argparse.Namespace) -> Row:
     request = f"{pattern} {options.ops} {options.workers}"
     answers: dict[str, list[str]] = {"bare": [], "off": [], "on": []}
     size_bytes = 0
@@ -50,7 +49,7 @@ def measure(bare: Path, usual: Path, pattern: str, options: argparse.Namespace) 
             size_bytes = trace.stat().st_size
             trace.unlink()
     times, cpu_times = (
-        {name: [float(line.split()[figure]) for line in lines] for name, lines in answers.items()} for figure in (0, 1)
+        {name: [float(line.split()[column]) for line in lines] for name, lines in answers.items()} for column in (0, 1)
     )
     off_costs = [ratio - 1 for ratio in ratios(times["off"], times["bare"])]
     off_cost = statistics.median(off_costs)
@@ -59,14 +58,16 @@ def measure(bare: Path, usual: Path, pattern: str, options: argparse.Namespace) 
         statistics.median(on - off for on, off in zip(each["on"], each["off"], strict=True))
         for each in (times, cpu_times)
     )
-    missed = ["off"] * (off_cost >= OFF_TARGET) + ["on"] * (on_ns >= ON_TARGET_NS)
-    print(
-        f"{pattern:10}" + "".join(f"{statistics.median(each):8.1f}" for each in times.values()),
-        f"{off_cost:+9.1%} ±{off_error:5.1%} {on_ns:+9.1f} {cpu_ns:+9.1f} {size_bytes / options.ops:7.0f}",
-        f"  above the target: {', '.join(missed)}" if missed else "",
-        flush=True,
-    )
-    return not missed
+    return {
+        "pattern": pattern,
+        **{f"{name}_ns": figure(each) for name, each in times.items()},
+        "off_cost": off_cost,
+        "off_error": off_error,
+        "on_cost_ns": on_ns,
+        "on_cpu_ns": cpu_ns,
+        "trace_bytes": size_bytes / options.ops,
+        "meets_target": off_cost < OFF_TARGET and on_ns < ON_TARGET_NS,
+    }
 
 
 def main() -> int:
@@ -84,10 +85,9 @@ def main() -> int:
         try:
             usual = build(options.build)
             bare = build(options.build / "without-probes", "-Dtests=false", "-Dcpp_args=-DRWFLOW_WITHOUT_PROBES")
-            print(f"Nanoseconds for each operation: the median of {options.rounds} interleaved rounds")
-            print("pattern       bare     off      on  off costs (error)  on costs    of CPU   bytes")
-            verdicts = [measure(bare, usual, pattern, options) for pattern in options.patterns.split(",")]
-            return 0 if all(verdicts) else 1
+            rows = [measure(bare, usual, pattern, options) for pattern in options.patterns.split(",")]
+            targets = {"off_target": OFF_TARGET, "on_target_ns": ON_TARGET_NS}
+            return finish({"rounds": options.rounds, "ops": options.ops, **targets}, rows, as_json=options.json)
         except (OSError, subprocess.CalledProcessError) as error:
             print(f"cannot measure: {error}", file=sys.stderr)
     return 2

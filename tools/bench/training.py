@@ -11,7 +11,6 @@ import argparse
 import contextlib
 import json
 import os
-import statistics
 import subprocess
 import sys
 import time
@@ -20,7 +19,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from script_harness import DEFAULT_PROGRAM, Dialogue, ask, interleave, make_parser, ratios, summary
+from script_harness import DEFAULT_PROGRAM, Dialogue, Row, ask, figure, finish, interleave, judged, make_parser
 
 TARGET_RATIO = 0.5
 EPOCH_SAMPLES = 60_000
@@ -60,7 +59,8 @@ def fastest(peers: list[Peer], styles: list[str], has_target: bool = True) -> Co
     trials = [[peer.train(style, TRIAL_SAMPLES)["seconds"] for peer, style in choices] for _ in range(2)]
     seconds = [min(times) for times in zip(*trials, strict=True)]
     for (peer, style), best in zip(choices, seconds, strict=True):
-        print(f"trial {best * EPOCH_SAMPLES / TRIAL_SAMPLES:6.2f} s  {peer.name}, {style}, {peer.settings}", flush=True)
+        epoch_seconds = best * EPOCH_SAMPLES / TRIAL_SAMPLES
+        print(f"trial {epoch_seconds:6.2f} s  {peer.name}, {style}, {peer.settings}", file=sys.stderr)
     return Contender(*choices[seconds.index(min(seconds))], has_target)
 
 
@@ -76,11 +76,11 @@ def seconds_of(epochs: list[dict[str, Any]]) -> list[float]:
     return [epoch["seconds"] for epoch in epochs]
 
 
-def row(epochs: list[dict[str, Any]], ratio: str, label: str) -> str:
-    return f"{summary(seconds_of(epochs), 8)} {ratio:>13} {epochs[-1]['accuracy']:9.1%}  {label}"
+def row(trainer: str, epochs: list[dict[str, Any]]) -> Row:
+    return {"trainer": trainer, "seconds": figure(seconds_of(epochs)), "accuracy": epochs[-1]["accuracy"]}
 
 
-def compare(arguments: argparse.Namespace, stack: contextlib.ExitStack) -> bool:
+def compare(arguments: argparse.Namespace, stack: contextlib.ExitStack) -> int:
     cores = len(os.sched_getaffinity(0))
 
     def start(name: str, python: Path, engines: list[str]) -> list[Peer]:
@@ -105,18 +105,13 @@ def compare(arguments: argparse.Namespace, stack: contextlib.ExitStack) -> bool:
     }
     ours, *theirs = interleave(arguments.rounds, turns).values()
 
-    print(f"\nSeconds an epoch on {cores} cores, {arguments.rounds} rounds; the ratio is the median over rounds")
-    print("  median     best    worst rwflow / peer  accuracy")
-    print(row(ours, "", "rwflow"))
-    met = True
+    rows, versions = [row("rwflow", ours)], set()
     for each, epochs in zip(contenders, theirs, strict=True):
-        ratio = statistics.median(ratios(seconds_of(ours), seconds_of(epochs)))
-        missed = each.has_target and ratio > TARGET_RATIO
-        label = f"{each.peer.name} {epochs[0]['version']}, {each.style}, {each.peer.settings}"
-        verdict = " (ABOVE THE TARGET)" if missed else "" if each.has_target else " (for reference)"
-        print(row(epochs, f"{ratio:.2f}", label + verdict))
-        met = met and not missed
-    return met
+        verdict = judged(seconds_of(ours), seconds_of(epochs), TARGET_RATIO if each.has_target else None)
+        rows.append(row(f"{each.peer.name}, {each.style}, {each.peer.settings}", epochs) | verdict)
+        versions.add(f"{each.peer.name} {epochs[0]['version']}")
+    conditions = {"versions": sorted(versions), "cores": cores, "rounds": arguments.rounds}
+    return finish(conditions, rows, as_json=arguments.json)
 
 
 def main() -> int:
@@ -137,7 +132,7 @@ def main() -> int:
         parser.error("--rounds must be above 0")
     try:
         with contextlib.ExitStack() as stack:
-            return 0 if compare(arguments, stack) else 1
+            return compare(arguments, stack)
     except (subprocess.CalledProcessError, BrokenPipeError):  # That process has said why.
         return 2
 

@@ -40,7 +40,7 @@ class PyTorch:
     def __init__(self, images: Tensor, labels: Tensor) -> None:
         self.torch: Any = importlib.import_module("torch")
         self.torch.set_flush_denormal(True)  # Before its threads start, which inherit the setting.
-        self.version: str = self.torch.__version__
+        self.version = f"{self.torch.__version__} {'with' if self.torch.backends.mkl.is_available() else 'without'} MKL"
         self.images, self.labels = self.torch.tensor(images), self.torch.tensor(labels)
 
     def build(self, style: str) -> tuple[Step, Predict]:

@@ -7,13 +7,12 @@ makespan with the target. Exit status: 0 all within it, 1 one is not, 2 bad usag
     tools/bench/workflows.py path/to/workflows
 """
 
-import statistics
 import subprocess
 import sys
 from pathlib import Path
 from typing import Any
 
-from script_harness import DEFAULT_PROGRAM, ask, make_parser, summary
+from script_harness import DEFAULT_PROGRAM, Row, ask, figure, finish, judged, make_parser
 
 WORKERS = 2
 TARGET_RATIO = 1.05
@@ -25,23 +24,23 @@ def run(program: Path, workflow: Path, time_scale: float) -> dict[str, Any]:
     return result
 
 
-def measure(program: Path, workflow: Path, task_ms: float, runs: int) -> bool:
-    """Prints the workflow's row, and returns whether it meets the target."""
+def measure(program: Path, workflow: Path, task_ms: float, runs: int) -> Row | None:
     figures = run(program, workflow, 0)
     if figures["work_seconds"] == 0:
-        print(f"{workflow.name}: left out, because it records no time")
-        return True
+        print(f"{workflow.name}: left out, because it records no time", file=sys.stderr)
+        return None
     time_scale = task_ms * 1e-3 * figures["ops"] / figures["work_seconds"]
     results = [run(program, workflow, time_scale) for _ in range(runs)]
-    simulated_seconds = results[0]["simulated_makespan_seconds"]
-    ratios: list[float] = [result["makespan_seconds"] / simulated_seconds for result in results]
-    median = statistics.median(ratios)
-    verdict = "yes" if median <= TARGET_RATIO else "NO"
-    print(
-        f"{figures['ops']:7} {simulated_seconds * 1e3:12.2f} {summary(ratios, 7)} {verdict:>9}  {workflow.name}",
-        flush=True,
-    )
-    return median <= TARGET_RATIO
+    makespans_ms = [result["makespan_seconds"] * 1e3 for result in results]
+    simulated_ms = results[0]["simulated_makespan_seconds"] * 1e3
+    return {
+        "workflow": workflow.name,
+        "tasks": figures["ops"],
+        "makespan_ms": figure(makespans_ms),
+        "simulated_ms": simulated_ms,
+        "worst_ratio": max(makespans_ms) / simulated_ms,
+        **judged(makespans_ms, [simulated_ms] * runs, TARGET_RATIO),
+    }
 
 
 def main() -> int:
@@ -59,14 +58,13 @@ def main() -> int:
     if arguments.runs < 1 or not arguments.task_ms > 0:
         parser.error("--runs and --task-ms must be above 0")
 
-    print(f"Makespan / simulated makespan: {WORKERS} workers, {arguments.task_ms:g} ms a task, {arguments.runs} runs")
-    print(f"  tasks simulated ms  median    best   worst within {TARGET_RATIO - 1:.0%}  workflow", flush=True)
     program = arguments.program.resolve()
     try:
-        verdicts = [measure(program, workflow, arguments.task_ms, arguments.runs) for workflow in workflows]
+        rows = [measure(program, workflow, arguments.task_ms, arguments.runs) for workflow in workflows]
     except subprocess.CalledProcessError as error:  # rwflow has said why.
         return 2 if error.returncode == 2 else 1
-    return 0 if all(verdicts) else 1
+    conditions = {"workers": WORKERS, "task_ms": arguments.task_ms, "runs": arguments.runs}
+    return finish(conditions, [row for row in rows if row], as_json=arguments.json)
 
 
 if __name__ == "__main__":

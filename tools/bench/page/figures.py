@@ -1,4 +1,4 @@
-"""What the tables and the plot share: the names in a run of `rwflow bench --json`."""
+"""What the files of this folder share: the names in a run of `rwflow bench --json`."""
 
 from typing import Any
 
@@ -20,11 +20,8 @@ CAPTURED = [f"captured-{name}" for name in GRAPHS]
 SCALING = ["views", "pushers", "shards", "crowding", "growth", "idle", "lifetime", "latency", "sharing"]
 SCALING += ["piles", "footprint", "backlog"]
 PROGRAMS = ["recursion", "suspended", "heat", "gradients"]
-# The sections of the page, each of which can be measured alone, and their parts of `rwflow bench`.
-SECTIONS = {"pushes": [*DYNAMIC, "captured"], "factor": ["factor"], "scaling": [*SCALING, "memory"]}
-SECTIONS["programs"] = PROGRAMS
-SECTIONS["launches"] = ["launch-time", "tiny-calls", "long-calls"]
-SECTIONS["traffic"] = ["traffic", "out-of-core"]
+LAUNCHES = ["launch-time", "tiny-calls", "long-calls"]
+ALLOCATORS = {"rwflow": "The pool", "glibc": "glibc", "mimalloc": "mimalloc", "jemalloc": "jemalloc"}
 
 
 def peers(runtimes: Json) -> list[str]:

@@ -146,5 +146,5 @@ def factor_plot(run: Json) -> str:
 # By section: its file, and what draws it.
 PLOTS = {
     "pushes": ("docs/reference/performance.svg", pushes_plot),
-    "factor": ("docs/reference/performance-cholesky.svg", factor_plot),
+    "cholesky": ("docs/reference/performance-cholesky.svg", factor_plot),
 }

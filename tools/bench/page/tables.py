@@ -1,77 +1,34 @@
-"""The Markdown that is made from a run."""
+"""The block of Markdown that each section's result becomes."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
-from figures import BUFFERS, CAPTURED, DYNAMIC, PROGRAMS, RUNTIMES, SCALING, SECTIONS, Json, gflops, peers, reached
+from cells import (
+    against_target,
+    nanoseconds,
+    ratio_cell,
+    rounds_text,
+    shown,
+    size_text,
+    spread,
+    table,
+    time_cells,
+    verdict,
+)
+from figures import ALLOCATORS, BUFFERS, CAPTURED, DYNAMIC, LAUNCHES, PROGRAMS, RUNTIMES, SCALING, Json, gflops, peers
 
 # The cells of the ratios in a pattern's row, from its name and the JSON that holds them.
 RatioCells = Callable[[str, Json], list[str]]
 
-# Each row's pattern, which of rwflow's drivers it shows, and its title.
-README_ROWS = [
-    ("chain", BUFFERS, "One chain"),
-    ("wide", BUFFERS, "1,024 chains"),
-    ("stencil", BUFFERS, "Stencil"),
-    ("eager", BUFFERS, "One chain, each operation making its result"),
-    ("captured-stencil", BUFFERS, "Stencil, captured once and launched again"),
-    ("metg", BUFFERS, "Smallest operation at 50% efficiency"),
-    ("chain", "rwflow", "One chain"),
-    ("stencil", "rwflow", "Stencil"),
-]
 
-
-def table(header: list[str], rows: Iterable[list[str]]) -> str:
-    lines = ["| " + " | ".join(cells) + " |" for cells in [header, *rows]]
-    return "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]])
-
-
-def nanoseconds(time_ns: float) -> str:
-    return f"{time_ns:,.0f}" if time_ns >= 20 else f"{time_ns:.1f}"
-
-
-def spread(figure: Json) -> str:
-    """One sample has no range, nor has a METG that some round did not reach."""
-    samples = figure["samples_ns" if "samples_ns" in figure else "samples"]
-    return f" ±{figure['spread']:.0%}" if len(samples) > 1 and figure["spread"] is not None else ""
-
-
-def time_cells(row: Json, runtimes: list[str], show: Callable[[float], str] = nanoseconds) -> list[str]:
-    """The fastest of them is bold."""
-    times = {name: time for name, time in reached(row).items() if name in runtimes}
-    fastest = min(times, key=lambda name: times[name]["median_ns"], default=None)
-
-    def cell(name: str) -> str:
-        if name not in times:
-            return "never" if name in row["times"] else "-"
-        median = show(times[name]["median_ns"])
-        return (f"**{median}**" if name == fastest else median) + spread(times[name])
-
-    return [cell(name) for name in runtimes]
-
-
-def ratio_cell(best: Json | None, target: float | None) -> str:
-    if best is None:
-        return "-"
-    missed = target is not None and best["ratio"] > target
-    # A miss must not be rounded to the target.
-    decimals = 3 if missed and round(best["ratio"], 2) == target else 2
-    return f"{best['ratio']:.{decimals}f}" + (" (missed)" if missed else "")
-
-
-def conditions(run: Json, rounds: int) -> str:
-    machine = run["machine"]
-    return (
-        f"Measured in {rounds} rounds with {run['workers']} workers, on {machine['hardware_threads']} hardware threads"
-        f" of this processor: {machine['processor']}.\nBuilt by {machine['build']}."
-    )
-
-
-def contenders(part: Json) -> str:
-    lines = [f"Runtimes: {', '.join(version for name, version in part['runtimes'].items() if name != BUFFERS)}."]
+def absences(part: Json) -> str:
+    """A paragraph on the peers that have no figure, or nothing."""
+    lines = [
+        f"**Failed:** {each.get('runtime') or each['allocator']} on `{each.get('pattern') or each['case']}`."
+        for each in part["failures"]
+    ]
     if part["left_out"]:
-        lines.append(f"**Not installed:** {', '.join(RUNTIMES[name] for name in part['left_out'])}.")
-    lines += [f"**Failed:** {failure['runtime']} on `{failure['pattern']}`." for failure in part["failures"]]
-    return "\n".join(lines)
+        lines.append(f"**Not installed:** {', '.join(RUNTIMES.get(name, name) for name in part['left_out'])}.")
+    return "\n\n" + "\n".join(lines) if lines else ""
 
 
 def api(pattern: str, own: str) -> str:
@@ -102,10 +59,8 @@ def dynamic(run: Json) -> str:
 
     others = peers(run["runtimes"])
     header = ["Pattern", "API", "rwflow", *(RUNTIMES[name] for name in others), "÷ tracking", "÷ any", "÷ bare"]
-    return (
-        f"{table(header, pattern_rows(run, DYNAMIC, others, ratio_cells))}\n\n{conditions(run, run['rounds'])}"
-        f" Each pattern has {run['ops']:,} operations.\n{contenders(run)}"
-    )
+    rows = pattern_rows(run, DYNAMIC, others, ratio_cells)
+    return f"{table(header, rows)}\n\nEach pattern has {run['ops']:,} operations.{absences(run)}"
 
 
 def captured(run: Json) -> str:
@@ -130,7 +85,7 @@ def factor(run: Json) -> str:
             f"{spread(own)} GFLOP/s.\nrwflow's time with tiles of {own['best_tile'].removeprefix('tile-')},"
             f" divided by that of `dpotrf`, is {ratio_cell(own, 1.0)}."
         )
-    return f"{text}\n\n{conditions(run, part['rounds'])}\n{contenders(part)}"
+    return text + absences(part)
 
 
 def scaling(run: Json) -> str:
@@ -143,19 +98,15 @@ def scaling(run: Json) -> str:
         elif part["at_most"] is not None:
             target = f"≤ {part['at_most']:,g}"
         for index, case in enumerate(part["cases"].values()):
-            figure = f"{case['median']:,.{part['decimals']}f}"
-            figure += spread(case) if float(figure.replace(",", "")) > 0 else ""
-            figure += " (missed)" if case["meets_target"] is False else ""
-            first = index == 0
-            rows.append([f"`{name}`: {part['title']}" if first else "", case["description"], figure, target])
+            title = f"`{name}`: {part['title']}" if index == 0 else ""
+            rows.append([title, case["description"], shown(case, part["decimals"]) + verdict(case), target])
     memory = run["memory"]
     for title, description, key in [
         ("`memory`: Peak resident MB for a chain of ten million", "Every operation runs", "peak_bytes"),
         ("", "The first one fails", "failing_peak_bytes"),
     ]:
         rows.append([title, description, f"{memory[key] / 1e6:.1f}", f"≤ {memory['target_bytes'] / 1e6:g}"])
-    rounds = len(run["scaling"]["idle"]["cases"]["drained"]["samples"])
-    return table(["Part", "Case", "Figure", "Target"], rows) + "\n\n" + conditions(run, rounds)
+    return table(["Part", "Case", "Figure", "Target"], rows)
 
 
 def programs(run: Json) -> str:
@@ -163,30 +114,36 @@ def programs(run: Json) -> str:
     for name in PROGRAMS:
         part = run["scaling"][name]
         for index, case in enumerate(part["cases"].values()):
-            figure = f"{case['median']:,.{part['decimals']}f}{spread(case) if case['median'] > 0 else ''}"
-            figure += "" if case["meets_target"] else " (missed)"
+            figure = shown(case, part["decimals"]) + verdict(case)
             times = [f"{case[key]:,.2f}" if key in case else "" for key in ("base_ns", "varied_ns")]
             title = f"`{name}`: {part['title']}" if index == 0 else ""
             rows.append([title, case["description"], figure, f"≤ {case['at_most']:,g}", *times])
-    rounds = len(run["scaling"]["recursion"]["cases"]["tasks"]["samples"])
-    header = ["Part", "Case", "Figure", "Target", "The peer, ns", "rwflow, ns"]
-    return table(header, rows) + "\n\n" + conditions(run, rounds)
+    return table(["Part", "Case", "Figure", "Target", "The peer, ns", "rwflow, ns"], rows)
 
 
 def launches(run: Json) -> str:
-    if "launch-time" not in run["scaling"]:
-        return "This build has no CUDA, so they were not measured."
-    parts = [run["scaling"][name] for name in SECTIONS["launches"]]
-    rows = [[case["description"]] for case in parts[0]["cases"].values()]
-    for part in parts:
+    parts = {name: run["scaling"][name] for name in LAUNCHES}
+    rows = [[case["description"]] for case in parts["launch-time"]["cases"].values()]
+    for part in parts.values():
         for row, case in zip(rows, part["cases"].values(), strict=True):
-            figure = f"{case['median']:,.{part['decimals']}f}{spread(case)}"
-            row.append(figure if case["meets_target"] else f"{figure} (misses {case['at_most']:g})")
-    header = [
-        "Pattern",
-        *(f"`{name}`: {part['title']}" for name, part in zip(SECTIONS["launches"], parts, strict=True)),
+            row.append(
+                shown(case, part["decimals"]) + ("" if case["meets_target"] else f" (misses {case['at_most']:g})")
+            )
+    return table(["Pattern", *(f"`{name}`: {part['title']}" for name, part in parts.items())], rows)
+
+
+def gpu(run: Json) -> str:
+    part = run["gpu"]
+    rows = [
+        [
+            f"`{name}`",
+            ", ".join(f"{who} {nanoseconds(time['median_ns'])}{spread(time)}" for who, time in case["times"].items()),
+            {True: "met", False: "missed", None: ""}[case.get("meets_target")],
+        ]
+        for name, case in part.items()
+        if isinstance(case, dict)
     ]
-    return table(header, rows) + "\n\n" + conditions(run, len(parts[0]["cases"]["chain"]["samples"]))
+    return table([f"Case, on {part['name']}", "Nanoseconds", "Target"], rows)
 
 
 def traffic(run: Json) -> str:
@@ -206,7 +163,7 @@ def traffic(run: Json) -> str:
     ]
     header = ["Program", "Room", "Belady's rule, MiB", *(titles[place] for place in part["rows"][0]["places"])]
     gpu = f'The GPU is "{part["gpu"]}".' if part["gpu"] else "There was no GPU."
-    return f"{table(header, rows)}\n\n{conditions(run, part['rounds'])} {gpu}"
+    return f"{table(header, rows)}\n\n{gpu}"
 
 
 def out_of_core(run: Json) -> str:
@@ -214,7 +171,7 @@ def out_of_core(run: Json) -> str:
     rows = [
         [
             figure["description"],
-            f"{figure['median']:.2f}{spread(figure)}{'' if figure['meets_target'] else ' (missed)'}",
+            shown(figure, 2) + verdict(figure),
             f"{bound} {figure['target']:g}",
         ]
         for figure, bound in [(part["speed"], "≥"), (part["resident"], "≤")]
@@ -231,34 +188,181 @@ def out_of_core(run: Json) -> str:
     )
 
 
-def headline(run: Json) -> str:
-    def line(name: str, own: str, title: str) -> list[str]:
-        times = reached(run["patterns"][name])
-        groups = [[own], ["libgomp", "libomp", "starpu"], ["tbb", "taskflow"]]
-        best = [min((times[each]["median_ns"] for each in group if each in times), default=None) for group in groups]
-        return [title, api(name, own), *("-" if time_ns is None else nanoseconds(time_ns) for time_ns in best)]
+def checked(run: Json) -> str:
+    off, on = (run[key]["patterns"]["chain"]["times"][BUFFERS]["median_ns"] for key in ("off", "on"))
+    return f"On buffers, `chain` takes {nanoseconds(on)} ns with the check, and {nanoseconds(off)} ns without."
 
-    header = [
-        "Pattern",
-        "API",
-        "rwflow",
-        "Best of OpenMP tasks and StarPU",
-        "Best of Taskflow and oneTBB, handed their edges",
+
+def dask(run: Json) -> str:
+    names = {"rwflow": "rwflow", "distributed": "`distributed`", "threads": "Dask's threads, with no limit"}
+    rows = [
+        [
+            row["job"],
+            *(f"{shown(row[f'{name}_seconds'], 1)} s, {row[f'{name}_mib']['median']:,.0f} MiB" for name in names),
+            *against_target(row),
+        ]
+        for row in run["results"]
     ]
     return (
-        f"Nanoseconds for an almost empty operation, with {run['workers']} workers on this processor:"
-        f" {run['machine']['processor']}.\nBuffers go through `Storage::push`, as above, and bare variables through"
-        " `Engine::push`.\n\n" + table(header, (line(*row) for row in README_ROWS))
+        f"{table(['Job', *names.values(), '÷ `distributed`', 'Target'], rows)}\n\n"
+        f"The array has {run['rows']:,}² doubles, which are {size_text(run['rows'] ** 2 * 8)}."
+        f" The limit is {size_text(run['limit_bytes'])}. Measured in {rounds_text(run['rounds'])}."
     )
 
 
-PAGE = "docs/reference/performance.md"
-# By section: its blocks, each with the file that holds it.
-BLOCKS = {
-    "pushes": [(PAGE, dynamic), (PAGE, captured), ("README.md", headline)],
-    "factor": [(PAGE, factor)],
-    "scaling": [(PAGE, scaling)],
-    "programs": [(PAGE, programs)],
-    "launches": [(PAGE, launches)],
-    "traffic": [(PAGE, traffic), (PAGE, out_of_core)],
+def workflows(run: Json) -> str:
+    rows = [
+        [
+            f"`{row['workflow']}`",
+            f"{row['tasks']:,}",
+            f"{row['ratio']:.3f}{verdict(row)}",
+            f"{row['worst_ratio']:.3f}",
+            f"≤ {row['at_most']:g}",
+        ]
+        for row in run["results"]
+    ]
+    return (
+        f"{table(['Workflow', 'Tasks', 'Median', 'Worst', 'Target of the median'], rows)}\n\n"
+        f"Measured in {rounds_text(run['runs'])} on {run['workers']} workers,"
+        f" with tasks of {run['task_ms']:g} ms on average."
+    )
+
+
+def allocator_cells(figures: Json, part: Json, unit: float, decimals: int, target: float | None) -> list[str]:
+    cells = [
+        shown(figures[name] | {"median": figures[name]["median"] / unit}, decimals) if name in figures else "-"
+        for name in part["versions"]
+    ]
+    return [*cells, ratio_cell(figures["best_peer"], target)]
+
+
+def allocator_header(part: Json) -> list[str]:
+    return [*(ALLOCATORS[name] for name in part["versions"]), "÷ best"]
+
+
+def sizes(run: Json) -> str:
+    part = run["allocators"]
+    rows = [
+        [size_text(row["size_bytes"]), *allocator_cells(row["time_ns"], part, 1, int(small), 1.5 if small else 1)]
+        for row in part["sizes"]
+        for small in [row["size_bytes"] < 64 << 10]
+    ]
+    return table(["Size", *allocator_header(part)], rows) + absences(part)
+
+
+def lifetimes(run: Json) -> str:
+    part = run["allocators"]
+    rows = []
+    for row in part["replays"]:
+        packing = ratio_cell({"ratio": row["high_water_bytes"] / row["best_fit_bytes"]}, 1.05)
+        title = [f"`{row['name']}`", f"{row['peak_live_bytes'] / 1e6:,.0f}", packing]
+        rows.append([*title, "Peak resident MB", *allocator_cells(row["peak_resident_bytes"], part, 1e6, 0, 1)])
+        rows.append(["", "", "", "Milliseconds", *allocator_cells(row["time_ns"], part, 1e6, 0, None)])
+    header = ["Input", "Peak live MB", "High-water mark ÷ best fit", "Figure", *allocator_header(part)]
+    return (
+        f"{table(header, rows)}\n\nMeasured in {rounds_text(part['rounds'])}."
+        f" The sizes in CSV files are multiplied by {run['size_scale']:,}.{absences(part)}"
+    )
+
+
+def tracing(run: Json) -> str:
+    rows = [
+        [
+            f"`{row['pattern']}`",
+            shown(row["off_ns"], 0),
+            f"{row['off_cost']:+.1%} ±{row['off_error']:.1%}" + " (missed)" * (row["off_cost"] >= run["off_target"]),
+            shown(row["on_ns"], 0),
+            f"{row['on_cost_ns']:,.0f}" + " (missed)" * (row["on_cost_ns"] >= run["on_target_ns"]),
+            f"{row['on_cpu_ns']:,.0f}",
+            f"{row['trace_bytes']:,.0f}",
+        ]
+        for row in run["results"]
+    ]
+    header = [
+        "Pattern",
+        "Off, ns",
+        "Off, over no probes",
+        "On, ns",
+        "Added ns",
+        "Added ns of CPU time",
+        "Bytes of trace",
+    ]
+    return (
+        f"{table(header, rows)}\n\nMeasured in {rounds_text(run['rounds'])} of {run['ops']:,} operations."
+        f" The targets are under {run['off_target']:.0%} while off, and under {run['on_target_ns']} added ns while on."
+    )
+
+
+def report(run: Json) -> str:
+    rows = [[f"`{row['command']}`", shown(row["seconds"], 1), f"{row['peak_mb']:,.0f}"] for row in run["results"]]
+    return (
+        f"{table(['Command', 'Seconds', 'Peak resident MB'], rows)}\n\nThe trace has {run['ops']:,} operations in"
+        f" {run['trace_bytes'] / 1e6:,.0f} MB. The HTML page has {run['html_bytes'] / 1e6:,.0f} MB."
+    )
+
+
+def python(run: Json) -> str:
+    rows = [
+        [
+            row["case"],
+            row["beside"],
+            row["unit"],
+            *(shown(row[side], {"s": 2, "µs": 1, "MiB": 0}[row["unit"]]) for side in ("rwflow", "peer")),
+            ratio_cell(row, None),
+        ]
+        for row in run["results"]
+    ]
+    return table(["Case", "Peer", "Unit", "rwflow", "The peer", "÷ peer"], rows)
+
+
+def loading(run: Json) -> str:
+    rows = [
+        [
+            f"`{row['recipe']}`",
+            f"{row['files']} of {row['file_bytes'] / 1000:.0f} kB",
+            row["beside"],
+            *(shown(row[side], 0) for side in ("rwflow", "peer")),
+            *against_target(row),
+        ]
+        for row in run["results"]
+    ]
+    return table(["Recipe", "Files", "Peer", "rwflow", "The peer", "Time ÷ peer", "Target"], rows) + absences(run)
+
+
+def training(run: Json) -> str:
+    rows = [[row["trainer"], shown(row["seconds"], 2), *against_target(row)] for row in run["results"]]
+    return table(["Trainer", "Seconds", "rwflow ÷ this", "Target"], rows) + absences(run)
+
+
+def mpi(run: Json) -> str:
+    rows = [[row["contender"], shown(row["seconds"], 2), *against_target(row)] for row in run["results"]]
+    return table([f"A Cholesky of {run['size']:,} rows", "Seconds", "Two ranks ÷ this", "Target"], rows) + absences(run)
+
+
+def messages(run: Json) -> str:
+    return table(["The cost of", "µs"], ([row["case"], f"{row['microseconds']:,.2f}"] for row in run["results"]))
+
+
+# By section: its blocks. A block stands in the page under the name of its function.
+BLOCKS: dict[str, list[Callable[[Json], str]]] = {
+    "pushes": [dynamic, captured],
+    "checked": [checked],
+    "cholesky": [factor],
+    "programs": [programs],
+    "scaling": [scaling],
+    "traffic": [traffic],
+    "out-of-core": [out_of_core],
+    "dask": [dask],
+    "workflows": [workflows],
+    "sizes": [sizes],
+    "lifetimes": [lifetimes],
+    "tracing": [tracing],
+    "report": [report],
+    "python": [python],
+    "loading": [loading],
+    "training": [training],
+    "mpi": [mpi],
+    "messages": [messages],
+    "launches": [launches],
+    "gpu": [gpu],
 }

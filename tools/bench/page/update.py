@@ -1,85 +1,149 @@
 #!/usr/bin/env python3
-"""Rewrites the measured figures in docs/reference/performance.md and README.md, and draws the plots.
+"""Measures all that docs/reference/performance.md and README.md show, and rewrites their figures and plots.
 
-Without a file it first measures, which takes some minutes, and keeps that run as build/performance.json.
-Exit status: 0 written, 1 the benchmark failed, 2 bad usage or input.
+Each section's result goes to build/performance.json at once. --sections repeats some sections of that run. The page
+says "Not measured" for a section that has failed, or whose peer or input is absent.
+Exit status: 0 written, 1 written but a section has failed, 2 bad usage or input.
 
-    tools/bench/page/update.py
+    tools/bench/page/update.py --python venv/bin/python --workflows wfinstances/
     tools/bench/page/update.py --sections pushes,scaling
-    tools/bench/page/update.py build/performance.json
+    tools/bench/page/update.py --rewrite-only
 """
 
 import argparse
+import datetime
 import json
 import re
 import subprocess
 import sys
+import time
 from pathlib import Path
 
-from figures import SECTIONS, Json
-from plot import PLOTS
+from figures import Json
+from overview import OVERVIEWS, PAGE, measured
+from plot import PLOTS, drawing, text
+from sections import SECTIONS, AbsentError, FailedError, machine
 from tables import BLOCKS
 
 ROOT = Path(__file__).resolve().parents[3]
 
 
-def measure(program: Path, parts: str, rounds: int, pytorch: Path | None, saved: Path) -> bool:
-    options = ["--json", f"--rounds={rounds}", f"--parts={parts}", *([f"--pytorch={pytorch}"] if pytorch else [])]
-    done = subprocess.run([program, "bench", *options], stdout=subprocess.PIPE, check=False)
-    if done.stdout:
-        saved.parent.mkdir(exist_ok=True)
-        saved.write_bytes(done.stdout)
-    return done.returncode == 0
+def start_run(options: argparse.Namespace, saved: Path) -> Json:
+    """A new run, or with --sections the saved one."""
+    conditions = {"machine": machine(options), "rounds": options.rounds, "trial": options.trial}
+    if not options.sections or not saved.exists():
+        return conditions | {"date": datetime.date.today().isoformat(), "sections": {}}
+    run: Json = json.loads(saved.read_bytes())
+    for key, value in conditions.items():
+        if run[key] != value:
+            raise ValueError(
+                f"cannot add sections to {saved}: it has {key} {run[key]}, and this run {value}."
+                " The page shows one run, so give the same options, or leave out --sections"
+            )
+    return run
 
 
-def new_files(root: Path, sections: list[str], run: Json) -> dict[Path, str]:
-    files = {root / name: draw(run) for section, (name, draw) in PLOTS.items() if section in sections}
-    for section in sections:
-        for name, block in BLOCKS[section]:
-            text = files.get(root / name) or (root / name).read_text(encoding="utf-8")
-            start = f"<!-- measured: {block.__name__} -->\n"
-            found = re.search(f"{start}(.*?)<!-- end -->", text, re.DOTALL)
-            if found is None:
-                raise ValueError(f"{name} has no lines {start.strip()} and <!-- end -->. Put them back")
-            files[root / name] = f"{text[: found.start(1)]}{block(run)}\n\n{text[found.end(1) :]}"
+def measure(options: argparse.Namespace, run: Json, saved: Path) -> list[str]:
+    """Returns the sections that have failed."""
+    failed = []
+    saved.parent.mkdir(exist_ok=True)
+    for name in options.sections or SECTIONS:
+        start = time.monotonic()
+        try:
+            result = SECTIONS[name](options)
+        except AbsentError as absence:
+            result = {"missing": str(absence)}
+        except (FailedError, OSError, json.JSONDecodeError, subprocess.CalledProcessError) as error:
+            print(f"{name}: {error}", file=sys.stderr)
+            result = {"missing": "the benchmark has failed"}
+            failed.append(name)
+        run["sections"][name] = result
+        saved.write_text(json.dumps(run, indent=1), encoding="utf-8")
+        print(f"{name}: {result.get('missing', 'measured')} ({time.monotonic() - start:.0f} s)", file=sys.stderr)
+    return failed
+
+
+def new_files(root: Path, run: Json) -> dict[Path, str]:
+    results = measured(run)
+    blank = drawing("not measured", {}, [text(440, 235, "Not measured")])
+    files = {root / name: draw(results[each]) if each in results else blank for each, (name, draw) in PLOTS.items()}
+    contents = [(name, block.__name__, block(run)) for name, block in OVERVIEWS]
+    for section, blocks in BLOCKS.items():
+        result = run["sections"].get(section, {"missing": "the run has left out this section"})
+        for block in blocks:
+            content = block(result) if section in results else f"**Not measured:** {result['missing']}."
+            contents.append((PAGE, block.__name__, content))
+    for name, marker, content in contents:
+        page = files.get(root / name) or (root / name).read_text(encoding="utf-8")
+        start = f"<!-- measured: {marker} -->\n"
+        found = re.search(f"{start}(.*?)<!-- end -->", page, re.DOTALL)
+        if found is None:
+            raise ValueError(f"{name} has no lines {start.strip()} and <!-- end -->. Put them back")
+        files[root / name] = f"{page[: found.start(1)]}{content}\n\n{page[found.end(1) :]}"
     return files
 
 
-def main() -> int:
+def section_names(words: str) -> list[str]:
+    if not set(words.split(",")) <= set(SECTIONS):
+        raise argparse.ArgumentTypeError(f'it is "{words}". Choose from {", ".join(SECTIONS)}')
+    return words.split(",")
+
+
+def existing(path: str) -> Path:
+    if not Path(path).exists():
+        raise argparse.ArgumentTypeError(f"there is no {path}")
+    return Path(path).absolute()  # To resolve the link to a Python would leave its environment.
+
+
+def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("run", type=Path, nargs="?", help="what `rwflow bench --json` has printed")
-    parser.add_argument("--program", type=Path, default=ROOT / "tools/run", help="default: tools/run, which builds it")
-    parser.add_argument("--rounds", type=int, default=5, help="under a minute each (default: 5)")
-    parser.add_argument("--sections", default=",".join(SECTIONS), help="those to rewrite (default: %(default)s)")
-    parser.add_argument("--pytorch", type=Path, help="a PyTorch trace for the section traffic")
-    parser.add_argument("--root", type=Path, default=ROOT, help="the checkout to change (default: this one)")
-    arguments = parser.parse_args()
-    sections = arguments.sections.split(",")
-    if not set(sections) <= set(SECTIONS):
-        parser.error(
-            f'--sections is "{arguments.sections}". Choose from {", ".join(SECTIONS)}, with commas between them'
-        )
-    parts = ",".join(part for section in sections for part in SECTIONS[section])
-    source = arguments.run or arguments.root / "build/performance.json"
+    add = parser.add_argument
+    add("--rounds", type=int, default=3, help="about five minutes each (default: %(default)s)")
+    add("--sections", type=section_names, metavar="A,B", help=f"measure only these: {', '.join(SECTIONS)}")
+    add("--rewrite-only", action="store_true", help="measure nothing, and rewrite the pages from the saved run")
+    add("--trial", action="store_true", help="tiny jobs, to see that every section works")
+    add("--build", type=existing, help="a finished build (default: build, which is brought up to date)")
+    add("--root", type=existing, default=ROOT, help="the checkout to change (default: this one)")
+    add("--python", type=existing, help="a Python that has rwflow, dask[array] and distributed")
+    add("--pytorch", type=existing, metavar="PYTHON", help="a Python that has torch, torchvision and Pillow")
+    add("--mxnet", type=existing, metavar="PYTHON", help="a Python that has mxnet")
+    add("--workflows", type=existing, metavar="FOLDER", help="workflows of WfCommons")
+    add("--lifetimes", metavar="A,B", help="as for rwflow bench")
+    add("--pytorch-trace", type=existing, metavar="FILE", help="a PyTorch execution trace, for the section traffic")
+    add("--photographs", type=existing, metavar="FOLDER", help="large *.jpg, from which the loader's files are cut")
+    return parser
+
+
+def main() -> int:
+    parser = make_parser()
+    options = parser.parse_args()
+    if options.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    saved = options.root / "build/performance.json"
+    failed = []
     try:
-        if arguments.run is None and not measure(
-            arguments.program.resolve(), parts, arguments.rounds, arguments.pytorch, source
-        ):
-            return 1  # rwflow has said why.
-        run = json.loads(source.read_bytes())
-        if "error" in run:
-            parser.error(f"{source} is a run that failed: {run['error']}")
-        files = new_files(arguments.root, sections, run)
+        if options.rewrite_only:
+            run = json.loads(saved.read_bytes())
+        else:
+            if options.build is None:
+                options.build = ROOT / "build"
+                subprocess.run([ROOT / "tools/run", "bench", "--help"], stdout=subprocess.DEVNULL, check=True)
+                subprocess.run(["ninja", "-C", options.build], stdout=sys.stderr, check=True)
+            run = start_run(options, saved)
+            failed = measure(options, run, saved)
+        files = new_files(options.root, run)
     except json.JSONDecodeError as error:
-        parser.error(f"{source} is not JSON: {error}")
+        parser.error(f"{saved} is not JSON: {error}")
     except (KeyError, TypeError) as error:
-        parser.error(f"{source} is not a whole run ({error!r}). It needs --json --parts {parts}")
-    except (OSError, ValueError) as error:
+        parser.error(f"{saved} is not a whole run of this script ({error!r}). Measure again, without --sections")
+    except (FailedError, OSError, ValueError, subprocess.CalledProcessError) as error:
         parser.error(str(error))
-    for path, text in files.items():
-        path.write_text(text, encoding="utf-8")
+    for path, content in files.items():
+        path.write_text(content, encoding="utf-8")
         print(f"Wrote {path}")
-    return 0
+    if failed:
+        print(f"Some sections have failed. Repeat them with --sections {','.join(failed)}", file=sys.stderr)
+    return int(bool(failed))
 
 
 if __name__ == "__main__":
