@@ -95,6 +95,12 @@ def is_excused(snippet: Snippet) -> bool:
     return bool(snippet.note("not run") or snippet.note("run by"))
 
 
+def save_files(page: Path, folder: Path) -> None:
+    for each in snippets():
+        if each.page == page and (name := each.note("saved as")):
+            (folder / name).write_text(each.adapt(each.code), encoding="utf-8")
+
+
 def in_parallel(test: unittest.TestCase, jobs: dict[str, Callable[[], None]]) -> None:
     test.assertTrue(jobs)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
@@ -174,7 +180,7 @@ class Text(Outside):
 
 
 class Compiled(Installed):
-    def check(self, language: str, code: str, needs: str, output: str | None = None) -> None:
+    def check(self, language: str, code: str, needs: str, program: Snippet | None = None) -> None:
         packages = needs.split()
         if language != "c":
             packages += [each.stem for each in self.libraries.glob("pkgconfig/rwflow-ops.pc")]
@@ -182,6 +188,8 @@ class Compiled(Installed):
             raise unittest.SkipTest(f"{needs} is not installed")
         folder = Path(tempfile.mkdtemp(dir=self.folder))
         source = folder / {"c": "main.c", "cpp": "main.cpp", "cuda": "main.cu"}[language]
+        if program is not None:
+            save_files(program.page, folder)
         source.write_text(code, encoding="utf-8")
         if language == "cuda":
             nvcc = shutil.which("nvcc") or shutil.which("/usr/local/cuda/bin/nvcc")
@@ -190,12 +198,12 @@ class Compiled(Installed):
             self.output_of(nvcc, "-std=c++20", "-ptx", source, *self.pkg_config("--cflags-only-I", "rwflow", *packages))
             return
         command = [*CC, "-std=c11", "-Werror"] if language == "c" else [*CXX, "-std=c++20", "-fopenmp"]
-        command += [source, f"-I{ROOT}", *self.pkg_config("--cflags", "rwflow", *packages)]
-        if output is None:
-            self.output_of(*command, "-fsyntax-only")
+        command += [source.name, f"-I{ROOT}", *self.pkg_config("--cflags", "rwflow", *packages)]
+        if program is None or program.output is None:
+            self.output_of(*command, "-fsyntax-only", folder=folder)
         else:
             self.output_of(*command, *self.pkg_config("--libs", "rwflow", *packages), folder=folder)
-            self.assertEqual(self.output_of(folder / "a.out", folder=folder), output)
+            self.assertEqual(self.output_of(folder / "a.out", folder=folder), program.output)
 
     def test_programs_and_fragments(self) -> None:
         jobs: dict[str, Callable[[], None]] = {}
@@ -203,7 +211,7 @@ class Compiled(Installed):
         for each in written_in("c", "cpp", "cuda"):
             if each.is_program:
                 code = f'#line {each.line} "{each.page}"\n{each.code}'
-                jobs[str(each)] = functools.partial(self.check, each.language, code, each.note("needs"), each.output)
+                jobs[str(each)] = functools.partial(self.check, each.language, code, each.note("needs"), each)
             else:
                 fragments.setdefault((each.language, each.note("needs")), []).append(each)
         for (language, needs), group in fragments.items():
@@ -268,9 +276,7 @@ class Shell(Installed):
         folder = Path(tempfile.mkdtemp(dir=self.folder))
         for name in ("program", "your_program"):
             shutil.copy(self.folder / "program", folder / name)
-        for each in snippets():
-            if each.page == page and (name := each.note("saved as")):
-                (folder / name).write_text(each.adapt(each.code), encoding="utf-8")
+        save_files(page, folder)
         for each in commands:
             self.run_snippet(each, folder)
 
