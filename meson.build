@@ -6,6 +6,12 @@ project('rwflow', 'cpp',
                     'unity=on', 'unity_size=10'])
 
 cpp = meson.get_compiler('cpp')
+# docs/reference/requirements.md lists each oldest version, here and in the other folders.
+oldest_compiler = {'gcc': '11', 'clang': '16'}.get(cpp.get_id(), '0')
+if cpp.version().version_compare('< ' + oldest_compiler)
+  error('cannot build with @0@ @1@: rwflow needs version @2@ or later. Name such a compiler in CXX.'.format(
+    cpp.get_id(), cpp.version(), oldest_compiler))
+endif
 # It includes each file by its full path. Messages need not show that, and the file is no header to warn about.
 add_project_arguments('-fmacro-prefix-map=@0@/='.format(meson.project_build_root()),
   cpp.get_supported_arguments('-Wno-subobject-linkage'), language: 'cpp')
@@ -56,7 +62,8 @@ packages = [{
 if get_option('ops')
   subdir('ops')
 endif
-mpi = dependency('mpi-c', 'ompi-c', 'mpich', method: 'pkg-config', include_type: 'system', required: get_option('mpi'))
+mpi = dependency('mpi-c', 'ompi-c', 'mpich', version: '>= 4.0', method: 'pkg-config', include_type: 'system',
+  required: get_option('mpi'))
 if mpi.found()
   subdir('mpi')
 endif
@@ -66,6 +73,8 @@ if meson.is_subproject()
 endif
 if get_option('tools')
   assert(get_option('ops'), 'the rwflow program needs the operator library. Add -Dtools=false, or drop -Dops=false')
+  assert(meson.version().version_compare('>= 0.63'),
+    'the rwflow program needs Meson 0.63 or later. Install that with pip, or add -Dtools=false')
   subdir('tools')
 endif
 if get_option('python')

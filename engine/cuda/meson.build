@@ -3,6 +3,18 @@
 nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', required: get_option('cuda'))
 have_cuda = nvcc.found()
 if have_cuda
+  nvcc_version = run_command(nvcc, '--version', check: true).stdout().split('release ')[-1].split(',')[0]
+  if nvcc_version.version_compare('< 12.0')
+    too_old = 'cannot use @0@: it is of CUDA @1@, and rwflow needs 12.0 or later. Put a newer nvcc first on PATH'.format(
+      nvcc.full_path(), nvcc_version)
+    if get_option('cuda').enabled()
+      error(too_old + '.')
+    endif
+    warning(too_old + '. This build will not use GPUs.')
+    have_cuda = false
+  endif
+endif
+if have_cuda
   cuda_root = run_command('sh', '-c', 'dirname "$(dirname "$(realpath "$1")")"', 'sh', nvcc.full_path(),
     check: true).stdout().strip()
   cuda_library_dirs = []

@@ -34,7 +34,7 @@ engine_sources += files(
 )
 if get_option('tbb')
   onetbb = dependency('tbb', version: '>= 2021.5', include_type: 'system')
-  if onetbb.version().version_compare('< 2021.8')
+  if onetbb.version().version_compare('< 2021.6')
     add_project_arguments('-DTBB_PREVIEW_TASK_GROUP_EXTENSIONS=1', language: 'cpp')  # For `task_group::defer`.
   endif
   engine_dependencies += onetbb

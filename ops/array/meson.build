@@ -12,4 +12,4 @@ ops_sources += files(
 )
 ops_vector_sources += files('../cpu/array_loops.cpp')
 ops_cuda_kernels += files('../cuda/array_kernels.cu')
-ops_dependencies += dependency('libhwy', version: '>= 1.0', include_type: 'system')
+ops_dependencies += dependency('libhwy', version: '>= 1.0.3', include_type: 'system')

@@ -15,4 +15,7 @@ ops_sources += files(
   'png.cpp',
   )
 ops_vector_sources += files('render.cpp')
-ops_dependencies += [dependency('libjpeg', include_type: 'system'), dependency('libpng', include_type: 'system')]
+ops_dependencies += [
+  dependency('libjpeg', version: '>= 2.0.5', include_type: 'system'),
+  dependency('libpng', version: '>= 1.6.37', include_type: 'system'),
+]

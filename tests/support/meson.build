@@ -2,7 +2,7 @@
 catch2 = dependency('catch2-with-main', required: false, include_type: 'system')
 if not catch2.found()
   catch2 = declare_dependency(
-    dependencies: dependency('catch2', include_type: 'system'),
+    dependencies: dependency('catch2', version: '>= 2.13.10', include_type: 'system'),
     link_with: static_library('catch_main', 'catch_main.cpp', cpp_args: '-fno-sanitize=all',
       override_options: ['optimization=0']))
 endif
