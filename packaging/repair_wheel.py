@@ -22,7 +22,7 @@ from pathlib import Path
 RELINKED = ["libarchive", "libopenblas"]
 PRIVATE_PREFIX = "rwflow_"
 # The Debian packages of the libraries that are only headers, and so are compiled in.
-HEADER_PACKAGES = ["libcli11-dev", "librandom123-dev", "nlohmann-json3-dev"]
+HEADER_PACKAGES = ["libcli11-dev", "libprotozero-dev", "librandom123-dev", "nlohmann-json3-dev"]
 # Where an installation of CUDA keeps its licences: the toolkit, and pip's packages.
 CUDA_LICENCES = ["EULA.txt", "dist-info/nvidia_cuda_runtime-*/licenses/*", "nvidia_cuda_runtime-*/licenses/*"]
 
