@@ -12,23 +12,12 @@ namespace rwflow::detail {
 namespace {
 
 constexpr std::size_t max_file_bytes = std::size_t{16} << 20;
+constexpr std::size_t start_bytes = std::size_t{16} << 10;  // Enough to tell what an annotation holds.
 constexpr std::string_view blanks = " \t";
 // Labels are stored as floats, which are exact up to here.
 constexpr float max_label = 1 << 24;
 // Tools round, and let a box hang over the edge a little.
 constexpr float max_share = 1.01F;
-
-/// In lower case, and without zero bytes, which is enough to find ASCII in UTF-16. Empty if the file cannot be read.
-std::string start_of_annotation(const std::string& path) {
-    std::string start(std::size_t{16} << 10, '\0');
-    try {
-        start.resize(InputStream{path, SIZE_MAX}.read(start));
-    } catch (const std::invalid_argument&) {
-        return {};
-    }
-    std::erase(start, '\0');
-    return lower_case(std::move(start));
-}
 
 std::optional<ops::Box> parse_box(std::string_view line) {
     std::array<float, 5> numbers{};
@@ -78,17 +67,9 @@ std::vector<ops::Box> read_boxes(const std::string& path, std::size_t max_boxes)
 }
 
 bool looks_like_boxes(const std::string& path) {
-    const std::string start = start_of_annotation(path);
-    std::string_view line = start;
-    line.remove_prefix(std::min(line.find_first_not_of(" \t\r\n"), line.size()));
-    line = line.substr(0, line.find_first_of("\r\n"));
-    int numbers = 0;
-    while (!line.empty()) {
-        const std::string_view word = line.substr(0, line.find_first_of(" \t,;"));
-        numbers += !word.empty() && word.find_first_not_of("0123456789.e+-") == std::string_view::npos ? 1 : 0;
-        line.remove_prefix(std::min(word.size() + 1, line.size()));
-    }
-    return numbers >= 4;
+    std::string start = read_text_start(path, start_bytes);
+    start.erase(0, start.find_first_not_of(" \t\r\n"));
+    return parse_box(start.substr(0, start.find_first_of("\r\n"))).has_value();
 }
 
 const char* other_box_format(const std::string& path) {
@@ -96,7 +77,7 @@ const char* other_box_format(const std::string& path) {
         const char* mark;
         const char* name;
     };
-    const std::string start = start_of_annotation(path);
+    const std::string start = lower_case(read_text_start(path, start_bytes));
     for (const auto& [mark, name] : std::initializer_list<Format>{{"<bndbox", "Pascal VOC's XML"},
                                                                   {"<annotations", "CVAT's XML"},
                                                                   {R"("shapes")", "LabelMe's JSON"},

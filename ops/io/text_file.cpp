@@ -1,10 +1,13 @@
 #include "ops/io/text_file.hpp"
 
-#include <algorithm>
-#include <array>
+#include <iconv.h>
+
+#include <cerrno>
+#include <cstdint>
 #include <stdexcept>
 #include <string_view>
 
+#include "engine/base/scope_exit.hpp"
 #include "ops/io/file_kind.hpp"
 
 namespace rwflow::detail {
@@ -12,58 +15,38 @@ namespace {
 
 constexpr std::string_view utf8_mark = "\xef\xbb\xbf";
 
-void append_utf8(std::string& text, char32_t code) {
-    constexpr std::array<char32_t, 4> lead{0x00, 0xc0, 0xe0, 0xf0};
-    constexpr std::array<char32_t, 3> first_longer{0x80, 0x800, 0x10000};
-    auto following = static_cast<std::size_t>(std::upper_bound(first_longer.begin(), first_longer.end(), code) -
-                                              first_longer.begin());
-    text += static_cast<char>(lead.at(following) | code >> (6 * following));
-    while (following-- > 0) {
-        text += static_cast<char>(0x80U | (code >> (6 * following) & 0x3fU));
+/// iconv takes the byte order from the mark, and drops the mark. Only a whole file must end with a whole character.
+std::string from_utf16(std::string& bytes, bool whole) {
+    iconv_t converter = iconv_open("UTF-8", "UTF-16");
+    if (reinterpret_cast<std::intptr_t>(converter) == -1) {
+        throw std::invalid_argument{"it is UTF-16 text, which this system's iconv cannot convert. Save it as UTF-8."};
     }
-}
-
-std::string from_utf16(std::string_view bytes, bool big_endian) {
-    const auto next_unit = [&]() -> char32_t {
-        if (bytes.size() < 2) {
-            throw std::invalid_argument{"its UTF-16 text is truncated"};
-        }
-        const char32_t first = static_cast<unsigned char>(bytes[0]);
-        const char32_t second = static_cast<unsigned char>(bytes[1]);
-        bytes.remove_prefix(2);
-        return big_endian ? first << 8U | second : second << 8U | first;
-    };
-    std::string text;
-    text.reserve(bytes.size() / 2);
-    while (!bytes.empty()) {
-        char32_t code = next_unit();
-        if (code >= 0xd800 && code < 0xe000) {
-            const char32_t low = next_unit();
-            if (code >= 0xdc00 || low < 0xdc00 || low >= 0xe000) {
-                throw std::invalid_argument{"it starts as UTF-16 text, but is not. Save it as UTF-8."};
-            }
-            code = 0x10000 + ((code - 0xd800) << 10U) + (low - 0xdc00);
-        }
-        append_utf8(text, code);
+    const ScopeExit closing{[converter] { iconv_close(converter); }};
+    std::string text(bytes.size() / 2 * 3, '\0');
+    char* in = bytes.data();
+    char* out = text.data();
+    std::size_t in_bytes = bytes.size();
+    std::size_t out_bytes = text.size();
+    if (iconv(converter, &in, &in_bytes, &out, &out_bytes) == SIZE_MAX && (whole || errno != EINVAL)) {
+        throw std::invalid_argument{errno == EINVAL ? "its UTF-16 text is truncated. Copy it again."
+                                                    : "it starts as UTF-16 text, but is not. Save it as UTF-8."};
     }
+    text.resize(text.size() - out_bytes);
     return text;
 }
 
-std::string to_utf8(std::string bytes) {
-    using namespace std::string_view_literals;
-    if (bytes.starts_with("\xff\xfe\0\0"sv) || bytes.starts_with("\0\0\xfe\xff"sv)) {
-        throw std::invalid_argument{"it is UTF-32 text. Save it as UTF-8."};
-    }
+std::string to_utf8(std::string bytes, bool whole) {
     if (const std::optional<FileKind> kind = file_kind(bytes); kind && kind->family == FileKind::Family::picture) {
         throw std::invalid_argument{"it is a picture in the format " + std::string{kind->name} + ", not text"};
     }
-    // Without a mark, UTF-16 shows in the zero byte of its first character, which is ASCII in our formats.
-    const bool half_zero = bytes.size() >= 2 && (bytes[0] == '\0') != (bytes[1] == '\0');
-    if (half_zero || bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff")) {
-        bytes = from_utf16(bytes, bytes[0] == '\0' || bytes[0] == '\xfe');
-    }
-    if (bytes.starts_with(utf8_mark)) {
+    if (bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff")) {
+        bytes = from_utf16(bytes, whole);
+    } else if (bytes.starts_with(utf8_mark)) {
         bytes.erase(0, utf8_mark.size());
+    }
+    if (bytes.find('\0') != std::string::npos) {
+        throw std::invalid_argument{
+            "it has zero bytes, so it is binary data, UTF-32, or UTF-16 without a byte order mark. Save it as UTF-8."};
     }
     return bytes;
 }
@@ -72,9 +55,19 @@ std::string to_utf8(std::string bytes) {
 
 std::string read_text_file(const std::string& path, std::size_t limit_bytes) {
     try {
-        return to_utf8(InputStream{path, limit_bytes}.read_rest());
+        return to_utf8(InputStream{path, limit_bytes}.read_rest(), true);
     } catch (const std::invalid_argument& error) {
         throw std::invalid_argument{unreadable(path) + error.what()};
+    }
+}
+
+std::string read_text_start(const std::string& path, std::size_t size_bytes) {
+    try {
+        std::string start(size_bytes, '\0');
+        start.resize(InputStream{path, SIZE_MAX}.read(start));
+        return to_utf8(std::move(start), false);
+    } catch (const std::invalid_argument&) {
+        return {};
     }
 }
 

@@ -119,7 +119,6 @@ class Workflows(ProgramTest):
             "UTF-8 with a mark": text.encode("utf-8-sig"),
             "UTF-16 from PowerShell": ("\ufeff" + text).encode("utf-16-le"),
             "big-endian UTF-16": ("\ufeff" + text).encode("utf-16-be"),
-            "UTF-16 without a mark": text.encode("utf-16-le"),
             "gzip": gzip.compress(text.encode()),
             "gzip in two members": gzip.compress(text[:99].encode()) + gzip.compress(text[99:].encode()),
             "gzipped UTF-16": gzip.compress(text.encode("utf-16")),

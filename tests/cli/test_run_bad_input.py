@@ -108,10 +108,14 @@ class BadInput(ProgramTest):
     def test_damaged_containers(self) -> None:
         packed = gzip.compress(GOOD)
         self.refused(packed[:-4], "gzip data is truncated")
+        # These end just as zlib's buffer is full.
+        for size in [1 << 14, 1 << 15, 1 << 16]:
+            self.refused(gzip.compress(GOOD.ljust(size))[:-8], "gzip data is truncated")
         self.refused(packed[:-8] + bytes(8), "gzip data is damaged")
         self.refused(GOOD.decode().encode("utf-16")[:-1], "UTF-16 text is truncated")
         self.refused(b"\xff\xfe\x00\xdc{\x00", "UTF-16")
-        self.refused(GOOD.decode().encode("utf-32"), "UTF-32")
+        self.refused(GOOD.decode().encode("utf-32"), "UTF-32", "Save it as UTF-8")
+        self.refused(GOOD.decode().encode("utf-16-le"), "UTF-16 without a byte order mark", "Save it as UTF-8")
         self.refused(b"PK\3\4", "zip archive")
         self.refused(b"\x89PNG\r\n", "picture")
 
