@@ -72,7 +72,7 @@ public:
                     progress.show(static_cast<double>(offset), size > 0 ? size : static_cast<double>(max_trace_bytes));
                 }
             }
-        } catch (const Damaged&) {
+        } catch (const protozero::exception&) {
             stop = "is damaged from byte " + cli::grouped(offset) + " on";
         }
         finish();
@@ -182,18 +182,29 @@ private:
     }
 
     void add_interned(std::string_view message) {
-        for (Fields entries{message}; entries.next();) {
-            const bool is_name = entries.number() == proto::interned::event_names;
-            if (!is_name && entries.number() != proto::interned::source_locations) {
+        for (protozero::pbf_reader entries{message}; entries.next();) {
+            const bool is_name = entries.tag_and_type() == bytes_field(proto::interned::event_names);
+            if (!is_name && entries.tag_and_type() != bytes_field(proto::interned::source_locations)) {
+                entries.skip();
                 continue;
             }
             std::uint64_t iid = 0;
             std::uint64_t line = 0;
             std::string_view value;
-            for (Fields fields{entries.bytes()}; fields.next();) {
-                iid = fields.number() == proto::interned::iid ? fields.value() : iid;
-                line = fields.number() == proto::interned::line ? fields.value() : line;
-                value = fields.number() == proto::interned::text ? fields.bytes() : value;
+            for (protozero::pbf_reader fields = entries.get_message(); fields.next();) {
+                switch (fields.tag_and_type()) {
+                    case number_field(proto::interned::iid):
+                        iid = fields.get_uint64();
+                        break;
+                    case number_field(proto::interned::line):
+                        line = fields.get_uint64();
+                        break;
+                    case bytes_field(proto::interned::text):
+                        value = fields.get_view();
+                        break;
+                    default:
+                        fields.skip();
+                }
             }
             // A new site even for a known id: earlier operations keep the old meaning.
             const Index known = site(iid);

@@ -6,9 +6,11 @@
 #include <string>
 #include <string_view>
 
+#define PROTOZERO_USE_VIEW std::string_view
+#include <protozero/pbf_reader.hpp>
+
 #include "ops/io/input_stream.hpp"
 #include "tools/commands/report/trace.hpp"
-#include "tools/commands/report/wire.hpp"
 
 namespace rwflow::report {
 
@@ -16,6 +18,25 @@ namespace field = detail::trace::field;
 namespace proto = detail::trace::proto;
 
 inline constexpr std::uint64_t max_time_ns = std::uint64_t{1} << 53;
+
+/// Values that no trace has. A `protozero::exception` of any other type is damage too.
+struct Damaged : protozero::exception {};
+
+/// What `pbf_reader::tag_and_type` gives for a field that holds a number, and for one that holds bytes or a message.
+constexpr std::uint32_t number_field(unsigned number) {
+    return protozero::tag_and_type(number, protozero::pbf_wire_type::varint);
+}
+constexpr std::uint32_t bytes_field(unsigned number) {
+    return protozero::tag_and_type(number, protozero::pbf_wire_type::length_delimited);
+}
+
+/// Takes a number off the front of a packed list.
+inline std::uint64_t take_varint(std::string_view& list) {
+    const char* next = list.data();
+    const std::uint64_t value = protozero::decode_varint(&next, list.data() + list.size());
+    list.remove_prefix(next - list.data());
+    return value;
+}
 
 /// The packets of a file, one at a time.
 class Packets {
@@ -25,17 +46,20 @@ public:
     /// False at the end of the file, or of its last whole packet.
     bool next(std::string_view& packet) {
         do {
-            std::string_view rest = waiting_;
-            std::uint64_t tag = 0;
-            std::uint64_t size = 0;
-            const bool framed = take_varint(rest, tag) && take_varint(rest, size);
-            if (framed ? tag != (proto::trace_packet << 3U | 2U) || size > max_packet_bytes : waiting_.size() > 20) {
-                throw Damaged{};
-            }
-            if (framed && size <= rest.size()) {
-                packet = rest.substr(0, size);
-                waiting_ = rest.substr(size);
-                return true;
+            try {
+                std::string_view rest = waiting_;
+                const std::uint64_t tag = take_varint(rest);
+                const std::uint64_t size = take_varint(rest);
+                if (tag != bytes_field(proto::trace_packet) || size > max_packet_bytes) {
+                    throw Damaged{};
+                }
+                if (size <= rest.size()) {
+                    packet = rest.substr(0, size);
+                    waiting_ = rest.substr(size);
+                    return true;
+                }
+            } catch (const protozero::end_of_buffer_exception&) {
+                continue;  // The chunk ends before the packet's size does.
             }
         } while (refill());
         return false;
@@ -94,47 +118,57 @@ struct Record {
         return static_cast<int>(std::clamp<std::uint64_t>(values[number], 1, max_cpus));
     }
 
-    void read_extension(std::string_view message) {
+    void read_extension(protozero::pbf_reader fields) {
         ours = true;
-        for (Fields fields{message}; fields.next();) {
-            const std::uint64_t number = fields.number();
-            ranked |= number == field::rank;
-            if (number == field::text) {
-                text = fields.bytes();
-            } else if (number == field::accesses) {
-                accesses = fields.bytes();
-            } else if (number == field::resources) {
-                resources = fields.bytes();
-            } else if (number == field::regions) {
-                regions = fields.bytes();
-            } else if (number == field::addresses) {
-                addresses = fields.bytes();
-            } else if (number < values.size()) {
-                values[number] = fields.value();
+        while (fields.next()) {
+            const std::uint32_t number = fields.tag();
+            if (number < values.size() && fields.has_wire_type(protozero::pbf_wire_type::varint)) {
+                ranked |= number == field::rank;
+                values[number] = fields.get_uint64();
+                continue;
+            }
+            switch (fields.tag_and_type()) {
+                case bytes_field(field::text):
+                    text = fields.get_view();
+                    break;
+                case bytes_field(field::accesses):
+                    accesses = fields.get_view();
+                    break;
+                case bytes_field(field::resources):
+                    resources = fields.get_view();
+                    break;
+                case bytes_field(field::regions):
+                    regions = fields.get_view();
+                    break;
+                case bytes_field(field::addresses):
+                    addresses = fields.get_view();
+                    break;
+                default:
+                    fields.skip();
             }
         }
     }
 
-    void read_event(std::string_view message) {
-        for (Fields fields{message}; fields.next();) {
-            switch (fields.number()) {
-                case proto::event::type:
-                    type = fields.value();
+    void read_event(protozero::pbf_reader fields) {
+        while (fields.next()) {
+            switch (fields.tag_and_type()) {
+                case number_field(proto::event::type):
+                    type = fields.get_uint64();
                     break;
-                case proto::event::track_uuid:
-                    track = fields.value();
+                case number_field(proto::event::track_uuid):
+                    track = fields.get_uint64();
                     break;
-                case proto::event::name_iid:
-                    name = fields.value();
+                case number_field(proto::event::name_iid):
+                    name = fields.get_uint64();
                     break;
-                case proto::event::counter_value:
-                    counter = fields.value();
+                case number_field(proto::event::counter_value):
+                    counter = fields.get_uint64();
                     break;
-                case proto::event::rwflow:
-                    read_extension(fields.bytes());
+                case bytes_field(proto::event::rwflow):
+                    read_extension(fields.get_message());
                     break;
                 default:
-                    break;
+                    fields.skip();
             }
         }
     }
@@ -142,13 +176,19 @@ struct Record {
     /// Calls `intern` with the packet's interned data, if it has any.
     template <class Intern>
     void read_packet(std::string_view packet, Intern intern) {
-        for (Fields fields{packet}; fields.next();) {
-            if (fields.number() == proto::packet::timestamp) {
-                time_ns = fields.value();
-            } else if (fields.number() == proto::packet::track_event) {
-                read_event(fields.bytes());
-            } else if (fields.number() == proto::packet::interned_data) {
-                intern(fields.bytes());
+        for (protozero::pbf_reader fields{packet}; fields.next();) {
+            switch (fields.tag_and_type()) {
+                case number_field(proto::packet::timestamp):
+                    time_ns = fields.get_uint64();
+                    break;
+                case bytes_field(proto::packet::track_event):
+                    read_event(fields.get_message());
+                    break;
+                case bytes_field(proto::packet::interned_data):
+                    intern(fields.get_view());
+                    break;
+                default:
+                    fields.skip();
             }
         }
         if (time_ns > max_time_ns) {
@@ -169,7 +209,7 @@ bool find_header(Packets& packets, Record& header, Intern intern) {
                 return true;
             }
         }
-    } catch (const Damaged&) {
+    } catch (const protozero::exception&) {
         return false;
     }
     return false;
