@@ -83,14 +83,22 @@ class Topo(unittest.TestCase):
             XML.replace("UTF-8", "UTF-16").encode("utf-16"),
             b"\n<!-- <topology> of the lab's server -->\n" + XML.encode(),
             gzip.compress(XML.encode()),
+            XML.replace('"', "'").replace(" cpuset=", "\n\tcpuset = ").encode(),
+            XML.replace("/>", "/><!-- ours -->").encode(),
+            XML.replace("UTF-8", "ISO-8859-1").replace('"Machine"', '"Machine" name="é &gt; a"').encode("latin-1"),
         ):
-            self.assertEqual(report("--topology", self.file(content)), clean)
+            for uses_libxml2 in "01":
+                self.assertEqual(report("--topology", self.file(content), HWLOC_LIBXML=uses_libxml2), clean)
 
     def test_bad_xml_is_refused(self) -> None:
         self.assert_refused("no-such-machine.xml", '"no-such-machine.xml": No such file')
         self.assert_refused(self.file(b""), "empty")
         self.assert_refused(self.file(b"<svg/>"), "not hwloc XML")
         self.assert_refused(self.file(XML[:300].encode()), "lstopo")
+        self.assert_refused(self.file(XML.replace("</object>", "").encode()), "not well-formed XML (line 10")
+        self.assert_refused(self.file(XML.encode() * 2), "more follows its </topology>")
+        self.assert_refused(self.file(XML.replace('os_index="2"', "os_index='4000000000'").encode()), "65,535")
+        self.assert_refused(self.file(b"<topology>" + b"<object>" * 10**5 + b"</object>" * 10**5 + b"</topology>"), "")
         self.assert_refused(self.file(XML.replace(" complete_cpuset=", " other=").encode()), "lstopo")
         self.assert_refused(self.file(XML.replace('"2.0"', '"3.0"')[:300].encode()), "--export-xml-flags v2")
 

@@ -1,34 +1,22 @@
 #include "tools/commands/explore/junit.hpp"
 
+#include <fmt/core.h>
+
+#include <pugixml.hpp>
+#include <sstream>
+
 #include "engine/base/text.hpp"
-#include "tools/cli/concat.hpp"
 
 namespace rwflow::cli {
 namespace {
 
-std::string escape_line(std::string_view line) {
-    std::string text;
-    const std::string clean = detail::printable(line);
-    for (std::size_t at = 0; at < clean.size(); ++at) {
-        const char letter = clean[at];
-        if (clean.compare(at, 3, "\xef\xbf\xbe") == 0 || clean.compare(at, 3, "\xef\xbf\xbf") == 0) {
-            text += "\xef\xbf\xbd";  // XML has no U+FFFE and U+FFFF.
-            at += 2;
-        } else if (letter == '<' || letter == '>' || letter == '&' || letter == '"') {
-            text += concat("&#", static_cast<int>(letter), ';');
-        } else {
-            text += letter;
+/// XML has no control characters, U+FFFE or U+FFFF, and pugixml would write them all the same.
+std::string legal_in_xml(std::string_view line) {
+    std::string text = detail::printable(line);
+    for (const char* illegal : {"\uFFFE", "\uFFFF"}) {
+        for (std::size_t at = 0; (at = text.find(illegal, at)) != std::string::npos;) {
+            text.replace(at, 3, "\uFFFD");
         }
-    }
-    return text;
-}
-
-std::string escape_lines(std::string_view lines) {
-    std::string text;
-    while (!lines.empty()) {
-        const std::string_view line = lines.substr(0, lines.find('\n'));
-        text += escape_line(line) + '\n';
-        lines.remove_prefix(std::min(lines.size(), line.size() + 1));
     }
     return text;
 }
@@ -39,20 +27,45 @@ std::string junit_report(const std::string& name, const Exploration& found, cons
                          double seconds) {
     const bool failure = found.verdict == Exploration::Verdict::schedule_matters;
     const bool error = !failure && !found.deterministic();
-    const std::string time = concat(" time=\"", fixed(seconds, 3), '"');
-    const std::string counts = concat(R"( name="rwflow explore" tests="1" failures=")", failure ? 1 : 0,
-                                      R"(" errors=")", error ? 1 : 0, '"', time);
-    const std::string message = found.pair.empty()
-                                    ? found.report.substr(0, found.report.find('\n'))
-                                    : concat("The result depends on the order of ", detail::quote(found.pair[0].name),
-                                             " and ", detail::quote(found.pair[1].name), '.');
-    const char* tag = failure ? "failure" : error ? "error" : "system-out";
-    const std::string attributes =
-        found.deterministic() ? "" : concat(" type=\"", verdict, "\" message=\"", escape_line(message), '"');
-    return concat("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites", counts, ">\n  <testsuite", counts,
-                  ">\n    <testcase classname=\"rwflow.explore\" name=\"", escape_line(name), '"', time, ">\n      <",
-                  tag, attributes, '>', escape_lines(found.report), "</", tag,
-                  ">\n    </testcase>\n  </testsuite>\n</testsuites>\n");
+    const std::string time = fmt::format("{:.3f}", seconds);
+
+    pugi::xml_document document;
+    pugi::xml_node declaration = document.append_child(pugi::node_declaration);
+    declaration.append_attribute("version") = "1.0";
+    declaration.append_attribute("encoding") = "UTF-8";
+    pugi::xml_node suite = document.root();
+    for (const char* tag : {"testsuites", "testsuite"}) {
+        suite = suite.append_child(tag);
+        suite.append_attribute("name") = "rwflow explore";
+        suite.append_attribute("tests") = 1;
+        suite.append_attribute("failures") = failure ? 1 : 0;
+        suite.append_attribute("errors") = error ? 1 : 0;
+        suite.append_attribute("time") = time.c_str();
+    }
+    pugi::xml_node test = suite.append_child("testcase");
+    test.append_attribute("classname") = "rwflow.explore";
+    test.append_attribute("name") = legal_in_xml(name).c_str();
+    test.append_attribute("time") = time.c_str();
+
+    pugi::xml_node outcome = test.append_child(failure ? "failure" : error ? "error" : "system-out");
+    if (!found.deterministic()) {
+        const std::string message =
+            found.pair.empty() ? found.report.substr(0, found.report.find('\n'))
+                               : fmt::format("The result depends on the order of {} and {}.",
+                                             detail::quote(found.pair[0].name), detail::quote(found.pair[1].name));
+        outcome.append_attribute("type") = verdict.c_str();
+        outcome.append_attribute("message") = legal_in_xml(message).c_str();
+    }
+    std::string report;
+    std::istringstream lines{found.report};
+    for (std::string line; std::getline(lines, line);) {
+        report += legal_in_xml(line) + '\n';
+    }
+    outcome.text() = report.c_str();
+
+    std::ostringstream xml;
+    document.save(xml, "  ");
+    return xml.str();
 }
 
 }  // namespace rwflow::cli

@@ -1,1 +1,2 @@
 tool_sources += files('command.cpp', 'junit.cpp', 'program.cpp', 'shared_input.cpp')
+tool_dependencies += dependency('pugixml', include_type: 'system')

@@ -1,9 +1,12 @@
 #include "tools/commands/topo/input.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cctype>
 #include <cstdlib>
 #include <filesystem>
+#include <pugixml.hpp>
 #include <sstream>
 #include <stdexcept>
 #include <string_view>
@@ -61,15 +64,20 @@ void check_thread_count(double threads) {
     }
 }
 
-// Checks the numbers in the value that follows each `label`.
-void check_os_indexes(const std::string& text, std::string_view label) {
-    for (std::size_t at = 0; (at = text.find(label, at)) != std::string::npos;) {
+void check_os_index(unsigned long long index) {
+    if (index > max_os_index) {
+        throw TopologyError{"it has an OS index above 65,535, which is the limit"};
+    }
+}
+
+// Checks the lists in a description such as "pu:2(indexes=0,4)".
+void check_synthetic_indexes(const std::string& description) {
+    constexpr std::string_view label = "indexes=";
+    for (std::size_t at = 0; (at = description.find(label, at)) != std::string::npos;) {
         at += label.size();
-        for (const char* next = text.c_str() + at; std::isdigit(static_cast<unsigned char>(*next)) != 0;) {
+        for (const char* next = description.c_str() + at; std::isdigit(static_cast<unsigned char>(*next)) != 0;) {
             char* end = nullptr;
-            if (std::strtoull(next, &end, 10) > max_os_index) {
-                throw TopologyError{"it has an OS index above 65,535, which is the limit"};
-            }
+            check_os_index(std::strtoull(next, &end, 10));
             next = *end == ',' ? end + 1 : end;
         }
     }
@@ -103,7 +111,7 @@ Topology read_synthetic(std::string description) {
     description.erase(description.find_last_not_of(' ') + 1).erase(0, description.find_first_not_of(' '));
     const double threads = synthetic_threads(description);
     check_thread_count(threads);
-    check_os_indexes(description, "indexes=");
+    check_synthetic_indexes(description);
     Topology topology = load(detail::topology_from_synthetic, description);
     if (static_cast<double>(all_cpus(topology).size()) < threads) {
         throw TopologyError{"it gives two hardware threads the same index"};
@@ -111,37 +119,36 @@ Topology read_synthetic(std::string description) {
     return topology;
 }
 
-// Skips white space, the XML declaration, the document type and comments.
-std::string_view from_first_element(std::string_view xml) {
-    while (true) {
-        xml.remove_prefix(std::min(xml.find_first_not_of(" \t\n"), xml.size()));
-        const std::string_view close = xml.starts_with("<!--") ? "-->" : ">";
-        const std::size_t end = xml.find(close);
-        if (!(xml.starts_with("<?") || xml.starts_with("<!")) || end == std::string_view::npos) {
-            return xml;
-        }
-        xml.remove_prefix(end + close.size());
+// hwloc's built-in parser reads XML only as hwloc spells it, and its libxml2 plugin stops at a comment.
+// So hwloc gets the document written again.
+Topology read_xml(const std::string& text, pugi::xml_document& document) {
+    const pugi::xml_parse_result parsed = document.load_buffer(text.data(), text.size());
+    const pugi::xml_node root = document.document_element();
+    if (std::string_view{root.name()} != "topology") {
+        const bool empty = text.find_first_not_of(" \t\r\n") == std::string::npos;
+        throw TopologyError{empty ? "it is empty" : "it is not hwloc XML, whose root element is <topology>"};
     }
-}
-
-Topology read_xml(std::string text) {
-    std::erase(text, '\r');
-    const std::string_view root = from_first_element(text);
-    if (!root.starts_with("<topology")) {
-        throw TopologyError{root.empty() ? "it is empty" : "it is not hwloc XML, whose root element is <topology>"};
+    if (!parsed) {
+        const auto before = std::string_view{text}.substr(0, parsed.offset);
+        throw TopologyError{fmt::format("it is not well-formed XML (line {}: {})", std::ranges::count(before, '\n') + 1,
+                                        parsed.description())};
     }
-    check_os_indexes(text, "os_index=\"");
-    // The text is UTF-8 by now, whatever encoding the file declared.
-    const std::string prolog =
-        "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<!DOCTYPE topology SYSTEM \"hwloc2.dtd\">\n";
-    Topology topology = load(detail::topology_from_xml, prolog + std::string{root});
+    if (!root.next_sibling().empty()) {
+        throw TopologyError{"more follows its </topology>"};
+    }
+    for (const pugi::xpath_node& index : root.select_nodes("//@os_index")) {
+        check_os_index(index.attribute().as_ullong());
+    }
+    // pugixml writes ">" as it is, and the built-in parser would end the tag there. Only free text has one.
+    for (const pugi::xpath_node& label : root.select_nodes("//@*[contains(., '>')]")) {
+        label.attribute() = "";
+    }
+    std::ostringstream xml;
+    xml << "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<!DOCTYPE topology SYSTEM \"hwloc2.dtd\">\n";
+    root.print(xml, "", pugi::format_raw);
+    Topology topology = load(detail::topology_from_xml, xml.str());
     check_thread_count(static_cast<double>(all_cpus(topology).size()));
     return topology;
-}
-
-bool is_version_3(std::string_view xml) {
-    const std::string_view root = from_first_element(xml);
-    return root.substr(0, root.find('>')).find("version=\"3.") != std::string_view::npos;
 }
 
 bool is_synthetic(const std::string& source) {
@@ -164,10 +171,11 @@ Topology read_described_topology(const std::string& source) {
         }
     }
     const std::string text = read_text_file(source, max_xml_bytes);
+    pugi::xml_document document;
     try {
-        return read_xml(text);
+        return read_xml(text, document);
     } catch (const TopologyError& error) {
-        if (is_version_3(text)) {
+        if (std::string_view{document.child("topology").attribute("version").value()}.starts_with("3.")) {
             throw std::invalid_argument{unreadable(source) +
                                         "it is version 3 of hwloc's XML, which this hwloc does not read. Convert it "
                                         "with hwloc 3: lstopo -i FILE --export-xml-flags v2 machine.xml"};
