@@ -58,6 +58,8 @@ class RealDrivers(AllocatorTest):
 
     def test_a_folder_of_tables_as_spreadsheets_save_them(self) -> None:
         tables = {
+            "breaks.csv": b'id,lower,upper,size\r\n"a\r\n5"" disk",0,2,2\r\nb,1,4,2\r\n"c\n9,9,9",2,3,4\r\n',
+            "no ids.tsv": b"\tlower\tupper\tsize\n\t0\t2\t2\n\t1\t4\t2\n  \n\t2\t3\t4\n",
             "numpy.csv.xz": lzma.compress(b"lower,upper,size\n0e+00,2.0e+00,2\n1,4,2\n2,3,0.4E1", preset=0),
             "plain.csv.gz": gzip.compress(TABLE.encode()),
             "semicolons.csv": TABLE.replace(",", ";").replace("\n", "\r\n").encode("utf-8-sig"),
@@ -76,6 +78,10 @@ class RealDrivers(AllocatorTest):
         header = "id,lower,upper,size\n"
         for text, message in [
             ("", "no line names the columns lower, upper and size"),
+            ("id,name;lower;upper;size\n", "no line names the columns lower, upper and size, with only commas"),
+            (header + "a;0;1;8\n", "line 2: it has 1 cells"),
+            (header + '5" a,0,1,8\n6" b,0,1,8\n', "line 2: a quote is out of place"),
+            ('lower,upper,size,id\n0,1,8,"a\nb"\n0,1,8,"c\n0,1,8,d\n', "line 4: a quote is out of place or not closed"),
             (header, "it has no lifetimes"),
             ("lower,upper,size,size\n", "line 1: two columns are named size"),
             (header + "a,0,1\n", "line 2: it has 3 cells, and the header has 4"),

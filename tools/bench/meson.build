@@ -24,7 +24,7 @@ bench_library = static_library('rwflow_bench',
   ],
   # It only waits for the drivers, and every first build of the program compiles it.
   override_options: ['optimization=0'],
-  dependencies: rwflow_workloads)
+  dependencies: [rwflow_workloads, cpp.find_library('csv', has_headers: 'csv.h')])
 tool_sources += files('command.cpp')
 tool_dependencies += declare_dependency(link_with: bench_library)
 
