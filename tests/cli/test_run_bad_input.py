@@ -96,7 +96,7 @@ class BadInput(ProgramTest):
     def test_broken_json_is_located(self) -> None:
         self.refused(b'{\n  "a": [1,,2]\n}', "invalid JSON at line 2, column 11", '"a[1]"')
         self.refused(GOOD + b"{}", "invalid JSON")
-        self.refused(GOOD + b"\0{}", "invalid JSON")
+        self.refused(GOOD + b"\0{}", "zero bytes")
         self.refused(b"", "no JSON")
         self.refused(b'{"a": "\xe9"}', "UTF-8")
 
