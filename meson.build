@@ -1,9 +1,10 @@
 project('rwflow', 'cpp',
   version: '0.1.0',
   meson_version: '>= 0.61',
-  # A unity build reads the standard headers once for several files, and takes less than half the time.
+  # Each target is compiled as one unit. That reads the headers and optimises their templates once, not for each file,
+  # and takes a fifth of the time.
   default_options: ['cpp_std=c++20', 'buildtype=release', 'warning_level=3', 'default_library=both',
-                    'unity=on', 'unity_size=10'])
+                    'unity=on', 'unity_size=1000'])
 
 cpp = meson.get_compiler('cpp')
 # docs/reference/requirements.md lists each oldest version, here and in the other folders.
@@ -25,16 +26,24 @@ subdir('bindings/c')
 exports = meson.current_source_dir() / 'packaging/exports.map'
 export_settings = {'link_args': '-Wl,--version-script=' + exports, 'link_depends': exports}
 
-# Where the sources fill their last unit exactly, Meson 1.0 asks for one object too many for the static library.
-unit_size = get_option('unity_size')
-fills_units = (engine_sources.length() + storage_sources.length()) % unit_size == 0
+# A subproject does not get its own default options for this.
+unity = meson.is_subproject() ? ['unity=on', 'unity_size=1000'] : []
 
-rwflow_libraries = both_libraries('rwflow', engine_sources, storage_sources,
-  include_directories: [public_includes, root_include],
+# The library is four units, which compile in parallel.
+rwflow_objects = [c_api.extract_all_objects(recursive: false)]
+foreach name, sources : {'storage': storage_sources} + engine_units
+  rwflow_objects += static_library('unit_' + name, sources,
+    include_directories: [public_includes, root_include],
+    dependencies: engine_dependencies,
+    gnu_symbol_visibility: 'inlineshidden',
+    override_options: unity,
+    pic: true).extract_all_objects(recursive: false)
+endforeach
+
+rwflow_libraries = both_libraries('rwflow',
+  objects: rwflow_objects,
   dependencies: engine_dependencies,
-  gnu_symbol_visibility: 'inlineshidden',
-  objects: c_api.extract_all_objects(recursive: false),
-  override_options: fills_units ? ['unity_size=@0@'.format(unit_size + 1)] : [],
+  link_language: 'cpp',
   version: meson.project_version(),
   install: true,
   kwargs: export_settings)

@@ -6,9 +6,18 @@ engine_dependencies = [
   cpp.find_library('dl', required: false),
 ]
 
-engine_sources = []
-foreach folder : ['base', 'topology', 'cuda', 'graph', 'run', 'capture', 'determinism', 'observe', 'api']
-  subdir(folder)
+# Each folder adds to `engine_sources`. The way of a push stays within `core`, so the compiler can inline along it.
+engine_units = {}
+foreach unit, folders : {
+  'base': ['base', 'topology', 'cuda'],
+  'core': ['graph', 'run', 'api'],
+  'extensions': ['capture', 'determinism', 'observe'],
+}
+  engine_sources = []
+  foreach folder : folders
+    subdir(folder)
+  endforeach
+  engine_units += {unit: engine_sources}
 endforeach
 if have_cuda
   engine_dependencies += cudart

@@ -33,7 +33,7 @@ rwflow_mpi_static = static_library('rwflow-mpi', mpi_sources,
   include_directories: [public_includes, mpi_includes, root_include],
   dependencies: mpi_dependencies,
   gnu_symbol_visibility: 'inlineshidden',
-  override_options: ['unity_size=12'],
+  override_options: unity,
   pic: true,
   install: true)
 rwflow_mpi_shared = shared_library('rwflow-mpi',

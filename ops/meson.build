@@ -32,7 +32,8 @@ ops_settings = {
 ops_apart = static_library('ops_apart', ops_vector_sources, ops_io_sources,
   override_options: ['unity=off'], kwargs: ops_settings)
 rwflow_ops_static = static_library('rwflow-ops', ops_sources,
-  objects: ops_apart.extract_all_objects(recursive: false), install: true, kwargs: ops_settings)
+  objects: ops_apart.extract_all_objects(recursive: false), override_options: unity, install: true,
+  kwargs: ops_settings)
 rwflow_ops_shared = shared_library('rwflow-ops',
   link_whole: rwflow_ops_static,
   link_with: rwflow_libraries.get_shared_lib(),

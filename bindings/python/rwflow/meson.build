@@ -13,7 +13,7 @@ python_targets = [python.extension_module('_native', python_sources,
   link_with: nanobind_library,
   # The process may hold another copy of the library, which must not be mixed up with this one.
   link_args: '-Wl,--exclude-libs,ALL',
-  override_options: ['optimization=2', 'unity_size=8'],
+  override_options: ['optimization=2', 'unity_size=15'],
   install: true,
   install_tag: 'python-runtime',
   subdir: 'rwflow')]
