@@ -1,8 +1,11 @@
 #include "ops/image/box_file.hpp"
 
+#include <regex.h>
+
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <new>
 
 #include "engine/base/text.hpp"
 #include "ops/io/file_names.hpp"
@@ -12,7 +15,6 @@ namespace rwflow::detail {
 namespace {
 
 constexpr std::size_t max_file_bytes = std::size_t{16} << 20;
-constexpr std::size_t start_bytes = std::size_t{16} << 10;  // Enough to tell what an annotation holds.
 constexpr std::string_view blanks = " \t";
 // Labels are stored as floats, which are exact up to here.
 constexpr float max_label = 1 << 24;
@@ -67,9 +69,16 @@ std::vector<ops::Box> read_boxes(const std::string& path, std::size_t max_boxes)
 }
 
 bool looks_like_boxes(const std::string& path) {
-    std::string start = read_text_start(path, start_bytes);
-    start.erase(0, start.find_first_not_of(" \t\r\n"));
-    return parse_box(start.substr(0, start.find_first_of("\r\n"))).has_value();
+    constexpr std::size_t line_bytes = 512;
+    const std::string start = read_text_start(path, line_bytes);
+    regex_t pattern;
+    if (regcomp(&pattern, "^[ \t\r\n]*([^\r\n]*[ \t,;])?([-+0-9.eE]+[ \t,;]+){3}[-+0-9.]", REG_EXTENDED | REG_NOSUB) !=
+        0) {
+        throw std::bad_alloc{};
+    }
+    const bool found = regexec(&pattern, start.c_str(), 0, nullptr, 0) == 0;
+    regfree(&pattern);
+    return found;
 }
 
 const char* other_box_format(const std::string& path) {
@@ -77,7 +86,7 @@ const char* other_box_format(const std::string& path) {
         const char* mark;
         const char* name;
     };
-    const std::string start = lower_case(read_text_start(path, start_bytes));
+    const std::string start = lower_case(read_text_start(path, std::size_t{16} << 10));
     for (const auto& [mark, name] : std::initializer_list<Format>{{"<bndbox", "Pascal VOC's XML"},
                                                                   {"<annotations", "CVAT's XML"},
                                                                   {R"("shapes")", "LabelMe's JSON"},

@@ -9,7 +9,7 @@ namespace rwflow::detail {
 /// @throws std::invalid_argument  with the file and the line.
 std::vector<ops::Box> read_boxes(const std::string& path, std::size_t max_boxes);
 
-/// Whether a text file starts with a box, unlike a list of classes or a note.
+/// Whether the first line of a text file has four numbers in a row, unlike a list of classes or a note.
 bool looks_like_boxes(const std::string& path);
 
 /// The name of the format, if the start of the file shows boxes in XML, JSON or a table; else null.

@@ -85,8 +85,12 @@ TEST_CASE("boxes that match no picture are refused while a picture has none", "[
     folder.save("labels/classes.txt", "cat\ndog\n");
     folder.save("labels/gone.txt", "");
     CHECK(folder.open("images").warnings.empty());
-    folder.save("labels/b (1).txt", "0 .5 .5 .1 .1");
-    CHECK(contains(folder.refusal("images"), "b (1).txt\" match no picture"));
+    folder.save("labels/notes.txt", "Version 1.2 of 2024-05-06\n1 2 3 4\n");
+    CHECK(folder.open("images").warnings.empty());
+    for (const char* boxes : {"\r\n10,20,30,40", "Car 0.00 0 -1.58 587.01 173.33", "\uFEFF0 .5 .5 .1 .1"}) {
+        folder.save("labels/b (1).txt", boxes);
+        CHECK(contains(folder.refusal("images"), "b (1).txt\" match no picture"));
+    }
     CHECK(folder.open("images", 0).size == 2);
     folder.save("labels/b.txt", "");
     CHECK(contains(folder.open("images").warnings.at(0), "b (1).txt"));
