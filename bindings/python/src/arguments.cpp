@@ -28,6 +28,17 @@ bool is_container(PyObject* object) noexcept {
     return (Py_TYPE(object)->tp_flags & any_of_them) != 0;
 }
 
+// Steps through the values of a container, from a `position` of 0. Null at the end. The container may change meanwhile.
+PyObject* next_item(PyObject* container, Py_ssize_t& position) noexcept {
+    PyObject* item = nullptr;
+    if (PyDict_Check(container)) {
+        PyDict_Next(container, &position, nullptr, &item);
+    } else if (position < PySequence_Fast_GET_SIZE(container)) {
+        item = PySequence_Fast_ITEMS(container)[position++];
+    }
+    return item;
+}
+
 // Only the type is asked, since an instance may run any code to answer.
 bool has_array_protocol(PyObject* object) noexcept {
     static PyObject* const dlpack = PyUnicode_InternFromString("__dlpack__");
@@ -101,15 +112,9 @@ private:
     // Looking at an item may run Python code, which may change the container.
     void look_inside(const nb::object& container, int depth) {
         const nb::ft_object_guard guard{container};
-        PyObject* object = container.ptr();
         Py_ssize_t position = 0;
         for (int misses = 0; misses < most_items_without_an_array;) {
-            PyObject* item = nullptr;
-            if (PyDict_Check(object)) {
-                PyDict_Next(object, &position, nullptr, &item);
-            } else if (position < PySequence_Fast_GET_SIZE(object)) {
-                item = PySequence_Fast_ITEMS(object)[position++];
-            }
+            PyObject* const item = next_item(container.ptr(), position);
             if (item == nullptr) {
                 return;
             }
@@ -154,17 +159,8 @@ bool holds_future(const Runtime& runtime, nb::handle object) {
     std::set<PyObject*> visited;
     for (nb::object container = nb::borrow(object);; container = std::move(open.back()), open.pop_back()) {
         const nb::ft_object_guard guard{container};
-        PyObject* const items = container.ptr();
-        for (Py_ssize_t position = 0;;) {
-            PyObject* item = nullptr;
-            if (PyDict_Check(items)) {
-                PyDict_Next(items, &position, nullptr, &item);
-            } else if (position < PySequence_Fast_GET_SIZE(items)) {
-                item = PySequence_Fast_ITEMS(items)[position++];
-            }
-            if (item == nullptr) {
-                break;
-            }
+        Py_ssize_t position = 0;
+        while (PyObject* const item = next_item(container.ptr(), position)) {
             if (!is_container(item)) {
                 if (is_own_future(runtime, item)) {
                     return true;
