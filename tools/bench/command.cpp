@@ -1,4 +1,4 @@
-// `rwflow bench`. docs/reference/performance.md gives the method.
+// `rwflow bench`. docs/internals/benchmarks.md gives the method.
 #include "tools/cli/command.hpp"
 
 #include <algorithm>

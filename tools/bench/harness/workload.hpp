@@ -54,7 +54,7 @@ struct Workload {
     std::vector<std::uint64_t> take_results();
 };
 
-/// About `ops` operations, of one of the patterns in docs/reference/performance.md.
+/// About `ops` operations, of one of the patterns in docs/internals/benchmarks.md.
 /// @throws std::invalid_argument  for an unknown pattern.
 Workload make_workload(std::string_view pattern, int ops);
 
