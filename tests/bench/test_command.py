@@ -282,7 +282,7 @@ class Page(ScriptedTest):
         self.assertEqual(page.count("hardware threads"), 1)
         readme = (self.folder / "README.md").read_text(encoding="utf-8")
         self.assertIn("| One chain | 150 | 400 (oneTBB) | 0.38 |", readme)
-        self.assertRegex(readme, r"A peer is faster .*\n\[Tiny operations on buffers\]")  # Though no row shows `wide`.
+        self.assertRegex(readme, r"A peer is faster .*\n\[Pushes\]")  # Though no row shows `wide`.
         self.assertLess(page.index("| Buffers |"), page.index("| Bare variables |"))
 
         uses = ElementTree.parse(self.folder / "docs/reference/performance.svg").findall("{*}use")

@@ -14,6 +14,7 @@ import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from functools import partial
+from importlib.metadata import version
 from typing import Any
 
 import dask.array
@@ -177,7 +178,7 @@ def main() -> None:
     rows = [row for part in ([options.part] if options.part else parts) for row in parts[part](options)]
     has_gil = getattr(sys, "_is_gil_enabled", lambda: True)()
     python = f"Python {platform.python_version()} {'with' if has_gil else 'without'} the GIL"
-    versions = [python, f"NumPy {np.__version__}", f"Dask {dask.__version__}"]
+    versions = [python, f"NumPy {np.__version__}", f"Dask {version('dask')}"]
     finish({"versions": versions, "workers": options.workers}, rows, as_json=options.json)
 
 

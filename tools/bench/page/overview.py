@@ -66,7 +66,7 @@ WORKS = {
     "Tiny operations on buffers": Work(
         "Pushes", "The best task runtime", "pushes", lambda run: on_buffers(run, DYNAMIC)
     ),
-    "The same, captured": Work("Replay", "oneTBB and Taskflow", "pushes", lambda run: on_buffers(run, CAPTURED)),
+    "Captured operations": Work("Replay", "oneTBB and Taskflow", "pushes", lambda run: on_buffers(run, CAPTURED)),
     "A tiled Cholesky": Work("Cholesky", "The best task runtime", "cholesky", tiles),
     "Recursion and solvers": Work("Programs", "oneTBB or OpenMP", "programs", programs),
     "Dask beyond memory": Work("Data larger than memory", "`distributed`", "dask", rows("job")),
@@ -100,8 +100,8 @@ def losses(found: list[tuple[str, float]]) -> str:
     return "; ".join(f"{name} ({ratio:.2f})" for name, ratio in found if round(ratio, 2) > 1)
 
 
-def link(title: str, page: str = "") -> str:
-    return f"[{title}]({page}#{WORKS[title].heading.lower().replace(' ', '-')})"
+def link(title: str, heading: str, page: str = "") -> str:
+    return f"[{title}]({page}#{heading.lower().replace(' ', '-')})"
 
 
 def paragraph(text: str) -> str:
@@ -131,7 +131,7 @@ def conditions(run: Json) -> str:
 
 def summary(run: Json) -> str:
     lines = [
-        [link(title), work.beside, *([span(found), losses(found)] if found else ["not measured", ""])]
+        [link(title, work.heading), work.beside, *([span(found), losses(found)] if found else ["not measured", ""])]
         for title, work in WORKS.items()
         for found in [ratios(run, work)]
     ]
@@ -151,11 +151,13 @@ def headline(run: Json) -> str:
 
     found = {title: ratios(run, work) for title, work in WORKS.items()}
     shares = [
-        f"{link(title, PAGE)}: {span(found[title])} of the time of {WORKS[title].beside}."
+        f"{link(title, WORKS[title].heading, PAGE)}:\n  {span(found[title])} times as long as {WORKS[title].beside}."
         for title in ("Calls from Python", "Dask's small tasks", "Dask beyond memory", "Training a perceptron")
         if found[title]
     ]
-    lost = [link(title, PAGE) for title in WORKS if losses(found[title])]
+    lost = {
+        work.heading: link(work.heading, work.heading, PAGE) for title, work in WORKS.items() if losses(found[title])
+    }
     parts = [
         paragraph(
             f"{warning(run)}Nanoseconds for an almost empty operation on buffers, with {machine['workers']} workers on"
@@ -164,7 +166,9 @@ def headline(run: Json) -> str:
         ),
         table(["Pattern", "rwflow", "The best peer", "rwflow ÷ peer"], map(line, README_ROWS, README_ROWS.values())),
         "\n".join(f"- {share}" for share in shares),
-        "A peer is faster in some cases of these:\n" + ",\n".join(lost) + "." if lost else "",
+        "A peer is faster in some cases, which these sections show:\n" + ",\n".join(lost.values()) + "."
+        if lost
+        else "",
     ]
     return "\n\n".join(filter(None, parts))
 

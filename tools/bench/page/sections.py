@@ -119,7 +119,7 @@ def lifetimes(options: Namespace) -> Json:
 
 
 def tracing(options: Namespace) -> Json:
-    sizes = ["--ops=1", "--rounds=2"] if options.trial else [f"--rounds={5 * options.rounds}"]
+    sizes = ["--ops=20000", "--rounds=2"] if options.trial else [f"--rounds={5 * options.rounds}"]
     return script("tracing.py", f"--build={options.build}", *sizes)
 
 

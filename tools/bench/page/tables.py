@@ -340,7 +340,10 @@ def mpi(run: Json) -> str:
 
 
 def messages(run: Json) -> str:
-    return table(["The cost of", "µs"], ([row["case"], f"{row['microseconds']:,.2f}"] for row in run["results"]))
+    return table(
+        ["The cost of", "µs"],
+        ([row["case"][0].upper() + row["case"][1:], f"{row['microseconds']:,.2f}"] for row in run["results"]),
+    )
 
 
 # By section: its blocks. A block stands in the page under the name of its function.
