@@ -2,6 +2,7 @@
 
 #include <iconv.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdint>
 #include <stdexcept>
@@ -44,9 +45,10 @@ std::string to_utf8(std::string bytes, bool whole) {
     } else if (bytes.starts_with(utf8_mark)) {
         bytes.erase(0, utf8_mark.size());
     }
-    if (bytes.find('\0') != std::string::npos) {
+    if (const auto zero = std::ranges::find(bytes, '\0'); zero != bytes.end()) {
         throw std::invalid_argument{
-            "it has zero bytes, so it is binary data, UTF-32, or UTF-16 without a byte order mark. Save it as UTF-8."};
+            "it has zero bytes, from line " + std::to_string(std::count(bytes.begin(), zero, '\n') + 1) +
+            " on, as in binary data, UTF-32, or UTF-16 without a byte order mark. Save it as UTF-8, without them."};
     }
     return bytes;
 }

@@ -116,6 +116,7 @@ class BadInput(ProgramTest):
         self.refused(b"\xff\xfe\x00\xdc{\x00", "UTF-16")
         self.refused(GOOD.decode().encode("utf-32"), "UTF-32", "Save it as UTF-8")
         self.refused(GOOD.decode().encode("utf-16-le"), "UTF-16 without a byte order mark", "Save it as UTF-8")
+        self.refused(b'{\n"a\0": 1}', "zero bytes, from line 2 on")
         self.refused(b"PK\3\4", "zip archive")
         self.refused(b"\x89PNG\r\n", "picture")
 
