@@ -7,12 +7,15 @@
 #include "engine/base/text.hpp"
 
 namespace rwflow::detail::net {
-namespace {
 
 // The numbers and signatures in this file are the ABI of libnccl.so.2.
+// In a unity build, g++ 14 crashes on `Nccl::Library` if this type is in the unnamed namespace.
 struct UniqueId {
     std::array<int, 32> words;
 };
+
+namespace {
+
 constexpr int nccl_byte = 1;
 
 /// -1 if NCCL has no such type.
