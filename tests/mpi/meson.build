@@ -29,14 +29,14 @@ foreach each : [
   ['2 ranks, in a host of one thread', '2', '[random],[messages],[host]', ['unbound', 'unbuffered'], 'single'],
   ['large', '2', '[large]', ['unbound'], ''],
 ]
-  test('mpi: ' + each[0], mpi_python, args: [launcher, each[3], '-n', each[1], mpi_test, each[2], '--rng-seed', each[1]],
+  test(each[0], mpi_python, args: [launcher, each[3], '-n', each[1], mpi_test, each[2], '--rng-seed', each[1]],
     env: mpi_environment + (each[4] == '' ? {} : {'RWFLOW_TEST_THREAD_LEVEL': each[4]}),
     suite: ['mpi', 'release-only'], timeout: 300)
 endforeach
 
 # Open MPI leaks, in plug-ins that it has unloaded by then, so no suppression can name them.
 if get_option('b_sanitize') != 'none'
-  test('mpi: sanitized', find_program('env'),
+  test('sanitized', find_program('env'),
     args: ['LSAN_OPTIONS=detect_leaks=0', mpi_python.full_path(), launcher, 'unbound', '-n', '2', mpi_test, '[short]'],
     env: mpi_environment, suite: 'mpi', timeout: 300)
 endif
@@ -46,7 +46,7 @@ if have_cuda
   mpi_test_needs += [stand_in_targets, nccl_stand_in]
   with_nccl = environment(mpi_environment + {'RWFLOW_STAND_IN_DIR': stand_in_dir})
   with_nccl.prepend('LD_LIBRARY_PATH', stand_in_dir, nccl_stand_in_dir)
-  test('mpi: GPUs', mpi_python, args: [launcher, 'unbound', '-n', '2', mpi_test, '[gpu]'],
+  test('GPUs', mpi_python, args: [launcher, 'unbound', '-n', '2', mpi_test, '[gpu]'],
     env: with_nccl, depends: [stand_in_targets, nccl_stand_in],
     suite: ['mpi', 'stand-in', 'one-machine', 'release-only'], timeout: 300)
 endif
@@ -55,7 +55,7 @@ if get_option('tools') and not sanitized
   program_needs = [rwflow_program, rwflow_mpi_program, mpi_kind == 'ompi4' ? ranks_drivers : []]
   mpi_test_needs += program_needs
   foreach name, script : {'the program': 'test_program.py', 'launchers': 'test_launchers.py'}
-    test('mpi: ' + name, mpi_python, args: files(script),
+    test(name, mpi_python, args: files(script),
       env: cli_environment + mpi_environment + {
         'PYTHONPATH': meson.project_source_root() / 'tests/cli',
         'RWFLOW_MPI_TEST': mpi_test.full_path(),
