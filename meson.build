@@ -16,6 +16,10 @@ endif
 # It includes each file by its full path. Messages need not show that, and the file is no header to warn about.
 add_project_arguments('-fmacro-prefix-map=@0@/='.format(meson.project_build_root()),
   cpp.get_supported_arguments('-Wno-subobject-linkage'), language: 'cpp')
+# These versions turn on the standard library's checks even in a release build. `cpp_args` can still ask for them.
+if meson.version().version_compare('>= 1.4')
+  add_project_arguments('-U_GLIBCXX_ASSERTIONS', language: 'cpp')
+endif
 public_includes = include_directories('engine/include', 'storage/include')
 root_include = include_directories('.')
 
