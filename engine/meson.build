@@ -1,6 +1,7 @@
 threads = dependency('threads')
 engine_dependencies = [
   threads,
+  dependency('fmt', version: '>= 8.1', include_type: 'system'),
   dependency('hwloc', version: '>= 2.4', include_type: 'system'),
   dependency('spdlog', version: '>= 1.9.2', include_type: 'system'),
   cpp.find_library('dl', required: false),

@@ -7,7 +7,9 @@ subdir('commands')
 subdir('bench')
 subdir('bench/report')
 
+# One unit without optimisation: see cli/command.hpp.
 rwflow_program = executable('rwflow', tool_sources, link_with: ranks_handover, dependencies: tool_dependencies,
+  override_options: ['optimization=0'],
   install: true)
 if mpi.found()
   rwflow_mpi_program = executable('rwflow-mpi', 'commands/ranks/cholesky.cpp', 'commands/ranks/joined.cpp',

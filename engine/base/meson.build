@@ -15,4 +15,5 @@ engine_sources += files(
   'settings.cpp',
   'text.cpp',
   'thread.cpp',
+  'units.cpp',
 )

@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "engine/base/clocks.hpp"
+#include "engine/base/units.hpp"
 #include "engine/extension.hpp"
 
 namespace rwflow::detail {
@@ -20,7 +21,7 @@ std::string count_of(std::size_t count, const std::string& thing) {
 
 std::string age_of(StartStamp stamp) {
     const std::uint64_t now = std::max(os::coarse_milliseconds(), stamp.milliseconds());
-    return (stamp.exact() ? "" : "up to ") + duration_text(now - stamp.milliseconds());
+    return (stamp.exact() ? "" : "up to ") + duration_text(1e6 * static_cast<double>(now - stamp.milliseconds()));
 }
 
 bool is_shown(const Operation& operation) noexcept {
@@ -56,12 +57,6 @@ std::string claim_text(const Operation& operation, const Units* lacked) {
 }
 
 }  // namespace
-
-std::string duration_text(std::uint64_t milliseconds) {
-    return milliseconds < 1000
-               ? std::to_string(milliseconds) + " ms"
-               : std::to_string(milliseconds / 1000) + '.' + std::to_string(milliseconds / 100 % 10) + " s";
-}
 
 // A GPU's `issue` steps are left out: its operations follow their predecessors too.
 Backlog::Backlog(const Shards& shards, const std::vector<Blocked>& blocked, bool has_workers)

@@ -61,7 +61,4 @@ private:
     const bool has_workers_;
 };
 
-/// `40 ms`, `12.3 s`.
-std::string duration_text(std::uint64_t milliseconds);
-
 }  // namespace rwflow::detail

@@ -1,5 +1,6 @@
 #include "engine/observe/watchdog.hpp"
 
+#include "engine/base/units.hpp"
 #include "engine/observe/explain.hpp"
 
 namespace rwflow::detail {
@@ -79,10 +80,10 @@ std::vector<std::string> Watchdog::look() {
             Watched& wait = current[step->seq] = same ? known->second : Watched{account.fingerprint, now};
             if (now - wait.since >= wait.patience * core_.options.watchdog && !account.text.empty()) {
                 wait.patience *= 4;
-                const auto stalled = std::chrono::duration_cast<std::chrono::milliseconds>(now - wait.since);
+                const std::chrono::duration<double, std::nano> stalled = now - wait.since;
                 const std::string subject = step->use_count != 0 ? " for " + step->uses()[0].variable().label() : "";
-                messages.push_back("a wait" + subject + " has made no progress for " +
-                                   duration_text(static_cast<std::uint64_t>(stalled.count())) + ". It " + account.text);
+                messages.push_back("a wait" + subject + " has made no progress for " + duration_text(stalled.count()) +
+                                   ". It " + account.text);
             }
         }
     });

@@ -93,12 +93,12 @@ class RealDrivers(BenchTest):
 
     def test_bad_usage_is_named(self) -> None:
         for arguments, message in [
-            ("--parts chain,chian", '--parts names "chian". Choose from chain, wide'),
-            ("--parts chain,", '--parts names ""'),
-            ("--peers openmp", '--peers names "openmp". Choose from libgomp'),
-            ("--tiles 17", '--tiles names "17". Choose from 16, 32'),
+            ("--parts chain,chian", "--parts: chian not in {chain,wide"),
+            ("--parts ,", "--parts: "),
+            ("--peers openmp", "--peers: openmp not in {libgomp"),
+            ("--tiles 17", "--tiles: 17 not in {16,32"),
             ("--parts chain --pytorch trace.json", "--pytorch is for the part traffic"),
-            ("--rounds 0", '--rounds is "0"'),
+            ("--rounds 0", '--rounds: "0" is not a whole number from 1 to 1000'),
         ]:
             with self.subTest(arguments):
                 self.assertIn(message, self.bench(arguments, status=2).stderr)

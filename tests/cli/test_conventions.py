@@ -45,13 +45,16 @@ class Conventions(ProgramTest):
 
     def test_numbers_are_parsed_strictly(self) -> None:
         for option, values in {
-            "--workers": ["0", "-1", "4097", "2x", "1.5", "99999999999999999999"],
+            "--workers": ["0", "-1", "4097", "2x", "0x2", "", "1.5", "99999999999999999999"],
             "--time-scale": ["-1", "nan", "inf", "1e999", "0,5"],
             "--size": ["0", "32769"],
         }.items():
             for value in values:
                 with self.subTest(option=option, value=value):
-                    self.assert_refused(["run", option, value], f'{option} is "{value}"')
+                    self.assert_refused(["run", option, value], f'{option}: "{value}" is not a', "number from ")
+
+    def test_a_leading_zero_is_not_octal(self) -> None:
+        self.assertEqual(self.succeed("run", "--size", "010")["size"], 10)
 
     def test_a_bad_variable_is_bad_usage(self) -> None:
         for name in ["RWFLOW_WORKERS", "RWFLOW_SCHEDULE", "RWFLOW_LOG"]:

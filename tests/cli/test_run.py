@@ -59,7 +59,7 @@ class Workflows(ProgramTest):
 
     def test_the_text_report(self) -> None:
         text = rwflow("run", self.save(DIAMOND), "--time-scale", "0.001", "--workers", "2").stdout.decode()
-        for line in [r"work +10.000 s", r"lower bound +8.000 ms", r"worker 1 .*% busy", r"matches serial +yes"]:
+        for line in [r"work +10.0 s", r"lower bound +8.00 ms", r"worker 1 .*% busy", r"matches serial +yes"]:
             self.assertRegex(text, line)
 
     def test_each_kind_of_dependency_orders_two_tasks(self) -> None:

@@ -50,7 +50,7 @@ class BadInput(ProgramTest):
             (-0.5, "negative time"),
             (1e308, "limit is 1e+12"),
             (2**64 - 1, "limit is 1e+12"),
-            (10**400, "out of range"),
+            (10**400, "line 1 is out of range"),
             (float("nan"), "NaN"),
             (float("inf"), "Infinity"),
             ("1.5", "not a number"),
@@ -67,6 +67,15 @@ class BadInput(ProgramTest):
 
     def test_a_key_given_twice(self) -> None:
         self.refused(GOOD.replace(b'"children"', b'"parents"'), '"parents" appears twice')
+        unread = b'{"note": 1, "note": 2, ' + GOOD[1:]
+        self.assertEqual(self.succeed("run", "-", "--time-scale=0", stdin=unread)["edges"], 1)
+
+    def test_an_object_with_many_keys_takes_linear_time(self) -> None:
+        self.refused({f"key{number}": {} for number in range(500_000)}, "schemaVersion")
+
+    def test_a_long_token_is_left_out_of_the_message(self) -> None:
+        for text in [b'["' + b"a" * 100_000, b"[" + b"9" * 100_000 + b"]"]:
+            self.assertLess(len(self.refused(text, "JSON")), 400)
 
     def test_other_schemas(self) -> None:
         self.refused(workflow() | {"schemaVersion": "1.4"}, '"1.4"', "WfFormat 1.5", "Convert it")
@@ -94,10 +103,10 @@ class BadInput(ProgramTest):
         self.refused(GOOD[: GOOD.rindex(b"parents")], "workflow.specification.tasks[1]", '(id "b")')
 
     def test_broken_json_is_located(self) -> None:
-        self.refused(b'{\n  "a": [1,,2]\n}', "invalid JSON at line 2, column 11", '"a[1]"')
+        self.refused(b'{\n  "a": [1,,2]\n}', "invalid JSON", "line 2, column 11", "unexpected ','", '"a[1]"')
         self.refused(GOOD + b"{}", "invalid JSON")
         self.refused(GOOD + b"\0{}", "zero bytes")
-        self.refused(b"", "no JSON")
+        self.refused(b"", "unexpected end of input")
         self.refused(b'{"a": "\xe9"}', "UTF-8")
 
     def test_the_limit_of_nesting(self) -> None:

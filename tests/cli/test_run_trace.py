@@ -71,7 +71,7 @@ class Formats(TraceTest):
 
     def test_the_text(self) -> None:
         text = rwflow("run", self.save(trace(neg(A, B))), "--budget=2M").stdout.decode()
-        for line in ["PyTorch trace", "parallelism +1.00", "serial minimum +800 bytes", "budget +2.0 MiB"]:
+        for line in ["PyTorch trace", "parallelism +1.00", "serial minimum +800 bytes", "budget +2.00 MiB"]:
             self.assertRegex(text, line)
         self.assertRegex(text, r"peak memory +800 bytes \(1.000 times")
 

@@ -73,7 +73,7 @@ class BadTraces(ProgramTest):
     def test_bad_budgets(self) -> None:
         path = self.save(trace())
         for text in ["0", "-1", "much", "1.5", "1e3", "5X", "5MM", "5iB", "1025T", "nan", "M", "1,5G"]:
-            self.assert_refused(["run", path, f"--budget={text}"], f'--budget is "{text}"', "512M")
+            self.assert_refused(["run", path, f"--budget={text}"], f'--budget: "{text}" is not a size', "512M")
 
     def test_a_budget_for_a_workflow_or_a_gpu(self) -> None:
         for other in [self.save(workflow(task("a"))), "--device=cuda"]:

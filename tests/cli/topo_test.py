@@ -58,7 +58,7 @@ class Topo(unittest.TestCase):
 
     def test_the_drawing_shows_homes_and_bindings(self) -> None:
         text = topo("--topology", RYZEN, "--workers", "9", "--pinning", "l3").stdout
-        self.assertIn("L3 cache 1 (8 MiB), workers bound to CPUs 8-15", text)
+        self.assertIn("L3 cache 1 (8.00 MiB), workers bound to CPUs 8-15", text)
         self.assertRegex(text, r"workers │ 0,8 +│ 1 +│ 2 +│ 3 +│\n")
         self.assertIn("9, from --workers", text)
 

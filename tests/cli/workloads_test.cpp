@@ -9,6 +9,7 @@
 
 #include "tests/support/catch.hpp"
 #include "tools/cli/input_file.hpp"
+#include "tools/cli/result.hpp"
 #include "tools/commands/run/cholesky.hpp"
 #include "tools/commands/run/report.hpp"
 
@@ -54,7 +55,7 @@ TEST_CASE("any broken dependency differs from serial execution", "[run]") {
 
     const cli::Result swapped = run_in_order(plan, {1, 0});
     CHECK(contains(swapped.failure, "differs from serial execution"));
-    CHECK(contains(cli::Json{swapped.json}.dump(), "\"matches_serial\": false"));
+    CHECK(contains(cli::dump(swapped.json), "\"matches_serial\": false"));
 }
 
 TEST_CASE("an operation that is lost or repeated differs from serial execution", "[run]") {

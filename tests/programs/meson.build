@@ -142,6 +142,7 @@ endif
 if get_option('tools')
   programs += {'tools_test': {
     'dependencies': [rwflow_doctor, rwflow_stress, rwflow_workloads, declare_dependency(link_with: harness_library)],
+    'sources': [run_report_source, stress_report_source],
     'files': {
       'bench/harness_test.cpp': {'suite': ['one-thread']},
       'cli/belady_test.cpp': {'suite': ['one-thread']},

@@ -3,6 +3,7 @@
 
 #include "tests/support/executors.hpp"
 #include "tests/unit/scoped_state.hpp"
+#include "tools/cli/result.hpp"
 #include "tools/commands/stress/generator.hpp"
 #include "tools/commands/stress/report.hpp"
 #include "tools/commands/stress/scratch.hpp"
@@ -212,7 +213,7 @@ TEST_CASE("a planted fault is shrunk to the two steps that it takes", "[findings
     CHECK(contains(result.text, "\n  #" + std::to_string(trigger) + " push"));
     CHECK(contains(result.text,
                    "--seed 1 --workers 2 --first-program " + std::to_string(campaign.first_program) + " --ops 150"));
-    CHECK(contains(cli::Json{result.json}.dump(), "\"matches_serial\": false"));
+    CHECK(contains(cli::dump(result.json), "\"matches_serial\": false"));
 }
 
 TEST_CASE("a fault that strikes once is reported, unshrunk", "[findings]") {

@@ -1,11 +1,13 @@
 // `rwflow bench`. docs/internals/benchmarks.md gives the method.
 #include "tools/cli/command.hpp"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <rwflow/engine.hpp>
 #include <span>
-#include <sstream>
 
 #include "engine/base/text.hpp"
 #include "tools/bench/allocators/measure.hpp"
@@ -48,33 +50,25 @@ Names peer_names() {
     return names;
 }
 
-std::string join(const Names& names) {
-    std::string text;
-    for (const std::string_view name : names) {
-        text.append(text.empty() ? "" : ", ").append(name);
-    }
-    return text;
-}
-
 bool has(const Names& names, std::string_view name) {
     return std::find(names.begin(), names.end(), name) != names.end();
 }
 
-/// Those of `known` that the comma-separated `list` names; all of them if there is no list.
-Names choose(const std::string& option, const std::optional<std::string>& list, Names known) {
-    if (!list) {
-        return known;
-    }
-    std::vector<std::string> words;
-    std::istringstream stream{*list + ','};
-    for (std::string word; std::getline(stream, word, ',');) {
-        if (!has(known, word)) {
-            throw std::invalid_argument{option + " names " + detail::quote(word) + ". Choose from " + join(known) +
-                                        ", with commas between them."};
-        }
-        words.push_back(word);
-    }
-    std::erase_if(known, [&](std::string_view name) { return std::count(words.begin(), words.end(), name) == 0; });
+/// An option that takes some of the `known` names, with commas between them.
+void add_list(CLI::App& app, const char* option, std::vector<std::string>& chosen, const char* help,
+              const Names& known) {
+    app.add_option(option, chosen, fmt::format("{}: {}", help, fmt::join(known, ", ")))
+        ->type_name("A,B")
+        ->option_text("A,B")
+        ->delimiter(',')
+        ->allow_extra_args(false)
+        ->check(CLI::IsMember(std::vector<std::string>(known.begin(), known.end())).description(""));
+}
+
+/// Those of `known` that are `chosen`; all of them if none is.
+Names choose(const std::vector<std::string>& chosen, Names known) {
+    std::erase_if(known,
+                  [&](std::string_view name) { return !chosen.empty() && std::ranges::count(chosen, name) == 0; });
     return known;
 }
 
@@ -86,32 +80,38 @@ std::vector<RuntimeTraits> among(std::span<const RuntimeTraits> all, const Names
 
 class Bench final : public cli::Command {
 public:
-    void declare(cli::Arguments& arguments) override {
+    void declare(CLI::App& app) override {
         const auto by_default = [](int value) { return " (default: " + std::to_string(value) + ')'; };
-        arguments.text("--parts", "A,B", "What to measure (default: all): " + join(part_names()), parts_);
-        arguments.text("--peers", "A,B", "What to compare with (default: all at hand): " + join(peer_names()), peers_);
-        arguments.integer("--rounds", "N", "Samples for each median" + by_default(settings_.rounds), settings_.rounds,
-                          1, 1000);
-        arguments.integer("--ops", "N", "Operations in each pattern" + by_default(settings_.ops), settings_.ops, 100,
-                          10'000'000);
-        arguments.text("--tiles", "A,B", "The tile sizes of the part factor (default: all): " + join(tile_names()),
-                       tiles_);
-        arguments.integer("--matrix", "N",
-                          "The order of its matrix, and a third of that of out-of-core" + by_default(matrix_size_),
-                          matrix_size_, 16, 16'384);
-        arguments.integer("--timeout", "SECONDS", "When to give up on one sample" + by_default(timeout_seconds_),
-                          timeout_seconds_, 1, 86'400);
-        arguments.text("--lifetimes", "A,B", "What to replay: CSV files, PyTorch traces, or folders of them",
-                       lifetimes_);
-        arguments.integer("--size-scale", "N", "Multiplies the sizes in CSV files" + by_default(size_scale_),
-                          size_scale_, 1, 1 << 30);
-        arguments.integer("--passes", "N", "Replays in each process" + by_default(passes_), passes_, 1, 1000);
-        arguments.text("--pytorch", "FILE", "A PyTorch trace for the part traffic", pytorch_);
-        arguments.workers(settings_.workers);
+        add_list(app, "--parts", parts_, "What to measure (default: all)", part_names());
+        add_list(app, "--peers", peers_, "What to compare with (default: all at hand)", peer_names());
+        app.add_option("--rounds", settings_.rounds, "Samples for each median" + by_default(settings_.rounds))
+            ->type_name("N")
+            ->transform(cli::within(1, 1000));
+        app.add_option("--ops", settings_.ops, "Operations in each pattern" + by_default(settings_.ops))
+            ->type_name("N")
+            ->transform(cli::within(100, 10'000'000));
+        add_list(app, "--tiles", tiles_, "The tile sizes of the part factor (default: all)", tile_names());
+        app.add_option("--matrix", matrix_size_,
+                       "The order of its matrix, and a third of that of out-of-core" + by_default(matrix_size_))
+            ->type_name("N")
+            ->transform(cli::within(16, 16'384));
+        app.add_option("--timeout", timeout_seconds_, "When to give up on one sample" + by_default(timeout_seconds_))
+            ->type_name("SECONDS")
+            ->transform(cli::within(1, 86'400));
+        app.add_option("--lifetimes", lifetimes_, "What to replay: CSV files, PyTorch traces, or folders of them")
+            ->type_name("A,B");
+        app.add_option("--size-scale", size_scale_, "Multiplies the sizes in CSV files" + by_default(size_scale_))
+            ->type_name("N")
+            ->transform(cli::within(1, 1 << 30));
+        app.add_option("--passes", passes_, "Replays in each process" + by_default(passes_))
+            ->type_name("N")
+            ->transform(cli::within(1, 1000));
+        app.add_option("--pytorch", pytorch_, "A PyTorch trace for the part traffic")->type_name("FILE");
+        cli::add_workers_option(app, settings_.workers);
     }
 
     cli::Result run() override {
-        Names patterns = choose("--parts", parts_, part_names());
+        Names patterns = choose(parts_, part_names());
         const bool with_memory = std::erase(patterns, "memory") > 0;
         const bool with_gpu = std::erase(patterns, "gpu") > 0;
         const bool with_factor = std::erase(patterns, "factor") > 0;
@@ -121,10 +121,10 @@ public:
             throw std::invalid_argument{"--pytorch is for the part traffic. Add that to --parts."};
         }
         const auto trace = pytorch_ ? std::optional{scaled_trace(*pytorch_)} : std::nullopt;
-        const Names tiles = choose("--tiles", tiles_, tile_names());
+        const Names tiles = choose(tiles_, tile_names());
         Names scaling{scaling_parts.begin(), scaling_parts.end()};
         std::erase_if(scaling, [&](std::string_view part) { return std::erase(patterns, part) == 0; });
-        const Names chosen_peers = choose("--peers", peers_, peer_names());
+        const Names chosen_peers = choose(peers_, peer_names());
         const AllocatorPlan allocator_plan{.sizes = std::erase(patterns, "sizes") > 0,
                                            .recordings = recordings(std::erase(patterns, "replay") > 0),
                                            .rounds = settings_.rounds,
@@ -184,7 +184,7 @@ private:
     }
 
     [[nodiscard]] std::vector<Recording> recordings(bool chosen) const {
-        if (chosen && parts_ && !lifetimes_) {
+        if (chosen && !parts_.empty() && !lifetimes_) {
             throw std::invalid_argument{"the part replay has nothing to replay. Name files with --lifetimes."};
         }
         if (!chosen && lifetimes_) {
@@ -197,9 +197,9 @@ private:
     std::optional<std::string> pytorch_;
     int size_scale_ = 1;
     int passes_ = 1;
-    std::optional<std::string> parts_;
-    std::optional<std::string> peers_;
-    std::optional<std::string> tiles_;
+    std::vector<std::string> parts_;
+    std::vector<std::string> peers_;
+    std::vector<std::string> tiles_;
     int matrix_size_ = 2048;
     ComparisonSettings settings_;
     int timeout_seconds_ = 30;

@@ -1,10 +1,11 @@
 #include "tools/bench/comparison_report.hpp"
+#include "tools/cli/result.hpp"
+
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
-#include <iomanip>
 #include <iterator>
-#include <sstream>
 #include <utility>
 
 namespace rwflow::bench {
@@ -16,7 +17,7 @@ constexpr int median_columns = 8;
 constexpr int spread_columns = 5;
 constexpr int ratio_columns = 10;
 
-void print_cell(std::ostream& out, const Row& row, const Contender& contender, const ShowMedian& show) {
+std::string cell_text(const Row& row, const Contender& contender, const ShowMedian& show) {
     std::string median = "-";
     std::string spread;
     if (const Series* best = row.best_of(contender)) {
@@ -31,18 +32,11 @@ void print_cell(std::ostream& out, const Row& row, const Contender& contender, c
             median = series.contender == &contender ? "failed" : median;
         }
     }
-    // The sign takes one column and two bytes, so it stays out of the padded field.
-    out << ' ' << std::right << std::setw(median_columns) << median << (spread.empty() ? "  " : " ±") << std::left
-        << std::setw(spread_columns - 1) << spread;
+    return fmt::format(" {:>{}} {:<{}}", median, median_columns, spread.empty() ? "" : "±" + spread, spread_columns);
 }
 
-void print_ratio(std::ostream& out, const std::optional<Ratio>& ratio) {
-    out << std::right << std::setw(ratio_columns);
-    if (ratio) {
-        out << std::fixed << std::setprecision(2) << ratio->value;
-    } else {
-        out << '-';
-    }
+std::string ratio_text(const std::optional<Ratio>& ratio) {
+    return fmt::format("{:>{}}", ratio ? fmt::format("{:.2f}", ratio->value) : "-", ratio_columns);
 }
 
 std::string legend(const std::vector<Row>& rows, bool has_peers) {
@@ -73,16 +67,16 @@ std::string legend(const std::vector<Row>& rows, bool has_peers) {
 }
 
 Json ratio_json(const std::optional<Ratio>& ratio) {
-    return ratio ? Json{Json::Object{{"peer", ratio->peer}, {"ratio", ratio->value}}} : Json{};
+    return ratio ? Json{{"peer", ratio->peer}, {"ratio", ratio->value}} : Json();
 }
 
-Json::Object peer_ratios_json(const Row& row, const Contender& own) {
+Json peer_ratios_json(const Row& row, const Contender& own) {
     return {{"best_tracking_peer", ratio_json(row.ratio_to_best_peer(own, true))},
             {"best_peer", ratio_json(row.ratio_to_best_peer(own, false))}};
 }
 
-Json::Array report_failures(const std::vector<Row>& rows, cli::Result& result) {
-    Json::Array failures;
+Json report_failures(const std::vector<Row>& rows, cli::Result& result) {
+    Json failures = Json::array();
     for (const Row& row : rows) {
         for (const Series& series : row.series) {
             if (!series.samples.failed()) {
@@ -93,10 +87,10 @@ Json::Array report_failures(const std::vector<Row>& rows, cli::Result& result) {
                                         std::to_string(series.workers) +
                                         (series.workers == 1 ? " worker: " : " workers: ") + series.samples.failure();
             result.text += "Failed: " + message + '\n';
-            failures.emplace_back(Json::Object{{"runtime", name},
-                                               {"pattern", row.pattern},
-                                               {"workers", series.workers},
-                                               {"reason", series.samples.failure()}});
+            failures.push_back({{"runtime", name},
+                                {"pattern", row.pattern},
+                                {"workers", series.workers},
+                                {"reason", series.samples.failure()}});
             if (!series.contender->is_peer() && result.failure.empty()) {
                 result.failure = message;
             }
@@ -116,55 +110,54 @@ std::string table_of(const Field& field, const Contender& own, const std::vector
     for (const Row& row : rows) {
         name_columns = std::max(name_columns, static_cast<int>(row.pattern.size()));
     }
-    std::ostringstream out;
-    out << std::string(name_columns, ' ');
+    std::string text(name_columns, ' ');
     for (const Contender& contender : columns) {
         const std::string_view name = contender.is_peer() ? contender.traits.name : own_traits.name;
-        out << ' ' << std::setw(median_columns) << name << std::string(1 + spread_columns, ' ');
+        text += fmt::format(" {:>{}} {:{}}", name, median_columns, "", spread_columns);
     }
     if (has_peers) {
-        out << std::setw(ratio_columns) << "/tracking" << std::setw(ratio_columns) << "/any";
+        text += fmt::format("{1:>{0}}{2:>{0}}", ratio_columns, "/tracking", "/any");
     }
     if (on_buffers) {
-        out << std::setw(ratio_columns) << "/bare";
+        text += fmt::format("{:>{}}", "/bare", ratio_columns);
     }
-    out << '\n';
+    text += '\n';
     for (const Row& row : rows) {
-        out << std::left << std::setw(name_columns) << row.pattern;
+        text += fmt::format("{:<{}}", row.pattern, name_columns);
         for (const Contender& contender : columns) {
-            print_cell(out, row, contender, show);
+            text += cell_text(row, contender, show);
         }
         if (has_peers) {
-            print_ratio(out, row.ratio_to_best_peer(own, true));
-            print_ratio(out, row.ratio_to_best_peer(own, false));
+            text += ratio_text(row.ratio_to_best_peer(own, true));
+            text += ratio_text(row.ratio_to_best_peer(own, false));
         }
         if (on_buffers) {
-            print_ratio(out, row.ratio(own, field.own()));
+            text += ratio_text(row.ratio(own, field.own()));
         }
-        out << '\n';
+        text += '\n';
     }
-    return out.str();
+    return text;
 }
 
-Json::Object series_json(const Series& series) {
-    Json::Object json = series.samples.json("_ns");
-    json.emplace_back("workers", series.workers);
+Json series_json(const Series& series) {
+    Json json = series.samples.json("_ns");
+    json["workers"] = series.workers;
     return json;
 }
 
-Json::Object row_json(const Row& row, const Field& field) {
-    Json::Object times;
+Json row_json(const Row& row, const Field& field) {
+    Json times = Json::object();
     for (const Contender& contender : field.contenders) {
         if (const Series* best = row.best_of(contender)) {
-            times.emplace_back(contender.traits.name, series_json(*best));
+            times[contender.traits.name] = series_json(*best);
         }
     }
-    Json::Object json = peer_ratios_json(row, field.own());
-    json.emplace(json.begin(), "times", std::move(times));
+    Json json{{"times", std::move(times)}};
+    json.update(peer_ratios_json(row, field.own()));
     if (const Contender* buffers = field.on_buffers()) {
-        Json::Object ratios = peer_ratios_json(row, *buffers);
-        ratios.emplace_back("bare", ratio_json(row.ratio(*buffers, field.own())));
-        json.emplace_back("buffers", std::move(ratios));
+        Json ratios = peer_ratios_json(row, *buffers);
+        ratios["bare"] = ratio_json(row.ratio(*buffers, field.own()));
+        json["buffers"] = std::move(ratios);
     }
     return json;
 }
@@ -177,28 +170,28 @@ std::string versions_of(const Field& field) {
     return text;
 }
 
-Json::Object versions_json(const Field& field) {
-    Json::Object versions;
+Json versions_json(const Field& field) {
+    Json versions = Json::object();
     for (const Contender& contender : field.contenders) {
-        versions.emplace_back(contender.traits.name, contender.version);
+        versions[contender.traits.name] = contender.version;
     }
     return versions;
 }
 
-Json::Object report_absences(const Field& field, cli::Result& result) {
-    Json::Object left_out;
+Json report_absences(const Field& field, cli::Result& result) {
+    Json left_out = Json::object();
     for (const Absence& absence : field.left_out) {
         result.text += "Left out " + std::string{absence.name} + ": " + absence.reason + '\n';
-        left_out.emplace_back(absence.name, absence.reason);
+        left_out[absence.name] = absence.reason;
     }
     return left_out;
 }
 
-void report_field(const Field& field, const std::vector<Row>& rows, Json::Object& json, cli::Result& result) {
+void report_field(const Field& field, const std::vector<Row>& rows, Json& json, cli::Result& result) {
     result.text += "Runtimes: " + versions_of(field) + '\n';
-    json.emplace_back("runtimes", versions_json(field));
-    json.emplace_back("left_out", report_absences(field, result));
-    json.emplace_back("failures", report_failures(rows, result));
+    json["runtimes"] = versions_json(field);
+    json["left_out"] = report_absences(field, result);
+    json["failures"] = report_failures(rows, result);
 }
 
 void report_comparison(const Field& field, const std::vector<Row>& rows, const ComparisonSettings& settings,
@@ -210,12 +203,11 @@ void report_comparison(const Field& field, const std::vector<Row>& rows, const C
     }
     result.text += "\nWith rwflow on bare variables (Engine::push)\n" + table_of(field, field.own(), rows, whole_ns) +
                    '\n' + legend(rows, field.has_peers());
-    Json::Object patterns;
+    Json patterns = Json::object();
     for (const Row& row : rows) {
-        patterns.emplace_back(row.pattern, row_json(row, field));
+        patterns[row.pattern] = row_json(row, field);
     }
-    result.json.insert(result.json.end(),
-                       {{"ops", settings.ops}, {"rounds", settings.rounds}, {"patterns", std::move(patterns)}});
+    result.json.update({{"ops", settings.ops}, {"rounds", settings.rounds}, {"patterns", std::move(patterns)}});
     report_field(field, rows, result.json, result);
 }
 

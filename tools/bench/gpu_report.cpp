@@ -1,17 +1,17 @@
 #include "tools/bench/gpu_report.hpp"
 
+#include <fmt/format.h>
+
 #include <cmath>
 #include <rwflow/gpu.hpp>
 
 #include "engine/base/text.hpp"
 #include "tools/bench/samples.hpp"
-#include "tools/cli/concat.hpp"
+#include "tools/cli/result.hpp"
 
 namespace rwflow::bench {
 namespace {
 
-using cli::concat;
-using cli::fixed;
 using cli::Json;
 
 constexpr double target_added_ns = 1000;
@@ -39,36 +39,36 @@ double overlap_share(const GpuCase& overlap, std::size_t contender) {
     return possible_ns > 0 ? (serial_ns - overlap.samples.median(contender)) / possible_ns : std::nan("");
 }
 
-std::string percent(double share) { return std::isnan(share) ? "none" : fixed(100 * share, 0) + '%'; }
+std::string percent(double share) { return std::isnan(share) ? "none" : fmt::format("{:.0f}", 100 * share) + '%'; }
 
-Json::Object report_case(const GpuCase& measured, bool real, std::string& text) {
-    Json::Object times;
-    text += concat("  ", measured.name, ", in ns ", measured.unit, '\n');
+Json report_case(const GpuCase& measured, bool real, std::string& text) {
+    Json times = Json::object();
+    text += fmt::format("  {}, in ns {}\n", measured.name, measured.unit);
     for (std::size_t index = 0; index < measured.contenders.size(); ++index) {
-        text += concat("    ", std::left, std::setw(16), measured.contenders[index], std::right, std::setw(12),
-                       fixed(measured.samples.median(index), 0), " ±", percent(measured.samples.spread(index)), '\n');
-        times.emplace_back(measured.contenders[index], measured.samples.json("_ns", index));
+        text += fmt::format("    {:<16}{:>12.0f} ±{}\n", measured.contenders[index], measured.samples.median(index),
+                            percent(measured.samples.spread(index)));
+        times[measured.contenders[index]] = measured.samples.json("_ns", index);
     }
-    Json::Object json{{"count", measured.count}, {"times", std::move(times)}};
+    Json json{{"count", measured.count}, {"times", std::move(times)}};
     const auto judge = [&](const std::string& figure, const std::string& target, bool met) {
-        text += concat("    ", figure, " (target: ", target, !real ? "" : met ? ", met" : ", MISSED", ")\n");
-        json.emplace_back("meets_target", real ? Json{met} : Json{});
+        text += fmt::format("    {} (target: {}{})\n", figure, target, !real ? "" : met ? ", met" : ", MISSED");
+        json["meets_target"] = real ? Json(met) : Json();
     };
     if (measured.name == "overlap") {
         const double share = overlap_share(measured, 0);
-        json.insert(json.end(), {{"share", share}, {"three_streams_share", overlap_share(measured, 1)}});
-        judge(concat("of the possible overlap, three streams reach ", percent(overlap_share(measured, 1)),
-                     " and rwflow ", percent(share)),
+        json.update({{"share", share}, {"three_streams_share", overlap_share(measured, 1)}});
+        judge(fmt::format("of the possible overlap, three streams reach {} and rwflow {}",
+                          percent(overlap_share(measured, 1)), percent(share)),
               percent(target_overlap), share >= target_overlap);
     } else if (measured.name == "temporaries") {
         const double ratio = measured.samples.median(0) / measured.samples.median(1);
-        json.emplace_back("ratio", ratio);
-        text += concat("    rwflow takes ", fixed(ratio, 2), " times as long\n");
+        json["ratio"] = ratio;
+        text += fmt::format("    rwflow takes {:.2f} times as long\n", ratio);
     } else {
         const double added_ns = measured.samples.median(0) - measured.samples.median(1);
-        json.emplace_back("added_ns", added_ns);
-        judge(concat("rwflow adds ", fixed(added_ns, 0), " ns to each launch"), concat("at most ", target_added_ns),
-              added_ns <= target_added_ns);
+        json["added_ns"] = added_ns;
+        judge(fmt::format("rwflow adds {:.0f} ns to each launch", added_ns),
+              fmt::format("at most {:g}", target_added_ns), added_ns <= target_added_ns);
     }
     return json;
 }
@@ -76,13 +76,15 @@ Json::Object report_case(const GpuCase& measured, bool real, std::string& text) 
 }  // namespace
 
 void measure_gpu(const ComparisonSettings& settings, int timeout_seconds, cli::Result& result) {
-    Json::Object json{{"target_added_ns", target_added_ns}, {"target_overlap_share", target_overlap}};
+    Json json{{"target_added_ns", target_added_ns}, {"target_overlap_share", target_overlap}};
     const GpuReport found = find_gpus();
     if (const std::string& problem = found.gpus.empty() ? found.problem : found.gpus[0].problem; !problem.empty()) {
-        result.text += concat("\nGPU: skipped, since ", problem, "\n  Not measured: at most ", target_added_ns,
-                              " ns added to each launch, and ", percent(target_overlap), " of the possible overlap.\n");
-        json.emplace_back("skipped", problem);
-        result.json.emplace_back("gpu", std::move(json));
+        result.text += fmt::format(
+            "\nGPU: skipped, since {}\n  Not measured: at most {:g} ns added to each launch, and {} of the possible "
+            "overlap.\n",
+            problem, target_added_ns, percent(target_overlap));
+        json["skipped"] = problem;
+        result.json["gpu"] = std::move(json);
         return;
     }
 
@@ -104,28 +106,29 @@ void measure_gpu(const ComparisonSettings& settings, int timeout_seconds, cli::R
     for (GpuCase& measured : cases) {
         turns.push_back({[&](int round) {
             measured.samples.take(driver,
-                                  {measured.name, concat(measured.count), concat(settings.workers), concat(round)},
+                                  {measured.name, std::to_string(measured.count), std::to_string(settings.workers),
+                                   std::to_string(round)},
                                   {.least_figures = measured.contenders.size()});
         }});
     }
     run_rounds("measuring the GPU", settings.rounds, turns);
 
     result.text +=
-        concat("\nGPU: ", detail::printable(name), " (cuda:0), median of ", settings.rounds, " rounds\n",
-               real ? "" : "  This is the tests' stand-in: what follows is a smoke test, and no GPU result.\n");
-    json.insert(json.end(), {{"skipped", nullptr}, {"name", name}, {"stand_in", !real}, {"rounds", settings.rounds}});
+        fmt::format("\nGPU: {} (cuda:0), median of {} rounds\n{}", detail::printable(name), settings.rounds,
+                    real ? "" : "  This is the tests' stand-in: what follows is a smoke test, and no GPU result.\n");
+    json.update({{"skipped", nullptr}, {"name", name}, {"stand_in", !real}, {"rounds", settings.rounds}});
     for (const GpuCase& measured : cases) {
         if (!measured.samples.failed()) {
-            json.emplace_back(measured.name, report_case(measured, real, result.text));
+            json[measured.name] = report_case(measured, real, result.text);
             continue;
         }
-        result.text += concat("  ", measured.name, " failed: the driver ", measured.samples.failure(), '\n');
-        json.emplace_back(measured.name, nullptr);
+        result.text += fmt::format("  {} failed: the driver {}\n", measured.name, measured.samples.failure());
+        json[measured.name] = nullptr;
         if (result.failure.empty()) {
-            result.failure = concat("the GPU case ", measured.name, ": the driver ", measured.samples.failure());
+            result.failure = fmt::format("the GPU case {}: the driver {}", measured.name, measured.samples.failure());
         }
     }
-    result.json.emplace_back("gpu", std::move(json));
+    result.json["gpu"] = std::move(json);
 }
 
 }  // namespace rwflow::bench

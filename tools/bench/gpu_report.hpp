@@ -2,7 +2,7 @@
 #pragma once
 
 #include "tools/bench/comparison.hpp"
-#include "tools/cli/command.hpp"
+#include "tools/cli/fwd.hpp"
 
 namespace rwflow::bench {
 

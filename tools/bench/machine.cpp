@@ -1,11 +1,11 @@
 #include "tools/bench/machine.hpp"
+#include "tools/cli/result.hpp"
 
+#include <fmt/format.h>
 #include <sys/utsname.h>
 
 #include <cstdlib>
 #include <fstream>
-#include <iomanip>
-#include <sstream>
 #include <thread>
 
 namespace rwflow::bench {
@@ -34,18 +34,15 @@ void report_machine(int workers, cli::Result& result) {
     double load = 0;
     getloadavg(&load, 1);
 
-    std::ostringstream text;
-    text << "Machine:  " << processor << ", " << hardware_threads << " hardware threads, " << kernel
-         << ", load average " << std::fixed << std::setprecision(2) << load << '\n'
-         << "Build:    " << RWFLOW_BUILD << '\n'
-         << "Workers:  " << workers << '\n';
-    result.text += text.str();
-    result.json.emplace_back("machine", cli::Json::Object{{"processor", processor},
-                                                          {"hardware_threads", hardware_threads},
-                                                          {"kernel", kernel},
-                                                          {"load_average", load},
-                                                          {"build", RWFLOW_BUILD}});
-    result.json.emplace_back("workers", workers);
+    result.text +=
+        fmt::format("Machine:  {}, {} hardware threads, {}, load average {:.2f}\nBuild:    {}\nWorkers:  {}\n",
+                    processor, hardware_threads, kernel, load, RWFLOW_BUILD, workers);
+    result.json["machine"] = {{"processor", processor},
+                              {"hardware_threads", hardware_threads},
+                              {"kernel", kernel},
+                              {"load_average", load},
+                              {"build", RWFLOW_BUILD}};
+    result.json["workers"] = workers;
 }
 
 }  // namespace rwflow::bench

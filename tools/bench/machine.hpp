@@ -1,7 +1,7 @@
 // What a reader needs to know about the machine to make sense of a measurement.
 #pragma once
 
-#include "tools/cli/command.hpp"
+#include "tools/cli/fwd.hpp"
 
 namespace rwflow::bench {
 

@@ -1,12 +1,13 @@
 #include "tools/bench/memory.hpp"
 
+#include <fmt/format.h>
+
 #include <cstdint>
-#include <iomanip>
-#include <sstream>
 #include <utility>
 
 #include "tools/bench/contenders.hpp"
 #include "tools/bench/samples.hpp"
+#include "tools/cli/result.hpp"
 
 namespace rwflow::bench {
 namespace {
@@ -29,10 +30,10 @@ constexpr std::array<Variant, 2> variants{{
 
 void measure_memory(int workers, int timeout_seconds, cli::Result& result) {
     const Driver driver = own_driver("long-chain", timeout_seconds);
-    cli::Json::Object json{{"ops", chain_ops}, {"target_bytes", target_bytes}};
-    std::ostringstream text;
-    text << "\nPeak resident memory of a process that runs a chain of " << chain_ops / 1'000'000
-         << " million operations (target: under " << target_bytes / megabyte_bytes << " MB)\n";
+    cli::Json json{{"ops", chain_ops}, {"target_bytes", target_bytes}};
+    std::string text = fmt::format(
+        "\nPeak resident memory of a process that runs a chain of {} million operations (target: under {} MB)\n",
+        chain_ops / 1'000'000, target_bytes / megabyte_bytes);
 
     std::array<Samples, variants.size()> peaks;
     std::vector<Turn> turns;
@@ -47,22 +48,22 @@ void measure_memory(int workers, int timeout_seconds, cli::Result& result) {
     for (std::size_t i = 0; i < variants.size(); ++i) {
         const Variant& variant = variants[i];
         std::string failure = peaks[i].failure();
-        text << "  " << std::left << std::setw(22) << variant.description;
+        text += fmt::format("  {:<22}", variant.description);
         if (failure.empty()) {
             const double peak_bytes = peaks[i].median();
-            json.emplace_back(variant.key, static_cast<std::int64_t>(peak_bytes));
-            text << std::fixed << std::setprecision(1) << peak_bytes / megabyte_bytes << " MB\n";
+            json[variant.key] = static_cast<std::int64_t>(peak_bytes);
+            text += fmt::format("{:.1f} MB\n", peak_bytes / megabyte_bytes);
             failure = peak_bytes < target_bytes ? "" : "it needs more memory than the target";
         } else {
-            json.emplace_back(variant.key, nullptr);
-            text << "failed\n";
+            json[variant.key] = nullptr;
+            text += "failed\n";
         }
         if (!failure.empty() && result.failure.empty()) {
             result.failure = std::string{"the long chain in which "} + variant.description + ": " + failure;
         }
     }
-    result.text += text.str();
-    result.json.emplace_back("memory", std::move(json));
+    result.text += text;
+    result.json["memory"] = std::move(json);
 }
 
 }  // namespace rwflow::bench

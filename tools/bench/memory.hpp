@@ -1,7 +1,7 @@
 // The `memory` part: how much a very long chain of operations needs.
 #pragma once
 
-#include "tools/cli/command.hpp"
+#include "tools/cli/fwd.hpp"
 
 namespace rwflow::bench {
 

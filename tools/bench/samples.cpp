@@ -9,6 +9,7 @@
 #include "tools/bench/harness/rotation.hpp"
 #include "tools/bench/harness/statistics.hpp"
 #include "tools/cli/progress.hpp"
+#include "tools/cli/result.hpp"
 
 namespace rwflow::bench {
 namespace {
@@ -54,10 +55,8 @@ double Samples::spread(std::size_t figure) const {
     return middle > 0 ? (most - least) / 2 / middle : 0;
 }
 
-cli::Json::Object Samples::json(const std::string& unit, std::size_t figure) const {
-    return {{"median" + unit, median(figure)},
-            {"spread", spread(figure)},
-            {"samples" + unit, cli::Json::array_of(figures_.at(figure))}};
+cli::Json Samples::json(const std::string& unit, std::size_t figure) const {
+    return {{"median" + unit, median(figure)}, {"spread", spread(figure)}, {"samples" + unit, figures_.at(figure)}};
 }
 
 void run_rounds(std::string label, int rounds, const std::vector<std::vector<Turn>>& groups) {

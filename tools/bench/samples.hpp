@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "tools/bench/driver.hpp"
-#include "tools/cli/json.hpp"
+#include "tools/cli/fwd.hpp"
 
 namespace rwflow::bench {
 
@@ -33,7 +33,7 @@ public:
     /// Half of the range, as a fraction of the median. 0 if the median is 0.
     [[nodiscard]] double spread(std::size_t figure = 0) const;
     /// The keys `median`, `spread` and `samples`. The first and the last end in `unit`, such as "_ns".
-    [[nodiscard]] cli::Json::Object json(const std::string& unit, std::size_t figure = 0) const;
+    [[nodiscard]] cli::Json json(const std::string& unit, std::size_t figure = 0) const;
 
 private:
     std::vector<std::vector<double>> figures_;

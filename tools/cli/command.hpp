@@ -1,7 +1,7 @@
 // What a command of the rwflow program is, and how it joins the program. See docs/reference/cli.md.
 //
 //     class Count final : public cli::Command {
-//         void declare(cli::Arguments& arguments) override { arguments.workers(workers_); }
+//         void declare(CLI::App& app) override { cli::add_workers_option(app, workers_); }
 //         cli::Result run() override {
 //             const int count = Engine{Options{.workers = workers_}}.workers();
 //             return {.text = std::to_string(count) + " workers\n", .json = {{"workers", count}}};
@@ -9,24 +9,19 @@
 //         int workers_ = 0;
 //     };
 //     const cli::Registration count_command{"count", "Count the workers", "rwflow count --json", cli::make<Count>};
+//
+// Only the files in `tool_sources` include this header. They compile as one unit without optimisation, because CLI11
+// and nlohmann-json take long to compile. So work that must be fast belongs in a library.
 #pragma once
 
 #include <memory>
 #include <string>
 #include <vector>
 
-#include "tools/cli/arguments.hpp"
-#include "tools/cli/json.hpp"
+#include "tools/cli/options.hpp"
+#include "tools/cli/result.hpp"
 
 namespace rwflow::cli {
-
-/// What a command has found. The program prints `text`, or `json` if the user gave `--json`.
-struct Result {
-    std::string text{};
-    Json::Object json{};
-    /// If not empty, which check failed. It goes to stderr and under the key `error`; the exit status is 1.
-    std::string failure{};
-};
 
 /// A command never writes to stdout itself. Warnings go to stderr.
 class Command {
@@ -37,7 +32,10 @@ public:
     virtual ~Command() = default;
 
     /// Binds options to members. Every command gets `--help` and `--json` without asking.
-    virtual void declare(Arguments& arguments) = 0;
+    virtual void declare(CLI::App& app) = 0;
+
+    /// Where to store the words after `--`, as they are. If null, they are positional arguments.
+    virtual std::vector<std::string>* after_dashes() { return nullptr; }
 
     /// @throws std::invalid_argument  for bad usage or input: exit status 2. Anything else gives 1.
     virtual Result run() = 0;

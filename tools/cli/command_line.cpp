@@ -1,9 +1,8 @@
-// The only file that includes CLI11.
 #include "tools/cli/command_line.hpp"
 
-#include <CLI/App.hpp>
-#include <CLI/Config.hpp>
-#include <CLI/Formatter.hpp>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <sstream>
 #include <stdexcept>
@@ -17,7 +16,7 @@ namespace {
 class Print final : public Command {
 public:
     explicit Print(Result result) : result_{std::move(result)} {}
-    void declare(Arguments& /*arguments*/) override {}
+    void declare(CLI::App& /*app*/) override {}
     Result run() override { return result_; }
 
 private:
@@ -33,30 +32,10 @@ std::string footer(const std::string& examples) {
     return text + "\n\nExit status: 0 fine, 1 the work or a check failed, 2 bad usage or input.";
 }
 
-// CLI11 2.1's plain `add_flag` does not compile as C++20.
-const CLI::Option* add_flag(CLI::App& app, const std::string& name, const std::string& help) {
-    const auto ignore = [] {};
-    return app.add_flag_callback(name, ignore, help)->disable_flag_override();
-}
-
-void add_json_flag(CLI::App& app) { add_flag(app, "--json", "Print one JSON object on stdout, and nothing else"); }
-
-void add_options(CLI::App& app, const Arguments& arguments) {
-    for (const Arguments::Entry& entry : arguments.entries()) {
-        if (entry.repeats) {
-            const auto store_each = [store = entry.store](const std::vector<std::string>& values) {
-                std::for_each(values.begin(), values.end(), store);
-            };
-            app.add_option_function<std::vector<std::string>>(entry.name, store_each, entry.help)
-                ->type_name(entry.placeholder);
-        } else if (entry.takes_value) {
-            app.add_option_function<std::string>(entry.name, entry.store, entry.help)->type_name(entry.placeholder);
-        } else {
-            const auto set = [store = entry.store] { store({}); };
-            app.add_flag_callback(entry.name, set, entry.help)->disable_flag_override();
-        }
-    }
-    add_json_flag(app);
+// Only for the help: `wants_json` reads the flag.
+void add_json_flag(CLI::App& app) {
+    app.add_flag_callback(
+        "--json", [] {}, "Print one JSON object on stdout, and nothing else");
 }
 
 [[noreturn]] void refuse(const CLI::App& app, const std::string& cause) {
@@ -81,7 +60,9 @@ std::unique_ptr<Command> parse_command_line(const std::vector<std::string>& word
     app.allow_extras();  // They are refused below, where the user's words can be quoted.
     app.require_subcommand(0, 1);
     app.footer(footer("rwflow run\nrwflow run --help"));
-    const CLI::Option* version = add_flag(app, "--version", "Print the version and exit");
+    app.option_defaults()->disable_flag_override();
+    bool version = false;
+    app.add_flag("--version", version, "Print the version and exit");
     add_json_flag(app);
 
     const auto dashes = std::find(words.begin(), words.end(), "--");
@@ -92,11 +73,11 @@ std::unique_ptr<Command> parse_command_line(const std::vector<std::string>& word
     for (const Registration* registration : Registration::all()) {
         CLI::App* parser = app.add_subcommand(registration->name, registration->summary);
         parser->footer(footer(registration->examples));
-        Arguments arguments;
-        commands.emplace_back(parser, registration->create()).second->declare(arguments);
-        add_options(*parser, arguments);
-        if (arguments.rest() != nullptr && dashes != words.end() && *name == registration->name) {
-            arguments.rest()->assign(dashes + 1, words.end());
+        Command& command = *commands.emplace_back(parser, registration->create()).second;
+        command.declare(*parser);
+        add_json_flag(*parser);
+        if (command.after_dashes() != nullptr && dashes != words.end() && *name == registration->name) {
+            command.after_dashes()->assign(dashes + 1, words.end());
             own_end = dashes;
         }
     }
@@ -109,7 +90,7 @@ std::unique_ptr<Command> parse_command_line(const std::vector<std::string>& word
         refuse(app, detail::printable(error.what()));
     }
     refuse_unknown_words(app);
-    if (version->count() > 0) {
+    if (version) {
         return std::make_unique<Print>(
             Result{.text = "rwflow " RWFLOW_VERSION "\n", .json = {{"version", RWFLOW_VERSION}}});
     }
@@ -118,11 +99,11 @@ std::unique_ptr<Command> parse_command_line(const std::vector<std::string>& word
             return std::move(command);
         }
     }
-    std::string names;
+    std::vector<std::string_view> names;
     for (const Registration* registration : Registration::all()) {
-        names += (names.empty() ? "" : ", ") + std::string{registration->name};
+        names.emplace_back(registration->name);
     }
-    refuse(app, "no command given. Choose one of: " + names);
+    refuse(app, fmt::format("no command given. Choose one of: {}", fmt::join(names, ", ")));
 }
 
 bool wants_json(const std::vector<std::string>& words) {

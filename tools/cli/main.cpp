@@ -37,9 +37,9 @@ int run_program(const std::vector<std::string>& words) {
         return status;
     }
     if (status != status_fine) {
-        result.json.emplace_back("error", result.failure);
+        result.json["error"] = result.failure;
     }
-    std::cout << (wants_json(words) ? Json{result.json}.dump() + '\n' : result.text) << std::flush;
+    std::cout << (wants_json(words) ? dump(result.json) + '\n' : result.text) << std::flush;
     if (status != status_fine) {
         // In one write: Open MPI 5 may pass the start of an unfinished line on to stdout.
         std::cerr << "rwflow: " + result.failure + '\n';

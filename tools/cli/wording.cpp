@@ -1,22 +1,8 @@
 #include "tools/cli/wording.hpp"
 
-#include <array>
-#include <span>
-
-#include "tools/cli/concat.hpp"
+#include <sstream>
 
 namespace rwflow::cli {
-namespace {
-
-std::string scaled(double value, double step, std::span<const char* const> units) {
-    std::size_t unit = 0;
-    for (; value >= 999.5 && unit + 1 < units.size(); ++unit) {
-        value /= step;
-    }
-    return concat(fixed(value, value < 9.995 ? 2 : value < 99.95 ? 1 : 0), ' ', units[unit]);
-}
-
-}  // namespace
 
 std::string ranges(const std::vector<int>& numbers) {
     std::string text;
@@ -30,6 +16,7 @@ std::string ranges(const std::vector<int>& numbers) {
     return text;
 }
 
+// With fmt 9's `group_digits`, g++ 12 warns of an overflow that cannot happen.
 std::string grouped(std::size_t count) {
     std::string digits = std::to_string(count);
     for (std::size_t left = digits.size(); left > 3;) {
@@ -40,16 +27,6 @@ std::string grouped(std::size_t count) {
 
 std::string counted(std::size_t count, const std::string& noun) {
     return grouped(count) + ' ' + noun + (count == 1 ? "" : "s");
-}
-
-std::string duration_text(double seconds) {
-    constexpr std::array units{"ns", "µs", "ms", "s"};
-    return seconds < 0.5e-9 ? "0 s" : scaled(seconds * 1e9, 1000, units);
-}
-
-std::string size_text(double bytes) {
-    constexpr std::array units{"KiB", "MiB", "GiB", "TiB"};
-    return bytes < 1024 ? fixed(bytes, 0) + " bytes" : scaled(bytes / 1024, 1024, units);
 }
 
 std::string wrapped(const std::string& head, const std::string& text) {

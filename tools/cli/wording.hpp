@@ -16,10 +16,6 @@ std::string grouped(std::size_t count);
 /// "1 core", "1,024 cores".
 std::string counted(std::size_t count, const std::string& noun);
 
-/// Three digits and the unit that suits them: "85.0 ns", "1.25 s"; "512 bytes", "1.50 GiB".
-std::string duration_text(double seconds);
-std::string size_text(double bytes);
-
 /// `head`, then `text` in lines that fit a terminal and start below the end of `head`.
 std::string wrapped(const std::string& head, const std::string& text);
 

@@ -1,4 +1,5 @@
 # A folder for each command. `ranks` is what `run` and `train` need under MPI's launcher.
+pipeline_sources = []
 subdir('augment')
 subdir('doctor')
 subdir('explore')
@@ -8,3 +9,8 @@ subdir('report')  # It needs Belady's rule from `run`.
 subdir('stress')
 subdir('topo')
 subdir('train')
+
+# The work of `run augment` and `train`, which must be optimised.
+pipelines_library = static_library('rwflow_pipelines', pipeline_sources,
+  dependencies: [rwflow_cli, rwflow_ops_internal])
+tool_dependencies += declare_dependency(link_with: pipelines_library, dependencies: rwflow_ops_internal)

@@ -1,7 +1,7 @@
 #include "tools/bench/allocators/lifetime_files.hpp"
 
 #include <csv.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

@@ -1,20 +1,19 @@
 #include "tools/bench/allocators/measure.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 #include <fstream>
-#include <iomanip>
-#include <sstream>
 
+#include "engine/base/units.hpp"
 #include "tools/bench/comparison_report.hpp"
 #include "tools/bench/samples.hpp"
-#include "tools/cli/concat.hpp"
+#include "tools/cli/result.hpp"
 
 namespace rwflow::bench {
 namespace {
 
-using cli::concat;
-using cli::fixed;
 using cli::Json;
 
 constexpr std::size_t smallest_bytes = 16;
@@ -56,13 +55,11 @@ struct Case {
 std::vector<Case> plan_cases(const AllocatorPlan& plan, std::size_t contenders, const std::filesystem::path& folder) {
     std::vector<Case> cases;
     for (std::size_t size = smallest_bytes; plan.sizes && size <= largest_bytes; size *= 4) {
-        const std::string name = size >> 20 != 0   ? concat(size >> 20, " MiB")
-                                 : size >> 10 != 0 ? concat(size >> 10, " KiB")
-                                                   : concat(size, " B");
-        cases.push_back({name, {"size", concat(size)}, std::vector<Samples>(contenders), size});
+        cases.push_back(
+            {detail::size_text(size), {"size", std::to_string(size)}, std::vector<Samples>(contenders), size});
     }
     for (const Recording& recording : plan.recordings) {
-        const std::filesystem::path path = folder / concat("events-", cases.size());
+        const std::filesystem::path path = folder / fmt::format("events-{}", cases.size());
         std::ofstream file{path};
         double touched_bytes = 0;
         for (const Event& event : recording.events) {
@@ -73,7 +70,7 @@ std::vector<Case> plan_cases(const AllocatorPlan& plan, std::size_t contenders, 
             throw std::runtime_error{"cannot write " + path.string()};
         }
         cases.push_back({recording.name,
-                         {"replay", path.string(), concat(plan.passes)},
+                         {"replay", path.string(), std::to_string(plan.passes)},
                          std::vector<Samples>(contenders),
                          peak_live_bytes(recording.events),
                          best_fit_bytes(recording.events),
@@ -101,115 +98,114 @@ constexpr std::array<Table, 3> tables{{
     {"Peak resident memory of that, in MB", true, resident_bytes, megabyte},
 }};
 
-std::string cell(const std::string& text) { return concat(' ', std::setw(cell_columns), text); }
+std::string cell(const std::string& text) { return fmt::format(" {:>{}}", text, cell_columns); }
 
-void print_row(std::ostream& out, const Table& table, const Case& each) {
+std::string cell(double value, int decimals) { return cell(fmt::format("{:.{}f}", value, decimals)); }
+
+std::string cells_of(const Table& table, const Case& each) {
+    std::string text;
     for (const Samples& samples : each.samples) {
         if (samples.failed()) {
-            out << cell("failed") << "      ";
+            text += cell("failed") + "      ";
             continue;
         }
         const double value = samples.median(table.figure) / table.unit;
         const long percent = std::min(std::lround(100 * samples.spread(table.figure)), 999L);
-        out << cell(fixed(value, value < 1000 ? 1 : 0)) << " ±" << std::setw(4) << concat(percent, '%');
+        text += fmt::format("{} ±{:<4}", cell(value, value < 1000 ? 1 : 0), std::to_string(percent) + '%');
     }
-    out << cell(each.best_peer(table.figure) != 0 ? fixed(each.ratio(table.figure), 2) : "-") << '\n';
+    return text + (each.best_peer(table.figure) != 0 ? cell(each.ratio(table.figure), 2) : cell("-"));
 }
 
 std::string text_of(const Field& field, const std::vector<Case>& cases, int rounds) {
-    std::ostringstream out;
-    out << "\nAllocators: " << versions_of(field) << "\nEach figure is " << describe_rounds(rounds)
-        << ". Lower is better.\n"
-        << std::left;
-    int name_columns = 0;
+    std::string text = fmt::format("\nAllocators: {}\nEach figure is {}. Lower is better.\n", versions_of(field),
+                                   describe_rounds(rounds));
+    std::size_t name_columns = 0;
     for (const Case& each : cases) {
-        name_columns = std::max(name_columns, static_cast<int>(each.name.size()));
+        name_columns = std::max(name_columns, each.name.size());
     }
+    const auto add_row = [&](const std::string& name, const std::string& cells) {
+        text += fmt::format("{:<{}}{}\n", name, name_columns, cells);
+    };
     for (const Table& table : tables) {
         if ((table.of_recordings ? cases.back() : cases.front()).is_recording() != table.of_recordings) {
             continue;
         }
-        out << '\n' << table.title << '\n' << std::setw(name_columns) << "";
+        text += fmt::format("\n{}\n", table.title);
+        std::string heads;
         for (const Contender& contender : field.contenders) {
-            out << cell(std::string{contender.traits.name}) << "      ";
+            heads += cell(std::string{contender.traits.name}) + "      ";
         }
-        out << cell("/best") << '\n';
+        add_row("", heads + cell("/best"));
         for (const Case& each : cases) {
             if (each.is_recording() == table.of_recordings) {
-                print_row(out << std::setw(name_columns) << each.name, table, each);
+                add_row(each.name, cells_of(table, each));
             }
         }
     }
     if (cases.back().is_recording()) {
-        out << "\nHigh-water mark of the address space, in MB\n"
-            << std::setw(name_columns) << "" << cell("peak live") << cell("best fit") << cell("rwflow")
-            << cell("/best fit") << '\n';
+        text += "\nHigh-water mark of the address space, in MB\n";
+        add_row("", cell("peak live") + cell("best fit") + cell("rwflow") + cell("/best fit"));
     }
     for (const Case& each : cases) {
         if (each.is_recording() && !each.samples[0].failed()) {
             const double own = each.samples[0].median(high_water_bytes);
             const auto model = static_cast<double>(each.best_fit_bytes);
-            out << std::setw(name_columns) << each.name
-                << cell(fixed(static_cast<double>(each.size_bytes) / megabyte, 1)) << cell(fixed(model / megabyte, 1))
-                << cell(fixed(own / megabyte, 1)) << cell(fixed(own / model, 2)) << '\n';
+            add_row(each.name, cell(static_cast<double>(each.size_bytes) / megabyte, 1) + cell(model / megabyte, 1) +
+                                   cell(own / megabyte, 1) + cell(own / model, 2));
         }
     }
-    return out.str();
+    return text;
 }
 
 Json figure_json(const Field& field, const Case& each, Figure figure) {
-    Json::Object json;
+    Json json = Json::object();
     for (std::size_t i = 0; i < each.samples.size(); ++i) {
         if (const Samples& samples = each.samples[i]; !samples.failed()) {
-            json.emplace_back(field.contenders[i].traits.name, samples.json("", figure));
+            json[field.contenders[i].traits.name] = samples.json("", figure);
         }
     }
     const std::size_t best = each.best_peer(figure);
-    json.emplace_back(
-        "best_peer",
-        best == 0 ? Json{} : Json::Object{{"peer", field.contenders[best].traits.name}, {"ratio", each.ratio(figure)}});
+    json["best_peer"] =
+        best == 0 ? Json() : Json{{"peer", field.contenders[best].traits.name}, {"ratio", each.ratio(figure)}};
     return json;
 }
 
 Json case_json(const Field& field, const Case& each) {
     if (!each.is_recording()) {
-        return Json::Object{{"size_bytes", each.size_bytes}, {"time_ns", figure_json(field, each, time_ns)}};
+        return {{"size_bytes", each.size_bytes}, {"time_ns", figure_json(field, each, time_ns)}};
     }
     const Samples& own = each.samples[0];
-    return Json::Object{{"name", each.name},
-                        {"blocks", each.blocks},
-                        {"peak_live_bytes", each.size_bytes},
-                        {"best_fit_bytes", each.best_fit_bytes},
-                        {"high_water_bytes", !own.failed() ? Json{std::llround(own.median(high_water_bytes))} : Json{}},
-                        {"time_ns", figure_json(field, each, time_ns)},
-                        {"peak_resident_bytes", figure_json(field, each, resident_bytes)}};
+    return {{"name", each.name},
+            {"blocks", each.blocks},
+            {"peak_live_bytes", each.size_bytes},
+            {"best_fit_bytes", each.best_fit_bytes},
+            {"high_water_bytes", !own.failed() ? Json(std::llround(own.median(high_water_bytes))) : Json()},
+            {"time_ns", figure_json(field, each, time_ns)},
+            {"peak_resident_bytes", figure_json(field, each, resident_bytes)}};
 }
 
 void report(const Field& field, const std::vector<Case>& cases, const AllocatorPlan& plan, cli::Result& result) {
     result.text += text_of(field, cases, plan.rounds);
-    Json::Object left_out = report_absences(field, result);
-    Json::Array sizes;
-    Json::Array recordings;
-    Json::Array failures;
+    Json left_out = report_absences(field, result);
+    Json sizes = Json::array();
+    Json recordings = Json::array();
+    Json failures = Json::array();
     for (const Case& each : cases) {
         (each.is_recording() ? recordings : sizes).push_back(case_json(field, each));
         for (std::size_t i = 0; i < each.samples.size(); ++i) {
             const std::string_view name = field.contenders[i].traits.name;
             if (const std::string& reason = each.samples[i].failure(); !reason.empty()) {
-                failures.emplace_back(Json::Object{{"allocator", name}, {"case", each.name}, {"reason", reason}});
-                const std::string line = concat(name, " on ", each.name, ": ", reason);
+                failures.push_back({{"allocator", name}, {"case", each.name}, {"reason", reason}});
+                const std::string line = fmt::format("{} on {}: {}", name, each.name, reason);
                 result.text += "Failed: " + line + '\n';
                 result.failure = i == 0 && result.failure.empty() ? line : result.failure;
             }
         }
     }
-    result.json.emplace_back("allocators", Json::Object{{"rounds", plan.rounds},
-                                                        {"passes", plan.passes},
-                                                        {"versions", versions_json(field)},
-                                                        {"left_out", std::move(left_out)},
-                                                        {"sizes", std::move(sizes)},
-                                                        {"replays", std::move(recordings)},
-                                                        {"failures", std::move(failures)}});
+    result.json["allocators"] = {
+        {"rounds", plan.rounds},           {"passes", plan.passes},     {"versions", versions_json(field)},
+        {"left_out", std::move(left_out)}, {"sizes", std::move(sizes)}, {"replays", std::move(recordings)},
+        {"failures", std::move(failures)}};
 }
 
 }  // namespace

@@ -7,7 +7,7 @@
 
 #include "tools/bench/allocators/lifetime_files.hpp"
 #include "tools/bench/contenders.hpp"
-#include "tools/cli/command.hpp"
+#include "tools/cli/fwd.hpp"
 
 namespace rwflow::bench {
 

@@ -1,17 +1,17 @@
 #include "tools/bench/factor/measure.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 #include <utility>
 
 #include "tools/bench/comparison_report.hpp"
-#include "tools/cli/concat.hpp"
+#include "tools/cli/result.hpp"
 
 namespace rwflow::bench {
 namespace {
 
-using cli::concat;
-using cli::fixed;
 using cli::Json;
 
 /// That makes 45,760 operations. With eight times as many, the slowest peer would take seconds for a pass.
@@ -35,10 +35,10 @@ Json report_dpotrf(const Row& dpotrf, const std::vector<Row>& tiled, cli::Result
     }
     const double speed = gflops(dpotrf, series.samples.median());
     const double ratio = speed / own_gflops(best);
-    result.text += concat("Threaded dpotrf: ", fixed(speed, 1), " ±", std::lround(100 * series.samples.spread()),
-                          "%. With ", best.pattern, ", rwflow takes ", fixed(ratio, 2), " of its time.\n");
-    Json::Object json = series_json(series);
-    json.insert(json.end(), {{"size", dpotrf.size}, {"best_tile", best.pattern}, {"ratio", ratio}});
+    result.text += fmt::format("Threaded dpotrf: {:.1f} ±{}%. With {}, rwflow takes {:.2f} of its time.\n", speed,
+                               std::lround(100 * series.samples.spread()), best.pattern, ratio);
+    Json json = series_json(series);
+    json.update({{"size", dpotrf.size}, {"best_tile", best.pattern}, {"ratio", ratio}});
     return json;
 }
 
@@ -49,7 +49,7 @@ void measure_factor(const Field& field, const std::vector<std::string_view>& til
     std::vector<Row> rows;
     for (const std::string_view name : tile_sizes) {
         const int tile_size = std::stoi(std::string{name});
-        rows.push_back(plan_row(concat("tile-", name), std::min(matrix_size, most_tiles_per_side * tile_size),
+        rows.push_back(plan_row(fmt::format("tile-{}", name), std::min(matrix_size, most_tiles_per_side * tile_size),
                                 field.contenders, settings.workers, tile_size <= largest_tile_for_fewer_workers));
     }
     const Driver& own = field.own().driver;
@@ -58,23 +58,24 @@ void measure_factor(const Field& field, const std::vector<std::string_view>& til
     take_samples(rows, settings.rounds);
 
     const std::vector<Row> tiled{rows.begin(), rows.end() - 1};
-    const auto speed = [](const Row& row, double median_ns) { return fixed(gflops(row, median_ns), 1); };
-    result.text += concat("\nGFLOP/s of a Cholesky factorisation: ", describe_rounds(settings.rounds),
-                          ". Higher is better; the ratios are of times.\nThe matrix has ", matrix_size,
-                          " rows, but at most ", most_tiles_per_side, " tiles a side. ", openblas.version, ".\n\n",
-                          table_of(field, field.own(), tiled, speed), '\n');
-    Json::Object tiles;
+    const auto speed = [](const Row& row, double median_ns) { return fmt::format("{:.1f}", gflops(row, median_ns)); };
+    result.text += fmt::format(
+        "\nGFLOP/s of a Cholesky factorisation: {}. Higher is better; the ratios are of times.\nThe matrix has {} "
+        "rows, but at most {} tiles a side. {}.\n\n{}\n",
+        describe_rounds(settings.rounds), matrix_size, most_tiles_per_side, openblas.version,
+        table_of(field, field.own(), tiled, speed));
+    Json tiles = Json::object();
     for (const Row& row : tiled) {
-        Json::Object json = row_json(row, field);
-        json.emplace_back("size", row.size);
-        tiles.emplace_back(row.pattern, std::move(json));
+        Json json = row_json(row, field);
+        json["size"] = row.size;
+        tiles[row.pattern] = std::move(json);
     }
-    Json::Object json{{"library", openblas.version},
-                      {"rounds", settings.rounds},
-                      {"tiles", std::move(tiles)},
-                      {"dpotrf", report_dpotrf(rows.back(), tiled, result)}};
+    Json json{{"library", openblas.version},
+              {"rounds", settings.rounds},
+              {"tiles", std::move(tiles)},
+              {"dpotrf", report_dpotrf(rows.back(), tiled, result)}};
     report_field(field, rows, json, result);
-    result.json.emplace_back("factor", std::move(json));
+    result.json["factor"] = std::move(json);
 }
 
 }  // namespace rwflow::bench

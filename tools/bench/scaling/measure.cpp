@@ -1,5 +1,7 @@
 #include "tools/bench/scaling/measure.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 #include <optional>
@@ -7,13 +9,11 @@
 #include <utility>
 
 #include "tools/bench/samples.hpp"
-#include "tools/cli/concat.hpp"
+#include "tools/cli/result.hpp"
 
 namespace rwflow::bench {
 namespace {
 
-using cli::concat;
-using cli::fixed;
 using cli::Json;
 
 /// What all cases of a part have in common.
@@ -132,57 +132,55 @@ std::vector<ScalingCase> all_cases() {
     return cases;
 }
 
-Json number_or_null(const std::optional<double>& value) { return value ? Json{*value} : Json{}; }
+Json number_or_null(const std::optional<double>& value) { return value ? Json(*value) : Json(); }
 
 Json report_case(const ScalingPart& part, const ScalingCase& each, cli::Result& result) {
     constexpr int description_columns = 52;
     constexpr int figure_columns = 9;
-    result.text += concat("  ", std::left, std::setw(description_columns), each.description);
+    result.text += fmt::format("  {:<{}}", each.description, description_columns);
     if (each.samples.failed()) {
         result.text += "failed: " + each.samples.failure() + '\n';
         if (result.failure.empty()) {
-            result.failure = concat("the case ", each.name, " of ", part.name, ": ", each.samples.failure());
+            result.failure = fmt::format("the case {} of {}: {}", each.name, part.name, each.samples.failure());
         }
-        return Json::Object{{"description", each.description}, {"failure", each.samples.failure()}};
+        return {{"description", each.description}, {"failure", each.samples.failure()}};
     }
     const double median = each.samples.median(shown);
     const double spread = each.samples.spread(shown);
     const std::optional<double> at_most = each.at_most ? each.at_most : part.at_most;
     const bool meets_target = median >= part.at_least.value_or(median) && median <= at_most.value_or(median);
-    result.text +=
-        concat(std::setw(figure_columns), fixed(median, part.decimals), " ±", std::lround(100 * spread), '%');
-    Json::Object json = each.samples.json("", shown);
-    json.insert(json.end(), {{"description", each.description},
-                             {"at_most", number_or_null(at_most)},
-                             {"meets_target", part.at_least || at_most ? Json{meets_target} : Json{}}});
+    result.text += fmt::format("{:>{}.{}f} ±{}%", median, figure_columns, part.decimals, std::lround(100 * spread));
+    Json json = each.samples.json("", shown);
+    json.update({{"description", each.description},
+                 {"at_most", number_or_null(at_most)},
+                 {"meets_target", part.at_least || at_most ? Json(meets_target) : Json()}});
     if (each.samples.figure_count() > varied_time) {
         const double base_ns = each.samples.median(base_time);
         const double varied_ns = each.samples.median(varied_time);
-        result.text += concat("  (from ", std::llround(base_ns), " to ", std::llround(varied_ns), " ns each)");
-        json.insert(json.end(), {{"base_ns", base_ns}, {"varied_ns", varied_ns}});
+        result.text += fmt::format("  (from {} to {} ns each)", std::llround(base_ns), std::llround(varied_ns));
+        json.update({{"base_ns", base_ns}, {"varied_ns", varied_ns}});
     }
-    result.text += each.at_most ? concat("  (target: at most ", *each.at_most, ')') : "";
+    result.text += each.at_most ? fmt::format("  (target: at most {:g})", *each.at_most) : "";
     result.text += meets_target ? "\n" : "  misses the target\n";
     return json;
 }
 
 Json report_part(const ScalingPart& part, const std::vector<ScalingCase>& cases, cli::Result& result) {
-    result.text += concat('\n', part.name, ": ", part.title,
-                          part.at_least  ? concat(" (target: at least ", *part.at_least, ')')
-                          : part.at_most ? concat(" (target: at most ", *part.at_most, ')')
-                                         : "",
-                          '\n');
-    Json::Object figures;
+    result.text += fmt::format("\n{}: {}{}\n", part.name, part.title,
+                               part.at_least  ? fmt::format(" (target: at least {:g})", *part.at_least)
+                               : part.at_most ? fmt::format(" (target: at most {:g})", *part.at_most)
+                                              : "");
+    Json figures = Json::object();
     for (const ScalingCase& each : cases) {
         if (each.part == part.name) {
-            figures.emplace_back(each.name, report_case(part, each, result));
+            figures[each.name] = report_case(part, each, result);
         }
     }
-    return Json::Object{{"title", part.title},
-                        {"decimals", part.decimals},
-                        {"at_least", number_or_null(part.at_least)},
-                        {"at_most", number_or_null(part.at_most)},
-                        {"cases", std::move(figures)}};
+    return {{"title", part.title},
+            {"decimals", part.decimals},
+            {"at_least", number_or_null(part.at_least)},
+            {"at_most", number_or_null(part.at_most)},
+            {"cases", std::move(figures)}};
 }
 
 }  // namespace
@@ -205,20 +203,22 @@ void measure_scaling(const std::vector<std::string_view>& parts, const Compariso
         const Driver driver =
             own_driver(part.driver, timeout_seconds, part.binds_openmp ? bound : std::vector<std::string>{});
         turns.push_back({[&, driver](int) {
-            each.samples.take(driver, {concat(each.part), each.name, concat(settings.ops), concat(settings.workers)},
-                              {.may_be_zero = true});
+            each.samples.take(
+                driver,
+                {std::string{each.part}, each.name, std::to_string(settings.ops), std::to_string(settings.workers)},
+                {.may_be_zero = true});
         }});
     }
     run_rounds("measuring single cases", settings.rounds, turns);
 
     result.text += "\nSingle cases: " + describe_rounds(settings.rounds) + ".\n";
-    Json::Object json;
+    Json json = Json::object();
     for (const ScalingPart& part : all_parts) {
         if (is_chosen(part.name)) {
-            json.emplace_back(part.name, report_part(part, cases, result));
+            json[part.name] = report_part(part, cases, result);
         }
     }
-    result.json.emplace_back("scaling", std::move(json));
+    result.json["scaling"] = std::move(json);
 }
 
 }  // namespace rwflow::bench

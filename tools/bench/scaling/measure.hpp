@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "tools/bench/comparison.hpp"
-#include "tools/cli/command.hpp"
+#include "tools/cli/fwd.hpp"
 
 namespace rwflow::bench {
 

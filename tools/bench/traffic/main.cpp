@@ -5,6 +5,7 @@
 //
 // The result of the first is the bytes loaded and stored. That of the second is in the order of `OutOfCoreFigure`.
 #include <dlfcn.h>
+#include <fmt/format.h>
 
 #include <atomic>
 #include <cstring>
@@ -17,7 +18,6 @@
 #include "tools/bench/harness/reply.hpp"
 #include "tools/bench/harness/resident.hpp"
 #include "tools/bench/traffic/program.hpp"
-#include "tools/cli/concat.hpp"
 #include "tools/cli/own_use.hpp"
 #include "tools/commands/run/analysis.hpp"
 #include "tools/commands/run/compute.hpp"
@@ -127,8 +127,8 @@ std::string checked(const Traffic& traffic, std::optional<std::uint64_t> counted
                     std::uint64_t slack_bytes = 0) {
     if (counted_bytes &&
         (*counted_bytes < traffic.loaded_bytes || *counted_bytes > traffic.loaded_bytes + slack_bytes)) {
-        throw std::runtime_error{cli::concat("storage.traffic says that ", traffic.loaded_bytes,
-                                             " bytes were loaded, and ", counter, " counted ", *counted_bytes)};
+        throw std::runtime_error{fmt::format("storage.traffic says that {} bytes were loaded, and {} counted {}",
+                                             traffic.loaded_bytes, counter, *counted_bytes)};
     }
     return result_of({static_cast<double>(traffic.loaded_bytes), static_cast<double>(traffic.stored_bytes)});
 }

@@ -1,16 +1,19 @@
 #include "tools/bench/traffic/measure.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 #include <cmath>
 #include <rwflow/gpu.hpp>
 
 #include "engine/base/text.hpp"
+#include "engine/base/units.hpp"
 #include "tools/bench/contenders.hpp"
 #include "tools/bench/samples.hpp"
 #include "tools/bench/traffic/program.hpp"
-#include "tools/cli/concat.hpp"
 #include "tools/cli/input_file.hpp"
+#include "tools/cli/result.hpp"
 #include "tools/cli/wording.hpp"
 #include "tools/commands/run/cholesky.hpp"
 #include "tools/commands/run/lifetimes.hpp"
@@ -19,8 +22,6 @@
 namespace rwflow::bench {
 namespace {
 
-using cli::concat;
-using cli::fixed;
 using cli::Json;
 using workloads::Index;
 
@@ -84,12 +85,12 @@ struct TrafficRow {
 Json report_cell(const TrafficRow& row, const std::string& place, const Samples& samples, cli::Result& result) {
     constexpr int cell_columns = 18;
     if (samples.failed()) {
-        result.text += concat(std::setw(cell_columns), "failed ");
+        result.text += fmt::format("{:>{}}", "failed ", cell_columns);
         if (result.failure.empty()) {
-            result.failure = concat("the traffic of ", row.program, " with room for ", row.room_percent, "% on the ",
-                                    place, ": ", samples.failure());
+            result.failure = fmt::format("the traffic of {} with room for {}% on the {}: {}", row.program,
+                                         row.room_percent, place, samples.failure());
         }
-        return Json::Object{{"failure", samples.failure()}};
+        return {{"failure", samples.failure()}};
     }
     const auto over = [](double bytes, std::uint64_t least_bytes) {
         return bytes == 0 && least_bytes == 0 ? 1 : bytes / static_cast<double>(least_bytes);
@@ -97,10 +98,10 @@ Json report_cell(const TrafficRow& row, const std::string& place, const Samples&
     const double ratio = over(samples.median(0), row.least.loaded_bytes);
     const double stored_ratio = over(samples.median(1), row.least.stored_bytes);
     const bool meets_target = ratio <= target_over_belady;
-    result.text += concat(std::setw(cell_columns),
-                          concat('(', fixed(stored_ratio, 2), ") ", fixed(ratio, 2), meets_target ? ' ' : '!'));
-    Json::Object json = samples.json("_bytes", 0);
-    json.insert(json.end(), {{"ratio", ratio}, {"stored_ratio", stored_ratio}, {"meets_target", meets_target}});
+    result.text += fmt::format(
+        "{:>{}}", fmt::format("({:.2f}) {:.2f}{}", stored_ratio, ratio, meets_target ? ' ' : '!'), cell_columns);
+    Json json = samples.json("_bytes", 0);
+    json.update({{"ratio", ratio}, {"stored_ratio", stored_ratio}, {"meets_target", meets_target}});
     return json;
 }
 
@@ -156,51 +157,51 @@ void measure_traffic(const std::optional<workloads::Plan>& trace, const Comparis
         std::vector<Turn>& group = turns.emplace_back(places.size());
         for (std::size_t place = 0; place < places.size(); ++place) {
             group[place] = [&, place](int) {
-                row.by_place[place].take(
-                    driver,
-                    {places[place], folder / row.program, concat(row.budget_bytes), concat(settings.workers), folder},
-                    {.least_figures = 2, .may_be_zero = true});
+                row.by_place[place].take(driver,
+                                         {places[place], folder / row.program, std::to_string(row.budget_bytes),
+                                          std::to_string(settings.workers), folder},
+                                         {.least_figures = 2, .may_be_zero = true});
             };
         }
     }
     run_rounds("measuring traffic", settings.rounds, turns);
 
-    result.text += concat("\ntraffic: Bytes loaded, over those of Belady's rule on push order (target: at most ",
-                          target_over_belady, "; ! misses it)\n  Each is ", describe_rounds(settings.rounds),
-                          ". In brackets: the same for the bytes stored.\n", std::setw(52), "room    Belady's");
+    result.text += fmt::format(
+        "\ntraffic: Bytes loaded, over those of Belady's rule on push order (target: at most {:g}; ! misses it)\n  "
+        "Each is {}. In brackets: the same for the bytes stored.\n{:>52}",
+        target_over_belady, describe_rounds(settings.rounds), "room    Belady's");
     for (const std::string& place : places) {
-        result.text += concat(std::setw(17), place, ' ');
+        result.text += fmt::format("{:>17} ", place);
     }
-    Json::Array listed;
+    Json listed = Json::array();
     std::string notes;
     for (const TrafficRow& row : rows) {
-        result.text +=
-            concat("\n  ", std::left, std::setw(34), row.description, std::right, std::setw(3), row.room_percent, '%',
-                   std::setw(12), cli::size_text(static_cast<double>(row.least.loaded_bytes)));
-        Json::Object cells;
+        result.text += fmt::format("\n  {:<34}{:>3}%{:>12}", row.description, row.room_percent,
+                                   detail::size_text(static_cast<double>(row.least.loaded_bytes)));
+        Json cells = Json::object();
         for (std::size_t place = 0; place < places.size(); ++place) {
             const Samples& samples = row.by_place[place];
-            cells.emplace_back(places[place], report_cell(row, places[place], samples, result));
+            cells[places[place]] = report_cell(row, places[place], samples, result);
             if (samples.failed()) {
-                notes += concat("  ", row.program, ", ", row.room_percent, "%, ", places[place], ": ",
-                                samples.failure(), '\n');
+                notes +=
+                    fmt::format("  {}, {}%, {}: {}\n", row.program, row.room_percent, places[place], samples.failure());
             }
         }
-        listed.emplace_back(Json::Object{{"program", row.program},
-                                         {"description", row.description},
-                                         {"room_percent", row.room_percent},
-                                         {"budget_bytes", row.budget_bytes},
-                                         {"belady_loaded_bytes", row.least.loaded_bytes},
-                                         {"places", std::move(cells)}});
+        listed.push_back({{"program", row.program},
+                          {"description", row.description},
+                          {"room_percent", row.room_percent},
+                          {"budget_bytes", row.budget_bytes},
+                          {"belady_loaded_bytes", row.least.loaded_bytes},
+                          {"places", std::move(cells)}});
     }
-    result.text += concat('\n', notes,
-                          no_gpu.empty() ? "  The GPU is " + detail::printable(found.gpus[0].name) + '.'
-                                         : "  GPU: skipped, since " + no_gpu,
-                          trace ? "\n" : "\n  For a PyTorch trace too, give --pytorch FILE.\n");
-    result.json.emplace_back("traffic", Json::Object{{"rounds", settings.rounds},
-                                                     {"at_most", target_over_belady},
-                                                     {"gpu", no_gpu.empty() ? Json{found.gpus[0].name} : Json{}},
-                                                     {"rows", std::move(listed)}});
+    result.text += fmt::format("\n{}{}{}", notes,
+                               no_gpu.empty() ? "  The GPU is " + detail::printable(found.gpus[0].name) + '.'
+                                              : "  GPU: skipped, since " + no_gpu,
+                               trace ? "\n" : "\n  For a PyTorch trace too, give --pytorch FILE.\n");
+    result.json["traffic"] = {{"rounds", settings.rounds},
+                              {"at_most", target_over_belady},
+                              {"gpu", no_gpu.empty() ? Json(found.gpus[0].name) : Json()},
+                              {"rows", std::move(listed)}};
 }
 
 void measure_out_of_core(int matrix_size, const ComparisonSettings& settings, int timeout_seconds,
@@ -210,47 +211,46 @@ void measure_out_of_core(int matrix_size, const ComparisonSettings& settings, in
     Samples samples;
     const Turn turn = [&](int) {
         samples.take(driver,
-                     {"out-of-core", concat(matrix_size), concat(matrix_over_budget), concat(settings.workers), folder},
+                     {"out-of-core", std::to_string(matrix_size), std::to_string(matrix_over_budget),
+                      std::to_string(settings.workers), folder},
                      {.least_figures = Figure::count, .may_be_zero = true});
     };
     run_rounds("measuring out of core", settings.rounds, {{turn}});
 
-    result.text += concat("\nout-of-core: A Cholesky of ", matrix_size, " rows, which is ", matrix_over_budget,
-                          " times its budget: ", describe_rounds(settings.rounds), '\n');
+    result.text += fmt::format("\nout-of-core: A Cholesky of {} rows, which is {} times its budget: {}\n", matrix_size,
+                               matrix_over_budget, describe_rounds(settings.rounds));
     if (samples.failed()) {
         result.text += "  failed: " + samples.failure() + '\n';
         result.failure = result.failure.empty() ? "the part out-of-core: " + samples.failure() : result.failure;
-        result.json.emplace_back("out_of_core", Json::Object{{"failure", samples.failure()}});
+        result.json["out_of_core"] = {{"failure", samples.failure()}};
         return;
     }
     const auto judged = [&](std::size_t figure, const char* title, const char* bound, double target, bool met) {
-        result.text += concat("  ", std::left, std::setw(58), title, fixed(samples.median(figure), 2), " ±",
-                              std::lround(100 * samples.spread(figure)), "%  (target: ", bound, ' ', target, ')',
-                              met ? "\n" : "  misses the target\n");
-        Json::Object json = samples.json("", figure);
-        json.insert(json.end(), {{"description", title}, {"target", target}, {"meets_target", met}});
+        result.text +=
+            fmt::format("  {:<58}{:.2f} ±{}%  (target: {} {:g}){}", title, samples.median(figure),
+                        std::lround(100 * samples.spread(figure)), bound, target, met ? "\n" : "  misses the target\n");
+        Json json = samples.json("", figure);
+        json.update({{"description", title}, {"target", target}, {"meets_target", met}});
         return json;
     };
     const double cached = samples.median(Figure::page_cache);
-    result.json.emplace_back(
-        "out_of_core",
-        Json::Object{
-            {"size", matrix_size},
-            {"speed", judged(Figure::speed, "Speed, over that in memory", "at least", target_speed,
-                             samples.median(Figure::speed) >= target_speed)},
-            {"resident", judged(Figure::resident, "Peak resident memory, over the budget plus the program's", "at most",
-                                target_resident, samples.median(Figure::resident) <= target_resident)},
-            {"budget_bytes", std::llround(samples.median(Figure::budget))},
-            {"own_bytes", std::llround(samples.median(Figure::own))},
-            {"memory_gflops", samples.median(Figure::memory_gflops)},
-            {"loaded_bytes", std::llround(samples.median(Figure::disk_loads))},
-            {"page_cache_share", cached}});
-    result.text += concat(
-        "  In memory it reaches ", fixed(samples.median(Figure::memory_gflops), 1), " GFLOP/s. The budget is ",
-        cli::size_text(samples.median(Figure::budget)), ", and the program's own memory ",
-        cli::size_text(samples.median(Figure::own)), ".\n  It loaded ",
-        cli::size_text(samples.median(Figure::disk_loads)),
-        std::isfinite(cached) ? concat(", of which the page cache served ", fixed(100 * cached, 0), '%') : "", ".\n");
+    result.json["out_of_core"] = {
+        {"size", matrix_size},
+        {"speed", judged(Figure::speed, "Speed, over that in memory", "at least", target_speed,
+                         samples.median(Figure::speed) >= target_speed)},
+        {"resident", judged(Figure::resident, "Peak resident memory, over the budget plus the program's", "at most",
+                            target_resident, samples.median(Figure::resident) <= target_resident)},
+        {"budget_bytes", std::llround(samples.median(Figure::budget))},
+        {"own_bytes", std::llround(samples.median(Figure::own))},
+        {"memory_gflops", samples.median(Figure::memory_gflops)},
+        {"loaded_bytes", std::llround(samples.median(Figure::disk_loads))},
+        {"page_cache_share", cached}};
+    result.text += fmt::format(
+        "  In memory it reaches {:.1f} GFLOP/s. The budget is {}, and the program's own memory {}.\n  It loaded "
+        "{}{}.\n",
+        samples.median(Figure::memory_gflops), detail::size_text(samples.median(Figure::budget)),
+        detail::size_text(samples.median(Figure::own)), detail::size_text(samples.median(Figure::disk_loads)),
+        std::isfinite(cached) ? fmt::format(", of which the page cache served {:.0f}%", 100 * cached) : "");
 }
 
 }  // namespace rwflow::bench

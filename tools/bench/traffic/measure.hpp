@@ -6,7 +6,7 @@
 #include <string>
 
 #include "tools/bench/comparison.hpp"
-#include "tools/cli/command.hpp"
+#include "tools/cli/fwd.hpp"
 #include "tools/commands/run/plan.hpp"
 
 namespace rwflow::bench {

@@ -1,78 +1,50 @@
 #include "tools/commands/augment/command.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
-#include <bit>
+
 #include <chrono>
 #include <climits>
-#include <iomanip>
 #include <iostream>
 
 #include "engine/base/text.hpp"
-#include "ops/image/box_rows.hpp"
 #include "ops/io/file_names.hpp"
-#include "tools/cli/concat.hpp"
 #include "tools/cli/progress.hpp"
 #include "tools/commands/augment/contact_sheet.hpp"
 #include "tools/commands/augment/recipes.hpp"
 #include "tools/commands/augment/scenes.hpp"
+#include "tools/commands/augment/tally.hpp"
 #include "tools/commands/run/cholesky.hpp"
 #include "tools/commands/run/report.hpp"
 
 namespace rwflow::augment {
 namespace {
 
-using cli::concat;
-using detail::box_floats;
 using workloads::report_line;
 using Clock = std::chrono::steady_clock;
 
 constexpr int generated_pictures = 40;
 constexpr int generated_epochs = 50;
 constexpr int max_epochs = 1'000'000;
-// A prime, so that the samples drift through every column and channel.
-constexpr std::size_t digest_stride = 1021;
-
-/// What the consumer has seen.
-struct Tally {
-    std::size_t images = 0;
-    std::size_t boxes = 0;
-    std::size_t corrupt = 0;
-    std::uint64_t digest = 0xcbf29ce484222325;
-
-    void mix(std::span<const float> values, std::size_t stride) {
-        for (std::size_t at = 0; at < values.size(); at += stride) {
-            digest = (digest ^ std::bit_cast<std::uint32_t>(values[at])) * 0x100000001b3;
-        }
-    }
-
-    void add(Storage& storage, const ops::Batch& batch) {
-        images += batch.samples.size();
-        const HostGuard<float> pixels = storage.host_read(batch.arrays[0].buffer<float>());
-        mix(pixels, digest_stride);
-        if (batch.arrays.size() > 2) {
-            const HostGuard<float> rows = storage.host_read(batch.arrays[2].buffer<float>());
-            mix(rows, 1);
-            for (std::size_t label = box_floats - 1; label < rows.size(); label += box_floats) {
-                boxes += rows[label] >= 0 ? 1 : 0;
-            }
-        }
-    }
-};
 
 }  // namespace
 
-void Workload::declare(cli::Arguments& arguments) {
-    arguments.text("FOLDER", "",
-                   "After augment: JPEG and PNG files, with boxes in YOLO's text files (default: generated pictures)",
-                   folder_);
-    arguments.text("--recipe", "NAME", "With augment: " + recipe_names() + " (default: the first)", recipe_);
-    arguments.integer(
-        "--epochs", "N",
-        concat("With augment: passes over the pictures (default: 1, or ", generated_epochs, " over generated ones)"),
-        epochs_, 1, max_epochs);
-    arguments.integer("--seed", "S", "With augment: decides the order and every random choice (default: 0)", seed_, 0,
-                      INT_MAX);
-    arguments.text("--save", "OUT", "With augment: write the first batch, with its boxes, as one JPEG picture", save_);
+void Workload::declare(CLI::App& app) {
+    app.add_option("FOLDER", folder_,
+                   "After augment: JPEG and PNG files, with boxes in YOLO's text files (default: generated pictures)")
+        ->type_name("");
+    app.add_option("--recipe", recipe_, "With augment: " + recipe_names() + " (default: the first)")->type_name("NAME");
+    app.add_option("--epochs", epochs_,
+                   fmt::format("With augment: passes over the pictures (default: 1, or {} over generated ones)",
+                               generated_epochs))
+        ->type_name("N")
+        ->transform(cli::within(1, max_epochs));
+    app.add_option("--seed", seed_, "With augment: decides the order and every random choice (default: 0)")
+        ->type_name("S")
+        ->transform(cli::within(0, INT_MAX));
+    app.add_option("--save", save_, "With augment: write the first batch, with its boxes, as one JPEG picture")
+        ->type_name("OUT");
 }
 
 bool Workload::chosen(const std::optional<std::string>& file, bool other_options) const {
@@ -152,31 +124,32 @@ cli::Result Workload::run(const Options& chosen, const std::string& device) cons
     }
 
     const double speed = static_cast<double>(tally.images) / seconds;
-    const std::string digest = concat(std::hex, std::setfill('0'), std::setw(16), tally.digest);
+    const std::string digest = fmt::format("{:016x}", tally.digest);
     const auto [width, height] = recipe.options.size;
-    return {.text = concat("Augmentation of ", dataset.size,
-                           folder_ ? " files in " + detail::quote(*folder_) : " generated pictures", '\n',
-                           report_line("recipe", concat(recipe.name, ": batches of ", recipe.batch_size, " x 3 x ",
-                                                        height, " x ", width, ", on ", device)),
-                           report_line("workers", concat(engine.workers())),
-                           report_line("images", concat(tally.images, ", with ", tally.boxes, " boxes")),
-                           tally.corrupt > 0 ? report_line("left out", concat(tally.corrupt, " corrupt")) : "",
-                           report_line("time", concat(cli::fixed(seconds, 2), " s")),
-                           report_line("speed", concat(cli::fixed(speed, 0), " images/s")),
-                           report_line("digest", digest), save_ ? report_line("saved", detail::quote(*save_)) : ""),
-            .json = {{"workload", "augment"},
-                     {"recipe", recipe.name},
-                     {"device", device},
-                     {"workers", engine.workers()},
-                     {"files", dataset.size},
-                     {"classes", cli::Json::array_of(dataset.classes)},
-                     {"images", tally.images},
-                     {"boxes", tally.boxes},
-                     {"corrupt", tally.corrupt},
-                     {"makespan_seconds", seconds},
-                     {"images_per_second", speed},
-                     {"digest", digest},
-                     {"warnings", cli::Json::array_of(dataset.warnings)}}};
+    return {
+        .text = fmt::format("Augmentation of {}{}\n{}{}{}{}{}{}{}{}", dataset.size,
+                            folder_ ? " files in " + detail::quote(*folder_) : " generated pictures",
+                            report_line("recipe", fmt::format("{}: batches of {} x 3 x {} x {}, on {}", recipe.name,
+                                                              recipe.batch_size, height, width, device)),
+                            report_line("workers", std::to_string(engine.workers())),
+                            report_line("images", fmt::format("{}, with {} boxes", tally.images, tally.boxes)),
+                            tally.corrupt > 0 ? report_line("left out", fmt::format("{} corrupt", tally.corrupt)) : "",
+                            report_line("time", fmt::format("{:.2f} s", seconds)),
+                            report_line("speed", fmt::format("{:.0f} images/s", speed)), report_line("digest", digest),
+                            save_ ? report_line("saved", detail::quote(*save_)) : ""),
+        .json = {{"workload", "augment"},
+                 {"recipe", recipe.name},
+                 {"device", device},
+                 {"workers", engine.workers()},
+                 {"files", dataset.size},
+                 {"classes", dataset.classes},
+                 {"images", tally.images},
+                 {"boxes", tally.boxes},
+                 {"corrupt", tally.corrupt},
+                 {"makespan_seconds", seconds},
+                 {"images_per_second", speed},
+                 {"digest", digest},
+                 {"warnings", dataset.warnings}}};
 }
 
 }  // namespace rwflow::augment

@@ -12,7 +12,7 @@ namespace rwflow::augment {
 class Workload {
 public:
     /// Call it after FILE is declared.
-    void declare(cli::Arguments& arguments);
+    void declare(CLI::App& app);
 
     /// Whether FILE names this workload.
     /// @throws std::invalid_argument  if not and one of its options is given, or if so and `other_options` are.

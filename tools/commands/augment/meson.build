@@ -1,2 +1,2 @@
-tool_sources += files('command.cpp', 'contact_sheet.cpp', 'recipes.cpp', 'scenes.cpp')
-tool_dependencies += rwflow_ops_internal
+tool_sources += files('command.cpp', 'recipes.cpp')
+pipeline_sources += files('contact_sheet.cpp', 'scenes.cpp', 'tally.cpp')

@@ -1,5 +1,6 @@
 #include "tools/commands/doctor/checks.hpp"
 
+#include <fmt/format.h>
 #include <strings.h>
 
 #include <algorithm>
@@ -8,15 +9,13 @@
 #include <set>
 
 #include "engine/base/text.hpp"
-#include "tools/cli/concat.hpp"
+#include "engine/base/units.hpp"
 #include "tools/cli/wording.hpp"
 
 namespace rwflow::doctor {
 namespace {
 
-using cli::concat;
 using cli::counted;
-using cli::fixed;
 using cli::ranges;
 using detail::CpuCore;
 using detail::Machine;
@@ -43,8 +42,10 @@ std::string how_to_widen_affinity(const Survey& survey, const std::vector<int>& 
     if (has("SLURM_JOB_ID")) {
         return "Slurm has bound this task. Ask for more with --cpus-per-task, on srun too.";
     }
-    return concat("Start the program without taskset or numactl, or under taskset -c ", ranges(all),
-                  ". The mask is inherited, so also look at the shell, and at CPUAffinity= of a systemd unit.");
+    return fmt::format(
+        "Start the program without taskset or numactl, or under taskset -c {}. The mask is inherited, so also look at "
+        "the shell, and at CPUAffinity= of a systemd unit.",
+        ranges(all));
 }
 
 void check_affinity(const Survey& survey, Findings& findings) {
@@ -57,18 +58,17 @@ void check_affinity(const Survey& survey, Findings& findings) {
     const bool cpuset = machine.warning.empty() && static_cast<std::size_t>(survey.online_cpus) > all.size();
     if (granted < all.size()) {
         findings.push_back({"affinity", Level::warning,
-                            concat("The affinity mask allows ", granted, " of ", all.size(), " CPUs (",
-                                   ranges(machine.granted_cpus), "), so an engine starts ",
-                                   counted(static_cast<std::size_t>(default_workers(machine)), "worker"), '.'),
+                            fmt::format("The affinity mask allows {} of {} CPUs ({}), so an engine starts {}.", granted,
+                                        all.size(), ranges(machine.granted_cpus),
+                                        counted(static_cast<std::size_t>(default_workers(machine)), "worker")),
                             how_to_widen_affinity(survey, all)});
     } else if (!cpuset) {
-        findings.push_back({"affinity", Level::ok, concat("Every CPU is allowed (", ranges(all), ").")});
+        findings.push_back({"affinity", Level::ok, fmt::format("Every CPU is allowed ({}).", ranges(all))});
     }
     if (cpuset) {
         findings.push_back(
             {"affinity", Level::warning,
-             concat("The cgroup's cpuset allows ", all.size(), " of ", survey.online_cpus, " CPUs (", ranges(all),
-                    ")."),
+             fmt::format("The cgroup's cpuset allows {} of {} CPUs ({}).", all.size(), survey.online_cpus, ranges(all)),
              "Widen it: --cpuset-cpus for Docker, AllowedCPUs= for systemd, --cpus-per-task for Slurm."});
     }
 }
@@ -77,13 +77,13 @@ Finding check_quota(const Machine& machine) {
     if (!machine.quota_cpus) {
         return {"quota", Level::ok, "The cgroup sets no CPU quota."};
     }
-    const std::string text = concat("The cgroup's quota is the time of ", *machine.quota_cpus, " CPUs");
+    const std::string text = fmt::format("The cgroup's quota is the time of {:g} CPUs", *machine.quota_cpus);
     if (*machine.quota_cpus >= static_cast<double>(machine.granted_cpus.size())) {
         return {"quota", Level::ok, text + ", which covers every allowed CPU."};
     }
     return {"quota", Level::warning,
-            concat(text, ", of the ", machine.granted_cpus.size(), " allowed, so an engine starts ",
-                   counted(static_cast<std::size_t>(default_workers(machine)), "worker"), '.'),
+            fmt::format("{}, of the {} allowed, so an engine starts {}.", text, machine.granted_cpus.size(),
+                        counted(static_cast<std::size_t>(default_workers(machine)), "worker")),
             "Raise it: --cpus for Docker, resources.limits.cpu for Kubernetes, CPUQuota= for systemd. More workers "
             "would only be throttled."};
 }
@@ -99,7 +99,8 @@ Finding check_smt(const Survey& survey) {
         }
         return {"smt", Level::ok, "Each allowed CPU is a core of its own."};
     }
-    const std::string text = concat("The ", threads, " allowed CPUs are hardware threads of ", counted(cores, "core"));
+    const std::string text =
+        fmt::format("The {} allowed CPUs are hardware threads of {}", threads, counted(cores, "core"));
     if (cores < machine.topology.cores.size()) {
         std::vector<int> apart;
         for (std::size_t core = 0; core < std::min(threads, machine.topology.cores.size()); ++core) {
@@ -110,7 +111,7 @@ Finding check_smt(const Survey& survey) {
                 "Allow one thread of each core first: taskset -c " + ranges(apart) + '.'};
     }
     return {"smt", Level::note, text + ". Two threads of a core do much less than two cores.",
-            concat("For bodies that fill the vector units, as BLAS does, also try RWFLOW_WORKERS=", cores, '.')};
+            fmt::format("For bodies that fill the vector units, as BLAS does, also try RWFLOW_WORKERS={}.", cores)};
 }
 
 Finding check_numa(const Machine& machine) {
@@ -121,11 +122,12 @@ Finding check_numa(const Machine& machine) {
     if (nodes.size() == 1) {
         return {"numa", Level::ok, "The allowed CPUs are on one NUMA node."};
     }
-    return {"numa", Level::note,
-            concat("The allowed CPUs span ", nodes.size(),
-                   " NUMA nodes. A page lies on the node of the thread that first writes it."),
-            "Fill large data inside operations, not on the pushing thread. Or start the program under numactl "
-            "--interleave=all, or one process on each node."};
+    return {
+        "numa", Level::note,
+        fmt::format("The allowed CPUs span {} NUMA nodes. A page lies on the node of the thread that first writes it.",
+                    nodes.size()),
+        "Fill large data inside operations, not on the pushing thread. Or start the program under numactl "
+        "--interleave=all, or one process on each node."};
 }
 
 void check_frequency(const Survey& survey, Findings& findings) {
@@ -144,31 +146,33 @@ void check_blas(const Survey& survey, Findings& findings) {
             continue;
         }
         const bool openblas = library.kind == LibraryKind::openblas;
-        const std::string name = concat(openblas ? "OpenBLAS " : "MKL ", printable(library.version));
+        const std::string name = fmt::format("{} {}", openblas ? "OpenBLAS" : "MKL", printable(library.version));
         const std::string path = quote(library.path);
         if (openblas && library.threading == "serial") {
             findings.push_back({"blas", Level::problem,
-                                concat(name, " at ", path,
-                                       " is a serial build. Unless it was built with USE_LOCKING, it gives wrong "
-                                       "results when two operations call it at once."),
+                                fmt::format("{} at {} is a serial build. Unless it was built with USE_LOCKING, it "
+                                            "gives wrong results when two operations call it at once.",
+                                            name, path),
                                 "Use a threaded build. On Debian, install libopenblas0-pthread, and check "
                                 "LD_LIBRARY_PATH and update-alternatives. Until then, make each operation that calls "
                                 "it take a resource of 1 unit, as rwflow's own operators in effect do."});
             continue;
         }
         if (library.warning.empty()) {
-            findings.push_back({"blas", Level::ok, concat(name, ", ", library.threading, " build, at ", path, '.')});
+            findings.push_back({"blas", Level::ok, fmt::format("{}, {} build, at {}.", name, library.threading, path)});
         } else {
             const std::size_t advice = library.warning.rfind(". ");  // Its last sentence says what to do.
             findings.push_back({"blas", Level::warning, printable(library.warning.substr(0, advice + 1)),
                                 printable(library.warning.substr(advice + 2))});
         }
         if (library.threads_before > 1) {
-            findings.push_back({"blas", Level::note,
-                                concat("Each call of ", name, " would use ", library.threads_before,
-                                       " threads of its own, which compete with the workers."),
-                                concat("If your operations call it, call rwflow::limit_library_threads first, or set ",
-                                       openblas ? "OPENBLAS" : "MKL", "_NUM_THREADS=1. rwflow's own operators do.")});
+            findings.push_back(
+                {"blas", Level::note,
+                 fmt::format("Each call of {} would use {} threads of its own, which compete with the workers.", name,
+                             library.threads_before),
+                 fmt::format("If your operations call it, call rwflow::limit_library_threads first, or set "
+                             "{}_NUM_THREADS=1. rwflow's own operators do.",
+                             openblas ? "OPENBLAS" : "MKL")});
         }
     }
     if (survey.blas_kernels == "Prescott" && survey.has_avx2) {
@@ -196,14 +200,14 @@ void check_environment(const Survey& survey, Findings& findings) {
         }
         const auto add = [&, &variable = name, &text = value](Level level, const std::string& effect,
                                                               const std::string& fix = "Unset it.") {
-            findings.push_back({"environment", level, concat(variable, " is ", quote(text), ": ", effect), fix});
+            findings.push_back({"environment", level, fmt::format("{} is {}: {}", variable, quote(text), effect), fix});
         };
         const auto is = [&text = value](const char* word) { return strcasecmp(text.c_str(), word) == 0; };
         const auto among = [&variable = name](const auto& list) { return std::ranges::count(list, variable) > 0; };
         const long number = std::strtol(value.c_str(), nullptr, 10);
         if (name == "RWFLOW_WORKERS" && number > 0 && number != granted) {
-            add(Level::warning, concat(number < granted ? "fewer" : "more", " workers than the ", granted,
-                                       " that the machine grants."));
+            add(Level::warning, fmt::format("{} workers than the {} that the machine grants.",
+                                            number < granted ? "fewer" : "more", granted));
         } else if (name == "RWFLOW_SCHEDULE" && !is("threaded")) {
             add(Level::warning, "every engine runs its operations on one thread.");
         } else if (name == "RWFLOW_FAULTS" && !is("off")) {
@@ -216,7 +220,7 @@ void check_environment(const Survey& survey, Findings& findings) {
             add(Level::note, "every program that embeds the engine writes that file.", "Unset it when you are done.");
         } else if (among(team_sizes) && number > 1) {
             add(Level::warning,
-                concat("each operation that calls that library starts ", number, " threads beside the workers."),
+                fmt::format("each operation that calls that library starts {} threads beside the workers.", number),
                 "Set it to 1, and let the operations run in parallel.");
         } else if (among(bindings) && !is("false") && !is("none") && !is("disabled")) {
             add(Level::warning,
@@ -243,12 +247,13 @@ void check_gpus(const GpuReport& report, Findings& findings) {
     }
     for (const GpuInfo& gpu : report.gpus) {
         if (gpu.problem.empty()) {
-            findings.push_back({"gpu", Level::ok,
-                                concat("cuda:", gpu.index, " is ", printable(gpu.name), ", sm_", gpu.capability, ", ",
-                                       cli::size_text(static_cast<double>(gpu.memory_bytes)), "; the driver has CUDA ",
-                                       report.driver_version / 1000, '.', report.driver_version % 1000 / 10, '.')});
+            findings.push_back(
+                {"gpu", Level::ok,
+                 fmt::format("cuda:{} is {}, sm_{}, {}; the driver has CUDA {}.{}.", gpu.index, printable(gpu.name),
+                             gpu.capability, detail::size_text(static_cast<double>(gpu.memory_bytes)),
+                             report.driver_version / 1000, report.driver_version % 1000 / 10)});
         } else {
-            add(Level::warning, concat("cuda:", gpu.index, " cannot be used: "), gpu.problem);
+            add(Level::warning, fmt::format("cuda:{} cannot be used: ", gpu.index), gpu.problem);
         }
     }
 }
@@ -273,15 +278,15 @@ Finding check_scaling(const Machine& machine, const Scaling& scaling) {
     const ScalingPoint& most = scaling.points.back();
     std::string text = "Speed-up on independent operations:";
     for (const ScalingPoint& point : scaling.points) {
-        text += concat(point.workers == 1 ? " " : ", ", fixed(point.speedup, 2), " with ",
-                       counted(static_cast<std::size_t>(point.workers), "worker"));
+        text += fmt::format("{}{:.2f} with {}", point.workers == 1 ? " " : ", ", point.speedup,
+                            counted(static_cast<std::size_t>(point.workers), "worker"));
     }
-    text += concat(". An empty operation costs ", cli::duration_text(scaling.operation_seconds), '.');
+    text += fmt::format(". An empty operation costs {}.", detail::duration_text(1e9 * scaling.operation_seconds));
 
     const double quota = machine.quota_cpus.value_or(most.workers);
     if (most.cpu_share < enough * std::min(1.0, quota / most.workers)) {
         return {"scaling", Level::warning,
-                concat(text, " The workers had a CPU for only ", fixed(100 * most.cpu_share, 0), "% of their time."),
+                fmt::format("{} The workers had a CPU for only {:.0f}% of their time.", text, 100 * most.cpu_share),
                 "Something else uses these CPUs. Look with top; in a virtual machine, also at its steal time."};
     }
     // An efficiency core counts as half, and a second hardware thread as nothing.
@@ -291,7 +296,7 @@ Finding check_scaling(const Machine& machine, const Scaling& scaling) {
     }
     expected = std::min(expected, quota);
     if (most.speedup < enough * expected) {
-        return {"scaling", Level::warning, concat(text, " These cores should give about ", fixed(expected, 1), '.'),
+        return {"scaling", Level::warning, fmt::format("{} These cores should give about {:.1f}.", text, expected),
                 "The cores slow down when all are busy. Check the cooling and the power limit; a virtual machine's "
                 "CPUs may be hardware threads of fewer cores."};
     }

@@ -1,18 +1,18 @@
 // `rwflow doctor`: checks the machine, and gives a fix for each finding.
 #include "tools/cli/command.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 
 #include "engine/base/text.hpp"
-#include "tools/cli/concat.hpp"
 #include "tools/cli/wording.hpp"
 #include "tools/commands/doctor/checks.hpp"
 
 namespace rwflow::doctor {
 namespace {
 
-using cli::concat;
 using cli::counted;
 using cli::Json;
 
@@ -23,14 +23,14 @@ const char* name_of(Level level) {
 
 std::string describe(const detail::Machine& machine) {
     const detail::Topology& topology = machine.topology;
-    return concat(topology.cpu_model.empty() ? "This machine" : detail::printable(topology.cpu_model), ": ",
-                  counted(topology.cores.size(), "core"), ", ", counted(all_cpus(topology).size(), "hardware thread"),
-                  ". An engine gets ", counted(static_cast<std::size_t>(default_workers(machine)), "worker"), ".\n\n");
+    return fmt::format("{}: {}, {}. An engine gets {}.\n\n",
+                       topology.cpu_model.empty() ? "This machine" : detail::printable(topology.cpu_model),
+                       counted(topology.cores.size(), "core"), counted(all_cpus(topology).size(), "hardware thread"),
+                       counted(static_cast<std::size_t>(default_workers(machine)), "worker"));
 }
 
 std::string describe(const Finding& finding) {
-    const std::string head =
-        concat("  ", std::left, std::setw(9), name_of(finding.level), std::setw(13), finding.check);
+    const std::string head = fmt::format("  {:<9}{:<13}", name_of(finding.level), finding.check);
     std::string text = cli::wrapped(head, finding.text);
     if (!finding.fix.empty()) {
         text += cli::wrapped(std::string(head.size(), ' ') + "Fix: ", finding.fix);
@@ -39,18 +39,17 @@ std::string describe(const Finding& finding) {
 }
 
 Json to_json(const Scaling& scaling) {
-    Json::Array points;
+    Json points = Json::array();
     for (const ScalingPoint& point : scaling.points) {
-        points.emplace_back(
-            Json::Object{{"workers", point.workers}, {"speedup", point.speedup}, {"cpu_share", point.cpu_share}});
+        points.push_back({{"workers", point.workers}, {"speedup", point.speedup}, {"cpu_share", point.cpu_share}});
     }
-    return Json::Object{{"points", std::move(points)}, {"operation_seconds", scaling.operation_seconds}};
+    return {{"points", std::move(points)}, {"operation_seconds", scaling.operation_seconds}};
 }
 
 class Doctor final : public cli::Command {
-    void declare(cli::Arguments& arguments) override {
-        arguments.flag("--no-scaling", "Leave out the scaling test, which keeps every core busy for a moment",
-                       no_scaling_);
+    void declare(CLI::App& app) override {
+        app.add_flag("--no-scaling", no_scaling_,
+                     "Leave out the scaling test, which keeps every core busy for a moment");
     }
 
     cli::Result run() override {
@@ -65,17 +64,17 @@ class Doctor final : public cli::Command {
         }
 
         cli::Result result{.text = describe(survey.machine)};
-        Json::Array list;
+        Json list = Json::array();
         for (const Finding& finding : findings) {
             result.text += describe(finding);
-            list.emplace_back(Json::Object{{"check", finding.check},
-                                           {"level", name_of(finding.level)},
-                                           {"text", finding.text},
-                                           {"fix", finding.fix.empty() ? Json{} : Json{finding.fix}}});
+            list.push_back({{"check", finding.check},
+                            {"level", name_of(finding.level)},
+                            {"text", finding.text},
+                            {"fix", finding.fix.empty() ? Json() : Json(finding.fix)}});
         }
         const auto problems = static_cast<std::size_t>(std::ranges::count(findings, Level::problem, &Finding::level));
         const auto warnings = static_cast<std::size_t>(std::ranges::count(findings, Level::warning, &Finding::level));
-        result.text += concat('\n', counted(problems, "problem"), ", ", counted(warnings, "warning"), ".\n");
+        result.text += fmt::format("\n{}, {}.\n", counted(problems, "problem"), counted(warnings, "warning"));
         result.json = {{"workers", workers},
                        {"problems", problems},
                        {"warnings", warnings},
@@ -83,7 +82,7 @@ class Doctor final : public cli::Command {
                        {"scaling", std::move(scaling_json)}};
         if (problems > 0) {
             const Finding& first = *std::ranges::find(findings, Level::problem, &Finding::level);
-            result.failure = concat("the check \"", first.check, "\" failed: ", first.text);
+            result.failure = fmt::format("the check \"{}\" failed: {}", first.check, first.text);
         }
         return result;
     }

@@ -1,12 +1,14 @@
 // rwflow explore: the search of engine/determinism, over a program. See docs/reference/determinism.md.
 #include "tools/cli/command.hpp"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <array>
 #include <stdexcept>
 
 #include "engine/base/text.hpp"
-#include "tools/cli/concat.hpp"
 #include "tools/cli/progress.hpp"
 #include "tools/commands/explore/junit.hpp"
 #include "tools/commands/explore/program.hpp"
@@ -44,21 +46,25 @@ std::string for_shell(const std::string& word) {
                    : letter == '\\' && !printable ? "\\\\"
                                                   : std::string{letter};
     }
-    return concat(printable ? "'" : "$'", detail::printable(escaped), '\'');
+    return fmt::format("{}{}'", printable ? "'" : "$'", detail::printable(escaped));
 }
 
 class Explore final : public Command {
 public:
-    void declare(Arguments& arguments) override {
-        arguments.integer("--runs", "N", "How many seeds to try (default: 64)", options_.runs, 1, 1'000'000);
-        arguments.number("--timeout", "SECONDS",
-                         "A longer run counts as hung (default: 60 for the first, then 5 + 10 times its time)",
-                         timeout_seconds_, 0.1, 1e6);
-        arguments.flag("--stderr", "Compare stderr too", compare_stderr_);
-        arguments.text("--junit", "FILE", "Write the result as JUnit XML", junit_path_);
-        arguments.text("--save", "FILE", "Save the schedule that changes the result", save_path_);
-        arguments.after_dashes(words_);
+    void declare(CLI::App& app) override {
+        app.add_option("--runs", options_.runs, "How many seeds to try (default: 64)")
+            ->type_name("N")
+            ->transform(within(1, 1'000'000));
+        app.add_option("--timeout", timeout_seconds_,
+                       "A longer run counts as hung (default: 60 for the first, then 5 + 10 times its time)")
+            ->type_name("SECONDS")
+            ->transform(within<double>(0.1, 1e6));
+        app.add_flag("--stderr", compare_stderr_, "Compare stderr too");
+        app.add_option("--junit", junit_path_, "Write the result as JUnit XML")->type_name("FILE");
+        app.add_option("--save", save_path_, "Save the schedule that changes the result")->type_name("FILE");
     }
+
+    std::vector<std::string>* after_dashes() override { return &words_; }
 
     Result run() override {
         if (words_.empty()) {
@@ -96,11 +102,9 @@ private:
     }
 
     [[nodiscard]] std::string command_line() const {
-        std::string line;
-        for (const std::string& word : words_) {
-            line += concat(line.empty() ? "" : " ", for_shell(word));
-        }
-        return line;
+        std::vector<std::string> quoted;
+        std::ranges::transform(words_, std::back_inserter(quoted), for_shell);
+        return fmt::format("{}", fmt::join(quoted, " "));
     }
     [[nodiscard]] std::string command_for(const std::string& schedule) const {
         return "RWFLOW_SCHEDULE=" + for_shell(schedule) + ' ' + command_line();
@@ -118,23 +122,22 @@ private:
         }
     }
 
-    [[nodiscard]] Json::Object to_json(const Exploration& found, const char* verdict) const {
-        Json::Array names;
-        Json::Array pair;
+    [[nodiscard]] Json to_json(const Exploration& found, const char* verdict) const {
+        Json names = Json::array();
+        Json pair = Json::array();
         for (const Exploration::Party& party : found.pair) {
             names.emplace_back(party.name);
-            pair.emplace_back(
-                Json::Object{{"name", party.name}, {"location", party.location}, {"declared", party.declared}});
+            pair.push_back({{"name", party.name}, {"location", party.location}, {"declared", party.declared}});
         }
         const bool shown = !found.schedule.empty();
         return {{"deterministic", found.deterministic()},
                 {"verdict", verdict},
                 {"runs", found.runs},
-                {"schedule", shown ? Json{found.schedule} : Json{}},
+                {"schedule", shown ? Json(found.schedule) : Json()},
                 {"ops", std::move(names)},
                 {"pair", std::move(pair)},
-                {"command", shown ? Json{command_for(found.schedule)} : Json{}},
-                {"warnings", Json::array_of(found.warnings)},
+                {"command", shown ? Json(command_for(found.schedule)) : Json()},
+                {"warnings", found.warnings},
                 {"report", found.report}};
     }
 

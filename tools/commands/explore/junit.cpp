@@ -1,6 +1,6 @@
 #include "tools/commands/explore/junit.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <pugixml.hpp>
 #include <sstream>

@@ -1,6 +1,7 @@
 #include "tools/commands/explore/program.hpp"
 
 #include <fcntl.h>
+#include <fmt/format.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
@@ -15,7 +16,6 @@
 
 #include "engine/base/scope_exit.hpp"
 #include "engine/base/text.hpp"
-#include "tools/cli/concat.hpp"
 
 namespace rwflow::cli {
 namespace {
@@ -81,9 +81,9 @@ void describe_ending(detail::Trial& trial, int status) {
     trial.failed = status != 0;
     if (WIFSIGNALED(status)) {
         trial.ending = detail::Trial::Ending::crashed;
-        trial.status = concat("crashes (", strsignal(WTERMSIG(status)), ')');
+        trial.status = fmt::format("crashes ({})", strsignal(WTERMSIG(status)));
     } else {
-        trial.status = concat("exits with status ", WEXITSTATUS(status));
+        trial.status = fmt::format("exits with status {}", WEXITSTATUS(status));
     }
 }
 
@@ -132,14 +132,14 @@ pid_t ExploredProgram::start(const std::string& schedule, const Descriptor& outp
 } catch (const CannotExecute& error) {
     const bool searched = error.code().value() == ENOENT && words_[0].find('/') == std::string::npos;
     throw std::invalid_argument{
-        concat(error.what(), searched ? ". For a program in this folder, put ./ before its name." : "")};
+        fmt::format("{}{}", error.what(), searched ? ". For a program in this folder, put ./ before its name." : "")};
 }
 
 // It is not reaped, so that its number still means its group.
 bool ExploredProgram::has_exited(pid_t child) {
     for (char number = 0; ::read(signals_.reader.number(), &number, 1) > 0;) {
         if (number != SIGCHLD && number != SIGPIPE) {
-            throw std::runtime_error{concat("the search was stopped (", strsignal(number), ')')};
+            throw std::runtime_error{fmt::format("the search was stopped ({})", strsignal(number))};
         }
     }
     siginfo_t state{};
@@ -212,7 +212,7 @@ detail::Trial ExploredProgram::run(const detail::SchedulePlan& plan, double time
     describe_ending(trial, status);
     if (hung) {
         trial.ending = detail::Trial::Ending::hung;
-        trial.status = concat("hangs (it was stopped after ", fixed(timeout_seconds, 1), " s; see --timeout)");
+        trial.status = fmt::format("hangs (it was stopped after {:.1f} s; see --timeout)", timeout_seconds);
     }
     if (fs::exists(folder_.path() / "record")) {
         trial.record = detail::read_script_text(folder_.path() / "record");

@@ -1,8 +1,10 @@
 // In rwflow-mpi: the ranks.
+#include <fmt/format.h>
+
 #include <cstdlib>
 #include <thread>
 
-#include "tools/cli/concat.hpp"
+#include "tools/cli/result.hpp"
 #include "tools/commands/ranks/cholesky.hpp"
 #include "tools/commands/ranks/ranks.hpp"
 #include "tools/commands/run/report.hpp"
@@ -47,7 +49,7 @@ public:
 
     [[nodiscard]] std::string own_device(const std::string& name) const override {
         const std::vector<int> gpus = name == "cuda" ? world_->gpus() : std::vector<int>{};
-        return gpus.empty() ? name : cli::concat("cuda:", gpus.front());
+        return gpus.empty() ? name : fmt::format("cuda:{}", gpus.front());
     }
 
     void as_team(Engine& engine, Storage& storage, Device device, const std::function<void(Team&)>& work) override {
@@ -72,11 +74,11 @@ public:
         failed_alone_ = !result.failure.empty() && !have_met_ && size() > 1;
         if (failed_alone_ && rank() != 0) {
             std::this_thread::sleep_for(std::chrono::seconds{5});
-            result.failure = cli::concat("rank ", rank(), ": ", result.failure);
+            result.failure = fmt::format("rank {}: {}", rank(), result.failure);
         }
         if (result.failure.empty() && have_met_) {
-            result.json.emplace_back("ranks", size());
-            result.text += workloads::report_line("ranks", cli::concat(size()));
+            result.json["ranks"] = size();
+            result.text += workloads::report_line("ranks", std::to_string(size()));
         }
         return rank() == 0 || failed_alone_;
     }

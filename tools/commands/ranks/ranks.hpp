@@ -4,11 +4,14 @@
 // rwflow-mpi: the same objects, with joined.cpp in place of handover.cpp.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <stdexcept>
+#include <string>
+#include <vector>
 
-#include "tools/cli/command.hpp"
+#include "tools/cli/fwd.hpp"
 
 namespace rwflow {
 class Device;

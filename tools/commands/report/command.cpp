@@ -1,6 +1,8 @@
 // `rwflow report`: says what limited a traced run.
 #include "tools/cli/command.hpp"
 
+#include <fmt/format.h>
+
 #include <cerrno>
 #include <filesystem>
 #include <fstream>
@@ -8,14 +10,11 @@
 #include <system_error>
 
 #include "engine/base/text.hpp"
-#include "tools/cli/concat.hpp"
 #include "tools/cli/wording.hpp"
 #include "tools/commands/report/output.hpp"
 
 namespace rwflow::report {
 namespace {
-
-using cli::concat;
 
 struct Export {
     const char* option;
@@ -26,22 +25,22 @@ struct Export {
     void check_path() const {
         if (path == "-") {
             throw std::invalid_argument{
-                concat(option, " needs a file, since the report goes to stdout. Give it a name.")};
+                fmt::format("{} needs a file, since the report goes to stdout. Give it a name.", option)};
         }
         // A forgotten file name, as in `--html *.pftrace`, must not cost a trace.
         std::error_code ignored;
         if (path && std::filesystem::is_regular_file(*path, ignored) && is_trace(*path)) {
             throw std::invalid_argument{
-                concat(option, " would overwrite the trace ", detail::quote(*path), ". Give it a file to write.")};
+                fmt::format("{} would overwrite the trace {}. Give it a file to write.", option, detail::quote(*path))};
         }
     }
 
     void refuse_too_many(std::size_t ops) const {
         if (path && ops > max_ops) {
             throw std::invalid_argument{
-                concat(option, " takes up to ", cli::grouped(max_ops), " operations, not ", cli::grouped(ops),
-                       ". Trace a shorter run, or take the start of this one: zcat -f TRACE | head -c ",
-                       max_ops * 40 / 1000, "K | rwflow report - ", option, " FILE")};
+                fmt::format("{} takes up to {} operations, not {}. Trace a shorter run, or take the start of this one: "
+                            "zcat -f TRACE | head -c {}K | rwflow report - {} FILE",
+                            option, cli::grouped(max_ops), cli::grouped(ops), max_ops * 40 / 1000, option)};
         }
     }
 
@@ -58,20 +57,22 @@ struct Export {
         }
         if (!file) {
             const std::string message =
-                concat("cannot write ", detail::quote(*path), ": ", std::generic_category().message(errno));
+                fmt::format("cannot write {}: {}", detail::quote(*path), std::generic_category().message(errno));
             opened ? throw std::runtime_error{message} : throw std::invalid_argument{message};
         }
-        result.text += concat("\nWrote ", detail::quote(*path), ".\n");
+        result.text += fmt::format("\nWrote {}.\n", detail::quote(*path));
     }
 };
 
 class ReportCommand final : public cli::Command {
-    void declare(cli::Arguments& arguments) override {
-        arguments.texts(
-            "TRACE", "A file from RWFLOW_TRACE, gzipped or not; - is stdin. Several, as of ranks, are merged", paths_);
-        arguments.text(page_.option, "FILE", "Also write a page with the timeline, which works offline", page_.path);
-        arguments.text(graph_.option, "FILE", "Also write the graph for Graphviz (up to 2,000 operations)",
-                       graph_.path);
+    void declare(CLI::App& app) override {
+        app.add_option("TRACE", paths_,
+                       "A file from RWFLOW_TRACE, gzipped or not; - is stdin. Several, as of ranks, are merged")
+            ->type_name("");
+        app.add_option(page_.option, page_.path, "Also write a page with the timeline, which works offline")
+            ->type_name("FILE");
+        app.add_option(graph_.option, graph_.path, "Also write the graph for Graphviz (up to 2,000 operations)")
+            ->type_name("FILE");
     }
 
     cli::Result run() override {

@@ -32,7 +32,7 @@ void write_graphviz(const Report& report, std::ostream& out) {
         const Op& op = trace.ops[index];
         const std::string& process = trace.processes[trace.process_of(op)].label;
         out << "  op" << index << " [label=\"" << dot_text(trace.name_of(index)) << "\\n"
-            << time_text(op.cost_ns()) << (process.empty() ? "" : ", " + dot_text(process)) << '"'
+            << duration_text(op.cost_ns()) << (process.empty() ? "" : ", " + dot_text(process)) << '"'
             << (place[index] != none ? marked : "") << (op.status == Status::failed ? ", fillcolor=\"#f6c4c7\"" : "")
             << "];\n";
         for (const Edge& edge : trace.predecessors(index)) {

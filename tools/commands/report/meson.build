@@ -25,12 +25,11 @@ analysis_library = static_library('rwflow_analysis',
   override_options: get_option('b_sanitize') == 'none' ? ['optimization=2'] : [], dependencies: rwflow_cli)
 report_library = static_library('rwflow_report',
   'blocked_bodies.cpp',
-  'command.cpp',
   'graphviz.cpp',
   'moving_data.cpp',
-  'summary.cpp',
   'verdict.cpp',
   configure_file(input: 'page_files.cpp.in', output: 'page_files.cpp', configuration: page_texts),
   override_options: ['optimization=1'], dependencies: rwflow_cli)
 
+tool_sources += files('command.cpp', 'summary.cpp')
 tool_dependencies += declare_dependency(link_whole: [report_library, analysis_library], dependencies: rwflow_workloads)

@@ -1,4 +1,6 @@
 // The verdict for a run that waited for its copies.
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <rwflow/device.hpp>
 
@@ -18,17 +20,16 @@ constexpr double wasteful_loads = 1.5;
 }  // namespace
 
 void explain_moving_data(const Trace& trace, const Analysis& analysis, Verdict& verdict) {
-    using cli::concat;
-    using cli::size_text;
     const PlaceTraffic& place = *std::ranges::max_element(analysis.traffic, {}, &PlaceTraffic::lost_ns);
     const bool on_disk = place.device == 0;
     verdict.subject = place.name();
     verdict.headline = "Limited by moving data to and from " + (on_disk ? "the disk" : place.name());
-    verdict.evidence = concat(on_disk ? "The host" : "That device", " loaded ", size_text(place.loaded_bytes),
-                              " and stored ", size_text(place.stored_bytes), ", which cost ", time_text(place.lost_ns),
-                              " of the run's ", time_text(trace.makespan_ns()), '.');
+    verdict.evidence =
+        fmt::format("{} loaded {} and stored {}, which cost {} of the run's {}.", on_disk ? "The host" : "That device",
+                    size_text(place.loaded_bytes), size_text(place.stored_bytes), duration_text(place.lost_ns),
+                    duration_text(trace.makespan_ns()));
     if (place.least_loaded_bytes) {
-        verdict.evidence += concat(" Belady's rule would load ", size_text(*place.least_loaded_bytes), '.');
+        verdict.evidence += fmt::format(" Belady's rule would load {}.", size_text(*place.least_loaded_bytes));
     }
 
     if (const double best = place.larger.empty() ? 1 : place.larger.back().speedup; best >= least_budget_gain) {
@@ -38,9 +39,9 @@ void explain_moving_data(const Trace& trace, const Analysis& analysis, Verdict& 
         const char* option = on_disk                            ? "budget_bytes"
                              : place.device < detail::first_gpu ? "the device's budget_bytes"
                                                                 : "gpu_budget_bytes";
-        verdict.advice.push_back(concat("Raise ", option, " from ", size_text(place.budget_bytes), " to ",
-                                        size_text(chosen.budget_bytes), ": the run would be ", times(chosen.speedup),
-                                        " as fast."));
+        verdict.advice.push_back(fmt::format("Raise {} from {} to {}: the run would be {} as fast.", option,
+                                             size_text(place.budget_bytes), size_text(chosen.budget_bytes),
+                                             times(chosen.speedup)));
         verdict.advice.emplace_back("Or push the operations that use the same data next to each other.");
     } else if (place.least_loaded_bytes) {
         verdict.evidence += " A larger budget would save little of that.";
@@ -49,9 +50,9 @@ void explain_moving_data(const Trace& trace, const Analysis& analysis, Verdict& 
         verdict.advice.emplace_back("Push further ahead, and wait less often: only pushed work guides the evictions.");
     }
     verdict.advice.push_back(
-        concat("Move fewer bytes: use smaller elements, declare overwrite where the old contents "
-               "do not matter, and drop each buffer after its last use.",
-               on_disk ? " Or use a faster disk." : ""));
+        fmt::format("Move fewer bytes: use smaller elements, declare overwrite where the old contents do not matter, "
+                    "and drop each buffer after its last use.{}",
+                    on_disk ? " Or use a faster disk." : ""));
 }
 
 }  // namespace rwflow::report

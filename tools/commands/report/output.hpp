@@ -4,7 +4,7 @@
 #include <ostream>
 #include <string>
 
-#include "tools/cli/json.hpp"
+#include "tools/cli/fwd.hpp"
 #include "tools/commands/report/verdict.hpp"
 
 namespace rwflow::report {
@@ -16,7 +16,9 @@ struct Report {
 };
 
 std::string to_text(const Report& report);
-cli::Json::Object to_json(const Report& report);
+cli::Json to_json(const Report& report);
+/// The text of the JSON that page.js reads.
+std::string page_json(const Report& report);
 
 /// One page that loads nothing. No text of the user's is in its markup.
 void write_page(const Report& report, std::ostream& out);

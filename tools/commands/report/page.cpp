@@ -12,8 +12,6 @@
 namespace rwflow::report {
 namespace {
 
-using cli::Json;
-
 class Block {
 public:
     void add(std::uint64_t value) {
@@ -58,24 +56,6 @@ public:
 private:
     std::string bytes_;
 };
-
-Json::Object describe(const Report& report) {
-    Json::Array shares;
-    for (const Share& share : report.verdict.shares) {
-        shares.emplace_back(
-            Json::Object{{"limit", key_of(share.limit)}, {"label", share.label}, {"fraction", share.fraction}});
-    }
-    Json::Array tracks;
-    for (const Track& track : report.trace.tracks) {
-        tracks.emplace_back(Json::Object{{"name", track.name},
-                                         {"process", track.process},
-                                         {"label", report.trace.processes[track.process].label},
-                                         {"role", static_cast<int>(track.role)},
-                                         {"index", track.index},
-                                         {"device", track.device}});
-    }
-    return {{"report", to_json(report)}, {"shares", std::move(shares)}, {"tracks", std::move(tracks)}};
-}
 
 void add_names(const Report& report, Block& block) {
     const Trace& trace = report.trace;
@@ -166,7 +146,7 @@ void add_spans_and_samples(const Trace& trace, Block& block) {
 
 void write_page(const Report& report, std::ostream& out) {
     Block block;
-    block.add_text(Json{describe(report)}.dump());
+    block.add_text(page_json(report));
     add_names(report, block);
     add_ops(report, block);
     add_spans_and_samples(report.trace, block);

@@ -1,17 +1,21 @@
 // Pieces of the report's sentences. The names of a `Trace` are printable already.
 #pragma once
 
+#include <fmt/format.h>
+
 #include <string>
 
-#include "tools/cli/concat.hpp"
+#include "engine/base/units.hpp"
 #include "tools/cli/wording.hpp"
 #include "tools/commands/report/trace.hpp"
 
 namespace rwflow::report {
 
-inline std::string time_text(double time_ns) { return cli::duration_text(time_ns * 1e-9); }
-inline std::string percent(double fraction) { return cli::fixed(100 * fraction, 0) + '%'; }
-inline std::string times(double factor) { return cli::fixed(factor, factor < 9.995 ? 2 : 1) + "×"; }
+using detail::duration_text;
+using detail::size_text;
+
+inline std::string percent(double fraction) { return fmt::format("{:.0f}%", 100 * fraction); }
+inline std::string times(double factor) { return fmt::format("{:.{}f}×", factor, factor < 9.995 ? 2 : 1); }
 
 inline std::string abridged(const std::string& text, std::size_t most_bytes = 200) {
     if (text.size() <= most_bytes) {

@@ -1,14 +1,16 @@
 // The report as text and as JSON.
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 
+#include "tools/cli/result.hpp"
 #include "tools/commands/report/output.hpp"
 #include "tools/commands/report/phrases.hpp"
 
 namespace rwflow::report {
 namespace {
 
-using cli::concat;
 using cli::counted;
 using cli::Json;
 
@@ -24,14 +26,7 @@ std::span<const Element> first(const std::vector<Element>& list, std::size_t cou
 double seconds(double time_ns) { return time_ns / 1e9; }
 
 std::string row(const std::string& label, const std::string& value) {
-    return concat("  ", std::left, std::setw(20), label, value, '\n');
-}
-
-/// Columns are counted in characters, since a unit may be "µs".
-std::string right(const std::string& text, std::size_t columns) {
-    const auto length = static_cast<std::size_t>(
-        std::ranges::count_if(text, [](unsigned char byte) { return (byte & 0xc0U) != 0x80; }));
-    return std::string(columns - std::min(columns, length), ' ') + text;
+    return fmt::format("  {:<20}{}\n", label, value);
 }
 
 std::string bar(double fraction) {
@@ -43,8 +38,8 @@ std::string bar(double fraction) {
 
 std::string describe(const Process& process) {
     std::string text = process.threaded ? counted(process.workers, "worker") : "one thread";
-    text += concat(", ", process.granted_cpus, " of ", counted(process.machine_cpus, "CPU"));
-    return process.quota_cpus > 0 ? concat(text, ", a quota of ", process.quota_cpus) : text;
+    text += fmt::format(", {} of {}", process.granted_cpus, counted(process.machine_cpus, "CPU"));
+    return process.quota_cpus > 0 ? fmt::format("{}, a quota of {:g}", text, process.quota_cpus) : text;
 }
 
 struct Totals {
@@ -63,18 +58,17 @@ std::vector<Totals> totals_by_process(const Trace& trace) {
 
 std::string figures(const Report& report) {
     const auto& [trace, analysis, verdict] = report;
-    std::string text =
-        row("operations", concat(cli::grouped(trace.ops.size()), ", with ", counted(trace.edges.size(), "edge")));
-    text += row("makespan", time_text(trace.makespan_ns()));
-    text += row("work", concat(time_text(analysis.work_ns), "; the median operation takes ",
-                               time_text(analysis.median_cost_ns)));
-    text += row("critical path",
-                concat(time_text(analysis.path.cost_ns), ", in ", counted(analysis.path.ops.size(), "operation")));
-    text += row("parallelism", cli::fixed(analysis.parallelism(), 2));
+    std::string text = row(
+        "operations", fmt::format("{}, with {}", cli::grouped(trace.ops.size()), counted(trace.edges.size(), "edge")));
+    text += row("makespan", duration_text(trace.makespan_ns()));
+    text += row("work", fmt::format("{}; the median operation takes {}", duration_text(analysis.work_ns),
+                                    duration_text(analysis.median_cost_ns)));
+    text += row("critical path", fmt::format("{}, in {}", duration_text(analysis.path.cost_ns),
+                                             counted(analysis.path.ops.size(), "operation")));
+    text += row("parallelism", fmt::format("{:.2f}", analysis.parallelism()));
     if (analysis.peak_bytes > 0) {
-        text +=
-            row("peak memory", cli::size_text(analysis.peak_bytes) +
-                                   (analysis.budget_bytes > 0 ? " of " + cli::size_text(analysis.budget_bytes) : ""));
+        text += row("peak memory", size_text(analysis.peak_bytes) +
+                                       (analysis.budget_bytes > 0 ? " of " + size_text(analysis.budget_bytes) : ""));
     }
     if (trace.processes.size() == 1) {
         return text + row("engine", describe(trace.processes.front()));
@@ -83,28 +77,28 @@ std::string figures(const Report& report) {
     const std::vector<Totals> totals = totals_by_process(trace);
     for (std::size_t index = 0; index < totals.size(); ++index) {
         const Process& process = trace.processes[index];
-        text += row(process.label + ' ', concat(counted(totals[index].ops, "operation"), ", busy for ",
-                                                time_text(totals[index].body_ns), "; ", describe(process)));
+        text += row(process.label + ' ', fmt::format("{}, busy for {}; {}", counted(totals[index].ops, "operation"),
+                                                     duration_text(totals[index].body_ns), describe(process)));
     }
     return text;
 }
 
 std::string traffic_text(const Report& report) {
-    using cli::size_text;
     std::string text;
     for (const PlaceTraffic& place : report.analysis.traffic) {
         const std::string& label = report.trace.processes[place.process].label;
-        text += concat("\nData moved to and from ", place.device == 0 ? "the disk" : place.name(),
-                       label.empty() ? "" : ", in " + label, '\n');
+        text += fmt::format("\nData moved to and from {}{}\n", place.device == 0 ? "the disk" : place.name(),
+                            label.empty() ? "" : ", in " + label);
         const std::optional<double> least = place.least_loaded_bytes;
         text += row("loaded",
                     size_text(place.loaded_bytes) + (least ? "; Belady's rule would load " + size_text(*least) : ""));
         text += row("stored", size_text(place.stored_bytes));
-        text +=
-            row("time", concat(time_text(place.moving_ns), ", which lengthened the run by ", time_text(place.lost_ns)));
+        text += row("time", fmt::format("{}, which lengthened the run by {}", duration_text(place.moving_ns),
+                                        duration_text(place.lost_ns)));
         for (const LargerBudget& each : place.larger) {
-            text += row("with " + size_text(each.budget_bytes),
-                        concat(times(each.speedup), " as fast, with ", percent(each.traffic_share), " of the traffic"));
+            text += row(
+                "with " + size_text(each.budget_bytes),
+                fmt::format("{} as fast, with {} of the traffic", times(each.speedup), percent(each.traffic_share)));
         }
     }
     return text;
@@ -113,27 +107,26 @@ std::string traffic_text(const Report& report) {
 /// A damaged trace may have any sum of sizes.
 std::int64_t whole(double bytes) { return static_cast<std::int64_t>(std::min(bytes, 0x1p62)); }
 
-Json::Array traffic_json(const Analysis& analysis) {
-    Json::Array places;
+Json traffic_json(const Analysis& analysis) {
+    Json places = Json::array();
     for (const PlaceTraffic& place : analysis.traffic) {
-        Json::Array larger;
+        Json larger = Json::array();
         for (const LargerBudget& each : place.larger) {
-            larger.emplace_back(Json::Object{{"budget_bytes", whole(each.budget_bytes)},
-                                             {"least_loaded_bytes", whole(each.least_loaded_bytes)},
-                                             {"traffic_share", each.traffic_share},
-                                             {"speedup", each.speedup}});
+            larger.push_back({{"budget_bytes", whole(each.budget_bytes)},
+                              {"least_loaded_bytes", whole(each.least_loaded_bytes)},
+                              {"traffic_share", each.traffic_share},
+                              {"speedup", each.speedup}});
         }
         const std::optional<double> least = place.least_loaded_bytes;
-        places.emplace_back(
-            Json::Object{{"place", place.name()},
-                         {"process", place.process},
-                         {"loaded_bytes", whole(place.loaded_bytes)},
-                         {"stored_bytes", whole(place.stored_bytes)},
-                         {"least_loaded_bytes", least ? Json{whole(*least)} : Json{}},
-                         {"budget_bytes", place.budget_bytes > 0 ? Json{whole(place.budget_bytes)} : Json{}},
-                         {"moving_seconds", seconds(place.moving_ns)},
-                         {"lost_seconds", seconds(place.lost_ns)},
-                         {"larger_budgets", std::move(larger)}});
+        places.push_back({{"place", place.name()},
+                          {"process", place.process},
+                          {"loaded_bytes", whole(place.loaded_bytes)},
+                          {"stored_bytes", whole(place.stored_bytes)},
+                          {"least_loaded_bytes", least ? Json(whole(*least)) : Json()},
+                          {"budget_bytes", place.budget_bytes > 0 ? Json(whole(place.budget_bytes)) : Json()},
+                          {"moving_seconds", seconds(place.moving_ns)},
+                          {"lost_seconds", seconds(place.lost_ns)},
+                          {"larger_budgets", std::move(larger)}});
     }
     return places;
 }
@@ -155,10 +148,10 @@ std::string to_text(const Report& report) {
     }
 
     text += "\nThe run\n" + figures(report);
-    text += concat("\nWhere the time of ", counted(analysis.cores, "core"), " went\n");
+    text += fmt::format("\nWhere the time of {} went\n", counted(analysis.cores, "core"));
     for (const Share& share : verdict.shares) {
         if (share.fraction >= 0.005 || share.limit == Limit::nothing) {
-            text += row(share.label, bar(share.fraction) + right(percent(share.fraction), 6));
+            text += row(share.label, fmt::format("{}{:>6}", bar(share.fraction), percent(share.fraction)));
         }
     }
     text +=
@@ -169,64 +162,62 @@ std::string to_text(const Report& report) {
     text += traffic_text(report);
     text += "\nCostliest operations\n      total      count       mean    on path\n";
     for (const Kind& kind : first(analysis.kinds.list, printed)) {
-        text += concat(right(time_text(kind.cost_ns), 11), right(cli::grouped(kind.ops), 11),
-                       right(time_text(kind.cost_ns / static_cast<double>(kind.ops)), 11),
-                       right(time_text(kind.critical_ns), 11), "  ", named(kind.name, trace.location_of(kind.longest)),
-                       '\n');
+        text += fmt::format("{:>11}{:>11}{:>11}{:>11}  {}\n", duration_text(kind.cost_ns), cli::grouped(kind.ops),
+                            duration_text(kind.cost_ns / static_cast<double>(kind.ops)),
+                            duration_text(kind.critical_ns), named(kind.name, trace.location_of(kind.longest)));
     }
     return text;
 }
 
-Json::Object to_json(const Report& report) {
+Json to_json(const Report& report) {
     const auto& [trace, analysis, verdict] = report;
-    Json::Object shares;
+    Json shares = Json::object();
     for (const Share& share : verdict.shares) {
-        shares.emplace_back(share.limit == Limit::nothing ? "busy" : key_of(share.limit), share.fraction);
+        shares[share.limit == Limit::nothing ? "busy" : key_of(share.limit)] = share.fraction;
     }
-    Json::Array speedups;
+    Json speedups = Json::array();
     for (const Prediction& each : analysis.predictions) {
-        speedups.emplace_back(
-            Json::Object{{"cores", each.cores > 0 ? Json{each.cores} : Json{}}, {"speedup", each.speedup}});
+        speedups.push_back({{"cores", each.cores > 0 ? Json(each.cores) : Json()}, {"speedup", each.speedup}});
     }
-    Json::Array costliest;
+    Json costliest = Json::array();
     for (const Kind& kind : first(analysis.kinds.list, listed)) {
-        costliest.emplace_back(Json::Object{{"name", kind.name},
-                                            {"location", trace.location_of(kind.longest)},
-                                            {"ops", kind.ops},
-                                            {"seconds", seconds(kind.cost_ns)},
-                                            {"longest_seconds", seconds(trace.ops[kind.longest].cost_ns())},
-                                            {"critical_seconds", seconds(kind.critical_ns)}});
+        costliest.push_back({{"name", kind.name},
+                             {"location", trace.location_of(kind.longest)},
+                             {"ops", kind.ops},
+                             {"seconds", seconds(kind.cost_ns)},
+                             {"longest_seconds", seconds(trace.ops[kind.longest].cost_ns())},
+                             {"critical_seconds", seconds(kind.critical_ns)}});
     }
-    Json::Array path;
+    Json path = Json::array();
     for (const Index op : first(analysis.path.ops, listed_path_ops)) {
-        path.emplace_back(Json::Object{{"name", trace.name_of(op)}, {"seconds", seconds(trace.ops[op].cost_ns())}});
+        path.push_back({{"name", trace.name_of(op)}, {"seconds", seconds(trace.ops[op].cost_ns())}});
     }
-    Json::Array variables;
+    Json variables = Json::array();
     for (const PathVariable& each : first(analysis.path.variables, listed)) {
-        variables.emplace_back(Json::Object{
-            {"name", trace.variables[each.variable]}, {"edges", each.edges}, {"seconds", seconds(each.cost_ns)}});
+        variables.push_back(
+            {{"name", trace.variables[each.variable]}, {"edges", each.edges}, {"seconds", seconds(each.cost_ns)}});
     }
-    Json::Array processes;
+    Json processes = Json::array();
     const std::vector<Totals> totals = totals_by_process(trace);
     for (std::size_t index = 0; index < totals.size(); ++index) {
         const Process& process = trace.processes[index];
-        processes.emplace_back(Json::Object{{"file", process.path},
-                                            {"program", process.program},
-                                            {"rank", process.rank >= 0 ? Json{process.rank} : Json{}},
-                                            {"workers", process.workers},
-                                            {"granted_cpus", process.granted_cpus},
-                                            {"machine_cpus", process.machine_cpus},
-                                            {"quota_cpus", process.quota_cpus > 0 ? Json{process.quota_cpus} : Json{}},
-                                            {"ops", totals[index].ops},
-                                            {"busy_seconds", seconds(totals[index].body_ns)}});
+        processes.push_back({{"file", process.path},
+                             {"program", process.program},
+                             {"rank", process.rank >= 0 ? Json(process.rank) : Json()},
+                             {"workers", process.workers},
+                             {"granted_cpus", process.granted_cpus},
+                             {"machine_cpus", process.machine_cpus},
+                             {"quota_cpus", process.quota_cpus > 0 ? Json(process.quota_cpus) : Json()},
+                             {"ops", totals[index].ops},
+                             {"busy_seconds", seconds(totals[index].body_ns)}});
     }
     const auto with = [&ops = trace.ops](Status status) { return std::ranges::count(ops, status, &Op::status); };
     return {{"verdict", key_of(verdict.limit)},
-            {"subject", verdict.subject.empty() ? Json{} : Json{verdict.subject}},
+            {"subject", verdict.subject.empty() ? Json() : Json(verdict.subject)},
             {"headline", verdict.headline},
             {"evidence", verdict.evidence},
-            {"advice", Json::array_of(verdict.advice)},
-            {"warnings", Json::array_of(verdict.warnings)},
+            {"advice", verdict.advice},
+            {"warnings", verdict.warnings},
             {"complete", trace.complete},
             {"ops", trace.ops.size()},
             {"edges", trace.edges.size()},
@@ -242,7 +233,7 @@ Json::Object to_json(const Report& report) {
             {"critical_path_ops", analysis.path.ops.size()},
             {"parallelism", analysis.parallelism()},
             {"peak_bytes", whole(analysis.peak_bytes)},
-            {"budget_bytes", analysis.budget_bytes > 0 ? Json{whole(analysis.budget_bytes)} : Json{}},
+            {"budget_bytes", analysis.budget_bytes > 0 ? Json(whole(analysis.budget_bytes)) : Json()},
             {"shares", std::move(shares)},
             {"speedups", std::move(speedups)},
             {"traffic", traffic_json(analysis)},
@@ -250,6 +241,23 @@ Json::Object to_json(const Report& report) {
             {"critical_variables", std::move(variables)},
             {"critical_path", std::move(path)},
             {"processes", std::move(processes)}};
+}
+
+std::string page_json(const Report& report) {
+    Json shares = Json::array();
+    for (const Share& share : report.verdict.shares) {
+        shares.push_back({{"limit", key_of(share.limit)}, {"label", share.label}, {"fraction", share.fraction}});
+    }
+    Json tracks = Json::array();
+    for (const Track& track : report.trace.tracks) {
+        tracks.push_back({{"name", track.name},
+                          {"process", track.process},
+                          {"label", report.trace.processes[track.process].label},
+                          {"role", static_cast<int>(track.role)},
+                          {"index", track.index},
+                          {"device", track.device}});
+    }
+    return cli::dump({{"report", to_json(report)}, {"shares", std::move(shares)}, {"tracks", std::move(tracks)}});
 }
 
 }  // namespace rwflow::report

@@ -1,20 +1,19 @@
 #include "tools/commands/report/verdict.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 #include <functional>
 #include <map>
 
-#include "tools/cli/concat.hpp"
 #include "tools/cli/wording.hpp"
 #include "tools/commands/report/phrases.hpp"
 
 namespace rwflow::report {
 namespace {
 
-using cli::concat;
 using cli::counted;
-using cli::fixed;
 
 /// A limit is one if the run would be this much faster without it.
 constexpr double least_gain = 1.25;
@@ -83,7 +82,7 @@ private:
         return trace_.makespan_ns() > 0 ? time_ns / trace_.makespan_ns() : 0;
     }
     [[nodiscard]] std::string idle(double time_ns) const {
-        return concat(percent(share(time_ns)), " of the time of ", counted(analysis_.cores, "core"));
+        return fmt::format("{} of the time of {}", percent(share(time_ns)), counted(analysis_.cores, "core"));
     }
 
     /// From the CPUs of the machine that the engine did not get.
@@ -157,27 +156,31 @@ private:
     void advise_on_variable() {
         const auto [variable, count] = main_variable();
         const std::string name = in_quotes(verdict_.subject);
-        verdict_.headline += count == 1 ? ", through " + name : concat(", through ", count, " variables named ", name);
-        verdict_.evidence += concat(' ', name, " links ",
-                                    percent(variable.cost_ns / std::max(1.0, analysis_.path.cost_ns)), " of the path.");
+        verdict_.headline +=
+            count == 1 ? ", through " + name : fmt::format(", through {} variables named {}", count, name);
+        verdict_.evidence += fmt::format(" {} links {} of the path.", name,
+                                         percent(variable.cost_ns / std::max(1.0, analysis_.path.cost_ns)));
         const auto mode =
             static_cast<Mode>(std::ranges::max_element(variable.by_mode_ns) - variable.by_mode_ns.begin());
         const bool handed_on = mode == Mode::write && variable.edges < 2 * count;  // Not written again and again.
         switch (handed_on ? Mode::read : mode) {
             case Mode::write:
-                advise("These operations write ", name,
-                       " in turn. Declare read where one only reads it; else split it, so that each writes a part.");
+                advise(
+                    "These operations write {} in turn. Declare read where one only reads it; else split it, so that "
+                    "each writes a part.",
+                    name);
                 break;
             case Mode::overwrite:
-                advise("These operations wait only because they reuse ", name,
-                       ", and no data flows. Give each a buffer of its own.");
+                advise(
+                    "These operations wait only because they reuse {}, and no data flows. Give each a buffer of its "
+                    "own.",
+                    name);
                 break;
             case Mode::commute:
-                advise("The commutes of ", name,
-                       " run one at a time. Gather into several variables, and combine those.");
+                advise("The commutes of {} run one at a time. Gather into several variables, and combine those.", name);
                 break;
             case Mode::read:
-                advise("Data flows through ", name, ". Produce it in parts, so that readers can start on the first.");
+                advise("Data flows through {}. Produce it in parts, so that readers can start on the first.", name);
                 break;
         }
     }
@@ -185,10 +188,11 @@ private:
     void explain_critical_path() {
         const CriticalPath& path = analysis_.path;
         verdict_.headline = "Limited by the critical path";
-        verdict_.evidence = concat(
-            path.ops.size() == 1 ? "One operation" : "A chain of " + counted(path.ops.size(), "operation"), " takes ",
-            time_text(path.cost_ns), " of the run's ", time_text(trace_.makespan_ns()), ". The parallelism is ",
-            fixed(analysis_.parallelism(), 2), ", on ", counted(analysis_.cores, "core"), '.');
+        verdict_.evidence =
+            fmt::format("{} takes {} of the run's {}. The parallelism is {:.2f}, on {}.",
+                        path.ops.size() == 1 ? "One operation" : "A chain of " + counted(path.ops.size(), "operation"),
+                        duration_text(path.cost_ns), duration_text(trace_.makespan_ns()), analysis_.parallelism(),
+                        counted(analysis_.cores, "core"));
         if (!path.variables.empty()) {
             advise_on_variable();
         }
@@ -196,8 +200,8 @@ private:
         const Op& longest = trace_.ops[kind.longest];
         const bool computes = longest.on_core && 2 * longest.body_ns > longest.cost_ns() && !longest.has_loop() &&
                               process_.asleep_share <= 0.5;
-        advise("Speed up or split ", kind_text(kind), ": it is ",
-               percent(kind.critical_ns / std::max(1.0, path.cost_ns)), " of the path.",
+        advise("Speed up or split {}: it is {} of the path.{}", kind_text(kind),
+               percent(kind.critical_ns / std::max(1.0, path.cost_ns)),
                computes ? " A parallel_for inside it can use the idle workers." : "");
         if (2 * longest.cost_ns() > path.cost_ns) {  // Then the edges matter less.
             std::ranges::reverse(verdict_.advice);
@@ -217,23 +221,23 @@ private:
         const double own_ns = losses_[Cause::pushing];
         if (losses_[Cause::guard] > std::max({own_ns, losses_[Cause::waiting], losses_[Cause::throttled]})) {
             verdict_.headline += ", which holds a host guard";
-            verdict_.evidence = concat("Writers started late after ", op_text(trace_, losses_.guard), ", which cost ",
-                                       idle(losses_[Cause::guard]), '.');
+            verdict_.evidence = fmt::format("Writers started late after {}, which cost {}.",
+                                            op_text(trace_, losses_.guard), idle(losses_[Cause::guard]));
             advise("Copy what you need from the guard, and let it go out of scope before the slow work.");
             advise("Or do that work in an operation that reads a copy of the buffer.");
         } else if (losses_[Cause::throttled] > std::max(own_ns, losses_[Cause::waiting])) {
             verdict_.headline += ", which back-pressure holds up";
-            verdict_.evidence = concat(
-                "Work that could have run was not pushed yet, since the thread was too far ahead. "
-                "That cost ",
-                idle(losses_[Cause::throttled]), '.');
-            advise("Raise Options::max_pending_ops from ", cli::grouped(process_.max_pending_ops),
-                   ", or max_pending_bytes.");
+            verdict_.evidence = fmt::format(
+                "Work that could have run was not pushed yet, since the thread was too far ahead. That cost {}.",
+                idle(losses_[Cause::throttled]));
+            advise("Raise Options::max_pending_ops from {}, or max_pending_bytes.",
+                   cli::grouped(process_.max_pending_ops));
             advise("Or push independent chains in turns, not one after another.");
         } else if (losses_[Cause::waiting] > own_ns) {
             explain_waits();
         } else {
-            verdict_.evidence = concat("Workers had nothing to do until the next push, which cost ", idle(own_ns), '.');
+            verdict_.evidence =
+                fmt::format("Workers had nothing to do until the next push, which cost {}.", idle(own_ns));
             explain_gaps();
             advise("Move the work between pushes into operations. File reads go on Lane::blocking.");
             advise("Or push from several threads, or from inside operations.");
@@ -250,15 +254,16 @@ private:
         const Pusher& latest = *std::ranges::max_element(analysis_.pushers, {}, delay_of);
         const Pusher& busiest = *std::ranges::max_element(analysis_.pushers, {}, &Pusher::own_ns);
         if (delay_of(latest) > busiest.own_ns) {
-            verdict_.evidence += concat(" A thread made its first push ", time_text(delay_of(latest)),
-                                        " into the run, with ", op_text(trace_, latest.ops.front()), '.');
+            verdict_.evidence += fmt::format(" A thread made its first push {} into the run, with {}.",
+                                             duration_text(delay_of(latest)), op_text(trace_, latest.ops.front()));
             return;
         }
         const auto longest = std::ranges::max_element(busiest.gaps_ns);
         const Index op = busiest.ops[static_cast<std::size_t>(longest - busiest.gaps_ns.begin())];
         verdict_.evidence +=
-            concat(" The thread spent ", time_text(busiest.own_ns), " of the run's ", time_text(trace_.makespan_ns()),
-                   " between pushes. Its longest gap was ", time_text(*longest), ", before ", op_text(trace_, op), '.');
+            fmt::format(" The thread spent {} of the run's {} between pushes. Its longest gap was {}, before {}.",
+                        duration_text(busiest.own_ns), duration_text(trace_.makespan_ns()), duration_text(*longest),
+                        op_text(trace_, op));
     }
 
     void explain_waits() {
@@ -274,14 +279,13 @@ private:
             }
         }
         verdict_.headline += ", which waits too early";
-        verdict_.evidence =
-            concat("It stopped in ", counted(waits, "wait"),
-                   " before it had pushed work that could have run. That cost ", idle(losses_[Cause::waiting]), '.');
+        verdict_.evidence = fmt::format("It stopped in {} before it had pushed work that could have run. That cost {}.",
+                                        counted(waits, "wait"), idle(losses_[Cause::waiting]));
         const auto longest =
             std::ranges::max_element(by_variable_ns, {}, [](const auto& entry) { return entry.second; });
         if (longest != by_variable_ns.end() && longest->first != none) {
             verdict_.subject = trace_.variables[longest->first];
-            advise("Push the next work before you wait for ", in_quotes(verdict_.subject), ", or use on_ready.");
+            advise("Push the next work before you wait for {}, or use on_ready.", in_quotes(verdict_.subject));
         } else {
             advise("Remove wait_all between steps, since the variables already order them. Or push one step ahead.");
         }
@@ -293,13 +297,14 @@ private:
             return std::pair{each.cost_ns <= 10 * analysis_.median_cost_ns * static_cast<double>(each.ops), each.ops};
         });
         verdict_.headline = "Limited by operations that are too small";
-        verdict_.evidence = concat("The median operation takes ", time_text(analysis_.median_cost_ns),
-                                   ". Pushing them and handing them to workers cost ", idle(losses_[Cause::overhead]),
-                                   ": ", time_text(each_ns), " for each, tracing included.");
+        verdict_.evidence = fmt::format(
+            "The median operation takes {}. Pushing them and handing them to workers cost {}: {} for each, tracing "
+            "included.",
+            duration_text(analysis_.median_cost_ns), idle(losses_[Cause::overhead]), duration_text(each_ns));
         const double aim_ns =
             std::pow(10.0, std::ceil(std::log10(10 * std::max({each_ns, analysis_.median_cost_ns, 1.0}))));
-        advise("Merge operations until each takes about ", time_text(aim_ns), ". The most frequent small one is ",
-               kind_text(kind), ", with ", cli::grouped(kind.ops), '.');
+        advise("Merge operations until each takes about {}. The most frequent small one is {}, with {}.",
+               duration_text(aim_ns), kind_text(kind), cli::grouped(kind.ops));
         advise("For a loop over elements, push one operation with a parallel_for inside.");
     }
 
@@ -308,24 +313,25 @@ private:
         const double worst_ns = worst != losses_.resources_ns.end() ? *worst : 0;
         if (losses_.gpu_ns > std::max(worst_ns, losses_.lane_ns)) {
             verdict_.headline = "Limited by the GPU";
-            verdict_.evidence = concat("Operations that were ready queued on the GPU, for ", idle(losses_.gpu_ns), '.');
-            advise("Speed up ", kind_text(analysis_.kinds.list.front()), ", or move work to the CPU or another GPU.");
+            verdict_.evidence =
+                fmt::format("Operations that were ready queued on the GPU, for {}.", idle(losses_.gpu_ns));
+            advise("Speed up {}, or move work to the CPU or another GPU.", kind_text(analysis_.kinds.list.front()));
         } else if (losses_.lane_ns >= worst_ns) {
             verdict_.headline = "Limited by the threads of the blocking lane";
             verdict_.evidence =
-                concat("Operations that were ready queued for them, which cost ", idle(losses_.lane_ns), '.');
-            advise("Raise Options::blocking_threads from ", process_.blocking_threads,
-                   ", or use push_async for calls that need no thread.");
+                fmt::format("Operations that were ready queued for them, which cost {}.", idle(losses_.lane_ns));
+            advise("Raise Options::blocking_threads from {}, or use push_async for calls that need no thread.",
+                   process_.blocking_threads);
         } else {
             const auto index = static_cast<Index>(worst - losses_.resources_ns.begin());
             const CountedResource& resource = trace_.resources[index];
             verdict_.subject = resource.name;
             verdict_.headline = "Limited by the counted resource " + in_quotes(resource.name);
-            verdict_.evidence = concat("It has ", counted(resource.units, "unit"), ", in use for ",
-                                       percent(share(find_resource_use_ns(trace_)[index])), " of the run. ",
-                                       counted(std::ranges::count(trace_.ops, index, &Op::held_resource), "operation"),
-                                       " waited for it while ready, which cost ", idle(worst_ns), '.');
-            advise("Give ", in_quotes(resource.name), " more units, if what it guards can bear them.");
+            verdict_.evidence = fmt::format(
+                "It has {}, in use for {} of the run. {} waited for it while ready, which cost {}.",
+                counted(resource.units, "unit"), percent(share(find_resource_use_ns(trace_)[index])),
+                counted(std::ranges::count(trace_.ops, index, &Op::held_resource), "operation"), idle(worst_ns));
+            advise("Give {} more units, if what it guards can bear them.", in_quotes(resource.name));
             advise("Or split its operations, so that only the part that needs it holds it.");
         }
     }
@@ -333,11 +339,12 @@ private:
     void explain_budget() {
         const auto held = [](const Op& op) { return op.hold == Hold::memory || op.memory_wait_ns > 0; };
         verdict_.headline = "Limited by the byte budget";
-        verdict_.evidence = concat(counted(std::ranges::count_if(trace_.ops, held), "operation"),
-                                   " waited for memory, which cost ", idle(losses_[Cause::budget]), '.');
+        verdict_.evidence =
+            fmt::format("{} waited for memory, which cost {}.",
+                        counted(std::ranges::count_if(trace_.ops, held), "operation"), idle(losses_[Cause::budget]));
         if (analysis_.budget_bytes > 0) {
-            verdict_.evidence += concat(" The budget is ", cli::size_text(analysis_.budget_bytes),
-                                        ", and the peak was ", cli::size_text(analysis_.peak_bytes), '.');
+            verdict_.evidence += fmt::format(" The budget is {}, and the peak was {}.",
+                                             size_text(analysis_.budget_bytes), size_text(analysis_.peak_bytes));
         }
         advise("Raise budget_bytes.");
         advise("Or drop each buffer as soon as its last use is pushed, and make the large ones smaller.");
@@ -348,32 +355,33 @@ private:
         const int allowed = process.cpus();
         verdict_.headline = "Limited by too few granted cores";
         verdict_.evidence =
-            concat("The parallelism is ", fixed(analysis_.parallelism(), 2), ", and the run had ",
-                   counted(analysis_.cores, "core"), ", busy for ", percent(share(losses_.busy_ns)), " of it.");
+            fmt::format("The parallelism is {:.2f}, and the run had {}, busy for {} of it.", analysis_.parallelism(),
+                        counted(analysis_.cores, "core"), percent(share(losses_.busy_ns)));
         if (!process.threaded) {
             verdict_.evidence += " Its executor runs every operation on one thread.";
             advise("Unset RWFLOW_SCHEDULE, or set Options::schedule to threaded.");
         } else if (process.workers < allowed) {
             verdict_.evidence +=
-                concat(" The engine had ", counted(process.workers, "worker"), " on ", allowed, " CPUs.");
+                fmt::format(" The engine had {} on {} CPUs.", counted(process.workers, "worker"), allowed);
             advise("Leave Options::workers at 0, and unset RWFLOW_WORKERS.");
         }
         if (crowding() >= least_gain) {
-            verdict_.evidence += concat(' ', process.workers, " workers took turns on ", counted(allowed, "CPU"), '.');
+            verdict_.evidence += fmt::format(" {} workers took turns on {}.", process.workers, counted(allowed, "CPU"));
             advise("Get more CPUs: more workers than CPUs do not help.");
         }
         if (process.granted_cpus < process.machine_cpus) {
-            verdict_.evidence += concat(" The affinity mask allowed ", process.granted_cpus, " of the machine's ",
-                                        process.machine_cpus, " CPUs.");
-            advise(process.rank >= 0 ? "Give mpirun --bind-to none, or --map-by slot:PE=N for N cores a rank."
-                                     : "Widen the mask: look for taskset, numactl, a cpuset or OMP_PROC_BIND.");
+            verdict_.evidence += fmt::format(" The affinity mask allowed {} of the machine's {} CPUs.",
+                                             process.granted_cpus, process.machine_cpus);
+            advise("{}", process.rank >= 0 ? "Give mpirun --bind-to none, or --map-by slot:PE=N for N cores a rank."
+                                           : "Widen the mask: look for taskset, numactl, a cpuset or OMP_PROC_BIND.");
         }
         if (allowed < process.granted_cpus) {
-            verdict_.evidence += concat(" The cgroup's quota is the time of ", process.quota_cpus, " CPUs.");
+            verdict_.evidence += fmt::format(" The cgroup's quota is the time of {:g} CPUs.", process.quota_cpus);
             advise("Raise the quota: --cpus for Docker, resources.limits.cpu for Kubernetes.");
         }
         if (const double lost = preempted(); lost > 0.1) {
-            verdict_.evidence += concat(" Threads that had work waited for a CPU for ", percent(lost), " of the time.");
+            verdict_.evidence +=
+                fmt::format(" Threads that had work waited for a CPU for {} of the time.", percent(lost));
             advise("Stop whatever else uses these CPUs, such as the threads of BLAS or OpenMP.");
         }
         if (process.has_interpreter) {
@@ -386,22 +394,23 @@ private:
         verdict_.headline = "Limited by nothing";
         if (trace_.ops.empty()) {
             verdict_.evidence = "The trace has no operations.";
-            advise(trace_.complete
-                       ? "If the program has several engines, look for the trace of another."
-                       : "A trace lacks the last 20 ms before a crash. Pause the program before that point.");
+            advise("{}", trace_.complete
+                             ? "If the program has several engines, look for the trace of another."
+                             : "A trace lacks the last 20 ms before a crash. Pause the program before that point.");
             return;
         }
-        verdict_.evidence = concat("Operations ran for ", idle(losses_.busy_ns), ". The parallelism is ",
-                                   fixed(analysis_.parallelism(), 2), '.');
+        verdict_.evidence = fmt::format("Operations ran for {}. The parallelism is {:.2f}.", idle(losses_.busy_ns),
+                                        analysis_.parallelism());
         if (share(losses_.lane_busy_ns) > 1 - 1 / least_gain) {
-            verdict_.evidence += concat(" Bodies on the blocking lane used ", idle(losses_.lane_busy_ns),
-                                        ", as reading and writing files does where the disk keeps up.");
+            verdict_.evidence += fmt::format(
+                " Bodies on the blocking lane used {}, as reading and writing files does where the disk keeps up.",
+                idle(losses_.lane_busy_ns));
         }
         const Kind& kind = analysis_.kinds.list.front();
-        advise("Speed up ", kind_text(kind), ": it is ", percent(kind.cost_ns / std::max(1.0, analysis_.work_ns)),
-               " of the work.");
+        advise("Speed up {}: it is {} of the work.", kind_text(kind),
+               percent(kind.cost_ns / std::max(1.0, analysis_.work_ns)));
         if (const Prediction& more = analysis_.predictions.at(1); more.speedup >= least_gain) {
-            advise("Or use a larger machine: ", more.cores, " cores would be ", times(more.speedup), " as fast.");
+            advise("Or use a larger machine: {} cores would be {} as fast.", more.cores, times(more.speedup));
         }
     }
 
@@ -414,25 +423,27 @@ private:
         const auto with = [&](Status status) { return std::ranges::count(trace_.ops, status, &Op::status); };
         if (const auto failed = std::ranges::find(trace_.ops, Status::failed, &Op::status);
             failed != trace_.ops.end()) {
-            warnings.push_back(concat(counted(with(Status::failed), "operation"), " failed, which skipped ",
-                                      with(Status::skipped), " more. The first was ",
-                                      op_text(trace_, static_cast<Index>(failed - trace_.ops.begin())), ": ",
-                                      abridged(trace_.texts[failed->error])));
+            warnings.push_back(fmt::format("{} failed, which skipped {} more. The first was {}: {}",
+                                           counted(with(Status::failed), "operation"), with(Status::skipped),
+                                           op_text(trace_, static_cast<Index>(failed - trace_.ops.begin())),
+                                           abridged(trace_.texts[failed->error])));
         }
         if (const auto open = std::ranges::find(trace_.ops, Status::unfinished, &Op::status);
             open != trace_.ops.end()) {
-            warnings.push_back(concat(counted(with(Status::unfinished), "operation"),
-                                      " had not ended when the trace stopped. The oldest was ",
-                                      op_text(trace_, static_cast<Index>(open - trace_.ops.begin())), '.'));
+            warnings.push_back(fmt::format("{} had not ended when the trace stopped. The oldest was {}.",
+                                           counted(with(Status::unfinished), "operation"),
+                                           op_text(trace_, static_cast<Index>(open - trace_.ops.begin()))));
         }
         if (verdict_.limit != Limit::cores && preempted() > 0.1) {
-            warnings.push_back(concat("Threads that had work waited for a CPU for ", percent(preempted()),
-                                      " of the time, which stretches these figures."));
+            warnings.push_back(
+                fmt::format("Threads that had work waited for a CPU for {} of the time, which stretches these figures.",
+                            percent(preempted())));
         }
         const double stalled_ns = std::ranges::max_element(trace_.processes, {}, &Process::stalled_ns)->stalled_ns;
         if (share(stalled_ns) > 0.05) {
-            warnings.push_back(concat("Threads waited ", time_text(stalled_ns),
-                                      " for the trace to be written, which stretches these figures."));
+            warnings.push_back(
+                fmt::format("Threads waited {} for the trace to be written, which stretches these figures.",
+                            duration_text(stalled_ns)));
         }
     }
 
@@ -440,9 +451,9 @@ private:
         return named(kind.name, trace_.location_of(kind.longest));
     }
 
-    template <class... Parts>
-    void advise(const Parts&... parts) {
-        verdict_.advice.push_back(concat(parts...));
+    template <class... Values>
+    void advise(fmt::format_string<Values...> advice, Values&&... values) {
+        verdict_.advice.push_back(fmt::format(advice, std::forward<Values>(values)...));
     }
 
     const Trace& trace_;

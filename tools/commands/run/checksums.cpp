@@ -1,7 +1,8 @@
 #include "tools/commands/run/checksums.hpp"
 
+#include <fmt/format.h>
+
 #include "engine/base/text.hpp"
-#include "tools/cli/concat.hpp"
 #include "tools/commands/run/checksum.hpp"
 #include "tools/commands/run/stamps.hpp"
 
@@ -80,13 +81,13 @@ std::string Checksums::difference_from_serial() const {
         serial.begin(op);
         serial.end(op);
         if (serial.of_ops_[op] != of_ops_[op]) {
-            return cli::concat("operation ", detail::quote(plan_.ops[op].name), " read other data");
+            return fmt::format("operation {} read other data", detail::quote(plan_.ops[op].name));
         }
     }
     // Buffers are gone by now. Each of their writers but the first is also a reader, so no order escapes.
     for (Index variable = 0; plan_.sizes_bytes.empty() && variable < plan_.variables.size(); ++variable) {
         if (serial.of_variables_[variable] != of_variables_[variable]) {
-            return cli::concat(detail::quote(plan_.variables[variable]), " ended with other data");
+            return fmt::format("{} ended with other data", detail::quote(plan_.variables[variable]));
         }
     }
     return {};

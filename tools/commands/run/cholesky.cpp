@@ -10,7 +10,6 @@
 #include <new>
 #include <stdexcept>
 
-#include "tools/cli/concat.hpp"
 #include "tools/commands/run/checksum.hpp"
 
 // OpenBLAS has its own version of this LAPACK routine, but no C header declares it.
@@ -24,7 +23,8 @@ extern "C" [[gnu::weak]] int blas_thread_shutdown_();
 namespace rwflow::workloads {
 namespace {
 
-using cli::concat;
+// Without fmt, which the benchmark's drivers do not link.
+std::string place_text(int row, int column) { return '(' + std::to_string(row) + ", " + std::to_string(column) + ')'; }
 
 Index tile_number(int row, int column) noexcept { return static_cast<Index>(row * (row + 1) / 2 + column); }
 
@@ -130,14 +130,14 @@ Workflow Cholesky::workflow() const {
     Workflow workflow;
     for (int row = 0; row < tiles_per_side_; ++row) {
         for (int column = 0; column <= row; ++column) {
-            workflow.files.push_back(concat("tile (", row, ", ", column, ")"));
+            workflow.files.push_back("tile " + place_text(row, column));
         }
     }
     for (const auto [row, column, k] : steps_) {
         const bool diagonal = row == column;
         const char* kernel = column == k ? (diagonal ? "potrf" : "trsm") : (diagonal ? "syrk" : "gemm");
         const double flop_per_product = column == k ? (diagonal ? 1.0 / 3 : 1) : (diagonal ? 1 : 2);
-        workflow.tasks.push_back({.id = concat(kernel, " (", row, ", ", column, ") step ", k),
+        workflow.tasks.push_back({.id = kernel + (' ' + place_text(row, column)) + " step " + std::to_string(k),
                                   .seconds = flop_per_product * extent(row) * extent(column) * extent(k) / flop(),
                                   .inputs = {tile_number(row, column), tile_number(row, k), tile_number(column, k)},
                                   .outputs = {tile_number(row, column)}});
@@ -172,7 +172,7 @@ void Cholesky::perform(const Call& call, const double* left, const double* right
         blasint status = 0;
         dpotrf_("L", &height, target, &stride, &status, 1);
         if (status != 0) {
-            throw std::runtime_error{concat("the tile is not positive definite: dpotrf returned ", status)};
+            throw std::runtime_error{"the tile is not positive definite: dpotrf returned " + std::to_string(status)};
         }
     } else if (call.kernel == Kernel::trsm) {
         cblas_dtrsm(CblasColMajor, CblasRight, CblasLower, CblasTrans, CblasNonUnit, height, call.width, 1.0, right,

@@ -1,6 +1,7 @@
 // `rwflow run`: a recorded workflow or PyTorch trace, or without a file, a tiled Cholesky factorisation.
+#include <fmt/format.h>
+
 #include <algorithm>
-#include <iomanip>
 #include <iostream>
 #include <memory>
 #include <optional>
@@ -14,7 +15,6 @@
 #include "engine/cuda/discovery.hpp"
 #include "engine/topology/placement.hpp"
 #include "tools/cli/command.hpp"
-#include "tools/cli/concat.hpp"
 #include "tools/commands/augment/command.hpp"
 #include "tools/commands/ranks/ranks.hpp"
 #include "tools/commands/run/cholesky.hpp"
@@ -27,8 +27,6 @@
 
 namespace rwflow::workloads {
 namespace {
-
-using cli::concat;
 
 constexpr double default_run_seconds = 3;
 constexpr double max_time_scale = 1e6;
@@ -63,16 +61,16 @@ std::unique_ptr<Storage> storage_for(Engine& engine, const RunOptions& options, 
         return std::make_unique<Storage>(engine, StorageOptions{.budget_bytes = options.usable_bytes()});
     }
     if (options.usable_bytes() < largest_op_bytes) {
-        throw std::invalid_argument{concat("the largest operation needs ", largest_op_bytes, " bytes at once, and ",
-                                           options.usable_bytes() < options.budget_bytes
-                                               ? "this machine has less for the process."
-                                               : "--budget is less. Give at least that much.")};
+        throw std::invalid_argument{
+            fmt::format("the largest operation needs {} bytes at once, and {}", largest_op_bytes,
+                        options.usable_bytes() < options.budget_bytes ? "this machine has less for the process."
+                                                                      : "--budget is less. Give at least that much.")};
     }
     try {
         return std::make_unique<Storage>(engine, StorageOptions{.budget_bytes = options.usable_bytes(),
                                                                 .spill_directory = *options.spill_directory});
     } catch (const std::system_error& error) {
-        throw std::invalid_argument{concat("--spill: ", error.what())};
+        throw std::invalid_argument{fmt::format("--spill: {}", error.what())};
     }
 }
 
@@ -86,14 +84,14 @@ Execution execute_trace(const std::string& path, Engine& engine, const Plan& pla
                         const std::function<void(Index)>& work, const RunOptions& options, TraceFigures& figures) {
     const Peak minimum = serial_peak(plan);
     const auto need = [&] {
-        return concat("its buffers need ", minimum.size_bytes, " bytes at once, during ",
-                      detail::quote(plan.ops[minimum.op].name));
+        return fmt::format("its buffers need {} bytes at once, during {}", minimum.size_bytes,
+                           detail::quote(plan.ops[minimum.op].name));
     };
     const std::uint64_t machine_bytes = detail::granted_memory_bytes();
     if (!options.spill_directory && minimum.size_bytes > machine_bytes) {
-        throw std::invalid_argument{concat("cannot run the trace ", source(path), ": ", need(),
-                                           ", and this machine has ", machine_bytes,
-                                           " for the process. Give --budget and --spill.")};
+        throw std::invalid_argument{fmt::format(
+            "cannot run the trace {}: {}, and this machine has {} for the process. Give --budget and --spill.",
+            source(path), need(), machine_bytes)};
     }
     const Demand demand = demand_of(plan);
     const std::unique_ptr<Storage> storage = storage_for(engine, options, demand.largest_operation_bytes());
@@ -110,8 +108,9 @@ Execution execute_trace(const std::string& path, Engine& engine, const Plan& pla
         if (options.spill_directory || options.usable_bytes() >= minimum.size_bytes) {
             throw;
         }
-        throw std::runtime_error{concat(error.what(), "\n  --budget is below the serial minimum of this trace: ",
-                                        need(), ". Raise it, or give --spill DIR.")};
+        throw std::runtime_error{
+            fmt::format("{}\n  --budget is below the serial minimum of this trace: {}. Raise it, or give --spill DIR.",
+                        error.what(), need())};
     }
 }
 
@@ -141,14 +140,14 @@ cli::Result run_file(const std::string& path, const RunOptions& options) {
 
     cli::Result result = report(plan, plan.seconds, analysis, scale, execution);
     if (recording.trace_schema) {
-        result.text = concat("PyTorch trace ", source(path), ", schema ", *recording.trace_schema,
-                             ", with estimated times\n", result.text);
-        result.json.insert(result.json.end(), {{"workload", "pytorch"}, {"schema", *recording.trace_schema}});
+        result.text = fmt::format("PyTorch trace {}, schema {}, with estimated times\n{}", source(path),
+                                  *recording.trace_schema, result.text);
+        result.json.update({{"workload", "pytorch"}, {"schema", *recording.trace_schema}});
         add_memory(result, figures.memory);
         add_disk_use(result, figures.disk);
     } else {
-        result.text = concat("Workflow ", source(path), '\n', result.text);
-        result.json.emplace_back("workload", "wfformat");
+        result.text = fmt::format("Workflow {}\n{}", source(path), result.text);
+        result.json["workload"] = "wfformat";
     }
     return result;
 }
@@ -184,21 +183,21 @@ void add_factor(cli::Result& result, const Cholesky& cholesky, int size, const E
     const double gflops = cholesky.flop() / execution.makespan_seconds * 1e-9;
     const double residual = cholesky.residual(reader);
     const double limit = cholesky.residual_limit();
-    result.text = concat("Cholesky factorisation of a ", size, " x ", size, " matrix, in tiles of ", tile_size, " x ",
-                         tile_size, '\n', result.text,
-                         report_line("residual", concat(std::setprecision(2), residual, " (limit ", limit, ")")),
-                         report_line("speed", concat(cli::fixed(gflops, 1), " GFLOP/s, with ", how)));
-    result.json.insert(result.json.end(),
-                       {{"workload", "cholesky"},
+    result.text = fmt::format("Cholesky factorisation of a {} x {} matrix, in tiles of {} x {}\n{}{}{}", size, size,
+                              tile_size, tile_size, result.text,
+                              report_line("residual", fmt::format("{:.2g} (limit {:.2g})", residual, limit)),
+                              report_line("speed", fmt::format("{:.1f} GFLOP/s, with {}", gflops, how)));
+    result.json.update({{"workload", "cholesky"},
                         {"size", size},
                         {"tile_size", tile_size},
                         {"gflops", gflops},
                         {"residual", residual},
                         {"residual_limit", limit},
-                        {"factor_digest", concat(std::hex, std::setfill('0'), std::setw(16), cholesky.digest(reader))},
+                        {"factor_digest", fmt::format("{:016x}", cholesky.digest(reader))},
                         {"openblas_kernels", Cholesky::kernel_family()}});
     if (result.failure.empty() && residual > limit) {
-        result.failure = concat("the factor is wrong: its residual is ", residual, ", above ", limit, ". ", advice);
+        result.failure =
+            fmt::format("the factor is wrong: its residual is {:g}, above {:g}. {}", residual, limit, advice);
     }
 }
 
@@ -206,9 +205,9 @@ cli::Result report_on_cpu(const Cholesky& cholesky, int size, const Plan& plan, 
                           const Cholesky::TileReader& reader = {}) {
     cli::Result result =
         report(plan, execution.op_seconds, analyse(plan.predecessors, execution.op_seconds), 1.0, execution);
-    add_factor(result, cholesky, size, execution, concat("OpenBLAS's ", Cholesky::kernel_family(), " kernels"),
+    add_factor(result, cholesky, size, execution, fmt::format("OpenBLAS's {} kernels", Cholesky::kernel_family()),
                "Check OpenBLAS: its serial build is not safe on several workers.", reader);
-    result.json.emplace_back("device", "cpu");
+    result.json["device"] = "cpu";
     return result;
 }
 
@@ -224,8 +223,9 @@ cli::Result run_cholesky_in_budget(int size, const RunOptions& chosen) {
     Cholesky cholesky{size, tile_size, /*with_matrix=*/false};
     StoredCholesky stored{cholesky, chosen.usable_bytes()};
     if (!chosen.spill_directory && chosen.usable_bytes() < stored.matrix_bytes()) {
-        throw std::invalid_argument{concat("the matrix takes ", stored.matrix_bytes(), " bytes, and there is room for ",
-                                           chosen.usable_bytes(), ". Raise --budget, or give --spill DIR.")};
+        throw std::invalid_argument{
+            fmt::format("the matrix takes {} bytes, and there is room for {}. Raise --budget, or give --spill DIR.",
+                        stored.matrix_bytes(), chosen.usable_bytes())};
     }
     Options options = options_for(stored.plan(), chosen.engine);
     const std::vector<LibraryReport> libraries = limit_library_threads(options);
@@ -242,7 +242,7 @@ cli::Result run_cholesky_in_budget(int size, const RunOptions& chosen) {
 
 cli::Result run_cholesky_on_gpu(int size, const Options& chosen, int gpu_index) {
     const GpuInfo gpu = detail::usable_gpu(gpu_index);  // Before the matrix, which may take seconds to generate.
-    const std::string device = concat("cuda:", gpu_index);
+    const std::string device = fmt::format("cuda:{}", gpu_index);
     Cholesky cholesky{size, tile_size};
     const Plan plan = make_plan(cholesky.workflow());
     Options options = options_for(plan, chosen);
@@ -252,9 +252,9 @@ cli::Result run_cholesky_on_gpu(int size, const Options& chosen, int gpu_index) 
     const Execution execution = factor_on_gpu(engine, engine.device(device), cholesky, plan);
     cli::Result result =
         report_untimed(plan, analyse(plan.predecessors, plan.seconds).edges, engine.workers(), execution);
-    add_factor(result, cholesky, size, execution, concat("cuBLAS on ", device, " (", detail::printable(gpu.name), ")"),
+    add_factor(result, cholesky, size, execution, fmt::format("cuBLAS on {} ({})", device, detail::printable(gpu.name)),
                "Run it again with RWFLOW_GPU_SYNC=1: if it is right then, this is a bug in rwflow.");
-    result.json.insert(result.json.end(), {{"device", device}, {"gpu_name", gpu.name}});
+    result.json.update({{"device", device}, {"gpu_name", gpu.name}});
     return result;
 }
 
@@ -263,35 +263,40 @@ int gpu_index_of(const std::optional<std::string>& device) {
     try {
         return detail::parse_device(device.value_or("cpu")) - detail::first_gpu;
     } catch (const std::invalid_argument& error) {
-        throw std::invalid_argument{concat("--device: ", error.what())};
+        throw std::invalid_argument{fmt::format("--device: {}", error.what())};
     }
 }
 
 class RunCommand final : public cli::Command {
 public:
-    void declare(cli::Arguments& arguments) override {
-        arguments.text("FILE", "",
+    void declare(CLI::App& app) override {
+        app.add_option("FILE", file_,
                        "A WfFormat workflow or a PyTorch execution trace, packed or not; - is stdin; "
-                       "augment is the image pipeline",
-                       file_);
-        arguments.workers(options_.engine.workers);
-        arguments.trace(options_.engine.trace);
-        arguments.number("--time-scale", "X",
-                         "With FILE: each operation computes for X times its recorded or estimated time; 0 is no work "
-                         "(default: a run of about 3 seconds)",
-                         options_.time_scale, 0, max_time_scale);
-        arguments.bytes("--budget",
-                        "With a trace, or without FILE: the most memory that the buffers hold at once, such as 512M "
-                        "(default: the machine's)",
-                        options_.budget_bytes);
-        arguments.text("--spill", "DIR", "With --budget: the directory for the data that does not fit",
-                       options_.spill_directory);
-        arguments.integer("--size", "N",
-                          concat("Without FILE: rows of the matrix (default: ", default_matrix_size, ")"), size_, 1,
-                          max_matrix_size);
-        arguments.text("--device", "NAME", "Without FILE, or with augment: cpu, or a GPU such as cuda:0 (default: cpu)",
-                       device_);
-        augment_.declare(arguments);
+                       "augment is the image pipeline")
+            ->type_name("");
+        cli::add_workers_option(app, options_.engine.workers);
+        cli::add_trace_option(app, options_.engine.trace);
+        app.add_option("--time-scale", options_.time_scale,
+                       "With FILE: each operation computes for X times its recorded or estimated time; 0 is no work "
+                       "(default: a run of about 3 seconds)")
+            ->type_name("X")
+            ->transform(cli::within<double>(0, max_time_scale));
+        app.add_option("--budget", options_.budget_bytes,
+                       "With a trace, or without FILE: the most memory that the buffers hold at once, such as 512M "
+                       "(default: the machine's)")
+            ->type_name("BYTES")
+            ->transform(cli::size_in_bytes());
+        app.add_option("--spill", options_.spill_directory,
+                       "With --budget: the directory for the data that does not fit")
+            ->type_name("DIR");
+        app.add_option("--size", size_,
+                       fmt::format("Without FILE: rows of the matrix (default: {})", default_matrix_size))
+            ->type_name("N")
+            ->transform(cli::within(1, max_matrix_size));
+        app.add_option("--device", device_,
+                       "Without FILE, or with augment: cpu, or a GPU such as cuda:0 (default: cpu)")
+            ->type_name("NAME");
+        augment_.declare(app);
     }
 
     cli::Result run() override {

@@ -1,8 +1,8 @@
 #include "tools/commands/run/lifetimes.hpp"
 
 #include "tools/cli/input_file.hpp"
-#include "tools/commands/run/document.hpp"
 #include "tools/commands/run/recording.hpp"
+#include "tools/commands/run/refuse.hpp"
 
 namespace rwflow::workloads {
 
@@ -22,7 +22,7 @@ std::vector<Lifetime> lifetimes_of(const Plan& plan) {
 std::vector<Lifetime> lifetimes_of_trace(const std::string& path) {
     const Recording recording = load_recording(path);
     if (!recording.trace_schema) {
-        refuse(cli::unreadable(path), "it is a workflow, not a PyTorch execution trace");
+        refuse("{}it is a workflow, not a PyTorch execution trace", cli::unreadable(path));
     }
     return lifetimes_of(recording.plan);
 }

@@ -8,6 +8,7 @@ workloads_library = static_library('rwflow_workloads',
   'belady.cpp',
   'checksums.cpp',
   'compute.cpp',
+  'document.cpp',
   'execution.cpp',
   'gpu_cholesky.cpp',
   'graph.cpp',
@@ -16,7 +17,6 @@ workloads_library = static_library('rwflow_workloads',
   'plan.cpp',
   'pytorch.cpp',
   'recording.cpp',
-  'report.cpp',
   'serial_order.cpp',
   'spilling.cpp',
   'stamps.cpp',
@@ -27,5 +27,6 @@ workloads_library = static_library('rwflow_workloads',
   dependencies: [rwflow_cli, rwflow_ops_internal])
 rwflow_workloads = declare_dependency(link_with: workloads_library, dependencies: rwflow_cli)
 
-tool_sources += files('command.cpp')
+run_report_source = files('report.cpp')
+tool_sources += [files('command.cpp'), run_report_source]
 tool_dependencies += rwflow_workloads

@@ -1,5 +1,7 @@
 #include "tools/commands/run/pytorch.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -12,12 +14,10 @@
 namespace rwflow::workloads {
 namespace {
 
-using cli::concat;
-using cli::Json;
 using detail::quote;
 
-std::string schema_of(const Json& document) {
-    const Json* value = document.find("schema");
+std::string schema_of(const json& document) {
+    const json* value = find_member(document, "schema");
     if (value == nullptr) {
         refuse("it has no \"schema\", which a PyTorch execution trace requires");
     }
@@ -26,26 +26,26 @@ std::string schema_of(const Json& document) {
     return schema;
 }
 
-std::optional<std::uint64_t> whole_number(const Json* value) {
+std::optional<std::uint64_t> whole_number(const json* value) {
     constexpr double beyond_64_bits = 0x1p64;
-    if (const auto* integer = value != nullptr ? value->as<std::int64_t>() : nullptr) {
-        return *integer >= 0 ? std::optional{static_cast<std::uint64_t>(*integer)} : std::nullopt;
+    if (const auto* whole = value != nullptr ? value->get_ptr<const std::uint64_t*>() : nullptr) {
+        return *whole;
     }
-    const auto* real = value != nullptr ? value->as<double>() : nullptr;
-    if (real == nullptr || *real < 0 || *real >= beyond_64_bits || *real != std::floor(*real)) {
+    const double real = value != nullptr && value->is_number() ? value->get<double>() : -1;
+    if (real < 0 || real >= beyond_64_bits || real != std::floor(real)) {
         return std::nullopt;
     }
-    return static_cast<std::uint64_t>(*real);
+    return static_cast<std::uint64_t>(real);
 }
 
 /// The shape and the strides of a value. Those of a list are lists, with an element for each of its own.
 struct Layout {
-    const Json* shape = nullptr;
-    const Json* strides = nullptr;  ///< From schema 1.1.1 on.
+    const json* shape = nullptr;
+    const json* strides = nullptr;  ///< From schema 1.1.1 on.
 
     [[nodiscard]] Layout of_element(std::size_t position) const {
-        const auto element = [&](const Json* value) {
-            const auto* list = value != nullptr ? value->as<Json::Array>() : nullptr;
+        const auto element = [&](const json* value) {
+            const auto* list = value != nullptr ? value->get_ptr<const json::array_t*>() : nullptr;
             return list != nullptr && position < list->size() ? &(*list)[position] : nullptr;
         };
         return {element(shape), element(strides)};
@@ -70,40 +70,41 @@ struct Layout {
 /// One entry of "nodes". Schema 1.0.1 keeps every field in the entry itself; later ones group them.
 class Node {
 public:
-    Node(const Json& entry, std::size_t position) : entry_{&entry}, name_{member<std::string>(&entry, "name")} {
-        const std::optional<std::uint64_t> id = whole_number(entry.find("id"));
+    Node(const json& entry, std::size_t position) : entry_{&entry}, name_{member<std::string>(&entry, "name")} {
+        const std::optional<std::uint64_t> id = whole_number(find_member(entry, "id"));
         if (!id) {
-            refuse("nodes[", position, "] has no \"id\" that is a whole number");
+            refuse("nodes[{}] has no \"id\" that is a whole number", position);
         }
         id_ = *id;
         if (name_ == nullptr) {
-            refuse("node ", id_, " has no \"name\" that is a string");
+            refuse("node {} has no \"name\" that is a string", id_);
         }
     }
 
     [[nodiscard]] std::uint64_t id() const noexcept { return id_; }
     [[nodiscard]] const std::string& name() const noexcept { return *name_; }
 
-    template <class... Parts>
-    [[noreturn]] void fail(const Parts&... parts) const {
-        refuse("node ", id_, " (", quote(*name_), ") ", parts...);
+    template <class... Values>
+    [[noreturn]] void fail(fmt::format_string<Values...> cause, Values&&... values) const {
+        refuse("node {} ({}) {}", id_, quote(*name_), fmt::format(cause, std::forward<Values>(values)...));
     }
 
     [[nodiscard]] std::uint64_t parent() const {
-        const Json* grouped = entry_->find("ctrl_deps");
-        const std::optional<std::uint64_t> parent = whole_number(grouped != nullptr ? grouped : entry_->find("parent"));
+        const json* grouped = find_member(*entry_, "ctrl_deps");
+        const std::optional<std::uint64_t> parent =
+            whole_number(grouped != nullptr ? grouped : find_member(*entry_, "parent"));
         if (!parent) {
             fail("has no \"ctrl_deps\" or \"parent\" that is the id of a node");
         }
         if (*parent > id_) {
-            fail("has the parent ", *parent, ", but a parent starts first and so has the lower id");
+            fail("has the parent {}, but a parent starts first and so has the lower id", *parent);
         }
         return *parent;
     }
 
     [[nodiscard]] const std::string* attribute(std::string_view key) const {
-        if (const auto* attributes = member<Json::Array>(entry_, "attrs")) {
-            for (const Json& attribute : *attributes) {
+        if (const auto* attributes = member<json::array_t>(entry_, "attrs")) {
+            for (const json& attribute : *attributes) {
                 if (const auto* name = member<std::string>(&attribute, "name"); name != nullptr && *name == key) {
                     return member<std::string>(&attribute, "value");
                 }
@@ -113,25 +114,27 @@ public:
     }
 
     /// For the `side` "input" or "output".
-    [[nodiscard]] const Json::Array& values(const std::string& side) const { return list(side, "values", side + 's'); }
+    [[nodiscard]] const json::array_t& values(const std::string& side) const {
+        return list(side, "values", side + 's');
+    }
 
     /// The tensors in each of those values.
     [[nodiscard]] std::vector<std::vector<Tensor>> tensors(const std::string& side) const {
-        const Json::Array& all = values(side);
-        const Json::Array& types = list(side, "types", side + "_types");
+        const json::array_t& all = values(side);
+        const json::array_t& types = list(side, "types", side + "_types");
         if (types.size() != all.size()) {
-            fail("has ", all.size(), ' ', side, " values, but types for ", types.size());
+            fail("has {} {} values, but types for {}", all.size(), side, types.size());
         }
-        const Json* group = entry_->find(side + 's');
-        const Layout layouts{group->find("shapes"), group->find("strides")};
+        const json* group = find_member(*entry_, side + 's');
+        const Layout layouts{find_member(*group, "shapes"), find_member(*group, "strides")};
         std::vector<std::vector<Tensor>> found(all.size());
         for (std::size_t position = 0; position < all.size(); ++position) {
-            const auto* type = types[position].as<std::string>();
+            const auto* type = types[position].get_ptr<const std::string*>();
             const char* fault = type != nullptr
                                     ? collect(all[position], layouts.of_element(position), *type, found[position])
                                     : "a type that is not a string";
             if (fault != nullptr) {
-                fail("has, in ", side, "s[", position, "], ", fault);
+                fail("has, in {}s[{}], {}", side, position, fault);
             }
         }
         return found;
@@ -140,42 +143,43 @@ public:
 private:
     static constexpr std::size_t tensor_numbers = 5;
 
-    [[nodiscard]] const Json::Array& list(const std::string& side, const char* key, const std::string& flat) const {
-        const Json* group = entry_->find(side + 's');
-        const bool grouped = group != nullptr && group->as<Json::Object>() != nullptr;
-        const auto* found = grouped ? member<Json::Array>(group, key) : member<Json::Array>(entry_, flat);
+    [[nodiscard]] const json::array_t& list(const std::string& side, const char* key, const std::string& flat) const {
+        const json* group = find_member(*entry_, side + 's');
+        const bool grouped = group != nullptr && group->is_object();
+        const auto* found = grouped ? member<json::array_t>(group, key) : member<json::array_t>(entry_, flat);
         if (found == nullptr) {
-            fail("has no list ", quote(grouped ? concat(side, "s.", key) : flat));
+            fail("has no list {}", quote(grouped ? fmt::format("{}s.{}", side, key) : flat));
         }
         return *found;
     }
 
     /// These three add to `found`, and return what is wrong, or null.
-    static const char* collect(const Json& value, Layout layout, std::string_view type, std::vector<Tensor>& found) {
+    static const char* collect(const json& value, Layout layout, std::string_view type, std::vector<Tensor>& found) {
         if (type.starts_with("Tensor")) {
             return add_tensor(value, layout, found);
         }
         if (type.find("Tensor") == std::string_view::npos) {
             return nullptr;
         }
-        if (value.as<Json::Array>() == nullptr) {
+        if (!value.is_array()) {
             return "a list of tensors that is not a list";
         }
-        return collect_list(*value.as<Json::Array>(), layout, type.starts_with("GenericList[Tensor"), found);
+        return collect_list(*value.get_ptr<const json::array_t*>(), layout, type.starts_with("GenericList[Tensor"),
+                            found);
     }
 
     /// A tuple may also hold lists of numbers. There, a tensor is known by the device after its numbers.
-    static const char* collect_list(const Json::Array& list, Layout layouts, bool only_tensors,
+    static const char* collect_list(const json::array_t& list, Layout layouts, bool only_tensors,
                                     std::vector<Tensor>& found) {
         for (std::size_t position = 0; position < list.size(); ++position) {
-            const Json& element = list[position];
+            const json& element = list[position];
             const Layout layout = layouts.of_element(position);
-            const auto* inner = element.as<Json::Array>();
+            const auto* inner = element.get_ptr<const json::array_t*>();
             if (inner == nullptr) {
                 continue;  // Such as "<None>".
             }
-            const bool is_tensor = only_tensors || (inner->size() == tensor_numbers + 1 && inner->front().number() &&
-                                                    inner->back().as<std::string>() != nullptr);
+            const bool is_tensor = only_tensors || (inner->size() == tensor_numbers + 1 && inner->front().is_number() &&
+                                                    inner->back().is_string());
             if (const char* fault =
                     is_tensor ? add_tensor(element, layout, found) : collect_list(*inner, layout, false, found)) {
                 return fault;
@@ -184,9 +188,9 @@ private:
         return nullptr;
     }
 
-    static const char* add_tensor(const Json& value, Layout layout, std::vector<Tensor>& found) {
-        const auto* fields = value.as<Json::Array>();
-        if (fields == nullptr || fields->size() != tensor_numbers + 1 || fields->back().as<std::string>() == nullptr) {
+    static const char* add_tensor(const json& value, Layout layout, std::vector<Tensor>& found) {
+        const auto* fields = value.get_ptr<const json::array_t*>();
+        if (fields == nullptr || fields->size() != tensor_numbers + 1 || !fields->back().is_string()) {
             return "a tensor that is not [id, storage, offset, elements, bytes per element, device]";
         }
         std::array<std::uint64_t, tensor_numbers> numbers{};
@@ -205,33 +209,33 @@ private:
             return "a tensor whose size overflows 64 bits";
         }
         // Undefined tensors have storage 0. Empty ones and those on "meta" share the id of the null address.
-        if (storage != 0 && elements * element_bytes != 0 && *fields->back().as<std::string>() != "meta") {
+        if (storage != 0 && elements * element_bytes != 0 && *fields->back().get_ptr<const std::string*>() != "meta") {
             found.push_back(
                 {storage, offset * element_bytes, elements * element_bytes, reach.value_or(0) * element_bytes});
         }
         return nullptr;
     }
 
-    const Json* entry_;
+    const json* entry_;
     const std::string* name_;
     std::uint64_t id_ = 0;
 };
 
-std::vector<Node> nodes_by_id(const Json& document) {
-    const auto* entries = member<Json::Array>(&document, "nodes");
+std::vector<Node> nodes_by_id(const json& document) {
+    const auto* entries = member<json::array_t>(&document, "nodes");
     if (entries == nullptr) {
         refuse("it has no list \"nodes\", which a PyTorch execution trace requires");
     }
     std::vector<Node> nodes;
     nodes.reserve(entries->size());
-    for (const Json& entry : *entries) {
+    for (const json& entry : *entries) {
         nodes.emplace_back(entry, nodes.size());
     }
     std::sort(nodes.begin(), nodes.end(), [](const Node& a, const Node& b) { return a.id() < b.id(); });
     const auto twin =
         std::adjacent_find(nodes.begin(), nodes.end(), [](const Node& a, const Node& b) { return a.id() == b.id(); });
     if (twin != nodes.end()) {
-        twin->fail("has a duplicate id: ", quote(twin[1].name()), " has it too");
+        twin->fail("has a duplicate id: {} has it too", quote(twin[1].name()));
     }
     return nodes;
 }
@@ -243,16 +247,16 @@ bool is_compiled_kernel(const Node& node) {
 
 /// The positions of the arguments that this call of an operator changes.
 std::vector<std::size_t> written_arguments(const Node& node, const OpSchema& schema) {
-    const Json::Array& values = node.values("input");
+    const json::array_t& values = node.values("input");
     std::vector<std::size_t> written = schema.written;
     if (schema.training && *schema.training < values.size()) {
-        if (const auto* training = values[*schema.training].as<bool>(); training != nullptr && *training) {
+        if (const auto* training = values[*schema.training].get_ptr<const bool*>(); training != nullptr && *training) {
             written.insert(written.end(), schema.written_in_training.begin(), schema.written_in_training.end());
         }
     }
     for (const std::size_t position : written) {
         if (position >= values.size()) {
-            node.fail("has no inputs[", position, "], which its op_schema changes in place");
+            node.fail("has no inputs[{}], which its op_schema changes in place", position);
         }
     }
     return written;
@@ -268,7 +272,7 @@ std::vector<Tensor> flatten(const std::vector<std::vector<Tensor>>& lists) {
 
 /// Without a `schema_text`, the node is a compiled kernel, and any of its arguments may be an output.
 Call read_call(const Node& node, const std::string& schema_text) {
-    Call call{.name = concat(node.name(), " (node ", node.id(), ')'), .node = node.id()};
+    Call call{.name = fmt::format("{} (node {})", node.name(), node.id()), .node = node.id()};
     std::vector<std::vector<Tensor>> arguments = node.tensors("input");
     const auto mark_written = [](std::vector<Tensor>& tensors) {
         for (Tensor& tensor : tensors) {
@@ -283,7 +287,7 @@ Call read_call(const Node& node, const std::string& schema_text) {
             mark_written(arguments[position]);
         }
     } else {
-        node.fail("has an op_schema without a complete list of arguments: ", quote(schema_text));
+        node.fail("has an op_schema without a complete list of arguments: {}", quote(schema_text));
     }
     call.arguments = flatten(arguments);
     call.results = flatten(node.tensors("output"));
@@ -292,12 +296,12 @@ Call read_call(const Node& node, const std::string& schema_text) {
 
 }  // namespace
 
-bool is_pytorch_trace(const Json& document) {
-    return document.find("schemaVersion") == nullptr &&
-           (document.find("schema") != nullptr || document.find("nodes") != nullptr);
+bool is_pytorch_trace(const json& document) {
+    return find_member(document, "schemaVersion") == nullptr &&
+           (find_member(document, "schema") != nullptr || find_member(document, "nodes") != nullptr);
 }
 
-Trace read_pytorch_trace(const Json& document) {
+Trace read_pytorch_trace(const json& document) {
     Trace trace{.schema = schema_of(document)};
     // For each node, the call that it is or that holds it. A parent that was still running when the
     // recording stopped is not in the file.
@@ -319,8 +323,10 @@ Trace read_pytorch_trace(const Json& document) {
         trace.calls.back().caller = caller;
     }
     if (kernels > 0) {
-        trace.warnings.push_back(concat("compiled kernels do not record what they write, so they count as writing ",
-                                        "every argument, which hides parallelism: the trace has ", kernels));
+        trace.warnings.push_back(
+            fmt::format("compiled kernels do not record what they write, so they count as writing every argument, "
+                        "which hides parallelism: the trace has {}",
+                        kernels));
     }
     return trace;
 }

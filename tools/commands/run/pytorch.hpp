@@ -2,11 +2,11 @@
 #pragma once
 
 #include <cstdint>
+#include <nlohmann/json_fwd.hpp>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "tools/cli/json.hpp"
 #include "tools/commands/run/op_schema.hpp"
 #include "tools/commands/run/workflow.hpp"
 
@@ -41,9 +41,9 @@ struct Trace {
 };
 
 /// Whether the document claims to be a trace, of any version.
-bool is_pytorch_trace(const cli::Json& document);
+bool is_pytorch_trace(const nlohmann::json& document);
 
 /// @throws std::invalid_argument  naming the node, if there is one, and the cause.
-Trace read_pytorch_trace(const cli::Json& document);
+Trace read_pytorch_trace(const nlohmann::json& document);
 
 }  // namespace rwflow::workloads

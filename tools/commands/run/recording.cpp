@@ -13,7 +13,7 @@ Recording load_recording(const std::string& path) {
     std::string text = cli::read_text_file(path);
     try {
         // The text and the document are each freed before the next step starts.
-        cli::Json document = cli::Json::parse(std::exchange(text, {}));
+        json document = parse_document(std::exchange(text, {}));
         if (is_pytorch_trace(document)) {
             const Trace trace = read_pytorch_trace(std::exchange(document, {}));
             return {plan_trace(trace), trace.schema};
@@ -21,7 +21,7 @@ Recording load_recording(const std::string& path) {
         Workflow workflow = read_wfformat(std::exchange(document, {}));
         return {make_plan(std::move(workflow))};
     } catch (const std::invalid_argument& error) {
-        refuse(cli::unreadable(path), error.what());
+        refuse("{}{}", cli::unreadable(path), error.what());
     }
 }
 

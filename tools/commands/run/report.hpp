@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "tools/cli/command.hpp"
+#include "tools/cli/fwd.hpp"
 #include "tools/commands/run/analysis.hpp"
 #include "tools/commands/run/execution.hpp"
 #include "tools/commands/run/spilling.hpp"

@@ -1,18 +1,18 @@
 #include "tools/commands/run/serial_order.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <optional>
 #include <stdexcept>
 #include <string>
 
 #include "engine/base/text.hpp"
-#include "tools/cli/concat.hpp"
 #include "tools/commands/run/graph.hpp"
 
 namespace rwflow::workloads {
 namespace {
 
-using cli::concat;
 using detail::quote;
 
 /// For each file, the first listed task that writes it without reading it.
@@ -72,14 +72,15 @@ void let_parents_decide(Workflow& workflow, Graph& graph) {
         }
     }
     if (example) {
-        workflow.warnings.push_back(concat("files and parents ask for opposite orders, as at task ",
-                                           quote(workflow.tasks[*example].id), ": the parents decide"));
+        workflow.warnings.push_back(
+            fmt::format("files and parents ask for opposite orders, as at task {}: the parents decide",
+                        quote(workflow.tasks[*example].id)));
     }
 }
 
 std::string describe_cycle(const Workflow& workflow, const Producers& producers, const std::vector<Index>& cycle) {
     constexpr std::size_t max_steps_shown = 8;
-    std::string text = concat("its dependencies form a cycle: task ", quote(workflow.tasks[cycle.front()].id));
+    std::string text = fmt::format("its dependencies form a cycle: task {}", quote(workflow.tasks[cycle.front()].id));
     for (std::size_t step = 0; step < std::min(cycle.size(), max_steps_shown); ++step) {
         const Task& task = workflow.tasks[cycle[step]];
         const Index next = cycle[(step + 1) % cycle.size()];
@@ -89,11 +90,11 @@ std::string describe_cycle(const Workflow& workflow, const Producers& producers,
         } else {
             const auto comes_from_next = [&](Index file) { return producers[file] == next; };
             const Index file = *std::find_if(task.inputs.begin(), task.inputs.end(), comes_from_next);
-            text += concat(" reads ", quote(workflow.files[file]), " from ");
+            text += fmt::format(" reads {} from ", quote(workflow.files[file]));
         }
         text += quote(workflow.tasks[next].id);
     }
-    return cycle.size() > max_steps_shown ? concat(text, ", and so on through ", cycle.size(), " tasks") : text;
+    return cycle.size() > max_steps_shown ? fmt::format("{}, and so on through {} tasks", text, cycle.size()) : text;
 }
 
 }  // namespace

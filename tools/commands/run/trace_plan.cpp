@@ -1,5 +1,7 @@
 #include "tools/commands/run/trace_plan.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <set>
 #include <tuple>
@@ -7,7 +9,7 @@
 #include <utility>
 
 #include "engine/base/text.hpp"
-#include "tools/commands/run/document.hpp"
+#include "tools/commands/run/refuse.hpp"
 
 namespace rwflow::workloads {
 namespace {
@@ -71,7 +73,7 @@ public:
         for (Index index = 0; index < allocations_.size(); ++index) {
             if (const Allocation& allocation = allocations_[index]; allocation.used_until > 0) {
                 variable_of[index] = static_cast<Index>(plan_.variables.size());
-                plan_.variables.push_back(cli::concat("storage ", allocation.storage, " of node ", allocation.node));
+                plan_.variables.push_back(fmt::format("storage {} of node {}", allocation.storage, allocation.node));
                 plan_.sizes_bytes.push_back(allocation.size_bytes);
             }
         }
@@ -107,7 +109,7 @@ private:
         const std::uint64_t end_bytes =
             tensor.offset_bytes + (tensor.reach_bytes != 0 ? tensor.reach_bytes : tensor.size_bytes);
         if (end_bytes > max_storage_bytes) {
-            refuse(detail::quote(call.name), " has a storage of ", end_bytes, " bytes, and the limit is ",
+            refuse("{} has a storage of {} bytes, and the limit is {}", detail::quote(call.name), end_bytes,
                    max_storage_bytes);
         }
         allocations_[index].size_bytes = std::max(allocations_[index].size_bytes, end_bytes);

@@ -1,7 +1,7 @@
 // Reads WfFormat 1.5 and later 1.x, the JSON format of the WfCommons project.
 #pragma once
 
-#include "tools/cli/json.hpp"
+#include <nlohmann/json_fwd.hpp>
 #include "tools/commands/run/workflow.hpp"
 
 namespace rwflow::workloads {
@@ -10,6 +10,6 @@ namespace rwflow::workloads {
 inline constexpr double max_task_seconds = 1e12;
 
 /// @throws std::invalid_argument  naming the task, if there is one, and the cause.
-Workflow read_wfformat(const cli::Json& document);
+Workflow read_wfformat(const nlohmann::json& document);
 
 }  // namespace rwflow::workloads

@@ -1,9 +1,10 @@
 #include "tools/commands/stress/campaign.hpp"
 
+#include <fmt/format.h>
+
 #include <rwflow/gpu.hpp>
 
 #include "engine/base/deadline.hpp"
-#include "tools/cli/concat.hpp"
 #include "tools/commands/stress/shrink.hpp"
 
 namespace rwflow::stress {
@@ -118,7 +119,7 @@ Summary run_campaign(const Campaign& campaign, const std::function<bool(const Su
             }
         } catch (const std::exception& error) {
             throw std::runtime_error{
-                cli::concat("program ", index, " of seed ", campaign.seed, " could not run: ", error.what())};
+                fmt::format("program {} of seed {} could not run: {}", index, campaign.seed, error.what())};
         }
         if (verdict.kind == Verdict::Kind::clean) {
             ++summary.programs;

@@ -1,6 +1,7 @@
 // rwflow stress: its options, its progress and its signals. See docs/reference/stress.md.
 #include "tools/cli/command.hpp"
 
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <charconv>
@@ -10,7 +11,6 @@
 #include <rwflow/engine.hpp>
 
 #include "engine/base/text.hpp"
-#include "tools/cli/concat.hpp"
 #include "tools/cli/progress.hpp"
 #include "tools/commands/stress/report.hpp"
 #include "tools/commands/stress/scratch.hpp"
@@ -36,7 +36,7 @@ class CrashNote {
 public:
     static void install(const Campaign& campaign) {
         prefix =
-            cli::concat("\nrwflow: crashed; to try again: rwflow stress ", options_of(campaign), " --first-program ");
+            fmt::format("\nrwflow: crashed; to try again: rwflow stress {} --first-program ", options_of(campaign));
         struct sigaction action {};
         action.sa_handler = write_note;
         for (std::size_t index = 0; index < signals.size(); ++index) {
@@ -65,39 +65,50 @@ private:
     static inline std::string prefix;
 };
 
-Seconds parse_duration(const std::string& option, const std::string& text) {
-    double value = 0;
-    const auto [stop, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-    const std::string_view unit{stop, text.data() + text.size()};
-    value *= unit.empty() || unit == "s" ? 1 : unit == "ms" ? 1e-3 : unit == "m" ? 60 : unit == "h" ? 3600 : 0;
-    if (error == std::errc{} && value >= 1e-3 && value <= 365 * 86400) {  // NaN fails here too.
-        return Seconds{value};
-    }
-    throw std::invalid_argument{option + " is " + detail::quote(text) +
-                                ". Give a time from 1ms to a year, such as 30s, 10m or 2h."};
+// CLI11's `AsNumberWithUnit` would take "m" for a minute.
+CLI::Validator time_in_seconds() {
+    const auto check = [](std::string& text) {
+        double value = 0;
+        const auto [stop, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+        const std::string_view unit{stop, text.data() + text.size()};
+        value *= unit.empty() || unit == "s" ? 1 : unit == "ms" ? 1e-3 : unit == "m" ? 60 : unit == "h" ? 3600 : 0;
+        if (error == std::errc{} && value >= 1e-3 && value <= 365 * 86400) {  // NaN fails here too.
+            text = fmt::format("{}", value);
+            return std::string{};
+        }
+        return detail::quote(text) + " is not a time from 1ms to a year, such as 30s, 10m or 2h";
+    };
+    return {check, ""};
 }
 
 class Stress final : public cli::Command {
-    void declare(cli::Arguments& arguments) override {
-        arguments.integer("--seed", "S", "Chooses the programs (default: 1)", seed_, 0, INT_MAX);
-        arguments.number("--ops", "N",
-                         "Stop after so many operations (default: 10000000, fewer with --spill or --disk-faults, and "
-                         "no limit with --duration)",
-                         operations_, 1, 1e15);
-        arguments.text("--duration", "T", "Stop after so long, such as 30s, 10m or 2h", duration_);
-        arguments.workers(workers_);
-        arguments.text("--device", "NAME", "Also use this GPU, such as cuda:0", device_);
-        arguments.flag("--dense", "Run only short programs that are dense with features: slower, but more varied",
-                       dense_);
-        arguments.text("--spill", "DIR",
-                       "Run only programs that spill, in this directory, under budgets near their largest operation",
-                       spill_);
-        arguments.flag("--disk-faults", "Run short programs that spill, with a fault at each read and write in turn",
-                       disk_faults_);
-        arguments.integer("--first-program", "K", "Start at this program of the seed (default: 0)", first_program_, 0,
-                          INT_MAX);
-        arguments.text("--watchdog", "T", "A program that makes no progress for so long has hung (default: 20s)",
-                       watchdog_);
+    void declare(CLI::App& app) override {
+        app.add_option("--seed", seed_, "Chooses the programs (default: 1)")
+            ->type_name("S")
+            ->transform(cli::within(0, INT_MAX));
+        app.add_option("--ops", operations_,
+                       "Stop after so many operations (default: 10000000, fewer with --spill or --disk-faults, and "
+                       "no limit with --duration)")
+            ->type_name("N")
+            ->transform(cli::within<double>(1, 1e15));
+        app.add_option("--duration", duration_, "Stop after so long, such as 30s, 10m or 2h")
+            ->type_name("T")
+            ->transform(time_in_seconds());
+        cli::add_workers_option(app, workers_);
+        app.add_option("--device", device_, "Also use this GPU, such as cuda:0")->type_name("NAME");
+        app.add_flag("--dense", dense_,
+                     "Run only short programs that are dense with features: slower, but more varied");
+        app.add_option("--spill", spill_,
+                       "Run only programs that spill, in this directory, under budgets near their largest operation")
+            ->type_name("DIR");
+        app.add_flag("--disk-faults", disk_faults_,
+                     "Run short programs that spill, with a fault at each read and write in turn");
+        app.add_option("--first-program", first_program_, "Start at this program of the seed (default: 0)")
+            ->type_name("K")
+            ->transform(cli::within(0, INT_MAX));
+        app.add_option("--watchdog", watchdog_, "A program that makes no progress for so long has hung (default: 20s)")
+            ->type_name("T")
+            ->transform(time_in_seconds());
     }
 
     [[nodiscard]] Campaign plan() const {
@@ -112,12 +123,12 @@ class Stress final : public cli::Command {
         const Scratch usable{campaign.machine.directory};
         if (operations_) {
             if (*operations_ != std::floor(*operations_)) {
-                throw std::invalid_argument{cli::concat("--ops is ", *operations_, ". Give a whole number.")};
+                throw std::invalid_argument{fmt::format("--ops is {:g}. Give a whole number.", *operations_)};
             }
             campaign.operations = static_cast<std::uint64_t>(*operations_);
         }
-        campaign.duration = duration_ ? parse_duration("--duration", *duration_) : campaign.duration;
-        campaign.patience = watchdog_ ? parse_duration("--watchdog", *watchdog_) : campaign.patience;
+        campaign.duration = duration_ ? Seconds{*duration_} : campaign.duration;
+        campaign.patience = watchdog_ ? Seconds{*watchdog_} : campaign.patience;
         // The programs' own engines are silent, so this one gives any warning about the machine.
         Engine engine{Options{.workers = workers_}};
         campaign.machine.workers = engine.workers();
@@ -138,8 +149,8 @@ class Stress final : public cli::Command {
                 const auto done = static_cast<double>(summary.operations);
                 const double seconds = summary.elapsed.count();
                 progress.relabel(summary.shrinking ? "a program failed; shrinking it"
-                                                   : cli::concat(cli::fixed(done / 1e6, 1), " M operations, ",
-                                                                 cli::fixed(done / 1e6 / seconds, 1), " M/s"));
+                                                   : fmt::format("{:.1f} M operations, {:.1f} M/s", done / 1e6,
+                                                                 done / 1e6 / seconds));
                 progress.show(
                     std::max(done / static_cast<double>(campaign.operations), seconds / campaign.duration.count()), 1);
             }
@@ -155,8 +166,8 @@ class Stress final : public cli::Command {
     bool disk_faults_ = false;
     std::optional<std::string> spill_;
     std::optional<double> operations_;
-    std::optional<std::string> duration_;
-    std::optional<std::string> watchdog_;
+    std::optional<double> duration_;
+    std::optional<double> watchdog_;
     std::optional<std::string> device_;
 };
 

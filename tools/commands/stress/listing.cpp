@@ -1,13 +1,11 @@
 #include "tools/commands/stress/listing.hpp"
 
-#include <algorithm>
+#include <fmt/format.h>
 
-#include "tools/cli/concat.hpp"
+#include <algorithm>
 
 namespace rwflow::stress {
 namespace {
-
-using cli::concat;
 
 constexpr std::size_t max_listed_steps = 200;
 
@@ -20,12 +18,12 @@ std::string text_of(const Patch& patch) {
         return "";
     }
     if (patch.is_object()) {
-        return concat(" ", name_of(patch.mode), "(", name_of_buffer(patch.buffer), ")");
+        return fmt::format(" {}({})", name_of(patch.mode), name_of_buffer(patch.buffer));
     }
     std::string text =
-        concat(" ", name_of(patch.mode), "(b", +patch.buffer, "[", +patch.first, ":", patch.first + patch.count, "]");
+        fmt::format(" {}(b{}[{}:{}]", name_of(patch.mode), +patch.buffer, +patch.first, patch.first + patch.count);
     for (const Patch::Axis axis : patch.axes) {
-        text += axis.count > 1 ? concat(" x", +axis.count, " every ", +axis.stride) : "";
+        text += axis.count > 1 ? fmt::format(" x{} every {}", +axis.count, +axis.stride) : "";
     }
     return text + std::array{")", ", second wrap)", ", fleeting wrap)"}[static_cast<std::size_t>(patch.wrap)];
 }
@@ -39,22 +37,22 @@ std::string text_of(const Step& step) {
         "one_at_a_time", "two_at_a_time",    "names_twice", "nests",  "spawns", "cancels",
         "on_device",     "blends",           "tries",       "loops",  "awaits", "forks",
         "on_grid",       "reduces",          "zeros",       "repeats"};
-    std::string text = concat("#", step.id, " ", actions[static_cast<std::size_t>(step.action)]);
+    std::string text = fmt::format("#{} {}", step.id, actions[static_cast<std::size_t>(step.action)]);
     text += step.action == Action::renew_buffer || step.action == Action::rewrap
-                ? concat(" ", name_of_buffer(step.target.buffer))
+                ? fmt::format(" {}", name_of_buffer(step.target.buffer))
                 : "";
     text += step.submits() ? " by submit" : "";
-    text += step.block != 0 ? concat(" of up to ", +step.block, " pushes") : "";
-    text += step.launches != 0 ? concat(" launches=", +step.launches) : "";
+    text += step.block != 0 ? fmt::format(" of up to {} pushes", +step.block) : "";
+    text += step.launches != 0 ? fmt::format(" launches={}", +step.launches) : "";
     text += text_of(step.source) + text_of(step.target);
     for (const Touch touch : step.touches()) {
-        text += concat(" ", name_of(touch.mode), "(v", +touch.variable, ")");
+        text += fmt::format(" {}(v{})", name_of(touch.mode), +touch.variable);
     }
     for (unsigned bit = 0; bit < trait_count; ++bit) {
-        text += step.has(1U << bit) ? concat(" ", traits[bit]) : "";
+        text += step.has(1U << bit) ? fmt::format(" {}", traits[bit]) : "";
     }
-    text += step.group != 0 ? concat(" group=", +step.group) : "";
-    return text + (step.priority != 0 ? concat(" priority=", +step.priority) : "");
+    text += step.group != 0 ? fmt::format(" group={}", +step.group) : "";
+    return text + (step.priority != 0 ? fmt::format(" priority={}", +step.priority) : "");
 }
 
 std::string text_of(Observation word, bool is_push) {
@@ -71,24 +69,24 @@ std::string text_of(Observation word, bool is_push) {
         return "a file that was left behind or kept open";
     }
     if (is_push || (word & Blame::tag) == 0) {  // The sum of several launches may have any bit.
-        return concat("data with the hash ", std::hex, word);
+        return fmt::format("data with the hash {:x}", word);
     }
     constexpr std::array causes{"its own exception", "Abandoned",     "an unexpected exception",
                                 "Cancelled",         "InjectedFault", "OutOfMemory",
                                 "Unwritten",         "DiskError",     "a reason not to start"};
     const Blame blame = Blame::of(word);
-    return concat("the error of #", blame.id, " (", causes[static_cast<std::size_t>(blame.cause)], ")",
-                  blame.others != 0 ? concat(" with ", blame.others, " more") : "");
+    return fmt::format("the error of #{} ({}){}", blame.id, causes[static_cast<std::size_t>(blame.cause)],
+                       blame.others != 0 ? fmt::format(" with {} more", blame.others) : "");
 }
 
 std::string settings_of(const Program& program) {
     std::string text =
-        concat(program.pushers, program.racing ? " racing" : "", program.pushers == 1 ? " pusher" : " pushers");
-    text += concat(", max_pending_ops ", program.max_pending_ops, ", blocking_threads ", program.blocking_threads);
+        fmt::format("{} {}pusher{}", program.pushers, program.racing ? "racing " : "", program.pushers == 1 ? "" : "s");
+    text += fmt::format(", max_pending_ops {}, blocking_threads {}", program.max_pending_ops, program.blocking_threads);
     if (std::ranges::any_of(program.steps, &Step::uses_buffers)) {
-        text += concat(", cell_bytes ", program.cell_bytes, program.wraps ? ", b0 and b1 wrapped" : "",
-                       program.budgeted ? ", a tight budget" : "", program.pooled ? "" : ", no pool");
-        text += program.spills ? concat(", spilling beyond ", program.cells_in_budget(), " cells") : "";
+        text += fmt::format(", cell_bytes {}{}{}{}", program.cell_bytes, program.wraps ? ", b0 and b1 wrapped" : "",
+                            program.budgeted ? ", a tight budget" : "", program.pooled ? "" : ", no pool");
+        text += program.spills ? fmt::format(", spilling beyond {} cells", program.cells_in_budget()) : "";
         text += program.has_files ? ", b2 and b5 on files" : "";
     }
     const Faults& faults = program.faults;
@@ -96,9 +94,9 @@ std::string settings_of(const Program& program) {
                                        {"write_error", faults.write_error},
                                        {"read_error", faults.read_error},
                                        {"short_read", faults.short_read}}) {
-        text += number != 0 ? concat(", ", name, "=", number, ", disk_failures=", faults.disk_failures) : "";
+        text += number != 0 ? fmt::format(", {}={}, disk_failures={}", name, number, faults.disk_failures) : "";
     }
-    return text + (program.faults.throws > 0 ? concat(", faults of seed ", program.faults.seed) : "");
+    return text + (program.faults.throws > 0 ? fmt::format(", faults of seed {}", program.faults.seed) : "");
 }
 
 }  // namespace
@@ -109,13 +107,13 @@ std::vector<std::string> list_program(const Program& program, std::size_t focus)
     const std::size_t first = last - std::min(last, max_listed_steps);
     std::vector<std::string> lines{settings_of(program)};
     if (first != 0) {
-        lines.push_back(concat("(", first, " steps)"));
+        lines.push_back(fmt::format("({} steps)", first));
     }
     for (std::size_t at = first; at < last; ++at) {
         lines.push_back(text_of(program.steps[at]));
     }
     if (last != count) {
-        lines.push_back(concat("(", count - last, " steps)"));
+        lines.push_back(fmt::format("({} steps)", count - last));
     }
     return lines;
 }
@@ -123,7 +121,7 @@ std::vector<std::string> list_program(const Program& program, std::size_t focus)
 std::string describe(const Program& program, const Verdict& verdict) {
     const Mismatch& mismatch = verdict.mismatch;
     const Step* step = mismatch.at < program.steps.size() ? &program.steps[mismatch.at] : nullptr;
-    const std::string where = step != nullptr ? concat("step #", step->id) : "the closing wait_all";
+    const std::string where = step != nullptr ? fmt::format("step #{}", step->id) : "the closing wait_all";
     if (verdict.kind == Verdict::Kind::hang) {
         return "it hangs at " + where;
     }
@@ -132,9 +130,9 @@ std::string describe(const Program& program, const Verdict& verdict) {
     }
     const std::string& surprise = verdict.record.surprise;
     const bool is_push = step != nullptr && step->action == Action::push;
-    return concat(where, " saw ", text_of(mismatch.seen, is_push), ", where the serial model has ",
-                  text_of(mismatch.expected, is_push),
-                  surprise.empty() ? "" : "; an operation failed with: " + surprise);
+    return fmt::format("{} saw {}, where the serial model has {}{}", where, text_of(mismatch.seen, is_push),
+                       text_of(mismatch.expected, is_push),
+                       surprise.empty() ? "" : "; an operation failed with: " + surprise);
 }
 
 }  // namespace rwflow::stress

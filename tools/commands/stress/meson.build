@@ -8,7 +8,6 @@ stress_library = static_library('rwflow_stress',
   'nested.cpp',
   'player.cpp',
   'pushing.cpp',
-  'report.cpp',
   'scratch.cpp',
   'shrink.cpp',
   'trial.cpp',
@@ -16,5 +15,6 @@ stress_library = static_library('rwflow_stress',
   dependencies: rwflow_cli)
 rwflow_stress = declare_dependency(link_with: stress_library, dependencies: rwflow_cli)
 
-tool_sources += files('command.cpp')
+stress_report_source = files('report.cpp')
+tool_sources += [files('command.cpp'), stress_report_source]
 tool_dependencies += rwflow_stress

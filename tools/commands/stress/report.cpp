@@ -1,12 +1,13 @@
 #include "tools/commands/stress/report.hpp"
 
-#include "tools/cli/concat.hpp"
+#include <fmt/format.h>
+
+#include "tools/cli/result.hpp"
 #include "tools/commands/stress/listing.hpp"
 
 namespace rwflow::stress {
 namespace {
 
-using cli::concat;
 using cli::Json;
 
 constexpr std::array<std::pair<const char*, std::uint64_t Coverage::*>, 24> counts{
@@ -37,56 +38,55 @@ constexpr std::array<std::pair<const char*, std::uint64_t Coverage::*>, 24> coun
 
 template <class Value>
 std::string row(const char* label, const Value& value) {
-    return concat(std::left, std::setw(18), label, value, "\n");
+    return fmt::format("{:<18}{}\n", label, value);
 }
 
 void add_finding(cli::Result& result, const Campaign& campaign, const Finding& finding) {
     const std::string what = describe(finding.program, finding.verdict);
-    const std::string command = concat("rwflow stress ", options_of(campaign), " --first-program ", finding.index,
-                                       " --ops ", finding.operations);
+    const std::string command = fmt::format("rwflow stress {} --first-program {} --ops {}", options_of(campaign),
+                                            finding.index, finding.operations);
     const std::vector<std::string> lines = list_program(finding.program, finding.verdict.mismatch.at);
-    result.failure = concat("program ", finding.index, " of seed ", campaign.seed, " failed: ", what);
-    result.text += concat("\nProgram ", finding.index, " of seed ", campaign.seed, " failed. ",
-                          finding.recurred ? concat("Shrunk from ", finding.original_steps, " steps to ",
-                                                    finding.program.steps.size(), ":\n")
-                                           : "It did not fail again, so it is not shrunk:\n");
+    result.failure = fmt::format("program {} of seed {} failed: {}", finding.index, campaign.seed, what);
+    result.text += fmt::format("\nProgram {} of seed {} failed. {}", finding.index, campaign.seed,
+                               finding.recurred ? fmt::format("Shrunk from {} steps to {}:\n", finding.original_steps,
+                                                              finding.program.steps.size())
+                                                : "It did not fail again, so it is not shrunk:\n");
     for (const std::string& line : lines) {
         result.text += "  " + line + "\n";
     }
-    result.text += concat("Here ", what, ".\nTo run the whole program again: ", command, "\n");
-    result.json.emplace_back("failure",
-                             Json::Object{{"kind", finding.verdict.kind == Verdict::Kind::hang ? "hang" : "mismatch"},
-                                          {"program", finding.index},
-                                          {"steps", finding.original_steps},
-                                          {"recurred", finding.recurred},
-                                          {"shrunk", Json::array_of(lines)},
-                                          {"command", command}});
+    result.text += fmt::format("Here {}.\nTo run the whole program again: {}\n", what, command);
+    result.json["failure"] = {{"kind", finding.verdict.kind == Verdict::Kind::hang ? "hang" : "mismatch"},
+                              {"program", finding.index},
+                              {"steps", finding.original_steps},
+                              {"recurred", finding.recurred},
+                              {"shrunk", lines},
+                              {"command", command}};
 }
 
 }  // namespace
 
 std::string options_of(const Campaign& campaign) {
     const Machine& machine = campaign.machine;
-    return concat("--seed ", campaign.seed, campaign.dense ? " --dense" : "", " --workers ", machine.workers,
-                  machine.gpu.empty() ? "" : " --device " + machine.gpu,
-                  machine.directory.empty() ? "" : " --spill " + machine.directory,
-                  campaign.spilling == Spilling::all_briefly ? " --disk-faults" : "");
+    return fmt::format("--seed {}{} --workers {}{}{}{}", campaign.seed, campaign.dense ? " --dense" : "",
+                       machine.workers, machine.gpu.empty() ? "" : " --device " + machine.gpu,
+                       machine.directory.empty() ? "" : " --spill " + machine.directory,
+                       campaign.spilling == Spilling::all_briefly ? " --disk-faults" : "");
 }
 
 cli::Result report(const Campaign& campaign, const Summary& summary) {
     const double seconds = summary.elapsed.count();
     const double rate = static_cast<double>(summary.operations) / seconds;
-    const std::string digest = concat(std::hex, std::setfill('0'), std::setw(16), summary.digest);
+    const std::string digest = fmt::format("{:016x}", summary.digest);
     cli::Result result;
     result.text = row("seed", campaign.seed) + row("workers", campaign.machine.workers) +
-                  row("operations", concat(summary.operations, " in ", summary.programs, " programs"));
-    Json::Object coverage;
+                  row("operations", fmt::format("{} in {} programs", summary.operations, summary.programs));
+    Json coverage = Json::object();
     for (const auto& [name, count] : counts) {
-        result.text += row(concat("  ", name).c_str(), summary.coverage.*count);
-        coverage.emplace_back(name, summary.coverage.*count);
+        result.text += row(fmt::format("  {}", name).c_str(), summary.coverage.*count);
+        coverage[name] = summary.coverage.*count;
     }
-    result.text += row("time", concat(cli::fixed(seconds, 2), " s, ", cli::fixed(rate / 1e6, 2),
-                                      " million operations a second", summary.interrupted ? ", interrupted" : ""));
+    result.text += row("time", fmt::format("{:.2f} s, {:.2f} million operations a second{}", seconds, rate / 1e6,
+                                           summary.interrupted ? ", interrupted" : ""));
     result.text += row("digest", digest) + row("matches serial", summary.finding ? "NO" : "yes");
     result.json = {{"seed", campaign.seed},
                    {"workers", campaign.machine.workers},

@@ -1,7 +1,7 @@
 // What `rwflow stress` prints.
 #pragma once
 
-#include "tools/cli/command.hpp"
+#include "tools/cli/fwd.hpp"
 #include "tools/commands/stress/campaign.hpp"
 
 namespace rwflow::stress {

@@ -1,9 +1,10 @@
 // `rwflow topo`: shows the machine, and where workers go and why.
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 #include <iostream>
 #include <set>
-#include <sstream>
 #include <stdexcept>
 
 #include "engine/base/settings.hpp"
@@ -25,24 +26,15 @@ constexpr std::array<std::string_view, 4> pinning_names{"automatic", "core", "l3
 
 std::string_view name_of(Pinning pinning) { return pinning_names.at(static_cast<std::size_t>(pinning)); }
 
-Pinning parse_pinning(const std::string& name) {
-    const auto* found = std::find(pinning_names.begin(), pinning_names.end(), name);
-    if (found == pinning_names.end()) {
-        throw std::invalid_argument{"--pinning is " + detail::quote(name) + ". Give automatic, core, l3 or none."};
-    }
-    return static_cast<Pinning>(found - pinning_names.begin());
-}
-
 std::string explain_grant(const Machine& machine) {
-    std::ostringstream text;
-    text << "CPUs " << ranges(machine.granted_cpus);
+    std::string text = "CPUs " + ranges(machine.granted_cpus);
     if (machine.granted_cpus.size() < all_cpus(machine.topology).size()) {
-        text << " (those in parentheses are outside the affinity mask)";
+        text += " (those in parentheses are outside the affinity mask)";
     }
     if (machine.quota_cpus) {
-        text << ", with a cgroup quota of " << *machine.quota_cpus << " CPUs";
+        text += fmt::format(", with a cgroup quota of {:g} CPUs", *machine.quota_cpus);
     }
-    return text.str();
+    return text;
 }
 
 // `source` is the option or variable that set the count, if any did.
@@ -93,39 +85,43 @@ std::string explain_pinning(const Placement& placement) {
     return text;
 }
 
-Json::Object to_json(const Machine& machine, const Placement& placement) {
-    Json::Array workers;
+Json to_json(const Machine& machine, const Placement& placement) {
+    Json workers = Json::array();
     for (const detail::WorkerPlace& place : placement.workers) {
-        workers.emplace_back(Json::Object{{"core", place.core},
-                                          {"l3", place.l3},
-                                          {"numa", place.numa},
-                                          {"package", place.package},
-                                          {"cpus", Json::array_of(place.cpus)}});
+        workers.push_back({{"core", place.core},
+                           {"l3", place.l3},
+                           {"numa", place.numa},
+                           {"package", place.package},
+                           {"cpus", place.cpus}});
     }
     const detail::Topology& topology = machine.topology;
-    return {{"cpu_model", topology.cpu_model.empty() ? Json{} : Json{topology.cpu_model}},
+    return {{"cpu_model", topology.cpu_model.empty() ? Json() : Json(topology.cpu_model)},
             {"packages", topology.packages},
             {"numa_nodes", topology.numa_nodes},
             {"l3_caches", topology.l3_bytes.size()},
             {"cores", topology.cores.size()},
             {"hardware_threads", all_cpus(topology).size()},
-            {"granted_cpus", Json::array_of(machine.granted_cpus)},
-            {"quota_cpus", machine.quota_cpus ? Json{*machine.quota_cpus} : Json{}},
+            {"granted_cpus", machine.granted_cpus},
+            {"quota_cpus", machine.quota_cpus ? Json(*machine.quota_cpus) : Json()},
             {"pinning", name_of(placement.pinning)},
-            {"warning", placement.warning.empty() ? Json{} : Json{placement.warning}},
+            {"warning", placement.warning.empty() ? Json() : Json(placement.warning)},
             {"workers", std::move(workers)}};
 }
 
 class Topo final : public Command {
-    void declare(Arguments& arguments) override {
-        arguments.text("--topology", "XML_OR_SYNTHETIC",
-                       "Show another machine: a file written by lstopo, or an hwloc synthetic string", topology_);
-        arguments.workers(workers_);
-        arguments.text("--pinning", "MODE", "automatic (the default), core, l3 or none", pinning_);
+    void declare(CLI::App& app) override {
+        app.add_option("--topology", topology_,
+                       "Show another machine: a file written by lstopo, or an hwloc synthetic string")
+            ->type_name("XML_OR_SYNTHETIC");
+        add_workers_option(app, workers_);
+        app.add_option("--pinning", pinning_, "automatic (the default), core, l3 or none")
+            ->type_name("MODE")
+            ->check(
+                CLI::IsMember(std::vector<std::string>(pinning_names.begin(), pinning_names.end())).description(""));
     }
 
     Result run() override {
-        const Pinning pinning = parse_pinning(pinning_.value_or("automatic"));
+        const auto pinning = static_cast<Pinning>(std::ranges::find(pinning_names, pinning_) - pinning_names.begin());
         const int workers = detail::resolve_options(Options{.workers = workers_}).workers;
         const Machine machine =
             topology_ ? detail::whole_machine(read_described_topology(*topology_)) : detail::this_machine();
@@ -144,7 +140,7 @@ class Topo final : public Command {
     }
 
     std::optional<std::string> topology_;
-    std::optional<std::string> pinning_;
+    std::string pinning_ = "automatic";
     int workers_ = 0;
 };
 

@@ -1,11 +1,11 @@
 #include "tools/commands/topo/drawing.hpp"
+#include "engine/base/units.hpp"
 
 #include <algorithm>
 #include <array>
 #include <map>
 #include <set>
 #include <span>
-#include <sstream>
 
 namespace rwflow::cli {
 namespace {
@@ -26,12 +26,6 @@ std::string repeated(const std::string& piece, std::size_t times) {
         text += piece;
     }
     return text;
-}
-
-std::string size_text(std::uint64_t bytes) {
-    std::ostringstream text;
-    text << static_cast<double>(bytes) / (1 << 20) << " MiB";
-    return text.str();
 }
 
 std::string workers_text(const std::vector<int>& workers) {
@@ -91,7 +85,7 @@ private:
         }
         std::string text = names.at(level) + (' ' + std::to_string(index));
         if (levels.at(level) == &CpuCore::l3) {
-            text += " (" + size_text(machine_.topology.l3_bytes[static_cast<std::size_t>(index)]) + ')';
+            text += " (" + detail::size_text(machine_.topology.l3_bytes[static_cast<std::size_t>(index)]) + ')';
         }
         return text;
     }

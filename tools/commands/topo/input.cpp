@@ -1,6 +1,6 @@
 #include "tools/commands/topo/input.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cctype>

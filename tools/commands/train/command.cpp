@@ -1,6 +1,8 @@
 // rwflow train: its options, the checks of its data, and its report.
 #include "tools/cli/command.hpp"
 
+#include <fmt/format.h>
+
 #include <climits>
 #include <cmath>
 #include <filesystem>
@@ -8,7 +10,7 @@
 
 #include "engine/base/cpu_grant.hpp"
 #include "engine/base/text.hpp"
-#include "tools/cli/concat.hpp"
+#include "engine/base/units.hpp"
 #include "tools/commands/run/cholesky.hpp"
 #include "tools/commands/run/report.hpp"
 #include "tools/commands/train/data_parallel.hpp"
@@ -17,8 +19,6 @@
 namespace rwflow::train {
 namespace {
 
-using cli::concat;
-using cli::fixed;
 using workloads::report_line;
 
 constexpr const char* fashion_mnist = "/usr/share/datasets/fashion-mnist";
@@ -29,14 +29,14 @@ constexpr double momentum = 0.9;
 void check_alike(const ops::Dataset& training, const ops::Dataset& test) {
     const std::string start = "cannot test on " + detail::quote(test.name) + ": ";
     if (training.fields[0].shape != test.fields[0].shape) {
-        throw std::invalid_argument{concat(start, "its samples have the shape ", to_string(test.fields[0].shape),
-                                           ", and those for training ", to_string(training.fields[0].shape),
-                                           ". Give files of one data set.")};
+        throw std::invalid_argument{
+            fmt::format("{}its samples have the shape {}, and those for training {}. Give files of one data set.",
+                        start, to_string(test.fields[0].shape), to_string(training.fields[0].shape))};
     }
     if (test.classes.size() > training.classes.size()) {
-        throw std::invalid_argument{concat(start, "it has the label ", test.classes.back(),
-                                           ", and the labels for training end at ", training.classes.back(),
-                                           ". Give files of one data set.")};
+        throw std::invalid_argument{
+            fmt::format("{}it has the label {}, and the labels for training end at {}. Give files of one data set.",
+                        start, test.classes.back(), training.classes.back())};
     }
 }
 
@@ -46,44 +46,68 @@ void check_fits(const Sizes& sizes, std::size_t batch_size) {
     const auto hidden = static_cast<double>(sizes.hidden);
     const double bytes = 2 * sizeof(float) * (hidden * widths + static_cast<double>(batch_size) * (hidden + widths));
     if (bytes > static_cast<double>(detail::granted_memory_bytes())) {
-        throw std::invalid_argument{concat("cannot train a network of ", sizes.inputs, " -> ", sizes.hidden, " -> ",
-                                           sizes.classes, " at batch ", batch_size, ": it needs ",
-                                           fixed(bytes / (1 << 30), 1),
-                                           " GiB, more than the machine has. Lower --hidden or --batch.")};
+        throw std::invalid_argument{
+            fmt::format("cannot train a network of {} -> {} -> {} at batch {}: it needs {}, more than the machine has. "
+                        "Lower --hidden or --batch.",
+                        sizes.inputs, sizes.hidden, sizes.classes, batch_size, detail::size_text(bytes))};
     }
 }
 
 void add_epochs(cli::Result& result, const std::vector<Epoch>& epochs) {
-    cli::Json::Array losses;
-    cli::Json::Array seconds;
+    cli::Json losses = cli::Json::array();
+    cli::Json seconds = cli::Json::array();
     for (const Epoch& epoch : epochs) {
         losses.emplace_back(epoch.mean_loss);
         seconds.emplace_back(epoch.seconds);
-        result.text += report_line(concat("epoch ", losses.size()),
-                                   concat("loss ", fixed(epoch.mean_loss, 4), " in ", fixed(epoch.seconds, 3), " s"));
+        result.text += report_line(fmt::format("epoch {}", losses.size()),
+                                   fmt::format("loss {:.4f} in {:.3f} s", epoch.mean_loss, epoch.seconds));
     }
-    result.json.emplace_back("epoch_losses", std::move(losses));
-    result.json.emplace_back("epoch_seconds", std::move(seconds));
+    result.json["epoch_losses"] = std::move(losses);
+    result.json["epoch_seconds"] = std::move(seconds);
+}
+
+/// Fails the result unless the digests are all the same.
+void add_rank_digests(cli::Result& result, const std::vector<std::uint64_t>& digests) {
+    cli::Json texts = cli::Json::array();
+    for (const std::uint64_t digest : digests) {
+        if (digest != digests.front()) {
+            result.failure = fmt::format(
+                "the weights of rank {} differ from those of rank 0. Give all ranks the same data, options and kind of "
+                "device.",
+                texts.size());
+        }
+        texts.emplace_back(fmt::format("{:016x}", digest));
+    }
+    if (!texts.empty()) {
+        result.json["rank_weights_digests"] = std::move(texts);
+    }
 }
 
 class TrainCommand final : public cli::Command {
 public:
-    void declare(cli::Arguments& arguments) override {
-        arguments.text("--data", "DIR", concat("A folder of IDX files, packed or not (default: ", fashion_mnist, ")"),
-                       folder_);
-        arguments.integer("--epochs", "N", concat("Passes over the data (default: ", epochs_, ")"), epochs_, 1,
-                          max_size);
-        arguments.integer("--seed", "S", "Decides the first weights and the order of the samples (default: 0)", seed_,
-                          0, INT_MAX);
-        arguments.workers(options_.workers);
-        arguments.trace(options_.trace);
-        arguments.text("--device", "NAME", "cpu, or a GPU such as cuda:0 (default: cpu)", device_);
-        arguments.integer("--batch", "N", concat("Samples in a step (default: ", batch_, ")"), batch_, 1, max_size);
-        arguments.integer("--hidden", "N", concat("Units of the hidden layer (default: ", hidden_, ")"), hidden_, 1,
-                          max_size);
-        arguments.number("--learning-rate", "X",
-                         concat("Of the first step; it falls evenly to 0 (default: ", default_learning_rate, ")"),
-                         learning_rate_, 0, 1000);
+    void declare(CLI::App& app) override {
+        app.add_option("--data", folder_,
+                       fmt::format("A folder of IDX files, packed or not (default: {})", fashion_mnist))
+            ->type_name("DIR");
+        app.add_option("--epochs", epochs_, fmt::format("Passes over the data (default: {})", epochs_))
+            ->type_name("N")
+            ->transform(cli::within(1, max_size));
+        app.add_option("--seed", seed_, "Decides the first weights and the order of the samples (default: 0)")
+            ->type_name("S")
+            ->transform(cli::within(0, INT_MAX));
+        cli::add_workers_option(app, options_.workers);
+        cli::add_trace_option(app, options_.trace);
+        app.add_option("--device", device_, "cpu, or a GPU such as cuda:0 (default: cpu)")->type_name("NAME");
+        app.add_option("--batch", batch_, fmt::format("Samples in a step (default: {})", batch_))
+            ->type_name("N")
+            ->transform(cli::within(1, max_size));
+        app.add_option("--hidden", hidden_, fmt::format("Units of the hidden layer (default: {})", hidden_))
+            ->type_name("N")
+            ->transform(cli::within(1, max_size));
+        app.add_option("--learning-rate", learning_rate_,
+                       fmt::format("Of the first step; it falls evenly to 0 (default: {:g})", default_learning_rate))
+            ->type_name("X")
+            ->transform(cli::within<double>(0, 1000));
     }
 
     cli::Result run() override {
@@ -108,27 +132,28 @@ public:
         const std::vector<std::uint64_t> rank_digests = on_all_ranks(engine, storage, settings.device, network, [&] {
             epochs = fit(engine, storage, network, training, settings);
         });
-        cli::Result result{.text = concat("Perceptron ", sizes.inputs, " -> ", sizes.hidden, " -> ", sizes.classes,
-                                          " on ", training.size, " samples, on ", device, " with ", engine.workers(),
-                                          engine.workers() == 1 ? " worker\n" : " workers\n"),
+        cli::Result result{.text = fmt::format("Perceptron {} -> {} -> {} on {} samples, on {} with {}{}", sizes.inputs,
+                                               sizes.hidden, sizes.classes, training.size, device, engine.workers(),
+                                               engine.workers() == 1 ? " worker\n" : " workers\n"),
                            .json = {{"device", device},
                                     {"workers", engine.workers()},
-                                    {"layer_sizes", cli::Json::Array{sizes.inputs, sizes.hidden, sizes.classes}},
+                                    {"layer_sizes", cli::Json::array({sizes.inputs, sizes.hidden, sizes.classes})},
                                     {"train_samples", training.size},
                                     {"test_samples", test.size}}};
         add_epochs(result, epochs);
         if (!std::isfinite(epochs.back().mean_loss)) {
-            result.failure =
-                concat("training has diverged: the loss of epoch ", epochs.size(),
-                       " is not finite. Lower --learning-rate, or look for huge values or NaN in the data.");
+            result.failure = fmt::format(
+                "training has diverged: the loss of epoch {} is not finite. Lower --learning-rate, or look for huge "
+                "values or NaN in the data.",
+                epochs.size());
             return result;
         }
 
         const double test_accuracy = accuracy(storage, network, test, settings);
-        const std::string digest = concat(std::hex, std::setfill('0'), std::setw(16), network.digest());
-        result.text += report_line("test accuracy", concat(fixed(100 * test_accuracy, 2), "% of ", test.size)) +
+        const std::string digest = fmt::format("{:016x}", network.digest());
+        result.text += report_line("test accuracy", fmt::format("{:.2f}% of {}", 100 * test_accuracy, test.size)) +
                        report_line("weights digest", digest);
-        result.json.insert(result.json.end(), {{"test_accuracy", test_accuracy}, {"weights_digest", digest}});
+        result.json.update({{"test_accuracy", test_accuracy}, {"weights_digest", digest}});
         add_rank_digests(result, rank_digests);
         return result;
     }
@@ -136,8 +161,9 @@ public:
 private:
     [[nodiscard]] std::string folder() const {
         if (std::error_code ignored; !folder_ && !std::filesystem::exists(fashion_mnist, ignored)) {
-            throw std::invalid_argument{concat("cannot find Fashion-MNIST in ", fashion_mnist,
-                                               ". Install Debian's dataset-fashion-mnist, or give --data DIR.")};
+            throw std::invalid_argument{fmt::format(
+                "cannot find Fashion-MNIST in {}. Install Debian's dataset-fashion-mnist, or give --data DIR.",
+                fashion_mnist)};
         }
         return folder_.value_or(fashion_mnist);
     }

@@ -1,10 +1,8 @@
 #include "tools/commands/train/data_parallel.hpp"
 
-#include <iomanip>
 #include <rwflow/ops/operators.hpp>
 
 #include "engine/base/scope_exit.hpp"
-#include "tools/cli/concat.hpp"
 
 namespace rwflow::train {
 
@@ -22,20 +20,6 @@ std::vector<std::uint64_t> on_all_ranks(Engine& engine, Storage& storage, Device
         digests = team.gather(network.digest());
     });
     return digests;
-}
-
-void add_rank_digests(cli::Result& result, const std::vector<std::uint64_t>& digests) {
-    cli::Json::Array texts;
-    for (const std::uint64_t digest : digests) {
-        if (digest != digests.front()) {
-            result.failure = cli::concat("the weights of rank ", texts.size(), " differ from those of rank 0. ",
-                                         "Give all ranks the same data, options and kind of device.");
-        }
-        texts.emplace_back(cli::concat(std::hex, std::setfill('0'), std::setw(16), digest));
-    }
-    if (!texts.empty()) {
-        result.json.emplace_back("rank_weights_digests", std::move(texts));
-    }
 }
 
 ops::Array Perceptron::learn_in_team(const ops::Array& samples, const ops::Array& labels, const ops::Sgd& sgd) const {

@@ -10,7 +10,4 @@ namespace rwflow::train {
 std::vector<std::uint64_t> on_all_ranks(Engine& engine, Storage& storage, Device device, Perceptron& network,
                                         const std::function<void()>& train);
 
-/// Fails the result unless they are all the same.
-void add_rank_digests(cli::Result& result, const std::vector<std::uint64_t>& digests);
-
 }  // namespace rwflow::train

@@ -1,2 +1,2 @@
-tool_sources += files('command.cpp', 'perceptron.cpp', 'training.cpp', 'steps.cpp', 'data_parallel.cpp')
-tool_dependencies += rwflow_ops_internal
+tool_sources += files('command.cpp')
+pipeline_sources += files('data_parallel.cpp', 'perceptron.cpp', 'steps.cpp', 'training.cpp')
