@@ -112,7 +112,7 @@ class Train(TrainTest):
             self.assert_refused([*command, option, value], option)
         self.assert_refused([*command, "--device", "tpu"], "tpu")
         many_classes = {"train-labels-idx1-ubyte": idx([601], struct.pack(">601i", *[999_999] * 601), kind=0x0C)}
-        self.assert_refused([*self.folder(FILES | many_classes), "--hidden=1000000"], "GiB", "--hidden")
+        self.assert_refused([*self.folder(FILES | many_classes), "--hidden=1000000"], "TiB", "--hidden")
 
 
 class OnGpu(TrainTest):
