@@ -27,7 +27,6 @@ TARGET_RATIO = 1 / 3
 CHUNK_ROWS = 128
 # The limit of distributed covers its whole process, and rwflow's only what the job adds.
 DISTRIBUTED_OWN_BYTES = 200 << 20
-# A worker of distributed that has paused for lack of memory may never go on.
 TIMEOUT_SECONDS = 180
 SCHEDULERS = ["rwflow", "distributed", "threads"]
 
@@ -54,6 +53,8 @@ def run_here(scheduler: str, job: str, rows: int, workers: int) -> Row:
         if scheduler == "rwflow":
             settings |= {"scheduler": import_module("rwflow.dask").get, "memory_limit": limit_bytes(rows)}
         elif scheduler == "distributed":
+            # Under this limit its worker would pause for lack of memory, and never go on. It still spills.
+            import_module("dask").config.set({"distributed.worker.memory.pause": False})
             client = import_module("distributed").Client(
                 processes=False,
                 n_workers=1,
