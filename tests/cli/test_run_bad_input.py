@@ -106,7 +106,7 @@ class BadInput(ProgramTest):
         self.refused(b'{\n  "a": [1,,2]\n}', "invalid JSON", "line 2, column 11", "unexpected ','", '"a[1]"')
         self.refused(GOOD + b"{}", "invalid JSON")
         self.refused(GOOD + b"\0{}", "zero bytes")
-        self.refused(b"", "unexpected end of input")
+        self.refused(b"", "it is empty")
         self.refused(b'{"a": "\xe9"}', "UTF-8")
 
     def test_the_limit_of_nesting(self) -> None:

@@ -35,6 +35,9 @@ public:
 
     /// `read_bytes` includes the byte at fault, and one more than there is if the text ended.
     bool parse_error(std::size_t read_bytes, const std::string& /*token*/, const json::exception& error) {
+        if (text_.find_first_not_of(" \t\r\n") == std::string_view::npos) {
+            refuse("it is empty. Download or write it again.");
+        }
         constexpr std::size_t context_bytes = 20;
         constexpr int number_overflow = 406;  // The one error whose message has no line.
         const std::string_view what = error.what();
