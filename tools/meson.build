@@ -11,6 +11,7 @@ subdir('bench/report')
 rwflow_program = executable('rwflow', tool_sources, link_with: ranks_handover, dependencies: tool_dependencies,
   override_options: ['optimization=0'],
   install: true)
+executable('demo', 'demo.cpp', cholesky_run_sources, dependencies: rwflow_plans, override_options: ['optimization=0'])
 if mpi.found()
   rwflow_mpi_program = executable('rwflow-mpi', 'commands/ranks/cholesky.cpp', 'commands/ranks/joined.cpp',
     objects: rwflow_program.extract_all_objects(recursive: false),

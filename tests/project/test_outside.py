@@ -18,6 +18,9 @@ class Checkout(Outside):
     def test_the_first_command_of_the_readme_runs_the_demo(self) -> None:
         self.assertRegex(self.output_of("tools/run", folder=ROOT), "(?i)cholesky")
 
+    def test_with_arguments_it_runs_the_program(self) -> None:
+        self.assertRegex(self.output_of("tools/run", "--version", folder=ROOT), r"^rwflow \d")
+
 
 class CMakeProject(Installed):
     def configure(self, name: str) -> None:

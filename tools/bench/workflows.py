@@ -54,7 +54,7 @@ def main() -> int:
     if not workflows:
         parser.error(f"there is no workflow in {arguments.folder}")
     if not arguments.program.is_file():
-        parser.error(f"there is no program {arguments.program}: build it with tools/run, or give --program")
+        parser.error(f"there is no program {arguments.program}: build it with tools/run --help, or give --program")
     if arguments.runs < 1 or not arguments.task_ms > 0:
         parser.error("--runs and --task-ms must be above 0")
 

@@ -17,6 +17,7 @@
 #include "engine/base/text.hpp"
 #include "ops/io/file_names.hpp"
 #include "tools/cli/input_file.hpp"
+#include "tools/commands/run/recording.hpp"
 
 namespace rwflow::bench {
 namespace {

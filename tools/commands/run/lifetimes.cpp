@@ -1,9 +1,5 @@
 #include "tools/commands/run/lifetimes.hpp"
 
-#include "tools/cli/input_file.hpp"
-#include "tools/commands/run/recording.hpp"
-#include "tools/commands/run/refuse.hpp"
-
 namespace rwflow::workloads {
 
 std::vector<Lifetime> lifetimes_of(const Plan& plan) {
@@ -17,14 +13,6 @@ std::vector<Lifetime> lifetimes_of(const Plan& plan) {
         }
     }
     return lifetimes;
-}
-
-std::vector<Lifetime> lifetimes_of_trace(const std::string& path) {
-    const Recording recording = load_recording(path);
-    if (!recording.trace_schema) {
-        refuse("{}it is a workflow, not a PyTorch execution trace", cli::unreadable(path));
-    }
-    return lifetimes_of(recording.plan);
 }
 
 Peak serial_peak(const Plan& plan) {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <string>
 #include <vector>
 
 #include "tools/commands/run/belady.hpp"
@@ -19,10 +18,6 @@ struct Lifetime {
 
 /// One for each buffer of the plan.
 std::vector<Lifetime> lifetimes_of(const Plan& plan);
-
-/// Those of the PyTorch execution trace in a file. No size is 0.
-/// @throws std::invalid_argument  naming the file and the cause.
-std::vector<Lifetime> lifetimes_of_trace(const std::string& path);
 
 /// The most bytes that are live at once, and the first operation during which they are.
 struct Peak {

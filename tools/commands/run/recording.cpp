@@ -25,4 +25,12 @@ Recording load_recording(const std::string& path) {
     }
 }
 
+std::vector<Lifetime> lifetimes_of_trace(const std::string& path) {
+    const Recording recording = load_recording(path);
+    if (!recording.trace_schema) {
+        refuse("{}it is a workflow, not a PyTorch execution trace", cli::unreadable(path));
+    }
+    return lifetimes_of(recording.plan);
+}
+
 }  // namespace rwflow::workloads

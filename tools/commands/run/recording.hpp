@@ -3,7 +3,9 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
+#include "tools/commands/run/lifetimes.hpp"
 #include "tools/commands/run/plan.hpp"
 
 namespace rwflow::workloads {
@@ -16,5 +18,9 @@ struct Recording {
 
 /// @throws std::invalid_argument  naming the file and the cause.
 Recording load_recording(const std::string& path);
+
+/// The lifetimes of the buffers of the PyTorch execution trace in a file. No size is 0.
+/// @throws std::invalid_argument  naming the file and the cause.
+std::vector<Lifetime> lifetimes_of_trace(const std::string& path);
 
 }  // namespace rwflow::workloads
