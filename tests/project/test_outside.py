@@ -160,7 +160,7 @@ class MesonSubproject(Outside):
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy(ROOT / name, copy)
         built = project / "build"
-        # It is also the one build that compiles each file apart, and without the CUDA toolkit.
+        # It is also the one build without the CUDA toolkit.
         options = ["--buildtype=plain", "--force-fallback-for=rwflow", "-Drwflow:cuda=disabled"]
         self.output_of(MESON, "setup", built, project, *options)
         self.output_of("ninja", "-C", built, "-j", JOBS, "-k", "0")
