@@ -5,6 +5,7 @@
 #include <bit>
 #include <rwflow/storage.hpp>
 
+#include "engine/base/assert.hpp"
 #include "storage/devices/budget.hpp"
 #include "storage/devices/gpu_space.hpp"
 #include "storage/residency/storage_mutex.hpp"
@@ -36,7 +37,10 @@ public:
     void trim();
     /// Counts the host and the added devices, not the GPUs.
     [[nodiscard]] int device_count() const noexcept { return device_count_.load(std::memory_order_acquire); }
-    [[nodiscard]] Space& space(int device) const noexcept { return *spaces_[device]; }
+    [[nodiscard]] Space& space(int device) const noexcept {
+        RWFLOW_ASSERT(device < first_gpu);
+        return *spaces_[device];
+    }
 
     /// Whether operations on the device may have to wait for memory.
     [[nodiscard]] bool has_budget(int device) const noexcept {
