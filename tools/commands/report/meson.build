@@ -1,7 +1,3 @@
-if not cpp.has_header('protozero/pbf_reader.hpp')
-  error('The rwflow program needs protozero. Install libprotozero-dev, or set -Dtools=false.')
-endif
-
 page_texts = configuration_data()
 foreach suffix : ['html', 'css', 'js']
   page_texts.set(suffix, import('fs').read('page.' + suffix))
