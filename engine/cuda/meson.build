@@ -5,7 +5,7 @@ have_cuda = nvcc.found()
 if have_cuda
   nvcc_version = run_command(nvcc, '--version', check: true).stdout().split('release ')[-1].split(',')[0]
   if nvcc_version.version_compare('< 12.0')
-    too_old = 'cannot use @0@: it is of CUDA @1@, and rwflow needs 12.0 or later. Put a newer nvcc first on PATH'.format(
+    too_old = 'cannot use @0@: it is CUDA @1@, and rwflow needs 12.0 or later. Put a newer nvcc first on PATH'.format(
       nvcc.full_path(), nvcc_version)
     if get_option('cuda').enabled()
       error(too_old + '.')

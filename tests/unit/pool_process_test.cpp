@@ -57,6 +57,30 @@ bool holds(const Block& block, char value) {
     return block.start[0] == value && std::memcmp(block.start, block.start + 1, block.size_bytes - 1) == 0;
 }
 
+void check_resident_within_limit(std::shared_ptr<MemoryResource> memory) {
+    constexpr std::size_t limit_bytes = 16 * mib;
+    Pool pool{std::move(memory), {.limit_bytes = limit_bytes}};
+    std::mt19937 random{random_seed()};
+    std::vector<Block> live{filled(pool, mib, 1)};
+    char* const start = live[0].start;
+    const auto resident = [&] { return resident_bytes(start, pool.statistics().high_water_bytes + 2 * mib); };
+    for (char turn = 2; turn < 120; ++turn) {
+        const std::size_t size_bytes = mib + random() % (turn % 4 == 0 ? 100 : 8) * 64 * kib;
+        while (pool.statistics().live_bytes + size_bytes > limit_bytes) {
+            std::swap(live[random() % live.size()], live.back());
+            REQUIRE((live.back().start[0] != 0 && holds(live.back(), live.back().start[0])));
+            give(pool, live.back());
+            live.pop_back();
+        }
+        live.push_back(filled(pool, size_bytes, turn));
+        REQUIRE(resident() <= limit_bytes);
+    }
+    CHECK(pool.statistics().high_water_bytes > limit_bytes);
+    CHECK(pool.statistics().peak_footprint_bytes <= limit_bytes);
+    pool.trim();
+    CHECK(resident() == pool.statistics().live_bytes);
+}
+
 /// Host memory that lies `offset_bytes` off, from a resource that first calls `meddle`.
 struct UnrulyMemory final : MemoryResource {
     void* allocate(std::size_t size_bytes, std::size_t alignment_bytes) override {
@@ -98,28 +122,12 @@ TEST_CASE("a resource that uses its own pool, or forks, aborts and does not hang
     CHECK((WIFSIGNALED(status) && WTERMSIG(status) == SIGABRT));
 }
 
-TEST_CASE("resident memory stays within the limit, however the gaps lie, and no live byte is lost", "[pool]") {
-    constexpr std::size_t limit_bytes = 16 * mib;
-    Pool pool{GENERATE(host_memory(), shared_memory()), {.limit_bytes = limit_bytes}};
-    std::mt19937 random{random_seed()};
-    std::vector<Block> live{filled(pool, mib, 1)};
-    char* const start = live[0].start;
-    const auto resident = [&] { return resident_bytes(start, pool.statistics().high_water_bytes + 2 * mib); };
-    for (char turn = 2; turn < 120; ++turn) {
-        const std::size_t size_bytes = mib + random() % (turn % 4 == 0 ? 100 : 8) * 64 * kib;
-        while (pool.statistics().live_bytes + size_bytes > limit_bytes) {
-            std::swap(live[random() % live.size()], live.back());
-            REQUIRE((live.back().start[0] != 0 && holds(live.back(), live.back().start[0])));
-            give(pool, live.back());
-            live.pop_back();
-        }
-        live.push_back(filled(pool, size_bytes, turn));
-        REQUIRE(resident() <= limit_bytes);
-    }
-    CHECK(pool.statistics().high_water_bytes > limit_bytes);
-    CHECK(pool.statistics().peak_footprint_bytes <= limit_bytes);
-    pool.trim();
-    CHECK(resident() == pool.statistics().live_bytes);
+TEST_CASE("resident host memory stays within the limit, however the gaps lie, and no live byte is lost", "[pool]") {
+    check_resident_within_limit(host_memory());
+}
+
+TEST_CASE("resident shared memory stays within the limit too", "[pool]") {
+    check_resident_within_limit(shared_memory());
 }
 
 TEST_CASE("a forked child fills shared memory, and its own use of the pool leaves the parent's alone", "[pool]") {

@@ -13,8 +13,8 @@ foreach name, library : {
   endforeach
   found = numbers[0] == '' ? 'none' : '.'.join(numbers)
   if found == 'none' or found.version_compare('< ' + library[0])
-    error('cannot build the rwflow program: it needs @0@ @1@ or later, and found @2@. Install that, or add -Dtools=false.'
-      .format(name, library[0], found))
+    error('the rwflow program needs @0@ @1@ or later, and found @2@. Install it, or add -Dtools=false.'.format(
+      name, library[0], found))
   endif
 endforeach
 
