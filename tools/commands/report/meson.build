@@ -28,4 +28,4 @@ report_library = static_library('rwflow_report',
   override_options: ['optimization=1'], dependencies: rwflow_cli)
 
 tool_sources += files('command.cpp', 'summary.cpp')
-tool_dependencies += declare_dependency(link_whole: [report_library, analysis_library], dependencies: rwflow_workloads)
+tool_dependencies += declare_dependency(link_with: [report_library, analysis_library], dependencies: rwflow_workloads)
