@@ -1,4 +1,5 @@
-// Searches for a schedule that changes a result, and names the two operations at fault. See docs/reference/determinism.md.
+// Searches for a schedule that changes a result, and names the two operations at fault.
+// See docs/reference/determinism.md.
 //
 //     const rwflow::Exploration found = rwflow::explore([] {
 //         rwflow::Engine engine;
