@@ -327,6 +327,21 @@ class OnGpu:
         return self.kind, 0
 
 
+@pytest.mark.parametrize("name", ["eq", "ne", "lt", "le", "gt", "ge", "add", "sub", "mul", "truediv", "floordiv"])
+def test_an_operator_with_a_numpy_array_is_numpys(engine: Engine, name: str) -> None:
+    function, values = getattr(operator, name), A.astype("float32")
+    x = engine.array(values)
+    assert_array_equal(function(x, B), function(values, B), strict=True)
+    assert_array_equal(function(B, x), function(B, values), strict=True)
+
+
+def test_an_array_equals_a_list_element_by_element(engine: Engine) -> None:
+    x = engine.array([1.0, 2.0])
+    assert (x == [1, 3]).tolist() == [True, False]
+    assert (x != (1, 3)).tolist() == [False, True]
+    assert operator.eq(x, None) is False
+
+
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [

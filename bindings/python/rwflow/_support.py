@@ -136,6 +136,16 @@ def is_number(value: object) -> bool:
     return isinstance(value, np.integer | np.floating | np.bool_)
 
 
+def operate_in_numpy(array: object, method: str, other: object) -> object:
+    """For an operator of an Array whose other operand is neither an Array nor a number."""
+    import numpy as np
+
+    # Python would answer == with a plain False, and NumPy leaves its operators to an Array.
+    if isinstance(other, np.ndarray) or (isinstance(other, list | tuple) and method in ("__eq__", "__ne__")):
+        return getattr(np.asarray(array), method)(other)
+    return NotImplemented
+
+
 def extents(shape: Any) -> list[int]:  # noqa: ANN401
     found = [operator.index(extent) for extent in (shape if isinstance(shape, tuple | list) else [shape])]
     if any(abs(extent) > sys.maxsize for extent in found):

@@ -124,10 +124,10 @@ ArrayHandle negate(Self x) {
 
 void bind_binary(nb::class_<ArrayHandle>& type, const std::string& name, Binary binary, bool reflected = false,
                  Types types = Types::all) {
-    const auto method = [=](Self x, nb::handle other) {
+    const auto method = [=](Self x, nb::handle other) -> nb::object {
         const auto operand = Argument::of(other);
         if (!operand) {
-            return nb::borrow(Py_NotImplemented);
+            return support("operate_in_numpy")(nb::find(x), name, other);
         }
         check_division(x, types);
         return nb::cast(reflected ? apply(binary, *operand, {&x}) : apply(binary, {&x}, *operand));
