@@ -67,15 +67,15 @@ if sanitizer == 'none'
     kwargs: plugin_settings)
   # Freed blocks in a thread's cache would count as live.
   exact_heap = {'GLIBC_TUNABLES': 'glibc.malloc.tcache_count=0'}
-  test('dlclose', reload, args: ['1000', shared_plugin], env: exact_heap, suite: ['embedding', 'dlclose'], timeout: 300)
+  test('dlclose', reload, args: ['1000', shared_plugin], env: exact_heap, suite: ['embedding', 'own-memory'], timeout: 300)
   test('dlclose of a static copy that records', reload, args: ['100', static_plugin],
     env: exact_heap + {'RWFLOW_RECORD': meson.current_build_dir() / 'reload.schedule'},
-    suite: ['embedding', 'dlclose'], timeout: 300)
+    suite: ['embedding', 'own-memory'], timeout: 300)
   if get_option('ops')
     ops_plugin = shared_module('ops_plugin', 'plugin.cpp', cpp_args: '-DWITH_OPS=1', link_with: rwflow_ops_static,
       include_directories: ops_includes, dependencies: rwflow_shared, kwargs: plugin_settings)
     test('dlclose of the operators alone', reload, args: ['100', ops_plugin, rwflow_libraries.get_shared_lib()],
-      env: exact_heap, suite: ['embedding', 'dlclose'], timeout: 300)
+      env: exact_heap, suite: ['embedding', 'own-memory'], timeout: 300)
   endif
 endif
 

@@ -1,4 +1,4 @@
-test('chain', heap_test, args: '[chain]', suite: 'stress', timeout: 600)
+test('chain', heap_test, args: '[chain]', suite: ['stress', 'own-memory'], timeout: 600)
 
 if get_option('tools')
   stress_environment = environment({
