@@ -1,5 +1,5 @@
 # On its own, because it reads the peak memory of its process.
-test('stream', storage_test, args: '[stream]', suite: 'storage', timeout: 300)
+test('stream', storage_test, args: '[stream]', suite: ['storage', 'own-memory'], timeout: 300)
 
 if get_option('b_sanitize') == 'none'  # Too slow with both.
   test('random buffers, checked', storage_test,
