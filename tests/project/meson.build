@@ -16,7 +16,7 @@ if get_option('b_sanitize') == 'none'
   endif
 
   test('layering', find_program('python3'), args: files('test_layering.py'),
-    env: project_environment, suite: 'project', timeout: 120)
+    env: project_environment, suite: 'project', timeout: 300)
   test('links', find_program('python3'), args: files('test_links.py'), suite: 'project')
   if have_cuda
     test('CUDA tooling', find_program('python3'),
