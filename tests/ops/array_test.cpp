@@ -76,6 +76,13 @@ TEST_CASE("an array on a buffer shares its elements, and from_host copies", "[ar
     CHECK(less(copied, 3).to_vector<bool>() == std::vector{true, true, false, false});
 }
 
+TEST_CASE("to the standard library, a shape is as long as its rank", "[arrays]") {
+    const Shape shape{40, 50};
+    CHECK(std::ranges::size(shape) == 2);
+    CHECK(std::span<const std::size_t>{shape}.size() == 2);
+    CHECK(may_match(shape, {unknown, 50}));
+}
+
 TEST_CASE("a mismatch throws at the call, with both shapes and the line", "[arrays]") {
     Engine engine;
     Storage storage{engine};

@@ -15,6 +15,14 @@
 #include <type_traits>
 
 namespace rwflow::ops {
+class Shape;
+}
+
+// A shape is a range of its extents, but `size` counts the elements of the array. Algorithms must not use that.
+template <>
+inline constexpr bool std::ranges::disable_sized_range<rwflow::ops::Shape> = true;
+
+namespace rwflow::ops {
 
 enum class DType : std::uint8_t { float32, float64, int32, uint8, boolean };
 
