@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -16,6 +17,14 @@ from test_train import FASHION_MNIST, FILES, TrainTest
 
 def launch(*words: str) -> subprocess.CompletedProcess[str]:
     return subprocess.run([*launcher(), *words], capture_output=True, text=True, env=ENVIRONMENT, timeout=200)
+
+
+def launch_two(first: list[str], second: list[str]) -> subprocess.CompletedProcess[str]:
+    """Gives each rank its own arguments. Debian 13's mpirun crashes on the syntax for that, whatever it starts."""
+    zero, one = (shlex.join([PROGRAM, *arguments]) for arguments in (first, second))
+    return launch(
+        "-n", "2", "sh", "-c", f"case ${{OMPI_COMM_WORLD_RANK-$PMI_RANK}} in 0) exec {zero};; 1) exec {one};; esac"
+    )
 
 
 class OnRanks(TrainTest):
@@ -75,13 +84,13 @@ class OnRanks(TrainTest):
             self.assertEqual(process.stderr.count("rwflow: "), 1, process.stderr)
 
     def test_ranks_with_other_options_diverge(self) -> None:
-        process = launch("-n", "1", PROGRAM, "run", "--size=600", ":", "-n", "1", PROGRAM, "run", "--size=900")
+        process = launch_two(["run", "--size=600"], ["run", "--size=900"])
         self.assertEqual(process.returncode, 1)
         self.assertIn('rank 1 called buffer "tile (3, 0)"', process.stderr)
 
     def test_a_rank_that_cannot_start_ends_the_job(self) -> None:
         with tempfile.TemporaryDirectory() as empty:
-            process = launch("-n", "1", PROGRAM, *self.folder(FILES), ":", "-n", "1", PROGRAM, "train", "--data", empty)
+            process = launch_two(self.folder(FILES), ["train", "--data", empty])
         self.assertEqual(process.returncode, 2)
         self.assertIn("rwflow: rank 1: ", process.stderr)
 
