@@ -130,8 +130,17 @@ std::string describe(const Program& program, const Verdict& verdict) {
     }
     const std::string& surprise = verdict.record.surprise;
     const bool is_push = step != nullptr && step->action == Action::push;
-    return fmt::format("{} saw {}, where the serial model has {}{}", where, text_of(mismatch.seen, is_push),
-                       text_of(mismatch.expected, is_push),
+    // If a body has not run, the next error that a wait saw mostly says why.
+    std::string later;
+    for (std::size_t at = mismatch.at + 1;
+         is_push && mismatch.seen == nothing_seen && later.empty() && at < program.steps.size(); ++at) {
+        if (const Observation word = verdict.record.seen[at];
+            program.steps[at].action != Action::push && (word & Blame::tag) != 0) {
+            later = fmt::format("; step #{} then saw {}", program.steps[at].id, text_of(word, false));
+        }
+    }
+    return fmt::format("{} saw {}, where the serial model has {}{}{}", where, text_of(mismatch.seen, is_push),
+                       text_of(mismatch.expected, is_push), later,
                        surprise.empty() ? "" : "; an operation failed with: " + surprise);
 }
 
