@@ -210,15 +210,13 @@ void Issuing::keep_launch_error(Operation& operation) noexcept {
 
 void Issuing::await_mark(Operation& operation, Mark mark) noexcept {
     Flight& flight = operation.extras->flight;
-    if (mark.passed()) {
-        return;
-    }
-    if (mark.settled()) {
+    // A mark may pass at any moment, so "not passed" means "lost" only for a mark that was seen settled before.
+    if (!mark.settled()) {
+        flight.unsettled.fetch_add(1, std::memory_order_relaxed);
+        mark.stream->gpu->watch({mark, &operation});
+    } else if (!mark.passed()) {
         flight.lost_with.store(mark.stream->gpu, std::memory_order_relaxed);
-        return;
     }
-    flight.unsettled.fetch_add(1, std::memory_order_relaxed);
-    mark.stream->gpu->watch({mark, &operation});
 }
 
 // All its work is on its stream. One that has failed waits for that too, since it may still touch memory.

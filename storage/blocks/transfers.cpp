@@ -148,14 +148,14 @@ void Transfers::clear(StorageLock& lock, ByteRange range, Replica& target) {
 // For a copy that has just been issued.
 void Transfers::expect(ByteRange range, Rows rows, Replica& source, Replica& target, Mark mark) {
     BufferState& buffer = target.buffer;
-    if (mark.passed()) {
+    if (!mark.settled()) {  // First, for the reason in `Issuing::await_mark`.
+        list_transfer(range, rows, source, target, mark);
+    } else if (mark.passed()) {
         for (std::size_t row = 0; row < rows.count; ++row) {
             buffer.change(row_at(range, rows, row), [&](DeviceSet devices) { return devices | only(target.device); });
         }
-    } else if (mark.settled()) {
-        throw mark.stream->gpu->loss();
     } else {
-        list_transfer(range, rows, source, target, mark);
+        throw mark.stream->gpu->loss();
     }
 }
 
