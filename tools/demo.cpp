@@ -7,9 +7,8 @@
 #include "tools/commands/run/cholesky_run.hpp"
 
 int main() {
-    using namespace rwflow;
     try {
-        const cli::Result result = workloads::run_cholesky(workloads::default_matrix_size, {});
+        const rwflow::cli::Result result = rwflow::workloads::run_cholesky(rwflow::workloads::default_matrix_size, {});
         std::cout << result.text << std::flush;
         if (result.failure.empty()) {
             return 0;
