@@ -38,6 +38,10 @@ MPI_SETTINGS = {
     "OMPI_MCA_btl": "self,vader",
     "OMPI_MCA_btl_vader_single_copy_mechanism": "none",
     "OMPI_MCA_oob_tcp_if_include": "lo",
+    # Version 5 has other names for some of those.
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+    "PRTE_MCA_hwloc_default_binding_policy": "none",
+    "OMPI_MCA_smsc": "^cma",
 }
 STANDARD_HEADERS = "algorithm array chrono cmath functional iostream memory numeric optional span string thread vector"
 
