@@ -19,8 +19,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from installation import BUILD, CC, CXX, ROOT, Installed, Outside, build_option
+from test_links import PAGES
 
-PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
 FENCE = re.compile(r"((?:^<!--(?:(?!-->).)*-->\n)*)^( *)```(\S*)[^\n]*\n(.*?)^\2```$", re.MULTILINE | re.DOTALL)
 OUTPUT = {"", "text", "json"}
 CHECKED = {"c", "console", "cpp", "cuda", "python", "sh"}

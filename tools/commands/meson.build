@@ -1,5 +1,6 @@
 # A folder for each command. `ranks` is what `run` and `train` need under MPI's launcher.
 pipeline_sources = []
+tool_dependencies += dependency('pugixml', version: '>= 1.13', include_type: 'system')  # For explore and topo.
 subdir('augment')
 subdir('doctor')
 subdir('explore')

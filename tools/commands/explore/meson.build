@@ -1,2 +1,1 @@
 tool_sources += files('command.cpp', 'junit.cpp', 'program.cpp', 'shared_input.cpp')
-tool_dependencies += dependency('pugixml', include_type: 'system')
